@@ -1,0 +1,193 @@
+"""How JAX moves, differentiates, compiles and waits."""
+
+from collections.abc import Callable
+from functools import partial
+from importlib.metadata import version
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from xbench.plugin import Adapter, Optimizer, Program, Settings, Unsupported, kernels_in
+from xbench_jax import kernels
+
+_WEIGHT_AXES = {
+    "conv1d": (2, 1, 0),
+    "conv2d": (2, 3, 1, 0),
+    "conv3d": (2, 3, 4, 1, 0),
+    "conv_transpose2d": (2, 3, 0, 1),
+    "dense": (1, 0),
+    "lstm": (1, 0),
+    "gru": (1, 0),
+}
+
+
+class JaxAdapter(Adapter):
+    kernels = kernels_in(kernels)
+
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self.on_gpu = settings.device == "cuda"
+        self.compiles_ahead = settings.mode == "compile" and not self.on_gpu
+        try:
+            self.device = jax.devices(settings.device)[0]
+        except (RuntimeError, AssertionError) as error:
+            raise Unsupported(f"jax {jax.__version__} finds no {settings.device} device") from error
+        if self.on_gpu:
+            precision = "tensorfloat32" if settings.tf32 else "highest"
+            jax.config.update("jax_default_matmul_precision", precision)
+        self.compiled: Any = None
+        self.compile_count = 0
+        jax.monitoring.register_event_duration_secs_listener(self._count_compilation)
+
+    def _count_compilation(self, event: str, seconds: float, **details: Any) -> None:
+        self.compile_count += event.endswith("backend_compile_duration")
+
+    def describe(self) -> dict[str, Any]:
+        description = {
+            "version": jax.__version__,
+            "tf32": self.on_gpu and jax.config.jax_default_matmul_precision != "highest",
+            "autotune": self.on_gpu,
+            "libraries": {"jaxlib": version("jaxlib")},
+        }
+        if self.on_gpu:
+            description["device_name"] = self.device.device_kind
+        return description
+
+    def begin(self, dtype: str) -> None:
+        # Left on, it would also make dropout draw its random numbers in float64.
+        jax.config.update("jax_enable_x64", dtype == "float64")
+        # JAX keeps every program that it has compiled, and a sweep has thousands.
+        if self.compile_count > 100:
+            self.compile_count = 0
+            jax.clear_caches()
+
+    def weight_axes(self, op: str, weight: str) -> tuple[int, ...] | None:
+        return _WEIGHT_AXES.get(op) if weight.startswith("weight") else None
+
+    def to_device(self, array: Any, dtype: str) -> Array:
+        # JAX may adopt an array's memory, so on the CPU it gets one of its own.
+        array = array.astype(jnp.dtype(dtype), copy=not self.on_gpu)
+        return jax.device_put(array, self.device)
+
+    def to_host(self, tensor: Array) -> Any:
+        return np.asarray(tensor, np.float32 if tensor.dtype == jnp.bfloat16 else None)
+
+    def dtype_of(self, tensor: Array) -> str:
+        return str(tensor.dtype)
+
+    def device_of(self, tensor: Array) -> str:
+        return "cpu" if tensor.device.platform == "cpu" else "cuda"
+
+    def cast(self, tensor: Array, dtype: str) -> Array:
+        return tensor.astype(dtype)
+
+    def random_key(self, seed: int) -> Array:
+        return jax.device_put(jax.random.key(seed), self.device)
+
+    def sync(self, outputs: Any) -> None:
+        jax.block_until_ready(outputs)
+
+    def compile(self, function: Callable[..., Any], *arguments: Any, donate: Any = ()) -> Any:
+        if self.settings.mode == "eager":
+            return function
+        self.compiled = jax.jit(function, donate_argnums=donate).lower(*arguments).compile()
+        return self.compiled
+
+    def compilations(self) -> int:
+        return self.compile_count
+
+    def record(self, program: Program) -> tuple[Array, Any]:
+        def record(variables: Any, fixed: Any, state: Any) -> Any:
+            return jax.vjp(lambda v: program.function(v, fixed, state)[0], variables)
+
+        arguments = (program.variables, program.fixed, program.state)
+        output, pullback = self.compile(record, *arguments)(*arguments)
+        return output, pullback
+
+    def backward(self, program: Program, saved: Any) -> Callable[[], Any]:
+        # The pullback is an argument, so that what forward saved is not compiled in.
+        def backward(pullback: Any, output_gradient: Array) -> Any:
+            return pullback(output_gradient)[0]
+
+        arguments = (saved, program.output_gradient)
+        return partial(self.compile(backward, *arguments), *arguments)
+
+    def _gradients(self, program: Program) -> Callable[..., Any]:
+        def step(variables: Any, fixed: Any, state: Any, output_gradient: Array) -> Any:
+            output, pullback, state = jax.vjp(
+                lambda v: program.function(v, fixed, state), variables, has_aux=True
+            )
+            return output, pullback(output_gradient)[0], state
+
+        return step
+
+    def step(self, program: Program) -> Any:
+        arguments = (program.variables, program.fixed, program.state, program.output_gradient)
+        return self.compile(self._gradients(program), *arguments)
+
+    def train(self, program: Program, optimizer: Optimizer) -> Callable[..., Any]:
+        step = self._gradients(program)
+        update = _adamw if optimizer.name == "adamw" else _sgd
+        moments: Any = ()
+        if optimizer.name == "adamw":
+            zeros = [tuple(map(jnp.zeros_like, program.variables)) for _ in range(2)]
+            moments = jax.device_put((jnp.zeros((), int), *zeros), self.device)
+
+        def train(variables: Any, moments: Any, fixed: Any, state: Any, dy: Array) -> Any:
+            output, gradients, state = step(variables, fixed, state, dy)
+            return output, *update(optimizer, variables, gradients, moments), state
+
+        others = (program.fixed, program.state, program.output_gradient)
+        compiled = self.compile(train, program.variables, moments, *others, donate=(0, 1))
+
+        def call(variables: Any, *others: Any) -> Any:
+            nonlocal moments
+            output, variables, moments, state = compiled(variables, moments, *others)
+            return output, variables, state
+
+        return call
+
+    def feeder(self, feed: str, array: Any, dtype: str) -> Callable[[], Array]:
+        if feed == "zero_copy":
+            return partial(jax.device_put, array, self.device, may_alias=True)
+        if feed == "in_place":
+            raise Unsupported("JAX's arrays cannot be written to")
+        if feed == "pinned":
+            staging = jax.sharding.SingleDeviceSharding(self.device, memory_kind="pinned_host")
+            on_device = jax.sharding.SingleDeviceSharding(self.device, memory_kind="device")
+            host_dtype = jnp.dtype(dtype)
+            return lambda: jax.device_put(
+                jax.device_put(array.astype(host_dtype, copy=False), staging), on_device
+            )
+        return partial(self.to_device, array, dtype)
+
+    def peak_bytes(self, call: Callable[[], Any]) -> int | None:
+        # The allocator's own peak cannot be reset, but a compiled program knows what it needs.
+        call()
+        memory = self.compiled and self.compiled.memory_analysis()
+        if not memory:
+            return None
+        held = memory.temp_size_in_bytes + memory.output_size_in_bytes
+        return int(held - memory.alias_size_in_bytes)
+
+
+def _sgd(optimizer: Optimizer, weights: Any, gradients: Any, moments: Any) -> Any:
+    rate = optimizer.learning_rate
+    return jax.tree.map(lambda w, g: w - rate * g, weights, gradients), moments
+
+
+def _adamw(optimizer: Optimizer, weights: Any, gradients: Any, moments: Any) -> Any:
+    (beta1, beta2), (count, means, squares) = optimizer.betas, moments
+    count += 1
+    means = jax.tree.map(lambda m, g: beta1 * m + (1 - beta1) * g, means, gradients)
+    squares = jax.tree.map(lambda s, g: beta2 * s + (1 - beta2) * g * g, squares, gradients)
+
+    def updated(weight: Array, mean: Array, square: Array) -> Array:
+        spread = jnp.sqrt(square / (1 - beta2**count)) + optimizer.eps
+        change = mean / (1 - beta1**count) / spread + optimizer.weight_decay * weight
+        return (weight - optimizer.learning_rate * change).astype(weight.dtype)
+
+    return jax.tree.map(updated, weights, means, squares), (count, means, squares)

@@ -1,0 +1,27 @@
+"""The TensorFlow plugin. Only workers import the adapter, and with it TensorFlow."""
+
+from xbench.plugin import Framework, Settings, hookimpl
+from xbench_tensorflow.gaps import GAPS
+
+XBENCH_API = 1
+
+
+def _environment(settings: Settings) -> dict[str, str]:
+    return {"TF_CPP_MIN_LOG_LEVEL": "2", "TF_FORCE_GPU_ALLOW_GROWTH": "true"}
+
+
+@hookimpl
+def xbench_frameworks() -> list[Framework]:
+    return [
+        Framework(
+            name="tensorflow",
+            aliases=("tf",),
+            adapter="xbench_tensorflow.adapter:TensorFlowAdapter",
+            modes=("graph", "eager", "compile"),
+            mode_aliases={"xla": "compile"},
+            requires=("tensorflow",),
+            gaps=GAPS,
+            environment=_environment,
+            priority=10,
+        )
+    ]

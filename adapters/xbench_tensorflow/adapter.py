@@ -1,0 +1,198 @@
+"""How TensorFlow moves, differentiates, compiles and waits."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+from tensorflow import Tensor
+
+from xbench.plugin import Adapter, Optimizer, Program, Settings, Unsupported, kernels_in
+from xbench_tensorflow import kernels
+
+_WEIGHT_AXES = {
+    "conv1d": (2, 1, 0),
+    "conv2d": (2, 3, 1, 0),
+    "conv3d": (2, 3, 4, 1, 0),
+    "conv_transpose2d": (2, 3, 1, 0),
+    "dense": (1, 0),
+    "lstm": (1, 0),
+    "gru": (1, 0),
+}
+
+
+class TensorFlowAdapter(Adapter):
+    kernels = kernels_in(kernels)
+    # TensorFlow keeps int32 tensors on the host, even beside a GPU.
+    index_dtype = "int64"
+
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self.on_gpu = settings.device == "cuda"
+        gpus = tf.config.list_physical_devices("GPU")
+        if self.on_gpu and not gpus:
+            raise Unsupported(f"tensorflow {tf.__version__} finds no CUDA device")
+        tf.config.set_visible_devices(gpus[:1] if self.on_gpu else [], "GPU")
+        tf.config.threading.set_intra_op_parallelism_threads(settings.threads)
+        tf.config.threading.set_inter_op_parallelism_threads(settings.threads)
+        tf.config.experimental.enable_tensor_float_32_execution(settings.tf32)
+        # An op without a GPU kernel must fail, not move to the CPU.
+        tf.config.set_soft_device_placement(False)
+        self.device = "/GPU:0" if self.on_gpu else "/CPU:0"
+        self.function: Any = None
+
+    def describe(self) -> dict[str, Any]:
+        build = tf.sysconfig.get_build_info()
+        description = {
+            "version": tf.__version__,
+            "threads": tf.config.threading.get_intra_op_parallelism_threads(),
+            "tf32": self.on_gpu and tf.config.experimental.tensor_float_32_execution_enabled(),
+            "autotune": self.on_gpu,
+        }
+        if self.on_gpu:
+            details = tf.config.experimental.get_device_details(tf.config.get_visible_devices("GPU")[0])
+            description["device_name"] = details.get("device_name")
+            description["libraries"] = {name: build.get(f"{name}_version") for name in ("cuda", "cudnn")}
+        return description
+
+    def weight_axes(self, op: str, weight: str) -> tuple[int, ...] | None:
+        return _WEIGHT_AXES.get(op) if weight.startswith("weight") else None
+
+    def to_device(self, array: Any, dtype: str) -> Tensor:
+        # TensorFlow may adopt an array's memory, so on the CPU it gets one of its own.
+        array = array.astype(tf.as_dtype(dtype).as_numpy_dtype, copy=not self.on_gpu)
+        with tf.device(self.device):
+            return tf.identity(array) if self.on_gpu else tf.constant(array)
+
+    def to_host(self, tensor: Tensor) -> Any:
+        return np.asarray(tensor.numpy(), np.float32 if tensor.dtype == tf.bfloat16 else None)
+
+    def dtype_of(self, tensor: Tensor) -> str:
+        return str(tensor.dtype.name)
+
+    def device_of(self, tensor: Tensor) -> str:
+        return "cuda" if "GPU" in tensor.device else "cpu"
+
+    def cast(self, tensor: Tensor, dtype: str) -> Tensor:
+        return tf.cast(tensor, dtype)
+
+    def sync(self, outputs: Any) -> None:
+        # On the CPU a call returns only when it is done.
+        if self.on_gpu:
+            tf.test.experimental.sync_devices()
+
+    def compile(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        if self.settings.mode == "eager":
+            return function
+        jit = self.settings.mode == "compile"
+        self.function = tf.function(function, autograph=False, jit_compile=jit)
+        return self.function
+
+    def compilations(self) -> int:
+        return int(self.function.experimental_get_tracing_count()) if self.function else 0
+
+    def record(self, program: Program) -> tuple[Tensor, Any]:
+        with tf.GradientTape(persistent=True, watch_accessed_variables=False) as tape:
+            tape.watch(program.variables)
+            output, _ = program.function(program.variables, program.fixed, program.state)
+        return output, (tape, output)
+
+    def backward(self, program: Program, saved: Any) -> Callable[[], Any]:
+        tape, output = saved
+
+        # Traced, this captures what the tape saved, and holds the backward ops alone.
+        def backward(output_gradient: Tensor) -> Any:
+            return _dense(tape.gradient(output, program.variables, output_gradient))
+
+        return partial(self.compile(backward), program.output_gradient)
+
+    def _gradients(self, program: Program) -> Callable[..., Any]:
+        def step(variables: Any, fixed: Any, state: Any, output_gradient: Tensor) -> Any:
+            with tf.GradientTape() as tape:
+                tape.watch(variables)
+                output, state = program.function(variables, fixed, state)
+            return output, _dense(tape.gradient(output, variables, output_gradient)), state
+
+        return step
+
+    def step(self, program: Program) -> Any:
+        return self.compile(self._gradients(program))
+
+    def train(self, program: Program, optimizer: Optimizer) -> Callable[..., Any]:
+        step = self._gradients(program)
+        with tf.device(self.device):
+            weights = tuple(map(tf.Variable, program.variables))
+            update = _adamw(optimizer, weights) if optimizer.name == "adamw" else _sgd(optimizer, weights)
+
+        def train(fixed: Any, state: Any, output_gradient: Tensor) -> Any:
+            output, gradients, state = step(weights, fixed, state, output_gradient)
+            update(gradients)
+            return output, state
+
+        compiled = self.compile(train)
+
+        def call(variables: Any, *others: Any) -> Any:
+            output, state = compiled(*others)
+            return output, weights, state
+
+        return call
+
+    def feeder(self, feed: str, array: Any, dtype: str) -> Callable[[], Tensor]:
+        if feed == "zero_copy":
+            return lambda: tf.experimental.dlpack.from_dlpack(array.__dlpack__())
+        if feed == "in_place":
+            raise Unsupported("TensorFlow's tensors cannot be written to")
+        if feed == "pinned":
+            raise Unsupported("TensorFlow does not expose page-locked memory")
+        return partial(self.to_device, array, dtype)
+
+    def peak_bytes(self, call: Callable[[], Any]) -> int:
+        tf.config.experimental.reset_memory_stats("GPU:0")
+        before = tf.config.experimental.get_memory_info("GPU:0")["current"]
+        call()
+        return int(tf.config.experimental.get_memory_info("GPU:0")["peak"] - before)
+
+
+def _dense(gradients: Any) -> tuple[Tensor, ...]:
+    """An embedding's gradient comes as slices, where the other frameworks fill a table."""
+    return tuple(map(tf.convert_to_tensor, gradients))
+
+
+def _sgd(optimizer: Optimizer, weights: Any) -> Callable[[Any], None]:
+    def update(gradients: Any) -> None:
+        for weight, gradient in zip(weights, gradients, strict=True):
+            rate = tf.constant(optimizer.learning_rate, weight.dtype)
+            tf.raw_ops.ResourceApplyGradientDescent(var=weight.handle, alpha=rate, delta=gradient)
+
+    return update
+
+
+def _adamw(optimizer: Optimizer, weights: Any) -> Callable[[Any], None]:
+    moments = [[tf.Variable(tf.zeros_like(weight)) for _ in range(2)] for weight in weights]
+    steps = tf.Variable(0, dtype=tf.float64)
+    dtype, (beta1, beta2) = weights[0].dtype, optimizer.betas
+    constant = partial(tf.constant, dtype=dtype)
+
+    def update(gradients: Any) -> None:
+        count = steps.assign_add(1)
+        power1, power2 = beta1**count, beta2**count
+        # The fused kernel adds epsilon before it corrects the bias, not after.
+        eps = tf.cast(optimizer.eps * tf.sqrt(1 - power2), dtype)
+        power1, power2 = tf.cast(power1, dtype), tf.cast(power2, dtype)
+        for weight, gradient, (mean, square) in zip(weights, gradients, moments, strict=True):
+            weight.assign_sub(optimizer.learning_rate * optimizer.weight_decay * weight)
+            tf.raw_ops.ResourceApplyAdam(
+                var=weight.handle,
+                m=mean.handle,
+                v=square.handle,
+                beta1_power=power1,
+                beta2_power=power2,
+                lr=constant(optimizer.learning_rate),
+                beta1=constant(beta1),
+                beta2=constant(beta2),
+                epsilon=eps,
+                grad=gradient,
+            )
+
+    return update

@@ -1,0 +1,150 @@
+"""How PyTorch moves, differentiates, compiles and waits."""
+
+from collections.abc import Callable
+from functools import partial
+from importlib import import_module
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from xbench.plugin import Adapter, Optimizer, Program, Settings, Unsupported, kernels_in
+from xbench_torch import kernels
+
+
+class TorchAdapter(Adapter):
+    kernels = kernels_in(kernels)
+    strided = True
+    index_dtype = "int64"
+
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self.on_gpu = settings.device == "cuda"
+        if self.on_gpu and not torch.cuda.is_available():
+            raise Unsupported(f"torch {torch.__version__} finds no CUDA device")
+        torch.set_num_threads(settings.threads)
+        torch.backends.cuda.matmul.allow_tf32 = settings.tf32
+        torch.backends.cudnn.allow_tf32 = settings.tf32
+        # JAX and TensorFlow autotune their convolutions too.
+        torch.backends.cudnn.benchmark = True
+        if settings.mode == "compile":
+            # A backward that donates its buffers can run only once.
+            import_module("torch._functorch.config").__setattr__("donated_buffer", False)
+
+    @classmethod
+    def preload(cls, settings: Settings) -> None:
+        # The first `autograd.grad` of a process imports this, and SymPy with it.
+        import_module("torch.fx.experimental.symbolic_shapes")
+        if settings.mode == "compile":
+            import_module("torch._dynamo")
+            import_module("torch._inductor.compile_fx")
+
+    def describe(self) -> dict[str, Any]:
+        description = {
+            "version": str(torch.__version__),
+            "threads": torch.get_num_threads(),
+            "tf32": self.on_gpu and torch.backends.cuda.matmul.allow_tf32,
+            "autotune": self.on_gpu and torch.backends.cudnn.benchmark,
+            "libraries": {"cpu kernels": torch.backends.cpu.get_cpu_capability()},
+        }
+        if self.on_gpu:
+            description["device_name"] = torch.cuda.get_device_name()
+            cudnn = str(torch.backends.cudnn.version())
+            description["libraries"] = {"cuda": torch.version.cuda, "cudnn": cudnn}
+        return description
+
+    def begin(self, dtype: str) -> None:
+        if self.settings.mode == "compile":
+            # After eight shapes of one function, torch.compile would fall back to eager.
+            torch.compiler.reset()
+
+    def to_device(self, array: Any, dtype: str) -> Tensor:
+        return torch.from_numpy(array).to(self.settings.device, getattr(torch, dtype), copy=True)
+
+    def to_host(self, tensor: Tensor) -> Any:
+        tensor = tensor.detach().cpu()
+        return (tensor.float() if tensor.dtype == torch.bfloat16 else tensor).numpy()
+
+    def dtype_of(self, tensor: Tensor) -> str:
+        return str(tensor.dtype).removeprefix("torch.")
+
+    def device_of(self, tensor: Tensor) -> str:
+        return str(tensor.device.type)
+
+    def cast(self, tensor: Tensor, dtype: str) -> Tensor:
+        return tensor.to(getattr(torch, dtype))
+
+    def variable(self, tensor: Tensor) -> Tensor:
+        return tensor.detach().requires_grad_()
+
+    def sync(self, outputs: Any) -> None:
+        if self.on_gpu:
+            torch.cuda.synchronize()
+
+    def compile(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        if self.settings.mode == "eager":
+            return function
+        return torch.compile(function, fullgraph=True, dynamic=False)
+
+    def compilations(self) -> int:
+        if self.settings.mode == "eager":
+            return 0
+        return int(torch._dynamo.utils.counters["stats"]["unique_graphs"])
+
+    def record(self, program: Program) -> tuple[Tensor, Tensor]:
+        output, _ = self.compile(program.function)(program.variables, program.fixed, program.state)
+        return output, output
+
+    def backward(self, program: Program, saved: Tensor) -> Callable[[], Any]:
+        return partial(
+            torch.autograd.grad, saved, program.variables, program.output_gradient, retain_graph=True
+        )
+
+    def step(self, program: Program) -> Callable[..., Any]:
+        function = self.compile(program.function)
+
+        def step(variables: Any, fixed: Any, state: Any, output_gradient: Tensor) -> Any:
+            output, state = function(variables, fixed, state)
+            return output, torch.autograd.grad(output, variables, output_gradient), state
+
+        return step
+
+    def train(self, program: Program, optimizer: Optimizer) -> Callable[..., Any]:
+        function = self.compile(program.function)
+        if optimizer.name == "sgd":
+            updater = torch.optim.SGD(program.variables, optimizer.learning_rate)
+        else:
+            updater = torch.optim.AdamW(
+                program.variables,
+                optimizer.learning_rate,
+                optimizer.betas,
+                optimizer.eps,
+                optimizer.weight_decay,
+                fused=True,
+            )
+
+        def train(variables: Any, fixed: Any, state: Any, output_gradient: Tensor) -> Any:
+            output, state = function(variables, fixed, state)
+            output.backward(output_gradient)
+            updater.step()
+            updater.zero_grad()
+            return output, variables, state
+
+        return train
+
+    def feeder(self, feed: str, array: Any, dtype: str) -> Callable[[], Tensor]:
+        if feed == "zero_copy":
+            return partial(torch.from_numpy, array)
+        if feed == "in_place":
+            tensor = self.to_device(array, dtype)
+            return lambda: tensor.copy_(torch.from_numpy(array))
+        if feed == "pinned":
+            staging = torch.from_numpy(array).to(getattr(torch, dtype)).pin_memory()
+            return lambda: staging.copy_(torch.from_numpy(array)).to("cuda", non_blocking=True)
+        return partial(self.to_device, array, dtype)
+
+    def peak_bytes(self, call: Callable[[], Any]) -> int:
+        torch.cuda.reset_peak_memory_stats()
+        before = torch.cuda.memory_allocated()
+        call()
+        return int(torch.cuda.max_memory_allocated() - before)

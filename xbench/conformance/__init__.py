@@ -1,0 +1,1 @@
+"""One table of awkward cases that every adapter must pass."""

@@ -1,0 +1,37 @@
+"""The error that bad input raises, and the wording that such errors share."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+_MOST_CHOICES_LISTED = 12
+
+
+class InputError(ValueError):
+    """A mistake in a suite, a file or an option. The message names the place and the cure."""
+
+
+def brief(value: object, width: int = 60) -> str:
+    """A value as it is quoted in a message: escaped, and cut if it is long."""
+    text = repr(value)
+    return text if len(text) <= width else text[: width - 3] + "..."
+
+
+def unknown(kind: str, name: object, choices: Iterable[str]) -> str:
+    """Say that `name` is not among `choices`, and what was probably meant."""
+    by_folded = {choice.casefold(): choice for choice in choices}
+    problem = f"unknown {kind} {brief(name)}"
+    close = get_close_matches(str(name)[:100].casefold(), by_folded, n=1)
+    if close:
+        return f"{problem}; did you mean {by_folded[close[0]]!r}?"
+    if not by_folded:
+        return f"{problem}; there is none to choose from here"
+    listed = list(by_folded.values())
+    more = ", ..." if len(listed) > _MOST_CHOICES_LISTED else ""
+    return f"{problem}; choose from {', '.join(listed[:_MOST_CHOICES_LISTED])}{more}"
+
+
+def one_line(error: BaseException, width: int = 400) -> str:
+    """An exception from someone else's code, as one line."""
+    text = " ".join(str(error).split())
+    line = f"{type(error).__name__}: {text}" if text else type(error).__name__
+    return line if len(line) <= width else line[: width - 3] + "..."

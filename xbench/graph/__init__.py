@@ -1,0 +1,1 @@
+"""A resolved network: every shape known, every default explicit."""

@@ -1,0 +1,38 @@
+"""The dtypes that a benchmark can run in."""
+
+from typing import Literal, get_args
+
+import numpy as np
+
+from xbench.ops.base import Array
+
+DType = Literal["float32", "float64", "bfloat16", "float16", "mixed_bfloat16", "mixed_float16"]
+DTYPES: tuple[DType, ...] = get_args(DType)
+
+_ITEM_BYTES = {"float64": 8, "float32": 4, "bfloat16": 2, "float16": 2}
+
+
+def compute_dtype(dtype: str) -> str:
+    return dtype.removeprefix("mixed_")
+
+
+def weight_dtype(dtype: str) -> str:
+    return "float32" if dtype.startswith("mixed_") else dtype
+
+
+def item_bytes(dtype: str) -> int:
+    return _ITEM_BYTES[compute_dtype(dtype)]
+
+
+def representable(array: Array, dtype: str) -> Array:
+    """`array`, rounded to values that `dtype` holds exactly.
+
+    The reference then starts from the very numbers that a target does, with the same ties and
+    the same side of every kink. NumPy has no bfloat16, so those values stay in float32.
+    """
+    if dtype != "bfloat16":
+        return array.astype(dtype, copy=False)
+    bits = array.astype(np.float32).view(np.uint32)
+    bits += 0x7FFF + ((bits >> 16) & 1)
+    bits &= 0xFFFF0000
+    return bits.view(np.float32)

@@ -1,0 +1,139 @@
+"""Tensors, nodes and graphs."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from math import prod
+from typing import Literal
+
+from xbench.ops.base import Kind, Op, Shape, Weight
+
+# "image" follows the target's layout. "flat" is an image that was flattened as it lay.
+Order = Literal["plain", "image", "flat"]
+
+
+@dataclass(frozen=True)
+class Tensor:
+    shape: Shape
+    kind: Kind = "float"
+    # Ids lie below this.
+    limit: int = 0
+    order: Order = "plain"
+    # Of the image that a flat tensor came from.
+    channels: int = 0
+    needs_gradient: bool = False
+
+    @property
+    def size(self) -> int:
+        return prod(self.shape)
+
+    def with_batch(self, batch: int) -> "Tensor":
+        return replace(self, shape=(batch, *self.shape[1:])) if self.shape else self
+
+
+@dataclass(frozen=True)
+class Node:
+    """One layer. `path` is its groups, then its own name."""
+
+    path: tuple[str, ...]
+    op: Op
+    inputs: tuple[str, ...]
+    output: Tensor
+    # Weights that belong to an earlier layer: this op's name for one -> its name in the graph.
+    shared: Mapping[str, str] = field(default_factory=dict)
+
+    @cached_property
+    def name(self) -> str:
+        return "/".join(self.path)
+
+    def weight_name(self, local_name: str) -> str:
+        return self.shared.get(local_name) or f"{self.name}.{local_name}"
+
+
+@dataclass(frozen=True)
+class Graph:
+    """Nodes in an order in which they can run. The last one's output is the graph's."""
+
+    inputs: Mapping[str, Tensor]
+    nodes: tuple[Node, ...]
+
+    @cached_property
+    def tensors(self) -> dict[str, Tensor]:
+        return {**self.inputs, **{node.name: node.output for node in self.nodes}}
+
+    @property
+    def output(self) -> Tensor:
+        return self.nodes[-1].output
+
+    @property
+    def batch(self) -> int:
+        return next(tensor.shape[0] for tensor in self.tensors.values() if tensor.shape)
+
+    def input_shapes(self, node: Node) -> list[Shape]:
+        return [self.tensors[name].shape for name in node.inputs]
+
+    def node_weights(self, node: Node) -> dict[str, Weight]:
+        return node.op.weights(self.input_shapes(node))
+
+    @cached_property
+    def weights(self) -> dict[str, Weight]:
+        weights: dict[str, Weight] = {}
+        for node in self.nodes:
+            for local_name, weight in self.node_weights(node).items():
+                weights.setdefault(node.weight_name(local_name), weight)
+        return weights
+
+    @property
+    def trainable(self) -> list[str]:
+        return [name for name, weight in self.weights.items() if weight.trainable]
+
+    @property
+    def differentiable_inputs(self) -> list[str]:
+        return [name for name, tensor in self.inputs.items() if tensor.needs_gradient]
+
+    @property
+    def random(self) -> bool:
+        return any(node.op.random for node in self.nodes)
+
+    def node_params(self, node: Node) -> int:
+        """A shared weight counts for the layer that owns it."""
+        return sum(
+            prod(weight.shape)
+            for name, weight in self.node_weights(node).items()
+            if weight.trainable and name not in node.shared
+        )
+
+    def node_macs(self, node: Node) -> int:
+        return node.op.macs(self.input_shapes(node))
+
+    @cached_property
+    def params(self) -> int:
+        return sum(prod(self.weights[name].shape) for name in self.trainable)
+
+    @cached_property
+    def macs(self) -> int:
+        return sum(map(self.node_macs, self.nodes))
+
+    def part(self, nodes: Iterable[Node]) -> "Graph":
+        """Some nodes by themselves, with inputs as they are in the whole."""
+        nodes = tuple(nodes)
+        inside = {node.name for node in nodes}
+        outside = (name for node in nodes for name in node.inputs if name not in inside)
+        return Graph({name: self.tensors[name] for name in outside}, nodes)
+
+    def alone(self, node: Node) -> "Graph":
+        """One node, with neutral names, so that equal layers give equal graphs."""
+        sources = dict.fromkeys(node.inputs)
+        names = {old: f"input {i}" if i > 1 else "input" for i, old in enumerate(sources, 1)}
+        renamed = Node((node.op.name,), node.op, tuple(names[n] for n in node.inputs), node.output)
+        return Graph({new: self.tensors[old] for old, new in names.items()}, (renamed,))
+
+    def with_batch(self, batch: int) -> "Graph":
+        return Graph(
+            {name: tensor.with_batch(batch) for name, tensor in self.inputs.items()},
+            tuple(replace(node, output=node.output.with_batch(batch)) for node in self.nodes),
+        )
+
+    def without_randomness(self) -> "Graph":
+        nodes = tuple(replace(node, op=node.op.without_randomness()) for node in self.nodes)
+        return Graph(self.inputs, nodes)

@@ -1,0 +1,88 @@
+"""Seeded inputs, weights and output gradients, the same in every process."""
+
+import zlib
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cache
+from math import prod
+
+import numpy as np
+
+from xbench.graph.dtypes import compute_dtype, representable, weight_dtype
+from xbench.graph.model import Graph, Tensor
+from xbench.ops.base import Array, Shape
+
+# Tensors are cut from one endless tape of normal values, which is as fast as copying memory.
+# Its length is prime, so that no two rows or samples of a tensor line up.
+_TAPE_LENGTH = 1_000_003
+_MASK_THRESHOLD = -0.84  # keeps four values in five
+
+
+@cache
+def normal_tape() -> Array:
+    # RandomState's stream is frozen, so a worker with another NumPy draws the same values.
+    return np.random.RandomState(0).standard_normal(_TAPE_LENGTH).astype(np.float32)
+
+
+@dataclass(frozen=True)
+class Values:
+    """Makes each tensor of a graph on request, with axes as written and rounded to `dtype`."""
+
+    graph: Graph
+    dtype: str
+    seed: int = 0
+    # Arrays that stand in for seeded ones, by the name of an input or a weight.
+    given: Mapping[str, Array] = field(default_factory=dict)
+
+    def input(self, name: str) -> Array:
+        tensor = self.graph.inputs[name]
+        if name in self.given:
+            array = np.array(self.given[name][: tensor.shape[0]])
+        elif tensor.kind == "int":
+            generator = np.random.RandomState(self._hash(name))
+            array = generator.randint(tensor.limit or 2, size=tensor.shape, dtype=np.int64)
+        elif tensor.kind == "bool":
+            array = self._normal(name, tensor.shape) > _MASK_THRESHOLD
+            array[..., 0] = True  # a query with nothing to attend to has no defined output
+        else:
+            nodes = self.graph.nodes
+            array = self._activation(name, tensor, nodes[0].op.input_std if len(nodes) == 1 else 1)
+        return representable(array, compute_dtype(self.dtype)) if tensor.kind == "float" else array
+
+    def weight(self, name: str) -> Array:
+        weight = self.graph.weights[name]
+        if name in self.given:
+            return representable(self.given[name], weight_dtype(self.dtype))
+        array = self._normal(name, weight.shape, weight.std)
+        if weight.mean:
+            array += weight.mean
+        return representable(array, weight_dtype(self.dtype))
+
+    @property
+    def output_dtype(self) -> str:
+        """A loss stays in float32 under a mixed dtype."""
+        return compute_dtype(self.dtype) if self.graph.output.shape else weight_dtype(self.dtype)
+
+    def output_gradient(self) -> Array:
+        output = self.graph.output
+        array = self._activation("output gradient", output) if output.shape else np.ones(())
+        return representable(array, self.output_dtype)
+
+    def _hash(self, name: str) -> int:
+        return zlib.crc32(f"{self.seed}:{name}".encode())
+
+    def _activation(self, name: str, tensor: Tensor, std: float = 1.0) -> Array:
+        if tensor.order != "image":
+            return self._normal(name, tensor.shape, std)
+        # Drawn channels-last, so that the default layout needs no reordering.
+        batch, channels, *sizes = tensor.shape
+        return np.moveaxis(self._normal(name, (batch, *sizes, channels), std), -1, 1)
+
+    def _normal(self, name: str, shape: Shape, std: float = 1.0) -> Array:
+        array = np.empty(prod(shape), np.float32)
+        start, filled = self._hash(name) % _TAPE_LENGTH, 0
+        while filled < len(array):
+            piece = normal_tape()[start : start + len(array) - filled]
+            np.multiply(piece, np.float32(std), out=array[filled : filled + len(piece)])
+            start, filled = 0, filled + len(piece)
+        return array.reshape(shape)

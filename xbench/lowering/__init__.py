@@ -1,0 +1,1 @@
+"""From a graph and an adapter to the one call that is checked and timed."""

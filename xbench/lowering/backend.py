@@ -1,0 +1,64 @@
+"""A framework's adapter, loaded, with the kernels that plugins add and its known gaps."""
+
+from dataclasses import dataclass
+from importlib import import_module
+
+from xbench.errors import InputError, unknown
+from xbench.graph.dtypes import compute_dtype
+from xbench.lowering.case import Case
+from xbench.plugin.adapter import Adapter, Function
+from xbench.plugin.discovery import Plugins
+from xbench.plugin.framework import Framework, Settings
+
+
+@dataclass(frozen=True)
+class Backend:
+    framework: Framework
+    adapter_class: type[Adapter]
+    kernels: dict[str, Function]
+
+    @classmethod
+    def load(cls, name: str, plugins: Plugins) -> "Backend":
+        """This imports the framework."""
+        framework = plugins.framework(name)
+        if isinstance(framework.adapter, str):
+            module, _, attribute = framework.adapter.partition(":")
+            adapter_class = getattr(import_module(module), attribute)
+        else:
+            adapter_class = framework.adapter
+        kernels = dict(adapter_class.kernels)
+        for plugin, added in plugins.ask("xbench_kernels", framework=framework.name):
+            # A misspelt op would leave the original in place, to race against itself.
+            for op in added.keys() - plugins.ops.keys():
+                raise InputError(f"{plugin}: {unknown('op', op, plugins.ops)}")
+            kernels |= added
+        return cls(framework, adapter_class, kernels)
+
+    def gap(self, case: Case, settings: Settings) -> str | None:
+        """Why this case cannot run, if that is known beforehand."""
+        if settings.tf32 and settings.device == "cpu":
+            return "TF32 exists only on GPUs"
+        if case.optimizer == "adamw" and case.dtype == "float16":
+            return "AdamW's epsilon is zero in float16; use mixed_float16"
+        own = self.adapter_class.kernels
+        for node in case.graph.nodes:
+            op = node.op.name
+            if op not in self.kernels:
+                return f"the {self.framework.name} adapter has no kernel for {op}"
+            differentiated = case.phase != "forward" and node.output.needs_gradient
+            for gap in self.framework.gaps:
+                conditions = (
+                    (op, gap.ops),
+                    (compute_dtype(case.dtype), gap.dtypes),
+                    (settings.device, gap.devices),
+                    (settings.mode, gap.modes),
+                    (settings.layout, gap.layouts),
+                )
+                if (
+                    all(value in listed for value, listed in conditions if listed)
+                    and (differentiated or not gap.backward_only)
+                    and (not gap.ops or self.kernels[op] is own.get(op))
+                    and (gap.when is None or gap.when(node.op, case.graph.input_shapes(node)))
+                ):
+                    return gap.reason
+        return None

@@ -1,0 +1,100 @@
+"""One thing to measure, whichever target measures it."""
+
+import hashlib
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields
+from functools import cached_property
+from typing import Literal, get_args
+
+import numpy as np
+
+from xbench.graph.benchmark import Feed, OptimizerName
+from xbench.graph.codec import Json, Ops, decode_graph, encode_graph
+from xbench.graph.dtypes import item_bytes
+from xbench.graph.model import Graph
+from xbench.graph.values import Values
+
+Phase = Literal["forward", "backward", "backward_input", "backward_weights", "step"]
+PHASES: tuple[Phase, ...] = get_args(Phase)
+
+
+@dataclass(frozen=True)
+class Case:
+    """A graph without nodes stands for feeding its inputs, and nothing more."""
+
+    graph: Graph
+    phase: Phase
+    dtype: str = "float32"
+    seed: int = 0
+    feed: Feed = "resident"
+    optimizer: OptimizerName = "none"
+    # Small, so that thousands of timed steps on one batch leave the weights healthy.
+    learning_rate: float = 1e-7
+    # The .npy files that stand in for seeded values, by the name of an input or a weight.
+    files: Mapping[str, str] = field(default_factory=dict)
+
+    @property
+    def variables(self) -> list[str]:
+        """The inputs and weights whose gradients this phase computes."""
+        inputs = [] if self.phase == "backward_weights" else self.graph.differentiable_inputs
+        weights = [] if self.phase == "backward_input" else self.graph.trainable
+        return [] if self.phase == "forward" else inputs + weights
+
+    @property
+    def values(self) -> Values:
+        given = {name: np.load(file, mmap_mode="r") for name, file in self.files.items()}
+        return Values(self.graph, self.dtype, self.seed, given)
+
+    @cached_property
+    def flops(self) -> int:
+        graph = self.graph
+        macs = graph.macs if self.phase in ("forward", "step") else 0
+        if self.phase != "forward":
+            for node in graph.nodes:
+                inputs = sum(graph.tensors[name].needs_gradient for name in node.inputs)
+                weights = bool(graph.node_weights(node)) and self.phase != "backward_input"
+                inputs *= self.phase != "backward_weights"
+                macs += node.op.backward_macs(graph.input_shapes(node), inputs, weights)
+        return 2 * macs
+
+    @property
+    def bytes(self) -> int:
+        """The size of what the call takes and gives: the least that it could move."""
+        graph = self.graph
+        sizes = {name: tensor.size for name, tensor in graph.inputs.items()}
+        sizes |= {name: int(np.prod(weight.shape)) for name, weight in graph.weights.items()}
+        values = sum(sizes.values()) + sum(sizes[name] for name in self.variables)
+        return (values + (graph.output.size if graph.nodes else 0)) * item_bytes(self.dtype)
+
+    def encode(self) -> Json:
+        settings = {item.name: getattr(self, item.name) for item in fields(self)}
+        return {**settings, "graph": encode_graph(self.graph)}
+
+    @classmethod
+    def decode(cls, data: Json, ops: Ops) -> "Case":
+        return cls(**{**data, "graph": decode_graph(data["graph"], ops)})
+
+    @cached_property
+    def key(self) -> str:
+        """Equal for cases that compute the same thing, whatever their layers are called."""
+        graph = self.graph
+        numbers = {name: i for i, name in enumerate([*graph.tensors, *graph.weights])}
+
+        def described(name: str) -> list[object]:
+            tensor = graph.tensors[name]
+            return [tensor.shape, tensor.kind, tensor.order, tensor.channels, name in self.files]
+
+        nodes = [
+            [
+                node.op.name,
+                node.op.model_dump(mode="json", exclude_defaults=True),
+                [numbers[name] for name in (*node.inputs, *node.shared.values())],
+                described(node.name),
+            ]
+            for node in graph.nodes
+        ]
+        variables = [numbers[name] for name in self.variables]
+        settings = [self.phase, self.dtype, self.feed, self.optimizer]
+        text = json.dumps([list(map(described, graph.inputs)), nodes, variables, settings])
+        return hashlib.sha256(text.encode()).hexdigest()[:16]

@@ -1,0 +1,228 @@
+"""The one walk over a graph for targets: it writes a straight-line Python function.
+
+Such a function costs what hand-written code costs, every tracing compiler can follow it, and it
+can be printed. It holds no text of the user's: its names are numbered, its values are literals.
+"""
+
+import inspect
+import linecache
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+from xbench.graph.dtypes import compute_dtype, weight_dtype
+from xbench.graph.layout import operand_order
+from xbench.graph.model import Node, Order
+from xbench.lowering.case import Case
+from xbench.lowering.placement import (
+    Placement,
+    channels_last_axes,
+    inverse,
+    place_tensor,
+    place_weight,
+)
+from xbench.ops.base import Array, Op, Shape
+from xbench.ops.loss import Loss
+from xbench.ops.structure import Transpose
+from xbench.plugin.adapter import Adapter, Function, Unsupported
+
+
+@dataclass(frozen=True)
+class Slot:
+    """One tensor that the function takes."""
+
+    symbol: str
+    kind: Literal["input", "weight", "constant", "key"]
+    name: str
+    dtype: str
+    placement: Placement
+    constant: Array | None = None
+
+
+@dataclass(frozen=True)
+class Code:
+    source: str
+    # The functions that the source calls, by the names that it uses.
+    kernels: dict[str, Function]
+    variables: list[Slot]
+    fixed: list[Slot]
+    state: list[Slot]
+
+    def function(self) -> Function:
+        filename = f"<xbench program {hash(self.source):x}>"
+        # Tracing compilers look up the source lines of what they trace.
+        linecache.cache[filename] = (0, None, self.source.splitlines(keepends=True), filename)
+        namespace: dict[str, Any] = {"__name__": __name__, **self.kernels}
+        exec(compile(self.source, filename, "exec"), namespace)
+        function: Function = namespace["network"]
+        return function
+
+
+def input_dtype(case: Case, name: str, adapter: Adapter) -> str:
+    by_kind = {"float": compute_dtype(case.dtype), "int": adapter.index_dtype, "bool": "bool"}
+    return by_kind[case.graph.inputs[name].kind]
+
+
+def generate(case: Case, adapter: Adapter, kernels: Mapping[str, Function]) -> Code:
+    return _Writer(case, adapter, kernels).write()
+
+
+def _as_tuple(symbols: list[str]) -> str:
+    return f"({', '.join(symbols)}{',' if len(symbols) == 1 else ''})"
+
+
+class _Writer:
+    def __init__(self, case: Case, adapter: Adapter, kernels: Mapping[str, Function]) -> None:
+        self._case, self._graph, self._adapter, self._kernels = case, case.graph, adapter, kernels
+        self._mixed = compute_dtype(case.dtype) != case.dtype
+        self._used: dict[str, Function] = {}
+        self._slots: dict[str, Slot] = {}
+        self._state: list[Slot] = []
+        self._symbols: dict[str, str] = {}
+
+    def write(self) -> Code:
+        graph = self._graph
+        for name, tensor in graph.inputs.items():
+            dtype = input_dtype(self._case, name, self._adapter)
+            slot = self._slot("input", name, dtype, place_tensor(tensor, self._adapter))
+            self._symbols[name] = slot.symbol
+        readers = Counter(name for node in graph.nodes for name in node.inputs)
+        body = [self._statement(node, readers) for node in graph.nodes]
+
+        variables = [self._slots[name] for name in self._case.variables]
+        taken = {slot.symbol for slot in (*variables, *self._state)}
+        fixed = [slot for slot in self._slots.values() if slot.symbol not in taken]
+        groups = {"variables": variables, "fixed": fixed, "state": self._state}
+        symbols = {group: _as_tuple([s.symbol for s in slots]) for group, slots in groups.items()}
+        lines = [f"{symbols[group]} = {group}" for group, slots in groups.items() if slots]
+        lines += [line for statement in body for line in statement]
+        lines.append(f"return {self._symbols[graph.nodes[-1].name]}, {symbols['state']}")
+        source = "def network(variables, fixed, state):\n" + "".join(f"    {x}\n" for x in lines)
+        return Code(source, self._used, variables, fixed, self._state)
+
+    def _slot(
+        self, kind: Any, name: str, dtype: str, placement: Placement, constant: Array | None = None
+    ) -> Slot:
+        if name not in self._slots:
+            symbol = f"{kind}{len(self._slots)}"
+            self._slots[name] = Slot(symbol, kind, name, dtype, placement, constant)
+        return self._slots[name]
+
+    def _statement(self, node: Node, readers: Counter[str]) -> list[str]:
+        graph = self._graph
+        operands = [graph.tensors[name] for name in node.inputs]
+        order = operand_order(node, operands)
+        arguments = [self._in_order(name, order) for name in node.inputs]
+        op = node.op
+        if order == "image":
+            axes = place_tensor(replace(operands[0], order=order), self._adapter).axes
+            op = op.on_axes(axes)
+        if node.output.order == "flat" and order == "image" and self._strided_channels_last:
+            shape = operands[0].shape
+            arguments = [self._transposed(arguments[0], shape, channels_last_axes(len(shape)))]
+        if self._mixed and isinstance(op, Loss):
+            arguments = [
+                self._cast(argument, "float32") if tensor.kind == "float" else argument
+                for argument, tensor in zip(arguments, operands, strict=True)
+            ]
+
+        tensors, updated = self._tensors(node)
+        shape = place_tensor(node.output, self._adapter).shape(node.output.shape)
+        call = self._call(op, arguments, graph.input_shapes(node), shape, tensors)
+
+        # Free each activation after its last reader, as code that rebinds `x` does.
+        readers.subtract(node.inputs)
+        spent = [
+            self._symbols[name]
+            for name in dict.fromkeys(node.inputs)
+            if not readers[name] and name not in graph.inputs
+        ]
+        symbol = self._symbols[node.name] = spent[0] if spent else f"x{len(self._symbols)}"
+        lines = [f"{', '.join([symbol, *updated])} = {call}"]
+        if self._mixed and op.float32_weights:
+            lines.append(f"{symbol} = {self._cast(symbol, compute_dtype(self._case.dtype))}")
+        return lines + [f"del {name}" for name in spent[1:]]
+
+    @property
+    def _strided_channels_last(self) -> bool:
+        return self._adapter.strided and self._adapter.settings.layout == "channels_last"
+
+    def _tensors(self, node: Node) -> tuple[dict[str, str], list[str]]:
+        """The node's own tensors by keyword, and the symbols that its kernel gives new values."""
+        graph, dtype = self._graph, self._case.dtype
+        wanted = inspect.signature(self._kernel(node.op.name)).parameters
+        tensors, state = {}, []
+        for local_name, weight in graph.node_weights(node).items():
+            placement = place_weight(graph, node, local_name, self._adapter)
+            slot = self._slot("weight", node.weight_name(local_name), weight_dtype(dtype), placement)
+            held = slot.placement
+            axes = tuple(map(held.axes.index, placement.axes))
+            expression = self._transposed(slot.symbol, held.shape(weight.shape), axes)
+            if self._mixed and not node.op.float32_weights:
+                expression = self._cast(expression, compute_dtype(dtype))
+            tensors[local_name] = expression
+            state += [slot] if weight.updated else []
+        for name, array in node.op.constants(graph.input_shapes(node)).items():
+            if name in wanted:
+                placement = Placement(tuple(range(array.ndim)))
+                full_name = node.weight_name(name)
+                slot = self._slot("constant", full_name, compute_dtype(dtype), placement, array)
+                tensors[name] = slot.symbol
+        if "key" in wanted and node.op.random:
+            slot = self._slot("key", node.weight_name("key"), "", Placement(()))
+            tensors["key"] = slot.symbol
+            state.append(slot)
+        self._state += state
+        return tensors, [slot.symbol for slot in state]
+
+    def _kernel(self, op: str) -> Function:
+        if op not in self._kernels:
+            raise Unsupported(f"the adapter has no kernel for {op}")
+        return self._kernels[op]
+
+    def _call(
+        self,
+        op: Op,
+        arguments: list[str],
+        shapes: list[Shape],
+        output_shape: Shape,
+        tensors: dict[str, str],
+    ) -> str:
+        kernel = self._kernel(op.name)
+        name = op.name if op.name.isidentifier() else f"kernel{list(self._kernels).index(op.name)}"
+        self._used[name] = kernel
+        settings = self._adapter.settings
+        literals = {
+            "channels_last": settings.layout == "channels_last",
+            "output_shape": output_shape,
+            "mode": settings.mode,
+            "key": None,
+            **op.arguments(shapes),
+            "bias": None,  # a tensor or None, never the attribute's true or false
+        }
+        offered = {**{key: repr(value) for key, value in literals.items()}, **tensors}
+        keywords = {}
+        for parameter in inspect.signature(kernel).parameters.values():
+            if parameter.kind is parameter.VAR_KEYWORD:
+                keywords |= tensors
+            elif parameter.name in offered:
+                keywords[parameter.name] = offered[parameter.name]
+        return f"{name}({', '.join([*arguments, *(f'{k}={v}' for k, v in keywords.items())])})"
+
+    def _in_order(self, name: str, order: Order) -> str:
+        tensor = self._graph.tensors[name]
+        held = place_tensor(tensor, self._adapter)
+        wanted = place_tensor(replace(tensor, order=order), self._adapter)
+        axes = tuple(inverse(held.axes)[axis] for axis in wanted.axes)
+        return self._transposed(self._symbols[name], held.shape(tensor.shape), axes)
+
+    def _transposed(self, expression: str, shape: Shape, axes: Shape) -> str:
+        if list(axes) == sorted(axes):
+            return expression
+        output_shape = tuple(shape[axis] for axis in axes)
+        return self._call(Transpose(axes=axes), [expression], [shape], output_shape, {})
+
+    def _cast(self, expression: str, dtype: str) -> str:
+        self._used["cast"] = self._adapter.cast
+        return f"cast({expression}, {dtype!r})"

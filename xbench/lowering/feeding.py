@@ -1,0 +1,48 @@
+"""Bring inputs from the host on every call."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from xbench.lowering.case import Case
+from xbench.lowering.codegen import input_dtype
+from xbench.lowering.placement import Placement, place_tensor
+from xbench.ops.base import Array
+from xbench.plugin.adapter import Adapter, Unsupported
+
+# Frameworks share an array's memory only if it is aligned as their own is.
+_ALIGNMENT = 64
+
+
+@dataclass(frozen=True)
+class Feeder:
+    host: Array
+    placement: Placement
+    call: Callable[[], Any]
+
+
+def make_feeders(case: Case, adapter: Adapter) -> dict[str, Feeder]:
+    feeders = {}
+    for name, tensor in case.graph.inputs.items():
+        dtype = input_dtype(case, name, adapter)
+        if case.feed == "zero_copy" and adapter.settings.device != "cpu":
+            raise Unsupported("a tensor on a GPU cannot share a NumPy array's memory")
+        if case.feed == "zero_copy" and dtype == "bfloat16":
+            raise Unsupported("NumPy has no bfloat16 array to share")
+        if case.feed == "pinned" and adapter.settings.device == "cpu":
+            raise Unsupported("page-locked memory is for copies to a GPU")
+        placement = place_tensor(tensor, adapter)
+        array = placement.to_target(case.values.input(name))
+        host = _aligned(array if tensor.kind == "float" else array.astype(dtype))
+        feeders[name] = Feeder(host, placement, adapter.feeder(case.feed, host, dtype))
+    return feeders
+
+
+def _aligned(array: Array) -> Array:
+    memory = np.empty(array.nbytes + _ALIGNMENT, np.uint8)
+    offset = -memory.ctypes.data % _ALIGNMENT
+    aligned: Array = np.ndarray(array.shape, array.dtype, memory, offset, array.strides)
+    aligned[...] = array
+    return aligned

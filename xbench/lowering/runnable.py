@@ -1,0 +1,167 @@
+"""Put a case's tensors on the device, and make its call."""
+
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any
+
+from xbench.graph.dtypes import representable
+from xbench.lowering.case import Case
+from xbench.lowering.codegen import Slot, generate, input_dtype
+from xbench.lowering.feeding import make_feeders
+from xbench.lowering.placement import Placement, place_tensor
+from xbench.ops.base import Array
+from xbench.plugin.adapter import Adapter, Function, Optimizer, Program
+
+Call = Callable[[], Any]
+OUTPUT = "output"
+
+
+def gradient_label(name: str) -> str:
+    return f"gradient of {name}"
+
+
+def update_label(name: str) -> str:
+    return f"updated {name}"
+
+
+class WrongTensor(Exception):
+    """A tensor has another shape, dtype or device than was asked for."""
+
+
+class Runnable:
+    """A case on one adapter. Constructing it moves data; `build` traces and compiles."""
+
+    def __init__(self, case: Case, adapter: Adapter, kernels: Mapping[str, Function]) -> None:
+        self.case, self.adapter = case, adapter
+        adapter.begin(case.dtype)
+        self._values = case.values
+        self.feeders = {} if case.feed == "resident" else make_feeders(case, adapter)
+        if not case.graph.nodes:
+            return
+        self.code = generate(case, adapter, kernels)
+        self._output_placement = place_tensor(case.graph.output, adapter)
+        output_gradient = None
+        if case.phase != "forward":
+            array = self._output_placement.to_target(self._values.output_gradient())
+            output_gradient = adapter.to_device(array, self._values.output_dtype)
+        self._program = Program(
+            self.code.function(),
+            tuple(adapter.variable(self._tensor(slot)) for slot in self.code.variables),
+            tuple(map(self._tensor, self.code.fixed)),
+            tuple(map(self._tensor, self.code.state)),
+            output_gradient,
+        )
+        adapter.sync((self._program.variables, self._program.fixed, self._program.state))
+        if case.phase.startswith("backward"):
+            self._recorded_output, self._saved = adapter.record(self._program)
+            adapter.sync((self._recorded_output,))
+
+    def _tensor(self, slot: Slot) -> Any:
+        if slot.kind == "key":
+            return self.adapter.random_key(self.case.seed + self.code.state.index(slot))
+        if slot.constant is not None:
+            array = representable(slot.constant, slot.dtype)
+        elif slot.kind == "input":
+            array = self._values.input(slot.name)
+        else:
+            array = self._values.weight(slot.name)
+        return self.adapter.to_device(slot.placement.to_target(array), slot.dtype)
+
+    def build(self) -> Call:
+        case, adapter = self.case, self.adapter
+        if not case.graph.nodes:
+            calls = [feeder.call for feeder in self.feeders.values()]
+            return lambda: tuple([call() for call in calls])
+        program = self._program
+        if case.phase.startswith("backward"):
+            return adapter.backward(program, self._saved)
+        arguments = [program.variables, program.fixed, program.state]
+        if case.phase == "forward":
+            function = adapter.compile(program.function, *arguments)
+        else:
+            arguments.append(program.output_gradient)
+            if case.optimizer == "none":
+                function = adapter.step(program)
+            else:
+                function = adapter.train(program, Optimizer(case.optimizer, case.learning_rate))
+        if not program.state and not self.feeders and case.optimizer == "none":
+            return partial(function, *arguments)
+        return self._carrying(function, arguments)
+
+    def _carrying(self, function: Function, arguments: list[Any]) -> Call:
+        """A call that feeds fresh inputs, and hands each call's new state on to the next."""
+        trains = self.case.optimizer != "none"
+        fed = [
+            (group, index, self.feeders[slot.name].call)
+            for group, slots in enumerate((self.code.variables, self.code.fixed))
+            for index, slot in enumerate(slots)
+            if slot.name in self.feeders
+        ]
+
+        def call() -> Any:
+            for group, index, feed in fed:
+                tensor = feed() if group else self.adapter.variable(feed())
+                held = arguments[group]
+                arguments[group] = (*held[:index], tensor, *held[index + 1 :])
+            results = function(*arguments)
+            arguments[2] = results[-1]
+            if trains:
+                arguments[0] = results[1]
+            return results
+
+        return call
+
+    def read(self, results: Any) -> dict[str, Array]:
+        """What a call gave, on the host and with axes as written, by label."""
+        case, graph = self.case, self.case.graph
+        if not graph.nodes:
+            return {
+                name: self._fetch(
+                    name,
+                    tensor,
+                    feeder.placement,
+                    graph.inputs[name].shape,
+                    input_dtype(case, name, self.adapter),
+                )
+                for (name, feeder), tensor in zip(self.feeders.items(), results, strict=True)
+            }
+        if case.phase == "forward":
+            (output, state), gradients = results, ()
+        elif case.phase == "step":
+            output, gradients, state = results
+        else:
+            output, gradients, state = self._recorded_output, results, ()
+        if len(gradients) != len(self.code.variables):
+            raise WrongTensor(f"{len(gradients)} gradients for {len(self.code.variables)} variables")
+        label = gradient_label if case.optimizer == "none" else update_label
+        found = [(label(s.name), s, t) for s, t in zip(self.code.variables, gradients, strict=True)]
+        found += [
+            (update_label(slot.name), slot, tensor)
+            for slot, tensor in zip(self.code.state, state, strict=False)
+            if slot.kind == "weight"
+        ]
+        arrays = {
+            OUTPUT: self._fetch(
+                OUTPUT, output, self._output_placement, graph.output.shape, self._values.output_dtype
+            )
+        }
+        for name, slot, tensor in found:
+            shape = (graph.inputs if slot.kind == "input" else graph.weights)[slot.name].shape
+            arrays[name] = self._fetch(name, tensor, slot.placement, shape, slot.dtype)
+        return arrays
+
+    def _fetch(
+        self, label: str, tensor: Any, placement: Placement, shape: tuple[int, ...], dtype: str
+    ) -> Array:
+        adapter = self.adapter
+        if tensor is None:
+            raise WrongTensor(f"{label} is missing")
+        array = adapter.to_host(tensor)
+        for quality, found, expected in (
+            ("shape", list(array.shape), list(placement.shape(shape))),
+            ("dtype", adapter.dtype_of(tensor), dtype),
+            ("device", adapter.device_of(tensor), adapter.settings.device),
+        ):
+            if found != expected:
+                raise WrongTensor(f"{label} has {quality} {found}, not {expected}")
+        return placement.from_target(array)

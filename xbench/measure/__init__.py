@@ -1,0 +1,1 @@
+"""Plan a run, check and time it in worker processes, and turn the samples into rows."""

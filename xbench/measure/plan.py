@@ -1,0 +1,146 @@
+"""From benchmarks to the rows that a run will have, and the cases that fill them."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Literal
+
+from xbench.errors import InputError
+from xbench.graph.benchmark import Benchmark
+from xbench.graph.model import Graph, Node
+from xbench.lowering.case import Case, Phase
+from xbench.spec.selection import layer_names, select
+
+Scope = Literal["layer", "group", "network"]
+# The .npy file of each tensor that holds real data, by benchmark and by tensor.
+DataFiles = Mapping[str, Mapping[str, str]]
+
+DEFAULT_PHASES: tuple[Phase, ...] = ("forward", "backward", "step")
+FEED = "feed"
+
+
+@dataclass(frozen=True)
+class Selection:
+    layers: Sequence[str] = ()
+    phases: Sequence[Phase] = DEFAULT_PHASES
+    whole: Sequence[str] = ()
+
+
+@dataclass(frozen=True)
+class PlannedRow:
+    """A row for each target."""
+
+    benchmark: Benchmark = field(repr=False)
+    scope: Scope
+    layer: str | None
+    op: str | None
+    params: int
+    case: Case = field(repr=False)
+
+    @property
+    def identity(self) -> str:
+        """Rows that share this are measured once."""
+        return " ".join([self.case.key, *self.case.files.values()])
+
+    def __str__(self) -> str:
+        layer = [self.layer] if self.layer not in (None, self.benchmark.name) else []
+        return " ".join([self.benchmark.name, *layer, self.case.phase])  # type: ignore[list-item]
+
+
+def plan(
+    benchmarks: Sequence[Benchmark], selection: Selection, data: DataFiles | None = None
+) -> list[PlannedRow]:
+    layers = _chosen_layers(benchmarks, selection.layers)
+    groups = _chosen_groups(benchmarks, selection.whole)
+    rows = []
+    for benchmark in benchmarks:
+        files = (data or {}).get(benchmark.name, {})
+        wanted = _rows(benchmark, groups.get(benchmark.name, []), selection.phases, files)
+        rows += [
+            row
+            for row in wanted
+            if not selection.layers or row.scope == "group" or (benchmark.name, row.layer) in layers
+        ]
+    if not rows:
+        raise InputError(
+            f"no row has the phase {' or '.join(selection.phases)}: a Layer has no step, and "
+            "inference has only forward; choose another --phase"
+        )
+    return rows
+
+
+def _chosen_layers(
+    benchmarks: Sequence[Benchmark], patterns: Sequence[str]
+) -> set[tuple[str, str | None]]:
+    candidates: dict[tuple[str, str | None], list[str]] = {}
+    for benchmark in benchmarks if patterns else ():
+        if benchmark.feed != "resident":
+            candidates[benchmark.name, FEED] = [FEED]
+        for number, node in enumerate(benchmark.graph.nodes, 1):
+            family = [] if benchmark.is_network else [benchmark.family]
+            candidates[benchmark.name, node.name] = layer_names(node.path, number) + family
+    keys = list(candidates)
+    return {keys[index] for index in select(patterns, list(candidates.values()), "layer")}
+
+
+def _chosen_groups(
+    benchmarks: Sequence[Benchmark], patterns: Sequence[str]
+) -> dict[str, list[tuple[str, ...]]]:
+    candidates = list(
+        dict.fromkeys(
+            (benchmark.name, node.path[:depth])
+            for benchmark in (benchmarks if patterns else ())
+            for node in benchmark.graph.nodes
+            for depth in range(1, len(node.path))
+        )
+    )
+    chosen: dict[str, list[tuple[str, ...]]] = {}
+    for index in sorted(select(patterns, [["/".join(path)] for _, path in candidates], "group")):
+        chosen.setdefault(candidates[index][0], []).append(candidates[index][1])
+    return chosen
+
+
+def _rows(
+    benchmark: Benchmark,
+    groups: Sequence[tuple[str, ...]],
+    phases: Sequence[Phase],
+    files: Mapping[str, str],
+) -> Iterator[PlannedRow]:
+    graph = benchmark.graph
+    of_parts = [phase for phase in phases if phase != "step"]
+
+    def cases(part: Graph, sources: Sequence[str], wanted: Sequence[Phase]) -> Iterator[Case]:
+        """`sources` are the part's inputs, by the names that they have in the whole."""
+        real = {new: files[old] for new, old in zip(part.inputs, sources, strict=True) if old in files}
+        for phase in wanted:
+            case = Case(part, phase, benchmark.dtype, benchmark.seed, files=real)
+            if phase == "forward" or (benchmark.train and case.variables):
+                yield case
+
+    if benchmark.feed != "resident" and "forward" in phases:
+        for case in cases(Graph(graph.inputs, ()), list(graph.inputs), ["forward"]):
+            yield PlannedRow(benchmark, "layer", FEED, FEED, 0, replace(case, feed=benchmark.feed))
+    for node in graph.nodes:
+        for case in cases(graph.alone(node), list(dict.fromkeys(node.inputs)), of_parts):
+            yield PlannedRow(benchmark, "layer", node.name, node.op.name, graph.node_params(node), case)
+    for path in groups:
+        part = graph.part(_members(graph, path))
+        for case in cases(part, list(part.inputs), of_parts):
+            yield PlannedRow(benchmark, "group", "/".join(path), None, part.params, case)
+    if benchmark.is_network:
+        of_whole = [phase for phase in phases if phase in ("forward", "step")]
+        for case in cases(graph, list(graph.inputs), of_whole):
+            optimizer = benchmark.optimizer if case.phase == "step" else "none"
+            case = replace(case, feed=benchmark.feed, optimizer=optimizer)
+            yield PlannedRow(benchmark, "network", None, None, graph.params, case)
+
+
+def _members(graph: Graph, path: tuple[str, ...]) -> list[Node]:
+    members = [node for node in graph.nodes if node.path[: len(path)] == path]
+    read = {name for node in members for name in node.inputs}
+    for node in members[:-1]:
+        if node.name not in read:
+            raise InputError(
+                f"--whole: the group {'/'.join(path)!r} has a second output, {node.name!r}, "
+                "which a compiler would drop; choose a group around it"
+            )
+    return members

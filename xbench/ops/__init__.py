@@ -1,0 +1,37 @@
+"""The built-in ops. A class with a `name` in one of these modules is an op."""
+
+from xbench.ops import (
+    activation,
+    arithmetic,
+    attention,
+    convolution,
+    linear,
+    loss,
+    normalization,
+    pooling,
+    recurrent,
+    resampling,
+    structure,
+)
+from xbench.ops.base import Op
+
+_FAMILIES = (
+    convolution,
+    pooling,
+    resampling,
+    linear,
+    normalization,
+    activation,
+    attention,
+    recurrent,
+    structure,
+    arithmetic,
+    loss,
+)
+
+BUILTIN_OPS: dict[str, type[Op]] = {
+    member.name: member
+    for family in _FAMILIES
+    for member in vars(family).values()
+    if isinstance(member, type) and issubclass(member, Op) and "name" in vars(member)
+}

@@ -1,0 +1,154 @@
+"""Scaled dot-product attention, and rotary position encoding."""
+
+from typing import Self
+
+import numpy as np
+
+from xbench.ops.activation import softmax, softmax_gradient
+from xbench.ops.attributes import Count, Positive, Rate
+from xbench.ops.base import (
+    Array,
+    Arrays,
+    Gradients,
+    Kind,
+    Op,
+    ShapeError,
+    Shapes,
+    Weights,
+    describe,
+    require_axes,
+    sum_to,
+)
+
+
+def _head_size(features: int, heads: int) -> int:
+    if features % heads:
+        raise ShapeError(f"heads ({heads}) must divide the features ({features})")
+    return features // heads
+
+
+class Attention(Op):
+    """Attention without projections, over inputs q, k, v and an optional mask, or one for all.
+
+    The mask is [queries, keys] or [1, keys]: true lets a pair attend, a float is added to its
+    score. `causal` lets query i see keys 0 to i.
+    """
+
+    name = "attention"
+    arity = (1, 4)
+
+    heads: Count
+    kv_heads: Count | None = None
+    causal: bool = False
+    scale: Positive | None = None
+    dropout: Rate = 0.0
+
+    def input_kinds(self, position: int) -> tuple[Kind, ...]:
+        return ("bool", "float") if position == 3 else ("float",)
+
+    def resolve(self, shapes: Shapes) -> Self:
+        if len(shapes) == 2:
+            raise ShapeError("takes one input, or three (q, k, v), or four with a mask; not two")
+        q, k, v = shapes[:3] if len(shapes) > 1 else [shapes[0]] * 3
+        for shape in (q, k, v):
+            require_axes(shape, "tokens", "features")
+        size, kv_heads = _head_size(q[2], self.heads), self.kv_heads or self.heads
+        if self.heads % kv_heads:
+            raise ShapeError(f"kv_heads ({kv_heads}) must divide heads ({self.heads})")
+        if k != v or k[2] != kv_heads * size:
+            raise ShapeError(
+                f"k is {describe(k)} and v is {describe(v)}; give both as inputs of shape "
+                f"[{k[1]}, {kv_heads * size}], for {kv_heads} heads of size {size}"
+            )
+        if len(shapes) == 4 and shapes[3][1:] not in ((q[1], k[1]), (1, k[1])):
+            raise ShapeError(
+                f"the mask is {describe(shapes[3])}; make it [{q[1]}, {k[1]}] or [1, {k[1]}]"
+            )
+        return self.model_copy(update={"kv_heads": kv_heads, "scale": self.scale or size**-0.5})
+
+    def macs(self, shapes: Shapes) -> int:
+        batch, queries, features = shapes[0]
+        return 2 * batch * queries * shapes[min(1, len(shapes) - 1)][1] * features
+
+    def backward_macs(self, shapes: Shapes, inputs: int, weights: bool) -> int:
+        return 2 * self.macs(shapes) if inputs else 0
+
+    @property
+    def random(self) -> bool:
+        return self.dropout > 0
+
+    def without_randomness(self) -> Self:
+        return self.model_copy(update={"dropout": 0.0})
+
+    def _split(self, x: Array, size: int) -> Array:
+        """[batch, kv head, head within it, tokens, size]"""
+        return np.moveaxis(x.reshape(*x.shape[:2], self.kv_heads or self.heads, -1, size), 1, 3)
+
+    @staticmethod
+    def _merged(x: Array) -> Array:
+        return np.moveaxis(x, 3, 1).reshape(len(x), x.shape[3], -1)
+
+    def _attend(self, inputs: Arrays) -> tuple[Array, Array, Array, Array]:
+        size = inputs[0].shape[2] // self.heads
+        operands = inputs[:3] if len(inputs) > 1 else [inputs[0]] * 3
+        q, k, v = (self._split(x, size) for x in operands)
+        scores = q @ k.swapaxes(-1, -2) * self.scale
+        if len(inputs) == 4:
+            mask = inputs[3][:, None, None]
+            scores += np.where(mask, 0, -np.inf) if mask.dtype == bool else mask
+        if self.causal:
+            scores += np.triu(np.full(scores.shape[-2:], -np.inf), 1)
+        return q, k, v, softmax(scores)
+
+    def forward(self, inputs: Arrays, weights: Weights) -> Array:
+        _, _, v, shares = self._attend(inputs)
+        return self._merged(shares @ v)
+
+    def backward(self, dy: Array, inputs: Arrays, weights: Weights) -> Gradients:
+        q, k, v, shares = self._attend(inputs)
+        dy = self._split(dy, q.shape[-1])
+        dscores = softmax_gradient(dy @ v.swapaxes(-1, -2), shares)
+        dq = self._merged(dscores @ k * self.scale)
+        dk = self._merged(sum_to(dscores.swapaxes(-1, -2) @ q * self.scale, k.shape))
+        dv = self._merged(sum_to(shares.swapaxes(-1, -2) @ dy, v.shape))
+        if len(inputs) == 1:
+            return [dq + dk + dv], {}
+        dmask = [
+            None if mask.dtype == bool else sum_to(dscores.sum((1, 2)), mask.shape)
+            for mask in inputs[3:]
+        ]
+        return [dq, dk, dv, *dmask], {}
+
+
+class Rotary(Op):
+    """Turn each head's features by their token's position; feature i pairs with i + size / 2."""
+
+    name = "rotary"
+
+    heads: Count
+    base: Positive = 10000.0
+
+    def resolve(self, shapes: Shapes) -> Self:
+        require_axes(shapes[0], "tokens", "features")
+        size = _head_size(shapes[0][2], self.heads)
+        if size % 2:
+            raise ShapeError(f"a head has {size} features; choose heads so that this is even")
+        return self
+
+    def constants(self, shapes: Shapes) -> dict[str, Array]:
+        _, tokens, features = shapes[0]
+        half = features // self.heads // 2
+        angles = np.arange(tokens)[:, None, None] * self.base ** (-np.arange(half) / half)
+        return {"cos": np.cos(angles), "sin": np.sin(angles)}
+
+    def _turned(self, x: Array, direction: int) -> Array:
+        table = self.constants([x.shape])
+        cos, sin = table["cos"], table["sin"] * direction
+        a, b = np.split(x.reshape(*x.shape[:2], self.heads, -1), 2, axis=-1)
+        return np.concatenate([a * cos - b * sin, b * cos + a * sin], -1).reshape(x.shape)
+
+    def forward(self, inputs: Arrays, weights: Weights) -> Array:
+        return self._turned(inputs[0], 1)
+
+    def backward(self, dy: Array, inputs: Arrays, weights: Weights) -> Gradients:
+        return [self._turned(dy, -1)], {}

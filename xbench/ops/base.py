@@ -1,0 +1,153 @@
+"""What every op defines: attributes, shapes, weights, cost and a float64 reference."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, Literal, Self
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import BaseModel, ConfigDict
+
+Array = NDArray[Any]
+Shape = tuple[int, ...]
+Shapes = Sequence[Shape]
+Arrays = Sequence[Array]
+Weights = Mapping[str, Array]
+Gradients = tuple[Sequence[Array | None], Weights]
+Kind = Literal["float", "int", "bool"]
+
+
+class ShapeError(ValueError):
+    """The attributes do not fit the inputs. The message says what would."""
+
+
+@dataclass(frozen=True)
+class Weight:
+    """A tensor that a layer owns, drawn from a normal distribution."""
+
+    shape: Shape
+    std: float
+    mean: float = 0.0
+    trainable: bool = True
+    # The forward pass gives it a new value, as with running statistics.
+    updated: bool = False
+
+
+def fan_in_weight(shape: Shape, fan_in: float) -> Weight:
+    """A weight that keeps the variance of its input, so that deep networks stay finite."""
+    return Weight(shape, std=fan_in**-0.5)
+
+
+def bias_weight(size: int) -> Weight:
+    # Not zero, or the check could not see a bias that is left out.
+    return Weight((size,), std=0.1)
+
+
+def describe(shape: Shape) -> str:
+    """A shape as suites write it: without the batch."""
+    return str(list(shape[1:]))
+
+
+def require_axes(shape: Shape, *names: str) -> None:
+    if len(shape) - 1 != len(names):
+        raise ShapeError(
+            f"needs an input of shape [{', '.join(names)}] but gets {describe(shape)}; "
+            "change the input or put a reshape before it"
+        )
+
+
+def resolve_axis(axis: int, shape: Shape) -> int:
+    resolved = axis + len(shape) if axis < 0 else axis
+    if not 1 <= resolved < len(shape):
+        raise ShapeError(
+            f"axis {axis} is not an axis of {describe(shape)}; "
+            f"the batch is axis 0, so use 1 to {len(shape) - 1}"
+        )
+    return resolved
+
+
+class Op(BaseModel):
+    """One kind of layer. Its fields are the attributes that a suite may set.
+
+    Shapes here include the batch, and images are always [batch, channels, ...].
+    """
+
+    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True, allow_inf_nan=False)
+
+    name: ClassVar[str]
+    # The fewest and the most inputs; None is any number.
+    arity: ClassVar[tuple[int, int | None]] = (1, 1)
+    # "image" ops run in the target's layout, "plain" ops on axes as written, "any" on either.
+    layout: ClassVar[Literal["image", "plain", "any"]] = "plain"
+    # Treats each value by itself, so the order of the values does not matter.
+    elementwise: ClassVar[bool] = False
+    # Under a mixed dtype its weights are not cast down.
+    float32_weights: ClassVar[bool] = False
+    # The spread of seeded inputs; wider where unit variance would miss a bend in the function.
+    input_std: ClassVar[float] = 1.0
+    # A framework may answer with a view, and so in no time at all.
+    may_be_free: ClassVar[bool] = False
+
+    def resolve(self, shapes: Shapes) -> Self:
+        """The same op with every default made explicit. Raises ShapeError if it cannot fit."""
+        return self
+
+    def output_shape(self, shapes: Shapes) -> Shape:
+        return shapes[0]
+
+    def input_kinds(self, position: int) -> tuple[Kind, ...]:
+        return ("float",)
+
+    def id_limit(self, shapes: Shapes) -> int:
+        """For an op with an integer input: ids lie below this."""
+        raise NotImplementedError
+
+    def weights(self, shapes: Shapes) -> dict[str, Weight]:
+        return {}
+
+    def constants(self, shapes: Shapes) -> dict[str, Array]:
+        """Tables that a good user would compute once, outside the clock."""
+        return {}
+
+    def macs(self, shapes: Shapes) -> int:
+        """Forward multiply-adds, for the whole batch."""
+        return 0
+
+    def backward_macs(self, shapes: Shapes, inputs: int, weights: bool) -> int:
+        """Multiply-adds for the gradients of that many inputs, and of the weights or not."""
+        return self.macs(shapes) * (inputs + weights)
+
+    def arguments(self, shapes: Shapes) -> dict[str, Any]:
+        """What an adapter's kernel may ask for by keyword."""
+        return dict(self)
+
+    @property
+    def random(self) -> bool:
+        return False
+
+    def without_randomness(self) -> Self:
+        return self
+
+    def for_inference(self) -> Self:
+        return self.without_randomness()
+
+    def on_axes(self, order: Shape) -> Self:
+        """The same op for inputs whose axis i holds what is written as axis order[i]."""
+        return self
+
+    def forward(self, inputs: Arrays, weights: Weights) -> Array:
+        raise NotImplementedError
+
+    def backward(self, dy: Array, inputs: Arrays, weights: Weights) -> Gradients:
+        """The gradient of each input (None for ids) and of each trainable weight."""
+        raise NotImplementedError
+
+    def next_state(self, inputs: Arrays, weights: Weights) -> Weights:
+        """New values for the weights that are `updated`."""
+        return {}
+
+
+def sum_to(array: Array, shape: Shape) -> Array:
+    """Undo broadcasting, for a gradient."""
+    axes = tuple(i for i, size in enumerate(shape) if size == 1 and array.shape[i] != 1)
+    return np.asarray(array.sum(axes, keepdims=True)) if axes else array

@@ -1,0 +1,159 @@
+"""Pools with a sliding window, and the global average."""
+
+from collections.abc import Iterator
+from math import prod
+from typing import Any, Self
+
+import numpy as np
+
+from xbench.ops.attributes import Counts, Padding, Pairs
+from xbench.ops.base import (
+    Array,
+    Arrays,
+    Gradients,
+    Op,
+    Shape,
+    ShapeError,
+    Shapes,
+    Weights,
+    describe,
+    require_axes,
+)
+from xbench.ops.windows import explicit_padding, interior, kernel_cells, per_axis, window_counts
+
+
+class Pool2d(Op):
+    layout = "image"
+
+    kernel: Counts
+    stride: Counts | None = None
+    padding: Padding = ((0, 0),)
+    ceil_mode: bool = False
+
+    @property
+    def _stride(self) -> Shape:
+        return self.stride or self.kernel
+
+    def resolve(self, shapes: Shapes) -> Self:
+        require_axes(shapes[0], "channels", "height", "width")
+        kernel = per_axis("kernel", self.kernel, 2)
+        stride = per_axis("stride", self._stride, 2)
+        padding = explicit_padding(self.padding, shapes[0][2:], kernel, stride)
+        if any(max(pair) >= k for pair, k in zip(padding, kernel, strict=True)):
+            raise ShapeError(
+                f"a window would hold only padding; keep padding below kernel {list(kernel)}"
+            )
+        return self.model_copy(update={"kernel": kernel, "stride": stride, "padding": padding})
+
+    def _counts(self, image: Shape) -> Shape:
+        return window_counts(image[2:], self.kernel, self._stride, self.padding, self.ceil_mode)
+
+    def output_shape(self, shapes: Shapes) -> Shape:
+        return (*shapes[0][:2], *self._counts(shapes[0]))
+
+    def _reach(self, image: Shape) -> Pairs:
+        """The padding, and beyond it the cells that ceil_mode's last window hangs over."""
+        axes = zip(
+            image[2:], self.kernel, self._stride, self.padding, self._counts(image), strict=True
+        )
+        return tuple(
+            (before, max(after, (count - 1) * s + k - size - before))
+            for size, k, s, (before, after), count in axes
+        )
+
+    def arguments(self, shapes: Shapes) -> dict[str, Any]:
+        return {**super().arguments(shapes), "reach": self._reach(shapes[0])}
+
+    def _padded(self, x: Array, fill: float) -> Array:
+        padding = ((0, 0), (0, 0), *self._reach(x.shape))
+        sizes = [n + sum(pair) for n, pair in zip(x.shape, padding, strict=True)]
+        padded = np.full_like(x, fill, shape=sizes)
+        padded[interior(x.shape, padding)] = x
+        return padded
+
+    def _cropped(self, padded: Array, image: Shape) -> Array:
+        return padded[:, :, *interior(image[2:], self.padding)]
+
+    def _cells(self, padded: Array, image: Shape) -> Iterator[Array]:
+        for cell in kernel_cells(self.kernel, self._stride, (1, 1), self._counts(image)):
+            yield padded[:, :, *cell]
+
+
+class MaxPool2d(Pool2d):
+    """The largest value of each window. A tie goes to the first."""
+
+    name = "max_pool2d"
+
+    def forward(self, inputs: Arrays, weights: Weights) -> Array:
+        cells = self._cells(self._padded(inputs[0], -np.inf), inputs[0].shape)
+        y = np.copy(next(cells))
+        for cell in cells:
+            np.maximum(y, cell, out=y)
+        return y
+
+    def backward(self, dy: Array, inputs: Arrays, weights: Weights) -> Gradients:
+        x = inputs[0]
+        y = self.forward(inputs, weights)
+        padded = self._padded(x, -np.inf)
+        dx = np.zeros_like(padded)
+        unclaimed = np.copy(dy)
+        for cell, into in zip(self._cells(padded, x.shape), self._cells(dx, x.shape), strict=True):
+            claimed = unclaimed * (cell == y)
+            into += claimed
+            unclaimed -= claimed
+        return [self._cropped(dx, x.shape)], {}
+
+
+class AvgPool2d(Pool2d):
+    """The mean of each window."""
+
+    name = "avg_pool2d"
+
+    count_padding: bool = True
+
+    def _divisor(self, image: Shape) -> Array:
+        cells = []
+        for axis, count in enumerate(self._counts(image)):
+            before, after = self.padding[axis] if self.count_padding else (0, 0)
+            start = np.arange(count) * self._stride[axis] - self.padding[axis][0]
+            stop = np.minimum(start + self.kernel[axis], image[axis + 2] + after)
+            cells.append(stop - np.maximum(start, -before))
+        return np.outer(cells[0], cells[1]).astype(np.float64)
+
+    def constants(self, shapes: Shapes) -> dict[str, Array]:
+        return {"divisor": self._divisor(shapes[0])}
+
+    def forward(self, inputs: Arrays, weights: Weights) -> Array:
+        x = inputs[0]
+        return np.asarray(sum(self._cells(self._padded(x, 0), x.shape)) / self._divisor(x.shape))
+
+    def backward(self, dy: Array, inputs: Arrays, weights: Weights) -> Gradients:
+        image = inputs[0].shape
+        dx = self._padded(np.zeros_like(inputs[0]), 0)
+        share = dy / self._divisor(image)
+        for into in self._cells(dx, image):
+            into += share
+        return [self._cropped(dx, image)], {}
+
+
+class GlobalAvgPool(Op):
+    """The mean of each channel: [channels, ...] becomes [channels]."""
+
+    name = "global_avg_pool"
+    layout = "image"
+
+    def output_shape(self, shapes: Shapes) -> Shape:
+        if len(shapes[0]) < 3:
+            raise ShapeError(
+                f"needs an input of shape [channels, ...] but gets {describe(shapes[0])}; "
+                "put it before the flatten"
+            )
+        return shapes[0][:2]
+
+    def forward(self, inputs: Arrays, weights: Weights) -> Array:
+        return np.asarray(inputs[0].mean(tuple(range(2, inputs[0].ndim))))
+
+    def backward(self, dy: Array, inputs: Arrays, weights: Weights) -> Gradients:
+        image = inputs[0].shape
+        share = dy.reshape(*dy.shape, *[1] * (len(image) - 2)) / prod(image[2:])
+        return [np.broadcast_to(share, image)], {}

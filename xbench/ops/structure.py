@@ -1,0 +1,192 @@
+"""Ops that move values without computing on them."""
+
+from math import prod
+from typing import Self
+
+import numpy as np
+
+from xbench.ops.attributes import Count, Integer, Integers, PairList, Real
+from xbench.ops.base import (
+    Array,
+    Arrays,
+    Gradients,
+    Op,
+    Shape,
+    ShapeError,
+    Shapes,
+    Weights,
+    describe,
+    resolve_axis,
+)
+from xbench.ops.windows import interior, per_axis
+
+
+class Flatten(Op):
+    """All of a sample's values on one axis."""
+
+    name = "flatten"
+    may_be_free = True
+
+    def output_shape(self, shapes: Shapes) -> Shape:
+        return (shapes[0][0], prod(shapes[0][1:]))
+
+    def forward(self, inputs: Arrays, weights: Weights) -> Array:
+        return inputs[0].reshape(self.output_shape([inputs[0].shape]))
+
+    def backward(self, dy: Array, inputs: Arrays, weights: Weights) -> Gradients:
+        return [dy.reshape(inputs[0].shape)], {}
+
+
+class Reshape(Flatten):
+    """The same values in a new `shape`, which leaves out the batch. One size may be -1."""
+
+    name = "reshape"
+
+    shape: Integers
+
+    def resolve(self, shapes: Shapes) -> Self:
+        values = prod(shapes[0][1:])
+        known = [size for size in self.shape if size != -1]
+        if min(known, default=1) < 1 or len(known) < len(self.shape) - 1:
+            raise ShapeError(f"shape {list(self.shape)} needs sizes from 1 up, and one -1 at most")
+        shape = tuple(values // prod(known) if size == -1 else size for size in self.shape)
+        if prod(shape) != values:
+            raise ShapeError(
+                f"cannot reshape {describe(shapes[0])} to {list(self.shape)}; the new shape "
+                f"must hold {values} values, and leaves out the batch"
+            )
+        return self.model_copy(update={"shape": shape})
+
+    def output_shape(self, shapes: Shapes) -> Shape:
+        return (shapes[0][0], *self.shape)
+
+
+class Transpose(Op):
+    """Reorder the axes. The batch, axis 0, stays first and may be left out of `axes`."""
+
+    name = "transpose"
+    may_be_free = True
+
+    axes: Integers
+
+    def resolve(self, shapes: Shapes) -> Self:
+        rank = len(shapes[0])
+        axes = tuple(axis + rank if axis < 0 else axis for axis in self.axes)
+        axes = axes if len(axes) == rank else (0, *axes)
+        if axes[0] != 0 or sorted(axes) != list(range(rank)):
+            raise ShapeError(
+                f"axes {list(self.axes)} must list each of 1 to {rank - 1} once; "
+                "the batch, axis 0, stays first"
+            )
+        return self.model_copy(update={"axes": axes})
+
+    def output_shape(self, shapes: Shapes) -> Shape:
+        return tuple(shapes[0][axis] for axis in self.axes)
+
+    def on_axes(self, order: Shape) -> Self:
+        return self.model_copy(update={"axes": tuple(map(order.index, self.axes))})
+
+    def forward(self, inputs: Arrays, weights: Weights) -> Array:
+        return inputs[0].transpose(self.axes)
+
+    def backward(self, dy: Array, inputs: Arrays, weights: Weights) -> Gradients:
+        return [dy.transpose(np.argsort(self.axes))], {}
+
+
+class AlongAxis(Op):
+    layout = "any"
+    may_be_free = True
+
+    axis: Integer = 1
+
+    def resolve(self, shapes: Shapes) -> Self:
+        return self.model_copy(update={"axis": resolve_axis(self.axis, shapes[0])})
+
+    def on_axes(self, order: Shape) -> Self:
+        return self.model_copy(update={"axis": order.index(self.axis)})
+
+    def _resized(self, shape: Shape, size: int) -> Shape:
+        return (*shape[: self.axis], size, *shape[self.axis + 1 :])
+
+
+class Concat(AlongAxis):
+    """Join the inputs along `axis`."""
+
+    name = "concat"
+    arity = (2, None)
+
+    def output_shape(self, shapes: Shapes) -> Shape:
+        if len({(len(shape), self._resized(shape, 0)) for shape in shapes}) > 1:
+            raise ShapeError(
+                f"cannot join {' and '.join(map(describe, shapes))}; "
+                f"they may differ only on axis {self.axis}"
+            )
+        return self._resized(shapes[0], sum(shape[self.axis] for shape in shapes))
+
+    def forward(self, inputs: Arrays, weights: Weights) -> Array:
+        return np.concatenate(inputs, self.axis)
+
+    def backward(self, dy: Array, inputs: Arrays, weights: Weights) -> Gradients:
+        return np.split(dy, np.cumsum([x.shape[self.axis] for x in inputs[:-1]]), self.axis), {}
+
+
+class Slice(AlongAxis):
+    """Keep start:stop:step of `axis`, as Python slices do."""
+
+    name = "slice"
+
+    start: Integer = 0
+    stop: Integer | None = None
+    step: Count = 1
+
+    def resolve(self, shapes: Shapes) -> Self:
+        axis = resolve_axis(self.axis, shapes[0])
+        start, stop, _ = slice(self.start, self.stop).indices(shapes[0][axis])
+        if start >= stop:
+            raise ShapeError(
+                f"nothing is left of axis {axis} of {describe(shapes[0])}; put start before stop"
+            )
+        return self.model_copy(update={"axis": axis, "start": start, "stop": stop})
+
+    @property
+    def _index(self) -> tuple[slice, ...]:
+        return (*[slice(None)] * self.axis, slice(self.start, self.stop, self.step))
+
+    def output_shape(self, shapes: Shapes) -> Shape:
+        return self._resized(shapes[0], len(range(shapes[0][self.axis])[self._index[-1]]))
+
+    def forward(self, inputs: Arrays, weights: Weights) -> Array:
+        return inputs[0][self._index]
+
+    def backward(self, dy: Array, inputs: Arrays, weights: Weights) -> Gradients:
+        dx = np.zeros_like(inputs[0])
+        dx[self._index] = dy
+        return [dx], {}
+
+
+class Pad(Op):
+    """Surround with `value`. `padding` has one entry per axis after the batch, or one for all."""
+
+    name = "pad"
+    layout = "any"
+    may_be_free = True
+
+    padding: PairList
+    value: Real = 0.0
+
+    def resolve(self, shapes: Shapes) -> Self:
+        padding = per_axis("padding", self.padding, len(shapes[0]) - 1)
+        return self.model_copy(update={"padding": padding})
+
+    def on_axes(self, order: Shape) -> Self:
+        return self.model_copy(update={"padding": tuple(self.padding[i - 1] for i in order[1:])})
+
+    def output_shape(self, shapes: Shapes) -> Shape:
+        batch, *sizes = shapes[0]
+        return (batch, *(n + sum(pair) for n, pair in zip(sizes, self.padding, strict=True)))
+
+    def forward(self, inputs: Arrays, weights: Weights) -> Array:
+        return np.pad(inputs[0], ((0, 0), *self.padding), constant_values=self.value)
+
+    def backward(self, dy: Array, inputs: Arrays, weights: Weights) -> Gradients:
+        return [dy[:, *interior(inputs[0].shape[1:], self.padding)]], {}

@@ -1,0 +1,22 @@
+"""All that the author of an adapter, an op or a report format imports."""
+
+from xbench.ops.base import Op, ShapeError, Weight
+from xbench.plugin.adapter import Adapter, Optimizer, Program, Unsupported, kernels_in
+from xbench.plugin.framework import API_VERSION, Framework, Gap, Settings
+from xbench.plugin.hooks import hookimpl
+
+__all__ = [
+    "API_VERSION",
+    "Adapter",
+    "Framework",
+    "Gap",
+    "Op",
+    "Optimizer",
+    "Program",
+    "Settings",
+    "ShapeError",
+    "Unsupported",
+    "Weight",
+    "hookimpl",
+    "kernels_in",
+]

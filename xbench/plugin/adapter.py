@@ -1,0 +1,157 @@
+"""The base class of adapters."""
+
+import inspect
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from types import ModuleType
+from typing import Any, ClassVar
+
+from xbench.ops.base import Array
+from xbench.plugin.framework import Settings
+
+Function = Callable[..., Any]
+
+
+class Unsupported(Exception):
+    """The framework cannot do this. The message says why, and the row shows it."""
+
+
+@dataclass(frozen=True)
+class Program:
+    """A layer or a network as one function of the framework's tensors.
+
+    `function(variables, fixed, state)` returns `(output, new_state)`. Each argument is a tuple
+    of tensors, and gradients are wanted for `variables`.
+    """
+
+    function: Function
+    variables: tuple[Any, ...]
+    fixed: tuple[Any, ...]
+    state: tuple[Any, ...]
+    output_gradient: Any = None
+
+
+@dataclass(frozen=True)
+class Optimizer:
+    """`sgd` is plain: no momentum, no decay. The other fields are for `adamw`."""
+
+    name: str
+    learning_rate: float
+    betas: tuple[float, float] = (0.9, 0.999)
+    eps: float = 1e-8
+    weight_decay: float = 0.01
+
+
+def kernels_in(module: ModuleType) -> dict[str, Function]:
+    """The public functions of a module, by name: one for each op."""
+    return {
+        name: member
+        for name, member in vars(module).items()
+        if inspect.isfunction(member)
+        and member.__module__ == module.__name__
+        and not name.startswith("_")
+    }
+
+
+class Adapter:
+    """How one framework moves an array, runs each op, differentiates, compiles and waits.
+
+    `kernels`, `to_device` and `to_host` are enough for forward rows; add `record` and `backward`
+    for gradients. An instance lives in one worker process, for one round.
+    """
+
+    # Op name -> function. It takes the op's inputs by position, and by keyword any of the op's
+    # weights and attributes, `channels_last`, `output_shape`, `mode` and `key`.
+    kernels: ClassVar[Mapping[str, Function]] = {}
+    # True if tensors keep their axes as [batch, channels, ...] and hold the layout in strides.
+    strided: ClassVar[bool] = False
+    # The dtype of ids and labels.
+    index_dtype: ClassVar[str] = "int32"
+    # True if a first call prepares nothing, so that it can count as a slow row's sample.
+    compiles_ahead: bool = False
+
+    def __init__(self, settings: Settings) -> None:
+        """Put the settings in force. Raise Unsupported if the device is not there."""
+        self.settings = settings
+
+    @classmethod
+    def preload(cls, settings: Settings) -> None:
+        """Import what every round would otherwise import again. Start no thread or device."""
+
+    def describe(self) -> dict[str, Any]:
+        """What is really in force: `version`, and any of `threads`, `tf32`, `autotune`,
+        `device_name` and `libraries`."""
+        return {}
+
+    def begin(self, dtype: str) -> None:
+        """A new row starts, in this dtype."""
+
+    def weight_axes(self, op: str, weight: str) -> tuple[int, ...] | None:
+        """The order in which the kernel wants a weight's axes; None for the order as documented."""
+        return None
+
+    def to_device(self, array: Array, dtype: str) -> Any:
+        """A tensor that holds a copy of `array`."""
+        raise NotImplementedError
+
+    def to_host(self, tensor: Any) -> Array:
+        """The tensor's values; bfloat16 as float32."""
+        raise NotImplementedError
+
+    def dtype_of(self, tensor: Any) -> str:
+        return str(self.to_host(tensor).dtype)
+
+    def device_of(self, tensor: Any) -> str:
+        """`cpu` or `cuda`."""
+        return "cpu"
+
+    def cast(self, tensor: Any, dtype: str) -> Any:
+        """The tensor in another dtype, differentiably. The mixed dtypes need it."""
+        raise Unsupported("the adapter has no `cast`, which mixed dtypes need")
+
+    def random_key(self, seed: int) -> Any:
+        """State for kernels that take `key`. Such a kernel returns `(output, next_key)`."""
+        return None
+
+    def variable(self, tensor: Any) -> Any:
+        """Mark a tensor as one whose gradient is wanted."""
+        return tensor
+
+    def sync(self, outputs: Any) -> None:
+        """Return when all `outputs` (nested tuples of tensors) are computed. Copy nothing."""
+
+    def compile(self, function: Function, *arguments: Any) -> Function:
+        """`function` as this mode runs it, for arguments like these."""
+        return function
+
+    def compilations(self) -> int:
+        """A count that grows whenever the framework compiles."""
+        return 0
+
+    def record(self, program: Program) -> tuple[Any, Any]:
+        """Run forward once. Return the output, and whatever `backward` needs."""
+        raise Unsupported("the adapter has no gradients")
+
+    def backward(self, program: Program, saved: Any) -> Callable[[], Any]:
+        """A call that returns the gradient of each variable, without running forward again."""
+        raise Unsupported("the adapter has no gradients")
+
+    def step(self, program: Program) -> Function:
+        """`f(variables, fixed, state, output_gradient) -> (output, gradients, new_state)`."""
+        raise Unsupported("the adapter has no `step`")
+
+    def train(self, program: Program, optimizer: Optimizer) -> Function:
+        """As `step`, but the function returns the updated variables in place of gradients."""
+        raise Unsupported("the adapter has no optimizers")
+
+    def feeder(self, feed: str, array: Array, dtype: str) -> Callable[[], Any]:
+        """A call that brings `array`, as it then is, to the device in the way `feed` names."""
+        if feed != "new":
+            raise Unsupported(f"the adapter cannot feed {feed}")
+        return lambda: self.to_device(array, dtype)
+
+    def peak_bytes(self, call: Callable[[], Any]) -> int | None:
+        """Run `call` once. Return the most device memory that it held, beyond what was held
+        before. Only asked of devices other than the CPU."""
+        call()
+        return None

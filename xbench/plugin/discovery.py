@@ -1,0 +1,122 @@
+"""Find plugins, and ask them what they offer. One that is broken never stops the others."""
+
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from functools import cached_property
+from importlib.metadata import entry_points
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import pluggy
+
+from xbench.errors import InputError, one_line, unknown
+from xbench.ops import BUILTIN_OPS
+from xbench.ops.base import Op
+from xbench.plugin import hooks
+from xbench.plugin.framework import API_VERSION, Framework
+
+
+class Plugins:
+    """The installed plugins, and those in `files`."""
+
+    def __init__(self, files: Iterable[str | Path] = ()) -> None:
+        self.files = [str(Path(file).resolve()) for file in files]
+        # Plugin name -> why it could not be used.
+        self.broken: dict[str, str] = {}
+        self._manager = pluggy.PluginManager("xbench")
+        self._manager.add_hookspecs(hooks)
+        for entry in entry_points(group="xbench"):
+            try:
+                self._register(entry.load(), entry.name)
+            except (Exception, SystemExit) as error:
+                self.broken[entry.name] = _cause(error)
+        for file in dict.fromkeys(self.files):
+            self._register_file(file)
+
+    def _register(self, plugin: object, name: str) -> None:
+        version = getattr(plugin, "XBENCH_API", API_VERSION)
+        if version != API_VERSION:
+            older = "the plugin" if isinstance(version, int) and version < API_VERSION else "xbench"
+            raise InputError(
+                f"it is written for plugin API {version!r}, and this xbench has {API_VERSION}; "
+                f"upgrade {older}"
+            )
+        try:
+            self._manager.register(plugin, name)
+            self._manager.check_pending()
+        except pluggy.PluginValidationError:
+            self._manager.unregister(plugin, name)
+            raise
+
+    def _register_file(self, file: str) -> None:
+        if not Path(file).is_file():
+            raise InputError(f"{file}: no such plugin file; check the path")
+        module = ModuleType(f"xbench_plugin_{len(sys.modules)}")
+        module.__file__ = file
+        sys.modules[module.__name__] = module
+        try:
+            exec(compile(Path(file).read_bytes(), file, "exec"), vars(module))
+            self._register(module, file)
+        except (Exception, SystemExit) as error:
+            raise InputError(f"{file}: this plugin does not load: {_cause(error)}") from None
+        if not self._manager.get_hookcallers(module):
+            raise InputError(f"{file}: this plugin has no hook; mark one with @hookimpl")
+
+    def ask(self, hook: str, **arguments: Any) -> Iterator[tuple[str, Any]]:
+        """Each plugin's name and answer, the installed ones first."""
+        for implementation in getattr(self._manager.hook, hook).get_hookimpls():
+            name = implementation.plugin_name
+            try:
+                answer = implementation.function(*(arguments[a] for a in implementation.argnames))
+            except Exception as error:
+                self._fail(name, f"{hook} raised {_cause(error)}")
+            else:
+                if answer is not None:
+                    yield name, answer
+
+    def _fail(self, name: str, cause: str) -> None:
+        if name in self.files:
+            raise InputError(f"{name}: {cause}") from None
+        self.broken[name] = cause
+
+    def offered(self, hook: str, fits: Callable[[Any], bool], taken: Iterable[str] = ()) -> Any:
+        """By name, the things that plugins list in answer to `hook`."""
+        found: dict[str, Any] = {}
+        for plugin, answer in self.ask(hook):
+            for item in answer if isinstance(answer, Iterable) else [answer]:
+                if not fits(item):
+                    self._fail(plugin, f"{hook} returned {item!r}; see docs/plugins.md")
+                elif item.name in found or item.name in taken:
+                    self._fail(plugin, f"the name {item.name!r} is taken; choose another")
+                else:
+                    found[item.name] = item
+        return found
+
+    @cached_property
+    def frameworks(self) -> dict[str, Framework]:
+        found = self.offered("xbench_frameworks", lambda item: isinstance(item, Framework))
+        return dict(sorted(found.items(), key=lambda item: -item[1].priority))
+
+    @cached_property
+    def ops(self) -> dict[str, type[Op]]:
+        def is_op(item: Any) -> bool:
+            return isinstance(item, type) and issubclass(item, Op) and hasattr(item, "name")
+
+        return {**BUILTIN_OPS, **self.offered("xbench_ops", is_op, BUILTIN_OPS)}
+
+    def framework(self, name: str) -> Framework:
+        known = {
+            alias.casefold(): framework
+            for framework in self.frameworks.values()
+            for alias in (framework.name, *framework.aliases)
+        }
+        if name.casefold() in known:
+            return known[name.casefold()]
+        if name in self.broken:
+            raise InputError(f"the plugin {name!r} is broken: {self.broken[name]}")
+        raise InputError(unknown("framework", name, known))
+
+
+def _cause(error: BaseException) -> str:
+    return str(error) if isinstance(error, InputError) else one_line(error)

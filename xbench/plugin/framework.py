@@ -1,0 +1,68 @@
+"""What xbench knows about a framework without importing it."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from importlib.util import find_spec
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from xbench.plugin.adapter import Adapter
+
+API_VERSION = 1
+
+
+@dataclass(frozen=True)
+class Settings:
+    """How one target is to run."""
+
+    mode: str
+    device: str = "cpu"
+    layout: str = "channels_last"
+    threads: int = 1
+    tf32: bool = False
+    # A folder for compiled code. It is empty when a run starts, and lasts through its rounds.
+    cache: str = ""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Gap:
+    """Something that a framework cannot do. An empty field matches everything."""
+
+    reason: str
+    ops: tuple[str, ...] = ()
+    dtypes: tuple[str, ...] = ()
+    devices: tuple[str, ...] = ()
+    modes: tuple[str, ...] = ()
+    layouts: tuple[str, ...] = ()
+    backward_only: bool = False
+    # Given the op and the shapes of its inputs.
+    when: Callable[[Any, Any], bool] | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Framework:
+    name: str
+    # The class, or "module:Class" so that only workers import the framework.
+    adapter: "type[Adapter] | str"
+    # The first is the default.
+    modes: tuple[str, ...] = ("eager",)
+    aliases: tuple[str, ...] = ()
+    mode_aliases: Mapping[str, str] = field(default_factory=dict)
+    # Top-level modules that it needs, and what to give `pip install` for them.
+    requires: tuple[str, ...] = ()
+    package: str = ""
+    gaps: tuple[Gap, ...] = ()
+    # Variables to set before the framework is imported.
+    environment: Callable[[Settings], Mapping[str, str]] | None = None
+    # False if a process that has imported the framework cannot safely be forked.
+    forkable: bool = True
+    # When no target is named, the highest comes first and so is the baseline.
+    priority: int = 0
+
+    def missing(self, python: str = "") -> str | None:
+        """Why it cannot run in this environment, with the cure; None if it can."""
+        absent = [module for module in self.requires if find_spec(module) is None]
+        if not absent:
+            return None
+        pip = f"{python} -m pip" if python else "pip"
+        return f"{self.name} is not installed; run: {pip} install {self.package or ' '.join(absent)}"

@@ -1,0 +1,27 @@
+"""The hooks that a plugin may implement."""
+
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+import pluggy
+
+from xbench.ops.base import Op
+from xbench.plugin.framework import Framework
+
+hookimpl = pluggy.HookimplMarker("xbench")
+_hookspec = pluggy.HookspecMarker("xbench")
+
+
+@_hookspec
+def xbench_frameworks() -> Iterable[Framework] | None:
+    """Frameworks to offer as targets."""
+
+
+@_hookspec
+def xbench_ops() -> Iterable[type[Op]] | None:
+    """New ops, each with its reference."""
+
+
+@_hookspec
+def xbench_kernels(framework: str) -> Mapping[str, Callable[..., Any]] | None:
+    """Kernels to add to that framework's adapter, or to use in place of its own."""

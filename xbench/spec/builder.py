@@ -1,0 +1,206 @@
+"""Connect a tree of entries into a graph, and work out every shape."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from math import prod
+from typing import Any
+
+from xbench.errors import unknown
+from xbench.graph.layout import assign_orders
+from xbench.graph.model import Graph, Node, Tensor
+from xbench.ops.base import Op, Shape, ShapeError
+from xbench.ops.loss import Loss
+from xbench.spec import limits
+from xbench.spec.expansion import WIRING_KEYS, Entry
+from xbench.spec.models import Input
+from xbench.spec.place import Place
+
+Path = tuple[str, ...]
+_KIND_WORDS = {"float": "floats", "int": "ids", "bool": "a mask"}
+
+
+def check_size(shape: Shape, what: str, place: Place) -> None:
+    if prod(shape) > limits.TENSOR_VALUES:
+        raise place.error(
+            f"{what} of shape {list(shape)} is over the limit of {limits.TENSOR_VALUES:,} "
+            "values; use a smaller batch or smaller sizes"
+        )
+
+
+class GraphBuilder:
+    def __init__(
+        self,
+        inputs: Mapping[str, Input],
+        batch: int,
+        train: bool,
+        input_grad: bool,
+        swept: Mapping[str, Mapping[str, Any]],
+    ) -> None:
+        self._batch, self._train, self._swept = batch, train, swept
+        self._declared, self._input_grad = inputs, input_grad and train
+        self._input_names = list(inputs)
+        # What an input holds is settled by the first layer that reads it.
+        self._unread = set(inputs)
+        self._tensors = {name: Tensor((batch, *spec.shape)) for name, spec in inputs.items()}
+        self._nodes: dict[str, Node] = {}
+        self._places: dict[str, Place] = {}
+        # The path of a layer or a group -> the tensor that it gives.
+        self._outputs = {name: name for name in inputs}
+        # Names that lie ahead in each open group, to tell a cycle from a misspelling.
+        self._ahead: list[set[str]] = []
+
+    @property
+    def paths(self) -> set[str]:
+        return set(self._nodes)
+
+    def build(self, entries: Sequence[Entry]) -> Graph:
+        self._add_all(entries, (), [self._input_names[0]])
+        nodes = tuple(self._nodes.values())
+        read = {name for node in nodes for name in node.inputs}
+        for node in nodes[:-1]:
+            if node.name not in read:
+                # A compiler would drop it, where an eager framework pays for it.
+                raise self._places[node.name].error(
+                    "its output is never used; name it in a later layer's `inputs`, or remove it"
+                )
+        inputs = {name: self._tensors[name] for name in self._input_names}
+        for name in self._unread:
+            inputs[name] = replace(inputs[name], kind=self._declared[name].dtype or "float")
+        return assign_orders(Graph(inputs, nodes))
+
+    def _add_all(self, entries: Sequence[Entry], scope: Path, group_inputs: list[str]) -> str:
+        sources = group_inputs
+        self._ahead.append({entry.name for entry in entries})
+        for entry in entries:
+            if entry.wiring.inputs is not None:
+                place = entry.place.at("inputs")
+                sources = [
+                    group_inputs[0] if name == "input" else self._find(name, scope, place)
+                    for name in entry.wiring.inputs
+                ]
+            path = (*scope, entry.name)
+            for instance in _instances(path, entry.wiring.repeat):
+                sources = [self._add(entry, instance, sources)]
+                self._outputs["/".join(instance)] = sources[0]
+            self._outputs["/".join(path)] = sources[0]
+            self._ahead[-1].discard(entry.name)
+        self._ahead.pop()
+        return sources[0]
+
+    def _find(self, name: str, scope: Path, place: Place) -> str:
+        """Look in this group, then in each group around it."""
+        for depth in range(len(scope), -1, -1):
+            found = self._outputs.get("/".join((*scope[:depth], name)))
+            if found:
+                return found
+        if any(name in ahead for ahead in self._ahead):
+            raise place.error(
+                f"{name!r} does not come before this layer, and may form a cycle; "
+                "a layer can read only earlier ones"
+            )
+        nearby = [path.rpartition("/")[2] for path in list(self._outputs)[-500:]]
+        raise place.error(unknown("layer", name, ["input", *nearby]))
+
+    def _add(self, entry: Entry, path: Path, sources: list[str]) -> str:
+        if entry.op is None:
+            if len(sources) != 1:
+                raise entry.place.at("inputs").error(
+                    "a group takes one input; its layers can name other earlier layers themselves"
+                )
+            return self._add_all(entry.children, path, sources)
+        name, place = "/".join(path), entry.place
+        if name in self._tensors:
+            raise place.error(f"the name {name!r} is repeated; choose another")
+        attributes = {**entry.attributes, **self._swept.get(name, {})}
+        attributes = {key: value for key, value in attributes.items() if key not in WIRING_KEYS}
+        op = place.validate(entry.op, attributes, other_keys=WIRING_KEYS)
+        op = op if self._train else op.for_inference()
+        sources = self._operands(op, sources, entry)
+        shapes = [self._tensors[source].shape for source in sources]
+        try:
+            op = op.resolve(shapes)
+            shape = op.output_shape(shapes)
+        except ShapeError as error:
+            raise place.error(str(error)) from None
+        shape = (self._batch, *shape[1:]) if shape else shape
+        weights = op.weights(shapes)
+        check_size(shape, "its output", place)
+        for weight in weights.values():
+            check_size(weight.shape, "a weight", place)
+        for position, source in enumerate(sources):
+            self._read(op, position, source, shapes, place)
+        needs_gradient = self._train and (
+            any(weight.trainable for weight in weights.values())
+            or any(self._tensors[source].needs_gradient for source in sources)
+        )
+        self._tensors[name] = Tensor(shape, needs_gradient=needs_gradient)
+        shared = self._shared(entry, path, op, shapes) if entry.wiring.share else {}
+        self._nodes[name] = Node(path, op, tuple(sources), self._tensors[name], shared)
+        self._places[name] = place
+        return name
+
+    def _operands(self, op: Op, sources: list[str], entry: Entry) -> list[str]:
+        fewest, most = op.arity
+        if most == 0 and not entry.wiring.inputs:
+            return []
+        if any(not self._tensors[source].shape for source in sources):
+            raise entry.place.error("comes after a loss, which must be the last layer")
+        if isinstance(op, Loss) and len(sources) == 1:
+            return [*sources, self._add_target(op, self._tensors[sources[0]].shape)]
+        if not fewest <= len(sources) <= (len(sources) if most is None else most):
+            wanted = f"{fewest} or more" if most is None else f"{fewest} to {most}"
+            raise entry.place.at("inputs").error(
+                f"{op.name} takes {fewest if fewest == most else wanted} input(s) but gets "
+                f"{len(sources)}; list them in `inputs`"
+            )
+        return sources
+
+    def _add_target(self, loss: Loss, prediction: Shape) -> str:
+        name = "loss target"
+        while name in self._tensors:
+            name += "'"
+        self._tensors[name] = Tensor(loss.target_shape(prediction), loss.input_kinds(1)[0])
+        self._input_names.append(name)
+        return name
+
+    def _read(self, op: Op, position: int, source: str, shapes: list[Shape], place: Place) -> None:
+        tensor, kinds = self._tensors[source], op.input_kinds(position)
+        if source in self._unread:
+            self._unread.remove(source)
+            kind = self._declared[source].dtype or kinds[0]
+            tensor = replace(tensor, kind=kind, needs_gradient=self._input_grad and kind == "float")
+        if tensor.kind not in kinds:
+            raise place.error(
+                f"{op.name} needs {_KIND_WORDS[kinds[0]]} but {source!r} holds "
+                f"{_KIND_WORDS[tensor.kind]}; give it an input of dtype {kinds[0]}"
+            )
+        if tensor.kind == "int":
+            limit = op.id_limit(shapes)
+            tensor = replace(tensor, limit=min(tensor.limit or limit, limit))
+        self._tensors[source] = tensor
+
+    def _shared(self, entry: Entry, path: Path, op: Op, shapes: list[Shape]) -> dict[str, str]:
+        place = entry.place.at("share")
+        owner = self._nodes.get(self._find(entry.wiring.share or "", path[:-1], place))
+        offered = owner.op.weights([self._tensors[n].shape for n in owner.inputs]) if owner else {}
+        common = {
+            name: weight
+            for name, weight in op.weights(shapes).items()
+            if weight.trainable and name in offered
+        }
+        if not owner or not common:
+            raise place.error(f"{entry.wiring.share!r} has no weight that {op.name} could share")
+        for name, weight in common.items():
+            if weight.shape != offered[name].shape:
+                raise place.error(
+                    f"its {name} is {list(weight.shape)} but that of {owner.name!r} is "
+                    f"{list(offered[name].shape)}; shared weights need equal shapes"
+                )
+        return {name: owner.weight_name(name) for name in common}
+
+
+def _instances(path: Path, repeat: int | None) -> Iterator[Path]:
+    if repeat is None:
+        yield path
+    else:
+        yield from ((*path, str(index)) for index in range(repeat))

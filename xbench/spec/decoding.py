@@ -1,0 +1,51 @@
+"""From a file's bytes to its text, however an editor saved it."""
+
+import codecs
+import re
+import unicodedata
+from pathlib import Path
+
+from xbench.errors import InputError
+from xbench.spec import limits
+
+_MARKS = (
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+)
+_CONTROL = re.compile(r"[\x00-\x08\x0b\x0e-\x1f\x7f-\x84\x86-\x9f\ufffe\uffff]")
+# What a web page or a word processor leaves in pasted text.
+_PASTED = str.maketrans({"\xa0": " ", "\u202f": " ", "\u200b": None, "\ufeff": None, "\f": " "})
+
+
+def read_text(path: Path) -> str:
+    try:
+        with path.open("rb") as file:
+            data = file.read(limits.FILE_BYTES + 1)
+    except OSError as error:
+        raise InputError(f"{path}: cannot be read ({error.strerror}); give a suite file") from None
+    if len(data) > limits.FILE_BYTES:
+        raise InputError(
+            f"{path}: larger than the limit of {limits.FILE_BYTES >> 20} MiB; "
+            "use repeat, blocks and sweeps, or split the suite"
+        )
+    # Bytes that do not decode are harmless in a comment; the parser refuses them elsewhere.
+    text = data.decode(_encoding(data), errors="replace").rstrip("\x1a")
+    control = _CONTROL.search(text)
+    if control:
+        line = text.count("\n", 0, control.start()) + 1
+        raise InputError(
+            f"{path}:{line}: holds binary data ({control.group()!r}); "
+            "a suite is a YAML text file, saved as UTF-8"
+        )
+    return unicodedata.normalize("NFC", re.sub(r"\r+\n", "\n", text).translate(_PASTED))
+
+
+def _encoding(data: bytes) -> str:
+    for mark, encoding in _MARKS:
+        if data.startswith(mark):
+            return encoding
+    if data[:2].count(0) == 1:
+        return "utf-16-le" if data[0] else "utf-16-be"
+    return "utf-8"

@@ -1,0 +1,67 @@
+"""Where in a suite something stands, for error messages."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from typing import Any, TypeVar
+
+from pydantic import BaseModel, ValidationError
+
+from xbench.errors import InputError, brief, unknown
+
+Model = TypeVar("Model", bound=BaseModel)
+
+
+class LocatedDict(dict[str, Any]):
+    lines: dict[str, int]
+
+
+class LocatedList(list[Any]):
+    lines: dict[int, int]
+
+
+@dataclass(frozen=True)
+class Place:
+    file: str
+    # The file's contents; None for a suite built in code, which has no lines.
+    document: Any = None
+    path: tuple[str | int, ...] = ()
+    subject: str = ""
+
+    def at(self, *steps: str | int) -> "Place":
+        return Place(self.file, self.document, (*self.path, *steps), self.subject)
+
+    def about(self, subject: str) -> "Place":
+        return replace(self, subject=subject)
+
+    def error(self, problem: str) -> InputError:
+        where = self.file if self.document is None else f"{self.file}:{self._line()}"
+        return InputError(": ".join(filter(None, (where, self.subject, problem))))
+
+    def _line(self) -> int:
+        line, value = 1, self.document
+        for step in self.path:
+            if step not in getattr(value, "lines", ()):
+                break
+            line, value = value.lines[step], value[step]
+        return line
+
+    def validate(self, model: type[Model], data: Any, other_keys: Iterable[str] = ()) -> Model:
+        """`data` as a `model`, or the first thing wrong with it, in plain words."""
+        try:
+            return model.model_validate(data)
+        except ValidationError as error:
+            # A misspelt key also leaves one missing; the misspelling is the cause.
+            first = min(error.errors(), key=lambda found: found["type"] != "extra_forbidden")
+        key = first["loc"][0] if first["loc"] else "this"
+        if first["type"] == "extra_forbidden":
+            problem = unknown("key", key, [*model.model_fields, *other_keys])
+        elif first["type"] == "missing":
+            problem = f"{key} is missing; add `{key}: ...`"
+        elif first["type"] == "literal_error":
+            choices = first["ctx"]["expected"].replace(" or ", ", ").replace("'", "").split(", ")
+            problem = unknown(str(key), first["input"], choices)
+        else:
+            rule = first["msg"].removeprefix("Value error, ").removeprefix("Input ")
+            rule = rule.split(", unable to")[0].replace("a valid ", "of type ")
+            problem = f"{key} is {brief(first['input'])}, but {rule[0].lower()}{rule[1:]}"
+        raise self.at(*first["loc"]).error(problem)

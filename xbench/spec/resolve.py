@@ -1,0 +1,189 @@
+"""Resolve a suite: settle settings, expand sweeps, and build each benchmark's graph."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from xbench.errors import unknown
+from xbench.graph.benchmark import Benchmark
+from xbench.graph.codec import Ops
+from xbench.ops.loss import Loss
+from xbench.spec import limits
+from xbench.spec.builder import GraphBuilder, check_size
+from xbench.spec.expansion import RESERVED_NAMES, WIRING_KEYS, Entry, Expander, Wiring, find_op
+from xbench.spec.models import BenchmarkSpec, Defaults, Input, Layer, Network, Suite, place_of
+from xbench.spec.place import Place
+from xbench.spec.sweep import point_name, sweep_points
+
+_DEFAULTS: dict[str, Any] = {
+    "batch": 32,
+    "dtype": "float32",
+    "train": True,
+    "seed": 0,
+    "optimizer": "none",
+    "feed": "resident",
+}
+_FEED_ROW = "feed"
+
+
+def resolve(
+    suite: Suite, ops: Ops, overrides: Mapping[str, Any] | None = None
+) -> list[list[Benchmark]]:
+    """For each of the suite's benchmarks, its sweep points. `overrides` beat the suite."""
+    overrides = {key: value for key, value in (overrides or {}).items() if value is not None}
+    root = place_of(suite)
+    for name, block in suite.blocks.items():
+        for key in block.args.keys() & {*WIRING_KEYS, "op", "block", "layers"}:
+            raise root.at("blocks", name, "args", key).error(
+                f"block {name!r}: an argument cannot be called {key}; choose another name"
+            )
+    families: dict[str, list[_Point]] = {}
+    layers = 0
+    for index, spec in enumerate(suite.benchmarks):
+        kind = spec.op.lower() if isinstance(spec, Layer) else "network"
+        name = spec.name or f"{kind}_{index + 1}"
+        place = root.at("benchmarks", index).about(f"benchmark {name!r}")
+        if name in families or name in RESERVED_NAMES:
+            fault = "repeated" if name in families else "reserved"
+            raise place.at("name").error(f"the name {name!r} is {fault}; choose another")
+        sweep = {key: values for key, values in (spec.sweep or {}).items() if key not in overrides}
+        settings = {**_DEFAULTS, **_settings(suite), **_settings(spec), **overrides}
+        families[name] = [
+            _Point(suite, spec, name, place, settings, point, ops)
+            for point in sweep_points(sweep, place.at("sweep"))
+        ]
+        # Count before building, so that too much is refused at once.
+        layers += len(families[name]) * families[name][0].count_layers()
+        if layers > limits.SUITE_LAYERS:
+            raise place.error(
+                f"over the limit of {limits.SUITE_LAYERS:,} layers in a suite, sweeps expanded; "
+                "sweep fewer values, or split the suite"
+            )
+    return [[point.build() for point in points] for points in families.values()]
+
+
+def _settings(spec: Defaults) -> dict[str, Any]:
+    return {key: getattr(spec, key) for key in _DEFAULTS if getattr(spec, key) is not None}
+
+
+@dataclass(frozen=True)
+class _Point:
+    """One benchmark, at one point of its sweep."""
+
+    suite: Suite
+    spec: Network | Layer
+    family: str
+    origin: Place
+    settings: dict[str, Any]
+    values: dict[str, Any]
+    ops: Ops
+
+    @property
+    def name(self) -> str:
+        return point_name(self.family, self.values)
+
+    @property
+    def place(self) -> Place:
+        return self.origin.about(f"benchmark {self.name!r}")
+
+    def count_layers(self) -> int:
+        inputs = self._inputs()
+        return sum(entry.layers for entry in self._entries(inputs, self._swept(inputs))[0])
+
+    def build(self) -> Benchmark:
+        spec, place = self.spec, self.place
+        swept_settings = {key: value for key, value in self.values.items() if key in _DEFAULTS}
+        settings = self.settings | _settings(place.at("sweep").validate(Defaults, swept_settings))
+        batch = settings.pop("batch")
+        inputs = self._inputs()
+        swept = self._swept(inputs)
+        for given in inputs.values():
+            check_size((batch, *given.shape), "an input", place.at("input"))
+        entries, paths = self._entries(inputs, swept)
+        is_network = isinstance(spec, Network)
+        input_grad = not is_network if spec.input_grad is None else spec.input_grad
+        if not is_network or not settings["train"]:
+            settings["optimizer"] = "none"
+        if input_grad and settings["optimizer"] != "none":
+            raise place.at("input_grad").error("a training step has no input gradient; drop one")
+
+        builder = GraphBuilder(inputs, batch, settings["train"], input_grad, swept)
+        graph = builder.build(entries)
+        for layer in swept.keys() - paths - builder.paths:
+            raise place.at("sweep").error(unknown("layer", layer, sorted(paths)))
+        if settings["feed"] != "resident" and _FEED_ROW in builder.paths:
+            raise place.error(f"the name {_FEED_ROW!r} is taken by the feed's row; choose another")
+        return Benchmark(
+            self.name, graph, is_network, **settings, sweep=self.values, family=self.family
+        )
+
+    def _inputs(self) -> dict[str, Input]:
+        spec, place = self.spec, self.place
+        if isinstance(spec.inputs, dict) and spec.inputs and spec.input is None:
+            written = {name: (given, place.at("inputs", name)) for name, given in spec.inputs.items()}
+        elif spec.input is not None and (spec.inputs is None or self._wired_by_name):
+            written = {"input": (self.values.get("input", spec.input), place.at("input"))}
+        else:
+            raise place.error(
+                "give either `input: [...]`, a shape without the batch, "
+                "or `inputs:` with a shape for each name"
+            )
+        inputs = {}
+        for name, (given, at) in written.items():
+            shape = list(at.validate(Input, given).shape)
+            for axis in range(1, len(shape) + 1):
+                shape[axis - 1] = self.values.get(f"{name}.{axis}", shape[axis - 1])
+            keys = given if isinstance(given, dict) else {}
+            inputs[name] = place.at("sweep").validate(Input, {**keys, "shape": shape})
+        return inputs
+
+    @property
+    def _wired_by_name(self) -> bool:
+        return isinstance(self.spec, Layer) and isinstance(self.spec.inputs, list)
+
+    def _swept(self, inputs: Mapping[str, Input]) -> dict[str, dict[str, Any]]:
+        """The swept attributes, by the path of their layer."""
+        axes = [f"{name}.{i + 1}" for name, given in inputs.items() for i in range(len(given.shape))]
+        elsewhere = [*_DEFAULTS, *axes, *(["input"] if self.spec.input is not None else [])]
+        swept: dict[str, dict[str, Any]] = defaultdict(dict)
+        for key, value in self.values.items():
+            if key in elsewhere:
+                continue
+            layer, _, attribute = key.rpartition(".")
+            place = self.place.at("sweep", key)
+            if isinstance(self.spec, Layer):
+                fields = find_op(self.spec.op, self.ops, self.place.at("op")).model_fields
+                if key not in fields:
+                    raise place.error(unknown("sweep key", key, [*fields, *elsewhere]))
+                layer = self.name
+            elif not layer or layer in inputs or attribute in ("name", "op"):
+                raise place.error(unknown("sweep key", key, [*elsewhere, "LAYER.attribute"]))
+            swept[layer][attribute] = value
+        return swept
+
+    def _entries(
+        self, inputs: dict[str, Input], swept: Mapping[str, Mapping[str, Any]]
+    ) -> tuple[list[Entry], set[str]]:
+        spec, place = self.spec, self.place
+        if isinstance(spec, Layer):
+            return [self._single_layer(spec, inputs)], set()
+        expander = Expander(self.ops, self.suite.blocks, place, swept)
+        entries = expander.expand(spec.layers, place.at("layers"))
+        if spec.loss and spec.loss.lower() != "none":
+            losses = {name: op for name, op in self.ops.items() if issubclass(op, Loss)}
+            loss = find_op(spec.loss, losses, place.at("loss"))
+            entries.append(Entry("loss", Wiring(), place.at("loss"), loss))
+        return entries, expander.paths
+
+    def _single_layer(self, spec: Layer, inputs: dict[str, Input]) -> Entry:
+        op, attributes = find_op(spec.op, self.ops, self.place.at("op")), spec.model_extra or {}
+        for key in attributes.keys() - op.model_fields.keys():
+            choices = [*op.model_fields, *BenchmarkSpec.model_fields]
+            raise self.place.at(key).error(unknown("key", key, choices))
+        if list(inputs) == ["input"] and spec.inputs is None and not issubclass(op, Loss):
+            # An op of two operands gets two of that shape.
+            inputs |= {f"input {i + 1}": inputs["input"] for i in range(1, op.arity[0])}
+        names = spec.inputs if self._wired_by_name else list(inputs)[: op.arity[1] and len(inputs)]
+        wiring = self.place.validate(Wiring, {"inputs": names})
+        return Entry(self.name, wiring, self.place, op, attributes)

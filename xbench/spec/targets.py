@@ -1,0 +1,150 @@
+"""Targets: a framework and how it is to run, from the command line or a suite's `targets`."""
+
+import os
+import re
+import shutil
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from xbench.errors import InputError, brief, unknown
+from xbench.graph.dtypes import DTYPES
+from xbench.plugin.discovery import Plugins
+from xbench.spec.models import Suite, TargetSpec, as_text, place_of
+from xbench.spec.place import Place
+
+_SETTINGS = [key for key in TargetSpec.model_fields if key not in ("framework", "env")]
+
+
+@dataclass(frozen=True)
+class Target:
+    id: str
+    framework: str
+    mode: str
+    device: str
+    threads: int
+    layout: str = "channels_last"
+    tf32: bool = False
+    # None leaves the dtype to each benchmark.
+    dtype: str | None = None
+    python: str | None = None
+    plugin: str | None = None
+    env: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class _Request:
+    spec: TargetSpec
+    place: Place
+    # Relative paths start here.
+    folder: Path = Path()
+
+
+def resolve_targets(
+    requested: Sequence[str], suites: Iterable[Suite], plugins: Plugins, device: str, threads: int
+) -> list[Target]:
+    """The `requested` targets, else those of the suites; an empty list if there are neither."""
+    declared = [request for suite in suites for request in _declared(suite)]
+    by_label = {request.spec.label: request for request in declared}
+    texts = [text.strip() for listed in requested for text in listed.split(",") if text.strip()]
+    if requested and not texts:
+        raise InputError("--framework is empty; name a framework, as in --framework torch,jax")
+    requests = [by_label.get(text) or _parsed(text, Place(f"target {text!r}")) for text in texts]
+    targets = []
+    seen: Counter[str] = Counter()
+    for request in requests or declared:
+        settings = _settings(request, plugins)
+        name = settings.pop("id")
+        seen[name] += 1
+        while seen[name] > 1 and f"{name}#{seen[name]}" in seen:
+            seen[name] += 1
+        if seen[name] > 1:
+            name = f"{name}#{seen[name]}"
+            seen[name] += 1
+        targets.append(Target(name, **{"device": device, "threads": threads, **settings}))
+    return targets
+
+
+def _declared(suite: Suite) -> list[_Request]:
+    place, targets = place_of(suite).at("targets"), suite.targets or []
+    if not isinstance(targets, dict | list):
+        raise place.error("targets should be a list, or a mapping from names to targets")
+    requests = []
+    for key, given in targets.items() if isinstance(targets, dict) else enumerate(targets):
+        at = place.at(key)
+        if isinstance(given, str):
+            spec = _parsed(given, at).spec
+        elif isinstance(given, dict):
+            spec = at.validate(TargetSpec, _nested_env(given))
+        else:
+            raise at.error(f"{brief(given)} is not a target; write torch:compile, or a mapping")
+        spec.label = spec.label or (key if isinstance(key, str) else None)
+        requests.append(_Request(spec, at, Path(place.file).parent if place.document else Path()))
+    return requests
+
+
+def _nested_env(keys: dict[str, Any]) -> dict[str, Any]:
+    dotted = {key[4:]: value for key, value in keys.items() if key.startswith("env.")}
+    others = {key: value for key, value in keys.items() if not key.startswith("env.")}
+    return {"env": dotted, **others} if dotted and "env" not in keys else keys
+
+
+def _parsed(text: str, place: Place) -> _Request:
+    framework, *parts = (part.strip() for part in text.split(":"))
+    keys = {"framework": framework}
+    for part in parts:
+        key, _, value = part.partition("=") if "=" in part else ("mode", "", part)
+        if key not in _SETTINGS and not key.startswith("env."):
+            raise place.error(unknown("setting", key, [*_SETTINGS, "env.NAME"]))
+        if key in keys:
+            raise place.error(f"{key} is given twice; keep one")
+        keys[key] = value
+    return _Request(place.validate(TargetSpec, _nested_env(keys)), place)
+
+
+def _settings(request: _Request, plugins: Plugins) -> dict[str, Any]:
+    spec, place = request.spec, request.place
+    if spec.plugin and not (request.folder / spec.plugin).expanduser().is_file():
+        raise place.error(f"no such plugin file: {spec.plugin}; check the path")
+    try:
+        framework = plugins.framework(spec.framework)
+    except InputError as error:
+        raise place.error(str(error)) from None
+    if spec.python is None and (missing := framework.missing()):
+        raise place.error(missing)
+    mode = framework.mode_aliases.get(spec.mode or "", spec.mode)
+    if mode is not None and mode not in framework.modes:
+        if mode in (*DTYPES, "cpu", "cuda", "channels_first", "channels_last"):
+            key = "dtype" if mode in DTYPES else "layout" if "_" in mode else "device"
+            raise place.error(f"{mode} is not a mode; write {key}={mode}")
+        raise place.error(unknown(f"{framework.name} mode", mode, framework.modes))
+    for name, value in spec.env.items():
+        if not re.fullmatch(r"[A-Za-z_]\w*", name) or "\0" in value:
+            raise place.error(f"env.{name} is not a valid environment variable")
+
+    given = spec.model_dump(exclude_none=True, exclude={"framework", "mode", "label", "env"})
+    parts = [f"{key}={as_text(value)}" for key, value in given.items()]
+    parts += [f"env.{name}={value}" for name, value in spec.env.items()]
+    name = ":".join([framework.name, *sorted([*filter(None, [mode]), *parts])])
+    if spec.plugin:
+        given["plugin"] = str((request.folder / spec.plugin).expanduser().resolve())
+    if spec.python:
+        given["python"] = _interpreter(spec.python, request)
+    mode = mode or framework.modes[0]
+    return {**given, "id": spec.label or name, "framework": framework.name, "mode": mode, "env": spec.env}
+
+
+def _interpreter(written: str, request: _Request) -> str:
+    # Not resolved: an environment's python is a link to the interpreter outside it.
+    path = (request.folder / Path(written).expanduser()).absolute()
+    path = path / "bin" / "python" if path.is_dir() else path
+    found = shutil.which(path) or (None if os.sep in written else shutil.which(written))
+    if not found:
+        raise request.place.error(
+            f"no Python at {written}; give an environment's bin/python, or make one: "
+            "python3 -m venv ENV && ENV/bin/python -m pip install PATH_TO_XBENCH "
+            + request.spec.framework
+        )
+    return str(found)
