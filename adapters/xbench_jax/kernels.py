@@ -64,7 +64,9 @@ def conv_transpose2d(
     weight = grouped.swapaxes(2, 3).reshape(*kernel, grouped.shape[3], -1)
     edges = [
         ((k - 1) * d - before, (k - 1) * d - after + extra)
-        for k, d, (before, after), extra in zip(kernel, dilation, padding, output_padding, strict=True)
+        for k, d, (before, after), extra in zip(
+            kernel, dilation, padding, output_padding, strict=True
+        )
     ]
     dimensions = _dimensions(x, channels_last)
     y = lax.conv_general_dilated(x, weight, (1, 1), edges, stride, dilation, dimensions, groups)
@@ -83,7 +85,9 @@ def _pool(x: Array, start: float, combine: Any, window: Any, channels_last: bool
     )
 
 
-def max_pool2d(x: Array, *, kernel: Sizes, stride: Sizes, reach: Pairs, channels_last: bool) -> Array:
+def max_pool2d(
+    x: Array, *, kernel: Sizes, stride: Sizes, reach: Pairs, channels_last: bool
+) -> Array:
     return _pool(x, -np.inf, lax.max, (kernel, stride, reach), channels_last)
 
 
@@ -153,7 +157,9 @@ def batch_norm(
     if frozen:
         mean, variance = (_per_channel(v, x, channels_last) for v in (running_mean, running_var))
     else:
-        mean, variance = _moments(wide, range(x.ndim - 1) if channels_last else (0, *range(2, x.ndim)))
+        mean, variance = _moments(
+            wide, range(x.ndim - 1) if channels_last else (0, *range(2, x.ndim))
+        )
     scale = lax.rsqrt(variance + eps) * _per_channel(weight, x, channels_last)
     y = ((wide - mean) * scale + _per_channel(bias, x, channels_last)).astype(x.dtype)
     if frozen:

@@ -51,9 +51,13 @@ class TensorFlowAdapter(Adapter):
             "autotune": self.on_gpu,
         }
         if self.on_gpu:
-            details = tf.config.experimental.get_device_details(tf.config.get_visible_devices("GPU")[0])
+            details = tf.config.experimental.get_device_details(
+                tf.config.get_visible_devices("GPU")[0]
+            )
             description["device_name"] = details.get("device_name")
-            description["libraries"] = {name: build.get(f"{name}_version") for name in ("cuda", "cudnn")}
+            description["libraries"] = {
+                name: build.get(f"{name}_version") for name in ("cuda", "cudnn")
+            }
         return description
 
     def weight_axes(self, op: str, weight: str) -> tuple[int, ...] | None:
@@ -123,7 +127,11 @@ class TensorFlowAdapter(Adapter):
         step = self._gradients(program)
         with tf.device(self.device):
             weights = tuple(map(tf.Variable, program.variables))
-            update = _adamw(optimizer, weights) if optimizer.name == "adamw" else _sgd(optimizer, weights)
+            update = (
+                _adamw(optimizer, weights)
+                if optimizer.name == "adamw"
+                else _sgd(optimizer, weights)
+            )
 
         def train(fixed: Any, state: Any, output_gradient: Tensor) -> Any:
             output, gradients, state = step(weights, fixed, state, output_gradient)

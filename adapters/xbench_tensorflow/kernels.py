@@ -29,7 +29,9 @@ def _padding(x: Tensor, span: Any, stride: Sizes, padding: Pairs, channels_last:
     if not any(map(any, padding)):
         return "VALID"
     sizes = x.shape[1:-1] if channels_last else x.shape[2:]
-    totals = [max((-(-n // s) - 1) * s + k - n, 0) for n, k, s in zip(sizes, span, stride, strict=True)]
+    totals = [
+        max((-(-n // s) - 1) * s + k - n, 0) for n, k, s in zip(sizes, span, stride, strict=True)
+    ]
     if padding == tuple((total // 2, total - total // 2) for total in totals):
         return "SAME"
     return _on_image(map(list, padding), [0, 0], channels_last)
@@ -53,7 +55,9 @@ def conv2d(
 ) -> Tensor:
     span = [(k - 1) * d + 1 for k, d in zip(kernel, dilation, strict=True)]
     edges, layout = _padding(x, span, stride, padding, channels_last), _format(x, channels_last)
-    depthwise = groups > 1 and weight.shape[2] == 1 and stride[0] == stride[1] and max(dilation) == 1
+    depthwise = (
+        groups > 1 and weight.shape[2] == 1 and stride[0] == stride[1] and max(dilation) == 1
+    )
     dilated = max(dilation) > 1 and max(stride) == 1
     # One takes no list, and the graph optimizer crashes on the other's.
     if isinstance(edges, list) and (dilated or depthwise):
@@ -126,7 +130,9 @@ def conv_transpose2d(
     output_shape: Sizes,
     channels_last: bool,
 ) -> Tensor:
-    edges = _on_image(map(list, padding), [0, 0], channels_last) if any(map(any, padding)) else "VALID"
+    edges = (
+        _on_image(map(list, padding), [0, 0], channels_last) if any(map(any, padding)) else "VALID"
+    )
     layout = _format(x, channels_last)
     y = tf.nn.conv2d_transpose(x, weight, output_shape, stride, edges, layout, dilation)
     return _with_bias(y, bias, channels_last)

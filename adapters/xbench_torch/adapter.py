@@ -97,7 +97,11 @@ class TorchAdapter(Adapter):
 
     def backward(self, program: Program, saved: Tensor) -> Callable[[], Any]:
         return partial(
-            torch.autograd.grad, saved, program.variables, program.output_gradient, retain_graph=True
+            torch.autograd.grad,
+            saved,
+            program.variables,
+            program.output_gradient,
+            retain_graph=True,
         )
 
     def step(self, program: Program) -> Callable[..., Any]:

@@ -23,21 +23,42 @@ def _even_padding(x: Tensor, padding: Pairs) -> tuple[Tensor, list[int]]:
 
 
 def conv1d(
-    x: Tensor, *, weight: Tensor, bias: Any, stride: Sizes, padding: Pairs, dilation: Sizes, groups: int
+    x: Tensor,
+    *,
+    weight: Tensor,
+    bias: Any,
+    stride: Sizes,
+    padding: Pairs,
+    dilation: Sizes,
+    groups: int,
 ) -> Tensor:
     x, cells = _even_padding(x, padding)
     return F.conv1d(x, weight, bias, stride, cells, dilation, groups)
 
 
 def conv2d(
-    x: Tensor, *, weight: Tensor, bias: Any, stride: Sizes, padding: Pairs, dilation: Sizes, groups: int
+    x: Tensor,
+    *,
+    weight: Tensor,
+    bias: Any,
+    stride: Sizes,
+    padding: Pairs,
+    dilation: Sizes,
+    groups: int,
 ) -> Tensor:
     x, cells = _even_padding(x, padding)
     return F.conv2d(x, weight, bias, stride, cells, dilation, groups)
 
 
 def conv3d(
-    x: Tensor, *, weight: Tensor, bias: Any, stride: Sizes, padding: Pairs, dilation: Sizes, groups: int
+    x: Tensor,
+    *,
+    weight: Tensor,
+    bias: Any,
+    stride: Sizes,
+    padding: Pairs,
+    dilation: Sizes,
+    groups: int,
 ) -> Tensor:
     x, cells = _even_padding(x, padding)
     return F.conv3d(x, weight, bias, stride, cells, dilation, groups)
@@ -56,7 +77,9 @@ def conv_transpose2d(
 ) -> Tensor:
     (top, bottom), (left, right) = padding
     rows, columns = min(top, bottom), min(left, right)
-    y = F.conv_transpose2d(x, weight, bias, stride, (rows, columns), output_padding, groups, dilation)
+    y = F.conv_transpose2d(
+        x, weight, bias, stride, (rows, columns), output_padding, groups, dilation
+    )
     if top == bottom and left == right:
         return y
     return F.pad(y, (columns - left, columns - right, rows - top, rows - bottom))
@@ -89,7 +112,10 @@ def avg_pool2d(
     if _pool_pads_itself(kernel, padding):
         cells = (padding[0][0], padding[1][0])
         return F.avg_pool2d(x, kernel, stride, cells, ceil_mode, count_padding)
-    return F.avg_pool2d(F.pad(x, _last_axis_first(reach)), kernel, stride, divisor_override=1) / divisor
+    return (
+        F.avg_pool2d(F.pad(x, _last_axis_first(reach)), kernel, stride, divisor_override=1)
+        / divisor
+    )
 
 
 def global_avg_pool(x: Tensor) -> Tensor:

@@ -41,7 +41,11 @@ def assign_orders(graph: Graph) -> Graph:
         if node.op.elementwise:
             output = replace(output, order=operands[0].order, channels=operands[0].channels)
         elif isinstance(node.op, Flatten):
-            if operands[0].order == "image" and len(output.shape) == 2 and feeds_only_dense[node.name]:
+            if (
+                operands[0].order == "image"
+                and len(output.shape) == 2
+                and feeds_only_dense[node.name]
+            ):
                 output = replace(output, order="flat", channels=operands[0].shape[1])
         elif node.op.layout != "plain" and len(output.shape) > 2:
             output = replace(output, order=operand_order(node, operands))

@@ -155,7 +155,9 @@ class _Writer:
         tensors, state = {}, []
         for local_name, weight in graph.node_weights(node).items():
             placement = place_weight(graph, node, local_name, self._adapter)
-            slot = self._slot("weight", node.weight_name(local_name), weight_dtype(dtype), placement)
+            slot = self._slot(
+                "weight", node.weight_name(local_name), weight_dtype(dtype), placement
+            )
             held = slot.placement
             axes = tuple(map(held.axes.index, placement.axes))
             expression = self._transposed(slot.symbol, held.shape(weight.shape), axes)

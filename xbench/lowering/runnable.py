@@ -132,7 +132,9 @@ class Runnable:
         else:
             output, gradients, state = self._recorded_output, results, ()
         if len(gradients) != len(self.code.variables):
-            raise WrongTensor(f"{len(gradients)} gradients for {len(self.code.variables)} variables")
+            raise WrongTensor(
+                f"{len(gradients)} gradients for {len(self.code.variables)} variables"
+            )
         label = gradient_label if case.optimizer == "none" else update_label
         found = [(label(s.name), s, t) for s, t in zip(self.code.variables, gradients, strict=True)]
         found += [
@@ -142,7 +144,11 @@ class Runnable:
         ]
         arrays = {
             OUTPUT: self._fetch(
-                OUTPUT, output, self._output_placement, graph.output.shape, self._values.output_dtype
+                OUTPUT,
+                output,
+                self._output_placement,
+                graph.output.shape,
+                self._values.output_dtype,
             )
         }
         for name, slot, tensor in found:

@@ -110,7 +110,9 @@ def _rows(
 
     def cases(part: Graph, sources: Sequence[str], wanted: Sequence[Phase]) -> Iterator[Case]:
         """`sources` are the part's inputs, by the names that they have in the whole."""
-        real = {new: files[old] for new, old in zip(part.inputs, sources, strict=True) if old in files}
+        real = {
+            new: files[old] for new, old in zip(part.inputs, sources, strict=True) if old in files
+        }
         for phase in wanted:
             case = Case(part, phase, benchmark.dtype, benchmark.seed, files=real)
             if phase == "forward" or (benchmark.train and case.variables):
@@ -121,7 +123,9 @@ def _rows(
             yield PlannedRow(benchmark, "layer", FEED, FEED, 0, replace(case, feed=benchmark.feed))
     for node in graph.nodes:
         for case in cases(graph.alone(node), list(dict.fromkeys(node.inputs)), of_parts):
-            yield PlannedRow(benchmark, "layer", node.name, node.op.name, graph.node_params(node), case)
+            yield PlannedRow(
+                benchmark, "layer", node.name, node.op.name, graph.node_params(node), case
+            )
     for path in groups:
         part = graph.part(_members(graph, path))
         for case in cases(part, list(part.inputs), of_parts):

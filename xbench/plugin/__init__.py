@@ -3,7 +3,7 @@
 from xbench.ops.base import Op, ShapeError, Weight
 from xbench.plugin.adapter import Adapter, Optimizer, Program, Unsupported, kernels_in
 from xbench.plugin.framework import API_VERSION, Framework, Gap, Settings
-from xbench.plugin.hooks import hookimpl
+from xbench.plugin.hooks import ReportFormat, hookimpl
 
 __all__ = [
     "API_VERSION",
@@ -13,6 +13,7 @@ __all__ = [
     "Op",
     "Optimizer",
     "Program",
+    "ReportFormat",
     "Settings",
     "ShapeError",
     "Unsupported",

@@ -65,4 +65,6 @@ class Framework:
         if not absent:
             return None
         pip = f"{python} -m pip" if python else "pip"
-        return f"{self.name} is not installed; run: {pip} install {self.package or ' '.join(absent)}"
+        return (
+            f"{self.name} is not installed; run: {pip} install {self.package or ' '.join(absent)}"
+        )

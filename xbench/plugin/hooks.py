@@ -1,6 +1,7 @@
 """The hooks that a plugin may implement."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import pluggy
@@ -10,6 +11,15 @@ from xbench.plugin.framework import Framework
 
 hookimpl = pluggy.HookimplMarker("xbench")
 _hookspec = pluggy.HookspecMarker("xbench")
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReportFormat:
+    name: str
+    # Given the contents of each result file, it returns the report.
+    render: Callable[[Sequence[Any]], str | bytes]
+    # The endings of output files that imply this format, such as ".tex".
+    suffixes: tuple[str, ...] = ()
 
 
 @_hookspec
@@ -25,3 +35,8 @@ def xbench_ops() -> Iterable[type[Op]] | None:
 @_hookspec
 def xbench_kernels(framework: str) -> Mapping[str, Callable[..., Any]] | None:
     """Kernels to add to that framework's adapter, or to use in place of its own."""
+
+
+@_hookspec
+def xbench_report_formats() -> Iterable[ReportFormat] | None:
+    """New values for `xbench report --format`."""

@@ -66,7 +66,9 @@ def _evaluate(node: ast.expr, arguments: Mapping[str, Any]) -> float:
             return given if isinstance(given, int) else _whole_if_possible(float(given))
         case ast.UnaryOp(op=ast.USub(), operand=operand):
             return -_evaluate(operand, arguments)
-        case ast.BinOp(left, op, right) | ast.Compare(left, [op], [right]) if type(op) in _OPERATORS:
+        case ast.BinOp(left, op, right) | ast.Compare(left, [op], [right]) if (
+            type(op) in _OPERATORS
+        ):
             result = _OPERATORS[type(op)](_evaluate(left, arguments), _evaluate(right, arguments))
             if abs(result) < _LARGEST:
                 return _whole_if_possible(result)

@@ -17,7 +17,9 @@ from xbench.spec.place import LocatedDict, LocatedList
 _Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _WORDS = {"true": True, "false": False, "null": None, "~": None, "": None}
 _NUMBER = re.compile(r"-?\d{1,18}(\.\d{1,18})?", re.ASCII)
-_PLAIN_TAGS = {f"tag:yaml.org,2002:{name}" for name in ("str", "int", "float", "bool", "seq", "map")}
+_PLAIN_TAGS = {
+    f"tag:yaml.org,2002:{name}" for name in ("str", "int", "float", "bool", "seq", "map")
+}
 
 
 @dataclass(frozen=True)
@@ -80,7 +82,9 @@ class _Builder:
         self._values += values
         self._deepest = max(self._deepest, depth)
         if depth > limits.NESTING:
-            raise self._error(event, f"nested deeper than the limit of {limits.NESTING}; flatten it")
+            raise self._error(
+                event, f"nested deeper than the limit of {limits.NESTING}; flatten it"
+            )
         if self._values > limits.VALUES:
             raise self._error(
                 event,
@@ -140,7 +144,9 @@ class _Builder:
                     raise self._error(event, "<< takes a mapping, or a list of them")
             elif key in mapping:
                 first = mapping.lines[key]
-                raise self._error(event, f"key {brief(key)} is repeated from line {first}; keep one")
+                raise self._error(
+                    event, f"key {brief(key)} is repeated from line {first}; keep one"
+                )
             else:
                 mapping[key], mapping.lines[key] = value, event.start_mark.line + 1  # type: ignore[union-attr]
         for source in merged:

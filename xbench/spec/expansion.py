@@ -103,7 +103,9 @@ class Expander:
                 continue
             if entry.name in entries or entry.name in RESERVED_NAMES:
                 fault = "repeated" if entry.name in entries else "reserved"
-                raise entry.place.at("name").error(f"the name {entry.name!r} is {fault}; choose another")
+                raise entry.place.at("name").error(
+                    f"the name {entry.name!r} is {fault}; choose another"
+                )
             entries[entry.name] = entry
             total += entry.layers
             if max(total, self._visited // 2) > limits.BENCHMARK_LAYERS:

@@ -52,16 +52,20 @@ class Place:
         except ValidationError as error:
             # A misspelt key also leaves one missing; the misspelling is the cause.
             first = min(error.errors(), key=lambda found: found["type"] != "extra_forbidden")
-        key = first["loc"][0] if first["loc"] else "this"
-        if first["type"] == "extra_forbidden":
-            problem = unknown("key", key, [*model.model_fields, *other_keys])
-        elif first["type"] == "missing":
-            problem = f"{key} is missing; add `{key}: ...`"
-        elif first["type"] == "literal_error":
-            choices = first["ctx"]["expected"].replace(" or ", ", ").replace("'", "").split(", ")
-            problem = unknown(str(key), first["input"], choices)
-        else:
-            rule = first["msg"].removeprefix("Value error, ").removeprefix("Input ")
-            rule = rule.split(", unable to")[0].replace("a valid ", "of type ")
-            problem = f"{key} is {brief(first['input'])}, but {rule[0].lower()}{rule[1:]}"
+        key = str(first["loc"][0]) if first["loc"] else "this"
+        problem = explained(first, key, [*model.model_fields, *other_keys])
         raise self.at(*first["loc"]).error(problem)
+
+
+def explained(error: Any, key: str, known_keys: Iterable[str]) -> str:
+    """One of pydantic's errors, in plain words."""
+    if error["type"] == "extra_forbidden":
+        return unknown("key", error["loc"][0], known_keys)
+    if error["type"] == "missing":
+        return f"{key} is missing; add `{key}: ...`"
+    if error["type"] == "literal_error":
+        choices = error["ctx"]["expected"].replace(" or ", ", ").replace("'", "").split(", ")
+        return unknown(key, error["input"], choices)
+    rule = error["msg"].removeprefix("Value error, ").removeprefix("Input ")
+    rule = rule.split(", unable to")[0].replace("a valid ", "of type ")
+    return f"{key} is {brief(error['input'])}, but {rule[0].lower()}{rule[1:]}"

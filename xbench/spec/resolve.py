@@ -121,7 +121,9 @@ class _Point:
     def _inputs(self) -> dict[str, Input]:
         spec, place = self.spec, self.place
         if isinstance(spec.inputs, dict) and spec.inputs and spec.input is None:
-            written = {name: (given, place.at("inputs", name)) for name, given in spec.inputs.items()}
+            written = {
+                name: (given, place.at("inputs", name)) for name, given in spec.inputs.items()
+            }
         elif spec.input is not None and (spec.inputs is None or self._wired_by_name):
             written = {"input": (self.values.get("input", spec.input), place.at("input"))}
         else:
@@ -144,7 +146,9 @@ class _Point:
 
     def _swept(self, inputs: Mapping[str, Input]) -> dict[str, dict[str, Any]]:
         """The swept attributes, by the path of their layer."""
-        axes = [f"{name}.{i + 1}" for name, given in inputs.items() for i in range(len(given.shape))]
+        axes = [
+            f"{name}.{i + 1}" for name, given in inputs.items() for i in range(len(given.shape))
+        ]
         elsewhere = [*_DEFAULTS, *axes, *(["input"] if self.spec.input is not None else [])]
         swept: dict[str, dict[str, Any]] = defaultdict(dict)
         for key, value in self.values.items():

@@ -13,7 +13,9 @@ def select(patterns: Iterable[str], items: Sequence[Sequence[str]], kind: str) -
     for listed in patterns:
         # A name may hold a comma or a bracket, so it is tried as it stands first.
         for pattern in [listed] if listed in names else map(str.strip, listed.split(",")):
-            matching = {pattern} if pattern in names else {n for n in names if fnmatchcase(n, pattern)}
+            matching = (
+                {pattern} if pattern in names else {n for n in names if fnmatchcase(n, pattern)}
+            )
             if not matching and pattern.isdecimal():
                 raise InputError(f"there is no {kind} number {pattern}; `xbench show` lists them")
             if not matching:

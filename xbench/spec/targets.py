@@ -67,6 +67,11 @@ def resolve_targets(
     return targets
 
 
+def check_declared(suite: Suite) -> None:
+    """Refuse malformed `targets`, whether or not their frameworks are here."""
+    _declared(suite)
+
+
 def _declared(suite: Suite) -> list[_Request]:
     place, targets = place_of(suite).at("targets"), suite.targets or []
     if not isinstance(targets, dict | list):
@@ -133,7 +138,13 @@ def _settings(request: _Request, plugins: Plugins) -> dict[str, Any]:
     if spec.python:
         given["python"] = _interpreter(spec.python, request)
     mode = mode or framework.modes[0]
-    return {**given, "id": spec.label or name, "framework": framework.name, "mode": mode, "env": spec.env}
+    return {
+        **given,
+        "id": spec.label or name,
+        "framework": framework.name,
+        "mode": mode,
+        "env": spec.env,
+    }
 
 
 def _interpreter(written: str, request: _Request) -> str:

@@ -49,7 +49,9 @@ class ExactCheck(Check):
         summed = {gradient_label(name) for name in graph.trainable} & self.expected.keys()
         # A small weight's gradient may cancel by chance; its neighbours give the scale.
         scale = max((rms(self.expected[label]) for label in summed), default=0.0)
-        terms = max(tensor.size // tensor.shape[1] for tensor in graph.tensors.values() if tensor.shape[1:])
+        terms = max(
+            tensor.size // tensor.shape[1] for tensor in graph.tensors.values() if tensor.shape[1:]
+        )
         errors = {}
         for label, expected in self.expected.items():
             actual = self.comparable(label, observed[0])
@@ -76,8 +78,12 @@ class SampledCheck(ExactCheck):
     @staticmethod
     def suits(case: Case) -> bool:
         op, graph = case.graph.nodes[0].op, case.graph
-        plain = isinstance(op, Convolution) and op.groups == 1 and not isinstance(op, ConvTranspose2d)
-        return (plain or isinstance(op, Dense)) and graph.macs > _MOST_EXACT_MACS and graph.batch > 3
+        plain = (
+            isinstance(op, Convolution) and op.groups == 1 and not isinstance(op, ConvTranspose2d)
+        )
+        return (
+            (plain or isinstance(op, Dense)) and graph.macs > _MOST_EXACT_MACS and graph.batch > 3
+        )
 
     def _mixed(self, array: Array, sample: str) -> Array:
         if sample != "sum of samples":

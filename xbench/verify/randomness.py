@@ -56,7 +56,9 @@ class DropoutCheck(Check):
         # Random numbers of 16 bits are too coarse to hit every rate.
         coarse = draws / 128 if item_bytes(self.case.dtype) == 2 else 0
         if abs(kept - draws * keep) > _SIGMAS * (sqrt(draws * keep * self._rate) + 1) + coarse:
-            return replace(outcome, failure=f"output keeps {kept / draws:.1%} of values, not {keep:.1%}")
+            return replace(
+                outcome, failure=f"output keeps {kept / draws:.1%} of values, not {keep:.1%}"
+            )
         decisive = self._differences(draws - int(visible.sum())) >= _ENOUGH_DIFFERENCES
         if decisive and all(np.array_equal(masks[0], mask) for mask in masks[1:]):
             return replace(outcome, failure="output has the same mask on every call")

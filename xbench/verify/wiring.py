@@ -93,7 +93,8 @@ def disagreements(summaries: Mapping[str, Observation]) -> dict[str, str]:
     found = {}
     for target, seen in summaries.items():
         strays = {
-            label: abs(float(seen[label]) - size) / (max(size, 0 if label == OUTPUT else floor) or 1)
+            label: abs(float(seen[label]) - size)
+            / (max(size, 0 if label == OUTPUT else floor) or 1)
             for label, size in usual.items()
         }
         worst = max(strays, key=strays.__getitem__)

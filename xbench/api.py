@@ -1,0 +1,88 @@
+"""The public Python API."""
+
+import sys
+from collections.abc import Sequence
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from xbench.errors import InputError, brief
+from xbench.measure.options import Options
+from xbench.measure.resume import resumed
+from xbench.measure.run import Listener, Run
+from xbench.measure.setup import Source, set_up
+from xbench.plugin.discovery import Plugins
+from xbench.report.sections import Style
+from xbench.report.table import render_table
+from xbench.report.view import View
+from xbench.results.schema import Document, Row, TargetRecord
+from xbench.results.storage import read_document, write_document
+from xbench.spec.loader import read_suite
+from xbench.spec.models import Layer, Network, Suite
+from xbench.spec.resolve import resolve
+
+__all__ = ["InputError", "Layer", "Network", "Result", "Suite", "load_result", "load_suite", "run"]
+
+
+class Result:
+    """What a run measured. It prints as the table, and `result[key]` reads the file's keys."""
+
+    def __init__(self, document: Document) -> None:
+        self._document = document
+
+    @property
+    def rows(self) -> list[Row]:
+        return self._document["rows"]
+
+    @property
+    def targets(self) -> list[TargetRecord]:
+        return self._document["targets"]
+
+    @property
+    def warnings(self) -> list[str]:
+        return self._document["warnings"]
+
+    def __getitem__(self, key: str) -> Any:
+        return dict(self._document)[key]
+
+    def save(self, path: str | PathLike[str]) -> None:
+        write_document(self._document, Path(path))
+
+    def __repr__(self) -> str:
+        return render_table(View(self._document), Style()).plain
+
+
+def run(suite: Any = (), frameworks: str | Sequence[str] | None = None, **options: Any) -> Result:
+    """Check and time a suite. The options are those of `xbench run`, with _ for -.
+
+    `suite` is a path, a bundled name, a one-off convolution, a Suite, a Network, a Layer, or a
+    list of these. Nothing is saved unless `output` is given. Raises InputError for bad input;
+    a row that fails has its `status` set, and raises nothing.
+    """
+    settled = Options.read({"frameworks": frameworks, **options})
+    sources = [_source(item) for item in (suite if isinstance(suite, list | tuple) else [suite])]
+    setup = resumed(sources, settled) if settled.resume else set_up(sources, settled)
+    return Result(Run(setup, Listener(say=lambda text: print(text, file=sys.stderr))).execute())
+
+
+def _source(item: Any) -> Source:
+    if isinstance(item, Network | Layer):
+        return Suite(name=item.name or "suite", benchmarks=[item])
+    if isinstance(item, str | Suite):
+        return item
+    if isinstance(item, PathLike):
+        return Path(item)
+    raise InputError(
+        f"{brief(item)} is not a suite; give a path, a name, a Suite, a Network or a Layer"
+    )
+
+
+def load_suite(source: str | PathLike[str], plugin: Sequence[str | PathLike[str]] = ()) -> Suite:
+    """Read and validate a suite. `plugin` names files that add ops which it uses."""
+    suite = read_suite(source if isinstance(source, str) else Path(source))
+    resolve(suite, Plugins(Options.read({"plugin": plugin}).plugin).ops)
+    return suite
+
+
+def load_result(path: str | PathLike[str]) -> Result:
+    return Result(read_document(Path(path)))

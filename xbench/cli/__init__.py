@@ -1,0 +1,57 @@
+"""The command line. Commands import their work when they run, so that --help is quick."""
+
+import signal
+import sys
+from typing import Annotated
+
+import typer
+
+from xbench.cli import doctor, listing, report, run, show
+from xbench.cli.shared import BAD_INPUT, INTERRUPTED, say
+from xbench.errors import InputError
+
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+app.command("run")(run.run)
+app.command("show")(show.show)
+app.command("report")(report.report)
+app.command("list")(listing.list_all)
+app.command("doctor")(doctor.doctor)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        import xbench
+
+        print(f"xbench {xbench.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+) -> None:
+    """Describe a network once; check it and time it, layer by layer, in any framework."""
+
+
+def main() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        if hasattr(stream, "reconfigure"):
+            stream.reconfigure(errors="replace")
+    # A job that is told to stop saves its rows, as on Ctrl-C.
+    for stop in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(stop, signal.default_int_handler)
+    try:
+        app(prog_name="xbench")
+    except InputError as error:
+        say(f"xbench: {error}")
+        sys.exit(BAD_INPUT)
+    except KeyboardInterrupt:
+        sys.exit(INTERRUPTED)

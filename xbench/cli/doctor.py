@@ -1,0 +1,80 @@
+"""xbench doctor"""
+
+import shutil
+
+import typer
+
+from xbench.cli import shared
+from xbench.cli.listing import framework_lines
+
+# Beyond this, differences of the size that people argue about are lost in the noise.
+_NOISY = 0.15
+
+
+def doctor(
+    frameworks: shared.FrameworkOption = None,
+    device: shared.DeviceOption = None,
+    threads: shared.ThreadsOption = None,
+    plugin: shared.PluginOption = None,
+) -> None:
+    """Say whether this machine is fit to measure on, and how small a difference it resolves."""
+    import xbench
+    from xbench.cli.progress import showing_progress
+    from xbench.doctor.inventory import take_inventory
+    from xbench.doctor.self_test import ROUNDS, other_load, race_against_itself
+    from xbench.measure.machine import describe_machine
+    from xbench.measure.options import Options
+    from xbench.plugin.discovery import Plugins
+    from xbench.report.terminal import wrapped
+
+    def tell(topic: str, *texts: str) -> None:
+        for index, text in enumerate(texts):
+            for line in wrapped(
+                f"{'' if index else topic:<12}{text}", shared.output_width(), indent=" " * 12
+            ):
+                shared.print_text(line)
+
+    options = Options.read(
+        {"frameworks": frameworks, "device": device, "threads": threads, "plugin": plugin}
+    )
+    plugins, machine = Plugins(options.plugin), describe_machine()
+    tell("Machine", f"{machine['cpu']}, {machine['cpus']} CPUs, {machine['memory_gib']} GiB")
+    tell(
+        "Software",
+        f"xbench {xbench.__version__}, Python {machine['python']}, {machine['system']} {machine['release']}",
+    )
+    tell("Variables", *(f"{name}={value}" for name, value in machine["environment"].items()))
+    busy, loaded = other_load()
+    tell("Load", f"other programs keep {busy:.1f} cores busy")
+    inventory = take_inventory(plugins)
+    tell("Frameworks", *framework_lines(inventory, plugins.broken))
+    on_gpu = take_inventory(plugins, "cuda") if shutil.which("nvidia-smi") else []
+    gpus = [
+        f"cuda for {e.framework.name}: {e.record['settings'].get('device_name')}"
+        for e in on_gpu
+        if e.record
+    ]
+    tell("Devices", "cpu", *(gpus or ["no framework here finds a CUDA GPU"]))
+
+    asked = [target for listed in options.frameworks for target in listed.split(",")]
+    targets = asked or [entry.framework.name for entry in inventory if entry.record][:1]
+    troubles = [] if targets else ["no framework runs; install one, as in: pip install torch"]
+    for target in targets:
+        with showing_progress() as listener:
+            test = race_against_itself(target, options, listener)
+        loaded |= test.disturbed
+        troubles += test.problems
+        if test.resolution is not None:
+            tell(
+                "Self-test",
+                f"{target} against itself: {test.holding_one} of {test.intervals} intervals hold 1.",
+                f"The smallest difference that {ROUNDS} rounds resolve is about {test.resolution:.1%}; "
+                "four times the rounds resolve less than half of that.",
+            )
+            if test.resolution > _NOISY:
+                troubles.append("times are noisy; ask for --interval 5%, or try --threads 1")
+    if loaded:
+        troubles.append("other load would change ratios; stop other programs")
+    tell("Verdict", *(troubles or ["this machine is fit to measure on"]))
+    if not targets:
+        raise typer.Exit(shared.ROW_FAILED)

@@ -1,0 +1,53 @@
+"""xbench list"""
+
+from typing import TYPE_CHECKING
+
+from xbench.cli import shared
+
+if TYPE_CHECKING:
+    from xbench.doctor.inventory import Installed
+
+
+def framework_lines(inventory: "list[Installed]", broken: dict[str, str]) -> list[str]:
+    lines = [
+        f"{entry.framework.name} {entry.record['version']}; modes: {', '.join(entry.framework.modes)}"
+        if entry.record
+        else f"{entry.framework.name}: {entry.problem}"
+        for entry in inventory
+    ]
+    return lines + [f"{name}: the plugin is broken: {cause}" for name, cause in broken.items()]
+
+
+def list_all(plugin: shared.PluginOption = None) -> None:
+    """List the frameworks, the ops that each can run, and the bundled suites."""
+    from rich.text import Text
+
+    from xbench.doctor.inventory import support, take_inventory
+    from xbench.plugin.discovery import Plugins
+    from xbench.report.grid import Column, Grid
+    from xbench.report.terminal import laid_out, wrapped
+    from xbench.spec.loader import bundled_suites, read_suite
+
+    plugins, width = Plugins(plugin or []), shared.output_width()
+    inventory, ops = take_inventory(plugins), list(plugins.ops)
+    usable = [entry for entry in inventory if entry.record]
+    columns = [Column("", e.framework.name, [support(e, op) for op in ops], False) for e in usable]
+    gaps = [
+        f"{entry.framework.name}: {gap.reason}" for entry in usable for gap in entry.framework.gaps
+    ]
+    suites = [
+        f"{name:<13} {read_suite(path).description or ''}"
+        for name, path in bundled_suites().items()
+    ]
+
+    def paragraph(title: str, texts: list[str], indent: int = 2) -> list[Text]:
+        lines = [line for text in texts for line in wrapped(text, width, indent=" " * indent)]
+        return [Text(title, "bold"), *lines] if lines else []
+
+    blocks = [
+        paragraph("Frameworks", framework_lines(inventory, plugins.broken)),
+        list(laid_out(Grid("Ops", [Column("", "op", ops, False), *columns]), width)),
+        paragraph("Known gaps", gaps),
+        paragraph("Bundled suites", suites, 14),
+    ]
+    shared.print_text(Text("\n\n").join(Text("\n").join(block) for block in blocks if block))

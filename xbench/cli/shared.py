@@ -1,0 +1,104 @@
+"""What the commands have in common: exit statuses, options and output."""
+
+import os
+import shutil
+import sys
+from enum import StrEnum
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+if TYPE_CHECKING:
+    from rich.console import Console
+    from rich.text import Text
+
+ROW_FAILED = 1
+BAD_INPUT = 2
+REGRESSION = 3
+CANNOT_JUDGE = 4
+INTERRUPTED = 130
+
+
+class By(StrEnum):
+    layer = "layer"
+    op = "op"
+    cost = "cost"
+
+
+def option(name: str, metavar: str | None, text: str, **settings: Any) -> Any:
+    return typer.Option(name, metavar=metavar, help=text, show_default=False, **settings)
+
+
+Texts = list[str] | None
+SuitesArgument = Annotated[
+    Texts,
+    typer.Argument(
+        metavar="SUITE...",
+        help="A file, a bundled suite's name, or a one-off convolution such as i3x128,k96x11.",
+        show_default=False,
+    ),
+]
+FrameworkOption = Annotated[
+    Texts,
+    option(
+        "--framework",
+        "T,T",
+        "Targets, such as torch,jax:eager. The first is the baseline. Default: all installed.",
+    ),
+]
+OnlyOption = Annotated[Texts, option("--only", "A,B", "Benchmarks, by name, glob or number.")]
+LayerOption = Annotated[
+    Texts, option("--layer", "A,B", "Layers or groups, by name, glob or number.")
+]
+BatchOption = Annotated[int | None, option("--batch", "N", "Override the suite's batch.")]
+DeviceOption = Annotated[str | None, option("--device", "cpu|cuda", "Default: cpu.")]
+ThreadsOption = Annotated[int | None, option("--threads", "N", "Default: one for each core.")]
+PluginOption = Annotated[
+    Texts, option("--plugin", "FILE.py", "Load a plugin without packaging it.")
+]
+DepthOption = Annotated[
+    int | None, option("--depth", "N", "Show groups down to this level.", min=1)
+]
+ByOption = Annotated[
+    By, option("--by", "layer|op|cost", "Show layers in order, summed by op, or costliest first.")
+]
+DetailsOption = Annotated[
+    bool, option("--details", None, "Show each row's memory, FLOP/s and compile time.")
+]
+
+
+def say(text: str) -> None:
+    """Progress, warnings and errors go to standard error."""
+    from xbench.report.numbers import printable
+
+    print("\n".join(map(printable, text.split("\n"))), file=sys.stderr, flush=True)
+
+
+def console(stderr: bool = False) -> "Console":
+    from rich.console import Console
+
+    # rich would keep bold and dim under NO_COLOR; this leaves no escape codes at all.
+    return Console(stderr=stderr, color_system=None if os.environ.get("NO_COLOR") else "auto")
+
+
+def output_width() -> int:
+    """The terminal's; in a pipe, COLUMNS or 80."""
+    return max(shutil.get_terminal_size().columns, 40)
+
+
+def print_text(text: "Text") -> None:
+    terminal = console()
+    with terminal.capture() as captured:
+        terminal.print(text, soft_wrap=True)
+    print_data(captured.get())
+
+
+def print_data(data: str | bytes) -> None:
+    try:
+        if isinstance(data, bytes):
+            sys.stdout.buffer.write(data)
+        else:
+            sys.stdout.write(data)
+        sys.stdout.flush()
+    except BrokenPipeError:  # the reader, such as `head`, has seen enough
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -1,0 +1,53 @@
+"""xbench show"""
+
+import json
+from enum import StrEnum
+from typing import Annotated
+
+from xbench.cli import shared
+from xbench.errors import InputError
+
+
+class Format(StrEnum):
+    table = "table"
+    json = "json"
+
+
+def show(
+    suites: shared.SuitesArgument = None,
+    format: Annotated[
+        Format, shared.option("--format", "table|json", "Default: table.")
+    ] = Format.table,
+    only: shared.OnlyOption = None,
+    batch: shared.BatchOption = None,
+    plugin: shared.PluginOption = None,
+    schema: Annotated[
+        bool, shared.option("--schema", None, "Print the JSON Schema of suites instead.")
+    ] = False,
+) -> None:
+    """Validate a suite, and print its layers, shapes, parameters and multiply-adds."""
+    from xbench.measure.options import Options
+    from xbench.measure.setup import chosen_benchmarks, read_suites
+    from xbench.plugin.discovery import Plugins
+    from xbench.spec.targets import check_declared
+
+    options = Options.read({"only": only, "batch": batch, "plugin": plugin})
+    plugins = Plugins(options.plugin)
+    if schema:
+        from xbench.spec.schema import suite_schema
+
+        shared.print_data(json.dumps(suite_schema(plugins.ops), indent=1) + "\n")
+        return
+    if not suites:
+        raise InputError("no suite is given; try `xbench show cifar10`, or see `xbench list`")
+    read = read_suites(suites)
+    benchmarks = chosen_benchmarks(suites, read, options, plugins)
+    for suite in read:
+        check_declared(suite)
+    if format == Format.json:
+        summaries = [benchmark.summary() for benchmark in benchmarks]
+        shared.print_data(json.dumps({"benchmarks": summaries}) + "\n")
+    else:
+        from xbench.report.outline import render_outline
+
+        shared.print_data(render_outline(benchmarks, shared.output_width()))

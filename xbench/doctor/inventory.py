@@ -1,0 +1,49 @@
+"""Ask each framework, in a process of its own, whether it loads and what it can run."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from xbench.measure.fleet import started
+from xbench.measure.machine import default_threads
+from xbench.plugin.discovery import Plugins
+from xbench.plugin.framework import Framework
+from xbench.results.schema import TargetRecord
+from xbench.spec.targets import Target
+
+_SECONDS = 120.0
+
+
+@dataclass(frozen=True)
+class Installed:
+    framework: Framework
+    # Either the first two, or why it cannot run.
+    record: TargetRecord | None = None
+    ops: Sequence[str] = ()
+    problem: str | None = None
+
+
+def take_inventory(plugins: Plugins, device: str = "cpu") -> list[Installed]:
+    frameworks = plugins.frameworks
+    missing = {name: framework.missing() for name, framework in frameworks.items()}
+    targets = [
+        Target(name, name, framework.modes[0], device, default_threads())
+        for name, framework in frameworks.items()
+        if not missing[name]
+    ]
+    with TemporaryDirectory() as folder, started(targets, plugins, Path(folder), _SECONDS) as fleet:
+        running = {
+            record["id"]: Installed(frameworks[record["id"]], record, process.greeting["ops"])
+            for process, record in zip(fleet.processes, fleet.records, strict=True)
+        }
+    return [
+        running.get(name) or Installed(framework, problem=missing[name] or fleet.failures[name])
+        for name, framework in frameworks.items()
+    ]
+
+
+def support(entry: Installed, op: str) -> str:
+    if op not in entry.ops:
+        return "no"
+    return "partly" if any(op in gap.ops for gap in entry.framework.gaps) else "yes"

@@ -1,0 +1,28 @@
+"""Small cases that measure a target or its device, not a user's layer."""
+
+from xbench.graph.model import Graph, Node, Tensor
+from xbench.lowering.case import Case, Phase
+from xbench.ops.activation import Relu
+from xbench.ops.base import Op, Shape
+from xbench.ops.linear import Dense
+
+# Larger than any cache, as float32.
+_LARGE = (64, 2**20)
+
+
+def _single(op: Op, shape: Shape, phase: Phase = "forward") -> Case:
+    tensor = Tensor(shape, needs_gradient=phase != "forward")
+    return Case(Graph({"input": tensor}, (Node((op.name,), op, ("input",), tensor),)), phase)
+
+
+def empty_call(phase: Phase) -> Case:
+    return _single(Relu(), (1, 1), phase)
+
+
+def memory_sweep() -> Case:
+    """Measures bandwidth, and leaves nothing else in the caches."""
+    return _single(Relu(), _LARGE)
+
+
+def large_product() -> Case:
+    return _single(Dense(units=8192, bias=False), (8192, 8192))

@@ -1,0 +1,56 @@
+"""The separate pass that profiles each target's Python calls."""
+
+import re
+import shutil
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import cast
+
+from xbench.measure.plan import PlannedRow
+from xbench.measure.processes import Failure, TargetProcess
+from xbench.measure.records import Measurement
+from xbench.results.schema import HostProfile
+
+
+def take_host_profiles(
+    planned: Sequence[PlannedRow],
+    measurements: Mapping[str, Measurement],
+    processes: Sequence[TargetProcess],
+    scratch: Path,
+    result: Path | None,
+) -> tuple[list[HostProfile], list[str]]:
+    """The profiles, and warnings. Their .prof files go beside `result`, if there is one."""
+    # A network's last whole row (its step, if it has one) stands for it.
+    wholes = {item.benchmark.name: item for item in planned if item.scope == "network"}
+    profiles, warnings = [], []
+    for number, item in enumerate(i for i in planned if wholes.get(i.benchmark.name, i) is i):
+        measurement = measurements[item.identity]
+        for position, process in enumerate(processes):
+            target, temporary = process.target, scratch / "host.prof"
+            if target.id not in measurement.live:
+                continue
+            try:
+                process.start_worker()
+                process.ask("describe", patient=True)
+                process.ask("build", case=measurement.case_for(target).encode(), checked=False)
+                process.ask("call")
+                profile = process.ask("profile", file=str(temporary))["profile"]
+            except Failure as failure:
+                warnings.append(f"No host profile of {item} on {target.id}: {failure}")
+                continue
+            finally:
+                process.end_worker()
+            file = None
+            if result:
+                label = re.sub(r"[^\w]+", "-", f"{str(item)[:60]} {target.id[:40]}")
+                file = f"{result.stem[:80]}.{number + 1}.{position + 1}.{label}.prof"
+                shutil.copyfile(temporary, result.with_name(file))
+            where = {
+                "benchmark": item.benchmark.name,
+                "layer": item.layer,
+                "phase": item.case.phase,
+            }
+            profiles.append(
+                cast(HostProfile, {**where, "target": target.id, **profile, "file": file})
+            )
+    return profiles, warnings

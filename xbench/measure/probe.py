@@ -1,0 +1,51 @@
+"""Fixed pieces of NumPy work that tell how fast the machine is, whatever the frameworks do."""
+
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+from statistics import median
+from timeit import repeat
+
+import numpy as np
+from threadpoolctl import ThreadpoolController
+
+
+@cache
+def _thread_pools() -> ThreadpoolController:
+    return ThreadpoolController()
+
+
+def _median_seconds(work: Callable[[], object]) -> float:
+    return median(repeat(work, number=1, repeat=6)[1:])
+
+
+def drift_probe() -> dict[str, float]:
+    """A few milliseconds each of arithmetic, memory traffic and interpreter."""
+    matrix, product = np.ones((2, 256, 256), np.float32)
+    source, copy = np.ones((2, 2**21), np.float32)
+    # One thread, as a pool would go on spinning into the round.
+    with _thread_pools().limit(limits=1):
+        return {
+            "compute": _median_seconds(lambda: np.matmul(matrix, matrix, out=product)),
+            "memory": _median_seconds(lambda: np.copyto(copy, source)),
+            "python": _median_seconds(lambda: sum(i * i for i in range(10_000))),
+        }
+
+
+def cpu_peaks(threads: int) -> dict[str, float]:
+    """The best FLOP/s of a float32 matrix product, and the best bytes per second of a copy."""
+    size = 1024 if threads <= 8 else 4096
+    matrix, product = np.ones((2, size, size), np.float32)
+    with _thread_pools().limit(limits=threads):
+        product_seconds = min(
+            repeat(lambda: np.matmul(matrix, matrix, out=product), number=1, repeat=4)
+        )
+    sources, copies = np.ones((2, threads, 2**24 // min(threads, 4)), np.float32)
+    with ThreadPoolExecutor(threads) as pool:
+        copy_seconds = min(
+            repeat(lambda: list(pool.map(np.copyto, copies, sources)), number=1, repeat=5)
+        )
+    return {
+        "flops_per_second": 2 * size**3 / product_seconds,
+        "bytes_per_second": 2 * sources.nbytes / copy_seconds,
+    }

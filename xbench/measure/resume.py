@@ -1,0 +1,81 @@
+"""Take up an interrupted run, if nothing that its samples depend on has changed."""
+
+import json
+from collections.abc import Sequence
+from importlib.metadata import version
+from typing import Any, cast
+
+from xbench.errors import InputError
+from xbench.graph.benchmark import Benchmark
+from xbench.graph.codec import decode_benchmark, encode_benchmark
+from xbench.measure.machine import IDENTITY, describe_machine
+from xbench.measure.options import Options
+from xbench.measure.setup import Setup, Source, chosen_benchmarks, read_suites
+from xbench.plugin.discovery import Plugins
+from xbench.results.schema import Document
+from xbench.results.storage import read_document
+from xbench.spec.loader import is_file
+from xbench.spec.targets import Target
+
+# These may differ from the first attempt's, since they change no sample.
+_FREE_OPTIONS = {"resume", "output", "timeout", "budget"}
+
+
+def refusal(file: str | None, what: str, then: Any, now: Any) -> InputError:
+    return InputError(
+        f"{file}: cannot be resumed, as its {what} was {then} and is now {now}; "
+        "restore that, or start a new run"
+    )
+
+
+def resumed(sources: Sequence[Source], given: Options) -> Setup:
+    file = str(given.resume)
+    document = read_document(file)
+    if document["xbench"] != version("xbench-dl"):
+        raise refusal(file, "xbench version", document["xbench"], version("xbench-dl"))
+    machine = describe_machine()
+    for key in (*IDENTITY, "environment"):
+        if document["machine"].get(key) != machine[key]:
+            raise refusal(file, f"machine's {key}", document["machine"].get(key), machine[key])
+    try:
+        stored = dict(document["options"])
+        targets = [Target(**target) for target in stored.pop("targets")]
+        files, origins = stored.pop("files"), stored.pop("sources")
+        options = _merged(file, Options.read(stored), given)
+        plugins = Plugins(files["plugin"])
+        benchmarks = [
+            decode_benchmark(cast(dict[str, Any], benchmark), plugins.ops)
+            for benchmark in document["suite"]["benchmarks"]
+        ]
+    except InputError:
+        raise
+    except (KeyError, TypeError, ValueError):
+        raise InputError(f"{file}: its options or suite are damaged; start a new run") from None
+    # The result holds the whole suite, so its file may be gone. But it must not say otherwise.
+    if not sources and all(origin and is_file(origin) for origin in origins):
+        sources = origins
+    if sources:
+        _require_same_suite(
+            file, document, chosen_benchmarks(sources, read_suites(sources), options, plugins)
+        )
+    options = options.model_copy(update={"data": files["data"]})
+    name, command = document["suite"]["name"], document["command"]
+    return Setup(name, origins, benchmarks, targets, options, plugins, command, previous=document)
+
+
+def _merged(file: str, stored: Options, given: Options) -> Options:
+    changes = given.model_dump(exclude_defaults=True)
+    for key in changes.keys() - _FREE_OPTIONS:
+        then, now = getattr(stored, key), changes[key]
+        if then != now and not (isinstance(now, list) and ",".join(then) == ",".join(now)):
+            raise refusal(file, f"option {key}", then, now)
+    return stored.model_copy(update={"output": file, **changes})
+
+
+def _require_same_suite(file: str, document: Document, benchmarks: Sequence[Benchmark]) -> None:
+    now = json.loads(json.dumps([encode_benchmark(benchmark) for benchmark in benchmarks]))
+    if now != document["suite"]["benchmarks"]:
+        raise InputError(
+            f"{file}: cannot be resumed, as it was run on another suite, or on one that has "
+            "changed since; restore that suite, or start a new run"
+        )

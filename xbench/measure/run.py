@@ -1,0 +1,116 @@
+"""A whole run: take the machine, start the targets, measure, and save along the way."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from pathlib import Path
+from time import monotonic
+
+from xbench.measure.data import read_batches, write_activations
+from xbench.measure.engine import Engine
+from xbench.measure.fleet import Fleet, started
+from xbench.measure.host_profiles import take_host_profiles
+from xbench.measure.ledger import Ledger
+from xbench.measure.lock import exclusive_use
+from xbench.measure.plan import plan
+from xbench.measure.resume import refusal
+from xbench.measure.setup import Setup
+from xbench.results.schema import Document
+from xbench.results.storage import new_result_path, require_writable, write_document
+
+# Saving and reporting may take this share of a run, so large runs do it less often.
+_BOOKKEEPING_SHARE = 0.03
+
+
+@dataclass(frozen=True)
+class Listener:
+    say: Callable[[str], None] = lambda text: None
+    # Given what is next, and the seconds left if they can be guessed.
+    progress: Callable[[str, float | None], None] = lambda text, left: None
+
+
+class Run:
+    """After `execute`, also one that was interrupted, `document` and `path` hold what was done."""
+
+    def __init__(self, setup: Setup, listener: Listener, always_save: bool = False) -> None:
+        self._setup, self._listener, self._always_save = setup, listener, always_save
+        self.path = Path(setup.options.output) if setup.options.output else None
+        self.document: Document | None = None
+        self._next_save = 0.0
+        self._seconds_left: float | None = None
+
+    def execute(self) -> Document:
+        setup, options = self._setup, self._setup.options
+        planned = plan(setup.benchmarks, options.selection)
+        batches = read_batches(options.data, setup.benchmarks) if options.data else {}
+        if self.path or self._always_save:
+            require_writable(self.path or Path("reports", "result.json"))
+        if setup.previous and setup.previous["complete"]:
+            self._listener.say("This run is complete; there is nothing to resume.")
+            return self._save(setup.previous)
+        with exclusive_use(self._listener.say) as scratch:
+            start = monotonic()
+            self._listener.progress("starting", None)
+            with started(setup.targets, setup.plugins, scratch, options.timeout) as fleet:
+                setup = self._with_started_targets(fleet)
+                if batches:
+                    files = {
+                        b.name: write_activations(b, batches[b.name], scratch / f"data{number}")
+                        for number, b in enumerate(setup.benchmarks)
+                    }
+                    planned = plan(setup.benchmarks, options.selection, files)
+                return self._measure(
+                    Ledger(setup, planned, fleet.records, start), fleet, scratch, start
+                )
+
+    def _with_started_targets(self, fleet: Fleet) -> Setup:
+        setup = self._setup
+        if not setup.all_installed or not fleet.processes:
+            fleet.require_all()
+        for then, now in zip(
+            setup.previous["targets"] if setup.previous else (), fleet.records, strict=False
+        ):
+            if then["version"] != now["version"]:
+                what = f"{now['framework']} version"
+                raise refusal(setup.options.resume, what, then["version"], now["version"])
+        left_out = [f"Left out {target}: {cause}" for target, cause in fleet.failures.items()]
+        targets = [process.target for process in fleet.processes]
+        return replace(setup, targets=targets, warnings=[*setup.warnings, *left_out])
+
+    def _measure(self, ledger: Ledger, fleet: Fleet, scratch: Path, start: float) -> Document:
+        options = self._setup.options
+
+        def between_cases(upcoming: str) -> None:
+            now = monotonic()
+            if now >= self._next_save:
+                if self.path:
+                    self._save(ledger.document(complete=False))
+                self._seconds_left = engine.seconds_left()
+                self._next_save = now + (monotonic() - now) / _BOOKKEEPING_SHARE
+            self._listener.progress(upcoming, self._seconds_left)
+
+        engine = Engine(
+            fleet.processes, options.effort, options.cold_cache, ledger.findings, between_cases
+        )
+        first = ledger.document(complete=False)
+        if self._always_save and not self.path:
+            self.path = new_result_path(self._setup.name)
+        self._save(first)
+        try:
+            engine.run(ledger.jobs, monotonic() - start)
+            ledger.warnings += engine.shortfall()
+            if options.host_profile:
+                self._listener.progress("host profiles", None)
+                ledger.host_profiles, warnings = take_host_profiles(
+                    ledger.planned, ledger.measurements, fleet.processes, scratch, self.path
+                )
+                ledger.warnings += warnings
+        except BaseException:
+            self._save(ledger.document(complete=False))
+            raise
+        return self._save(ledger.document(complete=True))
+
+    def _save(self, document: Document) -> Document:
+        self.document = document
+        if self.path:
+            write_document(document, self.path)
+        return document

@@ -1,0 +1,146 @@
+"""Settle what a run is to measure. Everything that can be refused is refused here."""
+
+import shlex
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from xbench.errors import InputError
+from xbench.graph.benchmark import Benchmark
+from xbench.measure.machine import default_threads, usable_cpus
+from xbench.measure.options import Options
+from xbench.plugin.discovery import Plugins
+from xbench.results.schema import Document
+from xbench.spec.loader import is_file, read_suite
+from xbench.spec.models import Suite
+from xbench.spec.resolve import resolve
+from xbench.spec.selection import select
+from xbench.spec.shorthand import is_shorthand
+from xbench.spec.targets import Target, resolve_targets
+
+Source = str | Path | Suite
+
+
+@dataclass(frozen=True)
+class Setup:
+    name: str
+    # How to find each suite again; None for one that was built in code.
+    sources: Sequence[str | None]
+    benchmarks: Sequence[Benchmark]
+    targets: Sequence[Target]
+    options: Options
+    plugins: Plugins
+    command: str
+    # Nobody named the targets, so one that cannot start is left out, with a warning.
+    all_installed: bool = False
+    warnings: Sequence[str] = field(default_factory=tuple)
+    previous: Document | None = None
+
+
+def set_up(sources: Sequence[Source], options: Options) -> Setup:
+    if not sources:
+        raise InputError("no suite is given; try `xbench run cifar10`, or see `xbench list`")
+    plugins = Plugins(options.plugin)
+    suites = read_suites(sources)
+    benchmarks = chosen_benchmarks(sources, suites, options, plugins)
+    device = options.device or _agreed("device", suites) or "cpu"
+    threads = options.threads or _agreed("threads", suites) or default_threads()
+    targets = resolve_targets(options.frameworks, suites, plugins, device, threads)
+    all_installed = not targets
+    if all_installed:
+        targets = resolve_targets(_installed(plugins), [], plugins, device, threads)
+    for target in targets:
+        if target.threads > len(usable_cpus()):
+            raise InputError(
+                f"target {target.id!r}: {target.threads} threads, but there are only "
+                f"{len(usable_cpus())} CPUs here; ask for fewer"
+            )
+    return Setup(
+        name="+".join(suite.name for suite in suites),
+        sources=[_findable(source) for source in sources],
+        benchmarks=benchmarks,
+        targets=targets,
+        options=options,
+        plugins=plugins,
+        command=_command(sources, options),
+        all_installed=all_installed,
+        warnings=[f"The plugin {name} is broken: {why}" for name, why in plugins.broken.items()],
+    )
+
+
+def read_suites(sources: Sequence[Source]) -> list[Suite]:
+    return [source if isinstance(source, Suite) else read_suite(source) for source in sources]
+
+
+def chosen_benchmarks(
+    sources: Sequence[Source], suites: Sequence[Suite], options: Options, plugins: Plugins
+) -> list[Benchmark]:
+    overrides = {"batch": options.batch, "dtype": options.dtype}
+    resolved = [resolve(suite, plugins.ops, overrides) for suite in suites]
+    users = Counter(family[0].family for families in resolved for family in families)
+    entries: list[tuple[Benchmark, list[str] | None]] = []
+    number = 0
+    for source, suite, families in zip(sources, suites, resolved, strict=True):
+        one_off = isinstance(source, str) and is_shorthand(source) and not is_file(source)
+        for family in families:
+            number += not one_off
+            for point in family:
+                names = [point.name, point.family, str(number)]
+                if users[point.family] > 1:
+                    point = _prefixed(point, suite.name)
+                entries.append((point, None if one_off else [point.name, point.family, *names]))
+    selectable = [(point, names) for point, names in entries if names]
+    chosen = select(options.only, [names for _, names in selectable], "benchmark")
+    wanted = {id(selectable[index][0]) for index in chosen}
+    benchmarks = [p for p, names in entries if not options.only or not names or id(p) in wanted]
+    for name, count in Counter(benchmark.name for benchmark in benchmarks).items():
+        if count > 1:
+            raise InputError(f"the benchmark {name!r} is given twice; drop or rename one")
+    return benchmarks
+
+
+def _prefixed(benchmark: Benchmark, suite: str) -> Benchmark:
+    """Two suites may use one name for different benchmarks."""
+    name, graph = f"{suite}/{benchmark.name}", benchmark.graph
+    if not benchmark.is_network:
+        graph = replace(graph, nodes=(replace(graph.nodes[0], path=(name,)),))
+    return replace(benchmark, name=name, family=f"{suite}/{benchmark.family}", graph=graph)
+
+
+def _agreed(key: str, suites: Sequence[Suite]) -> Any:
+    values = {getattr(suite, key) for suite in suites} - {None}
+    if len(values) > 1:
+        raise InputError(f"the suites ask for different {key} settings; choose with --{key}")
+    return next(iter(values), None)
+
+
+def _installed(plugins: Plugins) -> list[str]:
+    missing = {name: framework.missing() for name, framework in plugins.frameworks.items()}
+    if all(missing.values()):
+        causes = "\n".join(f"  {cause}" for cause in [*missing.values(), *plugins.broken.values()])
+        raise InputError(f"no framework is installed:\n{causes}")
+    return [name for name, cause in missing.items() if not cause]
+
+
+def _findable(source: Source) -> str | None:
+    if isinstance(source, Suite):
+        return None
+    return str(Path(source).resolve()) if is_file(source) else str(source)
+
+
+def _command(sources: Sequence[Source], options: Options) -> str:
+    """The command line that repeats this run."""
+    words = [f"<suite {s.name}>" if isinstance(s, Suite) else str(s) for s in sources]
+    for key, value in options.model_dump(exclude_defaults=True, exclude={"output"}).items():
+        flag = "--framework" if key == "frameworks" else "--" + key.replace("_", "-")
+        if key == "interval":
+            value = f"{value * 100:g}%"
+        for item in value if isinstance(value, list) else [value]:
+            words += (
+                [flag]
+                if item is True
+                else [flag, f"{item:g}" if isinstance(item, float) else str(item)]
+            )
+    return shlex.join(["xbench", "run", *words])

@@ -1,0 +1,110 @@
+"""Things that make a number doubtful. Each is a flag on rows, and a warning that names the cure."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from math import exp
+from statistics import fmean, median
+
+from xbench.graph.dtypes import item_bytes
+from xbench.lowering.case import Case
+from xbench.measure.records import Measurement, Record
+from xbench.results.schema import Row
+from xbench.spec.targets import Target
+from xbench.stats.intervals import round_logs
+
+_ADVICE = {
+    "load": "Other load on the machine disturbed {rows}, and can change ratios. "
+    "Stop other programs and run again; `xbench doctor` shows the load.",
+    "recompiled": "Recompilation inside the clock in {rows}. "
+    "Keep shapes and Python values in the kernel the same from call to call.",
+    "page_faults": "Page faults take much of the time of {rows}, as large tensors get fresh memory "
+    "on every call. Use a smaller --batch, or set MALLOC_MMAP_MAX_=0 and MALLOC_ARENA_MAX=1.",
+    "dispatch": "Dispatch overhead is most of the time of {rows}. "
+    "To compare kernels, use a larger --batch, or time a group with --whole.",
+    "impossible": "Faster than the hardware allows: {rows}. "
+    "The adapter's sync probably does not wait for the device; mend it before you trust these.",
+    "threads": "More threads ran than were allowed in {rows}. "
+    "Make the adapter honour `threads`, or raise --threads.",
+    "float16": "Most CPUs emulate float16, 40 to 500 times slower, as in {rows}. "
+    "Use bfloat16, or --device cuda.",
+}
+# Well above any processor of today: per CPU thread, and per GPU.
+_MOST_FLOPS = {"cpu": 1e12, "cuda": 1e15}
+_MOST_BYTES = {"cpu": 1e12, "cuda": 1e14}
+_MATRIX_UNIT_GAIN = 16
+_FAULTING_SHARE = 0.25
+_LEAST_FAULTS = 250
+_DRIFT = 0.10
+_ROWS_NAMED = 3
+
+
+def flag(measurement: Measurement, target: Target, empty_calls: Mapping[str, float]) -> None:
+    record, case = measurement.records[target.id], measurement.case_for(target)
+    if not record.samples:
+        return
+    seconds, usage = exp(fmean(round_logs(record.samples))), record.usage
+    busy = usage["user_seconds"] + usage["system_seconds"]
+    empty = empty_calls.get("forward" if case.phase == "forward" else "backward", 0.0)
+    found = {
+        "dispatch": bool(case.graph.nodes) and seconds < 2 * empty,
+        "impossible": _impossible(case, target, seconds),
+        "float16": target.device == "cpu" and case.dtype in ("float16", "mixed_float16"),
+    }
+    if busy:  # a resumed row keeps the flags that it had
+        found["page_faults"] = _faulting(record, busy)
+        found["threads"] = (
+            usage["seconds"] > 0.1 and busy / usage["seconds"] > 1.2 * target.threads + 0.2
+        )
+    record.flags = (record.flags - found.keys()) | {name for name, holds in found.items() if holds}
+
+
+def _faulting(record: Record, busy: float) -> bool:
+    many = record.usage["page_faults"] > _LEAST_FAULTS * record.usage["calls"]
+    return many and record.usage["system_seconds"] > _FAULTING_SHARE * busy
+
+
+def _impossible(case: Case, target: Target, seconds: float) -> bool:
+    units = target.threads if target.device == "cpu" else 1
+    gain = _MATRIX_UNIT_GAIN if item_bytes(case.dtype) == 2 or target.tf32 else 1
+    if case.flops / seconds > _MOST_FLOPS[target.device] * units * gain:
+        return True
+    # A view, or a lookup in a table, does not touch all its bytes.
+    nodes, inputs = case.graph.nodes, case.graph.inputs.values()
+    touches_all = (
+        len(nodes) == 1 and not nodes[0].op.may_be_free and all(t.kind == "float" for t in inputs)
+    )
+    return touches_all and case.bytes / seconds > _MOST_BYTES[target.device] * units
+
+
+def warnings_for(rows: Sequence[Row]) -> list[str]:
+    flagged: dict[str, list[Row]] = defaultdict(list)
+    for row in rows:
+        for name in row["flags"]:
+            flagged[name].append(row)
+    found = [
+        advice.format(rows=_listed(flagged[name]))
+        for name, advice in _ADVICE.items()
+        if flagged[name]
+    ]
+    drift = _drift(rows)
+    if abs(drift - 1) > _DRIFT:
+        found.append(
+            f"Times drifted by {drift - 1:+.0%} from the first round to the last. Ratios are "
+            "paired and stand; for steady times, let the machine cool and fix its clock speed."
+        )
+    return found
+
+
+def _drift(rows: Sequence[Row]) -> float:
+    logs = [round_logs(row["samples"]) for row in rows if len(row["samples"]) >= 4]
+    changes = [fmean(series[-2:]) - fmean(series[:2]) for series in logs]
+    return exp(median(changes)) if changes else 1.0
+
+
+def _listed(rows: Sequence[Row]) -> str:
+    names = [
+        f"{row['layer'] or row['benchmark']} {row['phase']} on {row['target']}" for row in rows
+    ]
+    more = ", ..." if len(names) > _ROWS_NAMED else ""
+    count = "1 row" if len(names) == 1 else f"{len(names)} rows"
+    return f"{count} ({', '.join(names[:_ROWS_NAMED])}{more})"

@@ -1,0 +1,1 @@
+"""One file per output format, over one shared view of a result."""

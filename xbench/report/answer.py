@@ -1,0 +1,162 @@
+"""What a result says, in plain sentences."""
+
+from collections import Counter
+from typing import Any
+
+from xbench.report.numbers import duration, ratio_bounds, ratio_value
+from xbench.report.view import BenchmarkView, Cell, Line, View
+from xbench.results.schema import FAILED, Row
+
+_MOST_ANSWERS = 3
+_MOST_NAMED = 3
+_VERDICT_WORDS = {"slower": "slower", "faster": "faster", "same": "the same", "unclear": "unclear"}
+
+
+def answers(view: View) -> list[str]:
+    """A sentence for each benchmark, or one for all of them if they are many."""
+    if len(view.benchmarks) > _MOST_ANSWERS and view.rivals:
+        return [_tally(view)]
+    if len(view.benchmarks) > _MOST_ANSWERS:
+        return [_costliest(view)]
+    return [_answer(view, benchmark) for benchmark in view.benchmarks] or ["Nothing was measured."]
+
+
+def headline(benchmark: BenchmarkView) -> tuple[str, Line]:
+    """The line that best stands for a benchmark, and what to call it."""
+    if benchmark.network.phases:
+        what = "A step" if "step" in benchmark.network.phases else "A forward pass"
+        return f"{what} of {benchmark.name}", benchmark.network
+    line = benchmark.total
+    if not line.phases:
+        line = next(iter(benchmark.groups_as_one_call), benchmark.feed)
+        return f"In {benchmark.name}, {line.name}", line
+    phases = " plus ".join(line.added_phases)
+    if not benchmark.record["is_network"]:
+        return f"{benchmark.name}, {phases},", line
+    layers = benchmark.layers
+    which = layers[0].name if len(layers) == 1 else f"the sum of {len(layers)} layers"
+    return f"In {benchmark.name}, {which}, {phases},", line
+
+
+def _answer(view: View, benchmark: BenchmarkView) -> str:
+    subject, line = headline(benchmark)
+    cells = {target: line.cell(target) or Cell("unfinished") for target in view.targets}
+    base = cells[view.baseline]
+    parts = [
+        f"{duration(cell.time)} in {view.title(target)}" + _comparison(cell)
+        if cell.time
+        else f"no valid time in {view.title(target)} ({cell.status.replace('_', ' ')})"
+        for target, cell in cells.items()
+    ]
+    listed = ", ".join(parts[:-1]) + " and " + parts[-1] if len(parts) > 1 else parts[0]
+    return f"{subject} takes {listed}{_main_cause(view, benchmark, cells) if base.time else ''}."
+
+
+def _comparison(cell: Cell) -> str:
+    if not cell.ratio:
+        return ""
+    bounds, times = ratio_bounds(cell.ratio), f"{ratio_value(cell.ratio)} times as long"
+    if not bounds:
+        return f" (about {times}, from one round)"
+    words = {"same": "the same within 5%", "unclear": "no clear difference"}
+    return (
+        f" ({words.get(str(cell.verdict), cell.verdict)}: {bounds[0]} to {bounds[1]} times as long)"
+    )
+
+
+def _main_cause(view: View, benchmark: BenchmarkView, cells: dict[str, Cell]) -> str:
+    if len(benchmark.layers) < 2:
+        return ""
+    if not view.rivals:
+        return f"; its costliest layer is {benchmark.by_cost()[0].name}"
+    rival = view.rivals[0]
+    if len(view.rivals) > 1 or cells[rival].verdict not in ("slower", "faster"):
+        return ""
+    sign = 1 if cells[rival].verdict == "slower" else -1
+    gaps = {
+        f"{row['layer']} {row['phase']}": sign * row["seconds"] * (1 - 1 / row["ratio"])
+        for row in benchmark.total.rows.get(rival, ())
+        if row["seconds"] and row["ratio"] and row["verdict"] == cells[rival].verdict
+    }
+    return f"; the widest gap is in {max(gaps, key=gaps.__getitem__)}" if gaps else ""
+
+
+def _tally(view: View) -> str:
+    clauses = []
+    for rival in view.rivals:
+        cells = [headline(benchmark)[1].cell(rival) for benchmark in view.benchmarks]
+        ratios = [cell.ratio for cell in cells if cell and cell.ratio]
+        if not ratios:
+            clauses.append(f"{view.title(rival)} has no valid ratio")
+            continue
+        low, high = (ratio_value(pick(ratios, key=lambda r: r.value)) for pick in (min, max))
+        counts = Counter(str(cell.verdict) for cell in cells if cell and cell.verdict)
+        verdicts = ", ".join(
+            f"{words} in {counts[v]}" for v, words in _VERDICT_WORDS.items() if counts[v]
+        )
+        span = f"{view.title(rival)} takes {low} to {high} times as long"
+        clauses.append(f"{span} ({verdicts or 'from one round'})")
+    return f"Against {view.title(view.baseline)}, over {len(view.benchmarks)} benchmarks, {'; '.join(clauses)}."
+
+
+def _costliest(view: View) -> str:
+    benchmark = max(view.benchmarks, key=lambda b: headline(b)[1].seconds(view.baseline))
+    return f"The costliest of {len(view.benchmarks)} benchmarks: {_answer(view, benchmark)}"
+
+
+def setting_text(value: Any) -> str:
+    return (
+        "unset" if value is None else str(value).lower() if isinstance(value, bool) else str(value)
+    )
+
+
+def unequal_settings(view: View) -> list[str]:
+    """The mode is left out, as every table's header names it."""
+    return [
+        f"{key} differs: "
+        + ", ".join(f"{setting_text(v)} in {target}" for target, v in values.items())
+        for key, values in view.differences().items()
+        if key != "mode"
+    ]
+
+
+def row_name(row: Row, with_benchmark: bool) -> str:
+    layer = row["layer"] if row["layer"] != row["benchmark"] else None
+    parts = [row["benchmark"] if with_benchmark or not layer else None, layer, row["phase"]]
+    return " ".join(filter(None, parts))
+
+
+def problems(view: View) -> list[str]:
+    """Rows without a time, gathered by cause; failures first."""
+    causes: dict[tuple[bool, str, str, str], list[str]] = {}
+    for row in view.document["rows"]:
+        if row["status"] != "ok":
+            cause = (
+                row["status"] not in FAILED,
+                row["status"],
+                row["target"],
+                row["message"] or "",
+            )
+            causes.setdefault(cause, []).append(row_name(row, len(view.benchmarks) > 1))
+    found = []
+    for (_, status, target, message), names in sorted(causes.items(), key=lambda item: item[0][0]):
+        more = f" and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else ""
+        found.append(f"{status} in {target}, {', '.join(names[:_MOST_NAMED])}{more}: {message}")
+    if not view.document["complete"]:
+        found.append("This run is unfinished; `xbench run --resume FILE` finishes it.")
+    return found
+
+
+def context(view: View) -> str:
+    """The machine, the versions, and the settings that all targets share."""
+    first, differing = view.targets[view.baseline]["settings"], view.differences()
+    versions = dict.fromkeys(f"{t['framework']} {t['version']}" for t in view.targets.values())
+    shared = [
+        text.format(first[key])
+        for key, text in (("threads", "{} thread(s)"), ("dtype", "{}"), ("layout", "{}"))
+        if key in first and key not in differing
+    ]
+    device = first.get("device_name") or view.document["machine"].get("cpu", "")
+    cold = ["cold caches"] if view.document["options"].get("cold_cache") else []
+    text = f"{', '.join(versions)} on {device}; {', '.join([*shared, *cold])}"
+    return text.replace("1 thread(s)", "1 thread").replace("(s)", "s").rstrip("; ")

@@ -1,0 +1,186 @@
+"""Sections as grids of text, which the terminal table and Markdown then lay out."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+
+from xbench.report.answer import row_name
+from xbench.report.numbers import duration, quantity, ratio_text, rounded, shape_text
+from xbench.report.sections import Section
+from xbench.report.view import Cell, Line, View
+from xbench.results.schema import HostProfile, Row
+from xbench.stats.intervals import Estimate
+
+# Flags that put a time in doubt; the others only explain it.
+DOUBTS = ("load", "impossible", "threads")
+DOUBT_MARK = "!"
+_PHASE_TITLES = {"backward_input": "input grad", "backward_weights": "weight grad"}
+_FUNCTIONS_SHOWN = 10
+
+
+@dataclass(frozen=True)
+class Column:
+    # Neighbours with the same group share its heading.
+    group: str
+    title: str
+    texts: Sequence[str]
+    right: bool = True
+
+
+@dataclass(frozen=True)
+class Grid:
+    """The first column labels the lines."""
+
+    title: str
+    columns: Sequence[Column]
+    depths: Sequence[int] = field(default_factory=tuple)
+    # The lines that hold sums.
+    strong: Sequence[int] = field(default_factory=tuple)
+    note: str = ""
+
+
+def _time(cell: Cell | None) -> str:
+    if cell is None:
+        return ""
+    if cell.time is None:
+        return cell.status if len(cell.rows) == 1 else "–"
+    doubted = any(flag in DOUBTS for row in cell.rows for flag in row["flags"])
+    return DOUBT_MARK * doubted + duration(cell.time)
+
+
+def _ratio(cell: Cell | None) -> str:
+    return f"{ratio_text(cell.ratio)} {cell.verdict or ''}".strip() if cell and cell.ratio else ""
+
+
+def _extra(cell: Cell | None, kind: str) -> str:
+    if not cell or not cell.time:
+        return ""
+    if kind == "GB/s":
+        return rounded(cell.rows[0]["bytes"] / cell.time.value / 1e9, 2)
+    batch, time = cell.rows[0]["batch"], cell.time
+    return duration(
+        Estimate(time.value / batch, time.low and time.low / batch, time.high and time.high / batch)
+    )
+
+
+def section_grid(
+    view: View, section: Section, targets: Sequence[str], phases: Sequence[str], each_ratio: bool
+) -> Grid:
+    """`each_ratio` gives every phase its ratio, in place of one for the phases together."""
+    lines = section.lines
+    shown: Sequence[str | None] = [None] if section.merged else phases
+    only = shown[0] if len(shown) == 1 else None
+
+    def column(group: str, title: str, text: Callable[[Line], str], right: bool = True) -> Column:
+        return Column(group, title, [text(line) for line in lines], right)
+
+    def cells(
+        target: str, phase: str | None, text: Callable[[Cell | None], str]
+    ) -> Callable[[Line], str]:
+        return lambda line: text(line.cell(target, phase))
+
+    columns = [column("", section.heading, lambda line: line.label, right=False)]
+    if any(line.shape[1:] for line in lines):
+        columns.append(column("", "output", lambda line: shape_text(line.shape), right=False))
+    for target in targets:
+        name = view.title(target)
+        for phase in shown:
+            title = _PHASE_TITLES.get(phase or "", phase or "time" * bool(section.extra))
+            columns.append(column(name, title, cells(target, phase, _time)))
+        if kind := section.extra:
+            columns.append(column(name, kind, cells(target, only, lambda cell: _extra(cell, kind))))
+    together = (
+        "step"
+        if "step" in phases
+        else " + ".join(p for p in phases if "_" not in p or "backward" not in phases)
+    )
+    for target in [target for target in targets if target != view.baseline]:
+        group = f"{target} ÷ {view.baseline}"
+        for phase in shown if each_ratio else [only]:
+            title = "" if section.merged else _PHASE_TITLES.get(phase or "", phase or together)
+            columns.append(column(group, title, cells(target, phase, _ratio), right=False))
+    strong = [
+        index
+        for index, line in enumerate(lines)
+        if line.kind == "group" or (line.kind == "sum" and not section.merged)
+    ]
+    return Grid(section.title, columns, [line.depth for line in lines], strong, section.note)
+
+
+def _shown(value: float | None, text: Callable[[float], str]) -> str:
+    return "" if value is None else text(value)
+
+
+def details_grid(view: View, rows: Sequence[Row], title: str) -> Grid:
+    """What each row costs beyond its time."""
+    several = len(view.benchmarks) > 1
+    names = [row_name(row, several) for row in rows]
+    alone = len(set(names)) == 1
+    labels = [
+        view.title(row["target"]) if alone else f"{n}, {row['target']}"
+        for n, row in zip(names, rows, strict=True)
+    ]
+    columns = [
+        Column("per", "sample", [_shown(row["seconds_per_sample"], duration) for row in rows]),
+        Column("", "FLOP/s", [_shown(row["flops_per_second"], quantity) for row in rows]),
+        Column(
+            "peak",
+            "memory",
+            [_shown(row["peak_bytes"], lambda n: quantity(n, "B")) for row in rows],
+        ),
+        Column("first", "call", [_shown(row["first_call_seconds"], duration) for row in rows]),
+        Column("", "compile", [_shown(row["compile_seconds"], duration) for row in rows]),
+        Column("pays off", "after", [_shown(row["break_even_calls"], _calls) for row in rows]),
+    ]
+    label = Column("", names[0] if alone else "row", labels, right=False)
+    return Grid(title, [label, *(column for column in columns if any(column.texts))])
+
+
+def _calls(count: float) -> str:
+    return f"{rounded(count, 2) if count > 9 else count} call{'s' * (count > 1)}"
+
+
+def detail_grids(view: View, everything: bool) -> Iterator[Grid]:
+    """For every row, or else only for a lone network's step or forward pass."""
+    rows = view.document["rows"]
+    if not everything:
+        network = view.benchmarks[0].network if len(view.benchmarks) == 1 else None
+        rows = (
+            [r for rs in network.rows.values() for r in rs if r["phase"] in network.added_phases]
+            if network
+            else []
+        )
+    if rows := [row for row in rows if row["status"] == "ok"]:
+        yield details_grid(view, rows, "")
+
+
+def host_profile_grids(view: View) -> Iterator[Grid]:
+    """Python calls per iteration and the costliest functions, with targets side by side."""
+    groups: dict[str, list[HostProfile]] = {}
+    for profile in view.document.get("host_profiles", []):
+        layer = profile["layer"] if profile["layer"] != profile["benchmark"] else None
+        name = " ".join(filter(None, [profile["benchmark"], layer, profile["phase"]]))
+        groups.setdefault(name, []).append(profile)
+    for name, profiles in groups.items():
+        tops = (f["name"] for p in profiles for f in p["functions"][:_FUNCTIONS_SHOWN])
+        functions = list(dict.fromkeys(tops))
+        columns = [Column("", "function", ["all Python calls", *functions], right=False)]
+        for profile in profiles:
+            known = {function["name"]: function for function in profile["functions"]}
+            calls = [
+                profile["calls"],
+                *(known[f]["calls"] if f in known else None for f in functions),
+            ]
+            own = [
+                profile["seconds"],
+                *(known[f]["own_seconds"] if f in known else None for f in functions),
+            ]
+            group = view.title(profile["target"])
+            columns.append(Column(group, "calls", [_shown(n, lambda n: f"{n:.4g}") for n in calls]))
+            columns.append(
+                Column(group, "own time", [_shown(seconds, duration) for seconds in own])
+            )
+        files = ", ".join(profile["file"] for profile in profiles if profile["file"])
+        note = "The profiler slows Python calls." + (
+            f" Beside the result: {files}" if files else ""
+        )
+        yield Grid(f"Host profile of {name}, per iteration", columns, strong=[0], note=note)

@@ -1,0 +1,122 @@
+"""Which tables a result is shown as, whatever the format."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import groupby
+from typing import Literal
+
+from xbench.report.numbers import quantity
+from xbench.report.view import PHASE_ORDER, Arrangement, BenchmarkView, Line, View
+
+# A Network swept over more points than this gets a line for each, not a table for each.
+_MOST_TABLES = 3
+
+
+@dataclass(frozen=True)
+class Style:
+    """How much of a result to show, and in which order."""
+
+    depth: int | None = None
+    by: Arrangement = "layer"
+    details: bool = False
+
+
+@dataclass(frozen=True)
+class Section:
+    title: str
+    heading: str
+    lines: Sequence[Line]
+    # One column a target, for each line's phases together.
+    merged: bool = False
+    extra: Literal["per sample", "GB/s"] | None = None
+    note: str = ""
+
+    @property
+    def phases(self) -> list[str]:
+        return [phase for phase in PHASE_ORDER if any(phase in line.phases for line in self.lines)]
+
+
+def sections(view: View, style: Style) -> Iterator[Section]:
+    def together(benchmark: BenchmarkView) -> tuple[bool, str]:
+        record = benchmark.record
+        return record["is_network"], record["family"] if record["is_network"] or record[
+            "sweep"
+        ] else ""
+
+    for (is_network, family), group in groupby(view.benchmarks, together):
+        benchmarks = list(group)
+        found = [_feeds(family, benchmarks)]
+        if not is_network:
+            found.append(_single_layers(family, benchmarks, style))
+        else:
+            wholes = _sweep(family, benchmarks)
+            if (
+                len(benchmarks) <= _MOST_TABLES
+                or not wholes.lines
+                or style != Style(details=style.details)
+            ):
+                found = [section for one in benchmarks for section in _network(one, style)] + found
+            elif any(benchmark.layers for benchmark in benchmarks):
+                wholes = replace(wholes, note="Add --depth 1 to see each point's layers.")
+            found += [wholes] if benchmarks[0].record["sweep"] else []
+        yield from (section for section in found if section.lines)
+
+
+def _point(benchmark: BenchmarkView, family: str) -> str:
+    swept = benchmark.record["sweep"] and family
+    return benchmark.name.removeprefix(family)[1:-1] if swept else benchmark.name
+
+
+def _feeds(family: str, benchmarks: Sequence[BenchmarkView]) -> Section:
+    lines = [replace(b.feed, label=_point(b, family)) for b in benchmarks if b.feed.phases]
+    return Section(f"{family}: feeding" if family else "Feeding", "feed", lines, True, "GB/s")
+
+
+def _single_layers(family: str, benchmarks: Sequence[BenchmarkView], style: Style) -> Section:
+    lines = [replace(line, label=_point(b, family)) for b in benchmarks for line in b.layers]
+    if style.by == "cost":
+        lines.sort(key=lambda line: -max(map(line.seconds, line.rows)))
+    if family:
+        return Section(family, "point", [replace(x, shape=()) for x in lines], extra="per sample")
+    return Section("", "layer", lines)
+
+
+def _sweep(family: str, benchmarks: Sequence[BenchmarkView]) -> Section:
+    lines = [replace(b.network, label=_point(b, family)) for b in benchmarks if b.network.phases]
+    return Section(f"{family}: the whole network", "point", lines, extra="per sample")
+
+
+def _network(benchmark: BenchmarkView, style: Style) -> Iterator[Section]:
+    record, note = benchmark.record, ""
+    if style.by == "layer":
+        depth = style.depth or benchmark.readable_depth()
+        lines = benchmark.tree(depth)
+        if depth < benchmark.full_depth and not style.depth:
+            note = f"Groups are folded; --depth {benchmark.full_depth} shows every layer."
+    else:
+        lines = benchmark.by_op() if style.by == "op" else benchmark.by_cost()
+    params = sum(layer["params"] for layer in record["layers"])
+    macs = quantity(sum(layer["macs"] for layer in record["layers"]), digits=3)
+    title = (
+        f"{benchmark.name}: batch {record['batch']}, {params:,} parameters, {macs} multiply-adds"
+    )
+    summed = [replace(benchmark.total, label="sum")] if len(benchmark.layers) > 1 else []
+    lines = [*lines, *summed, *benchmark.groups_as_one_call]
+    yield Section(title, "op" if style.by == "op" else "layer", lines, note=note)
+
+    network, totals = benchmark.network, []
+    for phase in reversed(network.phases):
+        parts = ["forward", "backward"] if phase == "step" else ["forward"]
+        if benchmark.has_every_layer and set(parts) <= set(benchmark.total.phases):
+            label = "sum of layers" if phase == "step" else "sum of forwards"
+            totals.append(only_phases(benchmark.total, parts, label))
+        totals.append(only_phases(network, [phase], f"whole {phase}"))
+    yield Section("" if lines else title, "", totals, merged=True)
+
+
+def only_phases(line: Line, phases: Sequence[str], label: str) -> Line:
+    rows = {
+        target: [row for row in rows if row["phase"] in phases]
+        for target, rows in line.rows.items()
+    }
+    return replace(line, label=label, rows=rows)

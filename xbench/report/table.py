@@ -1,0 +1,74 @@
+"""A result as tables for the terminal."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from rich.text import Text
+
+from xbench.report.answer import answers, context, problems, unequal_settings
+from xbench.report.grid import (
+    DOUBT_MARK,
+    DOUBTS,
+    Grid,
+    detail_grids,
+    host_profile_grids,
+    section_grid,
+)
+from xbench.report.sections import Section, Style, sections
+from xbench.report.terminal import fits, laid_out, wrapped
+from xbench.report.view import View
+
+DEFAULT_WIDTH = 80
+
+
+def legend(view: View) -> list[str]:
+    rows = view.document["rows"]
+    notes = []
+    if any(row["ratio_low"] for row in rows):
+        notes.append("A ratio is a time over the baseline's, with its 95% interval.")
+    elif any(row["seconds"] for row in rows) and not any(row["seconds_low"] for row in rows):
+        notes.append("One round gives no intervals and no verdicts.")
+    if any(flag in DOUBTS for row in rows for flag in row["flags"]):
+        notes.append(f"{DOUBT_MARK} marks a time that a warning puts in doubt.")
+    return notes
+
+
+def render_table(view: View, style: Style, width: int = DEFAULT_WIDTH) -> Text:
+    grids = [grid for section in sections(view, style) for grid in _fitted(view, section, width)]
+    grids += [*detail_grids(view, style.details), *host_profile_grids(view)]
+    blocks = [
+        list(wrapped(context(view), width)),
+        *(list(laid_out(grid, width)) for grid in grids),
+        [
+            *wrapped(" ".join(legend(view)), width, "dim"),
+            *(
+                line
+                for text in unequal_settings(view)
+                for line in wrapped(text, width, "yellow", "  ")
+            ),
+            *(line for text in problems(view) for line in wrapped(text, width, "", "  ")),
+        ],
+        [line for answer in answers(view) for line in wrapped(answer, width, "bold")],
+    ]
+    return Text("\n\n").join(Text("\n").join(block) for block in blocks if block)
+
+
+def _fitted(view: View, section: Section, width: int) -> Iterator[Grid]:
+    """Everything side by side if there is room; else a grid for each rival, then for each phase."""
+    everyone, phases = [list(view.targets)], section.phases
+    pairs = [[view.baseline, rival] for rival in view.rivals] or everyone
+    apart = [[phase] for phase in phases] if not section.merged else [phases]
+    choices = (
+        (everyone, [phases], True, False),
+        (everyone, [phases], False, False),
+        (pairs, [phases], False, False),
+        (everyone, apart, False, False),
+        (pairs, apart, False, True),
+    )
+    for groups, parts, each_ratio, squeezed in choices:
+        grids = [section_grid(view, section, t, p, each_ratio) for t in groups for p in parts]
+        if all(fits(grid, width, squeezed) for grid in grids):
+            break
+    for index, grid in enumerate(grids):
+        last = index == len(grids) - 1
+        yield replace(grid, title="" if index else grid.title, note=grid.note if last else "")

@@ -1,0 +1,153 @@
+"""What a result file holds. Keys may be added within a version; none is removed or changed."""
+
+from typing import Annotated, Any, Literal, NotRequired
+
+from pydantic import ConfigDict, Field, with_config
+from typing_extensions import TypedDict
+
+from xbench.stats.intervals import Verdict
+
+FORMAT = "xbench-result"
+VERSION = 1
+
+Status = Literal["ok", "mismatch", "unsupported", "error", "timeout", "out_of_memory"]
+FAILED: tuple[Status, ...] = ("mismatch", "error", "timeout", "out_of_memory")
+Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
+
+_open = with_config(ConfigDict(extra="allow"))
+
+
+@_open
+class Row(TypedDict):
+    benchmark: str
+    scope: Literal["layer", "group", "network"]
+    layer: str | None
+    op: str | None
+    phase: str
+    target: str
+    status: Status
+    message: str | None
+    sweep: dict[str, Any]
+    batch: int
+    dtype: str
+    output_shape: list[int]
+    params: int
+    flops: int
+    bytes: int
+    seconds: Positive | None
+    seconds_low: Positive | None
+    seconds_high: Positive | None
+    seconds_per_sample: float | None
+    flops_per_second: float | None
+    bytes_per_second: float | None
+    ratio: Positive | None
+    ratio_low: Positive | None
+    ratio_high: Positive | None
+    verdict: Verdict | None
+    check: str | None
+    check_error: float | None
+    first_call_seconds: float | None
+    compile_seconds: float | None
+    break_even_calls: int | None
+    peak_bytes: int | None
+    page_faults: float | None
+    flags: list[str]
+    key: str
+    node: str | None
+    pilot_rounds: int | None
+    samples: list[Annotated[list[Positive], Field(min_length=1)]]
+
+
+@_open
+class TargetRecord(TypedDict):
+    id: str
+    framework: str
+    version: str
+    # What was really in force.
+    settings: dict[str, Any]
+    libraries: dict[str, Any]
+    # The time of a call that computes nothing, by phase.
+    empty_call_seconds: dict[str, float]
+
+
+@_open
+class LayerRecord(TypedDict):
+    name: str
+    op: str
+    output_shape: list[int]
+    params: int
+    macs: int
+
+
+@_open
+class NodeRecord(TypedDict):
+    path: list[str]
+
+
+@_open
+class GraphRecord(TypedDict):
+    nodes: list[NodeRecord]
+
+
+@_open
+class BenchmarkRecord(TypedDict):
+    name: str
+    family: str
+    batch: int
+    dtype: str
+    is_network: bool
+    train: bool
+    sweep: dict[str, Any]
+    layers: list[LayerRecord]
+    graph: GraphRecord
+
+
+@_open
+class SuiteRecord(TypedDict):
+    name: str
+    benchmarks: list[BenchmarkRecord]
+
+
+@_open
+class ProfiledFunction(TypedDict):
+    name: str
+    calls: float
+    own_seconds: float
+
+
+@_open
+class HostProfile(TypedDict):
+    """Counts and times are per iteration."""
+
+    benchmark: str
+    layer: str | None
+    phase: str
+    target: str
+    iterations: int
+    calls: float
+    seconds: float
+    functions: list[ProfiledFunction]
+    file: str | None
+
+
+@_open
+class Document(TypedDict):
+    format: str
+    version: int
+    xbench: str
+    created: str
+    command: str
+    complete: bool
+    wall_seconds: float
+    machine: dict[str, Any]
+    # What `--resume` needs to go on.
+    options: dict[str, Any]
+    # Times of fixed pieces of work, taken before each round, by the piece's name.
+    probe: dict[str, list[Positive]]
+    # The measured FLOP/s and bytes per second, by device.
+    peaks: dict[str, dict[str, Positive]]
+    suite: SuiteRecord
+    warnings: list[str]
+    targets: list[TargetRecord]
+    rows: list[Row]
+    host_profiles: NotRequired[list[HostProfile]]
