@@ -16,6 +16,15 @@ def _per_channel(vector: Array, x: Array, channels_last: bool) -> Array:
     return vector if channels_last else vector.reshape(-1, *[1] * (x.ndim - 2))
 
 
+def _with_bias(y: Array, bias: Any, channels_last: bool) -> Array:
+    if bias is None:
+        return y
+    if y.dtype.itemsize > 2:
+        return y + _per_channel(bias, y, channels_last)
+    # Otherwise the bias's gradient is summed in 16 bits, and comes out far off.
+    return (_widened(y) + _per_channel(_widened(bias), y, channels_last)).astype(y.dtype)
+
+
 def _on_image(spatial: Any, other: Any, channels_last: bool) -> tuple[Any, ...]:
     """One entry per axis of an image, with `other` for the batch and the channels."""
     return (other, *spatial, other) if channels_last else (other, other, *spatial)
@@ -40,7 +49,7 @@ def conv2d(
 ) -> Array:
     dimensions = _dimensions(x, channels_last)
     y = lax.conv_general_dilated(x, weight, stride, padding, None, dilation, dimensions, groups)
-    return y if bias is None else y + _per_channel(bias, y, channels_last)
+    return _with_bias(y, bias, channels_last)
 
 
 conv1d = conv3d = conv2d
@@ -70,7 +79,7 @@ def conv_transpose2d(
     ]
     dimensions = _dimensions(x, channels_last)
     y = lax.conv_general_dilated(x, weight, (1, 1), edges, stride, dilation, dimensions, groups)
-    return y if bias is None else y + _per_channel(bias, y, channels_last)
+    return _with_bias(y, bias, channels_last)
 
 
 def _pool(x: Array, start: float, combine: Any, window: Any, channels_last: bool) -> Array:
@@ -116,7 +125,7 @@ def upsample(x: Array, *, output_shape: Sizes, method: str) -> Array:
 
 
 def dense(x: Array, *, weight: Array, bias: Any) -> Array:
-    return x @ weight if bias is None else x @ weight + bias
+    return _with_bias(x @ weight, bias, True)
 
 
 def matmul(a: Array, b: Array, *, transpose_a: bool, transpose_b: bool) -> Array:
@@ -258,8 +267,10 @@ def attention(
     k, v = (x.reshape(*x.shape[:2], kv_heads, -1) for x in (k, v))
     given = inputs[3][:, None] if len(inputs) == 4 else None
     mask, bias = (given, None) if given is not None and given.dtype == bool else (None, given)
-    # The library's attention has no dropout, and takes its softmax in float32.
-    if not dropout and q.dtype != jnp.float64:
+    # The library's attention has no dropout, takes its softmax in float32, and on the CPU refuses
+    # float16.
+    refused = q.dtype == jnp.float16 and jax.default_backend() == "cpu"
+    if not dropout and q.dtype != jnp.float64 and not refused:
         y = jax.nn.dot_product_attention(q, k, v, bias, mask, scale=scale, is_causal=causal)
         return y.reshape(shape)
     k, v = (jnp.repeat(x, heads // kv_heads, 2) for x in (k, v))

@@ -1,1 +1,40 @@
-GAPS = ()
+"""What TensorFlow cannot do. Much depends on whether oneDNN is on, so those are simply tried."""
+
+from xbench.plugin import Gap
+
+_CONVOLUTIONS = ("conv1d", "conv2d", "conv3d", "conv_transpose2d")
+
+GAPS = (
+    Gap(
+        reason="TensorFlow has no channels-first kernel for this on the CPU",
+        ops=(*_CONVOLUTIONS, "max_pool2d", "avg_pool2d", "adaptive_avg_pool2d"),
+        error=r"only supports? (the )?ND?HWC|supports NHWC|NCHW.* (is )?not supported",
+    ),
+    Gap(
+        reason="TensorFlow has this only channels-last",
+        ops=("upsample", "local_response_norm"),
+        layouts=("channels_first",),
+    ),
+    Gap(
+        reason="on the CPU, TensorFlow has no dilated transposed convolution, and no gradient "
+        "for one that is both strided and dilated",
+        ops=_CONVOLUTIONS,
+        error="do not yet support dilation",
+    ),
+    Gap(
+        reason="TensorFlow has no kernel for this grouped convolution, or its gradient, on the CPU",
+        ops=_CONVOLUTIONS,
+        error="(?i)grouped conv|must have the same depth|Number of channels in filter",
+    ),
+    Gap(
+        reason="TensorFlow has no grouped transposed convolution",
+        ops=("conv_transpose2d",),
+        when=lambda op, shapes: op.groups > 1,
+    ),
+    Gap(
+        reason="TensorFlow resizes bilinearly in float32 only",
+        ops=("upsample",),
+        dtypes=("float64",),
+        when=lambda op, shapes: op.method == "bilinear",
+    ),
+)

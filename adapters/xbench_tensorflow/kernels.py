@@ -1,6 +1,6 @@
 """Each op in TensorFlow. Convolution weights are [..., in, out], and dense ones [in, out]."""
 
-from math import inf
+from math import inf, pi
 from typing import Any
 
 import tensorflow as tf
@@ -38,7 +38,13 @@ def _padding(x: Tensor, span: Any, stride: Sizes, padding: Pairs, channels_last:
 
 
 def _with_bias(y: Tensor, bias: Any, channels_last: bool) -> Tensor:
-    return y if bias is None else tf.nn.bias_add(y, bias, "N...C" if channels_last else "NC...")
+    if bias is None:
+        return y
+    layout = "N...C" if channels_last else "NC..."
+    if y.dtype != tf.bfloat16:
+        return tf.nn.bias_add(y, bias, layout)
+    # Otherwise the bias's gradient is summed in bfloat16, and comes out far off.
+    return tf.cast(tf.nn.bias_add(_widened(y), _widened(bias), layout), y.dtype)
 
 
 def conv2d(
@@ -59,8 +65,8 @@ def conv2d(
         groups > 1 and weight.shape[2] == 1 and stride[0] == stride[1] and max(dilation) == 1
     )
     dilated = max(dilation) > 1 and max(stride) == 1
-    # One takes no list, and the graph optimizer crashes on the other's.
-    if isinstance(edges, list) and (dilated or depthwise):
+    # With a list, these have no CPU kernel, or crash the graph optimizer.
+    if isinstance(edges, list) and (dilated or groups > 1):
         x, edges = tf.pad(x, edges), "VALID"
     if depthwise:
         weight = tf.reshape(weight, [*kernel, groups, -1])
@@ -306,7 +312,12 @@ def leaky_relu(x: Tensor, *, slope: float) -> Tensor:
 
 
 def gelu(x: Tensor, *, approximate: bool) -> Tensor:
-    return tf.nn.gelu(x, approximate)
+    if x.dtype != tf.float64:
+        return tf.nn.gelu(x, approximate)
+    # The library's version rounds its constants to float32.
+    if approximate:
+        return x * (1 + tf.tanh((2 / pi) ** 0.5 * (x + 0.044715 * x**3))) / 2
+    return x * tf.math.erfc(-x / 2**0.5) / 2
 
 
 def silu(x: Tensor) -> Tensor:
@@ -369,17 +380,24 @@ def _each_direction(run: Any, x: Tensor, weights: dict[str, Tensor]) -> Tensor:
 
 
 def _fused_lstm(x: Tensor, w_ih: Tensor, w_hh: Tensor, b_ih: Tensor, b_hh: Tensor) -> Tensor:
+    # BlockLSTMV2 has the gates in the right order, but its registered gradient is wrong.
+    def cell_before_forget(gates: Tensor) -> Tensor:
+        i, f, g, o = tf.split(gates, 4, -1)
+        return tf.concat([i, g, f, o], -1)
+
     zeros, unused = tf.zeros([x.shape[1], w_hh.shape[0]]), tf.zeros(w_hh.shape[:1])
-    return tf.raw_ops.BlockLSTMV2(
+    return tf.raw_ops.BlockLSTM(
         seq_len_max=tf.constant(x.shape[0], tf.int64),
         x=x,
         cs_prev=zeros,
         h_prev=zeros,
-        w=tf.concat([w_ih, w_hh], 0),
+        w=cell_before_forget(tf.concat([w_ih, w_hh], 0)),
         wci=unused,
         wcf=unused,
         wco=unused,
-        b=b_ih + b_hh,
+        b=cell_before_forget(b_ih + b_hh),
+        forget_bias=0.0,
+        cell_clip=-1.0,
     ).h
 
 

@@ -1,10 +1,17 @@
 """The PyTorch plugin. Only workers import the adapter, and with it torch."""
 
+import os
+
 from xbench.plugin import Framework, Gap, Settings, hookimpl
 
 XBENCH_API = 1
 
 _GAPS = (
+    Gap(
+        reason="torch has no 16-bit local response norm on the CPU",
+        ops=("local_response_norm",),
+        error="avg_pool3d.* not implemented for",
+    ),
     Gap(
         reason="torch.compile cannot trace torch's fused recurrent kernels",
         ops=("lstm", "gru"),
@@ -15,6 +22,8 @@ _GAPS = (
 
 def _environment(settings: Settings) -> dict[str, str]:
     return {
+        # When a worker is resumed, two spinning threads can land on one core and stall each other.
+        "OMP_PROC_BIND": os.environ.get("OMP_PROC_BIND", "true"),
         "TORCHINDUCTOR_CACHE_DIR": settings.cache,
         # A pool of compiler processes would keep running beside the clock.
         "TORCHINDUCTOR_COMPILE_THREADS": "1",

@@ -1,12 +1,15 @@
 """A framework's adapter, loaded, with the kernels that plugins add and its known gaps."""
 
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from importlib import import_module
 
 from xbench.errors import InputError, unknown
 from xbench.graph.dtypes import compute_dtype
 from xbench.lowering.case import Case
-from xbench.plugin.adapter import Adapter, Function
+from xbench.plugin.adapter import Adapter, Function, Unsupported
 from xbench.plugin.discovery import Plugins
 from xbench.plugin.framework import Framework, Settings
 
@@ -34,6 +37,17 @@ class Backend:
             kernels |= added
         return cls(framework, adapter_class, kernels)
 
+    @contextmanager
+    def known_refusals(self) -> Iterator[None]:
+        """Turn the errors that are declared as gaps into Unsupported."""
+        try:
+            yield
+        except Exception as error:
+            for gap in self.framework.gaps:
+                if gap.error and re.search(gap.error, str(error)):
+                    raise Unsupported(gap.reason) from error
+            raise
+
     def gap(self, case: Case, settings: Settings) -> str | None:
         """Why this case cannot run, if that is known beforehand."""
         if settings.tf32 and settings.device == "cpu":
@@ -46,7 +60,7 @@ class Backend:
             if op not in self.kernels:
                 return f"the {self.framework.name} adapter has no kernel for {op}"
             differentiated = case.phase != "forward" and node.output.needs_gradient
-            for gap in self.framework.gaps:
+            for gap in (gap for gap in self.framework.gaps if not gap.error):
                 conditions = (
                     (op, gap.ops),
                     (compute_dtype(case.dtype), gap.dtypes),

@@ -10,6 +10,10 @@ PILOT_ROUNDS = 5
 LEAST_ROUNDS = 3
 MOST_ROUNDS = 100
 DEFAULT_INTERVAL = 0.05
+_SHORT_RUN_SECONDS = 30.0
+# How long one target is sampled for one case in one round, and all of them in a default round.
+_LEAST_SAMPLING, _USUAL_SAMPLING, _MOST_SAMPLING = 0.02, 0.04, 0.08
+_ROUND_SAMPLING = 2.0
 
 
 @dataclass(frozen=True)
@@ -24,6 +28,15 @@ class Effort:
     def adaptive(self) -> bool:
         return self.rounds is None and not self.quick
 
+    def sampling_seconds(self, rows: int) -> float:
+        """Most noise comes in bursts, so longer turns narrow an interval more cheaply than more
+        rounds do. They go to small runs, and to whoever asks for precision."""
+        if self.quick:
+            return _LEAST_SAMPLING
+        if self.interval is not None:
+            return _MOST_SAMPLING
+        return min(max(_ROUND_SAMPLING / rows, _USUAL_SAMPLING), _MOST_SAMPLING)
+
     def first_stage(self, measurement: Measurement, elapsed: float) -> int:
         if not self.adaptive:
             return self.rounds or 1
@@ -35,7 +48,9 @@ class Effort:
         if self.budget is not None:
             return self.budget - elapsed
         # Whoever names an interval wants it met; the default is a run that is soon over.
-        return max(10.0, elapsed / 3) if self.interval is None else max(120.0, 10 * elapsed)
+        if self.interval is None:
+            return max(_SHORT_RUN_SECONDS - elapsed, elapsed / 12)
+        return max(120.0, 10 * elapsed)
 
     def needed(self, measurement: Measurement) -> int:
         """It depends on the pilot's variance alone. Watching the interval shrink would bias it."""

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from statistics import fmean, median
+from statistics import median
 from time import monotonic
 from typing import Any
 
@@ -42,7 +42,6 @@ class Engine:
         """`on_progress` is called between cases, with the name of the next."""
         self._processes, self._effort, self._cold_cache = processes, effort, cold_cache
         self._findings, self._on_progress = findings, on_progress
-        self._turns = Turns(processes, self._ensure_worker, effort.quick)
         self._measurements: list[Measurement] = []
         # By id(): the rounds that the second stage has granted.
         self._granted: dict[int, int] = {}
@@ -53,6 +52,8 @@ class Engine:
         """`elapsed` is the part of the budget that is spent already."""
         self._start = monotonic() - elapsed
         self._measurements = [measurement for job in jobs for measurement in job]
+        sampling = self._effort.sampling_seconds(len(self._measurements) * len(self._processes))
+        self._turns = Turns(self._processes, self._ensure_worker, sampling)
         self._calibrate()
         for job in jobs:
             self._complete(job)
@@ -84,7 +85,7 @@ class Engine:
         known = [m.cost for m in self._measurements if m.cost is not None]
         if not known:
             return None
-        usual = fmean(known)
+        usual = median(known)
         left = sum(self._wanted(m) * (m.cost or usual) for m in self._measurements)
         if self._effort.adaptive and not self._granted and self._effort.interval is None:
             left += max(self._effort.second_stage_seconds(self._elapsed + left), 0) / 2

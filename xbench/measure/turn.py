@@ -12,22 +12,16 @@ from xbench.measure.footprint import host_bytes
 from xbench.measure.load import LoadMeter
 from xbench.measure.machine import available_bytes, usable_cpus
 from xbench.measure.processes import Failure, TargetProcess
-from xbench.measure.records import SLOW_SECONDS, Measurement, Record
+from xbench.measure.records import Measurement, Record
 from xbench.plugin.adapter import Unsupported
 from xbench.verify.base import Check, Observation
 from xbench.verify.choice import check_for, combined
 from xbench.verify.tolerance import Outcome
 from xbench.verify.wiring import WiringCheck, disagreements
 from xbench.worker.protocol import Message, take_arrays
-from xbench.worker.timing import SLICE_SECONDS
+from xbench.worker.timing import LONG_SECONDS, SLICE_SECONDS
 
-_SLICES = 4
-_QUICK_SLICES = 2
-# A warm-up call this long is as good as any other, and counts.
-_LONG_SECONDS = 0.05
 _RETAKES = 2
-# A first call counts only if it spent less than this share in the kernel, faulting pages in.
-_COLD_SHARE = 0.03
 _LARGE_BYTES = 2**30
 RECOMPILED = "recompiled inside the clock; the kernel must not change its program between calls"
 
@@ -54,10 +48,10 @@ class _Side:
             self.record.fail(failure.status, str(failure))
 
 
-def slices_for(seconds_per_call: float, quick: bool) -> int:
-    if seconds_per_call > _LONG_SECONDS:
-        return int(seconds_per_call < SLOW_SECONDS / 2 and not quick)
-    return _QUICK_SLICES if quick or seconds_per_call > 2 * SLICE_SECONDS else _SLICES
+def slices_for(seconds_per_call: float, sampling_seconds: float) -> int:
+    if seconds_per_call > LONG_SECONDS:  # its warm-up call was its first sample
+        return int(2 * sampling_seconds / seconds_per_call)
+    return 2 * max(1, round(sampling_seconds / max(seconds_per_call, SLICE_SECONDS) / 2))
 
 
 def turn_order(slices: Sequence[int]) -> Iterator[int]:
@@ -72,9 +66,10 @@ class Turns:
         self,
         processes: Sequence[TargetProcess],
         ensure_worker: Callable[[TargetProcess], None],
-        quick: bool,
+        sampling_seconds: float,
     ) -> None:
-        self._processes, self._ensure_worker, self._quick = processes, ensure_worker, quick
+        self._processes, self._ensure_worker = processes, ensure_worker
+        self._sampling_seconds = sampling_seconds
         self._cpus = usable_cpus()[: max(process.target.threads for process in processes)]
         # Retaking is given up while the load stays, or it would only treble the run.
         self._load_stays = False
@@ -163,8 +158,7 @@ class Turns:
                 record.first_call_seconds or built["seconds"] + first["seconds"]
             )
             record.peak_bytes, side.unweighed = first.get("peak_bytes"), not built["ready"]
-        warm = first["usage"]["system_seconds"] < _COLD_SHARE * first["seconds"]
-        if built["ready"] and warm and first["seconds"] > SLOW_SECONDS:
+        if built["ready"] and not first["cold"] and first["seconds"] > 2 * LONG_SECONDS:
             side.taken, side.done = [{**first, "samples": [first["seconds"]]}], True
 
     def _sample(self, sides: list[_Side]) -> bool:
@@ -187,8 +181,8 @@ class Turns:
         for index, side in enumerate(sides):
             with side.failing_alone():
                 replies.append(reply := side.process.ask("warm_up"))
-                side.taken = [reply] if reply["samples"][0] > _LONG_SECONDS else []
-                slices[index] = slices_for(reply["samples"][0], self._quick)
+                side.taken = [reply] if reply["samples"][0] > LONG_SECONDS else []
+                slices[index] = slices_for(reply["samples"][0], self._sampling_seconds)
         for index in turn_order(slices):
             side = sides[index]
             if side.record.status == "ok":

@@ -37,6 +37,9 @@ class Gap:
     backward_only: bool = False
     # Given the op and the shapes of its inputs.
     when: Callable[[Any, Any], bool] | None = None
+    # For a gap that depends on the build: a pattern in the error that the framework then raises.
+    # The op is tried, and such an error makes the row unsupported.
+    error: str | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

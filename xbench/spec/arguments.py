@@ -26,7 +26,7 @@ _OPERATORS: dict[type, Callable[..., Any]] = {
     ast.Gt: operator.gt,
     ast.GtE: operator.ge,
 }
-_HELP = "use numbers, $arguments, + - * / // %, one comparison and brackets"
+_HELP = "use numbers, $arguments, + - * / // %, not, one comparison and brackets"
 
 
 def substituted(value: Any, arguments: Mapping[str, Any], depth: int = 0) -> Any:
@@ -66,6 +66,8 @@ def _evaluate(node: ast.expr, arguments: Mapping[str, Any]) -> float:
             return given if isinstance(given, int) else _whole_if_possible(float(given))
         case ast.UnaryOp(op=ast.USub(), operand=operand):
             return -_evaluate(operand, arguments)
+        case ast.UnaryOp(op=ast.Not(), operand=operand):
+            return not _evaluate(operand, arguments)
         case ast.BinOp(left, op, right) | ast.Compare(left, [op], [right]) if (
             type(op) in _OPERATORS
         ):

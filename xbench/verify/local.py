@@ -33,11 +33,12 @@ def finished(runnable: Runnable, call: Call) -> object:
 
 
 def side_run(backend: Backend, adapter: Adapter, case: Case, calls: int) -> dict[str, Array]:
-    runnable = prepare(backend, adapter, case)
-    call = runnable.build()
-    for _ in range(calls - 1):
-        finished(runnable, call)
-    return observe(runnable, finished(runnable, call))
+    with backend.known_refusals():
+        runnable = prepare(backend, adapter, case)
+        call = runnable.build()
+        for _ in range(calls - 1):
+            finished(runnable, call)
+        return observe(runnable, finished(runnable, call))
 
 
 def check_here(backend: Backend, adapter: Adapter, case: Case) -> Outcome:
@@ -47,13 +48,14 @@ def check_here(backend: Backend, adapter: Adapter, case: Case) -> Outcome:
         before = check.before(partial(side_run, backend, adapter), tf32)
         if before and before.failure:
             return before
-        runnable = prepare(backend, adapter, case)
-        check_feed(runnable)
-        call = runnable.build()
-        observed = []
-        for _ in range(check.calls):
-            arrays = observe(runnable, finished(runnable, call), check.summarized)
-            observed.append({label: array.copy() for label, array in arrays.items()})
+        with backend.known_refusals():
+            runnable = prepare(backend, adapter, case)
+            check_feed(runnable)
+            call = runnable.build()
+            observed = []
+            for _ in range(check.calls):
+                arrays = observe(runnable, finished(runnable, call), check.summarized)
+                observed.append({label: array.copy() for label, array in arrays.items()})
     except WrongTensor as error:
         return Outcome("exact", failure=str(error))
     return combined(before, check.judge(observed, tf32))

@@ -19,8 +19,8 @@ from xbench.verify.local import finished, observe, prepare, side_run
 from xbench.verify.sharing import check_feed
 from xbench.worker.host_profile import profile_calls
 from xbench.worker.protocol import Channel, Message, save_arrays
-from xbench.worker.timing import Timer
-from xbench.worker.usage import Usage, host_peak_bytes, release_free_memory
+from xbench.worker.timing import Timer, was_cold
+from xbench.worker.usage import Usage, host_peak_bytes, release_free_memory, resident_bytes
 
 _OUT_OF_MEMORY = re.compile(
     r"out ?of ?memory|resource_?exhausted|bad_alloc|can(no|')t allocate memory|MemoryError",
@@ -37,7 +37,8 @@ def serve(channel: Channel, backend: Backend, settings: Settings, ops: Ops, fold
             return
         try:
             session = session or Session(backend, settings, ops, folder)
-            reply = getattr(session, request.pop("do"))(**request)
+            with backend.known_refusals():
+                reply = getattr(session, request.pop("do"))(**request)
         except Exception as error:
             reply = _failure(error)
         channel.send(reply)
@@ -94,9 +95,10 @@ class Session:
 
         def timed() -> Any:
             nonlocal results
-            usage, start = Usage.now(), perf_counter()
+            resident, usage, start = resident_bytes(), Usage.now(), perf_counter()
             results = finished(self._runnable, self._timer.call)
             reply.update(seconds=perf_counter() - start, usage=usage.since(), calls=1)
+            reply["cold"] = was_cold(resident_bytes() - resident, reply["seconds"])
             return results
 
         results = None

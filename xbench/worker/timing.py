@@ -4,14 +4,28 @@ import gc
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import count as count_from
 from itertools import repeat
 from time import perf_counter
 from typing import Any
 
-WARM_UP_SECONDS = 0.010
+from xbench.worker.usage import resident_bytes
+
+WARM_UP_SECONDS = 0.005
 SLICE_SECONDS = 0.010
+# A call this long is a slice by itself, and needs no more warm-up than one before it.
+LONG_SECONDS = 0.05
+_LONGEST_WARM_UP_SECONDS = 0.15
+_SETTLED_BLOCKS = 2
+_FAULTED_BYTES_PER_SECOND = 2e9
+_NOTICEABLE = 0.05
 _SAMPLES_PER_SLICE = 5
 _CLOCK_RESOLUTION = 1e-9
+
+
+def was_cold(grown_bytes: int, seconds: float) -> bool:
+    """Whether faulting in memory that then stayed could have taken a noticeable part of a call."""
+    return grown_bytes / _FAULTED_BYTES_PER_SECOND > _NOTICEABLE * seconds
 
 
 @contextmanager
@@ -31,6 +45,7 @@ class Timer:
     call: Callable[[], Any]
     sync: Callable[[Any], None]
     clock: Callable[[], float] = perf_counter
+    resident_bytes: Callable[[], int] = resident_bytes
     # Runs before each call, outside the clock.
     prelude: Callable[[], Any] | None = None
     # The latest time per call, and how many calls were made.
@@ -55,14 +70,24 @@ class Timer:
         return max((clock() - start) / count, _CLOCK_RESOLUTION)
 
     def warm_up(self) -> float:
-        """Call until the warm-up time is spent. Return the last time per call."""
-        deadline, count = self.clock() + WARM_UP_SECONDS, 1
+        """Call until times can be trusted, and return the last time per call.
+
+        An allocator may take a dozen calls to stop growing, and until then each call pays for
+        fresh pages: several times the work of a ReLU.
+        """
+        start, count, settled, resident = self.clock(), 1, 0, self.resident_bytes()
         with _without_collection():
-            while True:
+            for attempt in count_from(1):
                 self.estimate = self.seconds_per_call(count)
-                if self.clock() >= deadline:
-                    return self.estimate
+                before, resident = resident, self.resident_bytes()
+                settled = 0 if was_cold(resident - before, self.estimate * count) else settled + 1
+                spent = self.clock() - start
+                enough = settled >= (1 if self.estimate > LONG_SECONDS else _SETTLED_BLOCKS)
+                give_up = attempt > 1 and spent > _LONGEST_WARM_UP_SECONDS
+                if give_up or (enough and spent >= WARM_UP_SECONDS):
+                    break
                 count = min(2 * count, self._block_size())
+        return self.estimate
 
     def _block_size(self) -> int:
         """Short calls are timed in blocks, so that reading the clock costs them nothing."""
@@ -75,7 +100,7 @@ class Timer:
         count = self._block_size()
         with _without_collection():
             # The other targets have had the caches, and this one's threads were asleep.
-            if self.estimate < SLICE_SECONDS / 2:
+            if self.estimate < SLICE_SECONDS:
                 self.seconds_per_call(max(1, count // 2))
             deadline = self.clock() + SLICE_SECONDS
             samples = [self.seconds_per_call(count)]

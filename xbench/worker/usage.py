@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import psutil
+
 
 @dataclass(frozen=True)
 class Usage:
@@ -21,6 +23,10 @@ class Usage:
 
     def since(self) -> dict[str, Any]:
         return {key: value - getattr(self, key) for key, value in vars(Usage.now()).items()}
+
+
+def resident_bytes() -> int:
+    return int(psutil.Process().memory_info().rss)
 
 
 def _status_bytes() -> dict[str, int]:

@@ -1,0 +1,1 @@
+"""Scripts that measure xbench itself. Run each as `python -m benchmarks.NAME`."""
