@@ -28,3 +28,32 @@ def assert_refused(finished, *phrases):
     assert finished.stdout == ""
     for phrase in phrases:
         assert phrase in finished.stderr
+
+
+PLUGINS = ROOT / "tests" / "plugins"
+# A NumPy framework that starts at once, and can be made to fail in many ways.
+TOY = PLUGINS / "toy.py"
+
+TOY_SUITE = """
+batch: 4
+train: false
+benchmarks:
+  - {name: first, op: relu, input: [8]}
+  - {name: second, op: tanh, input: [8]}
+  - {name: third, op: dense, input: [8], units: 3}
+"""
+
+
+def written(folder, text, name="suite.yaml"):
+    path = Path(folder, name)
+    path.write_bytes(text if isinstance(text, bytes) else text.encode())
+    return path
+
+
+def statuses(rows, target=None):
+    return {row["layer"]: row["status"] for row in rows if target in (None, row["target"])}
+
+
+def find_row(rows, **fields):
+    (row,) = (row for row in rows if fields.items() <= row.items())
+    return row

@@ -17,7 +17,9 @@ def main(framework: str, work: str, min_run_time: str = "0.2") -> None:
     for name, phase, call in getattr(import_module(f"{__package__}.in_{framework}"), work)():
         call()  # compiles
         timer = Timer("call()", globals={"call": call}, num_threads=threads)
-        medians[f"{name} {phase}"] = timer.blocked_autorange(min_run_time=float(min_run_time)).median
+        medians[f"{name} {phase}"] = timer.blocked_autorange(
+            min_run_time=float(min_run_time)
+        ).median
     print(json.dumps(medians))
 
 

@@ -9,7 +9,15 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from benchmarks.handwritten import BATCH, BLOCK, LEARNING_RATE, RESNET18, RESNET_BATCH, STAGES, Calls
+from benchmarks.handwritten import (
+    BATCH,
+    BLOCK,
+    LEARNING_RATE,
+    RESNET18,
+    RESNET_BATCH,
+    STAGES,
+    Calls,
+)
 
 _GENERATOR = np.random.default_rng(0)
 
@@ -55,7 +63,9 @@ def _cross_entropy(labels: Array, logits: Array) -> Array:
 def layers() -> Calls:
     for n, channels, size, out in STAGES:
         operands = _normal(BATCH, size, size, channels), _weight(5, 5, channels, 32), _normal(32)
-        yield from _both(f"conv{n}", lambda x, w, b: _conv(x, w, 1, 4) + b, *operands, skip=n == "1")
+        yield from _both(
+            f"conv{n}", lambda x, w, b: _conv(x, w, 1, 4) + b, *operands, skip=n == "1"
+        )
         yield from _both(f"relu{n}", jax.nn.relu, _normal(BATCH, out, out, 32))
         yield from _both(f"pool{n}", _pool, _normal(BATCH, out, out, 32))
     yield from _both("flatten", lambda x: x.reshape(BATCH, -1), _normal(BATCH, 8, 8, 32))
@@ -90,12 +100,16 @@ def _resnet_loss(weights: Any, running: Any, images: Array, labels: Array) -> An
 def _block_loss(weights: Any, unused: Any, x: Array, target: Array) -> Any:
     h = _norm(x, -1, *weights["norm1"])
     q, k, v = (_dense(h, *weights[name]).reshape(*x.shape[:2], BLOCK[3], -1) for name in "qkv")
-    x += _dense(jax.nn.dot_product_attention(q, k, v, is_causal=True).reshape(x.shape), *weights["o"])
+    x += _dense(
+        jax.nn.dot_product_attention(q, k, v, is_causal=True).reshape(x.shape), *weights["o"]
+    )
     h = jax.nn.gelu(_dense(_norm(x, -1, *weights["norm2"]), *weights["up"]), approximate=False)
     return jnp.mean((x + _dense(h, *weights["down"]) - target) ** 2), unused
 
 
-def _training(loss: Callable[..., Any], weights: Any, state: Any, *batch: Array) -> Callable[[], None]:
+def _training(
+    loss: Callable[..., Any], weights: Any, state: Any, *batch: Array
+) -> Callable[[], None]:
     def update(weights: Any, state: Any, *batch: Array) -> Any:
         (value, state), gradients = jax.value_and_grad(loss, has_aux=True)(weights, state, *batch)
         return value, jax.tree.map(lambda w, g: w - LEARNING_RATE * g, weights, gradients), state
@@ -123,4 +137,8 @@ def steps() -> Calls:
     sizes = {**dict.fromkeys("qkvo", (n, n)), "up": (n, 4 * n), "down": (4 * n, n)}
     weights = {name: (_weight(*size), jnp.zeros(size[1])) for name, size in sizes.items()}
     weights |= {name: (jnp.ones(n), jnp.zeros(n)) for name in ("norm1", "norm2")}
-    yield "transformer_block", "step", _training(_block_loss, weights, (), _normal(*BLOCK[:3]), _normal(*BLOCK[:3]))
+    yield (
+        "transformer_block",
+        "step",
+        _training(_block_loss, weights, (), _normal(*BLOCK[:3]), _normal(*BLOCK[:3])),
+    )

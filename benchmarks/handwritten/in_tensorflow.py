@@ -8,7 +8,15 @@ from typing import Any
 import tensorflow as tf
 from tensorflow import Tensor
 
-from benchmarks.handwritten import BATCH, BLOCK, LEARNING_RATE, RESNET18, RESNET_BATCH, STAGES, Calls
+from benchmarks.handwritten import (
+    BATCH,
+    BLOCK,
+    LEARNING_RATE,
+    RESNET18,
+    RESNET_BATCH,
+    STAGES,
+    Calls,
+)
 
 
 def _normal(*shape: int) -> Tensor:
@@ -70,7 +78,13 @@ def _conv_norm(channels: int, filters: int, kernel: int, stride: int) -> Callabl
 
     def layer(x: Tensor) -> Tensor:
         y, new_mean, new_variance = tf.compat.v1.nn.fused_batch_norm(
-            tf.nn.conv2d(x, w, stride, edges), scale, shift, mean, variance, 1e-5, exponential_avg_factor=0.1
+            tf.nn.conv2d(x, w, stride, edges),
+            scale,
+            shift,
+            mean,
+            variance,
+            1e-5,
+            exponential_avg_factor=0.1,
         )
         mean.assign(new_mean)
         variance.assign(new_variance)
@@ -97,7 +111,11 @@ def _layer_norm(features: int) -> Callable[[Tensor], Tensor]:
 def _resnet_loss() -> Callable[[Tensor, Tensor], Tensor]:
     stem, head = _conv_norm(3, 64, 7, 2), _linear(512, 1000)
     blocks = [
-        (_conv_norm(c, f, 3, s), _conv_norm(f, f, 3, 1), _conv_norm(c, f, 1, s) if s > 1 else tf.identity)
+        (
+            _conv_norm(c, f, 3, s),
+            _conv_norm(f, f, 3, 1),
+            _conv_norm(c, f, 1, s) if s > 1 else tf.identity,
+        )
         for c, f, s in RESNET18
     ]
 
@@ -118,7 +136,9 @@ def _block_loss() -> Callable[[Tensor, Tensor], Tensor]:
 
     def loss(x: Tensor, target: Tensor) -> Tensor:
         h, swap = norm1(x), [0, 2, 1, 3]
-        q, k, v = (tf.transpose(tf.reshape(f(h), [batch, tokens, heads, -1]), swap) for f in projections)
+        q, k, v = (
+            tf.transpose(tf.reshape(f(h), [batch, tokens, heads, -1]), swap) for f in projections
+        )
         shares = tf.nn.softmax(tf.matmul(q * (n // heads) ** -0.5, k, transpose_b=True) + future)
         x += out(tf.reshape(tf.transpose(shares @ v, swap), x.shape))
         return tf.reduce_mean(tf.square(x + down(tf.nn.gelu(up(norm2(x)))) - target))
@@ -141,4 +161,8 @@ def _training(loss: Callable[..., Tensor], *batch: Tensor) -> Callable[[], Any]:
 def steps() -> Calls:
     images = _normal(RESNET_BATCH, 224, 224, 3)
     yield "resnet18", "step", _training(_resnet_loss(), images, tf.range(RESNET_BATCH))
-    yield "transformer_block", "step", _training(_block_loss(), _normal(*BLOCK[:3]), _normal(*BLOCK[:3]))
+    yield (
+        "transformer_block",
+        "step",
+        _training(_block_loss(), _normal(*BLOCK[:3]), _normal(*BLOCK[:3])),
+    )

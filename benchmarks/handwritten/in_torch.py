@@ -8,7 +8,15 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from benchmarks.handwritten import BATCH, BLOCK, LEARNING_RATE, RESNET18, RESNET_BATCH, STAGES, Calls
+from benchmarks.handwritten import (
+    BATCH,
+    BLOCK,
+    LEARNING_RATE,
+    RESNET18,
+    RESNET_BATCH,
+    STAGES,
+    Calls,
+)
 
 
 def _image(*shape: int) -> Tensor:
@@ -25,11 +33,17 @@ def _both(name: str, layer: Callable[..., Tensor], *tensors: Tensor, skip: int =
 def layers() -> Calls:
     for n, channels, size, out in STAGES:
         operands = _image(BATCH, channels, size, size), _image(32, channels, 5, 5), torch.randn(32)
-        yield from _both(f"conv{n}", lambda x, w, b: F.conv2d(x, w, b, padding=4), *operands, skip=n == "1")
+        yield from _both(
+            f"conv{n}", lambda x, w, b: F.conv2d(x, w, b, padding=4), *operands, skip=n == "1"
+        )
         yield from _both(f"relu{n}", F.relu, _image(BATCH, 32, out, out))
-        yield from _both(f"pool{n}", lambda x: F.max_pool2d(x, 3, 2, 1), _image(BATCH, 32, out, out))
+        yield from _both(
+            f"pool{n}", lambda x: F.max_pool2d(x, 3, 2, 1), _image(BATCH, 32, out, out)
+        )
     yield from _both("flatten", lambda x: x.permute(0, 2, 3, 1).flatten(1), _image(BATCH, 32, 8, 8))
-    yield from _both("fc1", F.linear, torch.randn(BATCH, 2048), torch.randn(64, 2048), torch.randn(64))
+    yield from _both(
+        "fc1", F.linear, torch.randn(BATCH, 2048), torch.randn(64, 2048), torch.randn(64)
+    )
     yield from _both("dropout", lambda x: F.dropout(x, 0.5), torch.randn(BATCH, 64))
     yield from _both("relu4", F.relu, torch.randn(BATCH, 64))
     yield from _both("fc2", F.linear, torch.randn(BATCH, 64), torch.randn(10, 64), torch.randn(10))
@@ -45,7 +59,10 @@ def _conv_norm(channels: int, filters: int, kernel: int, stride: int) -> Any:
 class _Residual(nn.Module):  # type: ignore[misc]
     def __init__(self, channels: int, filters: int, stride: int) -> None:
         super().__init__()
-        self.a, self.b = _conv_norm(channels, filters, 3, stride), _conv_norm(filters, filters, 3, 1)
+        self.a, self.b = (
+            _conv_norm(channels, filters, 3, stride),
+            _conv_norm(filters, filters, 3, 1),
+        )
         self.shortcut = _conv_norm(channels, filters, 1, stride) if stride > 1 else nn.Identity()
 
     def forward(self, x: Tensor) -> Tensor:
@@ -58,11 +75,15 @@ class _Block(nn.Module):  # type: ignore[misc]
         self.heads, self.norm = heads, nn.LayerNorm(features)
         self.q, self.k, self.v, self.out = (nn.Linear(features, features) for _ in range(4))
         wide = 4 * features
-        self.mlp = nn.Sequential(nn.LayerNorm(features), nn.Linear(features, wide), nn.GELU(), nn.Linear(wide, features))
+        self.mlp = nn.Sequential(
+            nn.LayerNorm(features), nn.Linear(features, wide), nn.GELU(), nn.Linear(wide, features)
+        )
 
     def forward(self, x: Tensor) -> Tensor:
         h = self.norm(x)
-        q, k, v = (f(h).unflatten(2, (self.heads, -1)).transpose(1, 2) for f in (self.q, self.k, self.v))
+        q, k, v = (
+            f(h).unflatten(2, (self.heads, -1)).transpose(1, 2) for f in (self.q, self.k, self.v)
+        )
         h = F.scaled_dot_product_attention(q, k, v, is_causal=True)
         x = x + self.out(h.transpose(1, 2).flatten(2))
         return x + self.mlp(x)

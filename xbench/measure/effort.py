@@ -35,7 +35,7 @@ class Effort:
             return _LEAST_SAMPLING
         if self.interval is not None:
             return _MOST_SAMPLING
-        return min(max(_ROUND_SAMPLING / rows, _USUAL_SAMPLING), _MOST_SAMPLING)
+        return min(max(_ROUND_SAMPLING / max(rows, 1), _USUAL_SAMPLING), _MOST_SAMPLING)
 
     def first_stage(self, measurement: Measurement, elapsed: float) -> int:
         if not self.adaptive:

@@ -15,7 +15,12 @@ from xbench.measure.plan import plan
 from xbench.measure.resume import refusal
 from xbench.measure.setup import Setup
 from xbench.results.schema import Document
-from xbench.results.storage import new_result_path, require_writable, write_document
+from xbench.results.storage import (
+    new_result_path,
+    require_other_file,
+    require_writable,
+    write_document,
+)
 
 # Saving and reporting may take this share of a run, so large runs do it less often.
 _BOOKKEEPING_SHARE = 0.03
@@ -42,6 +47,8 @@ class Run:
         setup, options = self._setup, self._setup.options
         planned = plan(setup.benchmarks, options.selection)
         batches = read_batches(options.data, setup.benchmarks) if options.data else {}
+        inputs = [*setup.sources, options.data, *setup.plugins.files]
+        require_other_file(self.path, [*inputs, *(target.plugin for target in setup.targets)])
         if self.path or self._always_save:
             require_writable(self.path or Path("reports", "result.json"))
         if setup.previous and setup.previous["complete"]:

@@ -74,17 +74,21 @@ class Turns:
         # Retaking is given up while the load stays, or it would only treble the run.
         self._load_stays = False
 
+    def _sides(self, measurement: Measurement) -> list[_Side]:
+        live = measurement.live
+        return [
+            _Side(process, live[process.target.id], measurement.case_for(process.target))
+            for process in self._processes
+            if process.target.id in live
+        ]
+
+    def check(self, measurement: Measurement) -> None:
+        """Check the case, and do not time it."""
+        self._prepare_all(self._sides(measurement), check=True)
+
     def take(self, measurement: Measurement) -> None:
         """Add one round to each target's record, or mark it as failed."""
-        sides = [
-            _Side(
-                process,
-                measurement.records[process.target.id],
-                measurement.case_for(process.target),
-            )
-            for process in self._processes
-            if process.target.id in measurement.live
-        ]
+        sides = self._sides(measurement)
         needed = host_bytes([s.case for s in sides], [s.process.target.device for s in sides])
         if not measurement.checked and needed > available_bytes():
             sizes = f"{needed / 1e9:,.1f} GB and {available_bytes() / 1e9:,.1f} GB are free"

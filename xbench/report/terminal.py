@@ -11,7 +11,6 @@ from rich.text import Text
 from xbench.report.grid import Grid
 from xbench.report.numbers import printable
 
-_GAP = 2
 # Labels may be squeezed to this; one that is longer then gets a line of its own.
 _NARROWEST_LABEL = 14
 _COLOURS = {
@@ -36,41 +35,42 @@ def _spans(grid: Grid) -> Iterator[tuple[str, list[int]]]:
         yield printable(group), list(indices)
 
 
-def _widths(grid: Grid, width: int) -> list[int]:
+def _widths(grid: Grid, width: int, gap: int) -> list[int]:
     widths = [max(map(cell_len, [printable(c.title), *c.texts])) for c in grid.columns]
     widths[0] = max(map(cell_len, [grid.columns[0].title, *_labels(grid)]))
     for group, indices in _spans(grid):
-        spanned = sum(widths[i] + _GAP for i in indices) - _GAP
+        spanned = sum(widths[i] + gap for i in indices) - gap
         widths[indices[0]] += max(cell_len(group) - spanned, 0)
-    excess = sum(widths) + _GAP * (len(widths) - 1) - width
+    excess = sum(widths) + gap * (len(widths) - 1) - width
     widths[0] = min(widths[0], max(widths[0] - excess, _NARROWEST_LABEL))
     return widths
 
 
-def fits(grid: Grid, width: int, squeezed: bool = True) -> bool:
-    widths = _widths(grid, width if squeezed else 10**6)
-    return sum(widths) + _GAP * (len(widths) - 1) <= width
+def fits(grid: Grid, width: int, squeezed: bool = True, gap: int = 1) -> bool:
+    widths = _widths(grid, width if squeezed else 10**6, gap)
+    return sum(widths) + gap * (len(widths) - 1) <= width
 
 
-def _joined(cells: Sequence[tuple[str, int, bool, str]]) -> Text:
+def _joined(cells: Sequence[tuple[str, int, bool, str]], gap: int) -> Text:
     """Each cell is its text, its width, whether it is aligned right, and its style."""
     line = Text()
     for text, width, right, style in cells:
         padding = " " * (width - cell_len(text))
-        line.append(padding * right).append(text, style).append(padding * (not right) + " " * _GAP)
+        line.append(padding * right).append(text, style).append(padding * (not right) + " " * gap)
     line.rstrip()
     return line
 
 
 def laid_out(grid: Grid, width: int) -> Iterator[Text]:
-    columns, widths = grid.columns, _widths(grid, width)
+    gap = 2 if fits(grid, width, squeezed=False, gap=2) else 1
+    columns, widths = grid.columns, _widths(grid, width, gap)
     yield from wrapped(grid.title, width, "bold")
     groups = [
-        (group, sum(widths[i] + _GAP for i in indices) - _GAP, columns[indices[0]].right, "bold")
+        (group, sum(widths[i] + gap for i in indices) - gap, columns[indices[0]].right, "bold")
         for group, indices in _spans(grid)
     ]
     titles = [(printable(c.title), w, c.right, "dim") for c, w in zip(columns, widths, strict=True)]
-    yield from (line for line in (_joined(groups), _joined(titles)) if line.plain)
+    yield from (line for line in (_joined(groups, gap), _joined(titles, gap)) if line.plain)
     for index, label in enumerate(_labels(grid)):
         style = "bold" if index in grid.strong else ""
         if cell_len(label) > widths[0]:
@@ -82,7 +82,7 @@ def laid_out(grid: Grid, width: int) -> Iterator[Text]:
             cells.append(
                 (text, column_width, column.right, _COLOURS.get(text.rpartition(" ")[2], style))
             )
-        yield _joined(cells)
+        yield _joined(cells, gap)
     yield from wrapped(grid.note, width, "dim")
 
 

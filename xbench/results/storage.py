@@ -4,6 +4,7 @@ import json
 import os
 import re
 import stat
+from collections.abc import Iterable
 from datetime import datetime
 from functools import cache
 from itertools import count
@@ -115,6 +116,12 @@ def require_writable(path: str | Path) -> None:
             _temporary(path).unlink()
     except OSError as error:
         raise _unwritable(path, error.strerror) from None
+
+
+def require_other_file(output: Path | None, inputs: Iterable[str | Path | None]) -> None:
+    for file in filter(None, inputs):
+        if output and os.path.realpath(output) == os.path.realpath(file):
+            raise InputError(f"{output}: this would overwrite an input; choose another --output")
 
 
 def new_result_path(suite_name: str) -> Path:

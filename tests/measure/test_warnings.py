@@ -1,0 +1,56 @@
+from collections import Counter
+
+import pytest
+
+import xbench
+from tests.support import DATA, TOY, find_row
+from xbench import Layer
+from xbench.measure import calibration
+from xbench.measure.records import Measurement, Record
+from xbench.measure.warnings import flag, warnings_for
+from xbench.spec.targets import Target
+
+
+@pytest.mark.parametrize(
+    ("seconds", "usage", "dtype", "expected"),
+    [
+        (10.0, {}, None, set()),
+        (1.5, {}, None, {"dispatch"}),
+        (0.01, {}, None, {"dispatch", "impossible"}),
+        (10.0, {}, "float16", {"float16"}),
+        (
+            10.0,
+            {"page_faults": 9999, "system_seconds": 5, "user_seconds": 5},
+            None,
+            {"page_faults"},
+        ),
+        (10.0, {"user_seconds": 40}, None, {"threads"}),
+    ],
+)
+def test_each_doubt_is_flagged(seconds, usage, dtype, expected):
+    record = Record(samples=[[seconds]], usage=Counter(calls=1, seconds=seconds, **usage))
+    target = Target("t", "toy", "eager", "cpu", threads=2, dtype=dtype)
+    flag(Measurement(calibration.large_product(), "it", {"t": record}), target, {"forward": 1.0})
+    assert record.flags == expected
+
+
+def test_drift_is_a_common_trend_over_rounds():
+    row = {**xbench.load_result(DATA / "result-v1.json").rows[0], "flags": []}
+    assert warnings_for([{**row, "samples": [[1.0], [1.2], [1.1], [1.2], [1.0]]}]) == []
+    (warning,) = warnings_for([{**row, "samples": [[1.0], [1.0], [1.1], [1.3], [1.3]]}])
+    assert "drifted by +30%" in warning
+
+
+def test_a_missing_sync_shows_as_a_time_that_no_hardware_allows():
+    layer = Layer(name="it", op="dense", input=[1024], units=1024, batch=1024, train=False)
+    result = xbench.run(layer, "toy,toy:env.FAULT=no_sync:label=lazy", plugin=TOY, quick=True)
+    assert "impossible" not in find_row(result.rows, target="toy")["flags"]
+    assert any("Faster than the hardware" in text and "sync" in text for text in result.warnings)
+
+
+def test_page_faults_and_peak_memory_are_counted():
+    layer = Layer(name="it", op="tanh", input=[8], train=False)
+    calm, hungry = xbench.run(layer, "toy,toy:env.FAULT=page_faults", plugin=TOY, quick=True).rows
+    assert calm["page_faults"] < 1 < hungry["page_faults"]
+    assert calm["peak_bytes"] < 2**22
+    assert hungry["peak_bytes"] == pytest.approx(2**26, rel=0.1)

@@ -1,0 +1,99 @@
+import pytest
+
+import xbench
+from tests.support import TOY, TOY_SUITE, written, xbench_command
+from xbench import InputError, Layer
+from xbench.plugin.discovery import Plugins
+
+FRAMEWORK = """
+from xbench.plugin import Framework, hookimpl
+@hookimpl
+def xbench_frameworks():
+    return [Framework(name="hollow", adapter="absent_module:Adapter")]
+"""
+NEW_OP = """
+from xbench.plugin import Op, hookimpl
+
+class Power(Op):
+    name = "power"
+    exponent: int = 2
+
+    def forward(self, inputs, weights):
+        return inputs[0] ** self.exponent
+
+    def backward(self, dy, inputs, weights):
+        return [dy * self.exponent * inputs[0] ** (self.exponent - 1)], {}
+
+@hookimpl
+def xbench_ops():
+    return [Power]
+
+@hookimpl
+def xbench_kernels(framework):
+    return {"power": lambda x, *, exponent: x**exponent} if framework == "torch" else {}
+"""
+
+
+def install(folder, **modules):
+    """Make each module a plugin that is found by its entry point."""
+    metadata = folder / "plugins-1.0.dist-info"
+    metadata.mkdir()
+    written(metadata, "Name: plugins\nVersion: 1.0\n", "METADATA")
+    written(metadata, "[xbench]\n" + "".join(f"{m} = {m}\n" for m in modules), "entry_points.txt")
+    for name, source in modules.items():
+        written(folder, source, f"{name}.py")
+    return {"PYTHONPATH": str(folder)}
+
+
+def test_broken_plugins_never_stop_the_others(tmp_path):
+    env = install(
+        tmp_path,
+        toy=TOY.read_text(),
+        raises="raise OSError('bad wheel')",
+        exits="raise SystemExit",
+        future="XBENCH_API = 99",
+        hollow=FRAMEWORK,
+    )
+    listed = " ".join(xbench_command("list", env=env).stdout.split())
+    for phrase in (
+        "toy 1.0",
+        "bad wheel",
+        "upgrade xbench",
+        "No module named 'absent_module'",
+        "resnet50",
+    ):
+        assert phrase in listed
+    suite = written(tmp_path, TOY_SUITE)
+    finished = xbench_command("run", suite, "--quick", "--only", "first", env=env, cwd=tmp_path)
+    assert finished.returncode == 0
+    assert "Left out hollow" in finished.stderr
+    assert all(name in finished.stdout for name in ("torch eager", "jax compile", "toy eager"))
+
+
+@pytest.mark.parametrize(
+    ("source", "cause"),
+    [
+        ("def f(:", "SyntaxError"),
+        ("x = 1", "no hook"),
+        (FRAMEWORK.replace("works()", "work()"), "unknown hook"),
+    ],
+)
+def test_a_bad_plugin_file_is_refused(source, cause, tmp_path):
+    with pytest.raises(InputError, match=f"p.py: .*{cause}"):
+        Plugins([written(tmp_path, source, "p.py")])
+
+
+def test_a_plugin_adds_an_op_that_is_checked_like_any_other(tmp_path):
+    layer = Layer(name="cube", op="power", input=[8], exponent=3)
+    plugins = [written(tmp_path, NEW_OP, "p.py"), TOY]
+    rows = xbench.run(layer, "torch,toy", plugin=plugins, quick=True).rows
+    assert [(row["status"], row["check"]) for row in rows] == [
+        ("ok", "exact"),
+        ("unsupported", None),
+    ] * 2
+
+
+def test_a_kernel_for_a_misspelt_op_does_not_leave_the_original_racing(tmp_path):
+    source = NEW_OP.replace('{"power"', '{"rellu"').replace('"torch"', '"toy"')
+    with pytest.raises(InputError, match="did you mean 'relu'"):
+        xbench.run("dispatch", f"toy:plugin={written(tmp_path, source, 'p.py')}", plugin=TOY)

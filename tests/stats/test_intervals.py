@@ -1,0 +1,92 @@
+from math import exp
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from xbench.measure.effort import affordable
+from xbench.stats.intervals import (
+    Estimate,
+    estimate,
+    estimate_ratio_of_sums,
+    estimate_sum,
+    round_logs,
+    rounds_needed,
+    verdict,
+)
+
+LOGS = st.lists(st.floats(-3, 3), min_size=2, max_size=20)
+
+
+def test_the_time_is_the_geometric_mean_of_the_rounds_medians():
+    found = estimate(round_logs([[1, 2, 90], [8, 8, 0.1]]))
+    assert found.value == pytest.approx(4)
+    # Student's t for one degree of freedom, times a standard error of log 2.
+    assert np.log(found.high / found.value) == pytest.approx(12.706 * np.log(2), rel=1e-4)
+
+
+def test_one_round_has_no_interval_and_no_verdict():
+    assert estimate([0.0]) == Estimate(1.0)
+    assert verdict(Estimate(3.0)) is None
+
+
+@given(LOGS, st.floats(-5, 5))
+def test_an_interval_scales_with_its_samples(logs, shift):
+    plain, moved = estimate(logs), estimate([value + shift for value in logs])
+    assert plain.low <= plain.value <= plain.high
+    assert moved.high == pytest.approx(plain.high * exp(shift), rel=1e-6)
+
+
+@pytest.mark.parametrize("pilot", [3, 5])
+@pytest.mark.parametrize("noise", [0.02, 0.06, 0.12])
+@pytest.mark.parametrize("heavy_tails", [False, True])
+def test_two_stage_intervals_hold(pilot, noise, heavy_tails):
+    random, held, trials = np.random.default_rng(0), 0, 3000
+    for _ in range(trials):
+        draws = noise * (random.standard_t(3, 100) if heavy_tails else random.standard_normal(100))
+        logs = draws[: rounds_needed(draws[:pilot].tolist(), 0.05)].tolist()
+        found = estimate(logs, pilot)
+        held += found.low <= 1 <= found.high
+    assert held / trials > 0.94
+
+
+def test_the_rounds_needed_reach_the_width_on_the_pilots_variance():
+    pilot = [0.1, -0.1, 0.05, -0.05, 0.0]
+    extra = rounds_needed(pilot, 0.05) - len(pilot)
+    assert estimate(pilot + [0.0] * extra, 5).half_width <= 0.05
+    assert estimate(pilot + [0.0] * (extra - 1), 5).half_width > 0.05
+
+
+def test_sums_hold_when_rows_share_their_process_luck():
+    random, held = np.random.default_rng(0), np.zeros(2)
+    for _ in range(1000):
+        luck = random.normal(0, 0.1, (2, 1, 5, 1))
+        ours, theirs = np.exp(luck + random.normal(0, 0.01, (2, 10, 5, 1))).tolist()
+        total, ratio = estimate_sum(ours), estimate_ratio_of_sums(ours, theirs)
+        held += [total.low <= 10 <= total.high, ratio.low <= 1 <= ratio.high]
+    assert min(held) > 930
+
+
+@pytest.mark.parametrize(
+    ("ratio", "expected"),
+    [
+        ((1.2, 1.01, 1.4), "slower"),
+        ((0.9, 0.8, 0.99), "faster"),
+        ((1.03, 1.02, 1.04), "same"),
+        ((1.04, 1.01, 1.07), "unclear"),
+        ((1.5, 0.9, 2.5), "unclear"),
+    ],
+)
+def test_verdicts(ratio, expected):
+    assert verdict(Estimate(*ratio)) == expected
+
+
+@given(st.lists(st.tuples(st.integers(0, 50), st.floats(0.01, 10))), st.floats(-5, 500))
+def test_extra_rounds_stay_within_the_budget(cases, seconds):
+    wanted, costs = [want for want, _ in cases], [cost for _, cost in cases]
+    granted = affordable(wanted, costs, seconds)
+    assert all(0 <= given <= want for given, want in zip(granted, wanted, strict=True))
+    assert np.dot(granted, costs) <= max(seconds, 0) + 1e-6
+    if np.dot(wanted, costs) < seconds - 1e-6:
+        assert granted == wanted
