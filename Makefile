@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: run test check install
+.PHONY: run test check docs install
 
 run: $(INSTALLED)
 	$(BIN)/xbench run suites/cifar10.yaml --framework torch,jax
@@ -15,6 +15,9 @@ check: $(INSTALLED)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: $(INSTALLED)
+	$(BIN)/python scripts/generate_docs.py
 
 install: $(INSTALLED)
 

@@ -1,0 +1,69 @@
+"""How often do intervals hold? Each framework races itself, so every true ratio is 1.
+
+python -m benchmarks.coverage FOLDER
+"""
+
+import sys
+from collections.abc import Sequence
+from itertools import product
+from pathlib import Path
+from statistics import median
+
+import xbench
+from benchmarks import peers
+from xbench import Layer
+from xbench.results.schema import Row
+
+_SHORTEST_FOR_WIDTH = 0.0002
+_KINDS = (
+    {"op": "conv2d", "filters": 16, "kernel": 3},
+    {"op": "max_pool2d", "kernel": 2},
+    {"op": "dense", "units": 64},
+    {"op": "relu"},
+    {"op": "layer_norm"},
+)
+
+
+def distinct_layers(batches: Sequence[int]) -> list[Layer]:
+    """Ten measurements for each batch size: five ops, forward and backward."""
+    return [
+        Layer(name=f"{kind['op']} {batch}", input=[16, 16, 16], batch=batch, **kind)
+        for batch, kind in product(batches, _KINDS)
+    ]
+
+
+def report(name: str, rows: Sequence[Row], seconds: float) -> None:
+    ratios = [
+        (r, r["ratio_low"], r["ratio_high"]) for r in rows if r["ratio_low"] and r["ratio_high"]
+    ]
+    held = sum(low <= 1 <= high for _, low, high in ratios)
+    alarms = sum(row["verdict"] in ("slower", "faster") for row in rows)
+    widths = [
+        (high / low) ** 0.5 - 1
+        for r, low, high in ratios
+        if (r["seconds"] or 0) > _SHORTEST_FOR_WIDTH
+    ]
+    print(
+        f"{name}: {held} of {len(ratios)} hold 1 ({held / len(ratios):.1%}); {alarms} called slower "
+        f"or faster ({alarms / len(ratios):.1%}); median half-width {median(widths):.1%} over "
+        f"{len(widths)} rows above 0.2 ms; {seconds / len(ratios):.2f} s a row",
+        flush=True,
+    )
+
+
+def main(folder: str) -> None:
+    rows, seconds = [], 0.0
+    runs = ((None, range(4, 96, 2)), ("5%", (17, 33, 49, 65)))
+    for (interval, batches), framework in product(runs, ("torch", "jax")):
+        suite = xbench.Suite(benchmarks=list(distinct_layers(batches)))
+        output = Path(folder, f"{framework}-{'interval' if interval else 'default'}.json")
+        result = xbench.run(suite, [framework] * 2, interval=interval, output=output)
+        report(output.stem, result.rows, result["wall_seconds"])
+        rows += result.rows
+        seconds += result["wall_seconds"]
+    report("all", rows, seconds)
+    peers.main()
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,65 @@
+"""What xbench itself costs: the timing loop, start-up, large suites and refusals.
+
+python -m benchmarks.overhead
+"""
+
+import subprocess
+from pathlib import Path
+from statistics import median
+from tempfile import TemporaryDirectory
+from time import perf_counter
+
+from benchmarks.shared import XBENCH
+from xbench.worker.timing import Timer
+
+_NETWORK = "benchmarks:\n- input: [8]\n  layers:\n"
+_SUITES = {
+    "10,000 layers": (
+        0,
+        _NETWORK + "".join(f"  - {{op: dense, name: d{i}, units: 8}}\n" for i in range(10_000)),
+    ),
+    "too large a file": (2, "#" * 2**23),
+    "too many values": (2, "a: [" + "1, " * 10**6 + "]"),
+    "too deep": (2, "a: " + "[" * 10**6),
+    "aliases": (
+        2,
+        "a0: &a0 [x]\n" + "".join(f"a{i + 1}: &a{i + 1} [*a{i}, *a{i}]\n" for i in range(60)),
+    ),
+    "too many layers": (2, _NETWORK + "  - {op: relu, repeat: 1000000}"),
+    "blocks of blocks": (
+        2,
+        "blocks:\n  b0: [relu]\n"
+        + "".join(f"  b{i + 1}: [b{i}, b{i}]\n" for i in range(40))
+        + _NETWORK
+        + "  - b40",
+    ),
+    "too many points": (2, _NETWORK + "  - relu\n  sweep: {batch: 1..9000000}"),
+}
+
+
+def _seconds(status: int, *arguments: str | Path) -> float:
+    times = []
+    for _ in range(3):
+        start = perf_counter()
+        finished = subprocess.run([*XBENCH, *arguments], capture_output=True, text=True)
+        times.append(perf_counter() - start)
+        if finished.returncode != status:
+            raise SystemExit(finished.stderr)
+    return median(times)
+
+
+def main() -> None:
+    timer = Timer(lambda: None, lambda outputs: None)
+    timer.warm_up()
+    print(f"the loop around an empty call and sync: {median(timer.slice()) * 1e9:.0f} ns")
+    print(f"--help: {_seconds(0, '--help'):.2f} s")
+    print(f"show cifar10: {_seconds(0, 'show', 'cifar10'):.2f} s")
+    with TemporaryDirectory() as folder:
+        suite = Path(folder, "suite.yaml")
+        for name, (status, text) in _SUITES.items():
+            suite.write_text(text)
+            print(f"show, {name}: {_seconds(status, 'show', suite):.2f} s")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,52 @@
+"""A deep network, and a sweep at two sizes: wall time and memory.
+
+python -m benchmarks.scale FOLDER
+"""
+
+import sys
+from collections import Counter
+from pathlib import Path
+
+import xbench
+from benchmarks.shared import watched_run
+
+_POINTS = 20
+
+
+def main(folder: str) -> None:
+    runs = []
+    for points in (_POINTS, 10 * _POINTS):
+        suite = Path(folder, "sweep.yaml")
+        layer = f"{{op: dense, input: [64], train: false, sweep: {{units: 1..{points}}}}}"
+        suite.write_text(f"benchmarks: [{layer}]")
+        runs.append(
+            watched_run(
+                [
+                    suite,
+                    "--framework",
+                    "torch,jax",
+                    "--quick",
+                    "--output",
+                    suite.with_suffix(".json"),
+                ],
+                0.2,
+            )
+        )
+        print(
+            f"{points} points: {runs[-1].seconds:.0f} s, largest worker {runs[-1].worker_bytes / 1e6:.0f} MB",
+            flush=True,
+        )
+    print(f"ten times the points: {runs[1].seconds / runs[0].seconds:.1f} times as long")
+
+    output = Path(folder, "resnet50.json")
+    run = watched_run(["resnet50", "--batch", "8", "--framework", "torch,jax", "--output", output])
+    rows = xbench.load_result(output).rows
+    statuses = dict(Counter(row["status"] for row in rows))
+    with_interval = sum(row["seconds_low"] is not None for row in rows)
+    print(
+        f"ResNet-50: {run.seconds:.0f} s, {run.total_bytes / 1e9:.1f} GB; {statuses}, {with_interval} with intervals"
+    )
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

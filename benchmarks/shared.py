@@ -1,0 +1,50 @@
+"""What the scripts have in common."""
+
+import json
+import subprocess
+import sys
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from time import perf_counter, sleep
+
+import psutil
+
+PLUGINS = Path(__file__).with_name("plugins")
+XBENCH = [sys.executable, "-m", "xbench"]
+
+
+@dataclass(frozen=True)
+class Finished:
+    seconds: float
+    # The most resident memory, of all the run's processes together and of any one worker.
+    total_bytes: int
+    worker_bytes: int
+
+
+def watched_run(arguments: Sequence[str | Path], interval: float = 0.5) -> Finished:
+    """`xbench run`, with its memory sampled from outside."""
+    start, total, worker = perf_counter(), 0, 0
+    with psutil.Popen([*XBENCH, "run", *arguments], stdout=subprocess.DEVNULL) as main:
+        while main.poll() is None:
+            with suppress(psutil.Error):
+                sizes = [process.memory_info().rss for process in main.children(recursive=True)]
+                total, worker = (
+                    max(total, main.memory_info().rss + sum(sizes)),
+                    max([worker, *sizes]),
+                )
+            sleep(interval)
+    if main.returncode:
+        raise SystemExit(f"xbench exited with {main.returncode}")
+    return Finished(perf_counter() - start, total, worker)
+
+
+def handwritten(
+    framework: str, work: str, min_run_time: float = 0.2
+) -> tuple[dict[str, float], float]:
+    """Seconds per call by "name phase", and the wall time that measuring them took."""
+    start = perf_counter()
+    command = [sys.executable, "-m", "benchmarks.handwritten", framework, work, str(min_run_time)]
+    printed = subprocess.run(command, capture_output=True, check=True).stdout
+    return json.loads(printed), perf_counter() - start

@@ -1,0 +1,59 @@
+"""Write the files that are derived from the code: docs/ops.md and suites/schema.json."""
+
+import inspect
+import json
+from pathlib import Path
+
+from pydantic.fields import FieldInfo
+
+from xbench.doctor.inventory import support, take_inventory
+from xbench.plugin.discovery import Plugins
+from xbench.spec.schema import suite_schema
+
+ROOT = Path(__file__).parents[1]
+_INTRO = """# Ops
+
+`make docs` writes this page from the code.
+
+`kernel`, `stride`, `dilation` and `padding` take one number or one per axis, height first.
+`padding` also takes `valid`, `same` (output = ceil(size / stride), the odd cell at the end), `full`
+(kernel − 1) or `[[before, after], ...]`. A pool's `stride` defaults to its kernel. In `attention`,
+`kv_heads` defaults to `heads`, and `scale` to 1/√head size. An `axis` counts the batch as 0.
+
+"Partly" means that one of the gaps below applies. A row that meets a gap is `unsupported`.
+"""
+
+
+def _attribute(name: str, field: FieldInfo) -> str:
+    default = field.default
+    while isinstance(default, tuple):
+        default = default[0]
+    return f"`{name}`" + ("" if field.is_required() else f" ({json.dumps(default).strip(chr(34))})")
+
+
+def generated() -> dict[Path, str]:
+    plugins = Plugins()
+    inventory = take_inventory(plugins)
+    names = [entry.framework.name for entry in inventory]
+    lines = [_INTRO, f"| op | attributes (defaults) | {' | '.join(names)} | what it computes |"]
+    lines.append("| --- " * (len(names) + 3) + "|")
+    for name, op in plugins.ops.items():
+        attributes = ", ".join(_attribute(key, field) for key, field in op.model_fields.items())
+        supported = " | ".join(support(entry, name) for entry in inventory)
+        text = " ".join((inspect.getdoc(op) or "").split()).replace(" * ", " × ")
+        lines.append(f"| `{name}` | {attributes} | {supported} | {text} |")
+    lines += ["", "## Known gaps", "", "| framework | ops | gap |", "| --- | --- | --- |"]
+    lines += [
+        f"| {entry.framework.name} | {', '.join(f'`{op}`' for op in gap.ops)} | {gap.reason} |"
+        for entry in inventory
+        for gap in entry.framework.gaps
+    ]
+    return {
+        ROOT / "docs" / "ops.md": "\n".join(lines) + "\n",
+        ROOT / "suites" / "schema.json": json.dumps(suite_schema(plugins.ops), indent=1) + "\n",
+    }
+
+
+if __name__ == "__main__":
+    for path, content in generated().items():
+        path.write_text(content)
