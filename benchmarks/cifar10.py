@@ -33,12 +33,11 @@ def main(folder: str) -> None:
     print(f"blocked_autorange on the layers, torch and JAX: {baseline:.0f} s")
     for name, run in (("default", usual), ("--quick", quick)):
         print(
-            f"{name}: {run.seconds:.0f} s, {run.seconds / baseline:.2f} times that; {run.total_bytes / 1e9:.1f} GB"
+            f"{name}: {run.seconds:.0f} s, {run.seconds / baseline:.2f} times that; "
+            f"{run.total_bytes / 1e9:.1f} GB"
         )
     rows = xbench.load_result(three).rows
-    print(
-        f"{sum(row['status'] == 'ok' for row in rows)} of {len(rows)} rows are ok on three frameworks"
-    )
+    print(f"{sum(row['status'] == 'ok' for row in rows)} of {len(rows)} rows are ok")
     for framework in frameworks:
         first, second = before[framework][0], after[framework][0]
         ours = {
@@ -47,7 +46,8 @@ def main(folder: str) -> None:
             if r["target"] == framework
         }
         print(
-            f"{framework}: xbench over by hand: {_summary([ours[k] / sqrt(first[k] * second[k]) for k in first])}"
+            f"{framework}: xbench over by hand: "
+            f"{_summary([ours[k] / sqrt(first[k] * second[k]) for k in first])}"
         )
         print(
             f"{framework}: by hand over by hand: {_summary([second[k] / first[k] for k in first])}"

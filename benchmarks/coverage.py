@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from itertools import product
 from pathlib import Path
 from statistics import median
+from typing import Any
 
 import xbench
 from benchmarks import peers
@@ -15,7 +16,7 @@ from xbench import Layer
 from xbench.results.schema import Row
 
 _SHORTEST_FOR_WIDTH = 0.0002
-_KINDS = (
+_KINDS: tuple[dict[str, Any], ...] = (
     {"op": "conv2d", "filters": 16, "kernel": 3},
     {"op": "max_pool2d", "kernel": 2},
     {"op": "dense", "units": 64},
@@ -44,8 +45,8 @@ def report(name: str, rows: Sequence[Row], seconds: float) -> None:
         if (r["seconds"] or 0) > _SHORTEST_FOR_WIDTH
     ]
     print(
-        f"{name}: {held} of {len(ratios)} hold 1 ({held / len(ratios):.1%}); {alarms} called slower "
-        f"or faster ({alarms / len(ratios):.1%}); median half-width {median(widths):.1%} over "
+        f"{name}: {held} of {len(ratios)} hold 1 ({held / len(ratios):.1%}); {alarms} called "
+        f"slower or faster ({alarms / len(ratios):.1%}); median half-width {median(widths):.1%} over "
         f"{len(widths)} rows above 0.2 ms; {seconds / len(ratios):.2f} s a row",
         flush=True,
     )

@@ -33,7 +33,8 @@ def main(folder: str) -> None:
             )
         )
         print(
-            f"{points} points: {runs[-1].seconds:.0f} s, largest worker {runs[-1].worker_bytes / 1e6:.0f} MB",
+            f"{points} points: {runs[-1].seconds:.0f} s, "
+            f"largest worker {runs[-1].worker_bytes / 1e6:.0f} MB",
             flush=True,
         )
     print(f"ten times the points: {runs[1].seconds / runs[0].seconds:.1f} times as long")
@@ -44,7 +45,8 @@ def main(folder: str) -> None:
     statuses = dict(Counter(row["status"] for row in rows))
     with_interval = sum(row["seconds_low"] is not None for row in rows)
     print(
-        f"ResNet-50: {run.seconds:.0f} s, {run.total_bytes / 1e9:.1f} GB; {statuses}, {with_interval} with intervals"
+        f"ResNet-50: {run.seconds:.0f} s, {run.total_bytes / 1e9:.1f} GB; "
+        f"{statuses}, {with_interval} with intervals"
     )
 
 

@@ -24,7 +24,8 @@ def main() -> None:
             seconds = row["seconds"] or float("nan")
             print(
                 f"{row['benchmark']} in {framework}: {seconds:.3f} s; by hand {by_hand[0]:.3f} s "
-                f"before and {by_hand[1]:.3f} s after; ratio {seconds / geometric_mean(by_hand):.2f}",
+                f"before and {by_hand[1]:.3f} s after; "
+                f"ratio {seconds / geometric_mean(by_hand):.2f}",
                 flush=True,
             )
 

@@ -41,7 +41,8 @@ def doctor(
     tell("Machine", f"{machine['cpu']}, {machine['cpus']} CPUs, {machine['memory_gib']} GiB")
     tell(
         "Software",
-        f"xbench {xbench.__version__}, Python {machine['python']}, {machine['system']} {machine['release']}",
+        f"xbench {xbench.__version__}, Python {machine['python']}, "
+        f"{machine['system']} {machine['release']}",
     )
     tell("Variables", *(f"{name}={value}" for name, value in machine["environment"].items()))
     busy, loaded = other_load()
@@ -67,9 +68,10 @@ def doctor(
         if test.resolution is not None:
             tell(
                 "Self-test",
-                f"{target} against itself: {test.holding_one} of {test.intervals} intervals hold 1.",
-                f"The smallest difference that {ROUNDS} rounds resolve is about {test.resolution:.1%}; "
-                "four times the rounds resolve less than half of that.",
+                f"{target} against itself: {test.holding_one} of {test.intervals} "
+                "intervals hold 1.",
+                f"The smallest difference that {ROUNDS} rounds resolve is about "
+                f"{test.resolution:.1%}; four times the rounds resolve less than half of that.",
             )
             if test.resolution > _NOISY:
                 troubles.append("times are noisy; ask for --interval 5%, or try --threads 1")

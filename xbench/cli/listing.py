@@ -10,7 +10,8 @@ if TYPE_CHECKING:
 
 def framework_lines(inventory: "list[Installed]", broken: dict[str, str]) -> list[str]:
     lines = [
-        f"{entry.framework.name} {entry.record['version']}; modes: {', '.join(entry.framework.modes)}"
+        f"{entry.framework.name} {entry.record['version']}; "
+        f"modes: {', '.join(entry.framework.modes)}"
         if entry.record
         else f"{entry.framework.name}: {entry.problem}"
         for entry in inventory

@@ -204,7 +204,7 @@ class _Writer:
             "bias": None,  # a tensor or None, never the attribute's true or false
         }
         offered = {**{key: repr(value) for key, value in literals.items()}, **tensors}
-        keywords = {}
+        keywords: dict[str, str] = {}
         for parameter in inspect.signature(kernel).parameters.values():
             if parameter.kind is parameter.VAR_KEYWORD:
                 keywords |= tensors

@@ -125,6 +125,8 @@ class Runnable:
                 )
                 for (name, feeder), tensor in zip(self.feeders.items(), results, strict=True)
             }
+        gradients: tuple[Any, ...]
+        state: tuple[Any, ...]
         if case.phase == "forward":
             (output, state), gradients = results, ()
         elif case.phase == "step":

@@ -85,7 +85,7 @@ def _as_input(array: Array, tensor: Tensor, where: str) -> Array:
     if tensor.kind == "float":
         return array / np.float32(255) if array.dtype == np.uint8 else array.astype(np.float64)
     if tensor.kind == "bool":
-        return array != 0
+        return array.astype(bool)
     if (array % 1).any() or array.min() < 0 or 0 < tensor.limit <= array.max():
         raise InputError(f"{where} must hold whole numbers from 0 to {tensor.limit - 1}")
     return array.astype(np.int64)

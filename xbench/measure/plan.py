@@ -43,7 +43,7 @@ class PlannedRow:
 
     def __str__(self) -> str:
         layer = [self.layer] if self.layer not in (None, self.benchmark.name) else []
-        return " ".join([self.benchmark.name, *layer, self.case.phase])  # type: ignore[list-item]
+        return " ".join([self.benchmark.name, *layer, self.case.phase])
 
 
 def plan(

@@ -131,7 +131,7 @@ def restore(
     rows: Sequence[Row], planned: Sequence[PlannedRow], measurements: Mapping[str, Measurement]
 ) -> None:
     """Put the rows of an interrupted run back."""
-    identities = {
+    identities: dict[tuple[str | None, ...], str] = {
         (item.benchmark.name, item.layer, item.case.phase): item.identity for item in planned
     }
     for row in rows:

@@ -94,7 +94,7 @@ class Recurrence(Op):
 
     def backward(self, dy: Array, inputs: Arrays, weights: Weights) -> Gradients:
         dx = np.zeros_like(inputs[0])
-        dweights = {}
+        dweights: dict[str, Array] = {}
         parts = np.split(dy, len(self._directions), -1)
         for (suffix, order), part in zip(self._directions.items(), parts, strict=True):
             x, doutputs = inputs[0][:, order], part[:, order]

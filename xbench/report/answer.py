@@ -96,7 +96,8 @@ def _tally(view: View) -> str:
         )
         span = f"{view.title(rival)} takes {low} to {high} times as long"
         clauses.append(f"{span} ({verdicts or 'from one round'})")
-    return f"Against {view.title(view.baseline)}, over {len(view.benchmarks)} benchmarks, {'; '.join(clauses)}."
+    opening = f"Against {view.title(view.baseline)}, over {len(view.benchmarks)} benchmarks"
+    return f"{opening}, {'; '.join(clauses)}."
 
 
 def _costliest(view: View) -> str:

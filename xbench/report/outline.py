@@ -21,8 +21,8 @@ def _grid(benchmarks: Sequence[Benchmark]) -> Grid:
     layers = [layer for benchmark in benchmarks for layer in benchmark.summary()["layers"]]
     title = ""
     if first.is_network:
-        inputs = next(iter(first.graph.inputs.values()))
-        title = f"{first.name}: batch {first.graph.batch}, input {shape_text(inputs.shape)}, {first.dtype}"
+        shape = shape_text(next(iter(first.graph.inputs.values())).shape)
+        title = f"{first.name}: batch {first.graph.batch}, input {shape}, {first.dtype}"
         total = {"name": "total", "op": "", "output_shape": [], "params": first.graph.params}
         layers.append({**total, "macs": first.graph.macs})
     batches = [Column("", "batch", [str(benchmark.graph.batch) for benchmark in benchmarks])]

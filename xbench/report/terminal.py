@@ -36,8 +36,8 @@ def _spans(grid: Grid) -> Iterator[tuple[str, list[int]]]:
 
 
 def _widths(grid: Grid, width: int, gap: int) -> list[int]:
-    widths = [max(map(cell_len, [printable(c.title), *c.texts])) for c in grid.columns]
-    widths[0] = max(map(cell_len, [grid.columns[0].title, *_labels(grid)]))
+    widths = [max(map(cell_len, map(printable, [c.title, *c.texts]))) for c in grid.columns]
+    widths[0] = max(map(cell_len, [printable(grid.columns[0].title), *_labels(grid)]))
     for group, indices in _spans(grid):
         spanned = sum(widths[i] + gap for i in indices) - gap
         widths[indices[0]] += max(cell_len(group) - spanned, 0)
@@ -78,7 +78,7 @@ def laid_out(grid: Grid, width: int) -> Iterator[Text]:
             label = ""
         cells = [(label, widths[0], False, style)]
         for column, column_width in zip(columns[1:], widths[1:], strict=True):
-            text = column.texts[index]
+            text = printable(column.texts[index])
             cells.append(
                 (text, column_width, column.right, _COLOURS.get(text.rpartition(" ")[2], style))
             )

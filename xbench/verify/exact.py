@@ -104,7 +104,8 @@ class SampledCheck(ExactCheck):
         few_x = np.stack([self._mixed(x, sample) for sample in self._SAMPLES])
         if case.phase == "forward":
             return self._by_sample(OUTPUT, node.op.forward([few_x], weights))
-        expected, dy = {}, values.output_gradient()
+        expected: dict[str, Array] = {}
+        dy = values.output_gradient()
         if node.inputs[0] in case.variables:
             few_dy = np.stack([self._mixed(dy, sample) for sample in self._SAMPLES])
             (dx,), _ = node.op.backward(few_dy, [few_x], weights)

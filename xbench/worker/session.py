@@ -92,6 +92,7 @@ class Session:
     def call(self, show: str | None = None, weigh: bool = False) -> Message:
         """One call by itself. `show` is "arrays" or "summary"; `weigh` asks for peak memory."""
         reply: Message = {}
+        results = None
 
         def timed() -> Any:
             nonlocal results
@@ -101,7 +102,6 @@ class Session:
             reply["cold"] = was_cold(resident_bytes() - resident, reply["seconds"])
             return results
 
-        results = None
         if weigh:
             on_host = self._adapter.settings.device == "cpu"
             reply["peak_bytes"] = (host_peak_bytes if on_host else self._adapter.peak_bytes)(timed)
