@@ -46,8 +46,8 @@ def report(name: str, rows: Sequence[Row], seconds: float) -> None:
     ]
     print(
         f"{name}: {held} of {len(ratios)} hold 1 ({held / len(ratios):.1%}); {alarms} called "
-        f"slower or faster ({alarms / len(ratios):.1%}); median half-width {median(widths):.1%} over "
-        f"{len(widths)} rows above 0.2 ms; {seconds / len(ratios):.2f} s a row",
+        f"slower or faster ({alarms / len(ratios):.1%}); median half-width {median(widths):.1%} "
+        f"over {len(widths)} rows above 0.2 ms; {seconds / len(ratios):.2f} s a row",
         flush=True,
     )
 

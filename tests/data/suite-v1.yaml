@@ -39,6 +39,6 @@ benchmarks:
     train: false
     layers:
       - {op: embedding, name: tokens, vocabulary: 9, features: 4}
-      - {op: dense, name: hidden}
+      - {op: dense, name: hidden, units: 2}
       - {op: dense, name: head, units: 9, bias: false, share: tokens}
     sweep: {input.1: [7], hidden.units: [4]}

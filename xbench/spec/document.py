@@ -16,6 +16,7 @@ from xbench.spec.place import LocatedDict, LocatedList
 
 _Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _WORDS = {"true": True, "false": False, "null": None, "~": None, "": None}
+_TOO_DEEP = f"nested deeper than the limit of {limits.NESTING}; flatten it"
 _NUMBER = re.compile(r"-?\d{1,18}(\.\d{1,18})?", re.ASCII)
 _PLAIN_TAGS = {
     f"tag:yaml.org,2002:{name}" for name in ("str", "int", "float", "bool", "seq", "map")
@@ -35,6 +36,8 @@ def parse(text: str, file: str) -> Any:
     except yaml.MarkedYAMLError as error:
         mark = error.problem_mark or error.context_mark
         line = mark.line if mark else 0
+        if "nesting" in str(error.problem):  # the scanner reads ahead, and has a limit of its own
+            raise InputError(f"{file}:{line + 1}: {_TOO_DEEP}") from None
         tabbed = "\t" in "".join(text.split("\n")[line : line + 1])
         cure = "indent with spaces, not tabs" if tabbed else "check indents, brackets and quotes"
         opened = error.context_mark and error.context_mark.line < line
@@ -82,9 +85,7 @@ class _Builder:
         self._values += values
         self._deepest = max(self._deepest, depth)
         if depth > limits.NESTING:
-            raise self._error(
-                event, f"nested deeper than the limit of {limits.NESTING}; flatten it"
-            )
+            raise self._error(event, _TOO_DEEP)
         if self._values > limits.VALUES:
             raise self._error(
                 event,

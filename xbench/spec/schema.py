@@ -35,15 +35,14 @@ def _object(properties: Schema, *required: str, closed: bool = True) -> Schema:
     return schema | ({"additionalProperties": False} if closed else {})
 
 
-def _by_op(ops: Ops, common: Schema, strict: bool) -> Schema:
-    """The keys that are allowed depend on `op`. A sweep may supply those that are not `strict`."""
+def _by_op(ops: Ops, common: Schema) -> Schema:
+    """The keys that are allowed depend on `op`. A Layer's sweep may supply them."""
     cases = []
     for name, op in ops.items():
-        required = [key for key, field in op.model_fields.items() if field.is_required() and strict]
+        required = [key for key, field in op.model_fields.items() if field.is_required()]
         keys = {**dict.fromkeys([*common, "op"], True), **_ref_properties(name, op.model_fields)}
-        cases.append(
-            {"if": {"properties": {"op": {"const": name}}}, "then": _object(keys, *required)}
-        )
+        allowed = _object(keys) | {"anyOf": [{"required": required}, {"required": ["sweep"]}]}
+        cases.append({"if": {"properties": {"op": {"const": name}}}, "then": allowed})
     return _object({**common, "op": {"enum": list(ops)}}, "op", closed=False) | {"allOf": cases}
 
 
@@ -70,9 +69,7 @@ def suite_schema(ops: Ops) -> Schema:
     group = _object({**wiring, "layers": layers}, "layers")
     use = _object({**wiring, "block": {"type": "string"}}, "block", closed=False)
     bare = {"type": "string", "examples": list(ops)}
-    entry = _by_key(
-        "op", _by_op(ops, wiring, True), _by_key("block", use, {"anyOf": [bare, group]})
-    )
+    entry = _by_key("op", _by_op(ops, wiring), _by_key("block", use, {"anyOf": [bare, group]}))
     block = _object({"args": {"type": "object"}, "layers": layers}, "layers")
     target = {"anyOf": [{"type": "string"}, _object(_properties(TargetSpec), "framework")]}
     suite = {
@@ -82,7 +79,7 @@ def suite_schema(ops: Ops) -> Schema:
         "benchmarks": {
             "type": "array",
             "minItems": 1,
-            "items": _by_key("op", _by_op(ops, benchmark, False), network),
+            "items": _by_key("op", _by_op(ops, benchmark), network),
         },
     }
     attributes = {name: {"properties": _or_argument(_properties(op))} for name, op in ops.items()}
