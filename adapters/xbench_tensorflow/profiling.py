@@ -44,7 +44,7 @@ class KerasProbe(Probe):
         return [(one.name, one) for one in layers if not isinstance(one, keras.layers.InputLayer)]
 
     def samples(self, inputs: Any) -> int | None:
-        shapes = (getattr(value, "shape", ()) for value in keras.tree.flatten(inputs))
+        shapes = (getattr(value, "shape", []) for value in keras.tree.flatten(inputs))
         return next((shape[0] for shape in shapes if len(shape)), None)
 
     def sync(self) -> None:

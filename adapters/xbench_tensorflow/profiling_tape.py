@@ -62,7 +62,8 @@ def _ops_shown_to(callback: Function) -> Iterator[None]:
 @cache
 def tape_is_observable() -> bool:
     """TensorFlow does not promise the link. Without it, backward would silently read zero."""
-    seen, linked = [], []
+    seen: list[Any] = []
+    linked = []
 
     def gradient(plain: Function, op: str, attributes: Any, *rest: Any) -> Any:
         linked.append(any(attributes is other for other in seen))
