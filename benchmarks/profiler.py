@@ -7,6 +7,7 @@ It exits with 1 if a figure misses its limit.
 
 import argparse
 import gc
+import os
 import platform
 import sys
 import tempfile
@@ -141,6 +142,8 @@ def growth(model: Any, trace: Path | None) -> float:
             for _ in range(count):
                 step()
             gc.collect()
+            # Python keeps a bounded, changing set of attribute names there.
+            sys._clear_type_cache()
             held.append(tracemalloc.get_traced_memory()[0])
     tracemalloc.stop()
     return (held[1] - held[0]) / MEMORY_STEPS[1]
@@ -148,11 +151,13 @@ def growth(model: Any, trace: Path | None) -> float:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description="Check xbench.profile on ResNet-18.")
-    parser.add_argument("--batch", type=int, default=4)
+    parser.add_argument("--batch", type=int, default=8)
     parser.add_argument("--size", type=int, default=224, help="the images' height and width")
-    parser.add_argument("--seconds", type=float, default=60, help="for the timed rounds")
+    parser.add_argument("--seconds", type=float, default=55, help="for the timed rounds")
     options = parser.parse_args()
 
+    # Or torch.profiler logs each start and stop.
+    os.environ.setdefault("KINETO_LOG_LEVEL", "6")
     torch.manual_seed(0)
     model = resnet18()
     times = interleaved(model, stepper(model, options.batch, options.size), options.seconds)

@@ -10,7 +10,7 @@ from tensorflow.python.eager import backprop, context, imperative_grad, record
 import xbench
 from tests.profiler.clock import CLOCK, backward_ops, clocked, totals
 from xbench.errors import InputError
-from xbench_tensorflow import profiling
+from xbench_tensorflow import profiling, profiling_tape
 from xbench_tensorflow.profiling import KerasProbe
 from xbench_tensorflow.profiling_tape import Gradients
 
@@ -227,3 +227,10 @@ def test_compiled_models_never_give_a_tree():
     model.layers[0].call = tf.function(model.layers[0].call)
     with pytest.raises(InputError, match="is compiled by tf"):
         xbench.profile(model)
+
+
+def test_a_tensorflow_whose_tape_cannot_be_followed_is_refused(monkeypatch):
+    monkeypatch.setattr(profiling_tape, "_ops_shown_to", lambda callback: nullcontext())
+    monkeypatch.setattr(profiling, "tape_is_observable", profiling.tape_is_observable.__wrapped__)
+    with pytest.raises(InputError, match="which op a gradient belongs to"):
+        xbench.profile(Cost("a", 1))

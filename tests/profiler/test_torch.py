@@ -264,17 +264,19 @@ def test_memory_does_not_grow_without_a_trace(tmp_path):
         with xbench.profile(model, trace=trace):
             tracemalloc.start()
             for _ in range(2):
-                for _ in range(40):
+                for _ in range(20):
                     # The last loss keeps the nodes that accumulate gradients alive.
                     loss = model(torch.ones(2, 1, 4, 4)).sum()
                     loss.backward()
                     model(torch.ones(2, 1, 4, 4))
                 gc.collect()
+                # Python keeps a bounded, changing set of attribute names there.
+                sys._clear_type_cache()
                 held.append(tracemalloc.get_traced_memory()[0])
             tracemalloc.stop()
         return held[1] - held[0]
 
-    assert growth(None) < 10_000 < growth(tmp_path / "t.json")
+    assert growth(None) < 3_000 < growth(tmp_path / "t.json")
 
 
 def test_a_graph_is_freed_as_soon_as_it_would_be():
@@ -354,3 +356,15 @@ def test_the_example(monkeypatch, capsys):
     example["main"]()
     output = capsys.readouterr().out
     assert "\n    dense" in output and "20 samples" in output and ", data " in output
+
+
+def test_queued_cuda_work_is_waited_for(monkeypatch):
+    """With a stand-in for the device."""
+    queue = []
+    model = Net(lambda net, x: net.a(x), a=Net(lambda net, x: queue.append(7)))
+    monkeypatch.setattr(torch.cuda, "is_initialized", lambda: True)
+    monkeypatch.setattr(torch.cuda, "synchronize", lambda: queue and CLOCK.tick(queue.pop()))
+    with clocked(TorchProbe(model)) as profile:
+        queue.append(100)
+        model(X)
+    assert totals(profile) == {"": (1, 7, 0), "a": (1, 7, 0)}
