@@ -110,12 +110,14 @@ def interleaved(model: Any, step: Step, seconds: float) -> Times:
     for kind in (plain, ours, theirs):
         kind()
     times.clear()
+    # What is alive now is not scanned again, which keeps each collection short.
+    gc.freeze()
     deadline = perf_counter() + seconds
     while not times or perf_counter() < deadline:
         for order in permutations((plain, ours, theirs)):
             for kind in order:
                 # No step pays for the garbage that reading a profile left.
-                gc.collect(1)
+                gc.collect()
                 kind()
     return times
 
