@@ -3,9 +3,29 @@
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from xbench.api import InputError, Layer, Network, Result, Suite, load_result, load_suite, run
+    from xbench.api import (
+        InputError,
+        Layer,
+        Network,
+        Result,
+        Suite,
+        load_result,
+        load_suite,
+        profile,
+        run,
+    )
 
-__all__ = ["InputError", "Layer", "Network", "Result", "Suite", "load_result", "load_suite", "run"]
+__all__ = [
+    "InputError",
+    "Layer",
+    "Network",
+    "Result",
+    "Suite",
+    "load_result",
+    "load_suite",
+    "profile",
+    "run",
+]
 
 
 def __getattr__(name: str) -> Any:

@@ -12,6 +12,7 @@ from xbench.measure.resume import resumed
 from xbench.measure.run import Listener, Run
 from xbench.measure.setup import Source, set_up
 from xbench.plugin.discovery import Plugins
+from xbench.profiler.profile import profile
 from xbench.report.sections import Style
 from xbench.report.table import render_table
 from xbench.report.view import View
@@ -21,7 +22,17 @@ from xbench.spec.loader import read_suite
 from xbench.spec.models import Layer, Network, Suite
 from xbench.spec.resolve import resolve
 
-__all__ = ["InputError", "Layer", "Network", "Result", "Suite", "load_result", "load_suite", "run"]
+__all__ = [
+    "InputError",
+    "Layer",
+    "Network",
+    "Result",
+    "Suite",
+    "load_result",
+    "load_suite",
+    "profile",
+    "run",
+]
 
 
 class Result:

@@ -1,6 +1,8 @@
 """The TensorFlow plugin. Only workers import the adapter, and with it TensorFlow."""
 
-from xbench.plugin import Framework, Settings, hookimpl
+import sys
+
+from xbench.plugin import Framework, Probe, Settings, hookimpl
 from xbench_tensorflow.gaps import GAPS
 
 XBENCH_API = 1
@@ -25,3 +27,13 @@ def xbench_frameworks() -> list[Framework]:
             priority=10,
         )
     ]
+
+
+@hookimpl
+def xbench_probe(model: object) -> Probe | None:
+    # Whoever holds a Keras model has imported Keras.
+    if not isinstance(model, getattr(sys.modules.get("keras"), "Layer", ())):
+        return None
+    from xbench_tensorflow.profiling import KerasProbe
+
+    return KerasProbe(model)

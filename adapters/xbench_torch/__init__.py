@@ -1,8 +1,9 @@
 """The PyTorch plugin. Only workers import the adapter, and with it torch."""
 
 import os
+import sys
 
-from xbench.plugin import Framework, Gap, Settings, hookimpl
+from xbench.plugin import Framework, Gap, Probe, Settings, hookimpl
 
 XBENCH_API = 1
 
@@ -44,3 +45,16 @@ def xbench_frameworks() -> list[Framework]:
             priority=30,
         )
     ]
+
+
+@hookimpl
+def xbench_probe(model: object) -> Probe | None:
+    # Whoever holds a torch model has imported torch. Keras on torch bypasses `Module.__call__`.
+    torch, keras = sys.modules.get("torch"), sys.modules.get("keras")
+    if not (torch and isinstance(model, torch.nn.Module)) or isinstance(
+        model, getattr(keras, "Layer", ())
+    ):
+        return None
+    from xbench_torch.profiling import TorchProbe
+
+    return TorchProbe(model)

@@ -4,6 +4,7 @@ from xbench.ops.base import Op, ShapeError, Weight
 from xbench.plugin.adapter import Adapter, Optimizer, Program, Unsupported, kernels_in
 from xbench.plugin.framework import API_VERSION, Framework, Gap, Settings
 from xbench.plugin.hooks import ReportFormat, hookimpl
+from xbench.plugin.profiling import Probe, Recorder
 
 __all__ = [
     "API_VERSION",
@@ -12,7 +13,9 @@ __all__ = [
     "Gap",
     "Op",
     "Optimizer",
+    "Probe",
     "Program",
+    "Recorder",
     "ReportFormat",
     "Settings",
     "ShapeError",

@@ -8,6 +8,7 @@ import pluggy
 
 from xbench.ops.base import Op
 from xbench.plugin.framework import Framework
+from xbench.plugin.profiling import Probe
 
 hookimpl = pluggy.HookimplMarker("xbench")
 _hookspec = pluggy.HookspecMarker("xbench")
@@ -40,3 +41,8 @@ def xbench_kernels(framework: str) -> Mapping[str, Callable[..., Any]] | None:
 @_hookspec
 def xbench_report_formats() -> Iterable[ReportFormat] | None:
     """New values for `xbench report --format`."""
+
+
+@_hookspec
+def xbench_probe(model: Any) -> Probe | None:
+    """How `xbench.profile` is to watch this model; None if it is another framework's."""
