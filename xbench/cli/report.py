@@ -1,21 +1,41 @@
 """xbench report"""
 
+import sys
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from xbench.cli import shared
-from xbench.cli.shared import By, option
+from xbench.cli.shared import By, Texts, option
 from xbench.errors import InputError
+
+_FILES_NAMED = 4
 
 
 def report(
-    results: Annotated[list[Path], typer.Argument(metavar="RESULT...", help="Result files.")],
+    results: Annotated[
+        list[Path], typer.Argument(metavar="RESULT...", help="Result files, or folders of them.")
+    ],
     format: Annotated[
-        str | None, option("--format", "F", "table, markdown or csv. Default: from FILE's suffix.")
+        str | None,
+        option(
+            "--format",
+            "F",
+            "table, markdown, csv, html, svg, png or pdf. Default: from FILE's suffix.",
+        ),
     ] = None,
     output: Annotated[Path | None, option("--output", "FILE", "Default: standard output.")] = None,
+    chart: Annotated[
+        Texts,
+        option(
+            "--chart",
+            "A,B",
+            "For svg, png and pdf: gap, times, ratios, sweeps, memory, compile, roofline, "
+            "samples, history. Default: the first four; with several results, history.",
+        ),
+    ] = None,
     depth: shared.DepthOption = None,
     by: shared.ByOption = By.layer,
     details: shared.DetailsOption = False,
@@ -30,20 +50,43 @@ def report(
     from xbench.results.storage import read_document, require_writable, write_atomically
 
     style = Style(depth, by.value, details)
-    documents = [read_document(path) for path in results]
-    chosen = choose_format(format, output, style, Plugins(plugin or []))
+    paths = [path for given in results for path in _files(given)]
+    documents = [read_document(path) for path in paths]
+    charts = [name.strip() for names in chart or () for name in names.split(",")]
+    chosen = choose_format(format, output, style, Plugins(plugin or []), charts)
     if output:
-        if output.exists() and any(output.samefile(path) for path in results):
+        if output.exists() and any(output.samefile(path) for path in paths):
             raise InputError(f"{output}: this would overwrite the result; choose another --output")
         require_writable(output)
-        content = chosen.render(documents)
-        write_atomically(
-            output, content.encode(errors="replace") if isinstance(content, str) else content
-        )
     elif chosen.name == TABLE:
         for document in documents:
             for warning in document["warnings"]:
                 shared.say(f"warning: {warning}")
             shared.print_text(render_table(View(document), style, shared.output_width()))
-    else:
-        shared.print_data(chosen.render(documents))
+        return
+    elif chosen.name in ("png", "pdf") and sys.stdout.isatty():
+        raise InputError(f"a terminal cannot show {chosen.name}; add --output FILE.{chosen.name}")
+    try:
+        content = chosen.render(documents)
+    except InputError as error:  # a format sees the contents, not where they came from
+        raise InputError(f"{_listed(results)}: {error}") from None
+    data = content.encode(errors="replace") if isinstance(content, str) else content
+    if output:
+        write_atomically(output, data)
+    else:  # a page declares UTF-8, whatever the locale is
+        shared.print_data(data if chosen.name == "html" else content)
+
+
+def _files(path: Path) -> list[Path]:
+    try:
+        inside = sorted(path.iterdir())
+    except OSError:  # not a folder; reading it says what else may be wrong
+        return [path]
+    found = [f for f in inside if f.suffix.lower() == ".json" and not f.name.startswith(".")]
+    if not found:
+        raise InputError(f"{path}: this folder holds no .json file; give a folder of results")
+    return found
+
+
+def _listed(paths: Sequence[Path]) -> str:
+    return ", ".join(map(str, paths[:_FILES_NAMED])) + ", ..." * (len(paths) > _FILES_NAMED)

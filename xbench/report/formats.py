@@ -1,6 +1,7 @@
 """The formats of `xbench report`: those built in, and those that plugins add."""
 
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
 from xbench.errors import InputError, unknown
@@ -14,30 +15,62 @@ from xbench.report.view import View
 from xbench.results.schema import Document
 
 TABLE = "table"
+PICTURES = ("svg", "png", "pdf")
+CHARTS = ("gap", "times", "ratios", "sweeps", "memory", "compile", "roofline", "samples", "history")
 
 
-def _built_in(style: Style) -> list[ReportFormat]:
+def _built_in(style: Style, charts: Sequence[str]) -> list[ReportFormat]:
     def table(documents: Sequence[Document]) -> str:
         return "\n".join(render_table(View(one), style).plain + "\n" for one in documents)
 
     def markdown(documents: Sequence[Document]) -> str:
         return "\n---\n\n".join(render_markdown(View(one), style) for one in documents)
 
+    # These two import matplotlib, which the others should not wait for.
+    def page(documents: Sequence[Document]) -> str:
+        from xbench.report.page.render import render_page
+
+        return render_page(documents, style)
+
+    def picture(format: str, documents: Sequence[Document]) -> bytes:
+        from xbench.report.charts.sheet import render_sheet
+
+        return render_sheet(documents, format, charts)
+
     return [
         ReportFormat(name=TABLE, render=table, suffixes=(".txt",)),
         ReportFormat(name="markdown", render=markdown, suffixes=(".md", ".markdown")),
         ReportFormat(name="csv", render=render_csv, suffixes=(".csv",)),
+        ReportFormat(name="html", render=page, suffixes=(".html", ".htm")),
+        *(ReportFormat(name=f, render=partial(picture, f), suffixes=(f".{f}",)) for f in PICTURES),
     ]
 
 
 def choose_format(
-    name: str | None, output: Path | None, style: Style, plugins: Plugins
+    name: str | None,
+    output: Path | None,
+    style: Style,
+    plugins: Plugins,
+    charts: Sequence[str] = (),
 ) -> ReportFormat:
-    """By name, else by the output's suffix, else the table."""
-    formats = {found.name: found for found in _built_in(style)}
+    """By name, else by the output's suffix, else the table. `charts` are those of a picture."""
+    formats = {found.name: found for found in _built_in(style, charts)}
     formats |= plugins.offered(
         "xbench_report_formats", lambda f: isinstance(f, ReportFormat), formats
     )
+    chosen = _named(name, output, formats)
+    for chart in charts:
+        if chart not in CHARTS:
+            raise InputError(f"--chart: {unknown('chart', chart, CHARTS)}")
+    if charts and chosen.name not in PICTURES:
+        raise InputError(
+            f"--chart does not apply to {chosen.name}; leave it out, "
+            f"or add --format {'|'.join(PICTURES)}"
+        )
+    return chosen
+
+
+def _named(name: str | None, output: Path | None, formats: dict[str, ReportFormat]) -> ReportFormat:
     by_suffix = {suffix: found for found in formats.values() for suffix in found.suffixes}
     if name:
         found = formats.get(name) or formats.get(name.lower()) or by_suffix.get(f".{name.lower()}")

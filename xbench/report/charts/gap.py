@@ -1,0 +1,69 @@
+"""Where the gap between two targets comes from, as a waterfall."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import accumulate
+
+from xbench.report.charts.canvas import INK, MUTED, PAPER, WIDTH, Area, Chart, Key, target_keys
+from xbench.report.charts.frames import TICKS_HEIGHT, row_axes
+from xbench.report.charts.scales import SECONDS
+from xbench.report.findings.gap import Gap, Part, find_gap
+from xbench.report.numbers import duration
+from xbench.report.view import BenchmarkView, View
+from xbench.stats.intervals import Estimate
+
+_MOST_BARS = 12
+_ROW_HEIGHT = 0.21
+
+
+def gap_charts(view: View, benchmark: BenchmarkView) -> Iterator[Chart]:
+    keys = target_keys(view)
+    for rival in view.rivals:
+        gap = find_gap(benchmark, view.baseline, rival, _MOST_BARS)
+        if not gap:
+            continue
+        pair = f"{view.title(rival)} minus {view.title(view.baseline)}"
+        sides = [
+            Key(f"longer in {target}", keys[target].colour, "s")
+            for target in (rival, view.baseline)
+        ]
+        for noun, parts in (("layer", gap.by_layer), ("op", gap.by_op)):
+            yield _waterfall(f"{benchmark.name}: {pair}, by {noun}", gap, parts, sides)
+
+
+def _caption(gap: Gap) -> str:
+    text = "The bars add up to the last. A hollow bar is not shown to differ from zero."
+    if gap.unexplained is None:
+        return f"{text} There is no valid time of the whole network to set against them."
+    text += " “Not in the layers” is the rest: fusion, overhead, any optimizer, and noise."
+    if gap.left_out:
+        text += f" It includes {gap.left_out} layer(s) without a valid time in both targets."
+    return text.replace(" 1 layer(s)", " 1 layer").replace("(s)", "s")
+
+
+def _signed(seconds: float) -> str:
+    return ("+" if seconds > 0 else "−" if seconds else "") + duration(abs(seconds))
+
+
+def _waterfall(title: str, gap: Gap, parts: Sequence[Part], sides: Sequence[Key]) -> Chart:
+    rest = [] if gap.unexplained is None else [Part("not in the layers", gap.unexplained)]
+    bars = [*parts, *rest, gap.whole]
+    edges = list(accumulate((part.seconds for part in bars[:-1]), initial=0.0))
+    starts = [*edges[:-1], 0.0]
+
+    def plot(area: Area) -> None:
+        axes = row_axes(area, [bar.label for bar in bars], _ROW_HEIGHT, right=0.72)
+        replace(SECONDS, log=False).apply(axes, "x", map(Estimate, edges))
+        axes.axvline(0, color=INK, lw=0.7)
+        axes.axhline(len(bars) - 1.5, color=MUTED, lw=0.7)
+        for index, (bar, start) in enumerate(zip(bars, starts, strict=True)):
+            is_rest = bool(rest) and bar is rest[0]
+            colour = MUTED if is_rest else sides[bar.seconds < 0].colour
+            fill = colour if bar.clear else PAPER
+            hatch = "/////" if is_rest else None
+            axes.barh(index, bar.seconds, 0.62, start, fc=fill, ec=colour, lw=0.8, hatch=hatch)
+            weight = "bold" if bar is gap.whole else "normal"
+            y = (index + 0.5) * _ROW_HEIGHT
+            area.text(WIDTH - 0.02, y, _signed(bar.seconds), ha="right", weight=weight)
+
+    return Chart("gap", title, _caption(gap), sides, len(bars) * _ROW_HEIGHT + TICKS_HEIGHT, plot)

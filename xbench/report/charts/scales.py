@@ -1,0 +1,122 @@
+"""Axes whose ticks carry units, and never crowd."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from math import ceil, floor, log10
+from typing import Literal
+
+from matplotlib.axes import Axes
+from matplotlib.ticker import MaxNLocator, NullLocator
+
+from xbench.report.charts.lettering import inches
+from xbench.stats.intervals import Estimate
+
+Direction = Literal["x", "y"]
+# An interval from two rounds can span twenty decades; it then runs off the chart.
+_WIDEST_INTERVAL = 10.0
+_LINE_HEIGHT, _SPACE = 0.24, 0.12
+
+
+def _with_units(*units: tuple[float, str]) -> Callable[[float], str]:
+    def text(value: float) -> str:
+        size, unit = next((u for u in units if abs(value) >= u[0] * 0.9999), units[-1])
+        return f"{value / size:.6g}{unit}".replace("-", "−") if value else "0"
+
+    return text
+
+
+def _prefixed(unit: str) -> Callable[[float], str]:
+    return _with_units(*((1e3 ** (4 - i), f" {p}{unit}") for i, p in enumerate([*"TGMk", ""])))
+
+
+@dataclass(frozen=True)
+class Scale:
+    text: Callable[[float], str]
+    log: bool = True
+
+    def apply(
+        self, axes: Axes, direction: Direction, values: Iterable[Estimate]
+    ) -> tuple[float, float]:
+        """Fit the axis to the values, and return its limits."""
+        low, high = self._limits(list(values))
+        box = axes.bbox
+        length = (box.width if direction == "x" else box.height) / axes.figure.dpi
+        place = log10 if self.log else float
+        per_unit = length / (place(high) - place(low))
+
+        def roomy(ticks: Sequence[float]) -> bool:
+            room = max(inches(self.text(tick)) for tick in ticks) + _SPACE
+            gap = min(place(b) - place(a) for a, b in pairwise(ticks)) * per_unit
+            return gap >= (room if direction == "x" else _LINE_HEIGHT)
+
+        inside = ([t for t in ticks if low <= t <= high] for ticks in self._choices(low, high))
+        usable = [ticks for ticks in inside if len(ticks) > 1]
+        ticks = next(filter(roomy, usable), usable[-1][:1])
+        _set(axes, direction, self.log, (low, high), ticks, self.text)
+        return low, high
+
+    def _limits(self, values: Sequence[Estimate]) -> tuple[float, float]:
+        if not self.log:
+            low, high = (pick([0, *(v.value for v in values)]) for pick in (min, max))
+            margin = (high - low) * 0.04 or 1.0
+            return low - margin * (low < 0), high + margin
+        low = min(max(v.low or v.value, v.value / _WIDEST_INTERVAL) for v in values)
+        high = max(min(v.high or v.value, v.value * _WIDEST_INTERVAL) for v in values)
+        margin = max((high / low) ** 0.05, 1.05)
+        return low / margin, high * margin
+
+    def _choices(self, low: float, high: float) -> Iterable[Sequence[float]]:
+        """Sets of ticks, the best first."""
+        if self.log and high / low > 6:
+            powers = range(floor(log10(low)), ceil(log10(high)) + 1)
+            for leads in ((1, 2, 5), (1, 3)):
+                yield [lead * 10.0**power for power in powers for lead in leads]
+            for stride in (1, 2, 3, 6, 12):
+                yield [10.0**power for power in powers if power % stride == 0]
+        for bins in (6, 5, 4, 3, 2):
+            ticks = MaxNLocator(bins, steps=[1, 2, 5, 10]).tick_values(low, high)
+            yield [float(f"{tick:.10g}") for tick in ticks]
+
+
+SECONDS = Scale(_with_units((1, " s"), (1e-3, " ms"), (1e-6, " µs"), (1e-9, " ns")))
+RATIO = Scale(lambda value: f"{value:g}×")
+NUMBER = Scale(lambda value: f"{value:g}")
+FLOPS = Scale(_prefixed(""))
+BYTES = Scale(_prefixed("B"), log=False)
+
+
+def mark_values(axes: Axes, values: Sequence[float], text: Callable[[float], str]) -> None:
+    """An x axis with ticks at those of the sorted values that have room."""
+    log = values[0] > 0 and _is_geometric(values)
+    place = log10 if log else float
+    margin = (place(values[-1]) - place(values[0])) * 0.05 or 0.5
+    low, high = place(values[0]) - margin, place(values[-1]) + margin
+    per_unit = axes.bbox.width / axes.figure.dpi / (high - low)
+    room = max(inches(text(value)) for value in values) + 2 * _SPACE
+    ticks = [values[0]]
+    for value in values:
+        if (place(value) - place(ticks[-1])) * per_unit >= room:
+            ticks.append(value)
+    _set(axes, "x", log, (10**low, 10**high) if log else (low, high), ticks, text)
+
+
+def _is_geometric(values: Sequence[float]) -> bool:
+    steps = [b - a for a, b in pairwise(values)]
+    return bool(steps) and values[-1] >= 8 * values[0] and steps[-1] > 2 * steps[0]
+
+
+def _set(
+    axes: Axes,
+    direction: Direction,
+    log: bool,
+    limits: tuple[float, float],
+    ticks: Sequence[float],
+    text: Callable[[float], str],
+) -> None:
+    axes.set(**{f"{direction}scale": "log" if log else "linear"})
+    axis = axes.xaxis if direction == "x" else axes.yaxis
+    axis.set_minor_locator(NullLocator())
+    axis.set_ticks(ticks, [text(tick) for tick in ticks])
+    axes.set(**{f"{direction}lim": limits})
+    axis.grid(True)

@@ -1,0 +1,76 @@
+"""Which charts a result gets. Charts are slow to draw and to read, so their number is bounded."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from xbench.report.charts.canvas import Chart
+from xbench.report.charts.costs import compile_charts, memory_charts
+from xbench.report.charts.gap import gap_charts
+from xbench.report.charts.layers import layer_charts
+from xbench.report.charts.roofline import roofline_charts
+from xbench.report.charts.samples import sample_charts
+from xbench.report.charts.sweeps import sweep_charts
+from xbench.report.findings.sweeps import families
+from xbench.report.view import BenchmarkView, Line, View
+
+_MOST_NETWORKS = 5
+_MOST_SWEEP_CHARTS = 16
+_MOST_SAMPLED = 2
+_FEW_ROWS, _MOST_ROWS = 30, 250
+
+
+class Selection:
+    def __init__(self, view: View) -> None:
+        self._view = view
+        # A sweep's last point stands for it; its curves show the others.
+        last_points = [points[-1] for points in families(view).values()]
+        self._plain = [b for b in view.benchmarks if not b.record["sweep"]]
+        self._standing = [*self._plain, *last_points]
+        networks = [b for b in self._standing if b.record["is_network"] and b.layers]
+        self._networks = networks[:_MOST_NETWORKS]
+        self._sweeps = list(sweep_charts(view))
+        every = sum(b.record["is_network"] and bool(b.layers) for b in view.benchmarks)
+        self.notes = {
+            "times": _limit_note(
+                len(self._networks), every, "networks have charts of their layers"
+            ),
+            "sweeps": _limit_note(_MOST_SWEEP_CHARTS, len(self._sweeps), "charts are drawn"),
+        }
+
+    def _subjects(self) -> list[tuple[str, Sequence[Line]]]:
+        def named(benchmark: BenchmarkView, line: Line) -> Line:
+            return replace(line, label=benchmark.name)
+
+        wholes = [b.network for b in self._plain if b.network.phases]
+        singles = [named(b, x) for b in self._plain if not b.record["is_network"] for x in b.layers]
+        return [
+            ("Whole networks", wholes if len(wholes) > 1 or not self._networks else []),
+            *((b.name, [*b.layers, *b.groups_as_one_call]) for b in self._networks),
+            ("Layers", singles),
+            ("Feeding", [b.feed for b in self._plain if b.feed.phases]),
+        ]
+
+    def charts(self) -> list[Chart]:
+        view = self._view
+        return [
+            *(chart for network in self._networks for chart in gap_charts(view, network)),
+            *(c for subject in self._subjects() for c in layer_charts(view, *subject, _FEW_ROWS)),
+            *self._sweeps[:_MOST_SWEEP_CHARTS],
+            *memory_charts(view),
+            *compile_charts(view),
+            *roofline_charts(view),
+            *(c for one in self._standing[:_MOST_SAMPLED] for c in sample_charts(view, one)),
+        ]
+
+    def long_charts(self) -> list[Chart]:
+        """All the layers of which `charts` shows only the costliest."""
+        long = [(title, lines) for title, lines in self._subjects() if len(lines) > _FEW_ROWS]
+        return [
+            chart
+            for title, lines in long
+            for chart in layer_charts(self._view, title, lines, 2 * _MOST_ROWS // max(len(long), 2))
+        ]
+
+
+def _limit_note(shown: int, count: int, what: str) -> str:
+    return f"{shown} of {count} {what}; the tables hold all." if shown < count else ""

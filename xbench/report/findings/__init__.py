@@ -1,0 +1,1 @@
+"""What the charts show, as plain data: gaps, curves and histories."""

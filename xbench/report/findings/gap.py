@@ -1,0 +1,77 @@
+"""The difference between two targets' times, split into parts that add up to it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from math import fsum
+
+from xbench.report.sections import only_phases
+from xbench.report.view import BenchmarkView, Line
+from xbench.results.schema import Row
+
+
+@dataclass(frozen=True)
+class Part:
+    label: str
+    # The rival's time minus the baseline's.
+    seconds: float
+    # Whether its interval excludes no difference.
+    clear: bool = False
+    rows: Sequence[Row] = field(default=(), repr=False)
+
+
+@dataclass(frozen=True)
+class Gap:
+    whole: Part
+    # The largest first.
+    by_layer: Sequence[Part]
+    by_op: Sequence[Part]
+    # What the layers do not explain; None if the whole is only their sum.
+    unexplained: float | None
+    # How many layers lack a valid time in one of the two targets.
+    left_out: int
+
+
+def find_gap(benchmark: BenchmarkView, baseline: str, rival: str, most: int) -> Gap | None:
+    """Parts beyond the `most` largest become one, so that the sum stays."""
+
+    def part(line: Line) -> Part | None:
+        base, other = line.cell(baseline), line.cell(rival)
+        if not (base and base.time and other and other.time):
+            return None
+        low, high = (other.ratio.low, other.ratio.high) if other.ratio else (None, None)
+        clear = low is not None and high is not None and not low <= 1 <= high
+        rows = [*base.rows, *other.rows]
+        return Part(line.label, other.time.value - base.time.value, clear, rows)
+
+    def joined(label: str, parts: Sequence[Part]) -> Part:
+        found = part(benchmark.line(label, (row for one in parts for row in one.rows)))
+        assert found
+        return found
+
+    def largest(parts: Sequence[Part], noun: str) -> list[Part]:
+        ordered = sorted(parts, key=lambda one: -abs(one.seconds))
+        kept, rest = ordered[: most - 1], ordered[most - 1 :]
+        return [*kept, joined(f"{len(rest)} other {noun}", rest)] if len(rest) > 1 else ordered
+
+    phases = benchmark.total.added_phases
+    phase = "step" if "step" in benchmark.network.phases and "backward" in phases else "forward"
+    whole = None
+    if "forward" in phases:
+        whole = part(only_phases(benchmark.network, [phase], f"whole {phase}"))
+    phases = ["forward"] if whole and phase == "forward" else phases
+    layers = [p for x in benchmark.layers if (p := part(only_phases(x, phases, x.name)))]
+    if not layers:
+        return None
+    # A whole network is fed on every call, and its layers are not.
+    feed = part(only_phases(benchmark.feed, ["forward"], benchmark.feed.name)) if whole else None
+    parts = [*layers, feed] if feed else layers
+    ops: dict[str | None, list[Part]] = {}
+    for one in parts:
+        ops.setdefault(one.rows[0]["op"], []).append(one)
+    return Gap(
+        whole or joined(f"sum, {' + '.join(phases)}", parts),
+        largest(parts, "layers"),
+        largest([joined(f"{op} ×{len(same)}", same) for op, same in ops.items()], "ops"),
+        whole.seconds - fsum(one.seconds for one in parts) if whole else None,
+        len(benchmark.record["layers"]) - len(layers),
+    )

@@ -1,0 +1,152 @@
+"""The tables that let a reader check a result: samples, checks, machine and settings."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from xbench.report.answer import headline, row_name, setting_text
+from xbench.report.grid import Column, Grid, details_grid
+from xbench.report.numbers import duration
+from xbench.report.page.tables import Table, table_of
+from xbench.report.view import View, row_estimate
+from xbench.results.schema import Document, Row
+from xbench.stats.intervals import Estimate
+
+_MOST_HEADLINES = 20
+
+
+def _table(title: str, headings: Sequence[str], lines: Sequence[Sequence[str]]) -> Table:
+    columns = [
+        Column("", heading, [line[index] for line in lines], right=False)
+        for index, heading in enumerate(headings)
+    ]
+    return table_of(Grid(title, columns))
+
+
+def _error(row: Row) -> str:
+    return "" if row["check_error"] is None else f"{row['check_error']:.2g}"
+
+
+def _time(row: Row) -> str:
+    time = row_estimate(row, "seconds") if row["status"] == "ok" else None
+    if not time:
+        return ""
+    # The bounds get the digits of the value.
+    low, high = time.low, time.high
+    if low is None or high is None:
+        return duration(time)
+    bounds = (duration(Estimate(b, b, b + high - low)) for b in (low, high))
+    return f"{duration(time)} ({' to '.join(bounds)})"
+
+
+def _rounds(row: Row) -> list[str]:
+    return [
+        f"round {number}, ms: {' '.join([f'{seconds * 1e3:.6g}' for seconds in samples])}"
+        for number, samples in enumerate(row["samples"], 1)
+    ]
+
+
+def rows_table(view: View) -> Table:
+    rows, several = view.document["rows"], len(view.benchmarks) > 1
+    headings = ["row", "target", "status", "time", "rounds", "check", "error", "flags"]
+    lines = [
+        [
+            row_name(row, several),
+            row["target"],
+            row["status"],
+            _time(row),
+            str(len(row["samples"])),
+            row["check"] or "",
+            _error(row),
+            ", ".join(row["flags"]),
+        ]
+        for row in rows
+    ]
+    table = _table("", headings, lines)
+    body = [
+        replace(shown, more=[*filter(None, [row["message"]]), *_rounds(row)])
+        for shown, row in zip(table.body, rows, strict=True)
+    ]
+    return replace(table, body=body)
+
+
+def checks_table(view: View) -> Table:
+    groups: dict[tuple[str, str], list[Row]] = {}
+    for row in view.document["rows"]:
+        groups.setdefault((row["target"], row["check"] or "none"), []).append(row)
+    lines = []
+    for (target, check), rows in groups.items():
+        worst = max(rows, key=lambda row: -1 if row["check_error"] is None else row["check_error"])
+        where = row_name(worst, len(view.benchmarks) > 1) if _error(worst) else ""
+        wrong = sum(row["status"] == "mismatch" for row in rows)
+        lines.append([view.title(target), check, str(len(rows)), str(wrong), _error(worst), where])
+    return _table("", ["target", "check", "rows", "mismatches", "worst error", "in"], lines)
+
+
+def cost_tables(view: View) -> tuple[Table | None, Table | None]:
+    """Memory, compile time and break-even: of the headline rows, and of all."""
+
+    def table(rows: Sequence[Row]) -> Table | None:
+        timed = [row for row in rows if row["status"] == "ok"]
+        return table_of(details_grid(view, timed, "")) if timed else None
+
+    cells = (
+        line.cell(target, phase)
+        for line in (headline(benchmark)[1] for benchmark in view.benchmarks)
+        for phase in reversed(line.phases)
+        for target in view.targets
+    )
+    headlines = [cell.rows[0] for cell in cells if cell and len(cell.rows) == 1]
+    return table(headlines if len(headlines) <= _MOST_HEADLINES else []), table(
+        view.document["rows"]
+    )
+
+
+def _flat(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
+    for key, value in values.items():
+        if isinstance(value, dict):
+            yield from _flat(value, f"{prefix}{key}.")
+        else:
+            yield f"{prefix}{key}", setting_text(value)
+
+
+def settings_table(view: View) -> Table:
+    """Settings that differ are in bold."""
+    own = [
+        {
+            "framework": f"{target['framework']} {target['version']}",
+            **dict(_flat(target["settings"])),
+            **dict(_flat(target["libraries"])),
+            **{f"empty {p} call": duration(s) for p, s in target["empty_call_seconds"].items()},
+        }
+        for target in view.targets.values()
+    ]
+    keys = list(dict.fromkeys(key for one in own for key in one))
+    lines = [[key, *(one.get(key, "") for one in own)] for key in keys]
+    grid, differing = _table("Settings", ["", *view.targets], lines).grid, view.differences()
+    return table_of(replace(grid, strong=[i for i, key in enumerate(keys) if key in differing]))
+
+
+def machine_table(document: Document) -> Table:
+    run = {
+        "xbench": document["xbench"],
+        "started": document["created"],
+        "took": f"{document['wall_seconds']:.0f} s",
+    }
+    return _table("Machine", ["", ""], [*_flat(document["machine"]), *run.items()])
+
+
+def runs_table(runs: Sequence[Document]) -> Table:
+    lines = [
+        [
+            str(number),
+            run["created"] + ("" if run["complete"] else ", unfinished"),
+            ", ".join(dict.fromkeys(f"{t['framework']} {t['version']}" for t in run["targets"])),
+            str(run["machine"].get("cpu", "")),
+            str(sum(row["status"] != "ok" for row in run["rows"])),
+            str(len(run["warnings"])),
+        ]
+        for number, run in enumerate(runs, 1)
+    ]
+    headings = ["run", "started", "versions", "processor", "rows not ok", "warnings"]
+    return _table("", headings, lines)

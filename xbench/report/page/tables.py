@@ -1,0 +1,111 @@
+"""Grids as tables that a page can sort, filter and fold."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import groupby
+from typing import NamedTuple
+
+from xbench.report.grid import DOUBT_MARK, Grid, section_grid
+from xbench.report.sections import Style, sections
+from xbench.report.view import Line, View
+from xbench.results.schema import FAILED
+
+_EVERY_LEVEL = 10**6
+_MOST_OPEN_LINES = 60
+_PREFIXES = {"T": 1e12, "G": 1e9, "M": 1e6, "k": 1e3, "m": 1e-3, "µ": 1e-6, "n": 1e-9}
+_NUMBER = re.compile(
+    rf"{re.escape(DOUBT_MARK)}?(\d+(?:\.\d+)?(?:e[-+]?\d+)?)(?: ([TGMkmµn])[sB]?)?(?= |$)"
+)
+_TONES = {
+    **{verdict: verdict for verdict in ("slower", "faster")},
+    **dict.fromkeys(("same", "unclear", "unsupported", "unfinished"), "muted"),
+    **dict.fromkeys(FAILED, "failed"),
+}
+
+
+class Entry(NamedTuple):
+    text: str
+    # What it is sorted by, if it is a number.
+    value: str
+    classes: str
+
+
+@dataclass(frozen=True)
+class TableRow:
+    label: str
+    entries: Sequence[Entry]
+    depth: int = 0
+    strong: bool = False
+    # None unless it is a group.
+    folded: bool | None = None
+    # Words that the filter finds it by, beside those that it shows.
+    words: str = ""
+    # Lines that it shows on request.
+    more: Sequence[str] = ()
+
+
+@dataclass(frozen=True)
+class Table:
+    grid: Grid
+    body: Sequence[TableRow]
+    # Sums, which stay below whatever the order.
+    foot: Sequence[TableRow] = ()
+
+    @property
+    def groups(self) -> list[tuple[str, int]]:
+        """Each heading over several columns, with their number."""
+        names = [column.group for column in self.grid.columns]
+        return [(name, len(list(same))) for name, same in groupby(names)] if any(names) else []
+
+
+def _entry(text: str, right: bool) -> Entry:
+    number = _NUMBER.match(text)
+    value = f"{float(number[1]) * _PREFIXES.get(number[2], 1):g}" if number else ""
+    tone = _TONES.get(text.rpartition(" ")[2], "")
+    return Entry(text, value, f"{'' if right else 'left'} {tone}".strip())
+
+
+def table_of(grid: Grid) -> Table:
+    labels, *columns = grid.columns
+    strong = set(grid.strong)
+    rows = [
+        TableRow(
+            label,
+            [_entry(column.texts[index], column.right) for column in columns],
+            grid.depths[index] if grid.depths else 0,
+            index in strong,
+        )
+        for index, label in enumerate(labels.texts)
+    ]
+    return Table(grid, rows)
+
+
+def _open_depth(lines: Sequence[Line]) -> int:
+    counts, depth = Counter(line.depth for line in lines), 1
+    while depth in counts and sum(counts[d] for d in range(depth + 1)) <= _MOST_OPEN_LINES:
+        depth += 1
+    return depth
+
+
+def _words(line: Line) -> str:
+    op = next((row["op"] for rows in line.rows.values() for row in rows), None)
+    return f"{line.name} {op}" if line.kind == "layer" else line.name
+
+
+def layer_tables(view: View, style: Style) -> Iterator[Table]:
+    """They hold every layer; `style.depth` says only which groups start folded."""
+    for section in sections(view, replace(style, depth=_EVERY_LEVEL)):
+        table = table_of(section_grid(view, section, list(view.targets), section.phases, True))
+        lines, depth = section.lines, style.depth or _open_depth(section.lines)
+        rows = [
+            replace(
+                row,
+                folded=line.depth + 1 >= depth if line.kind == "group" else None,
+                words=_words(line),
+            )
+            for row, line in zip(table.body, lines, strict=True)
+        ]
+        parts = sum(line.kind not in ("sum", "whole") for line in lines) or len(lines)
+        yield replace(table, body=rows[:parts], foot=rows[parts:])
