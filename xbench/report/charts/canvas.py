@@ -130,7 +130,7 @@ class Chart:
     @property
     def _key_columns(self) -> int:
         widest = max((lettering.inches(key.label) for key in self.keys), default=0)
-        return min(max(int(WIDTH // (widest + _KEY_SYMBOL + 0.1)), 1), 4)
+        return min(max(int(WIDTH // (widest + _KEY_SYMBOL + 0.1)), 1), 4, max(len(self.keys), 2))
 
     @property
     def height(self) -> float:

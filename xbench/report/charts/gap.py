@@ -18,6 +18,7 @@ _ROW_HEIGHT = 0.21
 
 def gap_charts(view: View, benchmark: BenchmarkView) -> Iterator[Chart]:
     keys = target_keys(view)
+    unfinished = "" if view.document["complete"] else " Rows not yet measured have no bar."
     for rival in view.rivals:
         gap = find_gap(benchmark, view.baseline, rival, _MOST_BARS)
         if not gap:
@@ -28,7 +29,8 @@ def gap_charts(view: View, benchmark: BenchmarkView) -> Iterator[Chart]:
             for target in (rival, view.baseline)
         ]
         for noun, parts in (("layer", gap.by_layer), ("op", gap.by_op)):
-            yield _waterfall(f"{benchmark.name}: {pair}, by {noun}", gap, parts, sides)
+            chart = _waterfall(f"{benchmark.name}: {pair}, by {noun}", gap, parts, sides)
+            yield replace(chart, caption=chart.caption + unfinished)
 
 
 def _caption(gap: Gap) -> str:

@@ -56,7 +56,11 @@ def _chart(
     caption = (
         f"The roof is this device's measured {quantity(top, 'FLOP/s')} (a float32 matrix product) "
         f"and {quantity(bandwidth, 'B/s')}. A dot is one phase of a layer with multiply-adds. "
-        "Caches, narrower types and algorithms that skip work can lift it above the roof."
     )
+    if any(y > min(top, x * bandwidth) for own in rows.values() for x, y in map(_point, own)):
+        caption += (
+            "Some lie above the roof: it is the best that a short probe reached, and better "
+            "kernels, caches, narrower types or skipped work can beat it."
+        )
     legend = [*(key for target, key in keys.items() if target in rows), _ROOF]
     return Chart("roofline", f"Roofline of {device}: FLOP/s", caption, legend, PLANE_HEIGHT, plot)

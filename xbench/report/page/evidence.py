@@ -88,7 +88,15 @@ def cost_tables(view: View) -> tuple[Table | None, Table | None]:
 
     def table(rows: Sequence[Row]) -> Table | None:
         timed = [row for row in rows if row["status"] == "ok"]
-        return table_of(details_grid(view, timed, "")) if timed else None
+        if not timed:
+            return None
+        grid = details_grid(view, timed, "")
+        # The grid drops an empty column, where a reader would look for the break-even in vain.
+        if not any(row["break_even_calls"] for row in timed):
+            texts = ["" if row["compile_seconds"] is None else "no break-even" for row in timed]
+            missing = [Column("", "pays off after", texts)] if any(texts) else []
+            grid = replace(grid, columns=[*grid.columns, *missing])
+        return table_of(grid)
 
     cells = (
         line.cell(target, phase)

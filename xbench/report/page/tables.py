@@ -67,7 +67,17 @@ def _entry(text: str, right: bool) -> Entry:
     return Entry(text, value, f"{'' if right else 'left'} {tone}".strip())
 
 
+def _with_one_heading_line(grid: Grid) -> Grid:
+    """Unless a heading spans columns, two lines are only the terminal's way to save width."""
+    groups = [column.group for column in grid.columns if column.group]
+    if len(set(groups)) < len(groups):
+        return grid
+    columns = [replace(c, group="", title=f"{c.group} {c.title}".strip()) for c in grid.columns]
+    return replace(grid, columns=columns)
+
+
 def table_of(grid: Grid) -> Table:
+    grid = _with_one_heading_line(grid)
     labels, *columns = grid.columns
     strong = set(grid.strong)
     rows = [

@@ -1,0 +1,89 @@
+"""How long a page of 5,000 rows takes to build, and how large CIFAR-10's is.
+
+    python benchmarks/report_size.py
+
+The large inputs repeat the rows of the stored CIFAR-10 result, raw samples included, in the
+three shapes that a large result can have. Times are of the whole command. Exits 1 over a limit.
+"""
+
+import json
+import os
+import subprocess
+import sys
+from collections.abc import Callable
+from math import ceil
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from time import perf_counter
+from typing import Any
+
+STORED = Path(__file__).parents[1] / "tests" / "data" / "result-v1.json"
+ROWS = 5000
+MOST_SECONDS = 15.0
+MOST_BYTES = 1_500_000
+
+Json = dict[str, Any]
+
+
+def many_networks(result: Json) -> None:
+    (network,), rows = result["suite"]["benchmarks"], result["rows"]
+    names = [f"net{number}" for number in range(ceil(ROWS / len(rows)))]
+    result["suite"]["benchmarks"] = [{**network, "name": n, "family": n} for n in names]
+    result["rows"] = [{**row, "benchmark": name} for name in names for row in rows]
+
+
+def one_deep_network(result: Json) -> None:
+    (network,), rows = result["suite"]["benchmarks"], result["rows"]
+    inner = [row for row in rows if row["layer"]]
+    groups = [f"block{number}" for number in range(ceil(ROWS / len(inner)))]
+    layers = network["layers"]
+    network["layers"] = [{**x, "name": f"{g}/{x['name']}"} for g in groups for x in layers]
+    network["graph"]["nodes"] = [{"path": [g, x["name"]]} for g in groups for x in layers]
+    result["rows"] = [{**r, "layer": f"{g}/{r['layer']}"} for g in groups for r in inner]
+    result["rows"] += [row for row in rows if not row["layer"]]
+
+
+def long_sweeps(result: Json) -> None:
+    (network,), rows = result["suite"]["benchmarks"], [r for r in result["rows"] if r["layer"]]
+    result["suite"]["benchmarks"], result["rows"] = [], []
+    for layer in network["layers"]:
+        for batch in range(1, ceil(ROWS / len(rows)) + 1):
+            name, sweep = f"{layer['name']}[batch={batch}]", {"batch": batch}
+            point = {"name": name, "family": layer["name"], "sweep": sweep, "is_network": False}
+            graph = {"layers": [{**layer, "name": name}], "graph": {"nodes": [{"path": [name]}]}}
+            result["suite"]["benchmarks"].append({**network, **point, **graph})
+            result["rows"] += [
+                {**row, "benchmark": name, "layer": name, "sweep": sweep}
+                for row in rows
+                if row["layer"] == layer["name"]
+            ]
+
+
+def build(name: str, grow: Callable[[Json], None], folder: Path) -> tuple[float, int]:
+    result = json.loads(STORED.read_bytes())
+    grow(result)
+    source, page = folder / "result.json", folder / "report.html"
+    source.write_text(json.dumps(result))
+    start, before = perf_counter(), sum(os.times()[2:4])
+    subprocess.run([sys.executable, "-m", "xbench", "report", source, "--output", page], check=True)
+    seconds, size = perf_counter() - start, page.stat().st_size
+    times = f"{seconds:7.1f} s ({sum(os.times()[2:4]) - before:4.1f} s of CPU)"
+    print(f"{name:18}{len(result['rows']):6,} rows{times}{size / 1e6:8.2f} MB", flush=True)
+    return seconds, size
+
+
+def main() -> int:
+    with TemporaryDirectory() as folder:
+        _, size = build("CIFAR-10", lambda result: None, Path(folder))
+        slowest = max(
+            build(grow.__name__.replace("_", " "), grow, Path(folder))[0]
+            for grow in (many_networks, one_deep_network, long_sweeps)
+        )
+    small, quick = size < MOST_BYTES, slowest < MOST_SECONDS
+    print(f"CIFAR-10 under {MOST_BYTES / 1e6} MB: {'yes' if small else 'NO'}")
+    print(f"{ROWS:,} rows under {MOST_SECONDS:.0f} s: {'yes' if quick else 'NO'}")
+    return 0 if small and quick else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())
