@@ -10,8 +10,8 @@ from xbench.report.view import PHASE_ORDER, Cell, Line, View
 
 _MISSING_MARK = "†"
 _MEANINGS = {
-    _MISSING_MARK: "Some target has no valid time.",
-    DOUBT_MARK: "A warning puts a time in doubt.",
+    _MISSING_MARK: "marks a target without a valid time.",
+    DOUBT_MARK: "marks a time that a warning puts in doubt.",
 }
 
 

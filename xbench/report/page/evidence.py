@@ -105,9 +105,9 @@ def cost_tables(view: View) -> tuple[Table | None, Table | None]:
         for target in view.targets
     )
     headlines = [cell.rows[0] for cell in cells if cell and len(cell.rows) == 1]
-    return table(headlines if len(headlines) <= _MOST_HEADLINES else []), table(
-        view.document["rows"]
-    )
+    if len(headlines) > _MOST_HEADLINES:
+        headlines = [row for row in headlines if row["scope"] == "network" and not row["sweep"]]
+    return table(headlines), table(view.document["rows"])
 
 
 def _flat(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:

@@ -18,10 +18,11 @@ _PREFIXES = {"T": 1e12, "G": 1e9, "M": 1e6, "k": 1e3, "m": 1e-3, "µ": 1e-6, "n"
 _NUMBER = re.compile(
     rf"{re.escape(DOUBT_MARK)}?(\d+(?:\.\d+)?(?:e[-+]?\d+)?)(?: ([TGMkmµn])[sB]?)?(?= |$)"
 )
-_TONES = {
-    **{verdict: verdict for verdict in ("slower", "faster")},
+_TONES: dict[str, str] = {
+    "slower": "slower",
+    "faster": "faster",
     **dict.fromkeys(("same", "unclear", "unsupported", "unfinished"), "muted"),
-    **dict.fromkeys(FAILED, "failed"),
+    **dict.fromkeys(map(str, FAILED), "failed"),
 }
 
 
