@@ -62,16 +62,17 @@ def render_sheet(documents: Sequence[Document], format: str, kinds: Sequence[str
     kinds = kinds or (["history"] if history else _MAIN)
     selection = Selection(view)
     charts = [chart for chart in selection.charts() if chart.kind in kinds]
-    notes = [*unequal_settings(view), *problems(view), *view.document["warnings"]]
+    notes = [*unequal_settings(view), *problems(view)]
     headings, left_out = answers(view), 0
     if history and "history" in kinds:
         over_time, left_out = history_charts(history, _MOST_CHARTS)
-        charts, notes = [*over_time, *charts], [HISTORY_NOTE, *history.notes, *notes]
+        charts, notes = [*over_time, *charts], [HISTORY_NOTE, *notes, *history.notes]
         headings = [f"The newest of {len(history.runs)} runs: {headings[0]}", *headings[1:]]
     if not charts:
         raise InputError(
             f"there is nothing to draw for {', '.join(kinds)}; --format html shows what there is"
         )
+    notes += view.document["warnings"]
     if len(notes) > _MOST_NOTES:
         notes[_MOST_NOTES:] = [f"... and {len(notes) - _MOST_NOTES} more, in the HTML report."]
     left_out += len(charts[_MOST_CHARTS:])
