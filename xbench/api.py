@@ -62,6 +62,17 @@ class Result:
     def __repr__(self) -> str:
         return render_table(View(self._document), Style()).plain
 
+    def _repr_html_(self) -> str:
+        from xbench.report.page.notebook import render_notebook
+
+        return render_notebook(self._document)
+
+    def to_pandas(self) -> Any:
+        """The rows as a DataFrame. Needs pandas."""
+        from xbench.report.page.notebook import data_frame
+
+        return data_frame(self._document)
+
 
 def run(suite: Any = (), frameworks: str | Sequence[str] | None = None, **options: Any) -> Result:
     """Check and time a suite. The options are those of `xbench run`, with _ for -.

@@ -1,4 +1,4 @@
-"""The JAX plugin. Only workers import the adapter, and with it JAX."""
+"""The JAX plugin. Loading it does not import JAX."""
 
 from xbench.plugin import Framework, Settings, hookimpl
 

@@ -1,4 +1,4 @@
-"""The TensorFlow plugin. Only workers import the adapter, and with it TensorFlow."""
+"""The TensorFlow plugin. Loading it does not import TensorFlow."""
 
 import sys
 

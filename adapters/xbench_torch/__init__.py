@@ -1,4 +1,4 @@
-"""The PyTorch plugin. Only workers import the adapter, and with it torch."""
+"""The PyTorch plugin. Loading it does not import torch."""
 
 import os
 import sys

@@ -124,6 +124,7 @@ SAVED = {
     "quoted number": CLEAN.replace("128", '"128"'),
     "shape with x": CLEAN.replace("[3, 8, 8]", "3x8x8").replace("kernel: 3", "kernel: 3×3"),
     "merge key": CLEAN.replace("filters: 128", "<<: {filters: 128, kernel: 1}"),
+    "Markdown fence": f"```yaml\n{CLEAN}```\n",
     "document marks": f"---\n{CLEAN}---\n",
 }
 

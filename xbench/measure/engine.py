@@ -172,7 +172,7 @@ class Engine:
         findings = self._findings
         threads = [p.target.threads for p in self._processes if p.target.device == "cpu"]
         if threads and "cpu" not in findings.peaks:
-            findings.peaks["cpu"] = cpu_peaks(max(threads))
+            findings.peaks["cpu"] = dict(cpu_peaks(max(threads)))
         for process in self._processes:
             if process.target.device != "cpu":
                 self._measure_device(process)

@@ -32,13 +32,14 @@ def drift_probe() -> dict[str, float]:
         }
 
 
+@cache
 def cpu_peaks(threads: int) -> dict[str, float]:
     """The best FLOP/s of a float32 matrix product, and the best bytes per second of a copy."""
     size = 1024 if threads <= 8 else 4096
     matrix, product = np.ones((2, size, size), np.float32)
     with _thread_pools().limit(limits=threads):
         product_seconds = min(
-            repeat(lambda: np.matmul(matrix, matrix, out=product), number=1, repeat=4)
+            repeat(lambda: np.matmul(matrix, matrix, out=product), number=1, repeat=8)
         )
     sources, copies = np.ones((2, threads, 2**24 // min(threads, 4)), np.float32)
     with ThreadPoolExecutor(threads) as pool:

@@ -26,6 +26,8 @@ def headline(benchmark: BenchmarkView) -> tuple[str, Line]:
     if benchmark.network.phases:
         what = "A step" if "step" in benchmark.network.phases else "A forward pass"
         return f"{what} of {benchmark.name}", benchmark.network
+    if "feed" in benchmark.record["sweep"] and benchmark.feed.phases:
+        return f"Feeding {benchmark.name}", benchmark.feed
     line = benchmark.total
     if not line.phases:
         line = next(iter(benchmark.groups_as_one_call), benchmark.feed)

@@ -12,7 +12,7 @@ from xbench.stats.intervals import Estimate
 
 # Flags that put a time in doubt; the others only explain it.
 DOUBTS = ("load", "impossible", "threads")
-DOUBT_MARK = "!"
+DOUBT_MARK = "?"
 _PHASE_TITLES = {"backward_input": "input grad", "backward_weights": "weight grad"}
 _FUNCTIONS_SHOWN = 10
 

@@ -15,7 +15,8 @@ _MARKS = (
     (codecs.BOM_UTF16_BE, "utf-16"),
 )
 _CONTROL = re.compile(r"[\x00-\x08\x0b\x0e-\x1f\x7f-\x84\x86-\x9f\ufffe\uffff]")
-# What a web page or a word processor leaves in pasted text.
+# What a README, a web page or a word processor leaves in pasted text.
+_FENCE = re.compile(r"^```\w* *$", re.MULTILINE)
 _PASTED = str.maketrans({"\xa0": " ", "\u202f": " ", "\u200b": None, "\ufeff": None, "\f": " "})
 
 
@@ -39,7 +40,8 @@ def read_text(path: Path) -> str:
             f"{path}:{line}: holds binary data ({control.group()!r}); "
             "a suite is a YAML text file, saved as UTF-8"
         )
-    return unicodedata.normalize("NFC", re.sub(r"\r+\n", "\n", text).translate(_PASTED))
+    text = _FENCE.sub("", re.sub(r"\r+\n", "\n", text).translate(_PASTED))
+    return unicodedata.normalize("NFC", text)
 
 
 def _encoding(data: bytes) -> str:
