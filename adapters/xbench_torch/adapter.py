@@ -1,5 +1,6 @@
 """How PyTorch moves, differentiates, compiles and waits."""
 
+import os
 from collections.abc import Callable
 from functools import partial
 from importlib import import_module
@@ -28,8 +29,10 @@ class TorchAdapter(Adapter):
         # JAX and TensorFlow autotune their convolutions too.
         torch.backends.cudnn.benchmark = True
         if settings.mode == "compile":
+            if "1" in map(os.environ.get, ("TORCHDYNAMO_DISABLE", "TORCH_COMPILE_DISABLE")):
+                raise Unsupported("TORCHDYNAMO_DISABLE or TORCH_COMPILE_DISABLE is set; unset it")
             # A backward that donates its buffers can run only once.
-            import_module("torch._functorch.config").__setattr__("donated_buffer", False)
+            torch._functorch.config.donated_buffer = False
 
     @classmethod
     def preload(cls, settings: Settings) -> None:
@@ -37,6 +40,7 @@ class TorchAdapter(Adapter):
         import_module("torch.fx.experimental.symbolic_shapes")
         if settings.mode == "compile":
             import_module("torch._dynamo")
+            import_module("torch._functorch.config")
             import_module("torch._inductor.compile_fx")
 
     def describe(self) -> dict[str, Any]:

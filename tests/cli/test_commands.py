@@ -239,3 +239,8 @@ def test_a_wheel_works_outside_the_checkout(tmp_path):
     assert finished.returncode == 0
     (source,) = xbench.load_result(tmp_path / "r.json")["options"]["sources"]
     assert source == "cifar10"
+
+
+def test_eager_never_runs_under_a_compiled_label():
+    with pytest.raises(xbench.InputError, match="TORCHDYNAMO_DISABLE"):
+        xbench.run("dispatch", "torch:compile:env.TORCHDYNAMO_DISABLE=1")

@@ -2,10 +2,12 @@
 
 import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import psutil
 import pytest
@@ -206,3 +208,14 @@ def test_other_load_is_noticed(tmp_path):
             hog.kill()
             hog.wait()
     assert any("Other load" in warning for warning in result.warnings)
+
+
+def test_samples_outlive_an_output_that_goes_away(stuck):
+    stuck.result.unlink()
+    stuck.result.mkdir()
+    stuck.go_on()
+    stderr = stuck.process.communicate(timeout=120)[1]
+    rescued = Path(stderr.rpartition("Saved ")[2].strip())
+    assert "cannot be written" in stderr
+    assert xbench.load_result(rescued)["complete"]
+    shutil.rmtree(rescued.parent)

@@ -3,8 +3,10 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
+from tempfile import mkdtemp
 from time import monotonic
 
+from xbench.errors import InputError
 from xbench.measure.data import read_batches, write_activations
 from xbench.measure.engine import Engine
 from xbench.measure.fleet import Fleet, started
@@ -117,7 +119,16 @@ class Run:
         return self._save(ledger.document(complete=True))
 
     def _save(self, document: Document) -> Document:
-        self.document = document
-        if self.path:
+        under_way, self.document = self.document is not None, document
+        if not self.path:
+            return document
+        try:
+            write_document(document, self.path)
+        except InputError as error:
+            if not under_way:
+                raise
+            # A disk that fills up or goes away must not cost the samples.
+            self.path = Path(mkdtemp(prefix="xbench-"), self.path.name)
+            self._listener.say(f"{error}. Saving to {self.path} instead.")
             write_document(document, self.path)
         return document

@@ -1,12 +1,15 @@
 """A worker: it holds one case at a time, and does what the main process asks of it."""
 
 import gc
+import platform
 import re
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from time import perf_counter
 from typing import Any
+
+import numpy as np
 
 from xbench.errors import one_line
 from xbench.graph.codec import Ops
@@ -67,7 +70,10 @@ class Session:
         self._flush: Callable[[], Any] | None = None
 
     def describe(self) -> Message:
-        return {"description": self._adapter.describe()}
+        description = self._adapter.describe()
+        shared = {"python": platform.python_version(), "numpy": np.__version__}
+        libraries = {**shared, **description.get("libraries", {})}
+        return {"description": {**description, "libraries": libraries}}
 
     def use_cache_flush(self, case: Message) -> Message:
         """Run this case before every timed call from now on."""

@@ -1,0 +1,34 @@
+import pytest
+
+from xbench.measure.options import Options
+from xbench.measure.plan import plan
+from xbench.measure.records import Measurement, Record
+from xbench.measure.rows import build_rows
+from xbench.measure.setup import set_up
+
+
+def compiled_row(eager_rounds, compiled_rounds):
+    options = Options.read({"frameworks": "torch,torch:compile", "phase": "forward"})
+    setup = set_up(["i3x8,k2x3,b4"], options)
+    (item,) = plan(setup.benchmarks, options.selection)
+    records = {
+        "torch": Record(samples=[[s] for s in eager_rounds], first_call_seconds=0.1),
+        "torch:compile": Record(samples=[[s] for s in compiled_rounds], first_call_seconds=6.0005),
+    }
+    measurements = {item.identity: Measurement(item.case, "it", records)}
+    eager, compiled = build_rows([item], measurements, setup.targets)
+    assert (eager["compile_seconds"], eager["break_even_calls"]) == (None, None)
+    return compiled
+
+
+def test_figures_beyond_time():
+    row = compiled_row([0.003] * 3, [0.001] * 3)
+    assert row["compile_seconds"] == pytest.approx(5.9995)
+    assert row["break_even_calls"] == 3000
+    assert row["seconds_per_sample"] == pytest.approx(0.00025)
+    assert row["flops_per_second"] == pytest.approx(2 * 4 * 2 * 36 * 27 / 0.001)
+
+
+@pytest.mark.parametrize("compiled", [[0.004] * 3, [0.002, 0.004, 0.002]])
+def test_compiling_never_pays_off_without_a_clear_gain(compiled):
+    assert compiled_row([0.003] * 3, compiled)["break_even_calls"] is None
