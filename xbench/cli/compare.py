@@ -1,0 +1,97 @@
+"""xbench compare"""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from xbench.cli import shared
+from xbench.cli.shared import Texts, option
+from xbench.errors import InputError, brief, unknown
+
+_FORMATS = {"table": (".txt",), "markdown": (".md", ".markdown")}
+_STATUS = {"passed": 0, "failed": shared.REGRESSION, "cannot judge": shared.CANNOT_JUDGE}
+
+
+def compare(
+    old: Annotated[Path, typer.Argument(metavar="OLD", help="A result file.")],
+    new: Annotated[
+        Path | None,
+        typer.Argument(
+            metavar="[NEW]",
+            help="A later one. Without it, each target of OLD is compared with its first.",
+            show_default=False,
+        ),
+    ] = None,
+    fail_above: Annotated[
+        str | None,
+        option(
+            "--fail-above",
+            "10%",
+            "Exit 3 if a row is slower by more than this, or no longer ok; 4 if that is unknown.",
+        ),
+    ] = None,
+    only: shared.OnlyOption = None,
+    layer: shared.LayerOption = None,
+    phase: Annotated[Texts, option("--phase", "P,P", "Phases, such as forward,step.")] = None,
+    format: Annotated[
+        str | None, option("--format", "F", "table or markdown. Default: from FILE's suffix.")
+    ] = None,
+    output: Annotated[Path | None, option("--output", "FILE", "Default: standard output.")] = None,
+) -> None:
+    """Show what changed between two results, and fail on a regression."""
+    from xbench.measure.machine import IDENTITY
+    from xbench.report.comparison import comparison_markdown, comparison_table
+    from xbench.report.comparison_text import Wording
+    from xbench.results.comparison.build import Source, compare_results, compare_targets
+    from xbench.results.comparison.gate import judge
+    from xbench.results.row_filter import RowFilter
+    from xbench.results.storage import read_document, write_atomically
+
+    threshold = None if fail_above is None else _threshold(fail_above)
+    markdown = _format(format, output) == "markdown"
+    paths = [old, new] if new else [old]
+    sources = [Source(str(path), read_document(path)) for path in paths]
+    if output and output.exists() and any(map(output.samefile, paths)):
+        raise InputError(f"{output}: this would overwrite the result; choose another --output")
+    rows = RowFilter(only or (), layer or (), phase or ())
+    if new:
+        comparison = compare_results(sources[0], sources[1], rows, IDENTITY)
+    else:
+        comparison = compare_targets(sources[0], rows)
+    judgement = None if threshold is None else judge(comparison, threshold)
+    wording = Wording(comparison, judgement)
+    if output:
+        text = comparison_markdown(wording) if markdown else f"{comparison_table(wording).plain}\n"
+        write_atomically(output, text.encode(errors="replace"))
+        # A job's log should say why it failed.
+        shared.say("\n".join([*comparison.obstacles, *wording.answers()]))
+    elif markdown:
+        shared.print_data(comparison_markdown(wording))
+    else:
+        shared.print_text(comparison_table(wording, shared.output_width()))
+    if judgement:
+        raise typer.Exit(_STATUS[judgement.outcome])
+
+
+def _threshold(text: str) -> float:
+    from xbench.measure.options import share
+
+    try:
+        return share(text)
+    except ValueError:
+        raise InputError(
+            f"--fail-above is {brief(text)}, but should be a percentage, such as 10%"
+        ) from None
+
+
+def _format(name: str | None, output: Path | None) -> str:
+    by_suffix = {suffix: found for found, suffixes in _FORMATS.items() for suffix in suffixes}
+    if name:
+        found = by_suffix.get(f".{name.lower()}", name.lower())
+        if found not in _FORMATS:
+            raise InputError(unknown("format", name, _FORMATS))
+        return found
+    if output and output.suffix.lower() not in by_suffix:
+        raise InputError(f"{output}: its suffix names no format; add --format {'|'.join(_FORMATS)}")
+    return by_suffix[output.suffix.lower()] if output else "table"

@@ -1,0 +1,51 @@
+"""xbench repro"""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from xbench.cli import shared
+from xbench.cli.shared import option
+from xbench.errors import InputError
+
+
+def repro(
+    result: Annotated[Path, typer.Argument(metavar="RESULT", help="A result file.")],
+    layer: Annotated[
+        str | None, option("--layer", "NAME", "A layer or a group. Default: the whole network.")
+    ] = None,
+    framework: Annotated[
+        str | None, option("--framework", "T", "The target, if the result has several.")
+    ] = None,
+    phase: Annotated[
+        str | None, option("--phase", "P", "Default: step for a network, else forward.")
+    ] = None,
+    only: Annotated[
+        str | None, option("--only", "NAME", "The benchmark, if several have such a row.")
+    ] = None,
+    output: Annotated[
+        Path | None, option("--output", "FILE.py", "Default: standard output.")
+    ] = None,
+) -> None:
+    """Write a script that times one row, and needs only its framework and NumPy."""
+    from xbench.repro.choice import chosen_row
+    from xbench.repro.request import script_for
+    from xbench.results.storage import read_document, require_writable, write_atomically
+
+    document = read_document(result)
+    if output:
+        if output.exists() and output.samefile(result):
+            raise InputError(f"{output}: this would overwrite the result; choose another --output")
+        require_writable(output)
+    try:
+        script, warnings = script_for(document, chosen_row(document, only, layer, phase, framework))
+    except InputError as error:
+        raise InputError(f"{result}: {error}") from None
+    for warning in warnings:
+        shared.say(f"warning: {warning}")
+    if output:
+        write_atomically(output, script.encode())
+        shared.say(f"Saved {output}")
+    else:
+        shared.print_data(script.encode())

@@ -1,0 +1,67 @@
+"""Expressions for a case's host arrays: its shapes, layouts and spreads, from NumPy alone."""
+
+import numpy as np
+
+from xbench.graph.dtypes import representable
+from xbench.lowering.case import Case
+from xbench.lowering.codegen import Slot
+from xbench.lowering.placement import Placement
+from xbench.ops.base import Array, Shape
+
+_MOST_VALUES_WRITTEN = 64
+
+NORMAL = """\
+def normal(shape, std=1.0, mean=0.0):
+    return rng.standard_normal(shape, np.float32) * std + mean"""
+
+
+def slot_array(slot: Slot, case: Case) -> str:
+    if slot.constant is not None:
+        return _constant(slot.constant, slot.dtype)
+    if slot.kind == "input":
+        return input_array(slot.name, slot.placement, slot.dtype, case)
+    weight = case.graph.weights[slot.name]
+    return _normal(weight.shape, slot.placement, slot.dtype, weight.std, weight.mean)
+
+
+def input_array(name: str, placement: Placement, dtype: str, case: Case) -> str:
+    tensor, nodes = case.graph.inputs[name], case.graph.nodes
+    shape = placement.shape(tensor.shape)
+    if tensor.kind == "int":
+        return f"rng.integers({int(tensor.limit) or 2}, size={shape!r}, dtype={dtype!r})"
+    if tensor.kind == "bool":
+        # Each query keeps something to attend to.
+        kept = float(case.values.input(name).mean())
+        return f"(rng.random({shape!r}) < {kept:.2f}) | (np.arange({int(shape[-1])}) == 0)"
+    return _normal(tensor.shape, placement, dtype, nodes[0].op.input_std if len(nodes) == 1 else 1)
+
+
+def output_gradient_array(placement: Placement, case: Case) -> str:
+    shape, dtype = case.graph.output.shape, case.values.output_dtype
+    return _normal(shape, placement, dtype) if shape else f"np.ones((), {_host(dtype)!r})"
+
+
+def _host(dtype: str) -> str:
+    return str(representable(np.zeros(1), dtype).dtype)
+
+
+def _normal(shape: Shape, placement: Placement, dtype: str, std: float = 1, mean: float = 0) -> str:
+    moved = placement.channels_last_strides
+    drawn = (shape[0], *shape[2:], shape[1]) if moved else placement.shape(shape)
+    spread = f", std={std:.3g}" * (std != 1) + f", mean={mean:.3g}" * bool(mean)
+    text = f"normal({drawn!r}{spread})"
+    if _host(dtype) != "float32":
+        text += f".astype({_host(dtype)!r})"
+    return f"np.moveaxis({text}, -1, 1)" if moved else text
+
+
+def _constant(array: Array, dtype: str) -> str:
+    low, high, host = float(array.min()), float(array.max()), _host(dtype)
+    if not np.isfinite([low, high]).all():
+        return f"np.array({array.astype(str).tolist()!r}).astype({host!r})"
+    if low == high:
+        return f"np.full({array.shape!r}, {low!r}, {host!r})"
+    if array.size <= _MOST_VALUES_WRITTEN:
+        return f"np.array({array.astype(float).round(6).tolist()!r}, {host!r})"
+    # A large table would bury the script, and its values do not change the time.
+    return f"rng.uniform({low:.3g}, {high:.3g}, {array.shape!r}).astype({host!r})"

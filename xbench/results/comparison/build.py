@@ -1,0 +1,175 @@
+"""Compare two results, or each target of one with its first."""
+
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, replace
+from math import exp, log, log1p
+
+from xbench.errors import InputError
+from xbench.results.comparison.differences import between_runs, between_targets
+from xbench.results.comparison.matching import across_results, matched_targets, within_result
+from xbench.results.comparison.model import Change, Comparison, Difference
+from xbench.results.row_filter import RowFilter
+from xbench.results.schema import Document, Row
+from xbench.stats.changes import joint_confidence, paired_change, separate_change
+from xbench.stats.drift import Drift, drift_between
+from xbench.stats.intervals import Estimate, paired_logs, round_logs
+
+# A machine whose speed has changed by more than this is as good as another machine.
+MOST_DRIFT = 0.25
+
+
+@dataclass(frozen=True)
+class Source:
+    name: str
+    document: Document
+
+
+def compare_results(
+    old: Source, new: Source, rows: RowFilter, identity: Collection[str]
+) -> Comparison:
+    """`identity` names the facts that make a machine the same machine."""
+    changes = across_results(old.document, new.document)
+    targets = matched_targets(old.document, new.document)
+    if not any(change.old and change.new for change in changes):
+        ids = (", ".join(t["id"] for t in side.document["targets"]) for side in (old, new))
+        cause = (
+            "no row computes the same in both; run both with one suite, batch and dtype"
+            if targets
+            else f"their targets are {' against '.join(ids)}; run both with one --framework"
+        )
+        raise InputError(f"{old.name} and {new.name} have no row in common: {cause}")
+    changes = _selected(changes, rows, [old, new])
+    differences = between_runs(old.document, new.document, identity)
+    differences += [found for pair in targets for found in between_targets(*pair)]
+    elsewhere = list(_other_hardware(differences, changes))
+    drift = None if elsewhere else drift_between(old.document["probe"], new.document["probe"])
+    confidence = _confidence(changes)
+
+    def ratio(before: Row, after: Row) -> Estimate:
+        logs = round_logs(before["samples"]), round_logs(after["samples"])
+        pilots = before["pilot_rounds"], after["pilot_rounds"]
+        share = min(_arithmetic_share(before, old.document), _arithmetic_share(after, new.document))
+        return separate_change(*logs, pilots, drift, share, confidence)
+
+    changes = [
+        replace(c, ratio=ratio(c.old, c.new)) if c.old and c.new and c.kind == "timed" else c
+        for c in changes
+    ]
+    obstacles = [
+        *(elsewhere or _without_intervals(changes)),
+        *_drifted(drift),
+        *_unfinished([old, new]),
+        *_lost_targets(new, changes, [before["id"] for before, _ in targets]),
+    ]
+    return Comparison(old.name, new.name, _largest_first(changes), differences, obstacles, drift)
+
+
+def compare_targets(source: Source, rows: RowFilter) -> Comparison:
+    first, *others = source.document["targets"]
+    if not others:
+        raise InputError(
+            f"{source.name}: it has one target, {first['id']}, and nothing to compare it with; "
+            "give a second result, or run two targets, as in --framework torch,torch:compile"
+        )
+    changes = _selected(within_result(source.document), rows, [source])
+    confidence = _confidence(changes)
+
+    def ratio(before: Row, after: Row) -> Estimate:
+        logs = paired_logs(after["samples"], before["samples"])
+        return paired_change(logs, after["pilot_rounds"], confidence)
+
+    changes = [
+        replace(c, ratio=ratio(c.old, c.new)) if c.old and c.new and c.kind == "timed" else c
+        for c in changes
+    ]
+    return Comparison(
+        first["id"],
+        ", ".join(target["id"] for target in others),
+        _largest_first(changes),
+        [found for target in others for found in between_targets(first, target)],
+        [*_without_intervals(changes), *_unfinished([source])],
+        interleaved=True,
+    )
+
+
+def _selected(changes: Sequence[Change], rows: RowFilter, sources: list[Source]) -> list[Change]:
+    wanted = rows.on([source.document for source in sources])
+    chosen = [c for c in changes if any(row and wanted(row) for row in (c.old, c.new))]
+    if not any(change.old and change.new for change in chosen):
+        cure = "loosen --only, --layer or --phase" if rows != RowFilter() else "finish the run"
+        names = " and ".join(source.name for source in sources)
+        raise InputError(f"{names}: the two sides have no row in common to compare; {cure}")
+    return chosen
+
+
+def _confidence(changes: Sequence[Change]) -> float:
+    """Equal layers are measured once, and so are one chance of a false alarm."""
+    timed = (change.row for change in changes if change.kind == "timed")
+    return joint_confidence(len({(row["target"], row["key"], row["seconds"]) for row in timed}))
+
+
+def _arithmetic_share(row: Row, document: Document) -> float:
+    """The part of a row's time that its FLOPs need even at the processor's peak."""
+    settings = next(t["settings"] for t in document["targets"] if t["id"] == row["target"])
+    peak = document["peaks"].get("cpu", {}).get("flops_per_second")
+    # The peak and the probe are both float32 on the CPU.
+    if not peak or settings.get("device") != "cpu" or row["dtype"] != "float32":
+        return 0.0
+    return min(max((row["flops_per_second"] or 0.0) / peak, 0.0), 1.0)
+
+
+def _largest_first(changes: Sequence[Change]) -> list[Change]:
+    """Noise is no change, so the clear ones come before all others."""
+
+    def rank(change: Change) -> tuple[bool, float]:
+        size = abs(log(change.ratio.value)) if change.ratio else 0.0
+        return change.verdict not in ("slower", "faster"), -size
+
+    return sorted(changes, key=rank)
+
+
+def _other_hardware(differences: Sequence[Difference], changes: Sequence[Change]) -> Iterator[str]:
+    causes = [difference.what for difference in differences if difference.hardware]
+    if any(c.old and c.new and c.old["node"] != c.new["node"] for c in changes):
+        causes.append("cluster node")
+    if causes:
+        yield (
+            f"The results come from another machine each (they differ in {', '.join(causes)}), "
+            "so the ratios have no intervals; run both on one machine."
+        )
+
+
+def _without_intervals(changes: Sequence[Change]) -> Iterator[str]:
+    ratios = [change.ratio for change in changes if change.ratio]
+    if not ratios:
+        yield "No row has a time on both sides; mend the rows that fail, and run again."
+    elif bare := sum(ratio.low is None for ratio in ratios):
+        yield (
+            f"There are no intervals for {bare} of {len(ratios)} rows, as a run has only one "
+            "round of them or of the probe; run again without --quick."
+        )
+
+
+def _drifted(drift: Drift | None) -> Iterator[str]:
+    if drift and abs(drift.typical) > log1p(MOST_DRIFT):
+        yield (
+            f"The machine itself changed: fixed work took {exp(drift.typical):.2f} times as long "
+            "in the new run; stop other programs, and run both again."
+        )
+
+
+def _unfinished(sources: Sequence[Source]) -> Iterator[str]:
+    for source in sources:
+        if not source.document["complete"]:
+            yield f"{source.name} is unfinished; `xbench run --resume` finishes it."
+
+
+def _lost_targets(new: Source, changes: Sequence[Change], matched: list[str]) -> Iterator[str]:
+    """A run that names no targets leaves out a framework that no longer starts."""
+    lost = dict.fromkeys(c.old["target"] for c in changes if c.old)
+    names = [name for name in lost if name not in matched]
+    if names and not new.document["options"].get("frameworks"):
+        yield (
+            f"{new.name} lacks {', '.join(names)}, which may no longer start; mend that, or name "
+            "the targets with --framework."
+        )

@@ -1,0 +1,50 @@
+"""What differs between two sides, apart from their times."""
+
+from collections.abc import Collection, Iterator, Mapping
+from typing import Any
+
+from xbench.results.comparison.model import Difference
+from xbench.results.schema import Document, TargetRecord
+
+_DEVICE = ("device", "device_name")
+# The options that change a row's time and not its key.
+_OPTIONS = ("cold_cache", "data")
+
+
+def between_runs(old: Document, new: Document, identity: Collection[str]) -> list[Difference]:
+    """`identity` names the facts that make a machine the same machine."""
+
+    def run(document: Document) -> dict[str, Any]:
+        options = {name: document["options"].get(name) for name in _OPTIONS}
+        return {"xbench": document["xbench"], **options, "plugin": _plugins(document)}
+
+    return [
+        *_unequal("machine ", old["machine"], new["machine"], identity),
+        *_unequal("", run(old), run(new)),
+    ]
+
+
+def between_targets(old: TargetRecord, new: TargetRecord) -> list[Difference]:
+    def facts(target: TargetRecord) -> dict[str, Any]:
+        own = {"framework": target["framework"], "version": target["version"]}
+        # Two frameworks have no library in common.
+        libraries = target["libraries"] if old["framework"] == new["framework"] else {}
+        return {**own, **libraries, **target["settings"]}
+
+    return list(_unequal(f"{new['id']} ", facts(old), facts(new), _DEVICE))
+
+
+def _plugins(document: Document) -> str | None:
+    given = document["options"].get("plugin")
+    return ", ".join(map(str, given)) if isinstance(given, list) else None
+
+
+def _unequal(
+    prefix: str, old: Mapping[str, Any], new: Mapping[str, Any], hardware: Collection[str] = ()
+) -> Iterator[Difference]:
+    for key in {**old, **new}:
+        before, after = old.get(key), new.get(key)
+        if isinstance(before or {}, dict) and isinstance(after or {}, dict) and (before or after):
+            yield from _unequal(f"{prefix}{key}.", before or {}, after or {})
+        elif before != after:
+            yield Difference(prefix + key, before, after, key in hardware)

@@ -1,0 +1,70 @@
+"""Which row of one side belongs with which of the other."""
+
+from collections import defaultdict, deque
+from collections.abc import Callable, Hashable, Sequence
+
+from xbench.results.comparison.model import Change
+from xbench.results.schema import Document, Row, TargetRecord
+
+
+def matched_targets(old: Document, new: Document) -> list[tuple[TargetRecord, TargetRecord]]:
+    """By id; then by framework, where that leaves no choice, as a setting is part of an id."""
+    before, after = ({target["id"]: target for target in one["targets"]} for one in (old, new))
+    pairs = [(before.pop(name), after.pop(name)) for name in list(before) if name in after]
+    for framework in dict.fromkeys(target["framework"] for target in before.values()):
+        olds, news = (
+            [target for target in side.values() if target["framework"] == framework]
+            for side in (before, after)
+        )
+        if len(olds) == len(news) == 1:
+            pairs.append((olds[0], news[0]))
+    return pairs
+
+
+def across_results(old: Document, new: Document) -> list[Change]:
+    """By what rows compute. Names only settle which of several equal layers is which."""
+    renamed = {before["id"]: after["id"] for before, after in matched_targets(old, new)}
+
+    def work(row: Row, is_old: bool) -> Hashable:
+        return renamed.get(row["target"]) if is_old else row["target"], row["key"], row["dtype"]
+
+    def named_work(row: Row, is_old: bool) -> Hashable:
+        return work(row, is_old), row["benchmark"], row["layer"]
+
+    pairs, olds, news = _paired(old["rows"], new["rows"], named_work)
+    renamings, olds, news = _paired(olds, news, work)
+    return [*pairs, *renamings, *_alone(olds, news)]
+
+
+def within_result(document: Document) -> list[Change]:
+    first, *others = (
+        [row for row in document["rows"] if row["target"] == target["id"]]
+        for target in document["targets"]
+    )
+    changes = []
+    for rows in others:
+        pairs, olds, news = _paired(
+            first, rows, lambda row, _: (row["benchmark"], row["layer"], row["phase"])
+        )
+        changes += [*pairs, *_alone(olds, news)]
+    return changes
+
+
+def _alone(olds: Sequence[Row], news: Sequence[Row]) -> list[Change]:
+    return [*(Change(row, None) for row in olds), *(Change(None, row) for row in news)]
+
+
+def _paired(
+    olds: Sequence[Row], news: Sequence[Row], identity: Callable[[Row, bool], Hashable]
+) -> tuple[list[Change], list[Row], list[Row]]:
+    """The pairs, and the old and the new rows that are left."""
+    waiting: dict[Hashable, deque[Row]] = defaultdict(deque)
+    for row in olds:
+        waiting[identity(row, True)].append(row)
+    pairs, left = [], []
+    for row in news:
+        if partners := waiting[identity(row, False)]:
+            pairs.append(Change(partners.popleft(), row))
+        else:
+            left.append(row)
+    return pairs, [row for rows in waiting.values() for row in rows], left

@@ -1,0 +1,72 @@
+"""What a comparison holds."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from xbench.results.schema import FAILED, Row
+from xbench.stats.drift import Drift
+from xbench.stats.intervals import Estimate, Verdict, verdict
+
+Kind = Literal[
+    "timed", "newly failing", "newly ok", "still failing", "unsupported", "added", "removed"
+]
+
+
+@dataclass(frozen=True)
+class Change:
+    """A row before and after. In one result, `old` is the first target's."""
+
+    old: Row | None
+    new: Row | None
+    # New time over old, if both rows are ok.
+    ratio: Estimate | None = None
+
+    @property
+    def row(self) -> Row:
+        row = self.new or self.old
+        assert row is not None
+        return row
+
+    @property
+    def kind(self) -> Kind:
+        if not (self.old and self.new):
+            return "added" if self.new else "removed"
+        if self.old["status"] == "ok":
+            return "timed" if self.new["status"] == "ok" else "newly failing"
+        if self.new["status"] == "ok":
+            return "newly ok"
+        return "still failing" if self.new["status"] in FAILED else "unsupported"
+
+    @property
+    def verdict(self) -> Verdict | None:
+        return verdict(self.ratio) if self.ratio else None
+
+
+@dataclass(frozen=True)
+class Difference:
+    """In the machine, a version or a setting."""
+
+    what: str
+    old: Any
+    new: Any
+    # The times come from other hardware.
+    hardware: bool = False
+
+
+@dataclass(frozen=True)
+class Comparison:
+    # What is compared with what: two files, or the first target and the others.
+    old: str
+    new: str
+    # The largest changes first.
+    changes: Sequence[Change]
+    differences: Sequence[Difference]
+    # Why a gate could not pass it, each with the cure.
+    obstacles: Sequence[str]
+    # Between two runs that have a probe.
+    drift: Drift | None = None
+    interleaved: bool = False
+
+    def of_kind(self, kind: Kind) -> list[Change]:
+        return [change for change in self.changes if change.kind == kind]

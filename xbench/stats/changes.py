@@ -1,0 +1,46 @@
+"""Ratios of new times to old, with intervals that hold for many rows at once."""
+
+from collections.abc import Sequence
+from math import exp, sqrt
+from statistics import fmean
+
+from xbench.stats.drift import Drift
+from xbench.stats.intervals import CONFIDENCE, Estimate, deviation, t_quantile
+from xbench.stats.variance import of_mean, summed
+
+
+def joint_confidence(rows: int) -> float:
+    """Bonferroni's, which holds however the rows' errors are tied to each other."""
+    return 1 - (1 - CONFIDENCE) / max(rows, 1)
+
+
+def paired_change(logs: Sequence[float], pilot: int | None, confidence: float) -> Estimate:
+    """Of two targets of one run, from the log of their ratio in each round. Drift cancels."""
+    if len(logs) < 2:
+        return Estimate(exp(logs[0]))
+    stages = (logs, logs[: max(pilot or len(logs), 2)])
+    width = max(t_quantile(len(stage) - 1, confidence) * deviation(stage) for stage in stages)
+    return Estimate.from_logs(fmean(logs), width / sqrt(len(logs)))
+
+
+def separate_change(
+    old: Sequence[float],
+    new: Sequence[float],
+    pilots: tuple[int | None, int | None],
+    drift: Drift | None,
+    arithmetic_share: float,
+    confidence: float,
+) -> Estimate:
+    """Of one row in two runs, from the log of its time in each round.
+
+    The value is the plain ratio. The interval is for what the ratio would have been on a steady
+    machine, so it reaches further down if the machine got slower, and further up if faster.
+    """
+    centre = fmean(new) - fmean(old)
+    if drift is None or min(len(old), len(new)) < 2:
+        return Estimate(exp(centre))
+    variance = summed([of_mean(old, pilots[0]), of_mean(new, pilots[1]), drift.unseen])
+    noise = t_quantile(variance.freedom, confidence) * sqrt(variance.value)
+    least, most = drift.bounds(arithmetic_share)
+    low, high = Estimate.from_logs(centre, noise + most), Estimate.from_logs(centre, noise - least)
+    return Estimate(exp(centre), low.low, high.high)

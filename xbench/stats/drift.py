@@ -1,0 +1,64 @@
+"""How far the machine's own speed moved between two runs, by their probes."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from math import log, sqrt
+from statistics import fmean, median
+
+from xbench.stats.intervals import t_quantile
+from xbench.stats.variance import Variance, of_mean, summed
+
+Probe = Mapping[str, Sequence[float]]
+
+# Whatever the probe says, two runs are taken to differ by this much (a standard deviation):
+# all the workers of a run are forks of one server, and share its luck with memory.
+LEAST_UNSEEN = 0.02
+_ARITHMETIC = "compute"
+
+
+@dataclass(frozen=True)
+class Drift:
+    # By piece: the log of its new time over its old, less what its own noise explains.
+    shifts: Mapping[str, float]
+    # Of a drift that even the steadiest piece is too noisy to show.
+    unseen: Variance
+
+    @property
+    def typical(self) -> float:
+        """One piece can move by its own luck; most of them move only with the machine."""
+        return median(self.shifts.values())
+
+    def bounds(self, arithmetic_share: float) -> tuple[float, float]:
+        """The least and the most that the drift can have added to the log of a row's time.
+
+        The share of the time that is known to be arithmetic follows that piece. The rest may
+        follow any piece, or none.
+        """
+        share = arithmetic_share if _ARITHMETIC in self.shifts else 0.0
+        own, shifts = self.shifts.get(_ARITHMETIC, 0.0), self.shifts.values()
+        least, most = (share * own + (1 - share) * pick(shifts) for pick in (min, max))
+        return min(least, 0.0), max(most, 0.0)
+
+
+def drift_between(old: Probe, new: Probe) -> Drift | None:
+    """None if no piece was timed twice in each run."""
+    shifts, variances = {}, []
+    for piece in old:
+        before, after = ([log(s) for s in probe.get(piece, ())] for probe in (old, new))
+        if min(len(before), len(after)) > 1:
+            variances.append(summed([of_mean(before), of_mean(after)]))
+            shifts[piece] = _beyond_noise(fmean(after) - fmean(before), variances[-1])
+    if not shifts:
+        return None
+    steadiest = min(variances, key=lambda variance: variance.value)
+    return Drift(shifts, max(steadiest, Variance(LEAST_UNSEEN**2), key=lambda v: v.value))
+
+
+def _beyond_noise(shift: float, variance: Variance) -> float:
+    """Nothing of a shift within its own 95% interval, and nearly all of one far outside it.
+
+    Noise that changes from round to round is in each row's own variance already. To count it
+    here again would let the noisiest piece hide every change.
+    """
+    noise = t_quantile(variance.freedom) * sqrt(variance.value)
+    return shift - noise**2 / shift if abs(shift) > noise else 0.0
