@@ -45,7 +45,8 @@ def main() -> None:
     parser.add_argument("--framework", default="torch,jax,tensorflow", help="without RESULT")
     parser.add_argument("--seconds", type=float, default=165, help="start no script after this")
     arguments = parser.parse_args()
-    deadline, errors = monotonic() + arguments.seconds, []
+    deadline = monotonic() + arguments.seconds
+    errors: list[float] = []
     with TemporaryDirectory() as folder:
         result = arguments.result or Path(folder, "cifar10.json")
         if not arguments.result:

@@ -4,6 +4,7 @@ Usage: every_case.py FRAMEWORK MODE DTYPE BENCHMARK_GLOBS FOLDER. It prints JSON
 """
 
 import json
+import os
 import runpy
 import sys
 from contextlib import redirect_stdout
@@ -25,13 +26,15 @@ from xbench.repro.script import Circumstances, write_script
 
 
 def planned_rows(plugins, only):
-    """Every op alone, in both phases, and the networks as wholes."""
+    """Each op's backward row, which also runs its forward, and the networks as wholes."""
     sources = [Path(xbench.conformance.__file__).with_name("cases.yaml")]
     benchmarks = chosen_benchmarks(sources, read_suites(sources), Options(only=only), plugins)
     first_of_op = {}
     for row in plan(benchmarks, Selection()):
         if not row.benchmark.is_network:
-            if only or first_of_op.setdefault(row.op, row.benchmark) is row.benchmark:
+            first = first_of_op.setdefault(row.op, row.benchmark) is row.benchmark
+            carries_state = row.op in ("batch_norm", "dropout")
+            if only or (first and (row.case.phase == "backward" or carries_state)):
                 yield row
         elif row.case.phase == "step" or row.op == "feed":
             yield row
@@ -43,7 +46,7 @@ def layout(array):
 
 
 def compare_with_xbench(script, case, backend, adapter):
-    """The script's arrays must be laid out as xbench's, and with xbench's values give its results."""
+    """The script's arrays must lie as xbench's do, and with xbench's values give its results."""
     arrays = []
 
     def spy(owner, method, position, handle):
@@ -95,8 +98,11 @@ def compare_with_xbench(script, case, backend, adapter):
 
 def main(framework, mode, dtype, only, folder):
     plugins = Plugins()
+    # With a cache, a script does not compile again what xbench's own call just has.
+    settings = Settings(mode, cache=str(Path(folder, "cache")))
+    os.environ.update(plugins.framework(framework).environment(settings))
     backend = Backend.load(framework, plugins)
-    adapter = backend.adapter_class(Settings(mode))
+    adapter = backend.adapter_class(settings)
     report = {"ran": [], "unsupported": [], "faults": {}}
     for number, row in enumerate(planned_rows(plugins, only or [])):
         # A rate at which an update that is not handed on would show.

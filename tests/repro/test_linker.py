@@ -56,7 +56,7 @@ BASE = """
         "def f(x):\n from base import relu\n return relu(x)",
         "def f(x):\n import base\n return [base.relu(m) for m in (x, 1)]",
         "import base\ndef f(x): return base.slice(x), [1, 2][slice(1)]",
-        "from base import relu\nT = {}\nT['a'] = relu\nT.update(b=1)\nf = lambda x: (T['a'](x), T['b'])",
+        "from base import relu\nT = {}\nT[1] = relu\nT.update(b=1)\nf = lambda x: T[1](x) + T['b']",
         "import base\nSCALE = 3\ndef f(SCALE, k=SCALE): return base.relu(SCALE) + k",
         "import base\nclass C:\n relu = staticmethod(base.relu)\nf = C.relu",
         "try:\n import absent_module as q\nexcept ImportError:\n q = 4\ndef f(x): return q",

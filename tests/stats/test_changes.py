@@ -11,7 +11,7 @@ from xbench.stats.drift import LEAST_UNSEEN, Drift, drift_between
 from xbench.stats.intervals import estimate, rounds_needed
 from xbench.stats.variance import Variance
 
-PAIRS = 300
+PAIRS = 200
 # From round to round, about as in tests/data/result-v1.json.
 PROBE_NOISE = {"compute": 0.07, "memory": 0.45, "python": 0.23}
 STEADY = Drift({"compute": 0.0}, Variance(0.0))

@@ -45,7 +45,7 @@ class Wording:
 
     def answers(self) -> list[str]:
         comparison = self._comparison
-        counts = Counter(
+        counts: Counter[str] = Counter(
             (change.verdict or "without a verdict") if change.ratio else change.kind
             for change in comparison.changes
         )
@@ -135,7 +135,7 @@ class Wording:
                 for piece, shift in comparison.drift.shifts.items()
                 if abs(shift) >= 0.005
             ]
-            seen = ", ".join(moved) or "none beyond the probe's noise"
+            seen = ", ".join(moved) or "none seen"
             yield f"They allow for the machine's drift ({seen})."
         if any(_doubted(change.old) or _doubted(change.new) for change in timed):
             yield f"{DOUBT_MARK} marks a time that a warning of its run puts in doubt."

@@ -38,7 +38,7 @@ def settled_attributes(instance: object) -> dict[str, Any]:
 def class_source(
     cls: type, wanted: Iterable[str], known: Mapping[str, Any], linker: Linker
 ) -> tuple[str, str]:
-    """The class's name in the script, and its source. Bases are merged in, unless `super` is used."""
+    """Its name in the script, and its source. Bases are merged in, unless `super` is used."""
     owners = cls.__mro__[:-1]
     members = _needed(owners, wanted, known)
     uses_super = any(

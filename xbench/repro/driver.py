@@ -76,9 +76,10 @@ class Driver:
             yield f"function = adapter.compile({self._network}, {arguments})"
         else:
             arguments += ", output_gradient"
-            yield f"program = SimpleNamespace(function={self._network}, output_gradient=output_gradient)"
-            yield "program.variables, program.fixed, program.state = variables, fixed, state"
+            held = ", ".join(f"{name}={name}" for name in arguments.split(", "))
+            yield from ("program = SimpleNamespace(", f"    function={self._network}, {held}", ")")
         if case.phase.startswith("backward"):
+            # The output stays alive, as it does in a run.
             yield "program.output, saved = adapter.record(program)"
             yield "adapter.sync((program.output,))"
             yield "return adapter.backward(program, saved)"

@@ -20,7 +20,7 @@ class Linker:
     def __init__(
         self, copied: Collection[str], imported: Collection[str], reserved: Iterable[str]
     ) -> None:
-        """Packages in `copied` are copied, and so is code that is not installed, unless `imported`."""
+        """Packages in `copied` are copied, as is code that is neither installed nor `imported`."""
         self._copied, self._imported = copied, imported
         self._taken = {*dir(builtins), *reserved}
         self._meanings: dict[tuple[ModuleType, str], Meaning] = {}

@@ -65,7 +65,7 @@ class _Scope:
 
 
 class Renamer(ast.NodeTransformer):
-    """Rewrites top-level code of `module` for the script, asking `resolver` for all that it uses."""
+    """Rewrites top-level code of `module` for the script. `resolver` supplies what it uses."""
 
     def __init__(self, module: ModuleType, resolver: Resolver) -> None:
         self._module, self._resolver = module, resolver

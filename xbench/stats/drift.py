@@ -18,7 +18,7 @@ _ARITHMETIC = "compute"
 
 @dataclass(frozen=True)
 class Drift:
-    # By piece: the log of its new time over its old, less what its own noise explains.
+    # By piece: the log of its new time over its old, as far as that is more than noise.
     shifts: Mapping[str, float]
     # Of a drift that even the steadiest piece is too noisy to show.
     unseen: Variance
@@ -41,17 +41,23 @@ class Drift:
 
 
 def drift_between(old: Probe, new: Probe) -> Drift | None:
-    """None if no piece was timed twice in each run."""
-    shifts, variances = {}, []
+    """None if no piece was timed twice in each run.
+
+    The steadiest piece's shift counts in full. Another piece departs from it only as far as its
+    own noise cannot explain.
+    """
+    seen, variances = {}, {}
     for piece in old:
         before, after = ([log(s) for s in probe.get(piece, ())] for probe in (old, new))
         if min(len(before), len(after)) > 1:
-            variances.append(summed([of_mean(before), of_mean(after)]))
-            shifts[piece] = _beyond_noise(fmean(after) - fmean(before), variances[-1])
-    if not shifts:
+            seen[piece] = fmean(after) - fmean(before)
+            variances[piece] = summed([of_mean(before), of_mean(after)])
+    if not seen:
         return None
-    steadiest = min(variances, key=lambda variance: variance.value)
-    return Drift(shifts, max(steadiest, Variance(LEAST_UNSEEN**2), key=lambda v: v.value))
+    steadiest = min(seen, key=lambda piece: variances[piece].value)
+    common, error = seen[steadiest], variances[steadiest]
+    shifts = {p: common + _beyond_noise(seen[p] - common, variances[p]) for p in seen}
+    return Drift(shifts, error if error.value > LEAST_UNSEEN**2 else Variance(LEAST_UNSEEN**2))
 
 
 def _beyond_noise(shift: float, variance: Variance) -> float:
