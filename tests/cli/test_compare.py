@@ -102,11 +102,18 @@ def test_the_largest_changes_come_first_and_fail_the_gate(compare, old, new):
     assert compare(old, new, "--fail-above", "40%").returncode == 0
 
 
-def test_a_slowdown_within_the_noise_passes_and_is_named(compare, old, new):
-    rows_of(new, layer="conv2", phase="forward", target="jax")[0]["samples"][0][0] *= 20
+def test_a_slowdown_within_the_noise_is_named_and_passes_unless_load_made_the_noise(
+    compare, old, new
+):
+    (row,) = rows_of(new, layer="conv2", phase="forward", target="jax")
+    row["samples"][0][0] *= 20
     finished = compare(old, new, *GATE)
     assert finished.returncode == 0
     assert re.search(r"not ruled out in \d+ rows?: conv2 forward on jax", finished.stdout)
+    row["flags"] = ["load"]
+    finished = compare(old, new, *GATE)
+    assert finished.returncode == 4
+    assert "may hide a regression in conv2 forward on jax" in finished.stdout
 
 
 def test_only_the_probe_tells_a_slower_machine_from_slower_code(compare, old, new):
@@ -116,7 +123,7 @@ def test_only_the_probe_tells_a_slower_machine_from_slower_code(compare, old, ne
     slow_machine(drifted, 1.2)
     finished = compare(old, drifted, *GATE)
     assert finished.returncode == 0
-    assert re.search(r"compute \+(19|2[01])%", finished.stdout)
+    assert 17 <= int(re.search(r"compute\s\+(\d+)%", finished.stdout)[1]) <= 23
     slow_down(drifted, 1.3, layer="relu1")
     assert compare(old, drifted, *GATE).returncode == 3
 

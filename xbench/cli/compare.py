@@ -65,7 +65,7 @@ def compare(
         text = comparison_markdown(wording) if markdown else f"{comparison_table(wording).plain}\n"
         write_atomically(output, text.encode(errors="replace"))
         # A job's log should say why it failed.
-        shared.say("\n".join([*comparison.obstacles, *wording.answers()]))
+        shared.say("\n".join([*wording.cautions(), *wording.answers()]))
     elif markdown:
         shared.print_data(comparison_markdown(wording))
     else:

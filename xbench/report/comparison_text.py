@@ -78,6 +78,11 @@ class Wording:
     def cautions(self) -> list[str]:
         """What limits the answer."""
         found, judgement = list(self._comparison.obstacles), self._judgement
+        if judgement and judgement.disturbed:
+            found.append(
+                "Other load on the machine may hide a regression in "
+                f"{self._named(judgement.disturbed)}; stop other programs, and run again."
+            )
         if judgement and judgement.open:
             found.append(
                 f"A slowdown above {judgement.threshold * 100:g}% is not ruled out in "

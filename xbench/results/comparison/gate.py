@@ -17,11 +17,13 @@ class Judgement:
     regressions: Sequence[Change]
     # Not shown to be regressions, but with intervals that reach above the threshold.
     open: Sequence[Change]
+    # Those of them whose ratio is above it, and whose interval other load has widened.
+    disturbed: Sequence[Change]
 
 
 def judge(comparison: Comparison, threshold: float) -> Judgement:
     """A failure that is certain stands, even where other rows cannot be judged."""
-    regressions, still_open = [], []
+    regressions, still_open, disturbed = [], [], []
     for change in comparison.changes:
         ratio = change.ratio
         if ratio is None or ratio.low is None or ratio.high is None:
@@ -30,7 +32,9 @@ def judge(comparison: Comparison, threshold: float) -> Judgement:
             regressions.append(change)
         elif ratio.high > 1 + threshold:
             still_open.append(change)
-    outcome: Outcome = "cannot judge" if comparison.obstacles else "passed"
+            loaded = any(row and "load" in row["flags"] for row in (change.old, change.new))
+            disturbed += [change] if loaded and ratio.value > 1 + threshold else []
+    outcome: Outcome = "cannot judge" if comparison.obstacles or disturbed else "passed"
     if regressions or comparison.of_kind("newly failing"):
         outcome = "failed"
-    return Judgement(outcome, threshold, regressions, still_open)
+    return Judgement(outcome, threshold, regressions, still_open, disturbed)
