@@ -43,7 +43,7 @@ def main() -> None:
     )
     parser.add_argument("result", type=Path, nargs="?", help="a recent one, from this machine")
     parser.add_argument("--framework", default="torch,jax,tensorflow", help="without RESULT")
-    parser.add_argument("--seconds", type=float, default=165, help="start no script after this")
+    parser.add_argument("--seconds", type=float, default=160, help="start no script after this")
     arguments = parser.parse_args()
     deadline = monotonic() + arguments.seconds
     errors: list[float] = []
