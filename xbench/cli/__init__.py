@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from xbench.cli import doctor, listing, report, run, show
+from xbench.cli import compare, doctor, listing, report, repro, run, show
 from xbench.cli.shared import BAD_INPUT, INTERRUPTED, say
 from xbench.errors import InputError
 
@@ -20,6 +20,8 @@ app = typer.Typer(
 app.command("run")(run.run)
 app.command("show")(show.show)
 app.command("report")(report.report)
+app.command("compare")(compare.compare)
+app.command("repro")(repro.repro)
 app.command("list")(listing.list_all)
 app.command("doctor")(doctor.doctor)
 
