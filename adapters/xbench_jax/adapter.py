@@ -167,7 +167,7 @@ class JaxAdapter(Adapter):
     def peak_bytes(self, call: Callable[[], Any]) -> int | None:
         # The allocator's own peak cannot be reset, but a compiled program knows what it needs.
         call()
-        memory = self.compiled and self.compiled.memory_analysis()
+        memory = self.on_gpu and self.compiled and self.compiled.memory_analysis()
         if not memory:
             return None
         held = memory.temp_size_in_bytes + memory.output_size_in_bytes

@@ -155,11 +155,16 @@ class TensorFlowAdapter(Adapter):
             raise Unsupported("TensorFlow does not expose page-locked memory")
         return partial(self.to_device, array, dtype)
 
-    def peak_bytes(self, call: Callable[[], Any]) -> int:
-        tf.config.experimental.reset_memory_stats("GPU:0")
-        before = tf.config.experimental.get_memory_info("GPU:0")["current"]
+    def peak_bytes(self, call: Callable[[], Any]) -> int | None:
+        device = self.device.lstrip("/")
+        try:
+            tf.config.experimental.reset_memory_stats(device)
+        except (ValueError, tf.errors.OpError):  # without oneDNN, the CPU has no pool and no count
+            call()
+            return None
+        before = tf.config.experimental.get_memory_info(device)["current"]
         call()
-        return int(tf.config.experimental.get_memory_info("GPU:0")["peak"] - before)
+        return int(tf.config.experimental.get_memory_info(device)["peak"] - before)
 
 
 def _dense(gradients: Any) -> tuple[Tensor, ...]:

@@ -151,7 +151,10 @@ class TorchAdapter(Adapter):
             return lambda: staging.copy_(torch.from_numpy(array)).to("cuda", non_blocking=True)
         return partial(self.to_device, array, dtype)
 
-    def peak_bytes(self, call: Callable[[], Any]) -> int:
+    def peak_bytes(self, call: Callable[[], Any]) -> int | None:
+        if not self.on_gpu:
+            call()
+            return None
         torch.cuda.reset_peak_memory_stats()
         before = torch.cuda.memory_allocated()
         call()

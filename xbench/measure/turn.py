@@ -161,8 +161,10 @@ class Turns:
             record.first_call_seconds = (
                 record.first_call_seconds or built["seconds"] + first["seconds"]
             )
-            record.peak_bytes, side.unweighed = first.get("peak_bytes"), not built["ready"]
-        if built["ready"] and not first["cold"] and first["seconds"] > 2 * LONG_SECONDS:
+            record.peak_bytes = first.get("peak_bytes")
+        representative = built["ready"] and first["seconds"] > 2 * LONG_SECONDS
+        side.unweighed = bool(check) and not representative
+        if representative and not first["cold"]:
             side.taken, side.done = [{**first, "samples": [first["seconds"]]}], True
 
     def _sample(self, sides: list[_Side]) -> bool:

@@ -151,7 +151,7 @@ class Adapter:
         return lambda: self.to_device(array, dtype)
 
     def peak_bytes(self, call: Callable[[], Any]) -> int | None:
-        """Run `call` once. Return the most device memory that it held, beyond what was held
-        before. Only asked of devices other than the CPU."""
+        """Run `call` once. Return the most memory that it held, beyond what was held before, if
+        the framework counts that. On the CPU it is needed only of one with a pool of its own."""
         call()
         return None

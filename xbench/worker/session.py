@@ -18,13 +18,21 @@ from xbench.lowering.case import Case
 from xbench.lowering.runnable import Runnable, WrongTensor
 from xbench.plugin.adapter import Unsupported
 from xbench.plugin.framework import Settings
-from xbench.verify.local import finished, observe, prepare, side_run
+from xbench.verify.observation import finished, observe, prepare, side_run
 from xbench.verify.sharing import check_feed
 from xbench.worker.host_profile import profile_calls
 from xbench.worker.protocol import Channel, Message, save_arrays
 from xbench.worker.timing import Timer, was_cold
-from xbench.worker.usage import Usage, host_peak_bytes, release_free_memory, resident_bytes
+from xbench.worker.usage import (
+    Usage,
+    host_peak_bytes,
+    release_free_memory,
+    release_thread_heaps,
+    resident_bytes,
+)
 
+# A call this short is worth making twice, for a truer peak.
+_REHEARSED_SECONDS = 0.25
 _OUT_OF_MEMORY = re.compile(
     r"out ?of ?memory|resource_?exhausted|bad_alloc|can(no|')t allocate memory|MemoryError",
     re.IGNORECASE,
@@ -109,14 +117,23 @@ class Session:
             return results
 
         if weigh:
-            on_host = self._adapter.settings.device == "cpu"
-            reply["peak_bytes"] = (host_peak_bytes if on_host else self._adapter.peak_bytes)(timed)
+            reply["peak_bytes"] = self._weighed(timed)
         else:
             timed()
         if show:
             arrays = observe(self._runnable, results, summarized=show == "summary")
             reply["arrays"] = save_arrays(arrays, self._folder)
         return reply
+
+    def _weighed(self, call: Callable[[], Any]) -> int | None:
+        if self._adapter.settings.device != "cpu":
+            return self._adapter.peak_bytes(call)
+        if 0 < self._timer.estimate < _REHEARSED_SECONDS:
+            release_thread_heaps(partial(finished, self._runnable, self._timer.call))
+        # Memory from a framework's own pool is resident already, so only the framework sees it.
+        pooled = []
+        risen = host_peak_bytes(lambda: pooled.append(self._adapter.peak_bytes(call)))
+        return None if risen is None else max(risen, pooled[0] or 0)
 
     def warm_up(self) -> Message:
         return self._metered(lambda: [self._timer.warm_up()])

@@ -1,6 +1,7 @@
 """What the operating system counts about this process."""
 
 import ctypes
+import os
 import resource
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -8,6 +9,9 @@ from pathlib import Path
 from typing import Any
 
 import psutil
+
+# By their numbers for mallopt.
+_KEEPING_MEMORY = {-1: "MALLOC_TRIM_THRESHOLD_", -2: "MALLOC_TOP_PAD_"}
 
 
 @dataclass(frozen=True)
@@ -40,6 +44,21 @@ def release_free_memory() -> bool:
     if trim:
         trim(0)
     return trim is not None
+
+
+def release_thread_heaps(call: Callable[[], Any]) -> None:
+    """Other threads' heaps shrink only when those threads free something, so have them do it."""
+    tune = getattr(ctypes.CDLL(None), "mallopt", None)
+    values = {number: os.environ.get(name, "") for number, name in _KEEPING_MEMORY.items()}
+    if not tune or not all(value.isdigit() for value in values.values()):
+        return
+    for number in values:
+        tune(number, 0)
+    try:
+        call()
+    finally:
+        for number, value in values.items():
+            tune(number, min(int(value), 2**31 - 1))
 
 
 def host_peak_bytes(call: Callable[[], Any]) -> int | None:
