@@ -1,0 +1,56 @@
+"""Read --input, and `input=` in Python."""
+
+import re
+from collections.abc import Mapping
+from math import prod
+from numbers import Integral
+from typing import Any
+
+from xbench.errors import InputError, brief, unknown
+from xbench.ops.attributes import MOST_AXES
+from xbench.plugin.export import InputShape
+
+_FORM = "write [NAME=]SHAPE[:DTYPE] without the batch, as in 3,224,224 or ids=128:int64"
+_DTYPES = {
+    **{name: name for name in ("float32", "float64", "float16", "bfloat16", "int32", "int64")},
+    **{"bool": "bool", "float": "float32", "int": "int64", "long": "int64"},
+}
+# The proof holds every activation of a few samples.
+_MOST_VALUES = 2**26
+
+
+def read_inputs(given: Any) -> list[InputShape]:
+    """From a text, a shape, an example batch, a list of these, or a mapping from names."""
+    if given is None:
+        return []
+    if isinstance(given, Mapping):
+        inputs = [_read(item, str(name)) for name, item in given.items()]
+    elif isinstance(given, list | tuple) and not any(isinstance(n, Integral) for n in given):
+        inputs = [_read(item) for item in given]
+    else:
+        inputs = [_read(given)]
+    names = [shape.name for shape in inputs if shape.name]
+    for name in names:
+        if names.count(name) > 1:
+            raise InputError(f"--input {name} is given twice; drop one")
+    return inputs
+
+
+def _read(item: Any, name: str = "") -> InputShape:
+    if hasattr(item, "shape") and hasattr(item, "dtype"):
+        text = f"{','.join(map(str, item.shape[1:]))}:{str(item.dtype).rpartition('.')[2]}"
+    else:
+        text = ",".join(map(str, item)) if isinstance(item, list | tuple) else str(item)
+    written, _, rest = text.rpartition("=")
+    shape, _, dtype = rest.strip().lower().partition(":")
+    sizes = re.split(r"\s*[x×,]\s*|\s+", shape.strip("()[] ,"))
+    if len(sizes) > MOST_AXES or not all(re.fullmatch(r"[1-9][0-9]{0,9}", n) for n in sizes):
+        raise InputError(f"--input {brief(text)} is not a shape; {_FORM}")
+    if dtype and dtype not in _DTYPES:
+        raise InputError(f"--input {brief(text)}: {unknown('dtype', dtype, _DTYPES)}")
+    if prod(map(int, sizes)) > _MOST_VALUES:
+        raise InputError(
+            f"--input {brief(text)} is over the limit of {_MOST_VALUES:,} values a sample; "
+            "import at a smaller size"
+        )
+    return InputShape(name or written.strip(), tuple(map(int, sizes)), _DTYPES.get(dtype, ""))
