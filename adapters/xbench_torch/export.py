@@ -1,4 +1,4 @@
-"""Read a module for `xbench import`: trace it with torch.export, then run the trace node by node."""
+"""Read a module for `xbench import`: trace it with torch.export, and run the trace by node."""
 
 import copy
 import inspect

@@ -87,8 +87,11 @@ def _arithmetic(op: str, *names: str) -> Reader:
     return read
 
 
-for _op in ["relu", "relu6", "silu", "hardswish", "sigmoid", "tanh", "neg", "exp", "erf", "sqrt", "rsqrt"]:
-    READERS[_op] = _on_first_operand(_op)
+_PLAIN = (
+    *("relu", "relu6", "silu", "hardswish", "sigmoid"),
+    *("tanh", "neg", "exp", "erf", "sqrt", "rsqrt"),
+)
+READERS |= {op: _on_first_operand(op) for op in _PLAIN}
 
 READERS |= {op: _arithmetic(op, "self", "other") for op in ("add", "sub", "mul", "div", "matmul")}
 READERS |= {

@@ -104,7 +104,8 @@ def test_torch_transformer_layer_moves_the_batch_and_back(train):
     imported = import_model(model, (5, 8))
     assert imported.params == count(model)
     assert ops_of(imported).count("attention") == 1
-    assert "transpose" not in ops_of(imported)
+    # The one that is left is the module's own copy, which takes q, k and v apart.
+    assert ops_of(imported).count("transpose") == 1
 
 
 def test_image_layers():

@@ -49,8 +49,9 @@ class Tree:
         if len(inputs) == 1:
             self._inputs[0].name = "input"
         while True:
-            self._trails = {entry.layer: (entry,) for entry in self._inputs}
-            self._trails.update(_trails(self._root, ()))
+            self._trails = dict(
+                _trails(_Entry("", children=[*self._inputs, *self._root.children]), ())
+            )
             self._defined = {entry.name for entry in self._inputs}
             try:
                 self.entries = self._wired(self._root, (), inputs[0])

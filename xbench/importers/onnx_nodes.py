@@ -66,8 +66,11 @@ def _on_all_operands(op: str) -> Reader:
     return lambda node: node.step(op, node.inputs)
 
 
-for _op in ["Add", "Sub", "Mul", "Div", "Pow", "Neg", "Exp", "Erf", "Sqrt", "MatMul", "Where", "Relu", "Sigmoid", "Tanh", "HardSwish"]:
-    READERS[_op] = _on_all_operands(_op.lower())
+_PLAIN = (
+    *("Add", "Sub", "Mul", "Div", "Pow", "Neg", "Exp"),
+    *("Erf", "Sqrt", "MatMul", "Where", "Relu", "Sigmoid", "Tanh", "HardSwish"),
+)
+READERS |= {op: _on_all_operands(op.lower()) for op in _PLAIN}
 
 READERS |= {
     "Identity": lambda node: node.x,

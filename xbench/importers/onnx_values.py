@@ -6,12 +6,13 @@ from typing import Any
 
 import numpy as np
 import onnxruntime
-from onnx import helper, numpy_helper
+from onnx import defs, helper, numpy_helper
 
 from xbench.ops.base import Array
 
 # The newest file format that every supported onnxruntime opens. Later ones add only dtypes.
 _IR_VERSION = 10
+_SETTLED_OPSET = 21
 
 
 def evaluate(
@@ -23,6 +24,7 @@ def evaluate(
     outputs = [output.name for output in graph.output if output.name in made]
     graph.output.extend(helper.make_empty_tensor_value_info(n) for n in made if n not in outputs)
     model.ir_version = min(max(model.ir_version, 4), _IR_VERSION)
+    _declare_oldest_opset(model)
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.log_severity_level = 4
@@ -42,6 +44,17 @@ def evaluate(
     values = run(made, batch)
     more = any(len(x) > batch for x in feeds.values())
     return values, run(outputs, None) if more else values
+
+
+def _declare_oldest_opset(model: Any) -> None:
+    """The oldest in which its ops mean the same: onnx writes opsets that onnxruntime lacks yet."""
+    nodes = [node for node in model.graph.node if not node.domain]
+    if any(a.HasField("g") for node in nodes for a in node.attribute):
+        return
+    for opset in model.opset_import:
+        if not opset.domain and opset.version > _SETTLED_OPSET:
+            schemas = (defs.get_schema(node.op_type, opset.version) for node in nodes)
+            opset.version = max([_SETTLED_OPSET, *(schema.since_version for schema in schemas)])
 
 
 def fill_stripped_weights(graph: Any) -> bool:

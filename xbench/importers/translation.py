@@ -89,7 +89,7 @@ def _translate_step(suite: Drafting, step: Step) -> View | None:
 def _stand_in(suite: Drafting, step: Step) -> None:
     """Let later steps be judged, if the batch can be found in this one's output."""
     shape = step.output.shape
-    if shape[:1] == (suite.batch,) and prod(shape):
+    if shape[:1] == (suite.batch,) and step.output.array.size:
         suite.views[step.output] = View.batch_first(
             Draft("", shape[1:] or (1,)), suite.batch, shape
         )

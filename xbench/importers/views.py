@@ -125,7 +125,9 @@ class View:
         if len(runs) > 1:
             axes = _as_permutation(runs, held)
             if axes is None:
-                runs = tuple(run for group in _grouped(runs, shape) or [runs] for run in group)
+                runs = tuple(
+                    run for group in _grouped(runs, shape) or [list(runs)] for run in group
+                )
                 stored = sorted(runs, key=lambda run: -run.stride)
                 held, axes = tuple(run.size for run in stored), list(map(stored.index, runs))
                 yield "reshape", held, {"shape": list(held)}

@@ -61,7 +61,7 @@ class InputShape:
 
 @dataclass
 class Export:
-    """The record that an exporter fills. docs/importing.md lists the ops of its steps."""
+    """The record that an exporter fills; see docs/importing.md."""
 
     source: str
     requested: Sequence[InputShape]
