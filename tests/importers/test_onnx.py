@@ -52,10 +52,9 @@ def classifier(saved):
         node("Shape", ["p"], ["shape"], end=1),
         node("Concat", ["shape", "rest"], ["flat"], axis=0),
         node("Reshape", ["p", "flat"], ["f"]),
-        node("Gemm", ["f", "square", "b"], ["y"], "head"),
+        node("Gemm", ["f", "square", "bias"], ["y"], "head"),
     ]
     weights = {"w": (4, 3, 3, 3), "b": (4,), "square": (4, 4)}
-    nodes[-1].input[2] = "bias"
     return saved(nodes, ["N", 3, "H", 8], opset=20, **weights, bias=(4,), rest=[-1])
 
 
@@ -161,8 +160,9 @@ def test_defaults_that_differ_from_a_suites(saved):
 
 
 def test_the_newest_opset(saved):
-    path = saved([node("Relu", ["x"], ["y"])], [1, 4], onnx.defs.onnx_opset_version())
-    assert ops_of(import_source(path)) == ["relu"]
+    nodes = [node("Gemm", ["x", "w"], ["a"]), node("Relu", ["a"], ["y"])]
+    path = saved(nodes, [1, 4], onnx.defs.onnx_opset_version(), w=(4, 3))
+    assert ops_of(import_source(path)) == ["dense", "relu"]
 
 
 @pytest.mark.parametrize(("last", "domain"), [("Sin", ""), ("Secret", "acme")])

@@ -34,7 +34,7 @@ def read(path: Path, export: Export) -> None:
     outputs = [output.name for output in graph.output]
     places = list(sites(graph))
     try:
-        values, returned = evaluate(model, feeds, export.batch)
+        values, returned = evaluate(model, feeds, export.batch, export.notes)
     except Exception as error:
         if problems := [(places[index], "") for index in _unknown_nodes(graph, set(feeds))]:
             raise refusal(export, problems) from None

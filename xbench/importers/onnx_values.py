@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 import onnxruntime
-from onnx import defs, helper, numpy_helper
+from onnx import TensorProto, defs, helper, numpy_helper
 
 from xbench.ops.base import Array
 
@@ -16,7 +16,7 @@ _SETTLED_OPSET = 21
 
 
 def evaluate(
-    model: Any, feeds: Mapping[str, Array], batch: int
+    model: Any, feeds: Mapping[str, Array], batch: int, notes: list[str]
 ) -> tuple[dict[str, Array], dict[str, Array]]:
     """Every node's outputs for the first `batch` samples, and the model's for all of them."""
     graph = model.graph
@@ -24,16 +24,8 @@ def evaluate(
     outputs = [output.name for output in graph.output if output.name in made]
     graph.output.extend(helper.make_empty_tensor_value_info(n) for n in made if n not in outputs)
     model.ir_version = min(max(model.ir_version, 4), _IR_VERSION)
-    _declare_oldest_opset(model)
-    options = onnxruntime.SessionOptions()
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    options.log_severity_level = 4
-    # No thread may be left to spin beside a measurement.
-    options.intra_op_num_threads = 1
-    options.enable_cpu_mem_arena = False
-    session = onnxruntime.InferenceSession(
-        model.SerializeToString(), options, providers=["CPUExecutionProvider"]
-    )
+    _fit_opset(model, notes)
+    session = _session(model)
 
     def run(names: list[str], samples: int | None) -> dict[str, Array]:
         found = session.run(names, {name: x[:samples] for name, x in feeds.items()})
@@ -46,15 +38,45 @@ def evaluate(
     return values, run(outputs, None) if more else values
 
 
-def _declare_oldest_opset(model: Any) -> None:
-    """The oldest in which its ops mean the same: onnx writes opsets that onnxruntime lacks yet."""
-    nodes = [node for node in model.graph.node if not node.domain]
-    if any(a.HasField("g") for node in nodes for a in node.attribute):
-        return
+def _fit_opset(model: Any, notes: list[str]) -> None:
+    """onnx writes, by default, an opset that onnxruntime does not accept yet."""
     for opset in model.opset_import:
-        if not opset.domain and opset.version > _SETTLED_OPSET:
-            schemas = (defs.get_schema(node.op_type, opset.version) for node in nodes)
-            opset.version = max([_SETTLED_OPSET, *(schema.since_version for schema in schemas)])
+        declared = opset.version
+        if opset.domain or not _SETTLED_OPSET < declared <= defs.onnx_opset_version():
+            continue
+        opset.version = next(
+            filter(_is_accepted, range(declared, _SETTLED_OPSET, -1)), _SETTLED_OPSET
+        )
+        ops = {n.op_type for n in model.graph.node if not n.domain and defs.has(n.op_type)}
+        revised = [op for op in ops if defs.get_schema(op, declared).since_version > opset.version]
+        if revised:
+            notes.append(
+                f"onnxruntime lacks opset {declared}, so the proof ran "
+                f"{', '.join(sorted(revised))} as opset {opset.version} defines it."
+            )
+
+
+def _is_accepted(opset: int) -> bool:
+    x, y = (helper.make_tensor_value_info(name, TensorProto.FLOAT, [1]) for name in "xy")
+    graph = helper.make_graph([helper.make_node("Relu", ["x"], ["y"])], "probe", [x], [y])
+    opsets = [helper.make_opsetid("", opset)]
+    try:
+        _session(helper.make_model(graph, opset_imports=opsets, ir_version=_IR_VERSION))
+    except Exception:
+        return False
+    return True
+
+
+def _session(model: Any) -> Any:
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.log_severity_level = 4
+    # No thread may be left to spin beside a measurement.
+    options.intra_op_num_threads = 1
+    options.enable_cpu_mem_arena = False
+    return onnxruntime.InferenceSession(
+        model.SerializeToString(), options, providers=["CPUExecutionProvider"]
+    )
 
 
 def fill_stripped_weights(graph: Any) -> bool:
