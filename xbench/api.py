@@ -6,11 +6,12 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from xbench.errors import InputError, brief
+from xbench.errors import InputError
+from xbench.importers.suites import with_models_imported
 from xbench.measure.options import Options
 from xbench.measure.resume import resumed
 from xbench.measure.run import Listener, Run
-from xbench.measure.setup import Source, set_up
+from xbench.measure.setup import set_up
 from xbench.plugin.discovery import Plugins
 from xbench.profiler.profile import profile
 from xbench.report.sections import Style
@@ -77,26 +78,26 @@ class Result:
 def run(suite: Any = (), frameworks: str | Sequence[str] | None = None, **options: Any) -> Result:
     """Check and time a suite. The options are those of `xbench run`, with _ for -.
 
-    `suite` is a path, a bundled name, a one-off convolution, a Suite, a Network, a Layer, or a
-    list of these. Nothing is saved unless `output` is given. Raises InputError for bad input;
-    a row that fails has its `status` set, and raises nothing.
+    `suite` is a path, a bundled name, a one-off convolution, a Suite, a Network, a Layer, a torch
+    module (with `input`), or a list of these. Nothing is saved unless `output` is given.
+    Raises InputError for bad input; a row that fails has its `status` set, and raises nothing.
     """
+    input = options.pop("input", None)
     settled = Options.read({"frameworks": frameworks, **options})
     sources = [_source(item) for item in (suite if isinstance(suite, list | tuple) else [suite])]
+    sources = with_models_imported(sources, input, _say)
     setup = resumed(sources, settled) if settled.resume else set_up(sources, settled)
-    return Result(Run(setup, Listener(say=lambda text: print(text, file=sys.stderr))).execute())
+    return Result(Run(setup, Listener(say=_say)).execute())
 
 
-def _source(item: Any) -> Source:
+def _say(text: str) -> None:
+    print(text, file=sys.stderr)
+
+
+def _source(item: Any) -> Any:
     if isinstance(item, Network | Layer):
         return Suite(name=item.name or "suite", benchmarks=[item])
-    if isinstance(item, str | Suite):
-        return item
-    if isinstance(item, PathLike):
-        return Path(item)
-    raise InputError(
-        f"{brief(item)} is not a suite; give a path, a name, a Suite, a Network or a Layer"
-    )
+    return Path(item) if isinstance(item, PathLike) else item
 
 
 def load_suite(source: str | PathLike[str], plugin: Sequence[str | PathLike[str]] = ()) -> Suite:

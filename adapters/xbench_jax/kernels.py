@@ -367,6 +367,11 @@ def mul(x: Array, *others: Array) -> Array:
     return x
 
 
+def scale(x: Array, *, factor: float, offset: float) -> Array:
+    y = x if factor == 1 else x * factor
+    return y + offset if offset else y
+
+
 def mean(x: Array, *, axes: Sizes, keep_axes: bool) -> Array:
     return x.mean(axes, keepdims=keep_axes)
 

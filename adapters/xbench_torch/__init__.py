@@ -2,8 +2,10 @@
 
 import os
 import sys
+from collections.abc import Callable
+from functools import partial
 
-from xbench.plugin import Framework, Gap, Probe, Settings, hookimpl
+from xbench.plugin import Export, Framework, Gap, Probe, Settings, hookimpl
 
 XBENCH_API = 1
 
@@ -58,3 +60,12 @@ def xbench_probe(model: object) -> Probe | None:
     from xbench_torch.profiling import TorchProbe
 
     return TorchProbe(model)
+
+
+@hookimpl
+def xbench_exporter(model: object) -> Callable[[Export], None] | None:
+    if "torch" not in sys.modules or not isinstance(model, sys.modules["torch"].nn.Module):
+        return None
+    from xbench_torch.export import export_module
+
+    return partial(export_module, model)

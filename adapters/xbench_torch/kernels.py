@@ -302,6 +302,11 @@ def mul(x: Tensor, *others: Tensor) -> Tensor:
     return x
 
 
+def scale(x: Tensor, *, factor: float, offset: float) -> Tensor:
+    y = x if factor == 1 else x * factor
+    return y + offset if offset else y
+
+
 def mean(x: Tensor, *, axes: Sizes, keep_axes: bool) -> Tensor:
     return x.mean(axes, keep_axes)
 

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from xbench.cli import compare, doctor, listing, report, repro, run, show
+from xbench.cli import compare, doctor, importing, listing, report, repro, run, show
 from xbench.cli.shared import BAD_INPUT, INTERRUPTED, say
 from xbench.errors import InputError
 
@@ -22,6 +22,7 @@ app.command("show")(show.show)
 app.command("report")(report.report)
 app.command("compare")(compare.compare)
 app.command("repro")(repro.repro)
+app.command("import")(importing.import_model)
 app.command("list")(listing.list_all)
 app.command("doctor")(doctor.doctor)
 

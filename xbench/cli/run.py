@@ -1,14 +1,16 @@
 """xbench run"""
 
 import shlex
+from dataclasses import replace
 from typing import Annotated
 
 import typer
 
 from xbench.cli import shared
+from xbench.cli.importing import InputOption
 from xbench.cli.shared import By, Texts, option
 
-_STYLE_OPTIONS = ("suites", "depth", "by", "details")
+_STYLE_OPTIONS = ("suites", "input", "depth", "by", "details")
 
 
 def run(
@@ -32,6 +34,7 @@ def run(
         Texts, option("--whole", "GROUP,...", "Also time these groups as one call each.")
     ] = None,
     batch: shared.BatchOption = None,
+    input: InputOption = None,
     dtype: Annotated[
         str | None,
         option(
@@ -77,17 +80,22 @@ def run(
     given = {key: value for key, value in locals().items() if key not in _STYLE_OPTIONS}
 
     from xbench.cli.progress import showing_progress
+    from xbench.importers.suites import with_models_imported
     from xbench.measure.options import Options
     from xbench.measure.resume import resumed
     from xbench.measure.run import Run
-    from xbench.measure.setup import set_up
+    from xbench.measure.setup import command_line, set_up
     from xbench.report.sections import Style
     from xbench.report.table import render_table
     from xbench.report.view import View
     from xbench.results.schema import FAILED
 
     options = Options.read(given)
-    setup = resumed(suites or [], options) if resume else set_up(suites or [], options)
+    sources = with_models_imported(suites or [], input, shared.say)
+    setup = resumed(sources, options) if resume else set_up(sources, options)
+    if sources != (suites or []) and not resume:  # models, which the command names as typed
+        inputs = "".join(f" --input {shlex.quote(given)}" for given in input or ())
+        setup = replace(setup, command=command_line(suites or [], options) + inputs)
     with showing_progress() as listener:
         running = Run(setup, listener, always_save=True)
         try:

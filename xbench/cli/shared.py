@@ -34,7 +34,7 @@ SuitesArgument = Annotated[
     Texts,
     typer.Argument(
         metavar="SUITE...",
-        help="A file, a bundled suite's name, or a one-off convolution such as i3x128,k96x11.",
+        help="A suite or .onnx file, a bundled name, or a one-off convolution: i3x128,k96x11.",
         show_default=False,
     ),
 ]

@@ -5,6 +5,7 @@ from enum import StrEnum
 from typing import Annotated
 
 from xbench.cli import shared
+from xbench.cli.importing import InputOption
 from xbench.errors import InputError
 
 
@@ -20,12 +21,14 @@ def show(
     ] = Format.table,
     only: shared.OnlyOption = None,
     batch: shared.BatchOption = None,
+    input: InputOption = None,
     plugin: shared.PluginOption = None,
     schema: Annotated[
         bool, shared.option("--schema", None, "Print the JSON Schema of suites instead.")
     ] = False,
 ) -> None:
     """Validate a suite, and print its layers, shapes, parameters and multiply-adds."""
+    from xbench.importers.suites import with_models_imported
     from xbench.measure.options import Options
     from xbench.measure.setup import chosen_benchmarks, read_suites
     from xbench.plugin.discovery import Plugins
@@ -40,8 +43,9 @@ def show(
         return
     if not suites:
         raise InputError("no suite is given; try `xbench show cifar10`, or see `xbench list`")
-    read = read_suites(suites)
-    benchmarks = chosen_benchmarks(suites, read, options, plugins)
+    sources = with_models_imported(suites, input, shared.say)
+    read = read_suites(sources)
+    benchmarks = chosen_benchmarks(sources, read, options, plugins)
     for suite in read:
         check_declared(suite)
     if format == Format.json:

@@ -98,6 +98,7 @@ benchmarks:
   - {name: pad, op: pad, input: [2, 3], padding: [[0, 1], [2, 1]], value: 0.5}
   - {name: add, op: add, inputs: {a: [3, 4], b: [1, 4], c: [3, 4]}}
   - {name: mul, op: mul, inputs: {a: [3, 4], b: [3, 1]}}
+  - {name: scale, op: scale, input: [3, 4], factor: -0.5, offset: 2}
   - {name: mean, op: mean, input: [3, 4, 5], axes: [1, 3]}
   - {name: mean keeps axes, op: mean, input: [6], keep_axes: true}
   - {name: softmax_cross_entropy, op: softmax_cross_entropy, input: [7]}

@@ -64,7 +64,7 @@ def set_up(sources: Sequence[Source], options: Options) -> Setup:
         targets=targets,
         options=options,
         plugins=plugins,
-        command=_command(sources, options),
+        command=command_line(sources, options),
         all_installed=all_installed,
         warnings=[f"The plugin {name} is broken: {why}" for name, why in plugins.broken.items()],
     )
@@ -130,7 +130,7 @@ def _findable(source: Source) -> str | None:
     return str(Path(source).resolve()) if is_file(source) else str(source)
 
 
-def _command(sources: Sequence[Source], options: Options) -> str:
+def command_line(sources: Sequence[Source], options: Options) -> str:
     """The command line that repeats this run."""
     words = [f"<suite {s.name}>" if isinstance(s, Suite) else str(s) for s in sources]
     for key, value in options.model_dump(exclude_defaults=True, exclude={"output"}).items():

@@ -11,6 +11,7 @@ from xbench.ops import (
     pooling,
     recurrent,
     resampling,
+    scaling,
     structure,
 )
 from xbench.ops.base import Op
@@ -26,6 +27,7 @@ _FAMILIES = (
     recurrent,
     structure,
     arithmetic,
+    scaling,
     loss,
 )
 

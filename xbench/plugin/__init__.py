@@ -2,6 +2,7 @@
 
 from xbench.ops.base import Op, ShapeError, Weight
 from xbench.plugin.adapter import Adapter, Optimizer, Program, Unsupported, kernels_in
+from xbench.plugin.export import Export, ExportedTensor
 from xbench.plugin.framework import API_VERSION, Framework, Gap, Settings
 from xbench.plugin.hooks import ReportFormat, hookimpl
 from xbench.plugin.profiling import Probe, Recorder
@@ -9,6 +10,8 @@ from xbench.plugin.profiling import Probe, Recorder
 __all__ = [
     "API_VERSION",
     "Adapter",
+    "Export",
+    "ExportedTensor",
     "Framework",
     "Gap",
     "Op",

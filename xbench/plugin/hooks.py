@@ -7,6 +7,7 @@ from typing import Any
 import pluggy
 
 from xbench.ops.base import Op
+from xbench.plugin.export import Export
 from xbench.plugin.framework import Framework
 from xbench.plugin.profiling import Probe
 
@@ -46,3 +47,8 @@ def xbench_report_formats() -> Iterable[ReportFormat] | None:
 @_hookspec
 def xbench_probe(model: Any) -> Probe | None:
     """How `xbench.profile` is to watch this model; None if it is another framework's."""
+
+
+@_hookspec
+def xbench_exporter(model: object) -> Callable[[Export], None] | None:
+    """If `model` is this framework's: a function that records it, for `xbench import`."""

@@ -39,7 +39,11 @@ def read_suite(source: str | Path) -> Suite:
 
 
 def _from_file(path: Path) -> Suite:
-    document = parse(read_text(path), str(path))
+    return parse_suite(read_text(path), path)
+
+
+def parse_suite(text: str, path: Path) -> Suite:
+    document = parse(text, str(path))
     place = Place(str(path), {} if document is None else document)
     if not isinstance(document, dict):
         found = "empty" if document is None else "not a mapping of keys"
