@@ -48,11 +48,8 @@ def test_a_fault_costs_its_row_alone(fault, status, message, tmp_path):
     assert statuses(rows, "bad") == {"first": "ok", "second": status, "third": "ok"}
     assert message in find_row(rows, target="bad", layer="second")["message"]
     assert len(find_row(rows, target="bad", layer="third")["samples"]) == 2
-    assert not [
-        child
-        for child in psutil.Process().children(True)
-        if "xbench.worker.server" in child.cmdline()
-    ]
+    commands = [c.as_dict(["cmdline"], ad_value=[])["cmdline"] for c in psutil.Process().children()]
+    assert not [command for command in commands if "xbench.worker.server" in command]
 
 
 @pytest.mark.parametrize("variable", ["FAULT=chatter", "TOY_SPAWNS=1"])
