@@ -34,4 +34,5 @@ def one_line(error: BaseException, width: int = 400) -> str:
     """An exception from someone else's code, as one line."""
     text = " ".join(str(error).split())
     line = f"{type(error).__name__}: {text}" if text else type(error).__name__
-    return line if len(line) <= width else line[: width - 3] + "..."
+    # A long one often has a stack trace in the middle, and the cause at its end.
+    return line if len(line) <= width else f"{line[: width // 3]} ... {line[-2 * width // 3 :]}"

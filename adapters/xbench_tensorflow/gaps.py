@@ -24,7 +24,8 @@ GAPS = (
     Gap(
         reason="TensorFlow has no kernel for this grouped convolution, or its gradient, on the CPU",
         ops=_CONVOLUTIONS,
-        error="(?i)grouped conv|must have the same depth|Number of channels in filter",
+        error="(?i)grouped conv|must have the same depth|Number of channels in filter"
+        "|filter_size does not have enough elements",
     ),
     Gap(
         reason="TensorFlow has no grouped transposed convolution",

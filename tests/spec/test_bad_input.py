@@ -54,6 +54,11 @@ REFUSED = {
     "unknown block": (network("{block: mpl}", top=BLOCK), ":6:", "did you mean 'mlp'"),
     "unknown argument": (network("{block: mlp, widht: 1}", top=BLOCK), ":6:", "mean 'width'"),
     "missing argument": (network("mlp", top=BLOCK), ":6:", "needs the argument width"),
+    "second use of a block": (
+        network("pool", "pool", top="blocks: {pool: [{op: max_pool2d, name: p, kernel: 5}]}\n"),
+        ":1:",
+        "layer 'pool_2/p'",
+    ),
     "block cycle": (network("a", top="blocks: {a: [b], b: [a]}\n"), ":1:", "a -> b -> a"),
     "code as arithmetic": (
         network("{block: mlp, width: 2}", top=BLOCK.replace("$width", "$width**9")),

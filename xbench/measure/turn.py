@@ -73,6 +73,7 @@ class Turns:
         self._cpus = usable_cpus()[: max(process.target.threads for process in processes)]
         # Retaking is given up while the load stays, or it would only treble the run.
         self._load_stays = False
+        self._outcomes: dict[tuple[str, str], Outcome | None] = {}
 
     def _sides(self, measurement: Measurement) -> list[_Side]:
         live = measurement.live
@@ -142,12 +143,18 @@ class Turns:
             for target, message in disagreements(summaries).items():
                 alike[target].record.fail("mismatch", message)
 
+    def _before(self, check: Check, process: TargetProcess) -> Outcome | None:
+        key = (process.target.id, check.before_key)
+        if key not in self._outcomes:
+            try:
+                self._outcomes[key] = check.before(partial(_side_run, process), process.target.tf32)
+            except Unsupported as reason:
+                raise Failure("unsupported", str(reason)) from None
+        return self._outcomes[key]
+
     def _prepare(self, side: _Side, check: Check | None) -> None:
         process, record, tf32 = side.process, side.record, side.process.target.tf32
-        try:
-            before = check.before(partial(_side_run, process), tf32) if check else None
-        except Unsupported as reason:
-            raise Failure("unsupported", str(reason)) from None
+        before = self._before(check, process) if check else None
         if before:
             _record_check(record, before)
         built = process.ask("build", case=side.case.encode(), checked=bool(check))

@@ -30,12 +30,14 @@ def check_size(shape: Shape, what: str, place: Place) -> None:
 class GraphBuilder:
     def __init__(
         self,
+        subject: str,
         inputs: Mapping[str, Input],
         batch: int,
         train: bool,
         input_grad: bool,
         swept: Mapping[str, Mapping[str, Any]],
     ) -> None:
+        self._subject = subject
         self._batch, self._train, self._swept = batch, train, swept
         self._declared, self._input_grad = inputs, input_grad and train
         self._input_names = list(inputs)
@@ -72,13 +74,16 @@ class GraphBuilder:
         sources = group_inputs
         self._ahead.append({entry.name for entry in entries})
         for entry in entries:
+            path = (*scope, entry.name)
+            if scope:  # the uses of a block share their entries, so the layer is named here
+                subject = f"{self._subject}, layer {'/'.join(path)!r}"
+                entry = replace(entry, place=entry.place.about(subject))
             if entry.wiring.inputs is not None:
                 place = entry.place.at("inputs")
                 sources = [
                     group_inputs[0] if name == "input" else self._find(name, scope, place)
                     for name in entry.wiring.inputs
                 ]
-            path = (*scope, entry.name)
             for instance in _instances(path, entry.wiring.repeat):
                 sources = [self._add(entry, instance, sources)]
                 self._outputs["/".join(instance)] = sources[0]

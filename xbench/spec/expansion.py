@@ -47,6 +47,7 @@ class Entry:
     attributes: Mapping[str, Any] = field(default_factory=dict)
     children: Sequence["Entry"] = ()
     layers: int = 1
+    depth: int = 1
 
 
 @lru_cache(maxsize=1024)
@@ -80,6 +81,8 @@ class Expander:
         self._ops, self._blocks, self._root, self._swept = ops, blocks, root, swept
         self._open_blocks: list[str] = []
         self._visited = 0
+        # By block and arguments, so that blocks of blocks are counted without being walked.
+        self._opened: dict[tuple[str, str], list[Entry]] = {}
         self.paths: set[str] = set()
 
     def expand(
@@ -91,8 +94,7 @@ class Expander:
     ) -> list[Entry]:
         if not isinstance(layers, list | tuple) or not layers:
             raise place.error("layers should be a list of one layer or more")
-        if len(path) > limits.NESTING:
-            raise place.error(f"nested deeper than the limit of {limits.NESTING}; flatten it")
+        _check_nesting(len(path), place)
         entries: dict[str, Entry] = {}
         unnamed: Counter[str] = Counter()
         written = {item.get("name") for item in layers if _named(item)}
@@ -155,7 +157,9 @@ class Expander:
             raise place.at("share").error("only a layer can share weights; put `share` on each")
         children = self._children(own, place, path, arguments)
         layers = times * sum(child.layers for child in children)
-        return Entry(name, wiring, place, children=children, layers=layers)
+        depth = 1 + max(child.depth for child in children)
+        _check_nesting(depth, place)
+        return Entry(name, wiring, place, children=children, layers=layers, depth=depth)
 
     def _about(self, place: Place, path: tuple[str, ...]) -> Place:
         return place.about(f"{self._root.subject}, layer {'/'.join(path)!r}")
@@ -205,11 +209,20 @@ class Expander:
         given = {**block.args, **keys}
         for key in [key for key, value in given.items() if value is None]:
             raise place.error(f"block {name!r} needs the argument {key}; add `{key}: ...`")
+        swept_inside = any(layer.startswith("/".join(path) + "/") for layer in self._swept)
+        use = (name, "/".join(path) if swept_inside else repr(given))
+        if use in self._opened:
+            return self._opened[use]
         inside = Place(place.file, place.document, ("blocks", name, "layers"), place.subject)
         self._open_blocks.append(name)
-        children = self.expand(block.layers, inside, path, given)
+        self._opened[use] = self.expand(block.layers, inside, path, given)
         self._open_blocks.pop()
-        return children
+        return self._opened[use]
+
+
+def _check_nesting(depth: int, place: Place) -> None:
+    if depth > limits.NESTING:
+        raise place.error(f"nested deeper than the limit of {limits.NESTING}; flatten it")
 
 
 def _named(item: Any) -> bool:

@@ -108,7 +108,7 @@ class _Point:
         if input_grad and settings["optimizer"] != "none":
             raise place.at("input_grad").error("a training step has no input gradient; drop one")
 
-        builder = GraphBuilder(inputs, batch, settings["train"], input_grad, swept)
+        builder = GraphBuilder(place.subject, inputs, batch, settings["train"], input_grad, swept)
         graph = builder.build(entries)
         for layer in swept.keys() - paths - builder.paths:
             raise place.at("sweep").error(unknown("layer", layer, sorted(paths)))

@@ -23,6 +23,11 @@ class Check:
     def __init__(self, case: Case) -> None:
         self.case = case
 
+    @property
+    def before_key(self) -> str:
+        """Equal for checks whose `before` would do the same work."""
+        return self.case.key
+
     def before(self, run: SideRun, tf32: bool) -> Outcome | None:
         """Check what the timed call cannot show, on other cases."""
         return None

@@ -44,6 +44,11 @@ class WiringCheck(Check):
         small = graph.with_batch(batch).without_randomness()
         return Case(small, self.case.phase, dtype, self.case.seed)
 
+    @property
+    def before_key(self) -> str:
+        # Networks that differ only in batch, dtype or feed are wired alike.
+        return f"wiring {self._small('float64').key} {self.case.optimizer}"
+
     def before(self, run: SideRun, tf32: bool) -> Outcome:
         try:
             dtype, observed = "float64", run(self._small("float64"), 1)
