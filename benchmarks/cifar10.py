@@ -1,6 +1,6 @@
 """CIFAR-10 in xbench beside the same layers by hand: times, wall time and memory.
 
-python -m benchmarks.cifar10 FOLDER
+python -m benchmarks.cifar10 FOLDER [torch,jax]
 """
 
 import sys
@@ -17,26 +17,21 @@ def _summary(ratios: list[float]) -> str:
     return f"median ratio {median(ratios):.3f}, median distance {distance:.1%}"
 
 
-def main(folder: str) -> None:
-    default, three = Path(folder, "default.json"), Path(folder, "cifar10.json")
-    frameworks = ("torch", "jax", "tensorflow")
+def main(folder: str, targets: str = "torch,jax") -> None:
+    frameworks, result = targets.split(","), Path(folder, "cifar10.json")
+    command = ["cifar10", "--framework", targets, "--output"]
     # By hand both before and after, since the machine drifts.
     before = {framework: handwritten(framework, "layers") for framework in frameworks}
-    usual = watched_run(["cifar10", "--framework", "torch,jax", "--output", default])
-    watched_run(["cifar10", "--framework", ",".join(frameworks), "--output", three])
-    after = {framework: handwritten(framework, "layers") for framework in reversed(frameworks)}
-    quick = watched_run(
-        ["cifar10", "--framework", "torch,jax", "--quick", "--output", Path(folder, "quick.json")]
-    )
+    usual = watched_run([*command, result])
+    after = {framework: handwritten(framework, "layers") for framework in frameworks}
+    quick = watched_run([*command, Path(folder, "quick.json"), "--quick"])
 
-    baseline = sum(by_hand[name][1] for by_hand in (before, after) for name in ("torch", "jax")) / 2
-    print(f"blocked_autorange on the layers, torch and JAX: {baseline:.0f} s")
+    baseline = sum(seconds for runs in (before, after) for _, seconds in runs.values()) / 2
+    print(f"blocked_autorange on the layers: {baseline:.0f} s")
     for name, run in (("default", usual), ("--quick", quick)):
-        print(
-            f"{name}: {run.seconds:.0f} s, {run.seconds / baseline:.2f} times that; "
-            f"{run.total_bytes / 1e9:.1f} GB"
-        )
-    rows = xbench.load_result(three).rows
+        share, gigabytes = run.seconds / baseline, run.total_bytes / 1e9
+        print(f"{name}: {run.seconds:.0f} s, {share:.2f} times that; {gigabytes:.1f} GB")
+    rows = xbench.load_result(result).rows
     print(f"{sum(row['status'] == 'ok' for row in rows)} of {len(rows)} rows are ok")
     for framework in frameworks:
         first, second = before[framework][0], after[framework][0]

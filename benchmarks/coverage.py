@@ -11,7 +11,6 @@ from statistics import median
 from typing import Any
 
 import xbench
-from benchmarks import peers
 from xbench import Layer
 from xbench.results.schema import Row
 
@@ -54,7 +53,7 @@ def report(name: str, rows: Sequence[Row], seconds: float) -> None:
 
 def main(folder: str) -> None:
     rows, seconds = [], 0.0
-    runs = ((None, range(4, 96, 2)), ("5%", (17, 33, 49, 65)))
+    runs = ((None, range(4, 98, 2)), ("5%", (33, 49, 65)))
     for (interval, batches), framework in product(runs, ("torch", "jax")):
         suite = xbench.Suite(benchmarks=list(distinct_layers(batches)))
         output = Path(folder, f"{framework}-{'interval' if interval else 'default'}.json")
@@ -63,7 +62,6 @@ def main(folder: str) -> None:
         rows += result.rows
         seconds += result["wall_seconds"]
     report("all", rows, seconds)
-    peers.main()
 
 
 if __name__ == "__main__":

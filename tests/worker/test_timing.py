@@ -76,4 +76,4 @@ def test_emptying_the_caches_stays_outside_the_clock():
 def test_targets_take_turns_in_a_b_b_a_order():
     assert list(turn_order([4, 4])) == [0, 1, 1, 0, 0, 1, 1, 0]
     assert list(turn_order([2, 0, 1])) == [0, 2, 0]
-    assert (slices_for(1e-5, 0.04), slices_for(0.03, 0.04), slices_for(1.0, 0.04)) == (4, 2, 0)
+    assert [slices_for(seconds, 0.04) for seconds in (1e-5, 0.001, 0.03, 1.0)] == [2, 4, 2, 0]

@@ -49,7 +49,7 @@ class Effort:
             return self.budget - elapsed
         # Whoever names an interval wants it met; the default is a run that is soon over.
         if self.interval is None:
-            return max(_SHORT_RUN_SECONDS - elapsed, elapsed / 12)
+            return max(_SHORT_RUN_SECONDS - elapsed, elapsed / 25)
         return max(120.0, 10 * elapsed)
 
     def needed(self, measurement: Measurement) -> int:

@@ -21,7 +21,8 @@ from xbench.verify.wiring import WiringCheck, disagreements
 from xbench.worker.protocol import Message, take_arrays
 from xbench.worker.timing import LONG_SECONDS, SLICE_SECONDS
 
-_RETAKES = 2
+_TINY_SECONDS = 0.0002
+_RETAKES = 1
 _LARGE_BYTES = 2**30
 RECOMPILED = "recompiled inside the clock; the kernel must not change its program between calls"
 
@@ -51,6 +52,8 @@ class _Side:
 def slices_for(seconds_per_call: float, sampling_seconds: float) -> int:
     if seconds_per_call > LONG_SECONDS:  # its warm-up call was its first sample
         return int(2 * sampling_seconds / seconds_per_call)
+    if seconds_per_call < _TINY_SECONDS:  # a slice holds hundreds of its calls
+        sampling_seconds /= 2
     return 2 * max(1, round(sampling_seconds / max(seconds_per_call, SLICE_SECONDS) / 2))
 
 

@@ -4,7 +4,7 @@ FILE_BYTES = 4 * 2**20
 # Of lists and mappings in a file, and of groups and blocks in a network.
 NESTING = 100
 # Values in a file, with aliases counted as what they stand for.
-VALUES = 300_000
+VALUES = 150_000
 NAME_LENGTH = 200
 BENCHMARK_LAYERS = 50_000
 SUITE_LAYERS = 200_000

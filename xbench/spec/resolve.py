@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from xbench.errors import unknown
@@ -87,20 +88,23 @@ class _Point:
     def place(self) -> Place:
         return self.origin.about(f"benchmark {self.name!r}")
 
-    def count_layers(self) -> int:
+    @cached_property
+    def _expanded(self) -> tuple[dict[str, Input], dict[str, Any], list[Entry], set[str]]:
         inputs = self._inputs()
-        return sum(entry.layers for entry in self._entries(inputs, self._swept(inputs))[0])
+        swept = self._swept(inputs)
+        return inputs, swept, *self._entries(inputs, swept)
+
+    def count_layers(self) -> int:
+        return sum(entry.layers for entry in self._expanded[2])
 
     def build(self) -> Benchmark:
         spec, place = self.spec, self.place
         swept_settings = {key: value for key, value in self.values.items() if key in _DEFAULTS}
         settings = self.settings | _settings(place.at("sweep").validate(Defaults, swept_settings))
         batch = settings.pop("batch")
-        inputs = self._inputs()
-        swept = self._swept(inputs)
+        inputs, swept, entries, paths = self._expanded
         for given in inputs.values():
             check_size((batch, *given.shape), "an input", place.at("input"))
-        entries, paths = self._entries(inputs, swept)
         is_network = isinstance(spec, Network)
         input_grad = not is_network if spec.input_grad is None else spec.input_grad
         if not is_network or not settings["train"]:
