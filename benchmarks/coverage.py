@@ -1,6 +1,6 @@
 """How often do intervals hold? Each framework races itself, so every true ratio is 1.
 
-python -m benchmarks.coverage FOLDER
+python -m benchmarks.coverage FOLDER      measures what FOLDER lacks
 """
 
 import sys
@@ -15,6 +15,7 @@ from xbench import Layer
 from xbench.results.schema import Row
 
 _SHORTEST_FOR_WIDTH = 0.0002
+_BUDGET_SECONDS = 90
 _KINDS: tuple[dict[str, Any], ...] = (
     {"op": "conv2d", "filters": 16, "kernel": 3},
     {"op": "max_pool2d", "kernel": 2},
@@ -57,7 +58,11 @@ def main(folder: str) -> None:
     for (interval, batches), framework in product(runs, ("torch", "jax")):
         suite = xbench.Suite(benchmarks=list(distinct_layers(batches)))
         output = Path(folder, f"{framework}-{'interval' if interval else 'default'}.json")
-        result = xbench.run(suite, [framework] * 2, interval=interval, output=output)
+        result = xbench.load_result(output) if output.exists() else None
+        if not result or not result["complete"]:
+            budget = _BUDGET_SECONDS if interval else None
+            targets = [framework] * 2
+            result = xbench.run(suite, targets, interval=interval, budget=budget, output=output)
         report(output.stem, result.rows, result["wall_seconds"])
         rows += result.rows
         seconds += result["wall_seconds"]
