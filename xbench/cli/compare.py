@@ -46,14 +46,13 @@ def compare(
     from xbench.results.comparison.build import Source, compare_results, compare_targets
     from xbench.results.comparison.gate import judge
     from xbench.results.row_filter import RowFilter
-    from xbench.results.storage import read_document, write_atomically
+    from xbench.results.storage import read_document, require_other_file, write_atomically
 
     threshold = None if fail_above is None else _threshold(fail_above)
     markdown = _format(format, output) == "markdown"
     paths = [old, new] if new else [old]
     sources = [Source(str(path), read_document(path)) for path in paths]
-    if output and output.exists() and any(map(output.samefile, paths)):
-        raise InputError(f"{output}: this would overwrite the result; choose another --output")
+    require_other_file(output, paths, "the result")
     rows = RowFilter(only or (), layer or (), phase or ())
     if new:
         comparison = compare_results(sources[0], sources[1], rows, IDENTITY)

@@ -47,7 +47,12 @@ def report(
     from xbench.report.sections import Style
     from xbench.report.table import render_table
     from xbench.report.view import View
-    from xbench.results.storage import read_document, require_writable, write_atomically
+    from xbench.results.storage import (
+        read_document,
+        require_other_file,
+        require_writable,
+        write_atomically,
+    )
 
     style = Style(depth, by.value, details)
     paths = [path for given in results for path in _files(given)]
@@ -55,8 +60,7 @@ def report(
     charts = [name.strip() for names in chart or () for name in names.split(",")]
     chosen = choose_format(format, output, style, Plugins(plugin or []), charts)
     if output:
-        if output.exists() and any(output.samefile(path) for path in paths):
-            raise InputError(f"{output}: this would overwrite the result; choose another --output")
+        require_other_file(output, paths, "the result")
         require_writable(output)
     elif chosen.name == TABLE:
         for document in documents:

@@ -31,12 +31,16 @@ def repro(
     """Write a script that times one row, and needs only its framework and NumPy."""
     from xbench.repro.choice import chosen_row
     from xbench.repro.request import script_for
-    from xbench.results.storage import read_document, require_writable, write_atomically
+    from xbench.results.storage import (
+        read_document,
+        require_other_file,
+        require_writable,
+        write_atomically,
+    )
 
     document = read_document(result)
     if output:
-        if output.exists() and output.samefile(result):
-            raise InputError(f"{output}: this would overwrite the result; choose another --output")
+        require_other_file(output, [result], "the result")
         require_writable(output)
     try:
         script, warnings = script_for(document, chosen_row(document, only, layer, phase, framework))

@@ -5,6 +5,7 @@ import os
 import re
 import stat
 from collections.abc import Iterable
+from contextlib import suppress
 from datetime import datetime
 from functools import cache
 from itertools import count
@@ -118,10 +119,13 @@ def require_writable(path: str | Path) -> None:
         raise _unwritable(path, error.strerror) from None
 
 
-def require_other_file(output: Path | None, inputs: Iterable[str | Path | None]) -> None:
+def require_other_file(
+    output: Path | None, inputs: Iterable[str | Path | None], what: str = "an input"
+) -> None:
     for file in filter(None, inputs):
-        if output and os.path.realpath(output) == os.path.realpath(file):
-            raise InputError(f"{output}: this would overwrite an input; choose another --output")
+        with suppress(OSError):  # one of them is not there, so nothing can be lost
+            if output and output.samefile(file):
+                raise InputError(f"{output}: this would overwrite {what}; choose another --output")
 
 
 def new_result_path(suite_name: str) -> Path:
