@@ -21,6 +21,7 @@ _INTRO = """# Ops
 `kv_heads` defaults to `heads`, and `scale` to 1/√head size. An `axis` counts the batch as 0.
 
 "Partly" means that one of the gaps below applies. A row that meets a gap is `unsupported`.
+ONNX Runtime has no gradients.
 """
 
 
@@ -29,6 +30,10 @@ def _attribute(name: str, field: FieldInfo) -> str:
     while isinstance(default, tuple):
         default = default[0]
     return f"`{name}`" + ("" if field.is_required() else f" ({json.dumps(default).strip(chr(34))})")
+
+
+def _listed(names: tuple[str, ...]) -> str:
+    return ", ".join(f"`{name}`" for name in names)
 
 
 def generated() -> dict[Path, str]:
@@ -44,7 +49,7 @@ def generated() -> dict[Path, str]:
         lines.append(f"| `{name}` | {attributes} | {supported} | {text} |")
     lines += ["", "## Known gaps", "", "| framework | ops | gap |", "| --- | --- | --- |"]
     lines += [
-        f"| {entry.framework.name} | {', '.join(f'`{op}`' for op in gap.ops)} | {gap.reason} |"
+        f"| {entry.framework.name} | {_listed(gap.ops) or 'all'} | {gap.reason} |"
         for entry in inventory
         for gap in entry.framework.gaps
     ]

@@ -3,10 +3,14 @@
 import os
 import subprocess
 import sys
+import sysconfig
+import time
+import venv
 from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
 DATA = ROOT / "tests" / "data"
+PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), ROOT / "reports" / "README.md"])
 XBENCH = [sys.executable, "-m", "xbench"]
 
 
@@ -57,3 +61,44 @@ def statuses(rows, target=None):
 def find_row(rows, **fields):
     (row,) = (row for row in rows if fields.items() <= row.items())
     return row
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + 180
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+
+
+def other_environment(folder, inherits=True):
+    """A real virtual environment. One that inherits sees this one's packages behind its own.
+
+    Returns its folder of packages."""
+    venv.create(folder, symlinks=True)
+    (packages,) = Path(folder).glob("lib/*/site-packages")
+    if inherits:
+        ours = sysconfig.get_path("purelib")
+        written(packages, f"import site; site.addsitedir({ours!r})\n", "zz_inherited.pth")
+        for tool in ("pip", "pytest", "xbench"):
+            script = f'#!/bin/sh\nexec "{folder}/bin/python" -m {tool} "$@"\n'
+            written(Path(folder, "bin"), script, tool).chmod(0o755)
+    return packages
+
+
+def shell(command, folder, environment):
+    """Run a command line with that environment active, and with no index for pip."""
+    variables = {
+        "PATH": f"{environment}/bin:{os.environ['PATH']}",
+        "PIP_NO_INDEX": "1",
+        "PIP_NO_BUILD_ISOLATION": "0",  # pip reads this backwards: 0 turns isolation off
+        "COLUMNS": "80",
+    }
+    return subprocess.run(
+        command,
+        shell=True,
+        capture_output=True,
+        text=True,
+        cwd=folder,
+        env=os.environ | variables,
+        timeout=900,
+    )

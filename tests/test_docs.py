@@ -4,9 +4,7 @@ import pytest
 
 import xbench
 from scripts.generate_docs import generated
-from tests.support import ROOT, written
-
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+from tests.support import PAGES, written
 
 
 def test_generated_files_are_current():

@@ -1,19 +1,13 @@
 """Describe a network once; check it and time it, layer by layer, in any framework."""
 
+from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from xbench.api import (
-        InputError,
-        Layer,
-        Network,
-        Result,
-        Suite,
-        load_result,
-        load_suite,
-        profile,
-        run,
-    )
+    from xbench.api import Result, check_adapter, load_result, load_suite, run
+    from xbench.errors import InputError
+    from xbench.profiler.profile import profile
+    from xbench.spec.models import Layer, Network, Suite
 
 __all__ = [
     "InputError",
@@ -21,11 +15,13 @@ __all__ = [
     "Network",
     "Result",
     "Suite",
+    "check_adapter",
     "load_result",
     "load_suite",
     "profile",
     "run",
 ]
+_HOMES = ("xbench.errors", "xbench.spec.models", "xbench.profiler.profile", "xbench.api")
 
 
 def __getattr__(name: str) -> Any:
@@ -34,11 +30,10 @@ def __getattr__(name: str) -> Any:
         from importlib.metadata import version
 
         return version("xbench-dl")
-    if name not in __all__:
-        raise AttributeError(f"module 'xbench' has no attribute {name!r}")
-    from xbench import api
-
-    return getattr(api, name)
+    for home in _HOMES if name in __all__ else ():
+        if hasattr(module := import_module(home), name):
+            return getattr(module, name)
+    raise AttributeError(f"module 'xbench' has no attribute {name!r}")
 
 
 def __dir__() -> list[str]:

@@ -6,14 +6,12 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from xbench.errors import InputError
-from xbench.importers.suites import with_models_imported
+from xbench.conformance.kit import check_target
+from xbench.conformance.outcome import Conformance
+from xbench.launch import run_for, settle
 from xbench.measure.options import Options
-from xbench.measure.resume import resumed
-from xbench.measure.run import Listener, Run
-from xbench.measure.setup import set_up
+from xbench.measure.run import Listener
 from xbench.plugin.discovery import Plugins
-from xbench.profiler.profile import profile
 from xbench.report.sections import Style
 from xbench.report.table import render_table
 from xbench.report.view import View
@@ -22,18 +20,6 @@ from xbench.results.storage import read_document, write_document
 from xbench.spec.loader import read_suite
 from xbench.spec.models import Layer, Network, Suite
 from xbench.spec.resolve import resolve
-
-__all__ = [
-    "InputError",
-    "Layer",
-    "Network",
-    "Result",
-    "Suite",
-    "load_result",
-    "load_suite",
-    "profile",
-    "run",
-]
 
 
 class Result:
@@ -85,9 +71,7 @@ def run(suite: Any = (), frameworks: str | Sequence[str] | None = None, **option
     input = options.pop("input", None)
     settled = Options.read({"frameworks": frameworks, **options})
     sources = [_source(item) for item in (suite if isinstance(suite, list | tuple) else [suite])]
-    sources = with_models_imported(sources, input, _say)
-    setup = resumed(sources, settled) if settled.resume else set_up(sources, settled)
-    return Result(Run(setup, Listener(say=_say)).execute())
+    return Result(run_for(settle(sources, input, settled, _say), Listener(say=_say)).execute())
 
 
 def _say(text: str) -> None:
@@ -109,3 +93,10 @@ def load_suite(source: str | PathLike[str], plugin: Sequence[str | PathLike[str]
 
 def load_result(path: str | PathLike[str]) -> Result:
     return Result(read_document(Path(path)))
+
+
+def check_adapter(
+    target: str, only: str | Sequence[str] = (), plugin: Sequence[str | PathLike[str]] = ()
+) -> Conformance:
+    """Run the conformance kit, as `xbench adapter check` does. See `passed` and `rows`."""
+    return check_target(target, Options.read({"only": only, "plugin": plugin}))

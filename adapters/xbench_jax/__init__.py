@@ -27,7 +27,7 @@ def xbench_frameworks() -> list[Framework]:
             modes=("compile", "eager"),
             mode_aliases={"jit": "compile"},
             requires=("jax", "jaxlib"),
-            package="jax",
+            packages=("jax",),
             environment=_environment,
             priority=20,
         )

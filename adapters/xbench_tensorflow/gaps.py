@@ -8,7 +8,7 @@ GAPS = (
     Gap(
         reason="TensorFlow has no channels-first kernel for this on the CPU",
         ops=(*_CONVOLUTIONS, "max_pool2d", "avg_pool2d", "adaptive_avg_pool2d"),
-        error=r"only supports? (the )?ND?HWC|supports NHWC|NCHW.* (is )?not supported",
+        error=r"only supports? (the )?ND?HWC|support(s|ed for) NHWC|NCHW.* (is )?not supported",
     ),
     Gap(
         reason="TensorFlow has this only channels-last",

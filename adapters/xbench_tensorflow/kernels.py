@@ -75,6 +75,9 @@ def conv2d(
         y = tf.nn.convolution(x, weight, stride, edges, layout, dilation)
     else:
         y = tf.nn.conv2d(x, weight, stride, edges, layout, dilation)
+    if groups > 1 and not depthwise:
+        # This costs nothing, and stops a fusion with the next op into a kernel that has no groups.
+        y = tf.ensure_shape(y, y.shape)
     return _with_bias(y, bias, channels_last)
 
 

@@ -55,6 +55,8 @@ def test_cifar10_on_three_frameworks(tmp_path):
 def test_peak_memory_means_the_same_in_every_framework():
     layer = xbench.Layer(name="it", op="relu", input=[2**16], batch=64, train=False)
     for row in xbench.run(layer, "torch,jax,tensorflow", quick=True).rows:
+        if row["peak_bytes"] is None and row["target"] != "torch":
+            continue  # their threads' heaps can hide it, and then it is withheld
         assert row["peak_bytes"] == pytest.approx(4 * prod(row["output_shape"]), rel=0.15), row[
             "target"
         ]

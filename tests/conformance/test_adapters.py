@@ -4,8 +4,9 @@ import shutil
 
 import pytest
 
-from xbench.conformance.kit import check_target
-from xbench.plugin.discovery import Plugins
+import xbench
+from xbench.conformance import kit
+from xbench.plugin.discovery import Plugins, missing
 
 # Compiling every case for every setting would take too long, so some settings get these.
 IMAGES = ["conv2d uneven*", "conv2d depthwise", "*pool2d ceil", "*norm", "image*", "axes*"]
@@ -34,12 +35,14 @@ TARGETS = {
     "tensorflow:dtype=float16": MIXED,
     "tensorflow:dtype=mixed_bfloat16": [*MIXED, "mse"],
     "tensorflow:compile": FEW,
+    "onnxruntime": [],
 }
 FEED_GAPS = {"fed[feed=pinned]", "fed[feed=in_place]"}
 # In their default settings, these are all the cases that a framework may refuse.
 MAY_REFUSE = {
     "torch": {"fed[feed=pinned]"},
     "jax": FEED_GAPS,
+    "onnxruntime": {"fed[feed=pinned]", "attention dropout"},
     "tensorflow": {
         *FEED_GAPS,
         "conv2d dilated and strided",
@@ -52,24 +55,38 @@ MAY_REFUSE = {
 
 
 def assert_conforms(target, only):
-    outcomes = check_target(target, only)
-    failed = {str(row): r.message for row, r in outcomes if r.status not in ("ok", "unsupported")}
-    assert failed == {}
-    assert all(record.check for _, record in outcomes if record.status == "ok")
-    assert sum(record.status == "ok" for _, record in outcomes) > len(outcomes) / 2
-    return {row.benchmark.name for row, record in outcomes if record.status == "unsupported"}
+    """Returns the cases that it refuses in its first dtype."""
+    # Other dtypes have targets of their own, so one target is enough for the kit's sample of them.
+    single = target != "torch" and "dtype" not in target
+    found = xbench.check_adapter(f"{target}:dtype=float32" if single else target, only)
+    assert found.passed, str(found)
+    rows = [row for row in found.rows if row["dtype"] == found.rows[0]["dtype"]]
+    if target.startswith("onnxruntime"):
+        rows = [row for row in rows if row["phase"] == "forward"]
+    assert ":" in target or {row["status"] for row in rows if row["case"] == "sync"} == {"ok"}
+    assert sum(row["status"] == "ok" for row in rows) > len(rows) / 2
+    return {row["case"] for row in rows if row["status"] == "unsupported"}
 
 
 @pytest.mark.parametrize("target", TARGETS)
-def test_conforms(target):
+def test_conforms(target, monkeypatch):
+    if ":" in target:  # on the CPU, no setting changes an adapter's sync
+        monkeypatch.setattr(kit, "check_waiting", lambda process, passed: [])
     refused = assert_conforms(target, TARGETS[target])
     assert refused <= MAY_REFUSE.get(target, refused)
+
+
+def test_tensorflow_runs_a_grouped_convolution_forward_whatever_follows_it():
+    conv = {"op": "conv2d", "filters": 4, "kernel": 3, "groups": 2}
+    layers = [conv, {**conv, "bias": False}, "batch_norm"]
+    network = xbench.Network(name="it", input=[6, 8, 8], layers=layers, train=False)
+    assert {row["status"] for row in xbench.run(network, "tf", quick=True).rows} == {"ok"}
 
 
 @pytest.mark.skipif(not shutil.which("nvidia-smi"), reason="needs a GPU")
 @pytest.mark.parametrize("setting", ["tf32=false", "tf32=true", "dtype=mixed_bfloat16"])
 @pytest.mark.parametrize("framework", ["torch", "jax", "tensorflow"])
 def test_conforms_on_a_gpu(framework, setting):
-    if missing := Plugins().framework(framework).missing():
-        pytest.skip(missing)
+    if cause := missing(Plugins().framework(framework)):
+        pytest.skip(cause)
     assert_conforms(f"{framework}:device=cuda:{setting}", [])

@@ -21,7 +21,7 @@ def rounds_of(monkeypatch, effort, *scripts):
         measurement.records["a"].samples.append([seconds])
 
     monkeypatch.setattr(engine, "monotonic", lambda: now)
-    monkeypatch.setattr(engine, "drift_probe", dict)
+    monkeypatch.setattr(engine, "drift_probe", lambda threads: {})
     monkeypatch.setattr(engine.Turns, "__init__", lambda *arguments: None)
     monkeypatch.setattr(engine.Turns, "take", take)
     case = calibration.empty_call("forward")

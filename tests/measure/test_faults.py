@@ -6,7 +6,6 @@ import shutil
 import signal
 import subprocess
 import sys
-import time
 from pathlib import Path
 
 import psutil
@@ -20,6 +19,7 @@ from tests.support import (
     assert_refused,
     find_row,
     statuses,
+    wait_until,
     written,
     xbench_command,
 )
@@ -65,13 +65,6 @@ def test_a_case_too_large_is_refused_before_it_is_allocated():
     too_large, small = xbench.run(layer, "toy", plugin=TOY, quick=True).rows
     assert (too_large["status"], small["status"]) == ("out_of_memory", "ok")
     assert too_large["message"].startswith("needs at least")
-
-
-def wait_until(condition):
-    deadline = time.monotonic() + 120
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.02)
 
 
 class StuckRun:

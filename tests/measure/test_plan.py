@@ -8,7 +8,8 @@ from xbench.measure.setup import set_up
 
 def planned(*sources, **given):
     options = Options.read({"frameworks": "torch", **given})
-    return plan(set_up(sources, options).benchmarks, options.selection)
+    setup = set_up(sources, options)
+    return plan(setup.benchmarks, setup.selection)
 
 
 def test_cifar10_has_its_rows_and_costs():
@@ -76,3 +77,10 @@ def test_two_suites_may_share_a_benchmarks_name():
 def test_bad_options_are_refused(options, cause):
     with pytest.raises(InputError, match=cause):
         planned("convnet", **options)
+
+
+def test_inference_overrides_the_suite():
+    setup = set_up(["cifar10"], Options.read({"frameworks": "torch", "inference": True}))
+    rows = plan(setup.benchmarks, setup.selection)
+    assert {row.case.phase for row in rows} == {"forward"}
+    assert not any(row.case.graph.random for row in rows)

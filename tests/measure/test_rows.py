@@ -1,5 +1,7 @@
 import pytest
 
+import xbench
+from tests.support import TOY
 from xbench.measure.options import Options
 from xbench.measure.plan import plan
 from xbench.measure.records import Measurement, Record
@@ -10,7 +12,7 @@ from xbench.measure.setup import set_up
 def compiled_row(eager_rounds, compiled_rounds):
     options = Options.read({"frameworks": "torch,torch:compile", "phase": "forward"})
     setup = set_up(["i3x8,k2x3,b4"], options)
-    (item,) = plan(setup.benchmarks, options.selection)
+    (item,) = plan(setup.benchmarks, setup.selection)
     records = {
         "torch": Record(samples=[[s] for s in eager_rounds], first_call_seconds=0.1),
         "torch:compile": Record(samples=[[s] for s in compiled_rounds], first_call_seconds=6.0005),
@@ -32,3 +34,20 @@ def test_figures_beyond_time():
 @pytest.mark.parametrize("compiled", [[0.004] * 3, [0.002, 0.004, 0.002]])
 def test_compiling_never_pays_off_without_a_clear_gain(compiled):
     assert compiled_row([0.003] * 3, compiled)["break_even_calls"] is None
+
+
+def test_a_rows_key_does_not_depend_on_where_its_dtype_was_set():
+    layer = xbench.Layer(name="it", op="relu", input=[4], train=False)
+    plain, by_target = xbench.run(layer, "toy,toy:dtype=float64", plugin=TOY, quick=True).rows
+    (by_flag,) = xbench.run(layer, "toy", dtype="float64", plugin=TOY, quick=True).rows
+    assert plain["key"] != by_target["key"] == by_flag["key"]
+
+
+@pytest.mark.parametrize(("peak", "shown"), [(8192, None), (2**24, 2**24)])
+def test_a_peak_below_the_output_is_withheld(peak, shown):
+    layer = xbench.Layer(name="it", op="relu", input=[2**16], batch=64, train=False)
+    setup = set_up([xbench.Suite(name="s", benchmarks=[layer])], Options(frameworks=["torch"]))
+    (item,) = plan(setup.benchmarks, setup.selection)
+    measurement = Measurement(item.case, "it", {"torch": Record(samples=[[1.0]], peak_bytes=peak)})
+    (row,) = build_rows([item], {item.identity: measurement}, setup.targets)
+    assert row["peak_bytes"] == shown

@@ -54,3 +54,9 @@ def test_page_faults_and_peak_memory_are_counted():
     assert calm["page_faults"] < 1 < hungry["page_faults"]
     assert calm["peak_bytes"] < 2**22
     assert hungry["peak_bytes"] == pytest.approx(2**26, rel=0.1)
+
+
+def test_a_warning_tells_equal_layers_of_two_benchmarks_apart():
+    row = {**xbench.load_result(DATA / "result-v1.json").rows[0], "flags": ["load"]}
+    (warning,) = warnings_for([{**row, "benchmark": name, "samples": []} for name in "ab"])
+    assert "(a conv1 forward on torch, b conv1 forward on torch)" in warning

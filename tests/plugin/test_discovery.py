@@ -1,7 +1,9 @@
+import json
+
 import pytest
 
 import xbench
-from tests.support import TOY, TOY_SUITE, written, xbench_command
+from tests.support import DATA, ROOT, TOY, TOY_SUITE, assert_refused, written, xbench_command
 from xbench import InputError, Layer
 from xbench.plugin.discovery import Plugins
 
@@ -97,3 +99,38 @@ def test_a_kernel_for_a_misspelt_op_does_not_leave_the_original_racing(tmp_path)
     source = NEW_OP.replace('{"power"', '{"rellu"').replace('"torch"', '"toy"')
     with pytest.raises(InputError, match="did you mean 'relu'"):
         xbench.run("dispatch", f"toy:plugin={written(tmp_path, source, 'p.py')}", plugin=TOY)
+
+
+FORMAT = (ROOT / "examples" / "my_format.py").read_text()
+
+
+def test_a_packaged_plugin_adds_an_op_and_a_format(tmp_path):
+    env = install(tmp_path, power=NEW_OP, lines=FORMAT)
+    suite = written(tmp_path, "benchmarks: [{name: square, op: power, input: [8]}]")
+    for command in (
+        ["run", suite, "--framework", "torch", "--quick", "--output", "r.json"],
+        ["report", "r.json", "--output", "r.jsonl"],
+    ):
+        assert xbench_command(*command, env=env, cwd=tmp_path).returncode == 0
+    rows = [json.loads(line) for line in (tmp_path / "r.jsonl").read_text().splitlines()]
+    assert [(row["op"], row["status"]) for row in rows] == [("power", "ok")] * 2
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "cause"),
+    [
+        ('["rows"]', '["rose"]', "raised KeyError"),
+        ('return "".join', "return list", "not text"),
+        ('name="jsonl"', 'name="csv"', "is taken"),
+        ("XBENCH_API = 1", "XBENCH_API = 2", "plugin API 2, and this xbench has 1; upgrade xbench"),
+        ("XBENCH_API = 1", "XBENCH_API = 0", "upgrade the plugin"),
+    ],
+)
+def test_a_faulty_format_is_refused_and_overwrites_nothing(old, new, cause, tmp_path):
+    plugin, output = (
+        written(tmp_path, FORMAT.replace(old, new), "p.py"),
+        written(tmp_path, "kept", "r.jsonl"),
+    )
+    result = DATA / "result-v1.json"
+    assert_refused(xbench_command("report", result, "--plugin", plugin, "--output", output), cause)
+    assert output.read_text() == "kept"

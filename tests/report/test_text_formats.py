@@ -7,7 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
-from tests.support import DATA
+import xbench
+from tests.support import DATA, TOY
 from xbench.report.csv import render_csv
 from xbench.report.markdown import render_markdown
 from xbench.report.numbers import duration, ratio_text, rounded
@@ -107,3 +108,23 @@ def test_names_stay_text_in_every_format():
     rows = list(csv.DictReader(io.StringIO(render_csv([document]))))
     assert {"'=1+1", "<script>", "a|b*c*"} <= {row["layer"] for row in rows}
     assert [float(row["seconds"]) for row in rows] == [row["seconds"] for row in document["rows"]]
+
+
+@pytest.mark.parametrize(
+    ("ratio", "text"),
+    [((2.7, 1.04, 7.3), "2.7 (1.04–7.3)"), ((0.5, 0.25, 0.997), "0.50 (0.25–0.997)")],
+)
+def test_a_bound_is_not_rounded_onto_one(ratio, text):
+    assert ratio_text(Estimate(*ratio)) == text
+
+
+def test_the_answer_for_a_network_that_is_only_fed_is_its_feed():
+    fed = xbench.Network(name="it", input=[4], layers=["identity"], feed="new", train=False)
+    assert "Feeding it takes" in str(xbench.run(fed, "toy", plugin=TOY, quick=True))
+
+
+def test_the_answer_for_a_target_without_gradients_is_its_forward_pass():
+    network = xbench.Network(name="it", input=[4], layers=[{"op": "dense", "units": 2}])
+    answer = str(xbench.run(network, "toy", plugin=TOY, quick=True)).split("\n\n")[-1]
+    assert answer.startswith("A forward pass of it takes")
+    assert "no valid time" not in answer

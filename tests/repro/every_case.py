@@ -20,13 +20,13 @@ from xbench.lowering.runnable import Runnable
 from xbench.measure.options import Options
 from xbench.measure.plan import Selection, plan
 from xbench.measure.setup import chosen_benchmarks, read_suites
-from xbench.plugin import Settings, Unsupported
+from xbench.plugin import Adapter, Settings, Unsupported
 from xbench.plugin.discovery import Plugins
 from xbench.repro.script import Circumstances, write_script
 
 
-def planned_rows(plugins, only):
-    """Each op's backward row, which also runs its forward, and the networks as wholes."""
+def planned_rows(plugins, only, phase):
+    """Each op's row of that phase (backward also runs forward), and the networks as wholes."""
     sources = [Path(xbench.conformance.__file__).with_name("cases.yaml")]
     benchmarks = chosen_benchmarks(sources, read_suites(sources), Options(only=only), plugins)
     first_of_op = {}
@@ -34,7 +34,7 @@ def planned_rows(plugins, only):
         if not row.benchmark.is_network:
             first = first_of_op.setdefault(row.op, row.benchmark) is row.benchmark
             carries_state = row.op in ("batch_norm", "dropout")
-            if only or (first and (row.case.phase == "backward" or carries_state)):
+            if only or (first and (row.case.phase == phase or carries_state)):
                 yield row
         elif row.case.phase == "step" or row.op == "feed":
             yield row
@@ -99,12 +99,14 @@ def compare_with_xbench(script, case, backend, adapter):
 def main(framework, mode, dtype, only, folder):
     plugins = Plugins()
     # With a cache, a script does not compile again what xbench's own call just has.
-    settings = Settings(mode, cache=str(Path(folder, "cache")))
+    layout = plugins.framework(framework).layout
+    settings = Settings(mode, layout=layout, cache=str(Path(folder, "cache")))
     os.environ.update(plugins.framework(framework).environment(settings))
     backend = Backend.load(framework, plugins)
     adapter = backend.adapter_class(settings)
     report = {"ran": [], "unsupported": [], "faults": {}}
-    for number, row in enumerate(planned_rows(plugins, only or [])):
+    phase = "forward" if type(adapter).record is Adapter.record else "backward"
+    for number, row in enumerate(planned_rows(plugins, only or [], phase)):
         # A rate at which an update that is not handed on would show.
         case = replace(row.case, dtype=dtype, learning_rate=0.01)
         path = Path(folder, f"script{number}.py")

@@ -42,6 +42,12 @@ def test_every_op(tmp_path, framework, mode):
         assert imported_packages(script) == {framework, "numpy"}
 
 
+def test_every_op_in_onnxruntime(tmp_path):
+    assert set(run_cases(tmp_path, "onnxruntime", "graph")["ran"]) >= {*BUILTIN_OPS, "feed"}
+    for script in tmp_path.glob("*.py"):
+        assert imported_packages(script) <= {"onnxruntime", "onnx", "numpy"}
+
+
 @pytest.mark.parametrize(
     ("framework", "mode", "dtype"),
     [("torch", "eager", "mixed_bfloat16"), ("jax", "eager", "float64")],

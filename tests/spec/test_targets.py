@@ -63,7 +63,7 @@ def test_a_framework_that_is_not_installed_gets_its_command(tmp_path):
         "from xbench.plugin import Framework, hookimpl\n"
         "@hookimpl\n"
         "def xbench_frameworks():\n"
-        "    return [Framework(name='far', adapter='a:B', requires=['far'], package='far-ml')]",
+        "    return [Framework(name='far', adapter='a:B', requires=['far'], packages=['far-ml'])]",
         "far.py",
     )
     with pytest.raises(InputError, match="far is not installed; run: pip install far-ml"):

@@ -5,7 +5,7 @@ import gc
 import pytest
 
 from xbench.measure.turn import slices_for, turn_order
-from xbench.worker.timing import SLICE_SECONDS, Timer
+from xbench.worker.timing import SLICE_SECONDS, Timer, waited_and_late
 
 
 class Device:
@@ -57,7 +57,20 @@ def test_warm_up_lasts_until_memory_stops_growing():
     assert Device(0.002, growing_calls=9).timer().warm_up() == pytest.approx(0.002)
 
 
-@pytest.mark.parametrize(("growing_calls", "calls"), [(0, 1), (99, 2)])
+@pytest.mark.parametrize("seconds", [0.06, 0.4, 2.0])
+def test_a_long_call_is_not_sampled_while_its_memory_grows(seconds):
+    assert Device(seconds, growing_calls=3).timer().warm_up() == pytest.approx(seconds)
+
+
+def test_memory_that_comes_and_goes_is_not_growth():
+    device = Device(2.0)
+    residents = iter([5e9, 7e9, 5e9, 7e9, 5e9])
+    timer = Timer(device.call, device.sync, device.clock, lambda: next(residents))
+    timer.warm_up()
+    assert device.calls == 2
+
+
+@pytest.mark.parametrize(("growing_calls", "calls"), [(0, 1), (99, 4)])
 def test_a_slow_call_is_not_repeated_for_long(growing_calls, calls):
     device = Device(2.0, growing_calls)
     device.timer().warm_up()
@@ -71,6 +84,21 @@ def test_emptying_the_caches_stays_outside_the_clock():
     samples = timer.slice()
     assert samples == pytest.approx([1e-4] * len(samples))
     assert device.now == pytest.approx(device.calls * 0.0021)
+
+
+@pytest.mark.parametrize(("waits", "expected"), [(True, (2.0, 0.0)), (False, (0.0, 2.0))])
+def test_work_that_sync_leaves_to_the_reader_is_told_from_the_copy(waits, expected):
+    device, pending = Device(2.0), []
+
+    def finish(results=None):
+        device.sync(pending.pop() if pending else 0)
+
+    def read(results):
+        finish()
+        device.sync(0.5)
+
+    timer = Timer(lambda: pending.append(2.0), finish if waits else id, device.clock)
+    assert waited_and_late(timer, read) == expected
 
 
 def test_targets_take_turns_in_a_b_b_a_order():

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from xbench.cli import compare, doctor, importing, listing, report, repro, run, show
+from xbench.cli import adapter, compare, doctor, importing, listing, report, repro, run, show
 from xbench.cli.shared import BAD_INPUT, INTERRUPTED, say
 from xbench.errors import InputError
 
@@ -25,6 +25,7 @@ app.command("repro")(repro.repro)
 app.command("import")(importing.import_model)
 app.command("list")(listing.list_all)
 app.command("doctor")(doctor.doctor)
+app.add_typer(adapter.app, name="adapter")
 
 
 def _print_version(wanted: bool) -> None:

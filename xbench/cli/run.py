@@ -1,7 +1,6 @@
 """xbench run"""
 
 import shlex
-from dataclasses import replace
 from typing import Annotated
 
 import typer
@@ -43,6 +42,9 @@ def run(
             "float32, float64, bfloat16, float16, mixed_bfloat16 or mixed_float16.",
         ),
     ] = None,
+    inference: Annotated[
+        bool, option("--inference", None, "As `train: false`: no dropout, forward rows only.")
+    ] = False,
     device: shared.DeviceOption = None,
     threads: shared.ThreadsOption = None,
     rounds: Annotated[int | None, option("--rounds", "N", "Exactly N rounds.")] = None,
@@ -72,6 +74,10 @@ def run(
     resume: Annotated[
         str | None, option("--resume", "RESULT", "Finish an interrupted run.")
     ] = None,
+    ray: Annotated[
+        str | None,
+        option("--ray", "ADDRESS", "Spread benchmarks over a Ray cluster; `local` starts one."),
+    ] = None,
     depth: shared.DepthOption = None,
     by: shared.ByOption = By.layer,
     details: shared.DetailsOption = False,
@@ -80,35 +86,33 @@ def run(
     given = {key: value for key, value in locals().items() if key not in _STYLE_OPTIONS}
 
     from xbench.cli.progress import showing_progress
-    from xbench.importers.suites import with_models_imported
+    from xbench.launch import run_for, settle
     from xbench.measure.options import Options
-    from xbench.measure.resume import resumed
-    from xbench.measure.run import Run
-    from xbench.measure.setup import command_line, set_up
     from xbench.report.sections import Style
     from xbench.report.table import render_table
     from xbench.report.view import View
     from xbench.results.schema import FAILED
 
-    options = Options.read(given)
-    sources = with_models_imported(suites or [], input, shared.say)
-    setup = resumed(sources, options) if resume else set_up(sources, options)
-    if sources != (suites or []) and not resume:  # models, which the command names as typed
-        inputs = "".join(f" --input {shlex.quote(given)}" for given in input or ())
-        setup = replace(setup, command=command_line(suites or [], options) + inputs)
+    setup = settle(suites or [], input, Options.read(given), shared.say)
     with showing_progress() as listener:
-        running = Run(setup, listener, always_save=True)
+        running = run_for(setup, listener, always_save=True)
         try:
             document = running.execute()
         except KeyboardInterrupt:
             if running.document:
-                finish = shlex.join(["xbench", "run", "--resume", str(running.path)])
-                shared.say(f"Interrupted; the rows so far are saved. To finish: {finish}")
+                _say_how_to_finish("Interrupted", running.path)
             raise typer.Exit(shared.INTERRUPTED) from None
     for warning in document["warnings"]:
         shared.say(f"warning: {warning}")
     style = Style(depth, by.value, details)
     shared.print_text(render_table(View(document), style, shared.output_width()))
     shared.say(f"Saved {running.path}")
-    if any(row["status"] in FAILED for row in document["rows"]):
+    if not document["complete"]:
+        _say_how_to_finish("The nodes left work undone", running.path)
+    if not document["complete"] or any(row["status"] in FAILED for row in document["rows"]):
         raise typer.Exit(shared.ROW_FAILED)
+
+
+def _say_how_to_finish(cause: str, result: object) -> None:
+    finish = shlex.join(["xbench", "run", "--resume", str(result)])
+    shared.say(f"{cause}; the rows so far are saved. To finish: {finish}")

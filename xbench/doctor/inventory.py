@@ -7,7 +7,7 @@ from tempfile import TemporaryDirectory
 
 from xbench.measure.fleet import started
 from xbench.measure.machine import default_threads
-from xbench.plugin.discovery import Plugins
+from xbench.plugin.discovery import Plugins, missing
 from xbench.plugin.framework import Framework
 from xbench.results.schema import TargetRecord
 from xbench.spec.targets import Target
@@ -26,11 +26,11 @@ class Installed:
 
 def take_inventory(plugins: Plugins, device: str = "cpu") -> list[Installed]:
     frameworks = plugins.frameworks
-    missing = {name: framework.missing() for name, framework in frameworks.items()}
+    absent = {name: missing(framework) for name, framework in frameworks.items()}
     targets = [
         Target(name, name, framework.modes[0], device, default_threads())
         for name, framework in frameworks.items()
-        if not missing[name]
+        if not absent[name]
     ]
     with TemporaryDirectory() as folder, started(targets, plugins, Path(folder), _SECONDS) as fleet:
         running = {
@@ -38,7 +38,7 @@ def take_inventory(plugins: Plugins, device: str = "cpu") -> list[Installed]:
             for process, record in zip(fleet.processes, fleet.records, strict=True)
         }
     return [
-        running.get(name) or Installed(framework, problem=missing[name] or fleet.failures[name])
+        running.get(name) or Installed(framework, problem=absent[name] or fleet.failures[name])
         for name, framework in frameworks.items()
     ]
 

@@ -1,13 +1,12 @@
 """A graph with the settings that it runs under: what one entry of a suite resolves to."""
 
 from dataclasses import dataclass, field
-from typing import Any, Literal, get_args
+from typing import Any, Literal
 
 from xbench.graph.dtypes import DType
 from xbench.graph.model import Graph
 
 Feed = Literal["resident", "new", "in_place", "zero_copy", "pinned"]
-FEEDS: tuple[Feed, ...] = get_args(Feed)
 OptimizerName = Literal["none", "sgd", "adamw"]
 
 

@@ -114,13 +114,17 @@ class _Writer:
         operands = [graph.tensors[name] for name in node.inputs]
         order = operand_order(node, operands)
         arguments = [self._in_order(name, order) for name in node.inputs]
+        held = [
+            place_tensor(replace(t, order=order), self._adapter).shape(t.shape) for t in operands
+        ]
         op = node.op
         if order == "image":
             axes = place_tensor(replace(operands[0], order=order), self._adapter).axes
             op = op.on_axes(axes)
         if node.output.order == "flat" and order == "image" and self._strided_channels_last:
-            shape = operands[0].shape
-            arguments = [self._transposed(arguments[0], shape, channels_last_axes(len(shape)))]
+            shape, axes = held[0], channels_last_axes(len(held[0]))
+            arguments = [self._transposed(arguments[0], shape, axes)]
+            held = [Placement(axes).shape(shape)]
         if self._mixed and isinstance(op, Loss):
             arguments = [
                 self._cast(argument, "float32") if tensor.kind == "float" else argument
@@ -129,7 +133,7 @@ class _Writer:
 
         tensors, updated = self._tensors(node)
         shape = place_tensor(node.output, self._adapter).shape(node.output.shape)
-        call = self._call(op, arguments, graph.input_shapes(node), shape, tensors)
+        call = self._call(op, arguments, graph.input_shapes(node), [*held, shape], tensors)
 
         # Free each activation after its last reader, as code that rebinds `x` does.
         readers.subtract(node.inputs)
@@ -188,16 +192,18 @@ class _Writer:
         op: Op,
         arguments: list[str],
         shapes: list[Shape],
-        output_shape: Shape,
+        held: list[Shape],
         tensors: dict[str, str],
     ) -> str:
+        """`shapes` are the inputs' as written; `held`, the inputs' and the output's as they lie."""
         kernel = self._kernel(op.name)
         name = op.name if op.name.isidentifier() else f"kernel{list(self._kernels).index(op.name)}"
         self._used[name] = kernel
         settings = self._adapter.settings
         literals = {
             "channels_last": settings.layout == "channels_last",
-            "output_shape": output_shape,
+            "input_shapes": tuple(held[:-1]),
+            "output_shape": held[-1],
             "mode": settings.mode,
             "key": None,
             **op.arguments(shapes),
@@ -223,7 +229,7 @@ class _Writer:
         if list(axes) == sorted(axes):
             return expression
         output_shape = tuple(shape[axis] for axis in axes)
-        return self._call(Transpose(axes=axes), [expression], [shape], output_shape, {})
+        return self._call(Transpose(axes=axes), [expression], [shape], [shape, output_shape], {})
 
     def _cast(self, expression: str, dtype: str) -> str:
         self._used["cast"] = self._adapter.cast

@@ -35,6 +35,8 @@ class Runnable:
         self.case, self.adapter = case, adapter
         adapter.begin(case.dtype)
         self._values = case.values
+        # What must run before each call, outside the clock.
+        self.prelude: Call | None = None
         self.feeders = {} if case.feed == "resident" else make_feeders(case, adapter)
         if not case.graph.nodes:
             return
@@ -47,14 +49,22 @@ class Runnable:
         self._program = Program(
             self.code.function(),
             tuple(adapter.variable(self._tensor(slot)) for slot in self.code.variables),
-            tuple(map(self._tensor, self.code.fixed)),
+            tuple(map(self._fixed_tensor, self.code.fixed)),
             tuple(map(self._tensor, self.code.state)),
             output_gradient,
         )
         adapter.sync((self._program.variables, self._program.fixed, self._program.state))
         if case.phase.startswith("backward"):
-            self._recorded_output, self._saved = adapter.record(self._program)
-            adapter.sync((self._recorded_output,))
+            self._record()
+            self.prelude = self._record if adapter.single_use_record else None
+
+    def _record(self) -> None:
+        self._recorded_output, self._saved = self.adapter.record(self._program)
+        self.adapter.sync((self._recorded_output,))
+
+    def _fixed_tensor(self, slot: Slot) -> Any:
+        tensor = self._tensor(slot)
+        return tensor if slot.kind == "input" else self.adapter.constant(tensor)
 
     def _tensor(self, slot: Slot) -> Any:
         if slot.kind == "key":
@@ -73,6 +83,8 @@ class Runnable:
             calls = [feeder.call for feeder in self.feeders.values()]
             return lambda: tuple([call() for call in calls])
         program = self._program
+        if self.prelude:
+            return lambda: adapter.backward(program, self._saved)()
         if case.phase.startswith("backward"):
             return adapter.backward(program, self._saved)
         arguments = [program.variables, program.fixed, program.state]

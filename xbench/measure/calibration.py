@@ -24,5 +24,12 @@ def memory_sweep() -> Case:
     return _single(Relu(), _LARGE)
 
 
+def long_product(features: int) -> Graph:
+    """Much work for a small output."""
+    inputs = {"input": Tensor((256, features), needs_gradient=False)}
+    node = Node(("dense",), Dense(units=256), ("input",), Tensor((256, 256), needs_gradient=True))
+    return Graph(inputs, (node,))
+
+
 def large_product() -> Case:
     return _single(Dense(units=8192, bias=False), (8192, 8192))

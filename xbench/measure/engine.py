@@ -119,7 +119,8 @@ class Engine:
     def _complete(self, job: Job, deadline: float | None = None) -> None:
         while pending := [measurement for measurement in job if self._wanted(measurement)]:
             start = monotonic()
-            for name, seconds in drift_probe().items():
+            threads = max((process.target.threads for process in self._processes), default=1)
+            for name, seconds in drift_probe(threads).items():
                 self._findings.probe[name].append(float(f"{seconds:.4g}"))
             for process in self._processes:
                 with suppress(Failure):  # tried again, and reported, with the first case
@@ -164,8 +165,7 @@ class Engine:
             process.ask("warm_up", patient=True)
             return float(median(process.ask("slice", patient=True)["samples"]))
         except Failure:
-            if not process.has_worker:
-                process.start_worker()
+            process.ensure_worker()
             return None
 
     def _calibrate(self) -> None:

@@ -1,6 +1,6 @@
 """Start every target's processes, and learn what is really in force in each."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -20,9 +20,10 @@ class Fleet:
     # Why each target that did not start could not, by its id.
     failures: dict[str, str] = field(default_factory=dict)
 
-    def require_all(self) -> None:
-        for target, cause in self.failures.items():
-            raise InputError(f"target {target!r}: {cause}")
+
+def require_all(failures: Mapping[str, str]) -> None:
+    for target, cause in failures.items():
+        raise InputError(f"target {target!r}: {cause}")
 
 
 @contextmanager

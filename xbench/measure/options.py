@@ -9,7 +9,6 @@ from xbench.errors import InputError
 from xbench.graph.dtypes import DType
 from xbench.lowering.case import Phase
 from xbench.measure.effort import Effort
-from xbench.measure.plan import DEFAULT_PHASES, Selection
 from xbench.ops.attributes import Count, Positive, folded
 from xbench.spec.models import Device, Folded, Spec
 from xbench.spec.place import explained
@@ -57,6 +56,7 @@ class Options(Spec):
     whole: Texts = []
     batch: Count | None = None
     dtype: Annotated[DType, Folded] | None = None
+    inference: bool = False
     device: Device | None = None
     threads: Count | None = None
     rounds: Count | None = None
@@ -69,6 +69,7 @@ class Options(Spec):
     host_profile: bool = False
     cold_cache: bool = False
     resume: File = None
+    ray: Annotated[str, Field(min_length=1)] | None = None
 
     @classmethod
     def read(cls, given: dict[str, Any]) -> "Options":
@@ -89,7 +90,3 @@ class Options(Spec):
     @property
     def effort(self) -> Effort:
         return Effort(self.rounds, self.quick, self.interval, self.budget)
-
-    @property
-    def selection(self) -> Selection:
-        return Selection(self.layer, self.phase or DEFAULT_PHASES, self.whole)

@@ -23,6 +23,8 @@ class Selection:
     layers: Sequence[str] = ()
     phases: Sequence[Phase] = DEFAULT_PHASES
     whole: Sequence[str] = ()
+    # A pattern may match nothing, as it may be meant for benchmarks that another node runs.
+    lenient: bool = False
 
 
 @dataclass(frozen=True)
@@ -49,8 +51,8 @@ class PlannedRow:
 def plan(
     benchmarks: Sequence[Benchmark], selection: Selection, data: DataFiles | None = None
 ) -> list[PlannedRow]:
-    layers = _chosen_layers(benchmarks, selection.layers)
-    groups = _chosen_groups(benchmarks, selection.whole)
+    layers = _chosen_layers(benchmarks, selection)
+    groups = _chosen_groups(benchmarks, selection)
     rows = []
     for benchmark in benchmarks:
         files = (data or {}).get(benchmark.name, {})
@@ -69,32 +71,33 @@ def plan(
 
 
 def _chosen_layers(
-    benchmarks: Sequence[Benchmark], patterns: Sequence[str]
+    benchmarks: Sequence[Benchmark], selection: Selection
 ) -> set[tuple[str, str | None]]:
     candidates: dict[tuple[str, str | None], list[str]] = {}
-    for benchmark in benchmarks if patterns else ():
+    for benchmark in benchmarks if selection.layers else ():
         if benchmark.feed != "resident":
             candidates[benchmark.name, FEED] = [FEED]
         for number, node in enumerate(benchmark.graph.nodes, 1):
             family = [] if benchmark.is_network else [benchmark.family]
             candidates[benchmark.name, node.name] = layer_names(node.path, number) + family
-    keys = list(candidates)
-    return {keys[index] for index in select(patterns, list(candidates.values()), "layer")}
+    keys, names = list(candidates), list(candidates.values())
+    return {keys[index] for index in select(selection.layers, names, "layer", selection.lenient)}
 
 
 def _chosen_groups(
-    benchmarks: Sequence[Benchmark], patterns: Sequence[str]
+    benchmarks: Sequence[Benchmark], selection: Selection
 ) -> dict[str, list[tuple[str, ...]]]:
     candidates = list(
         dict.fromkeys(
             (benchmark.name, node.path[:depth])
-            for benchmark in (benchmarks if patterns else ())
+            for benchmark in (benchmarks if selection.whole else ())
             for node in benchmark.graph.nodes
             for depth in range(1, len(node.path))
         )
     )
     chosen: dict[str, list[tuple[str, ...]]] = {}
-    for index in sorted(select(patterns, [["/".join(path)] for _, path in candidates], "group")):
+    names = [["/".join(path)] for _, path in candidates]
+    for index in sorted(select(selection.whole, names, "group", selection.lenient)):
         chosen.setdefault(candidates[index][0], []).append(candidates[index][1])
     return chosen
 

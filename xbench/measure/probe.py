@@ -1,5 +1,6 @@
 """Fixed pieces of NumPy work that tell how fast the machine is, whatever the frameworks do."""
 
+import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
@@ -8,6 +9,10 @@ from timeit import repeat
 
 import numpy as np
 from threadpoolctl import ThreadpoolController
+
+from xbench.measure.machine import usable_cpus
+
+_MOST_CPUS_PROBED = 4
 
 
 @cache
@@ -19,7 +24,22 @@ def _median_seconds(work: Callable[[], object]) -> float:
     return median(repeat(work, number=1, repeat=6)[1:])
 
 
-def drift_probe() -> dict[str, float]:
+def drift_probe(threads: int) -> dict[str, float]:
+    """On the CPUs that the workers use, as a virtual machine's neighbours slow each CPU apart.
+    Threads wait for each other, so the slowest counts."""
+    if not hasattr(os, "sched_setaffinity"):
+        return _pieces()
+    allowed, found = os.sched_getaffinity(0), []
+    try:
+        for cpu in usable_cpus()[: min(threads, _MOST_CPUS_PROBED)]:
+            os.sched_setaffinity(0, [cpu])
+            found.append(_pieces())
+    finally:
+        os.sched_setaffinity(0, allowed)
+    return {piece: max(times[piece] for times in found) for piece in found[0]}
+
+
+def _pieces() -> dict[str, float]:
     """A few milliseconds each of arithmetic, memory traffic and interpreter."""
     matrix, product = np.ones((2, 256, 256), np.float32)
     source, copy = np.ones((2, 2**21), np.float32)

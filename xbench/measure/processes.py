@@ -13,9 +13,10 @@ from time import monotonic
 from typing import Any
 
 from xbench.errors import InputError
+from xbench.installation import install_command
 from xbench.measure.environment import settings_of, target_variables
 from xbench.measure.machine import available_bytes, out_of_memory_kills, usable_cpus
-from xbench.plugin.discovery import Plugins
+from xbench.plugin.discovery import Plugins, packages_of
 from xbench.results.schema import Status
 from xbench.spec.targets import Target
 from xbench.worker.protocol import PROTOCOL, Channel, Message
@@ -41,6 +42,7 @@ class TargetProcess:
         """Starts the server, and does not wait for it."""
         self.target, self._timeout = target, timeout
         self._plugins, self._folder = plugins, folder
+        self._framework = plugins.framework(target.framework)
         self._log = folder / "log"
         self._pid: int | None = None
         self.greeting: Message = {}
@@ -49,7 +51,7 @@ class TargetProcess:
 
     def _start_server(self) -> None:
         target, cache = self.target, str(self._folder / "cache")
-        variables = target_variables(target, self._plugins.framework(target.framework), cache)
+        variables = target_variables(target, self._framework, cache)
         self._config = {
             "protocol": PROTOCOL,
             "framework": target.framework,
@@ -88,7 +90,7 @@ class TargetProcess:
         if self.greeting:
             return
         python = self.target.python or sys.executable
-        cure = f"run: {python} -m pip install PATH_OR_GIT_URL_OF_XBENCH"
+        cure = f"run: {install_command(python, *packages_of(self._framework))}"
         try:
             greeting = self._control.receive(_START_SECONDS)
         except (EOFError, TimeoutError):
@@ -97,7 +99,9 @@ class TargetProcess:
                 raise Failure("error", f"{python} cannot start xbench{output}; {cure}") from None
             raise Failure("error", f"its process did not start{output}") from None
         if greeting["protocol"] != PROTOCOL:
-            raise Failure("error", f"{python} has another version of xbench; {cure}")
+            raise Failure(
+                "error", f"{python} has xbench {greeting['protocol']}, not {PROTOCOL}; {cure}"
+            )
         if "failure" in greeting:
             raise Failure("error", greeting["failure"])
         self.greeting = greeting
@@ -105,6 +109,10 @@ class TargetProcess:
     @property
     def has_worker(self) -> bool:
         return self._pid is not None
+
+    def ensure_worker(self) -> None:
+        if not self.has_worker:
+            self.start_worker()
 
     def start_worker(self) -> None:
         if self._server.poll() is not None:

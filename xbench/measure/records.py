@@ -41,7 +41,6 @@ class Measurement:
     cost: float | None = None
     # How many rounds decided the number of the rest; None if that was fixed beforehand.
     pilot: int | None = None
-    node: str | None = None
 
     def case_for(self, target: Target) -> Case:
         return replace(self.case, dtype=target.dtype) if target.dtype else self.case

@@ -34,7 +34,8 @@ def resumed(sources: Sequence[Source], given: Options) -> Setup:
     if document["xbench"] != version("xbench-dl"):
         raise refusal(file, "xbench version", document["xbench"], version("xbench-dl"))
     machine = describe_machine()
-    for key in (*IDENTITY, "environment"):
+    # A cluster's run checks its nodes instead.
+    for key in () if document["options"].get("ray") else (*IDENTITY, "environment"):
         if document["machine"].get(key) != machine[key]:
             raise refusal(file, f"machine's {key}", document["machine"].get(key), machine[key])
     try:
@@ -65,7 +66,8 @@ def resumed(sources: Sequence[Source], given: Options) -> Setup:
 
 def _merged(file: str, stored: Options, given: Options) -> Options:
     changes = given.model_dump(exclude_defaults=True)
-    for key in changes.keys() - _FREE_OPTIONS:
+    # A cluster may have come back at another address.
+    for key in changes.keys() - _FREE_OPTIONS - ({"ray"} if stored.ray else set()):
         then, now = getattr(stored, key), changes[key]
         if then != now and not (isinstance(now, list) and ",".join(then) == ",".join(now)):
             raise refusal(file, f"option {key}", then, now)

@@ -1,22 +1,23 @@
 """A whole run: take the machine, start the targets, measure, and save along the way."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from tempfile import mkdtemp
 from time import monotonic
+from typing import Any
 
 from xbench.errors import InputError
 from xbench.measure.data import read_batches, write_activations
 from xbench.measure.engine import Engine
-from xbench.measure.fleet import Fleet, started
+from xbench.measure.fleet import Fleet, require_all, started
 from xbench.measure.host_profiles import take_host_profiles
 from xbench.measure.ledger import Ledger
 from xbench.measure.lock import exclusive_use
-from xbench.measure.plan import plan
+from xbench.measure.plan import PlannedRow, plan
 from xbench.measure.resume import refusal
 from xbench.measure.setup import Setup
-from xbench.results.schema import Document
+from xbench.results.schema import Document, TargetRecord
 from xbench.results.storage import (
     new_result_path,
     require_other_file,
@@ -47,7 +48,7 @@ class Run:
 
     def execute(self) -> Document:
         setup, options = self._setup, self._setup.options
-        planned = plan(setup.benchmarks, options.selection)
+        planned = plan(setup.benchmarks, setup.selection)
         batches = read_batches(options.data, setup.benchmarks) if options.data else {}
         inputs = [*setup.sources, options.data, *setup.plugins.files]
         require_other_file(self.path, [*inputs, *(target.plugin for target in setup.targets)])
@@ -56,33 +57,39 @@ class Run:
         if setup.previous and setup.previous["complete"]:
             self._listener.say("This run is complete; there is nothing to resume.")
             return self._save(setup.previous)
+        return self._carry_out(planned, batches)
+
+    def _carry_out(self, planned: Sequence[PlannedRow], batches: Any) -> Document:
+        setup, options = self._setup, self._setup.options
         with exclusive_use(self._listener.say) as scratch:
             start = monotonic()
             self._listener.progress("starting", None)
             with started(setup.targets, setup.plugins, scratch, options.timeout) as fleet:
-                setup = self._with_started_targets(fleet)
+                setup = self._with_started_targets(fleet.records, fleet.failures)
                 if batches:
                     files = {
                         b.name: write_activations(b, batches[b.name], scratch / f"data{number}")
                         for number, b in enumerate(setup.benchmarks)
                     }
-                    planned = plan(setup.benchmarks, options.selection, files)
+                    planned = plan(setup.benchmarks, setup.selection, files)
                 return self._measure(
                     Ledger(setup, planned, fleet.records, start), fleet, scratch, start
                 )
 
-    def _with_started_targets(self, fleet: Fleet) -> Setup:
+    def _with_started_targets(
+        self, records: Sequence[TargetRecord], failures: Mapping[str, str]
+    ) -> Setup:
         setup = self._setup
-        if not setup.all_installed or not fleet.processes:
-            fleet.require_all()
+        if not setup.all_installed or not records:
+            require_all(failures)
         for then, now in zip(
-            setup.previous["targets"] if setup.previous else (), fleet.records, strict=False
+            setup.previous["targets"] if setup.previous else (), records, strict=False
         ):
             if then["version"] != now["version"]:
                 what = f"{now['framework']} version"
                 raise refusal(setup.options.resume, what, then["version"], now["version"])
-        left_out = [f"Left out {target}: {cause}" for target, cause in fleet.failures.items()]
-        targets = [process.target for process in fleet.processes]
+        left_out = [f"Left out {target}: {cause}" for target, cause in failures.items()]
+        targets = [target for target in setup.targets if target.id not in failures]
         return replace(setup, targets=targets, warnings=[*setup.warnings, *left_out])
 
     def _measure(self, ledger: Ledger, fleet: Fleet, scratch: Path, start: float) -> Document:
@@ -100,10 +107,7 @@ class Run:
         engine = Engine(
             fleet.processes, options.effort, options.cold_cache, ledger.findings, between_cases
         )
-        first = ledger.document(complete=False)
-        if self._always_save and not self.path:
-            self.path = new_result_path(self._setup.name)
-        self._save(first)
+        self._save_first(ledger.document(complete=False))
         try:
             engine.run(ledger.jobs, monotonic() - start)
             ledger.warnings += engine.shortfall()
@@ -117,6 +121,11 @@ class Run:
             self._save(ledger.document(complete=False))
             raise
         return self._save(ledger.document(complete=True))
+
+    def _save_first(self, document: Document) -> None:
+        if self._always_save and not self.path:
+            self.path = new_result_path(self._setup.name)
+        self._save(document)
 
     def _save(self, document: Document) -> Document:
         under_way, self.document = self.document is not None, document

@@ -11,7 +11,8 @@ from xbench.errors import InputError
 from xbench.graph.benchmark import Benchmark
 from xbench.measure.machine import default_threads, usable_cpus
 from xbench.measure.options import Options
-from xbench.plugin.discovery import Plugins
+from xbench.measure.plan import DEFAULT_PHASES, Selection
+from xbench.plugin.discovery import Plugins, missing
 from xbench.results.schema import Document
 from xbench.spec.loader import is_file, read_suite
 from xbench.spec.models import Suite
@@ -37,6 +38,15 @@ class Setup:
     all_installed: bool = False
     warnings: Sequence[str] = field(default_factory=tuple)
     previous: Document | None = None
+    # It holds only some benchmarks of a cluster's run.
+    is_share: bool = False
+
+    @property
+    def selection(self) -> Selection:
+        options = self.options
+        return Selection(
+            options.layer, options.phase or DEFAULT_PHASES, options.whole, self.is_share
+        )
 
 
 def set_up(sources: Sequence[Source], options: Options) -> Setup:
@@ -46,17 +56,17 @@ def set_up(sources: Sequence[Source], options: Options) -> Setup:
     suites = read_suites(sources)
     benchmarks = chosen_benchmarks(sources, suites, options, plugins)
     device = options.device or _agreed("device", suites) or "cpu"
-    threads = options.threads or _agreed("threads", suites) or default_threads()
-    targets = resolve_targets(options.frameworks, suites, plugins, device, threads)
+    # With 0, the nodes choose.
+    threads = (
+        options.threads or _agreed("threads", suites) or (0 if options.ray else default_threads())
+    )
+    here = options.ray in (None, "local")
+    targets = resolve_targets(options.frameworks, suites, plugins, device, threads, here)
     all_installed = not targets
     if all_installed:
         targets = resolve_targets(_installed(plugins), [], plugins, device, threads)
-    for target in targets:
-        if target.threads > len(usable_cpus()):
-            raise InputError(
-                f"target {target.id!r}: {target.threads} threads, but there are only "
-                f"{len(usable_cpus())} CPUs here; ask for fewer"
-            )
+    if here:
+        require_cpus(targets)
     return Setup(
         name="+".join(suite.name for suite in suites),
         sources=[_findable(source) for source in sources],
@@ -70,6 +80,15 @@ def set_up(sources: Sequence[Source], options: Options) -> Setup:
     )
 
 
+def require_cpus(targets: Sequence[Target]) -> None:
+    for target in targets:
+        if target.threads > len(usable_cpus()):
+            raise InputError(
+                f"target {target.id!r}: {target.threads} threads, but there are only "
+                f"{len(usable_cpus())} CPUs here; ask for fewer"
+            )
+
+
 def read_suites(sources: Sequence[Source]) -> list[Suite]:
     return [source if isinstance(source, Suite) else read_suite(source) for source in sources]
 
@@ -77,7 +96,11 @@ def read_suites(sources: Sequence[Source]) -> list[Suite]:
 def chosen_benchmarks(
     sources: Sequence[Source], suites: Sequence[Suite], options: Options, plugins: Plugins
 ) -> list[Benchmark]:
-    overrides = {"batch": options.batch, "dtype": options.dtype}
+    overrides = {
+        "batch": options.batch,
+        "dtype": options.dtype,
+        "train": False if options.inference else None,
+    }
     resolved = [resolve(suite, plugins.ops, overrides) for suite in suites]
     users = Counter(family[0].family for families in resolved for family in families)
     entries: list[tuple[Benchmark, list[str] | None]] = []
@@ -117,11 +140,11 @@ def _agreed(key: str, suites: Sequence[Suite]) -> Any:
 
 
 def _installed(plugins: Plugins) -> list[str]:
-    missing = {name: framework.missing() for name, framework in plugins.frameworks.items()}
-    if all(missing.values()):
-        causes = "\n".join(f"  {cause}" for cause in [*missing.values(), *plugins.broken.values()])
+    absent = {name: missing(framework) for name, framework in plugins.frameworks.items()}
+    if all(absent.values()):
+        causes = "\n".join(f"  {cause}" for cause in [*absent.values(), *plugins.broken.values()])
         raise InputError(f"no framework is installed:\n{causes}")
-    return [name for name, cause in missing.items() if not cause]
+    return [name for name, cause in absent.items() if not cause]
 
 
 def _findable(source: Source) -> str | None:

@@ -8,7 +8,7 @@ from statistics import fmean, median
 from xbench.graph.dtypes import item_bytes
 from xbench.lowering.case import Case
 from xbench.measure.records import Measurement, Record
-from xbench.results.schema import Row
+from xbench.results.schema import Row, row_name
 from xbench.spec.targets import Target
 from xbench.stats.intervals import round_logs
 
@@ -47,7 +47,7 @@ def flag(measurement: Measurement, target: Target, empty_calls: Mapping[str, flo
     empty = empty_calls.get("forward" if case.phase == "forward" else "backward", 0.0)
     found = {
         "dispatch": bool(case.graph.nodes) and seconds < 2 * empty,
-        "impossible": _impossible(case, target, seconds),
+        "impossible": impossible(case, target, seconds),
         "float16": target.device == "cpu" and case.dtype in ("float16", "mixed_float16"),
     }
     if busy:  # a resumed row keeps the flags that it had
@@ -63,7 +63,7 @@ def _faulting(record: Record, busy: float) -> bool:
     return many and record.usage["system_seconds"] > _FAULTING_SHARE * busy
 
 
-def _impossible(case: Case, target: Target, seconds: float) -> bool:
+def impossible(case: Case, target: Target, seconds: float) -> bool:
     units = target.threads if target.device == "cpu" else 1
     gain = _MATRIX_UNIT_GAIN if item_bytes(case.dtype) == 2 or target.tf32 else 1
     if case.flops / seconds > _MOST_FLOPS[target.device] * units * gain:
@@ -81,8 +81,9 @@ def warnings_for(rows: Sequence[Row]) -> list[str]:
     for row in rows:
         for name in row["flags"]:
             flagged[name].append(row)
+    several = len({row["benchmark"] for row in rows}) > 1
     found = [
-        advice.format(rows=_listed(flagged[name]))
+        advice.format(rows=_listed(flagged[name], several))
         for name, advice in _ADVICE.items()
         if flagged[name]
     ]
@@ -101,10 +102,8 @@ def _drift(rows: Sequence[Row]) -> float:
     return exp(median(changes)) if changes else 1.0
 
 
-def _listed(rows: Sequence[Row]) -> str:
-    names = [
-        f"{row['layer'] or row['benchmark']} {row['phase']} on {row['target']}" for row in rows
-    ]
+def _listed(rows: Sequence[Row], with_benchmark: bool) -> str:
+    names = [f"{row_name(row, with_benchmark)} on {row['target']}" for row in rows]
     more = ", ..." if len(names) > _ROWS_NAMED else ""
     count = "1 row" if len(names) == 1 else f"{len(names)} rows"
     return f"{count} ({', '.join(names[:_ROWS_NAMED])}{more})"

@@ -61,7 +61,7 @@ class Adapter:
     """
 
     # Op name -> function. It takes the op's inputs by position, and by keyword any of the op's
-    # weights and attributes, `channels_last`, `output_shape`, `mode` and `key`.
+    # weights and attributes, `channels_last`, `input_shapes`, `output_shape`, `mode` and `key`.
     kernels: ClassVar[Mapping[str, Function]] = {}
     # True if tensors keep their axes as [batch, channels, ...] and hold the layout in strides.
     strided: ClassVar[bool] = False
@@ -69,6 +69,11 @@ class Adapter:
     index_dtype: ClassVar[str] = "int32"
     # True if a first call prepares nothing, so that it can count as a slow row's sample.
     compiles_ahead: bool = False
+    # True if what `record` saved serves one backward only, as a lazy graph does. Then `record`
+    # runs again before each call, outside the clock, and `backward` inside it.
+    single_use_record: ClassVar[bool] = False
+    # True if it keeps freed memory in a pool, so that only `peak_bytes` can tell a call's needs.
+    pools_memory: ClassVar[bool] = False
 
     def __init__(self, settings: Settings) -> None:
         """Put the settings in force. Raise Unsupported if the device is not there."""
@@ -115,6 +120,10 @@ class Adapter:
 
     def variable(self, tensor: Any) -> Any:
         """Mark a tensor as one whose gradient is wanted."""
+        return tensor
+
+    def constant(self, tensor: Any) -> Any:
+        """Mark a weight or a table that no call changes. An inference engine may pack it."""
         return tensor
 
     def sync(self, outputs: Any) -> None:

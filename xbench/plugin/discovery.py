@@ -1,9 +1,11 @@
 """Find plugins, and ask them what they offer. One that is broken never stops the others."""
 
+import shlex
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
 from importlib.metadata import entry_points
+from importlib.util import find_spec
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -116,6 +118,19 @@ class Plugins:
         if name in self.broken:
             raise InputError(f"the plugin {name!r} is broken: {self.broken[name]}")
         raise InputError(unknown("framework", name, known))
+
+
+def packages_of(framework: Framework) -> tuple[str, ...]:
+    return framework.packages or framework.requires
+
+
+def missing(framework: Framework, python: str = "") -> str | None:
+    """Why it cannot run in this environment, with the cure; None if it can."""
+    if all(map(find_spec, framework.requires)):
+        return None
+    pip = [python, "-m", "pip"] if python else ["pip"]
+    command = shlex.join([*pip, "install", *packages_of(framework)])
+    return f"{framework.name} is not installed; run: {command}"
 
 
 def _cause(error: BaseException) -> str:

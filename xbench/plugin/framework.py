@@ -2,8 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from importlib.util import find_spec
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 if TYPE_CHECKING:
     from xbench.plugin.adapter import Adapter
@@ -49,11 +48,13 @@ class Framework:
     adapter: "type[Adapter] | str"
     # The first is the default.
     modes: tuple[str, ...] = ("eager",)
+    # The layout of a target that names none.
+    layout: Literal["channels_last", "channels_first"] = "channels_last"
     aliases: tuple[str, ...] = ()
     mode_aliases: Mapping[str, str] = field(default_factory=dict)
-    # Top-level modules that it needs, and what to give `pip install` for them.
+    # Top-level modules that it needs, and what to give `pip install`, if not those names.
     requires: tuple[str, ...] = ()
-    package: str = ""
+    packages: tuple[str, ...] = ()
     gaps: tuple[Gap, ...] = ()
     # Variables to set before the framework is imported.
     environment: Callable[[Settings], Mapping[str, str]] | None = None
@@ -61,13 +62,3 @@ class Framework:
     forkable: bool = True
     # When no target is named, the highest comes first and so is the baseline.
     priority: int = 0
-
-    def missing(self, python: str = "") -> str | None:
-        """Why it cannot run in this environment, with the cure; None if it can."""
-        absent = [module for module in self.requires if find_spec(module) is None]
-        if not absent:
-            return None
-        pip = f"{python} -m pip" if python else "pip"
-        return (
-            f"{self.name} is not installed; run: {pip} install {self.package or ' '.join(absent)}"
-        )

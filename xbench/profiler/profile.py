@@ -4,7 +4,7 @@ import os
 import shutil
 import warnings
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from os import PathLike
 from pathlib import Path
 from typing import Any, Self, TypeVar
@@ -41,8 +41,7 @@ def profile(
     # Absolute, since the loop may change folders.
     path = None if trace is None else Path(trace).absolute()
     if path:
-        with _naming_trace():
-            require_writable(path)
+        require_writable(path, "`trace`")
     return Profile(probe, Timeline(probe, batch, keep_spans=bool(path)), path)
 
 
@@ -71,8 +70,7 @@ class Profile:
         if isinstance(error, Exception | None):
             self._require_sound()
         if self._trace and not self._timeline.refusal:
-            with _naming_trace():
-                write_atomically(self._trace, render_trace(self._timeline))
+            write_atomically(self._trace, render_trace(self._timeline), "`trace`")
         if error is None and not any(place.calls for place in self._timeline.tree.root.walk()):
             warnings.warn(NEVER_CALLED, stacklevel=2)
 
@@ -149,12 +147,3 @@ def _probe_for(model: Any) -> Probe:
 def _require_fit(probe: Probe) -> None:
     if obstacle := probe.obstacle():
         raise InputError(obstacle)
-
-
-@contextmanager
-def _naming_trace() -> Iterator[None]:
-    """Storage words its cure for the command line."""
-    try:
-        yield
-    except InputError as error:
-        raise InputError(str(error).replace("another --output", "another `trace`")) from None

@@ -5,7 +5,7 @@ from typing import Any
 
 from xbench.report.numbers import duration, ratio_bounds, ratio_value
 from xbench.report.view import BenchmarkView, Cell, Line, View
-from xbench.results.schema import FAILED, Row
+from xbench.results.schema import FAILED, row_name
 
 _MOST_ANSWERS = 3
 _MOST_NAMED = 3
@@ -23,12 +23,17 @@ def answers(view: View) -> list[str]:
 
 def headline(benchmark: BenchmarkView) -> tuple[str, Line]:
     """The line that best stands for a benchmark, and what to call it."""
-    if benchmark.network.phases:
-        what = "A step" if "step" in benchmark.network.phases else "A forward pass"
-        return f"{what} of {benchmark.name}", benchmark.network
-    if "feed" in benchmark.record["sweep"] and benchmark.feed.phases:
+    # A network of identities is only there to be fed.
+    only_fed = benchmark.feed.phases and {x["op"] for x in benchmark.record["layers"]} == {
+        "identity"
+    }
+    if benchmark.network.phases and not only_fed:
+        line = _supported(benchmark, benchmark.network)
+        what = "A step" if "step" in line.phases else "A forward pass"
+        return f"{what} of {benchmark.name}", line
+    if only_fed or ("feed" in benchmark.record["sweep"] and benchmark.feed.phases):
         return f"Feeding {benchmark.name}", benchmark.feed
-    line = benchmark.total
+    line = _supported(benchmark, benchmark.total)
     if not line.phases:
         line = next(iter(benchmark.groups_as_one_call), benchmark.feed)
         return f"In {benchmark.name}, {line.name}", line
@@ -38,6 +43,15 @@ def headline(benchmark: BenchmarkView) -> tuple[str, Line]:
     layers = benchmark.layers
     which = layers[0].name if len(layers) == 1 else f"the sum of {len(layers)} layers"
     return f"In {benchmark.name}, {which}, {phases},", line
+
+
+def _supported(benchmark: BenchmarkView, line: Line) -> Line:
+    """Its forward rows alone, where no target has gradients."""
+    rows = [row for own in line.rows.values() for row in own]
+    forward = [row for row in rows if row["phase"] == "forward"]
+    if not forward or any(r["status"] != "unsupported" for r in rows if r["phase"] != "forward"):
+        return line
+    return benchmark.line(line.label, forward, kind=line.kind)
 
 
 def _answer(view: View, benchmark: BenchmarkView) -> str:
@@ -121,12 +135,6 @@ def unequal_settings(view: View) -> list[str]:
         for key, values in view.differences().items()
         if key != "mode"
     ]
-
-
-def row_name(row: Row, with_benchmark: bool) -> str:
-    layer = row["layer"] if row["layer"] != row["benchmark"] else None
-    parts = [row["benchmark"] if with_benchmark or not layer else None, layer, row["phase"]]
-    return " ".join(filter(None, parts))
 
 
 def problems(view: View) -> list[str]:

@@ -4,13 +4,13 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from math import exp
 
-from xbench.report.answer import row_name, setting_text
+from xbench.report.answer import setting_text
 from xbench.report.grid import DOUBT_MARK, DOUBTS, Column, Grid
 from xbench.report.numbers import duration, ratio_text
 from xbench.report.view import row_estimate
 from xbench.results.comparison.gate import Judgement
 from xbench.results.comparison.model import Change, Comparison, Kind
-from xbench.results.schema import Row
+from xbench.results.schema import Row, row_name
 
 _MOST_NAMED = 3
 _MOST_LISTED = 10

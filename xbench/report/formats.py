@@ -1,10 +1,11 @@
 """The formats of `xbench report`: those built in, and those that plugins add."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from xbench.errors import InputError, unknown
+from xbench.errors import InputError, brief, one_line, unknown
 from xbench.plugin.discovery import Plugins
 from xbench.plugin.hooks import ReportFormat
 from xbench.report.csv import render_csv
@@ -55,9 +56,10 @@ def choose_format(
 ) -> ReportFormat:
     """By name, else by the output's suffix, else the table. `charts` are those of a picture."""
     formats = {found.name: found for found in _built_in(style, charts)}
-    formats |= plugins.offered(
-        "xbench_report_formats", lambda f: isinstance(f, ReportFormat), formats
-    )
+    added = plugins.offered("xbench_report_formats", lambda f: isinstance(f, ReportFormat), formats)
+    formats |= {
+        key: replace(found, render=partial(_guarded, found)) for key, found in added.items()
+    }
     chosen = _named(name, output, formats)
     for chart in charts:
         if chart not in CHARTS:
@@ -68,6 +70,17 @@ def choose_format(
             f"or add --format {'|'.join(PICTURES)}"
         )
     return chosen
+
+
+def _guarded(format: ReportFormat, documents: Sequence[Document]) -> str | bytes:
+    cure = "mend its plugin, or choose another --format"
+    try:
+        content: object = format.render(documents)
+    except Exception as error:
+        raise InputError(f"the format {format.name} raised {one_line(error)}; {cure}") from None
+    if not isinstance(content, str | bytes):
+        raise InputError(f"the format {format.name} returned {brief(content)}, not text; {cure}")
+    return content
 
 
 def _named(name: str | None, output: Path | None, formats: dict[str, ReportFormat]) -> ReportFormat:

@@ -3,11 +3,10 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 
-from xbench.report.answer import row_name
 from xbench.report.numbers import duration, quantity, ratio_text, rounded, shape_text
 from xbench.report.sections import Section
 from xbench.report.view import Cell, Line, View
-from xbench.results.schema import HostProfile, Row
+from xbench.results.schema import HostProfile, Row, row_name
 from xbench.stats.intervals import Estimate
 
 # Flags that put a time in doubt; the others only explain it.

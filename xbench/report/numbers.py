@@ -55,13 +55,20 @@ def ratio_value(ratio: Estimate) -> str:
     return rounded(ratio.value, digits_of(ratio))
 
 
+def _apart_from_one(bound: float, digits: int) -> str:
+    """Which side of 1 a bound lies on decides the verdict, so rounding must not hide it."""
+    while float(text := rounded(bound, digits)) == 1 != bound and digits < _MOST_DIGITS:
+        digits += 1
+    return text
+
+
 def ratio_bounds(ratio: Estimate) -> tuple[str, str] | None:
     if ratio.low is None or ratio.high is None:
         return None
     # The bounds end on the same decimal place as the value, where that leaves them two digits.
     place = floor(log10(ratio.value)) - digits_of(ratio)
     low, high = (
-        rounded(bound, min(max(floor(log10(bound)) - place, _FEWEST_DIGITS), _MOST_DIGITS))
+        _apart_from_one(bound, min(max(floor(log10(bound)) - place, _FEWEST_DIGITS), _MOST_DIGITS))
         for bound in (ratio.low, ratio.high)
     )
     return low, high

@@ -1,4 +1,8 @@
-"""The function that makes a case's call: what `Runnable` does, written out for one case."""
+"""The function that makes a case's call: what `Runnable` does, written out for one case.
+
+`Runnable` itself would bring graphs and seeded values into the script. A test holds the two to
+equal results, for every op.
+"""
 
 from collections.abc import Iterator
 from dataclasses import asdict
@@ -12,7 +16,24 @@ from xbench.repro.linker import Linker
 from xbench.repro.tensors import input_array, output_gradient_array, slot_array
 
 # The names that it binds, which no copied code may have.
-LOCALS = ("variables", "fixed", "state", "output_gradient", "program", "function", "call", "feeds")
+LOCALS = (
+    *("variables", "fixed", "state", "output_gradient"),
+    *("program", "function", "call", "feeds", "record"),
+)
+_SINGLE_USE_BACKWARD = """
+def record():
+    program.output, program.saved = adapter.record(program)
+    adapter.sync((program.output,))
+
+def call():
+    return adapter.backward(program, program.saved)()
+
+call.record = record  # it runs before each call, outside the clock
+return call"""
+
+
+def records_each_call(case: Case, adapter: Adapter) -> bool:
+    return adapter.single_use_record and case.phase.startswith("backward")
 
 
 def namespace(values: dict[str, object]) -> str:
@@ -68,7 +89,10 @@ class Driver:
     def _tensor(self, slot: Slot, code: Code) -> str:
         if slot.kind == "key":
             return f"adapter.random_key({self._case.seed + code.state.index(slot)})"
-        return f"adapter.to_device({slot_array(slot, self._case)}, {slot.dtype!r})"
+        tensor = f"adapter.to_device({slot_array(slot, self._case)}, {slot.dtype!r})"
+        marks = type(self._adapter).constant is not Adapter.constant
+        constant = marks and slot.kind != "input" and any(slot is other for other in code.fixed)
+        return f"adapter.constant({tensor})" if constant else tensor
 
     def _call(self, code: Code) -> Iterator[str]:
         case, arguments = self._case, "variables, fixed, state"
@@ -78,6 +102,9 @@ class Driver:
             arguments += ", output_gradient"
             held = ", ".join(f"{name}={name}" for name in arguments.split(", "))
             yield from ("program = SimpleNamespace(", f"    function={self._network}, {held}", ")")
+        if records_each_call(case, self._adapter):
+            yield from _SINGLE_USE_BACKWARD.splitlines()
+            return
         if case.phase.startswith("backward"):
             # The output stays alive, as it does in a run.
             yield "program.output, saved = adapter.record(program)"

@@ -50,10 +50,11 @@ if __name__ == '__main__':
         os.execve(sys.executable, [sys.executable, *sys.orig_argv[1:]], os.environ | ENVIRONMENT)'''
 
 _MAIN = """\
-def main(seconds=1.0):
-{flush}    timer = {timer}(call=build(), sync=adapter.sync{prelude})
+def main(seconds=3.0):
+{flush}    call = build()
+    timer = {timer}(call=call, sync=adapter.sync{prelude})
     timer.estimate = timer.seconds_per_call(1)  # the first call may compile
-    deadline = perf_counter() + seconds / 2
+    deadline = perf_counter() + seconds / 3
     while perf_counter() < deadline:  # warm up
         timer.estimate = median(timer.slice())
     samples, deadline = [], perf_counter() + seconds
@@ -109,12 +110,14 @@ class _Script:
             calls += self._call(calibration.memory_sweep(), "build_flush")
         adapter = self._adapter_source([*self._late, *calls])
         needed = linker.take_definitions()
-        known = {} if around.cold_cache else {"self.prelude": None}
+        preludes = ["call.record()"] * driver.records_each_call(case, self._adapter)
+        preludes += ["adapter.sync(flush())"] * around.cold_cache
+        known = {} if preludes else {"self.prelude": None}
         timer, timer_source = class_source(Timer, ("seconds_per_call", "slice"), known, linker)
         main = _MAIN.format(
             timer=timer,
             flush="    flush = build_flush()\n" * around.cold_cache,
-            prelude=", prelude=lambda: adapter.sync(flush())" * around.cold_cache,
+            prelude=f", prelude=lambda: ({', '.join(preludes)})" if preludes else "",
         )
         start = _START.format(
             packages=" and ".join(linker.packages),

@@ -19,7 +19,7 @@ from xbench.measure.environment import settings_of, target_variables
 from xbench.measure.machine import describe_machine, usable_cpus
 from xbench.measure.plan import Selection, plan
 from xbench.plugin.adapter import Unsupported
-from xbench.plugin.discovery import Plugins
+from xbench.plugin.discovery import Plugins, missing
 from xbench.repro.scopes import NotPortable
 from xbench.repro.script import Circumstances, write_script
 from xbench.results.schema import Document, Row
@@ -97,8 +97,8 @@ def _answer(document: Document, cache: str) -> dict[str, Any]:
         raise
     except (KeyError, TypeError, ValueError, AttributeError):
         raise InputError("its suite or its targets are damaged; restore it, or run again") from None
-    if missing := run.plugins.framework(run.target.framework).missing(sys.executable):
-        raise InputError(missing)
+    if cause := missing(run.plugins.framework(run.target.framework), sys.executable):
+        raise InputError(cause)
     cpus = usable_cpus()  # loading a framework may pin this thread
     os.environ.update(run.variables)
     backend = Backend.load(run.target.framework, run.plugins)

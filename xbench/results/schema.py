@@ -58,6 +58,12 @@ class Row(TypedDict):
     samples: list[Annotated[list[Positive], Field(min_length=1)]]
 
 
+def row_name(row: Row, with_benchmark: bool) -> str:
+    layer = row["layer"] if row["layer"] != row["benchmark"] else None
+    parts = [row["benchmark"] if with_benchmark or not layer else None, layer, row["phase"]]
+    return " ".join(filter(None, parts))
+
+
 @_open
 class TargetRecord(TypedDict):
     id: str

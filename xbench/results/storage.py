@@ -85,7 +85,7 @@ def _compact(value: Any) -> str:
     return json.dumps(value, ensure_ascii=False, allow_nan=False, separators=(",", ":"))
 
 
-def write_atomically(path: str | Path, content: bytes) -> None:
+def write_atomically(path: str | Path, content: bytes, option: str = "--output") -> None:
     """The file holds the old content or the new, whenever this process is killed."""
     try:
         if _is_stream(Path(path)):
@@ -101,22 +101,22 @@ def write_atomically(path: str | Path, content: bytes) -> None:
         finally:
             temporary.unlink(missing_ok=True)
     except OSError as error:
-        raise _unwritable(path, error.strerror) from None
+        raise _unwritable(path, error.strerror, option) from None
 
 
-def require_writable(path: str | Path) -> None:
+def require_writable(path: str | Path, option: str = "--output") -> None:
     """Fail now, not after the work. A file that is there stays as it is."""
     path = Path(path)
     try:
         if path.is_dir():
-            raise _unwritable(path, "it is a folder")
+            raise _unwritable(path, "it is a folder", option)
         if path.exists() and not os.access(path, os.W_OK):
-            raise _unwritable(path, "it is read-only")
+            raise _unwritable(path, "it is read-only", option)
         if not _is_stream(path):
             _temporary(path).touch()
             _temporary(path).unlink()
     except OSError as error:
-        raise _unwritable(path, error.strerror) from None
+        raise _unwritable(path, error.strerror, option) from None
 
 
 def require_other_file(
@@ -154,5 +154,5 @@ def _temporary(path: Path) -> Path:
     return path.with_name(f".{path.name[:100]}.{os.getpid()}.tmp")
 
 
-def _unwritable(path: str | Path, cause: str | None) -> InputError:
-    return InputError(f"{path}: cannot be written ({cause}); choose another --output")
+def _unwritable(path: str | Path, cause: str | None, option: str) -> InputError:
+    return InputError(f"{path}: cannot be written ({cause}); choose another {option}")

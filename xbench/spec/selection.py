@@ -6,7 +6,9 @@ from fnmatch import fnmatchcase
 from xbench.errors import InputError, unknown
 
 
-def select(patterns: Iterable[str], items: Sequence[Sequence[str]], kind: str) -> set[int]:
+def select(
+    patterns: Iterable[str], items: Sequence[Sequence[str]], kind: str, lenient: bool = False
+) -> set[int]:
     """The positions of the items that match. Each item is given as all the names that it has."""
     names = {name for item in items for name in item}
     chosen: set[int] = set()
@@ -16,6 +18,8 @@ def select(patterns: Iterable[str], items: Sequence[Sequence[str]], kind: str) -
             matching = (
                 {pattern} if pattern in names else {n for n in names if fnmatchcase(n, pattern)}
             )
+            if not matching and lenient:
+                continue
             if not matching and pattern.isdecimal():
                 raise InputError(f"there is no {kind} number {pattern}; `xbench show` lists them")
             if not matching:

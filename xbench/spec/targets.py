@@ -2,6 +2,7 @@
 
 import os
 import re
+import shlex
 import shutil
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -11,7 +12,9 @@ from typing import Any
 
 from xbench.errors import InputError, brief, unknown
 from xbench.graph.dtypes import DTYPES
-from xbench.plugin.discovery import Plugins
+from xbench.installation import install_command
+from xbench.plugin.discovery import Plugins, missing, packages_of
+from xbench.plugin.framework import Framework
 from xbench.spec.models import Suite, TargetSpec, as_text, place_of
 from xbench.spec.place import Place
 
@@ -43,9 +46,17 @@ class _Request:
 
 
 def resolve_targets(
-    requested: Sequence[str], suites: Iterable[Suite], plugins: Plugins, device: str, threads: int
+    requested: Sequence[str],
+    suites: Iterable[Suite],
+    plugins: Plugins,
+    device: str,
+    threads: int,
+    here: bool = True,
 ) -> list[Target]:
-    """The `requested` targets, else those of the suites; an empty list if there are neither."""
+    """The `requested` targets, else those of the suites; an empty list if there are neither.
+
+    Unless they are to run `here`, this machine need not have their frameworks and Pythons.
+    """
     declared = [request for suite in suites for request in _declared(suite)]
     by_label = {request.spec.label: request for request in declared}
     texts = [text.strip() for listed in requested for text in listed.split(",") if text.strip()]
@@ -55,7 +66,7 @@ def resolve_targets(
     targets = []
     seen: Counter[str] = Counter()
     for request in requests or declared:
-        settings = _settings(request, plugins)
+        settings = _settings(request, plugins, here)
         name = settings.pop("id")
         seen[name] += 1
         while seen[name] > 1 and f"{name}#{seen[name]}" in seen:
@@ -109,7 +120,7 @@ def _parsed(text: str, place: Place) -> _Request:
     return _Request(place.validate(TargetSpec, _nested_env(keys)), place)
 
 
-def _settings(request: _Request, plugins: Plugins) -> dict[str, Any]:
+def _settings(request: _Request, plugins: Plugins, here: bool) -> dict[str, Any]:
     spec, place = request.spec, request.place
     if spec.plugin and not (request.folder / spec.plugin).expanduser().is_file():
         raise place.error(f"no such plugin file: {spec.plugin}; check the path")
@@ -117,8 +128,8 @@ def _settings(request: _Request, plugins: Plugins) -> dict[str, Any]:
         framework = plugins.framework(spec.framework)
     except InputError as error:
         raise place.error(str(error)) from None
-    if spec.python is None and (missing := framework.missing()):
-        raise place.error(missing)
+    if here and spec.python is None and (cause := missing(framework)):
+        raise place.error(cause)
     mode = framework.mode_aliases.get(spec.mode or "", spec.mode)
     if mode is not None and mode not in framework.modes:
         if mode in (*DTYPES, "cpu", "cuda", "channels_first", "channels_last"):
@@ -136,9 +147,10 @@ def _settings(request: _Request, plugins: Plugins) -> dict[str, Any]:
     if spec.plugin:
         given["plugin"] = str((request.folder / spec.plugin).expanduser().resolve())
     if spec.python:
-        given["python"] = _interpreter(spec.python, request)
+        given["python"] = _interpreter(spec.python, request, framework) if here else spec.python
     mode = mode or framework.modes[0]
     return {
+        "layout": framework.layout,
         **given,
         "id": spec.label or name,
         "framework": framework.name,
@@ -147,15 +159,17 @@ def _settings(request: _Request, plugins: Plugins) -> dict[str, Any]:
     }
 
 
-def _interpreter(written: str, request: _Request) -> str:
+def _interpreter(written: str, request: _Request, framework: Framework) -> str:
     # Not resolved: an environment's python is a link to the interpreter outside it.
     path = (request.folder / Path(written).expanduser()).absolute()
     path = path / "bin" / "python" if path.is_dir() else path
     found = shutil.which(path) or (None if os.sep in written else shutil.which(written))
     if not found:
+        folder = path.parents[1] if path.parent.name == "bin" else path
+        folder = Path("other-env") if folder.exists() else folder
+        install = install_command(str(folder / "bin" / "python"), *packages_of(framework))
         raise request.place.error(
             f"no Python at {written}; give an environment's bin/python, or make one: "
-            "python3 -m venv ENV && ENV/bin/python -m pip install PATH_TO_XBENCH "
-            + request.spec.framework
+            f"python3 -m venv {shlex.quote(str(folder))} && {install}"
         )
     return str(found)

@@ -34,4 +34,6 @@ def side_run(backend: Backend, adapter: Adapter, case: Case, calls: int) -> dict
         call = runnable.build()
         for _ in range(calls - 1):
             finished(runnable, call)
+            if runnable.prelude:
+                runnable.prelude()
         return observe(runnable, finished(runnable, call))

@@ -15,9 +15,13 @@ _FUNCTIONS_KEPT = 25
 def profile_calls(timer: Timer, file: str) -> dict[str, Any]:
     iterations = max(1, min(_MOST_ITERATIONS, int(_SECONDS / timer.warm_up())))
     call, sync = timer.call, timer.sync
-    with cProfile.Profile() as profiler:
-        for _ in range(iterations):
-            sync(call())
+    profiler = cProfile.Profile()
+    for _ in range(iterations):
+        if timer.prelude:
+            timer.prelude()
+        profiler.enable()
+        sync(call())
+        profiler.disable()
     profiler.dump_stats(file)
     entries = vars(pstats.Stats(profiler))["stats"]
     functions = [

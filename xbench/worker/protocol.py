@@ -9,6 +9,7 @@ import os
 import select
 import socket
 from collections.abc import Mapping
+from importlib.metadata import version
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -17,7 +18,8 @@ import numpy as np
 
 from xbench.ops.base import Array
 
-PROTOCOL = 1
+# Two releases may word messages or compute ops differently, so both sides must be the same one.
+PROTOCOL = version("xbench-dl")
 
 Message = dict[str, Any]
 _file_numbers = count()

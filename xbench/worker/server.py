@@ -7,6 +7,7 @@ Forking makes that cheap.
 import ctypes
 import gc
 import os
+import shlex
 import signal
 import socket
 import subprocess
@@ -19,7 +20,7 @@ from typing import NoReturn
 from xbench.errors import InputError, one_line
 from xbench.graph.values import normal_tape
 from xbench.lowering.backend import Backend
-from xbench.plugin.discovery import Plugins
+from xbench.plugin.discovery import Plugins, missing
 from xbench.plugin.framework import Settings
 from xbench.worker.protocol import PROTOCOL, Channel, Message
 from xbench.worker.session import serve
@@ -40,10 +41,15 @@ class _Server:
         self._config = config
         self._settings = Settings(**config["settings"])
         self._plugins = Plugins(config["plugins"])
-        framework = self._plugins.framework(config["framework"])
-        missing = framework.missing(sys.executable)
-        if missing:
-            raise InputError(missing)
+        name = config["framework"]
+        if name not in (*self._plugins.frameworks, *self._plugins.broken):
+            raise InputError(
+                f"{sys.executable} lacks the plugin for {name}; "
+                f"run: {shlex.quote(sys.executable)} -m pip install PATH_OF_THAT_PLUGIN"
+            )
+        framework = self._plugins.framework(name)
+        if cause := missing(framework, sys.executable):
+            raise InputError(cause)
         self._forks = framework.forkable and sys.platform == "linux"
         self.backend = Backend.load(framework.name, self._plugins)
         self._check_own_plugin(config["own_plugin"])

@@ -22,7 +22,7 @@ from xbench.verify.observation import finished, observe, prepare, side_run
 from xbench.verify.sharing import check_feed
 from xbench.worker.host_profile import profile_calls
 from xbench.worker.protocol import Channel, Message, save_arrays
-from xbench.worker.timing import Timer, was_cold
+from xbench.worker.timing import Timer, waited_and_late, was_cold
 from xbench.worker.usage import (
     Usage,
     host_peak_bytes,
@@ -100,8 +100,16 @@ class Session:
         start = perf_counter()
         call = self._runnable.build()
         seconds = perf_counter() - start
-        self._timer = Timer(call, self._adapter.sync, prelude=self._flush)
+        self._timer = Timer(call, self._adapter.sync, prelude=self._prelude())
         return {"seconds": seconds, "ready": self._adapter.compiles_ahead and not self._flush}
+
+    def _prelude(self) -> Callable[[], Any] | None:
+        record, flush = self._runnable.prelude, self._flush
+        return (lambda: (record(), flush())) if record and flush else record or flush
+
+    def _record_again(self) -> None:
+        if self._runnable.prelude:
+            self._runnable.prelude()
 
     def call(self, show: str | None = None, weigh: bool = False) -> Message:
         """One call by itself. `show` is "arrays" or "summary"; `weigh` asks for peak memory."""
@@ -116,6 +124,7 @@ class Session:
             reply["cold"] = was_cold(resident_bytes() - resident, reply["seconds"])
             return results
 
+        self._record_again()
         if weigh:
             reply["peak_bytes"] = self._weighed(timed)
         else:
@@ -130,10 +139,13 @@ class Session:
             return self._adapter.peak_bytes(call)
         if 0 < self._timer.estimate < _REHEARSED_SECONDS:
             release_thread_heaps(partial(finished, self._runnable, self._timer.call))
+            self._record_again()
         # Memory from a framework's own pool is resident already, so only the framework sees it.
         pooled = []
         risen = host_peak_bytes(lambda: pooled.append(self._adapter.peak_bytes(call)))
-        return None if risen is None else max(risen, pooled[0] or 0)
+        if risen is None or (pooled[0] is None and self._adapter.pools_memory):
+            return None
+        return max(risen, pooled[0] or 0)
 
     def warm_up(self) -> Message:
         return self._metered(lambda: [self._timer.warm_up()])
@@ -151,6 +163,11 @@ class Session:
             "calls": self._timer.calls - calls,
             "recompiled": self._adapter.compilations() > compilations,
         }
+
+    def wait_and_read(self) -> Message:
+        self._record_again()
+        waited, late = waited_and_late(self._timer, self._runnable.read)
+        return {"waited": waited, "late": late}
 
     def profile(self, file: str) -> Message:
         return {"profile": profile_calls(self._timer, file)}

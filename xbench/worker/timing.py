@@ -16,8 +16,10 @@ SLICE_SECONDS = 0.010
 # A call this long is a slice by itself, and needs no more warm-up than one before it.
 LONG_SECONDS = 0.05
 _LONGEST_WARM_UP_SECONDS = 0.15
+# A training step's pool of memory can take this many calls to fill, however long they are.
+_PATIENT_BLOCKS = 4
 _SETTLED_BLOCKS = 2
-_FAULTED_BYTES_PER_SECOND = 2e9
+_FAULTED_BYTES_PER_SECOND = 1e9
 _NOTICEABLE = 0.05
 _SAMPLES_PER_SLICE = 5
 _CLOCK_RESOLUTION = 1e-9
@@ -73,17 +75,18 @@ class Timer:
         """Call until times can be trusted, and return the last time per call.
 
         An allocator may take a dozen calls to stop growing, and until then each call pays for
-        fresh pages: several times the work of a ReLU.
+        fresh pages: several times the work of a ReLU. Memory that is freed and taken again on
+        every call is part of the work, so only a new high counts as growth.
         """
         start, count, settled, resident = self.clock(), 1, 0, self.resident_bytes()
         with _without_collection():
             for attempt in count_from(1):
                 self.estimate = self.seconds_per_call(count)
-                before, resident = resident, self.resident_bytes()
+                before, resident = resident, max(resident, self.resident_bytes())
                 settled = 0 if was_cold(resident - before, self.estimate * count) else settled + 1
                 spent = self.clock() - start
                 enough = settled >= (1 if self.estimate > LONG_SECONDS else _SETTLED_BLOCKS)
-                give_up = attempt > 1 and spent > _LONGEST_WARM_UP_SECONDS
+                give_up = attempt >= _PATIENT_BLOCKS and spent > _LONGEST_WARM_UP_SECONDS
                 if give_up or (enough and spent >= WARM_UP_SECONDS):
                     break
                 count = min(2 * count, self._block_size())
@@ -107,3 +110,15 @@ class Timer:
             while self.clock() + samples[-1] * count / 2 < deadline:
                 samples.append(self.seconds_per_call(count))
         return samples
+
+
+def waited_and_late(timer: Timer, read: Callable[[Any], Any]) -> tuple[float, float]:
+    """The seconds of one call with its sync, and of the work that reading its results then
+    still waited for. Reading them a second time shows what the copy alone costs."""
+    start = timer.clock()
+    timer.sync(results := timer.call())
+    synced = timer.clock()
+    read(results)
+    read_once = timer.clock()
+    read(results)
+    return synced - start, max((read_once - synced) - (timer.clock() - read_once), 0.0)

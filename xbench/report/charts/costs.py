@@ -3,12 +3,11 @@
 from collections.abc import Callable
 from dataclasses import replace
 
-from xbench.report.answer import row_name
 from xbench.report.charts.canvas import Chart, target_keys
 from xbench.report.charts.frames import dot_chart
 from xbench.report.charts.scales import BYTES, SECONDS, Scale
 from xbench.report.view import View
-from xbench.results.schema import Row
+from xbench.results.schema import Row, row_name
 from xbench.stats.intervals import Estimate
 
 _MOST_ROWS = 14

@@ -2,13 +2,12 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 
-from xbench.report.answer import row_name
 from xbench.report.charts.canvas import INK, Area, Chart, Key, target_keys
 from xbench.report.charts.frames import PLANE_HEIGHT, plane_axes
 from xbench.report.charts.scales import FLOPS, NUMBER
 from xbench.report.numbers import quantity
 from xbench.report.view import View
-from xbench.results.schema import Row
+from xbench.results.schema import Row, row_name
 from xbench.stats.intervals import Estimate
 
 _ROOF = Key("measured peak", INK, line="-")

@@ -2,11 +2,12 @@
 
 from collections.abc import Iterator
 
-from xbench.report.answer import headline, row_name
+from xbench.report.answer import headline
 from xbench.report.charts.canvas import Area, Chart, target_keys
 from xbench.report.charts.frames import PLANE_HEIGHT, plane_axes
 from xbench.report.charts.scales import SECONDS, mark_values
 from xbench.report.view import BenchmarkView, Line, View
+from xbench.results.schema import row_name
 from xbench.stats.intervals import Estimate
 
 

@@ -4,12 +4,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from xbench.report.answer import headline, row_name, setting_text
+from xbench.report.answer import headline, setting_text
 from xbench.report.grid import Column, Grid, details_grid
 from xbench.report.numbers import duration
 from xbench.report.page.tables import Table, table_of
 from xbench.report.view import View, row_estimate
-from xbench.results.schema import Document, Row
+from xbench.results.schema import Document, Row, row_name
 from xbench.stats.intervals import Estimate
 
 _MOST_HEADLINES = 20

@@ -1,0 +1,121 @@
+"""How ONNX Runtime moves an array, builds a session and runs it. It has no gradients."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+import onnx
+import onnxruntime
+from onnxruntime import OrtValue
+
+from xbench.plugin import Adapter, Settings, Unsupported, kernels_in
+from xbench_onnxruntime import kernels
+from xbench_onnxruntime.graph import Graph, Symbol, node
+
+_CUDA = "CUDAExecutionProvider"
+
+
+class OnnxRuntimeAdapter(Adapter):
+    """A run returns when its work is done, so there is nothing for `sync` to wait for."""
+
+    kernels = kernels_in(kernels)
+    index_dtype = "int64"
+    pools_memory = True
+
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self.on_gpu = settings.device == "cuda"
+        if self.on_gpu and _CUDA not in onnxruntime.get_available_providers():
+            raise Unsupported(f"onnxruntime {onnxruntime.__version__} finds no CUDA device")
+        self.dtype = "float32"
+
+    def describe(self) -> dict[str, Any]:
+        return {
+            "version": onnxruntime.__version__,
+            "tf32": self.on_gpu and self.settings.tf32,
+            "autotune": self.on_gpu,
+            "libraries": {"onnx": onnx.__version__},
+        }
+
+    def begin(self, dtype: str) -> None:
+        self.dtype = dtype
+
+    def weight_axes(self, op: str, weight: str) -> tuple[int, ...] | None:
+        return (1, 0) if (op, weight) == ("dense", "weight") else None
+
+    def to_device(self, array: Any, dtype: str) -> OrtValue:
+        # On the CPU an OrtValue adopts the array's memory, so it gets one of its own.
+        array = array.astype(dtype, order="C", copy=not self.on_gpu)
+        return OrtValue.ortvalue_from_numpy(array, self.settings.device)
+
+    def to_host(self, tensor: OrtValue) -> Any:
+        return np.array(tensor.numpy())
+
+    def device_of(self, tensor: OrtValue) -> str:
+        return str(tensor.device_name())
+
+    def constant(self, tensor: OrtValue) -> Any:
+        """As in a deployed model, weights are initializers, which a session packs once."""
+        return self.to_host(tensor)
+
+    def compile(self, function: Callable[..., Any], *arguments: Any) -> Callable[..., Any]:
+        graph, inputs = Graph(self.dtype), []
+
+        def symbol(tensor: Any, group: int, index: int) -> Symbol:
+            if isinstance(tensor, np.ndarray):
+                return graph.initializer(tensor)
+            made = graph.input(tensor.element_type(), tensor.shape())
+            inputs.append((made.name, group, index))
+            return made
+
+        output, state = function(
+            *([symbol(t, g, i) for i, t in enumerate(group)] for g, group in enumerate(arguments))
+        )
+        # A graph's output must come from a node. The optimizer removes those that are not needed.
+        outputs = [node("Identity", result).name for result in (output, *state)]
+        session, device = self._session(graph.serialized(outputs)), self.settings.device
+
+        # A binding keeps outputs on the device, and costs less a call than `run_with_ort_values`.
+        def call(*groups: Any) -> Any:
+            binding = session.io_binding()
+            for name, group, index in inputs:
+                binding.bind_ortvalue_input(name, groups[group][index])
+            for name in outputs:
+                binding.bind_output(name, device)
+            session.run_with_iobinding(binding)
+            output, *state = binding.get_outputs()
+            return output, tuple(state)
+
+        return call
+
+    def _session(self, model: bytes) -> Any:
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = self.settings.threads
+        cuda = (_CUDA, {"use_tf32": int(self.settings.tf32)})
+        session = onnxruntime.InferenceSession(
+            model,
+            options,
+            [cuda if self.on_gpu else "CPUExecutionProvider"],
+            # A graph has a Dropout only where the suite trains.
+            disabled_optimizers=["EliminateDropout"],
+        )
+        if self.on_gpu and _CUDA not in session.get_providers():
+            raise Unsupported("onnxruntime could not load its CUDA libraries")
+        session.disable_fallback()
+        return session
+
+    def feeder(self, feed: str, array: Any, dtype: str) -> Callable[[], OrtValue]:
+        if feed == "zero_copy":
+            return partial(OrtValue.ortvalue_from_numpy, array)
+        if feed == "pinned":
+            raise Unsupported("ONNX Runtime's Python API does not expose page-locked memory")
+        if feed == "new":
+            return partial(self.to_device, array, dtype)
+        tensor = self.to_device(array, dtype)
+
+        def overwrite() -> OrtValue:
+            tensor.update_inplace(array)
+            return tensor
+
+        return overwrite

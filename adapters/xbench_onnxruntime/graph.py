@@ -1,0 +1,60 @@
+"""The ONNX graph that kernels add their nodes to."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from onnx import helper, numpy_helper
+
+# The first with Attention, RMSNormalization and RotaryEmbedding.
+_OPSET = 23
+_IR_VERSION = 11
+
+
+class Graph:
+    def __init__(self, dtype: str) -> None:
+        self._dtype = dtype
+        self._nodes: list[Any] = []
+        self._inputs: list[Any] = []
+        self._initializers: list[Any] = []
+
+    def input(self, element_type: int, shape: Any) -> "Symbol":
+        name = f"input{len(self._inputs)}"
+        self._inputs.append(helper.make_tensor_value_info(name, element_type, shape))
+        return Symbol(self, name)
+
+    def initializer(self, value: Any) -> "Symbol":
+        """A Python float takes the row's dtype, and whole numbers become int64."""
+        array = np.asarray(value, self._dtype if isinstance(value, float) else None)
+        name = f"constant{len(self._initializers)}"
+        self._initializers.append(numpy_helper.from_array(array, name))
+        return Symbol(self, name)
+
+    def add(self, op: str, inputs: Any, outputs: int, attributes: Any) -> list["Symbol"]:
+        operands = [
+            "" if x is None else x.name if isinstance(x, Symbol) else self.initializer(x).name
+            for x in inputs
+        ]
+        names = [f"value{len(self._nodes)}_{index}" for index in range(outputs)]
+        self._nodes.append(helper.make_node(op, operands, names, **attributes))
+        return [Symbol(self, name) for name in names]
+
+    def serialized(self, outputs: list[str]) -> bytes:
+        untyped = [helper.make_empty_tensor_value_info(name) for name in outputs]
+        graph = helper.make_graph(self._nodes, "row", self._inputs, untyped, self._initializers)
+        opsets = [helper.make_opsetid("", _OPSET)]
+        model = helper.make_model(graph, opset_imports=opsets, ir_version=_IR_VERSION)
+        return bytes(model.SerializeToString())
+
+
+@dataclass(frozen=True)
+class Symbol:
+    """A tensor that the graph will compute."""
+
+    graph: Graph
+    name: str
+
+
+def node(op: str, x: Symbol, *others: Any, **attributes: Any) -> Symbol:
+    """One ONNX op. `others` are symbols, constants, or None for an input that is left out."""
+    return x.graph.add(op, (x, *others), 1, attributes)[0]

@@ -1,0 +1,128 @@
+"""The manual's commands and programs, taken from its pages and run."""
+
+import filecmp
+import re
+import shlex
+import shutil
+from textwrap import indent
+
+import numpy as np
+import pytest
+from onnx import TensorProto, helper, numpy_helper, save
+
+from tests.support import DATA, PAGES, ROOT, other_environment, shell, written
+
+TUTORIAL = ROOT / "docs" / "adapters.md"
+FINISHED = ROOT / "examples" / "xbench-mlx"
+# On a line of its own, or alone in a table's cell. A synopsis has "...".
+COMMAND = re.compile(r"^ {4}((?:xbench|python \w+\.py)\b[^\n]*)$|\| `(xbench [^`]+)` \|", re.M)
+MODELS = """
+from torch import nn
+def build():
+    return nn.Sequential(nn.Conv2d(3, 2, 8, 8), nn.ReLU())
+"""
+# What the pages' programs take as given.
+IN_TORCH = """
+import torch, xbench, my_models
+model, loss_fn = my_models.build(), torch.nn.functional.mse_loss
+loader = [(torch.ones(2, 3, 8, 8), torch.ones(2, 2, 1, 1))]
+"""
+IN_KERAS = """
+import keras, tensorflow as tf, xbench
+keras_model, loss_fn = keras.Sequential([keras.layers.Dense(2)]), keras.losses.MeanSquaredError()
+dataset = [(tf.ones((2, 3)), tf.ones((2, 2)))]
+"""
+
+
+def blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.S | re.M)
+
+
+def commands(page):
+    text = re.sub(
+        r"^```(\w*)\n.*?^```",
+        lambda m: indent(m[0], " " * 4) * (m[1] == "sh"),
+        page.read_text(),
+        flags=re.S | re.M,
+    )
+    found = (a or b for a, b in COMMAND.findall(text))
+    return [command for command in found if "..." not in command]
+
+
+def shrunk(command):
+    words = shlex.split(command, comments=True)
+    if words[:2] == ["xbench", "run"]:
+        words += ["--batch", "1", *([] if "--quick" in words else ["--rounds", "1"])]
+        words += [] if "--phase" in words else ["--phase", "forward"]
+        words += ["--layer", "1"] if {"--whole", "--host-profile"}.isdisjoint(words) else []
+        words += [] if "--framework" in words else ["--framework", "torch"]
+    return shlex.join(words)
+
+
+@pytest.fixture
+def desk(tmp_path):
+    """A folder with the files that the manual speaks of."""
+    other_environment(tmp_path / "env")
+    (tmp_path / "old-env").symlink_to(tmp_path / "env")
+    shutil.copytree(ROOT / "examples", tmp_path / "examples")
+    (tmp_path / "nightly").mkdir()
+    for name in ("result", "old", "new", "both", "nightly/1", "nightly/2"):
+        shutil.copy(DATA / "result-v1.json", tmp_path / f"{name}.json")
+    written(tmp_path, "benchmarks: [{op: dense, input: [8], units: 4}]")
+    written(tmp_path, MODELS, "my_models.py")
+    x, y = (helper.make_tensor_value_info(name, TensorProto.FLOAT, ["n", 4]) for name in "xy")
+    weight = numpy_helper.from_array(np.eye(4, dtype=np.float32), "w")
+    graph = helper.make_graph(
+        [helper.make_node("MatMul", ["x", "w"], ["y"])], "g", [x], [y], [weight]
+    )
+    save(helper.make_model(graph), tmp_path / "model.onnx")
+    return tmp_path
+
+
+def assert_runs(command, desk):
+    finished = shell(command, desk, desk / "env")
+    verdicts = (0, 3, 4) if "--fail-above" in command else (0,)
+    assert finished.returncode in verdicts, f"{command}\n{finished.stdout}{finished.stderr}"
+    assert "Traceback" not in finished.stderr
+    return finished.stdout
+
+
+# The example reports' commands are those of `make reports`, which take minutes at any batch.
+MANUAL = [page for page in PAGES if page != TUTORIAL and page.parent.name != "reports"]
+
+
+@pytest.mark.parametrize("page", [p for p in MANUAL if commands(p)], ids=lambda page: page.name)
+def test_commands(page, desk):
+    for command in commands(page):
+        assert_runs(shrunk(command), desk)
+
+
+@pytest.mark.parametrize("page", [p for p in MANUAL if blocks(p, "python")], ids=lambda p: p.name)
+def test_programs(page, desk):
+    for program in blocks(page, "python"):
+        given = (
+            IN_KERAS
+            if "keras" in program
+            else IN_TORCH
+            if "model" in program
+            else "import xbench\n"
+        )
+        written(desk, given + program, "program.py")
+        assert_runs("python program.py", desk)
+
+
+def test_the_tutorial_as_written(desk):
+    steps = [line for block in blocks(TUTORIAL, "sh") for line in block.splitlines()]
+    printed = [assert_runs(step, desk) for step in steps]
+    assert re.search(r"^conv1 .*\d [mµ]?s", printed[2], re.M), "three commands, and a row"
+    assert "conforms" in printed[-3]
+    assert "unsupported" not in printed[-1]
+    assert filecmp.dircmp(desk / "xbench-mlx/xbench_mlx", FINISHED / "xbench_mlx").left_only == []
+
+
+def test_the_tutorial_quotes_its_package_which_is_short():
+    source = {file: file.read_text() for file in FINISHED.rglob("*.py")}
+    for quoted in blocks(TUTORIAL, "python"):
+        assert any(quoted in text for text in source.values()), quoted
+    adapter = [text for file, text in source.items() if file.parent.name == "xbench_mlx"]
+    assert sum(text.count("\n") for text in adapter) < 150

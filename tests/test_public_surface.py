@@ -1,0 +1,56 @@
+"""Programs rely on these names. Add to them; never take one away."""
+
+import inspect
+from dataclasses import fields
+
+import xbench
+import xbench.plugin
+from xbench.plugin import Adapter, Framework, Gap, Op, Settings
+
+
+def members(cls):
+    return {name for name in vars(cls) if not name.startswith(("_", "model_"))}
+
+
+def test_the_exports():
+    assert {name for name in xbench.__all__ if getattr(xbench, name)} == {
+        *("InputError", "Layer", "Network", "Result", "Suite"),
+        *("check_adapter", "load_result", "load_suite", "profile", "run"),
+    }
+    assert set(xbench.plugin.__all__) == {
+        *("API_VERSION", "Adapter", "Framework", "Gap", "Optimizer", "Program", "Settings"),
+        *("Unsupported", "hookimpl", "kernels_in", "Op", "ShapeError", "Weight", "ReportFormat"),
+        *("Export", "ExportedTensor", "Probe", "Recorder"),
+    }
+
+
+def test_what_an_adapter_may_define():
+    assert members(Adapter) == {
+        *("kernels", "strided", "index_dtype", "compiles_ahead", "single_use_record"),
+        *("pools_memory", "preload", "describe", "begin", "weight_axes", "to_device", "to_host"),
+        *("dtype_of", "device_of", "cast", "random_key", "variable", "constant", "sync"),
+        *("compile", "compilations", "record", "backward", "step", "train", "feeder", "peak_bytes"),
+    }
+    assert [[field.name for field in fields(cls)] for cls in (Framework, Gap, Settings)] == [
+        [
+            *("name", "adapter", "modes", "layout", "aliases", "mode_aliases", "requires"),
+            *("packages", "gaps", "environment", "forkable", "priority"),
+        ],
+        [
+            *("reason", "ops", "dtypes", "devices", "modes", "layouts"),
+            "backward_only",
+            "when",
+            "error",
+        ],
+        ["mode", "device", "layout", "threads", "tf32", "cache"],
+    ]
+
+
+def test_what_an_op_may_define():
+    assert members(Op) == {
+        *("arity", "layout", "elementwise", "float32_weights", "input_std", "may_be_free"),
+        *("resolve", "output_shape", "input_kinds", "id_limit", "weights", "constants", "macs"),
+        *("backward_macs", "arguments", "random", "without_randomness", "for_inference"),
+        *("on_axes", "forward", "backward", "next_state"),
+    }
+    assert list(inspect.signature(Op.backward).parameters) == ["self", "dy", "inputs", "weights"]

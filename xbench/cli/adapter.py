@@ -1,0 +1,62 @@
+"""xbench adapter new, and xbench adapter check"""
+
+import shlex
+from typing import Annotated
+
+import typer
+
+from xbench.cli import shared
+from xbench.cli.shared import Texts, option
+
+app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="Start or check an adapter.")
+
+
+@app.command()
+def new(
+    name: Annotated[str, typer.Argument(metavar="NAME", help="The framework's name in targets.")],
+    output: Annotated[
+        str | None, option("--output", "DIR", "The package's folder. Default: xbench-NAME.")
+    ] = None,
+) -> None:
+    """Write an installable plugin that works as it is: a small NumPy adapter, with its tests."""
+    from xbench.scaffold.package import write_package
+
+    name, folder = write_package(name, output)
+    # A bare name would make pip look in its index.
+    path = shlex.quote(str(folder) if folder.is_absolute() else f"./{folder}")
+    shared.say(
+        f"Wrote {folder}. Next:\n"
+        f"    pip install -e {path}\n"
+        f"    xbench run cifar10 --framework {name} --quick\n"
+        f"    xbench adapter check {name}"
+    )
+
+
+@app.command()
+def check(
+    target: Annotated[
+        str, typer.Argument(metavar="NAME", help="A framework, or a target such as jax:eager.")
+    ],
+    only: Annotated[Texts, option("--only", "A,B", "Cases by name or glob, such as conv*.")] = None,
+    plugin: shared.PluginOption = None,
+) -> None:
+    """Check every op, the gradients, the dtypes and sync, and say what to mend."""
+    from rich.text import Text
+
+    from xbench.cli.progress import showing_progress
+    from xbench.conformance.kit import check_target
+    from xbench.measure.options import Options
+    from xbench.report.terminal import wrapped
+
+    options = Options.read({"only": only, "plugin": plugin})
+    with showing_progress() as listener:
+        found = check_target(target, options, lambda case: listener.progress(case, None))
+    width = shared.output_width()
+    lines = [
+        part
+        for line in str(found).split("\n")
+        for part in list(wrapped(line, width, indent=" " * 4 * line.startswith(" "))) or [Text()]
+    ]
+    shared.print_text(Text("\n").join(lines))
+    if not found.passed:
+        raise typer.Exit(shared.ROW_FAILED)

@@ -1,0 +1,144 @@
+"""Reach a Ray cluster, or start one that only this machine and this user can reach."""
+
+import logging
+import os
+import secrets
+import shlex
+import signal
+import site
+import socket
+import sys
+import threading
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from functools import cache
+from importlib.util import find_spec
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+from urllib.parse import urlsplit
+
+from xbench.errors import InputError, one_line
+
+_CONNECT_SECONDS = 5.0
+_QUIET = {"logging_level": logging.ERROR, "log_to_driver": False}
+_CURE = "give the HOST:PORT that `ray start --head` printed, or `auto`, or `local`"
+
+
+@contextmanager
+def connected(address: str) -> Iterator[None]:
+    if find_spec("ray") is None:
+        raise InputError(f"--ray needs Ray; run: {shlex.quote(sys.executable)} -m pip install ray")
+    if address == "auto" and "ray" in sys.modules and sys.modules["ray"].is_initialized():
+        yield
+        return
+    _require_fresh_ray(address)
+    if address not in ("local", "auto"):
+        _require_listener(address)
+    with ExitStack() as stack:
+        try:
+            with _keeping_sigterm():
+                stack.enter_context(local_cluster() if address == "local" else _joined(address))
+        except Exception as error:
+            cure = "" if address == "local" else f"; {_CURE}"
+            raise InputError(f"--ray {address}: {one_line(error)}{cure}") from None
+        yield
+
+
+def _require_fresh_ray(address: str) -> None:
+    """Ray settles whether it stays on loopback once, as it is imported."""
+    ray = sys.modules.get("ray")
+    was_local = _local_token.cache_info().currsize > 0
+    if ray and (ray.is_initialized() or was_local != (address == "local")):
+        raise InputError(
+            f"ray={address!r}: this program has already used Ray otherwise; "
+            "call ray.init() yourself and pass ray='auto', or start a new process"
+        )
+
+
+@cache
+def _local_token() -> str:
+    """Ray reads it once in a process."""
+    return os.environ.get("RAY_AUTH_TOKEN") or secrets.token_hex(32)
+
+
+def _require_listener(address: str) -> None:
+    """Ray would retry a wrong address for minutes."""
+    try:
+        parts = urlsplit(address if "://" in address else f"//{address}")
+        if not parts.hostname or not parts.port:
+            raise ValueError
+        socket.create_connection((parts.hostname, parts.port), _CONNECT_SECONDS).close()
+    except ValueError:
+        raise InputError(f"--ray {address!r} is not an address; {_CURE}") from None
+    except OSError as error:
+        raise InputError(
+            f"--ray {address}: nothing answers there ({error.strerror or error}); {_CURE}"
+        ) from None
+
+
+@contextmanager
+def _joined(address: str) -> Iterator[None]:
+    import ray
+
+    ray.init(address, **_QUIET)
+    try:
+        yield
+    finally:
+        ray.shutdown()
+
+
+@contextmanager
+def local_cluster(**resources: Any) -> Iterator[str]:
+    """Gives its address."""
+    variables = {
+        # Despite its name, this is what makes Ray listen on loopback alone.
+        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+        "RAY_USAGE_STATS_ENABLED": "0",
+        "RAY_AUTH_MODE": "token",
+        "RAY_AUTH_TOKEN": _local_token(),
+    }
+    with _environment(variables), TemporaryDirectory(prefix="xbench-ray-") as home:
+        import ray
+
+        # Even with its statistics off, Ray asks the clouds' metadata servers where it is, unless
+        # its home holds this file. Tasks get the real home back.
+        Path(home, "ray_bootstrap_config.yaml").write_text("{}")
+        real_home = {"env_vars": {"HOME": str(Path.home())}}
+        try:
+            with _environment({"PYTHONUSERBASE": site.getuserbase(), "HOME": home}):
+                context = ray.init(
+                    "local",
+                    include_dashboard=False,
+                    object_store_memory=2**28,
+                    runtime_env=real_home,
+                    _node_ip_address="127.0.0.1",
+                    **_QUIET,
+                    **resources,
+                )
+            yield str(context.address_info["gcs_address"])
+        finally:
+            ray.shutdown()
+
+
+@contextmanager
+def _environment(variables: Mapping[str, str]) -> Iterator[None]:
+    before = {name: os.environ[name] for name in variables if name in os.environ}
+    os.environ.update(variables)
+    try:
+        yield
+    finally:
+        for name in variables:
+            os.environ.pop(name, None)
+        os.environ.update(before)
+
+
+@contextmanager
+def _keeping_sigterm() -> Iterator[None]:
+    """Ray's own handler would exit without a word on how to resume."""
+    handler = signal.getsignal(signal.SIGTERM)
+    try:
+        yield
+    finally:
+        if handler is not None and threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGTERM, handler)

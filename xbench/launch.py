@@ -1,0 +1,32 @@
+"""From what a user gave, on the command line or in Python, to a run that is ready to start."""
+
+import shlex
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
+
+from xbench.importers.suites import with_models_imported
+from xbench.measure.options import Options
+from xbench.measure.resume import resumed
+from xbench.measure.run import Listener, Run
+from xbench.measure.setup import Setup, command_line, set_up
+
+
+def settle(given: Sequence[Any], input: Any, options: Options, say: Callable[[str], None]) -> Setup:
+    sources = with_models_imported(given, input, say)
+    if options.resume:
+        return resumed(sources, options)
+    setup = set_up(sources, options)
+    shapes = [] if input is None else input if isinstance(input, list) else [input]
+    if all(isinstance(word, str) for word in (*given, *shapes)):  # a model is named as typed
+        inputs = "".join(f" --input {shlex.quote(shape)}" for shape in shapes)
+        return replace(setup, command=command_line(given, options) + inputs)
+    return setup
+
+
+def run_for(setup: Setup, listener: Listener, always_save: bool = False) -> Run:
+    if not setup.options.ray:
+        return Run(setup, listener, always_save)
+    from xbench.cluster.run import ClusterRun
+
+    return ClusterRun(setup, listener, always_save)

@@ -1,0 +1,1 @@
+"""The plugin that `xbench adapter new` writes."""
