@@ -21,9 +21,9 @@ def main(folder: str, targets: str = "torch,jax") -> None:
     frameworks, result = targets.split(","), Path(folder, "cifar10.json")
     command = ["cifar10", "--framework", targets, "--output"]
     # By hand both before and after, since the machine drifts.
-    before = {framework: handwritten(framework, "layers") for framework in frameworks}
+    before = {framework: handwritten(framework) for framework in frameworks}
     usual = watched_run([*command, result])
-    after = {framework: handwritten(framework, "layers") for framework in frameworks}
+    after = {framework: handwritten(framework) for framework in frameworks}
     quick = watched_run([*command, Path(folder, "quick.json"), "--quick"])
 
     baseline = sum(seconds for runs in (before, after) for _, seconds in runs.values()) / 2

@@ -1,121 +1,121 @@
-"""How often `xbench compare --fail-above 10%` fails unchanged runs, and a layer slowed by 30%.
+"""How often `xbench compare --fail-above 10%` fails unchanged code, and a layer slowed by 30%.
 
-    python benchmarks/gate.py FOLDER            measure what FOLDER lacks, then judge
-    python benchmarks/gate.py FOLDER --judge    judge only
+python -m benchmarks.gate FOLDER
 
-The runs alternate: plain 0, slowed 0, plain 1, ... Each plain run is the old side of two pairs,
-with the slowed and with the plain run that follow it. Exits 1 if a target is missed.
+It measures what FOLDER lacks, then judges. Separate runs alternate: plain 0, slowed 0, plain 1, ...
+Each plain run is the old side of two pairs, with the slowed and with the plain run that follow it.
+Then come runs that hold both sides as targets. Exits 1 if a target is missed.
 """
 
-import argparse
+import os
 import subprocess
 import sys
 from collections import Counter
+from collections.abc import Sequence
 from pathlib import Path
-from time import monotonic
 
+from benchmarks.shared import PLUGINS, XBENCH
 from xbench.measure.machine import IDENTITY
-from xbench.results.comparison.build import Source, compare_results
+from xbench.results.comparison.build import Source, compare_results, compare_targets
 from xbench.results.comparison.gate import judge
+from xbench.results.comparison.model import Comparison
 from xbench.results.row_filter import RowFilter
 from xbench.results.storage import read_document
 
+PAIRS = 20
 THRESHOLD = 0.10
+FACTOR = 1.3
+SEPARATE_ROUNDS, JOINT_ROUNDS = 30, 10
 SLOWED_LAYER = "conv"
 SUITE = """\
 name: gate
 batch: 16
 benchmarks:
   - name: small
-    input: [32, 16, 16]
+    input: [32, 18, 18]
     layers:
-      - {op: conv2d, name: conv, filters: 32, kernel: 3, padding: same}
+      - {op: conv2d, name: conv, filters: 32, kernel: 3}
       - {op: max_pool2d, name: pool, kernel: 2}
       - {op: dense, name: fc, units: 64}
 """
-PLUGIN = '''\
-"""The adapter's convolution, which then spins for 30% of the time that it took."""
-
-from functools import wraps
-from time import perf_counter
-
-from xbench.plugin import hookimpl
+SLOWED = f"torch:plugin={PLUGINS / 'slowed.py'}"
 
 
-@hookimpl
-def xbench_kernels(framework):
-    from xbench_torch import kernels
-
-    @wraps(kernels.conv2d)
-    def conv2d(*inputs, **others):
-        start = perf_counter()
-        output = kernels.conv2d(*inputs, **others)
-        end = start + 1.3 * (perf_counter() - start)
-        while perf_counter() < end:
-            pass
-        return output
-
-    return {"conv2d": conv2d}
-'''
-
-
-def measure(folder: Path, pairs: int, rounds: int) -> None:
-    folder.mkdir(parents=True, exist_ok=True)
-    (folder / "suite.yaml").write_text(SUITE)
-    (folder / "slowed.py").write_text(PLUGIN)
-    command = [sys.executable, "-m", "xbench", "run", "suite.yaml", "--framework", "torch"]
-    command += ["--threads", "1", "--phase", "forward", "--layer", "*", "--rounds", str(rounds)]
-    names = [f"{kind}-{n}.json" for n in range(pairs + 1) for kind in ("plain", "slowed")][:-1]
-    start = monotonic()
-    for name in names:
-        if (folder / name).exists() and read_document(folder / name)["complete"]:
-            continue
-        plugin = ["--plugin", "slowed.py"] if name.startswith("slowed") else []
+def measured(folder: Path, name: str, targets: str, rounds: int) -> Source:
+    result = folder / f"{name}.json"
+    if not (result.exists() and read_document(result)["complete"]):
+        command = [*XBENCH, "run", str(folder / "suite.yaml"), "--framework", targets]
+        command += ["--threads", "1", "--phase", "forward", "--layer", "*", "--rounds", str(rounds)]
         finished = subprocess.run(
-            [*command, *plugin, "--output", name], cwd=folder, capture_output=True, text=True
+            [*command, "--output", result],
+            env={**os.environ, "FACTOR": str(FACTOR)},
+            capture_output=True,
+            text=True,
         )
         if finished.returncode:
             sys.exit(f"{name}: {finished.stdout}{finished.stderr}")
-        print(f"{name} after {monotonic() - start:.0f} s", file=sys.stderr)
+    return Source(name, read_document(result))
 
 
-def outcome(old: Path, new: Path) -> str:
-    sources = [Source(path.name, read_document(path)) for path in (old, new)]
-    comparison = compare_results(sources[0], sources[1], RowFilter(), IDENTITY)
+def separate_runs(folder: Path) -> tuple[list[Comparison], list[Comparison]]:
+    unchanged, slowed = [], []
+    old = measured(folder, "plain-0", "torch", SEPARATE_ROUNDS)
+    for number in range(PAIRS):
+        slow = measured(folder, f"slowed-{number}", SLOWED, SEPARATE_ROUNDS)
+        new = measured(folder, f"plain-{number + 1}", "torch", SEPARATE_ROUNDS)
+        slowed.append(compare_results(old, slow, RowFilter(), IDENTITY))
+        unchanged.append(compare_results(old, new, RowFilter(), IDENTITY))
+        old = new
+    return unchanged, slowed
+
+
+def joint_runs(folder: Path) -> tuple[list[Comparison], list[Comparison]]:
+    targets = f"torch,torch,{SLOWED}"
+    runs = [measured(folder, f"joint-{n}", targets, JOINT_ROUNDS) for n in range(PAIRS)]
+
+    def against_first(run: Source, position: int) -> Comparison:
+        kept = [run.document["targets"][0], run.document["targets"][position]]
+        rows = [r for r in run.document["rows"] if r["target"] in (t["id"] for t in kept)]
+        pair = Source(run.name, {**run.document, "targets": kept, "rows": rows})
+        return compare_targets(pair, RowFilter())
+
+    return [against_first(run, 1) for run in runs], [against_first(run, 2) for run in runs]
+
+
+def outcome(comparison: Comparison) -> str:
     judgement = judge(comparison, THRESHOLD)
-    ratios = "  ".join(
-        f"{change.row['layer']} {ratio.value:.2f} ({ratio.low or 0:.2f}-{ratio.high or 0:.2f})"
-        for change in sorted(comparison.changes, key=lambda change: change.row["layer"] or "")
+    caught = any(change.row["layer"] == SLOWED_LAYER for change in judgement.regressions)
+    elsewhere = judgement.outcome == "failed" and not caught
+    return "failed in another layer" if elsewhere else judgement.outcome
+
+
+def all_hold(comparison: Comparison, factor: float) -> bool:
+    return all(
+        (ratio.low or 0)
+        <= (factor if change.row["layer"] == SLOWED_LAYER else 1)
+        <= (ratio.high or 0)
+        for change in comparison.changes
         if (ratio := change.ratio)
     )
-    print(f"{old.stem:>9} {new.stem:>9}  {judgement.outcome:<12}  {ratios}")
-    caught = any(change.row["layer"] == SLOWED_LAYER for change in judgement.regressions)
-    if judgement.outcome == "failed" and not caught:
-        return "failed in another layer"
-    return judgement.outcome
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
-    parser.add_argument("folder", type=Path)
-    parser.add_argument("--judge", action="store_true", help="run nothing")
-    parser.add_argument("--pairs", type=int, default=20)
-    parser.add_argument("--rounds", type=int, default=15)
-    arguments = parser.parse_args()
-    folder, pairs = arguments.folder, arguments.pairs
-    if not arguments.judge:
-        measure(folder, pairs, arguments.rounds)
-    plain = [folder / f"plain-{n}.json" for n in range(pairs + 1)]
-    unchanged = Counter(outcome(plain[n], plain[n + 1]) for n in range(pairs))
-    slowed = Counter(outcome(plain[n], folder / f"slowed-{n}.json") for n in range(pairs))
+def met(title: str, unchanged: Sequence[Comparison], slowed: Sequence[Comparison]) -> bool:
+    calm, slow = (Counter(map(outcome, pairs)) for pairs in (unchanged, slowed))
+    held = sum(all_hold(c, 1) for c in unchanged) + sum(all_hold(c, FACTOR) for c in slowed)
+    print(f"{title}\n  unchanged: {dict(calm)}\n  slowed: {dict(slow)}")
+    print(f"  every interval held the truth in {held} of {2 * PAIRS} pairs", flush=True)
     # A gate that cannot judge stops a merge too, and has found nothing: it counts against both.
-    alarms, caught, allowed = pairs - unchanged["passed"], slowed["failed"], pairs // 20
-    print(f"unchanged: {alarms} of {pairs} did not pass (at most {allowed}); {dict(unchanged)}")
-    print(f"slowed: {caught} of {pairs} failed (at least {pairs - allowed}); {dict(slowed)}")
-    sys.exit(alarms > allowed or caught < pairs - allowed)
+    return min(calm["passed"], slow["failed"]) >= PAIRS - PAIRS // 20
+
+
+def main(name: str) -> None:
+    folder = Path(name)
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / "suite.yaml").write_text(SUITE)
+    separate = met("two runs", *separate_runs(folder))
+    joint = met("two targets of one run", *joint_runs(folder))
+    sys.exit(not (separate and joint))
 
 
 if __name__ == "__main__":
-    main()
+    main(*sys.argv[1:])

@@ -1,6 +1,6 @@
 """Is `xbench.profile` right, and cheap? Training steps of ResNet-18 in torch, on the CPU.
 
-    python benchmarks/profiler.py
+    python -m benchmarks.profiler
 
 It exits with 1 if a figure misses its limit.
 """
@@ -155,7 +155,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description="Check xbench.profile on ResNet-18.")
     parser.add_argument("--batch", type=int, default=8)
     parser.add_argument("--size", type=int, default=224, help="the images' height and width")
-    parser.add_argument("--seconds", type=float, default=55, help="for the timed rounds")
+    parser.add_argument("--seconds", type=float, default=300, help="for the timed rounds")
     options = parser.parse_args()
 
     # Or torch.profiler logs each start and stop.

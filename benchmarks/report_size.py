@@ -1,6 +1,6 @@
 """How long a page of 5,000 rows takes to build, and how large CIFAR-10's is.
 
-    python benchmarks/report_size.py
+    python -m benchmarks.report_size
 
 The large inputs repeat the rows of the stored CIFAR-10 result, raw samples included, in the
 three shapes that a large result can have. Times are of the whole command. Exits 1 over a limit.
@@ -16,6 +16,8 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from time import perf_counter
 from typing import Any
+
+from benchmarks.shared import XBENCH
 
 STORED = Path(__file__).parents[1] / "tests" / "data" / "result-v1.json"
 ROWS = 5000
@@ -65,7 +67,7 @@ def build(name: str, grow: Callable[[Json], None], folder: Path) -> tuple[float,
     source, page = folder / "result.json", folder / "report.html"
     source.write_text(json.dumps(result))
     start, before = perf_counter(), sum(os.times()[2:4])
-    subprocess.run([sys.executable, "-m", "xbench", "report", source, "--output", page], check=True)
+    subprocess.run([*XBENCH, "report", source, "--output", page], check=True)
     seconds, size = perf_counter() - start, page.stat().st_size
     times = f"{seconds:7.1f} s ({sum(os.times()[2:4]) - before:4.1f} s of CPU)"
     print(f"{name:18}{len(result['rows']):6,} rows{times}{size / 1e6:8.2f} MB", flush=True)

@@ -1,6 +1,6 @@
 """How close the time that a repro script prints is to its row's, on CIFAR-10.
 
-    python benchmarks/repro_times.py [RESULT]
+    python -m benchmarks.repro_times [RESULT]
 
 Without RESULT it runs cifar10 first. Rows get their scripts in a seeded random order, until the
 time is spent, so that those measured are a fair sample. Exits 1 if the median row is off by more
@@ -16,11 +16,11 @@ from statistics import median
 from tempfile import TemporaryDirectory
 from time import monotonic
 
+from benchmarks.shared import XBENCH
 from xbench.results.schema import Row
 from xbench.results.storage import read_document
 
 TOLERANCE = 0.15
-XBENCH = [sys.executable, "-m", "xbench"]
 
 
 def output_of(*command: str | Path) -> str:
@@ -43,7 +43,7 @@ def main() -> None:
     )
     parser.add_argument("result", type=Path, nargs="?", help="a recent one, from this machine")
     parser.add_argument("--framework", default="torch,jax,tensorflow", help="without RESULT")
-    parser.add_argument("--seconds", type=float, default=160, help="start no script after this")
+    parser.add_argument("--seconds", type=float, default=600, help="start no script after this")
     arguments = parser.parse_args()
     deadline = monotonic() + arguments.seconds
     errors: list[float] = []

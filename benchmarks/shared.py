@@ -40,11 +40,9 @@ def watched_run(arguments: Sequence[str | Path], interval: float = 0.5) -> Finis
     return Finished(perf_counter() - start, total, worker)
 
 
-def handwritten(
-    framework: str, work: str, min_run_time: float = 0.2
-) -> tuple[dict[str, float], float]:
+def handwritten(framework: str) -> tuple[dict[str, float], float]:
     """Seconds per call by "name phase", and the wall time that measuring them took."""
     start = perf_counter()
-    command = [sys.executable, "-m", "benchmarks.handwritten", framework, work, str(min_run_time)]
+    command = [sys.executable, "-m", "benchmarks.handwritten", framework]
     printed = subprocess.run(command, capture_output=True, check=True).stdout
     return json.loads(printed), perf_counter() - start

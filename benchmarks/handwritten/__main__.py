@@ -1,6 +1,6 @@
-"""Time hand-written code with `blocked_autorange`, and print the medians as JSON.
+"""Time the hand-written CIFAR-10 layers with `blocked_autorange`, and print the medians as JSON.
 
-python -m benchmarks.handwritten FRAMEWORK layers|steps [MIN_RUN_TIME]
+python -m benchmarks.handwritten FRAMEWORK
 """
 
 import json
@@ -11,15 +11,13 @@ from importlib import import_module
 from torch.utils.benchmark import Timer
 
 
-def main(framework: str, work: str, min_run_time: str = "0.2") -> None:
+def main(framework: str) -> None:
     medians = {}
     threads = len(os.sched_getaffinity(0))
-    for name, phase, call in getattr(import_module(f"{__package__}.in_{framework}"), work)():
+    for name, phase, call in import_module(f"{__package__}.in_{framework}").layers():
         call()  # compiles
         timer = Timer("call()", globals={"call": call}, num_threads=threads)
-        medians[f"{name} {phase}"] = timer.blocked_autorange(
-            min_run_time=float(min_run_time)
-        ).median
+        medians[f"{name} {phase}"] = timer.blocked_autorange().median
     print(json.dumps(medians))
 
 
