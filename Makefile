@@ -26,12 +26,16 @@ $(INSTALLED): pyproject.toml constraints.txt
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable ".[all]"
 	touch $@
 
-# The examples under reports/. They take about a quarter of an hour on two cores.
+# The examples under reports/. They take about twenty minutes on two cores.
 EXAMPLES := reports/examples
+OLD_JAX := /tmp/xbench-old-jax
 reports: $(INSTALLED)
 	$(BIN)/xbench run cifar10 --framework torch,jax,tensorflow --output $(EXAMPLES)/cifar10.json
 	$(BIN)/xbench run resnet50 --batch 8 --framework torch,jax --output $(EXAMPLES)/resnet50.json
 	$(BIN)/xbench run transformer_block --framework torch,jax --output $(EXAMPLES)/transformer_block.json
 	$(BIN)/xbench run feed --only alone,classifier --framework torch,jax --output $(EXAMPLES)/feed.json
+	$(BIN)/xbench run resnet18 --inference --batch 8 --framework torch,jax,tensorflow,onnxruntime --output $(EXAMPLES)/inference.json
+	$(PYTHON) -m venv $(OLD_JAX) && $(OLD_JAX)/bin/python -m pip install --quiet . "jax==0.7.2"
+	$(BIN)/xbench run cifar10 --framework jax:python=$(OLD_JAX):label=jax-0.7,jax:label=jax-0.10 --rounds 10 --output $(EXAMPLES)/jax_releases.json
 	for result in $(EXAMPLES)/*.json; do $(BIN)/xbench report $$result --output $${result%.json}.html || exit; done
 	$(BIN)/xbench report $(EXAMPLES)/cifar10.json --chart times --output $(EXAMPLES)/cifar10.png
