@@ -57,6 +57,7 @@ class JaxAdapter(Adapter):
         return description
 
     def begin(self, dtype: str) -> None:
+        self.compiled = None
         # Left on, it would also make dropout draw its random numbers in float64.
         jax.config.update("jax_enable_x64", dtype == "float64")
         # JAX keeps every program that it has compiled, and a sweep has thousands.
@@ -167,7 +168,7 @@ class JaxAdapter(Adapter):
     def peak_bytes(self, call: Callable[[], Any]) -> int | None:
         # The allocator's own peak cannot be reset, but a compiled program knows what it needs.
         call()
-        memory = self.on_gpu and self.compiled and self.compiled.memory_analysis()
+        memory = self.compiled and self.compiled.memory_analysis()
         if not memory:
             return None
         held = memory.temp_size_in_bytes + memory.output_size_in_bytes

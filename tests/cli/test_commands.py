@@ -5,7 +5,6 @@ import pty
 import shutil
 import subprocess
 import sys
-from math import prod
 
 import pytest
 
@@ -50,16 +49,6 @@ def test_cifar10_on_three_frameworks(tmp_path):
     for target in result.targets:
         in_force = {"device": "cpu", "dtype": "float32", "layout": "channels_last", "tf32": False}
         assert in_force.items() <= target["settings"].items()
-
-
-def test_peak_memory_means_the_same_in_every_framework():
-    layer = xbench.Layer(name="it", op="relu", input=[2**16], batch=64, train=False)
-    for row in xbench.run(layer, "torch,jax,tensorflow", quick=True).rows:
-        if row["peak_bytes"] is None and row["target"] != "torch":
-            continue  # their threads' heaps can hide it, and then it is withheld
-        assert row["peak_bytes"] == pytest.approx(4 * prod(row["output_shape"]), rel=0.15), row[
-            "target"
-        ]
 
 
 def test_a_failed_row_makes_the_status_1_and_an_unsupported_one_does_not(tmp_path):

@@ -41,13 +41,3 @@ def test_a_rows_key_does_not_depend_on_where_its_dtype_was_set():
     plain, by_target = xbench.run(layer, "toy,toy:dtype=float64", plugin=TOY, quick=True).rows
     (by_flag,) = xbench.run(layer, "toy", dtype="float64", plugin=TOY, quick=True).rows
     assert plain["key"] != by_target["key"] == by_flag["key"]
-
-
-@pytest.mark.parametrize(("peak", "shown"), [(8192, None), (2**24, 2**24)])
-def test_a_peak_below_the_output_is_withheld(peak, shown):
-    layer = xbench.Layer(name="it", op="relu", input=[2**16], batch=64, train=False)
-    setup = set_up([xbench.Suite(name="s", benchmarks=[layer])], Options(frameworks=["torch"]))
-    (item,) = plan(setup.benchmarks, setup.selection)
-    measurement = Measurement(item.case, "it", {"torch": Record(samples=[[1.0]], peak_bytes=peak)})
-    (row,) = build_rows([item], {item.identity: measurement}, setup.targets)
-    assert row["peak_bytes"] == shown

@@ -5,6 +5,7 @@ import resource
 import signal
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +14,7 @@ from xbench.plugin import Adapter, Framework, hookimpl
 
 FAULT = os.environ.get("FAULT", "")
 compilations = 0
+helper = ThreadPoolExecutor(1)
 
 
 def misbehave():
@@ -43,6 +45,14 @@ def misbehave():
         print('{"failure": "error", "message": "chatter"}', flush=True)
     elif FAULT == "page_faults":
         np.ones(2**26, np.uint8)
+    elif FAULT == "thread_scratch":
+        helper.submit(hold_scratch).result()
+
+
+def hold_scratch():
+    scratch = np.ones(2**24, np.uint8)
+    time.sleep(0.2)
+    del scratch
 
 
 def tanh(x):

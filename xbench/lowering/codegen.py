@@ -133,7 +133,7 @@ class _Writer:
 
         tensors, updated = self._tensors(node)
         shape = place_tensor(node.output, self._adapter).shape(node.output.shape)
-        call = self._call(op, arguments, graph.input_shapes(node), [*held, shape], tensors)
+        call = self._call(op, arguments, graph.input_shapes(node), held, shape, tensors)
 
         # Free each activation after its last reader, as code that rebinds `x` does.
         readers.subtract(node.inputs)
@@ -193,17 +193,18 @@ class _Writer:
         arguments: list[str],
         shapes: list[Shape],
         held: list[Shape],
+        output_shape: Shape,
         tensors: dict[str, str],
     ) -> str:
-        """`shapes` are the inputs' as written; `held`, the inputs' and the output's as they lie."""
+        """`shapes` are the inputs' as written; `held` and `output_shape` are as they lie."""
         kernel = self._kernel(op.name)
         name = op.name if op.name.isidentifier() else f"kernel{list(self._kernels).index(op.name)}"
         self._used[name] = kernel
         settings = self._adapter.settings
         literals = {
             "channels_last": settings.layout == "channels_last",
-            "input_shapes": tuple(held[:-1]),
-            "output_shape": held[-1],
+            "input_shapes": tuple(held),
+            "output_shape": output_shape,
             "mode": settings.mode,
             "key": None,
             **op.arguments(shapes),
@@ -229,7 +230,7 @@ class _Writer:
         if list(axes) == sorted(axes):
             return expression
         output_shape = tuple(shape[axis] for axis in axes)
-        return self._call(Transpose(axes=axes), [expression], [shape], [shape, output_shape], {})
+        return self._call(Transpose(axes=axes), [expression], [shape], [shape], output_shape, {})
 
     def _cast(self, expression: str, dtype: str) -> str:
         self._used["cast"] = self._adapter.cast

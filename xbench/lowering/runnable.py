@@ -58,6 +58,10 @@ class Runnable:
             self._record()
             self.prelude = self._record if adapter.single_use_record else None
 
+    def before_call(self) -> None:
+        if self.prelude:
+            self.prelude()
+
     def _record(self) -> None:
         self._recorded_output, self._saved = self.adapter.record(self._program)
         self.adapter.sync((self._recorded_output,))

@@ -3,10 +3,8 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from math import ceil, prod
+from math import ceil
 
-from xbench.graph.dtypes import item_bytes
-from xbench.lowering.case import Case
 from xbench.measure.plan import PlannedRow
 from xbench.measure.records import Measurement, Record
 from xbench.results.schema import Row
@@ -104,7 +102,7 @@ def _row(
         if time and first_call and compiles
         else None,
         "break_even_calls": None,
-        "peak_bytes": _credible_peak(record.peak_bytes, case) if time else None,
+        "peak_bytes": record.peak_bytes if time else None,
         "page_faults": round(record.usage["page_faults"] / calls, 1) if time and calls else None,
         "flags": sorted(record.flags),
         "key": case.key,
@@ -112,16 +110,6 @@ def _row(
         "pilot_rounds": measurement.pilot,
         "samples": list(record.samples),
     }
-
-
-def _credible_peak(peak: int | None, case: Case) -> int | None:
-    """A call that reuses resident memory reads too low. Well under what it returns, that shows."""
-    graph = case.graph
-    if peak is None or all(node.op.may_be_free for node in graph.nodes):
-        return peak
-    shapes = [(graph.inputs.get(name) or graph.weights[name]).shape for name in case.variables]
-    returned = sum(map(prod, shapes or [graph.output.shape])) * item_bytes(case.dtype)
-    return None if peak < 0.85 * returned and returned > 2**20 else peak
 
 
 def _add_break_even(rows: Mapping[str, Row], targets: Sequence[Target]) -> None:

@@ -34,6 +34,5 @@ def side_run(backend: Backend, adapter: Adapter, case: Case, calls: int) -> dict
         call = runnable.build()
         for _ in range(calls - 1):
             finished(runnable, call)
-            if runnable.prelude:
-                runnable.prelude()
+            runnable.before_call()
         return observe(runnable, finished(runnable, call))

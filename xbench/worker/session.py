@@ -21,18 +21,11 @@ from xbench.plugin.framework import Settings
 from xbench.verify.observation import finished, observe, prepare, side_run
 from xbench.verify.sharing import check_feed
 from xbench.worker.host_profile import profile_calls
+from xbench.worker.memory import host_peak_bytes, release_free_memory
 from xbench.worker.protocol import Channel, Message, save_arrays
 from xbench.worker.timing import Timer, waited_and_late, was_cold
-from xbench.worker.usage import (
-    Usage,
-    host_peak_bytes,
-    release_free_memory,
-    release_thread_heaps,
-    resident_bytes,
-)
+from xbench.worker.usage import Usage, resident_bytes
 
-# A call this short is worth making twice, for a truer peak.
-_REHEARSED_SECONDS = 0.25
 _OUT_OF_MEMORY = re.compile(
     r"out ?of ?memory|resource_?exhausted|bad_alloc|can(no|')t allocate memory|MemoryError",
     re.IGNORECASE,
@@ -107,10 +100,6 @@ class Session:
         record, flush = self._runnable.prelude, self._flush
         return (lambda: (record(), flush())) if record and flush else record or flush
 
-    def _record_again(self) -> None:
-        if self._runnable.prelude:
-            self._runnable.prelude()
-
     def call(self, show: str | None = None, weigh: bool = False) -> Message:
         """One call by itself. `show` is "arrays" or "summary"; `weigh` asks for peak memory."""
         reply: Message = {}
@@ -124,7 +113,7 @@ class Session:
             reply["cold"] = was_cold(resident_bytes() - resident, reply["seconds"])
             return results
 
-        self._record_again()
+        self._runnable.before_call()
         if weigh:
             reply["peak_bytes"] = self._weighed(timed)
         else:
@@ -137,12 +126,11 @@ class Session:
     def _weighed(self, call: Callable[[], Any]) -> int | None:
         if self._adapter.settings.device != "cpu":
             return self._adapter.peak_bytes(call)
-        if 0 < self._timer.estimate < _REHEARSED_SECONDS:
-            release_thread_heaps(partial(finished, self._runnable, self._timer.call))
-            self._record_again()
+        # A first call may also be a sample, so nothing may run beside it.
+        watched = self._timer.calls > 0
         # Memory from a framework's own pool is resident already, so only the framework sees it.
         pooled = []
-        risen = host_peak_bytes(lambda: pooled.append(self._adapter.peak_bytes(call)))
+        risen = host_peak_bytes(lambda: pooled.append(self._adapter.peak_bytes(call)), watched)
         if risen is None or (pooled[0] is None and self._adapter.pools_memory):
             return None
         return max(risen, pooled[0] or 0)
@@ -165,7 +153,7 @@ class Session:
         }
 
     def wait_and_read(self) -> Message:
-        self._record_again()
+        self._runnable.before_call()
         waited, late = waited_and_late(self._timer, self._runnable.read)
         return {"waited": waited, "late": late}
 

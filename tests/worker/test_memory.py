@@ -1,0 +1,24 @@
+from math import prod
+
+import pytest
+
+import xbench
+from tests.support import TOY, find_row
+from xbench import Layer, Network
+
+
+def test_peak_memory_means_the_same_in_every_framework():
+    """Later rows find the memory of earlier ones resident."""
+    layers = ["relu", "tanh", "sigmoid"]
+    network = Network(name="it", input=[2**16], layers=layers, batch=64, train=False)
+    rows = xbench.run(network, "torch,jax,jax:eager,tensorflow", layer="*", quick=True).rows
+    assert len(rows) == 12
+    for row in rows:
+        if (row["target"], row["op"]) != ("jax:eager", "sigmoid"):  # that is several ops
+            assert row["peak_bytes"] == pytest.approx(4 * prod(row["output_shape"]), rel=0.15), row
+
+
+def test_scratch_that_another_threads_heap_keeps_is_counted():
+    layer = Layer(name="it", op="tanh", input=[8], train=False)
+    rows = xbench.run(layer, "toy:env.FAULT=thread_scratch", plugin=TOY, quick=True).rows
+    assert find_row(rows)["peak_bytes"] == pytest.approx(2**24, rel=0.1)
