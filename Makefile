@@ -7,8 +7,9 @@ INSTALLED := .venv/installed
 run: $(INSTALLED)
 	$(BIN)/xbench run suites/cifar10.yaml --framework torch,jax
 
+# One more than CI has cores, as many tests wait for other processes.
 test: $(INSTALLED)
-	$(BIN)/pytest -n 2 --dist worksteal
+	$(BIN)/pytest -n 3 --dist worksteal
 
 check: $(INSTALLED)
 	$(BIN)/ruff check .
@@ -23,7 +24,9 @@ install: $(INSTALLED)
 
 $(INSTALLED): pyproject.toml constraints.txt
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable ".[all]"
+	$(BIN)/python -m pip install --quiet --no-compile --constraint constraints.txt --editable ".[all]"
+	@# pip compiles on one core. Some packages hold files for a later Python, which do not compile.
+	$(BIN)/python -m compileall -qq -j0 .venv/lib xbench adapters || true
 	touch $@
 
 # The examples under reports/. They take about twenty minutes on two cores.

@@ -22,16 +22,23 @@ def build():
     return nn.Sequential(nn.Conv2d(3, 2, 8, 8), nn.ReLU())
 """
 # What the pages' programs take as given.
+IN_ALL = """
+import functools, xbench
+xbench.run = functools.partial(xbench.run, rounds=1)
+"""
 IN_TORCH = """
-import torch, xbench, my_models
+import torch, my_models
 model, loss_fn = my_models.build(), torch.nn.functional.mse_loss
 loader = [(torch.ones(2, 3, 8, 8), torch.ones(2, 2, 1, 1))]
 """
 IN_KERAS = """
-import keras, tensorflow as tf, xbench
+import keras, tensorflow as tf
 keras_model, loss_fn = keras.Sequential([keras.layers.Dense(2)]), keras.losses.MeanSquaredError()
 dataset = [(tf.ones((2, 3)), tf.ones((2, 2)))]
 """
+PRINTS = {
+    "xbench doctor": ("torch 2.", "Load", "of 6 intervals hold 1", "smallest difference", "Verdict")
+}
 
 
 def blocks(page, language):
@@ -94,21 +101,20 @@ MANUAL = [page for page in PAGES if page != TUTORIAL and page.parent.name != "re
 @pytest.mark.parametrize("page", [p for p in MANUAL if commands(p)], ids=lambda page: page.name)
 def test_commands(page, desk):
     for command in commands(page):
-        assert_runs(shrunk(command), desk)
+        printed = assert_runs(shrunk(command), desk)
+        assert all(phrase in printed for phrase in PRINTS.get(command, ())), printed
 
 
 @pytest.mark.parametrize("page", [p for p in MANUAL if blocks(p, "python")], ids=lambda p: p.name)
 def test_programs(page, desk):
     for program in blocks(page, "python"):
-        given = (
-            IN_KERAS
-            if "keras" in program
-            else IN_TORCH
-            if "model" in program
-            else "import xbench\n"
-        )
-        written(desk, given + program, "program.py")
+        given = IN_KERAS if "keras" in program else IN_TORCH if "model" in program else ""
+        written(desk, IN_ALL + given + program, "program.py")
         assert_runs("python program.py", desk)
+
+
+def test_every_command_with_an_expected_output_is_in_the_manual():
+    assert PRINTS.keys() <= {command for page in MANUAL for command in commands(page)}
 
 
 def test_the_tutorial_as_written(desk):

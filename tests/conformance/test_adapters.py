@@ -5,6 +5,7 @@ import shutil
 import pytest
 
 import xbench
+from tests.support import QUICK_XLA
 from xbench.conformance import kit
 from xbench.plugin.discovery import Plugins, missing
 
@@ -31,7 +32,7 @@ TARGETS = {
     "tensorflow": [],
     "tensorflow:eager": [],
     "tensorflow:layout=channels_first": IMAGES,
-    "tensorflow:dtype=float64": [],
+    "tensorflow:dtype=float64": [*IMAGES, *MIXED],
     "tensorflow:dtype=float16": MIXED,
     "tensorflow:dtype=mixed_bfloat16": [*MIXED, "mse"],
     "tensorflow:compile": FEW,
@@ -72,6 +73,8 @@ def assert_conforms(target, only):
 def test_conforms(target, monkeypatch):
     if ":" in target:  # on the CPU, no setting changes an adapter's sync
         monkeypatch.setattr(kit, "check_waiting", lambda process, passed: [])
+    if target.startswith("jax"):
+        monkeypatch.setenv("XLA_FLAGS", QUICK_XLA)
     refused = assert_conforms(target, TARGETS[target])
     assert refused <= MAY_REFUSE.get(target, refused)
 

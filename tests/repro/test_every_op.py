@@ -2,12 +2,14 @@
 
 import ast
 import json
+import os
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 
+from tests.support import QUICK_XLA
 from xbench.ops import BUILTIN_OPS
 
 
@@ -17,6 +19,7 @@ def run_cases(folder, framework, mode, dtype="float32", only=""):
         [sys.executable, helper, framework, mode, dtype, only, folder],
         capture_output=True,
         text=True,
+        env=os.environ | ({"XLA_FLAGS": QUICK_XLA} if framework == "jax" else {}),
         timeout=900,
     )
     assert finished.returncode == 0, finished.stderr

@@ -55,7 +55,6 @@ class _Server:
         self._check_own_plugin(config["own_plugin"])
         self.backend.adapter_class.preload(self._settings)
         normal_tape()
-        gc.freeze()  # or every collection in a worker would search, and so copy, the framework
 
     def _check_own_plugin(self, file: str | None) -> None:
         name = self.backend.framework.name
@@ -122,12 +121,15 @@ def main(descriptor: int, parent: int) -> None:
     if config.get("protocol") != PROTOCOL:
         channel.send({"protocol": PROTOCOL})
         return
+    gc.disable()  # collecting is a fifth of the time that a framework takes to import
     try:
         server = _Server(config)
     except Exception as error:
         cause = str(error) if isinstance(error, InputError) else f"does not load: {one_line(error)}"
         channel.send({"protocol": PROTOCOL, "failure": cause})
         return
+    gc.freeze()  # or every collection in a worker would search, and so copy, the framework
+    gc.enable()
     if config["role"] == "worker":
         server.work(channel)
     channel.send(server.greeting())
