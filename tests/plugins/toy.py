@@ -56,6 +56,8 @@ def hold_scratch():
 
 
 def tanh(x):
+    if FAULT == "address":
+        Path(os.environ["SIGNS"], str(os.getpid())).write_text(str(x.ctypes.data))
     misbehave()
     if FAULT == "shape":
         return np.tanh(x)[:1]

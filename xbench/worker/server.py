@@ -22,6 +22,7 @@ from xbench.graph.values import normal_tape
 from xbench.lowering.backend import Backend
 from xbench.plugin.discovery import Plugins, missing
 from xbench.plugin.framework import Settings
+from xbench.worker.heap import shuffle_heap
 from xbench.worker.protocol import PROTOCOL, Channel, Message
 from xbench.worker.session import serve
 
@@ -67,6 +68,7 @@ class _Server:
             # If memory runs out, let it be a worker that the system ends.
             with suppress(OSError):
                 Path("/proc/self/oom_score_adj").write_text("1000")
+            shuffle_heap()
             folder = Path(self._config["folder"])
             serve(channel, self.backend, self._settings, self._plugins.ops, folder)
         except BaseException:

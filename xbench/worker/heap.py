@@ -1,0 +1,24 @@
+"""Give each worker a heap layout of its own.
+
+Where a kernel's buffers fall within cache lines and pages moves its time by several percent. Forks
+of one server would all get the same addresses, and the same luck, which no interval could then see.
+"""
+
+import ctypes
+from random import Random
+
+_BLOCKS = 1500
+_SMALLEST_POWER, _LARGEST_POWER = 4, 17
+# Python serves objects below this size from pools of its own.
+_POOLED_BYTES = 480
+_held: list[bytes] = []
+
+
+def shuffle_heap() -> None:
+    """Take blocks of all sizes, and free half: later ones land in the holes, or beyond them."""
+    libc, random = ctypes.CDLL(None), Random()
+    libc.malloc.restype, libc.free.argtypes = ctypes.c_void_p, [ctypes.c_void_p]
+    sizes = (int(2 ** random.uniform(_SMALLEST_POWER, _LARGEST_POWER)) for _ in range(_BLOCKS))
+    for block in random.sample([libc.malloc(size) for size in sizes], _BLOCKS // 2):
+        libc.free(block)
+    _held.extend(bytes(random.randrange(_POOLED_BYTES)) for _ in range(2 * _BLOCKS))
