@@ -34,8 +34,9 @@ def rounds_of(monkeypatch, effort, *scripts):
 @pytest.mark.parametrize(
     ("effort", "expected", "warned"),
     [
-        (Effort(), [5, 19, 3], False),
-        (Effort(interval=0.03), [5, 52, 3], False),
+        (Effort(), [5, 30, 3], False),
+        (Effort(interval=0.04), [5, 68, 3], False),
+        (Effort(interval=0.025), [5, 75, 3], True),
         (Effort(budget=1.85), [5, 10, 3], True),
         (Effort(budget=0.01), [3, 3, 3], True),
         (Effort(rounds=4), [4, 4, 4], False),

@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from xbench.stats.changes import joint_confidence, paired_change, separate_change
+from xbench.stats.changes import joint_confidence, separate_change
 from xbench.stats.drift import LEAST_UNSEEN, Drift, drift_between
-from xbench.stats.intervals import estimate, rounds_needed
+from xbench.stats.intervals import MOST_LASTING_LUCK, estimate, rounds_needed
 from xbench.stats.variance import Variance
 
 PAIRS = 200
@@ -118,20 +118,10 @@ def test_a_probe_of_one_round_shows_no_drift_and_gives_no_interval():
     assert separate_change([0, 0.1], [0, 0.1], (None, None), None, 0, 0.95).low is None
 
 
-def test_one_paired_row_has_the_interval_that_its_run_gave_it():
-    logs = [0.3, 0.1, 0.25, 0.2, 0.21, 0.22, 0.2]
-    assert paired_change(logs, 3, joint_confidence(1)).low == pytest.approx(estimate(logs, 3).low)
-
-
 def test_paired_intervals_hold_together():
-    random = np.random.default_rng(2)
-    missed = sum(
-        any(
-            not (ratio := paired_change(logs, None, joint_confidence(20))).low
-            < exp(0.1)
-            < ratio.high
-            for logs in random.normal(0.1, 0.08, (20, 5)).tolist()
-        )
-        for _ in range(1000)
-    )
-    assert 30 <= missed <= 70
+    random, missed = np.random.default_rng(2), 0
+    for _ in range(1000):
+        rows = random.normal(0.1, MOST_LASTING_LUCK, (20, 1)) + random.normal(0, 0.08, (20, 10))
+        ratios = [estimate(logs, None, joint_confidence(20)) for logs in rows.tolist()]
+        missed += not all(ratio.low < exp(0.1) < ratio.high for ratio in ratios)
+    assert 20 <= missed <= 60

@@ -22,8 +22,9 @@ LOGS = st.lists(st.floats(-3, 3), min_size=2, max_size=20)
 def test_the_time_is_the_geometric_mean_of_the_rounds_medians():
     found = estimate(round_logs([[1, 2, 90], [8, 8, 0.1]]))
     assert found.value == pytest.approx(4)
-    # Student's t for one degree of freedom, times a standard error of log 2.
-    assert np.log(found.high / found.value) == pytest.approx(12.706 * np.log(2), rel=1e-4)
+    # Student's t for one degree of freedom, times a standard error of log 2; and lasting luck.
+    width = np.hypot(12.7062 * np.log(2), 1.96 * 0.015)
+    assert np.log(found.high / found.value) == pytest.approx(width, rel=1e-6)
 
 
 def test_one_round_has_no_interval_and_no_verdict():
@@ -36,6 +37,17 @@ def test_an_interval_scales_with_its_samples(logs, shift):
     plain, moved = estimate(logs), estimate([value + shift for value in logs])
     assert plain.low <= plain.value <= plain.high
     assert moved.high == pytest.approx(plain.high * exp(shift), rel=1e-6)
+
+
+@pytest.mark.parametrize("rounds", [5, 30, 100])
+def test_intervals_hold_when_luck_lasts_through_every_round(rounds):
+    random = np.random.default_rng(0)
+    runs = random.normal(0, 0.015, (2000, 1)) + random.normal(0, 0.04, (2000, rounds))
+    assert np.mean([found.low <= 1 <= found.high for found in map(estimate, runs.tolist())]) > 0.94
+
+
+def test_a_row_that_no_luck_moves_keeps_a_narrow_interval():
+    assert estimate([0.001, -0.001] * 5).half_width < 0.003
 
 
 @pytest.mark.parametrize("pilot", [3, 5])

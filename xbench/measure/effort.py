@@ -2,9 +2,10 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from math import log1p
 
 from xbench.measure.records import Measurement
-from xbench.stats.intervals import paired_logs, round_logs, rounds_needed
+from xbench.stats.intervals import least_width, paired_logs, round_logs, rounds_needed
 
 PILOT_ROUNDS = 5
 LEAST_ROUNDS = 3
@@ -54,12 +55,23 @@ class Effort:
 
     def needed(self, measurement: Measurement) -> int:
         """It depends on the pilot's variance alone. Watching the interval shrink would bias it."""
-        if not measurement.live or measurement.pilot is None:
-            return 0
-        first, *others = (r.samples[: measurement.pilot] for r in measurement.live.values())
-        series = [paired_logs(other, first) for other in others] or [round_logs(first)]
-        interval = self.interval or DEFAULT_INTERVAL
-        return min(max(rounds_needed(logs, interval) for logs in series), MOST_ROUNDS)
+        needs = (rounds_needed(logs, self._aim) for logs in _pilot_series(measurement))
+        return min(max(needs, default=0), MOST_ROUNDS)
+
+    def out_of_reach(self, measurement: Measurement) -> bool:
+        return any(least_width(logs) >= log1p(self._aim) for logs in _pilot_series(measurement))
+
+    @property
+    def _aim(self) -> float:
+        return self.interval or DEFAULT_INTERVAL
+
+
+def _pilot_series(measurement: Measurement) -> list[list[float]]:
+    """The logs of each ratio, or of the time if there is one target."""
+    if not measurement.live or measurement.pilot is None:
+        return []
+    first, *others = (r.samples[: measurement.pilot] for r in measurement.live.values())
+    return [paired_logs(other, first) for other in others] or [round_logs(first)]
 
 
 def affordable(wanted: Sequence[int], costs: Sequence[float], seconds: float) -> list[int]:

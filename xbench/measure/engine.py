@@ -94,6 +94,12 @@ class Engine:
     def shortfall(self) -> list[str]:
         """A warning, if an interval that the user asked for was not reached."""
         effort = self._effort
+        if beyond := sum(map(effort.out_of_reach, self._measurements)):
+            return [
+                f"{beyond} of {len(self._measurements)} cases cannot reach that interval, as some "
+                "of a process's luck lasts through every round. Their intervals hold but are "
+                "wider; ask for --interval 4% or more."
+            ]
         short = sum(
             effort.needed(m) > m.rounds or m.rounds == MOST_ROUNDS for m in self._measurements
         )

@@ -5,22 +5,13 @@ from math import exp, sqrt
 from statistics import fmean
 
 from xbench.stats.drift import Drift
-from xbench.stats.intervals import CONFIDENCE, Estimate, deviation, t_quantile
+from xbench.stats.intervals import CONFIDENCE, Estimate, t_quantile
 from xbench.stats.variance import of_mean, summed
 
 
 def joint_confidence(rows: int) -> float:
     """Bonferroni's, which holds however the rows' errors are tied to each other."""
     return 1 - (1 - CONFIDENCE) / max(rows, 1)
-
-
-def paired_change(logs: Sequence[float], pilot: int | None, confidence: float) -> Estimate:
-    """Of two targets of one run, from the log of their ratio in each round. Drift cancels."""
-    if len(logs) < 2:
-        return Estimate(exp(logs[0]))
-    stages = (logs, logs[: max(pilot or len(logs), 2)])
-    width = max(t_quantile(len(stage) - 1, confidence) * deviation(stage) for stage in stages)
-    return Estimate.from_logs(fmean(logs), width / sqrt(len(logs)))
 
 
 def separate_change(

@@ -11,7 +11,7 @@ from xbench.stats.variance import Variance, of_mean, summed
 Probe = Mapping[str, Sequence[float]]
 
 # Whatever the probe says, two runs are taken to differ by this much (a standard deviation):
-# a neighbour on the machine need not slow a row as it slows the probe.
+# each has its own servers, and a neighbour need not slow a row as it slows the probe.
 LEAST_UNSEEN = 0.02
 _ARITHMETIC = "compute"
 

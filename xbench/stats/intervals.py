@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
-from math import ceil, exp, fsum, log, log1p, sqrt
-from statistics import fmean, median
+from math import ceil, exp, fsum, hypot, log, log1p, sqrt
+from statistics import NormalDist, fmean, median
 from typing import Literal
 
 Verdict = Literal["slower", "faster", "same", "unclear"]
@@ -13,6 +13,8 @@ Rounds = Sequence[Sequence[float]]
 CONFIDENCE = 0.95
 # Differences smaller than this are not called a difference.
 MARGIN = 0.05
+# A standard deviation. A target's workers share the addresses of their server's code.
+MOST_LASTING_LUCK = 0.015
 _WIDEST_LOG = 50.0
 
 
@@ -46,9 +48,15 @@ def deviation(values: Sequence[float]) -> float:
     return sqrt(fsum((value - mean) ** 2 for value in values) / (len(values) - 1))
 
 
-def spread(logs: Sequence[float]) -> float:
+def _spread(logs: Sequence[float], confidence: float = CONFIDENCE) -> float:
     """The half-width for the mean of N rounds is this, over the square root of N."""
-    return t_quantile(len(logs) - 1) * deviation(logs)
+    return t_quantile(len(logs) - 1, confidence) * deviation(logs)
+
+
+def least_width(logs: Sequence[float], confidence: float = CONFIDENCE) -> float:
+    """For luck that lasts through every round. No run can measure its own, but a row that does
+    not feel its workers' luck does not feel its server's."""
+    return NormalDist().inv_cdf((1 + confidence) / 2) * min(deviation(logs), MOST_LASTING_LUCK)
 
 
 def round_logs(rounds: Rounds) -> list[float]:
@@ -59,21 +67,31 @@ def paired_logs(rounds: Rounds, baseline: Rounds) -> list[float]:
     return [a - b for a, b in zip(round_logs(rounds), round_logs(baseline), strict=False)]
 
 
-def estimate(logs: Sequence[float], pilot: int | None = None) -> Estimate:
-    """The geometric mean. `pilot` is how many rounds decided the number of the rest.
+def estimate(
+    logs: Sequence[float], pilot: int | None = None, confidence: float = CONFIDENCE
+) -> Estimate:
+    """The geometric mean. `pilot` is how many rounds decided the number of the rest."""
+    return _around(fmean(logs), logs, pilot, confidence)
 
-    A count that depends on the data breaks Student's interval. Stein's, from the pilot's variance
-    alone, holds. The wider of the two also covers noise that began after the pilot.
-    """
+
+def _around(
+    centre: float, logs: Sequence[float], pilot: int | None = None, confidence: float = CONFIDENCE
+) -> Estimate:
+    """A count that depends on the data breaks Student's interval. Stein's, from the pilot's
+    variance alone, holds. The wider of the two also covers noise that began after the pilot."""
     if len(logs) < 2:
-        return Estimate(exp(logs[0]))
-    width = max(spread(logs), spread(logs[: pilot or len(logs)]))
-    return Estimate.from_logs(fmean(logs), width / sqrt(len(logs)))
+        return Estimate(exp(centre))
+    stages = (logs, logs[: max(pilot or len(logs), 2)])
+    noise = max(_spread(stage, confidence) for stage in stages) / sqrt(len(logs))
+    return Estimate.from_logs(centre, hypot(noise, least_width(logs, confidence)))
 
 
 def rounds_needed(pilot_logs: Sequence[float], half_width: float) -> int:
-    """Stein's two-stage rule: all the rounds, the pilot's included."""
-    return max(len(pilot_logs), ceil((spread(pilot_logs) / log1p(half_width)) ** 2))
+    """Stein's two-stage rule: all the rounds, the pilot's included. For a width that lasting
+    luck puts out of reach, those that would reach it without."""
+    aim = log1p(half_width)
+    room = aim**2 - least_width(pilot_logs) ** 2
+    return max(len(pilot_logs), ceil(_spread(pilot_logs) ** 2 / (room if room > 0 else aim**2)))
 
 
 def verdict(ratio: Estimate) -> Verdict | None:
@@ -91,12 +109,6 @@ def _summed(parts: Sequence[Rounds]) -> tuple[float, list[float]]:
     logs = [round_logs(rounds) for rounds in parts]
     centre = log(fsum(exp(fmean(part)) for part in logs))
     return centre, [log(fsum(map(exp, one_round))) for one_round in zip(*logs, strict=False)]
-
-
-def _around(centre: float, logs: Sequence[float]) -> Estimate:
-    if len(logs) < 2:
-        return Estimate(exp(centre))
-    return Estimate.from_logs(centre, spread(logs) / sqrt(len(logs)))
 
 
 def estimate_sum(parts: Sequence[Rounds]) -> Estimate:

@@ -10,9 +10,9 @@ from xbench.results.comparison.matching import across_results, matched_targets, 
 from xbench.results.comparison.model import Change, Comparison, Difference
 from xbench.results.row_filter import RowFilter
 from xbench.results.schema import Document, Row
-from xbench.stats.changes import joint_confidence, paired_change, separate_change
+from xbench.stats.changes import joint_confidence, separate_change
 from xbench.stats.drift import Drift, drift_between
-from xbench.stats.intervals import Estimate, paired_logs, round_logs
+from xbench.stats.intervals import Estimate, estimate, paired_logs, round_logs
 
 # A machine whose speed has changed by more than this is as good as another machine.
 MOST_DRIFT = 0.25
@@ -76,7 +76,7 @@ def compare_targets(source: Source, rows: RowFilter) -> Comparison:
 
     def ratio(before: Row, after: Row) -> Estimate:
         logs = paired_logs(after["samples"], before["samples"])
-        return paired_change(logs, after["pilot_rounds"], confidence)
+        return estimate(logs, after["pilot_rounds"], confidence)
 
     changes = [
         replace(c, ratio=ratio(c.old, c.new)) if c.old and c.new and c.kind == "timed" else c
