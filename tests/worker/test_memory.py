@@ -14,8 +14,7 @@ def test_peak_memory_means_the_same_in_every_framework():
     rows = xbench.run(network, "torch,jax,jax:eager,tensorflow", layer="*", quick=True).rows
     assert len(rows) == 12
     for row in rows:
-        if (row["target"], row["op"]) != ("jax:eager", "sigmoid"):  # that is several ops
-            assert row["peak_bytes"] == pytest.approx(4 * prod(row["output_shape"]), rel=0.15), row
+        assert row["peak_bytes"] == pytest.approx(4 * prod(row["output_shape"]), rel=0.15), row
 
 
 def test_scratch_that_another_threads_heap_keeps_is_counted():
