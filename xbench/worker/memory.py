@@ -2,7 +2,7 @@
 
 import ctypes
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from threading import Event, Thread
 from typing import Any
@@ -45,8 +45,10 @@ def host_peak_bytes(call: Callable[[], Any], watched: bool) -> int | None:
         call()
         return None
     before = _status_bytes()
-    with _malloc_readings(watched) as readings:
+    readings = [_malloc_counts().in_use]
+    with _watching_malloc(readings) if watched else nullcontext():
         results = call()
+    readings.append(_malloc_counts().in_use)
     after = _status_bytes()
     del results
     library_code = after.get("RssFile", 0) - before.get("RssFile", 0)
@@ -67,18 +69,17 @@ def _status_bytes() -> dict[str, int]:
 
 
 @contextmanager
-def _malloc_readings(watched: bool) -> Iterator[list[int]]:
-    readings, done = [_malloc_counts().in_use], Event()
+def _watching_malloc(readings: list[int]) -> Iterator[None]:
+    done = Event()
 
     def watch() -> None:
-        while watched and not done.wait(_WATCH_SECONDS):
+        while not done.wait(_WATCH_SECONDS):
             readings.append(_malloc_counts().in_use)
 
     watcher = Thread(target=watch)
     watcher.start()
     try:
-        yield readings
+        yield
     finally:
         done.set()
         watcher.join()
-    readings.append(_malloc_counts().in_use)
