@@ -15,7 +15,6 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from benchmarks.shared import PLUGINS, XBENCH
-from xbench.measure.machine import IDENTITY
 from xbench.results.comparison.build import Source, compare_results, compare_targets
 from xbench.results.comparison.gate import judge
 from xbench.results.comparison.model import Comparison
@@ -63,8 +62,8 @@ def separate_runs(folder: Path) -> tuple[list[Comparison], list[Comparison]]:
     for number in range(PAIRS):
         slow = measured(folder, f"slowed-{number}", SLOWED, SEPARATE_ROUNDS)
         new = measured(folder, f"plain-{number + 1}", "torch", SEPARATE_ROUNDS)
-        slowed.append(compare_results(old, slow, RowFilter(), IDENTITY))
-        unchanged.append(compare_results(old, new, RowFilter(), IDENTITY))
+        slowed.append(compare_results(old, slow, RowFilter()))
+        unchanged.append(compare_results(old, new, RowFilter()))
         old = new
     return unchanged, slowed
 

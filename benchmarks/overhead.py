@@ -10,7 +10,7 @@ from tempfile import TemporaryDirectory
 from time import perf_counter
 
 from benchmarks.shared import XBENCH
-from xbench.worker.timing import Timer
+from xbench.runtime.timing import Timer
 
 _NETWORK = "benchmarks:\n- input: [8]\n  layers:\n"
 _SUITES = {

@@ -18,7 +18,7 @@ import numpy as np
 from scipy.stats import ttest_ind
 
 import xbench
-from xbench.measure.machine import default_threads
+from xbench.host.machine import default_threads
 
 _SETUP = (
     "import torch, torch.nn.functional as F; last = torch.channels_last; "

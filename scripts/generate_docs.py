@@ -6,7 +6,7 @@ from pathlib import Path
 
 from pydantic.fields import FieldInfo
 
-from xbench.doctor.inventory import support, take_inventory
+from xbench.features.doctor.inventory import support, take_inventory
 from xbench.plugin.discovery import Plugins
 from xbench.spec.schema import suite_schema
 

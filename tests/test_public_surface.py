@@ -51,6 +51,6 @@ def test_what_an_op_may_define():
         *("arity", "layout", "elementwise", "float32_weights", "input_std", "may_be_free"),
         *("resolve", "output_shape", "input_kinds", "id_limit", "weights", "constants", "macs"),
         *("backward_macs", "arguments", "random", "without_randomness", "for_inference"),
-        *("on_axes", "forward", "backward", "next_state"),
+        *("on_axes", "forward", "backward", "next_state", "traits"),
     }
     assert list(inspect.signature(Op.backward).parameters) == ["self", "dy", "inputs", "weights"]

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from xbench.api import Result, check_adapter, load_result, load_suite, run
     from xbench.errors import InputError
-    from xbench.profiler.profile import profile
+    from xbench.features.profiler.profile import profile
     from xbench.spec.models import Layer, Network, Suite
 
 __all__ = [
@@ -21,7 +21,7 @@ __all__ = [
     "profile",
     "run",
 ]
-_HOMES = ("xbench.errors", "xbench.spec.models", "xbench.profiler.profile", "xbench.api")
+_HOMES = ("xbench.errors", "xbench.spec.models", "xbench.features.profiler.profile", "xbench.api")
 
 
 def __getattr__(name: str) -> Any:

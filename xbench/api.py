@@ -6,8 +6,8 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from xbench.conformance.kit import check_target
-from xbench.conformance.outcome import Conformance
+from xbench.features.conformance.kit import check_target
+from xbench.features.conformance.outcome import Conformance
 from xbench.launch import run_for, settle
 from xbench.measure.options import Options
 from xbench.measure.run import Listener

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from xbench.importers.suites import with_models_imported
+from xbench.features.importers.suites import with_models_imported
 from xbench.measure.options import Options
 from xbench.measure.resume import resumed
 from xbench.measure.run import Listener, Run
@@ -27,6 +27,6 @@ def settle(given: Sequence[Any], input: Any, options: Options, say: Callable[[st
 def run_for(setup: Setup, listener: Listener, always_save: bool = False) -> Run:
     if not setup.options.ray:
         return Run(setup, listener, always_save)
-    from xbench.cluster.run import ClusterRun
+    from xbench.features.cluster.run import ClusterRun
 
     return ClusterRun(setup, listener, always_save)

@@ -5,8 +5,8 @@ from hypothesis import strategies as st
 
 import xbench
 from tests.support import DATA
-from xbench.cluster.choice import alike
-from xbench.cluster.shares import split
+from xbench.features.cluster.choice import alike
+from xbench.features.cluster.shares import split
 from xbench.measure.options import Options
 from xbench.measure.plan import Selection, plan
 from xbench.measure.setup import set_up

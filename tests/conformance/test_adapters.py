@@ -6,7 +6,7 @@ import pytest
 
 import xbench
 from tests.support import QUICK_XLA
-from xbench.conformance import kit
+from xbench.features.conformance import kit
 from xbench.plugin.discovery import Plugins, missing
 
 # Compiling every case for every setting would take too long, so some settings get these.

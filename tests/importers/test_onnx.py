@@ -11,8 +11,8 @@ from onnx.helper import make_node as node
 
 from tests.support import assert_refused, xbench_command
 from xbench.errors import InputError
-from xbench.importers import conversion
-from xbench.importers.conversion import import_source
+from xbench.features.importers import conversion
+from xbench.features.importers.conversion import import_source
 from xbench.ops import BUILTIN_OPS
 from xbench.spec.resolve import resolve
 

@@ -10,7 +10,7 @@ from torch import nn
 
 import xbench
 from xbench.errors import InputError
-from xbench.importers.conversion import import_model
+from xbench.features.importers.conversion import import_model
 from xbench.ops import BUILTIN_OPS
 from xbench.spec.resolve import resolve
 

@@ -1,32 +1,54 @@
 """How rounds are dealt out, with scripted samples and a fake clock in place of workers."""
 
+from contextlib import nullcontext
+from dataclasses import replace
+from types import SimpleNamespace
+
 import pytest
 
-from xbench.measure import calibration, engine
+from xbench.graph.phase import Phase
+from xbench.measure import calibration
 from xbench.measure.effort import Effort
 from xbench.measure.records import Measurement, Record
+from xbench.measure.scheduler import Scheduler
+from xbench.runtime.messages import Timed
+from xbench.runtime.usage import Usage
+from xbench.spec.targets import Target
 
 STEADY, NOISY = [1.0, 1.001], [1.0, 1.15]
 
 
-def rounds_of(monkeypatch, effort, *scripts):
+class Scripted:
+    targets = [Target(name, "toy", "eager", "cpu", 1) for name in "ab"]
+    fresh_workers = nullcontext
+
+    def __init__(self, scripts):
+        self.scripts, self.clock = scripts, 0.0
+
+    def now(self):
+        return self.clock
+
+    def load_meter(self):
+        return SimpleNamespace(disturbed=lambda seconds: False)
+
+    def built(self, sides, check):
+        self.clock += 0.1
+        return nullcontext()
+
+    def time(self, side, request):
+        seconds, ratios = self.scripts[side.case.seed]
+        ratio = ratios[len(side.record.samples) % 2] if side.target.id == "b" else 1
+        return Timed(samples=[seconds * ratio], usage=Usage())
+
+
+def rounds_of(effort, *scripts):
     """Each script is a time per call and the ratios of its rounds, in a cycle."""
-    now = 0.0
-
-    def take(self, measurement):
-        nonlocal now
-        now += 0.1
-        seconds, ratios = scripts[int(measurement.name)]
-        measurement.records["b"].samples.append([seconds * ratios[measurement.rounds % 2]])
-        measurement.records["a"].samples.append([seconds])
-
-    monkeypatch.setattr(engine, "monotonic", lambda: now)
-    monkeypatch.setattr(engine, "drift_probe", lambda threads: {})
-    monkeypatch.setattr(engine.Turns, "__init__", lambda *arguments: None)
-    monkeypatch.setattr(engine.Turns, "take", take)
-    case = calibration.empty_call("forward")
-    job = [Measurement(case, str(i), {"a": Record(), "b": Record()}) for i in range(len(scripts))]
-    running = engine.Engine([], effort, False, engine.Findings(), lambda name: None)
+    case = calibration.empty_call(Phase.FORWARD)
+    job = [
+        Measurement(replace(case, seed=i), str(i), {"a": Record(), "b": Record()})
+        for i in range(len(scripts))
+    ]
+    running = Scheduler(Scripted(scripts), effort, lambda name: None)
     running.run([job])
     return [measurement.rounds for measurement in job], running.shortfall()
 
@@ -43,8 +65,6 @@ def rounds_of(monkeypatch, effort, *scripts):
         (Effort(quick=True), [1, 1, 1], False),
     ],
 )
-def test_rounds_go_to_the_rows_that_need_them(monkeypatch, effort, expected, warned):
-    rounds, warnings = rounds_of(
-        monkeypatch, effort, (0.001, STEADY), (0.001, NOISY), (2.0, STEADY)
-    )
+def test_rounds_go_to_the_rows_that_need_them(effort, expected, warned):
+    rounds, warnings = rounds_of(effort, (0.001, STEADY), (0.001, NOISY), (2.0, STEADY))
     assert (rounds, bool(warnings)) == (expected, warned)

@@ -49,7 +49,7 @@ def test_a_fault_costs_its_row_alone(fault, status, message, tmp_path):
     assert message in find_row(rows, target="bad", layer="second")["message"]
     assert len(find_row(rows, target="bad", layer="third")["samples"]) == 2
     commands = [c.as_dict(["cmdline"], ad_value=[])["cmdline"] for c in psutil.Process().children()]
-    assert not [command for command in commands if "xbench.worker.server" in command]
+    assert not [command for command in commands if "xbench.runtime.server" in command]
 
 
 @pytest.mark.parametrize("variable", ["FAULT=chatter", "TOY_SPAWNS=1"])

@@ -14,8 +14,10 @@ def compiled_row(eager_rounds, compiled_rounds):
     setup = set_up(["i3x8,k2x3,b4"], options)
     (item,) = plan(setup.benchmarks, setup.selection)
     records = {
-        "torch": Record(samples=[[s] for s in eager_rounds], first_call_seconds=0.1),
-        "torch:compile": Record(samples=[[s] for s in compiled_rounds], first_call_seconds=6.0005),
+        "torch": Record(samples=[[s] for s in eager_rounds], readings={"first_call_seconds": 0.1}),
+        "torch:compile": Record(
+            samples=[[s] for s in compiled_rounds], readings={"first_call_seconds": 6.0005}
+        ),
     }
     measurements = {item.identity: Measurement(item.case, "it", records)}
     eager, compiled = build_rows([item], measurements, setup.targets)

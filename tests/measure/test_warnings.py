@@ -1,5 +1,3 @@
-from collections import Counter
-
 import pytest
 
 import xbench
@@ -8,6 +6,7 @@ from xbench import Layer
 from xbench.measure import calibration
 from xbench.measure.records import Measurement, Record
 from xbench.measure.warnings import flag, warnings_for
+from xbench.runtime.usage import Usage
 from xbench.spec.targets import Target
 
 
@@ -28,7 +27,7 @@ from xbench.spec.targets import Target
     ],
 )
 def test_each_doubt_is_flagged(seconds, usage, dtype, expected):
-    record = Record(samples=[[seconds]], usage=Counter(calls=1, seconds=seconds, **usage))
+    record = Record(samples=[[seconds]], usage=Usage(calls=1, seconds=seconds, **usage))
     target = Target("t", "toy", "eager", "cpu", threads=2, dtype=dtype)
     flag(Measurement(calibration.large_product(), "it", {"t": record}), target, {"forward": 1.0})
     assert record.flags == expected

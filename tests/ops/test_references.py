@@ -5,7 +5,7 @@ import pytest
 from hypothesis import assume, given
 from hypothesis import strategies as st
 
-from xbench.conformance.kit import CASES
+from xbench.features.conformance.kit import CASES
 from xbench.graph.reference import Reference
 from xbench.graph.values import Values
 from xbench.ops import BUILTIN_OPS

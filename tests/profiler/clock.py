@@ -2,8 +2,8 @@
 
 import json
 
-from xbench.profiler.profile import Profile
-from xbench.profiler.timeline import Timeline
+from xbench.features.profiler.profile import Profile
+from xbench.features.profiler.timeline import Timeline
 
 
 class Clock:

@@ -6,7 +6,7 @@ import yaml
 
 import xbench
 from tests.support import DATA, ROOT, written
-from xbench.conformance.kit import CASES
+from xbench.features.conformance.kit import CASES
 from xbench.ops import BUILTIN_OPS
 from xbench.spec.loader import bundled_suites, read_suite
 from xbench.spec.resolve import resolve

@@ -19,7 +19,7 @@ def new(
     ] = None,
 ) -> None:
     """Write an installable plugin that works as it is: a small NumPy adapter, with its tests."""
-    from xbench.scaffold.package import write_package
+    from xbench.features.scaffold.package import write_package
 
     name, folder = write_package(name, output)
     # A bare name would make pip look in its index.
@@ -44,7 +44,7 @@ def check(
     from rich.text import Text
 
     from xbench.cli.progress import showing_progress
-    from xbench.conformance.kit import check_target
+    from xbench.features.conformance.kit import check_target
     from xbench.measure.options import Options
     from xbench.report.terminal import wrapped
 

@@ -40,7 +40,6 @@ def compare(
     output: Annotated[Path | None, option("--output", "FILE", "Default: standard output.")] = None,
 ) -> None:
     """Show what changed between two results, and fail on a regression."""
-    from xbench.measure.machine import IDENTITY
     from xbench.report.comparison import comparison_markdown, comparison_table
     from xbench.report.comparison_text import Wording
     from xbench.results.comparison.build import Source, compare_results, compare_targets
@@ -55,7 +54,7 @@ def compare(
     require_other_file(output, paths, "the result")
     rows = RowFilter(only or (), layer or (), phase or ())
     if new:
-        comparison = compare_results(sources[0], sources[1], rows, IDENTITY)
+        comparison = compare_results(sources[0], sources[1], rows)
     else:
         comparison = compare_targets(sources[0], rows)
     judgement = None if threshold is None else judge(comparison, threshold)

@@ -20,9 +20,10 @@ def doctor(
     """Say whether this machine is fit to measure on, and how small a difference it resolves."""
     import xbench
     from xbench.cli.progress import showing_progress
-    from xbench.doctor.inventory import take_inventory
-    from xbench.doctor.self_test import ROUNDS, other_load, race_against_itself
-    from xbench.measure.machine import describe_machine
+    from xbench.features.doctor.inventory import take_inventory
+    from xbench.features.doctor.self_test import ROUNDS, other_load, race_against_itself
+    from xbench.graph.device import Device
+    from xbench.host.machine import describe_machine
     from xbench.measure.options import Options
     from xbench.plugin.discovery import Plugins
     from xbench.report.terminal import wrapped
@@ -49,7 +50,7 @@ def doctor(
     tell("Load", f"other programs keep {busy:.1f} cores busy")
     inventory = take_inventory(plugins)
     tell("Frameworks", *framework_lines(inventory, plugins.broken))
-    on_gpu = take_inventory(plugins, "cuda") if shutil.which("nvidia-smi") else []
+    on_gpu = take_inventory(plugins, Device.CUDA) if shutil.which("nvidia-smi") else []
     gpus = [
         f"cuda for {e.framework.name}: {e.record['settings'].get('device_name')}"
         for e in on_gpu

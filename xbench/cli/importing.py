@@ -36,7 +36,7 @@ def import_model(
     ] = None,
 ) -> None:
     """Write a model as a suite, and prove that both compute the same."""
-    from xbench.importers.conversion import import_source
+    from xbench.features.importers.conversion import import_source
     from xbench.measure.options import Options
     from xbench.results.storage import require_writable, write_atomically
 

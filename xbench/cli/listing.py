@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 from xbench.cli import shared
 
 if TYPE_CHECKING:
-    from xbench.doctor.inventory import Installed
+    from xbench.features.doctor.inventory import Installed
 
 
 def framework_lines(inventory: "list[Installed]", broken: dict[str, str]) -> list[str]:
@@ -23,7 +23,7 @@ def list_all(plugin: shared.PluginOption = None) -> None:
     """List the frameworks, the ops that each can run, and the bundled suites."""
     from rich.text import Text
 
-    from xbench.doctor.inventory import support, take_inventory
+    from xbench.features.doctor.inventory import support, take_inventory
     from xbench.plugin.discovery import Plugins
     from xbench.report.grid import Column, Grid
     from xbench.report.terminal import laid_out, wrapped

@@ -29,8 +29,8 @@ def repro(
     ] = None,
 ) -> None:
     """Write a script that times one row, and needs only its framework and NumPy."""
-    from xbench.repro.choice import chosen_row
-    from xbench.repro.request import script_for
+    from xbench.features.repro.choice import chosen_row
+    from xbench.features.repro.request import script_for
     from xbench.results.storage import (
         read_document,
         require_other_file,

@@ -28,7 +28,7 @@ def show(
     ] = False,
 ) -> None:
     """Validate a suite, and print its layers, shapes, parameters and multiply-adds."""
-    from xbench.importers.suites import with_models_imported
+    from xbench.features.importers.suites import with_models_imported
     from xbench.measure.options import Options
     from xbench.measure.setup import chosen_benchmarks, read_suites
     from xbench.plugin.discovery import Plugins

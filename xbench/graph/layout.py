@@ -5,13 +5,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from xbench.graph.model import Graph, Node, Order, Tensor
-from xbench.ops.linear import Dense
-from xbench.ops.structure import Flatten, Transpose
 
 
 def operand_order(node: Node, operands: Sequence[Tensor]) -> Order:
     """The order in which a node takes its inputs."""
-    if node.op.elementwise or isinstance(node.op, Transpose):
+    if node.op.elementwise or node.op.traits.permutes_axes:
         return operands[0].order
     if node.output.order == "flat":
         return "image"
@@ -40,7 +38,7 @@ def assign_orders(graph: Graph) -> Graph:
         output = node.output
         if node.op.elementwise:
             output = replace(output, order=operands[0].order, channels=operands[0].channels)
-        elif isinstance(node.op, Flatten):
+        elif node.op.traits.flattens:
             if (
                 operands[0].order == "image"
                 and len(output.shape) == 2
@@ -68,7 +66,7 @@ def _look_downstream(graph: Graph) -> tuple[set[str], dict[str, bool]]:
         if layout == "image" or (layout == "any" and node.name in feeds_image_op):
             feeds_image_op.update(node.inputs)
         any_order = (node.op.elementwise and feeds_only_dense[node.name]) or (
-            isinstance(node.op, Dense) and node.weight_name("weight") not in shared
+            node.op.traits.any_feature_order and node.weight_name("weight") not in shared
         )
         for name in node.inputs:
             feeds_only_dense[name] &= any_order

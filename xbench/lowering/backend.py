@@ -7,8 +7,10 @@ from dataclasses import dataclass
 from importlib import import_module
 
 from xbench.errors import InputError, unknown
+from xbench.graph.device import Device
 from xbench.graph.dtypes import compute_dtype
 from xbench.lowering.case import Case
+from xbench.lowering.faults import NoKernel
 from xbench.plugin.adapter import Adapter, Function, Unsupported
 from xbench.plugin.discovery import Plugins
 from xbench.plugin.framework import Framework, Settings
@@ -48,18 +50,18 @@ class Backend:
                     raise Unsupported(gap.reason) from error
             raise
 
-    def gap(self, case: Case, settings: Settings) -> str | None:
-        """Why this case cannot run, if that is known beforehand."""
-        if settings.tf32 and settings.device == "cpu":
-            return "TF32 exists only on GPUs"
+    def require_support(self, case: Case, settings: Settings) -> None:
+        """Raises Unsupported if it is known beforehand that this case cannot run."""
+        if settings.tf32 and Device(settings.device).is_host:
+            raise Unsupported("TF32 exists only on GPUs")
         if case.optimizer == "adamw" and case.dtype == "float16":
-            return "AdamW's epsilon is zero in float16; use mixed_float16"
+            raise Unsupported("AdamW's epsilon is zero in float16; use mixed_float16")
         own = self.adapter_class.kernels
         for node in case.graph.nodes:
             op = node.op.name
             if op not in self.kernels:
-                return f"the {self.framework.name} adapter has no kernel for {op}"
-            differentiated = case.phase != "forward" and node.output.needs_gradient
+                raise NoKernel(f"the {self.framework.name} adapter has no kernel for {op}")
+            differentiated = case.phase.has_gradients and node.output.needs_gradient
             for gap in (gap for gap in self.framework.gaps if not gap.error):
                 conditions = (
                     (op, gap.ops),
@@ -74,5 +76,4 @@ class Backend:
                     and (not gap.ops or self.kernels[op] is own.get(op))
                     and (gap.when is None or gap.when(node.op, case.graph.input_shapes(node)))
                 ):
-                    return gap.reason
-        return None
+                    raise Unsupported(gap.reason)

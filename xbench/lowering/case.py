@@ -5,7 +5,6 @@ import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
 from functools import cached_property
-from typing import Literal
 
 import numpy as np
 
@@ -13,9 +12,8 @@ from xbench.graph.benchmark import Feed, OptimizerName
 from xbench.graph.codec import Json, Ops, decode_graph, encode_graph
 from xbench.graph.dtypes import item_bytes
 from xbench.graph.model import Graph
+from xbench.graph.phase import Phase
 from xbench.graph.values import Values
-
-Phase = Literal["forward", "backward", "backward_input", "backward_weights", "step"]
 
 
 @dataclass(frozen=True)
@@ -36,9 +34,8 @@ class Case:
     @property
     def variables(self) -> list[str]:
         """The inputs and weights whose gradients this phase computes."""
-        inputs = [] if self.phase == "backward_weights" else self.graph.differentiable_inputs
-        weights = [] if self.phase == "backward_input" else self.graph.trainable
-        return [] if self.phase == "forward" else inputs + weights
+        inputs = self.graph.differentiable_inputs if self.phase.has_input_gradients else []
+        return inputs + (self.graph.trainable if self.phase.has_weight_gradients else [])
 
     @property
     def values(self) -> Values:
@@ -48,12 +45,12 @@ class Case:
     @cached_property
     def flops(self) -> int:
         graph = self.graph
-        macs = graph.macs if self.phase in ("forward", "step") else 0
-        if self.phase != "forward":
+        macs = graph.macs if self.phase.runs_forward else 0
+        if self.phase.has_gradients:
             for node in graph.nodes:
                 inputs = sum(graph.tensors[name].needs_gradient for name in node.inputs)
-                weights = bool(graph.node_weights(node)) and self.phase != "backward_input"
-                inputs *= self.phase != "backward_weights"
+                weights = bool(graph.node_weights(node)) and self.phase.has_weight_gradients
+                inputs *= self.phase.has_input_gradients
                 macs += node.op.backward_macs(graph.input_shapes(node), inputs, weights)
         return 2 * macs
 
@@ -72,7 +69,9 @@ class Case:
 
     @classmethod
     def decode(cls, data: Json, ops: Ops) -> "Case":
-        return cls(**{**data, "graph": decode_graph(data["graph"], ops)})
+        return cls(
+            **{**data, "graph": decode_graph(data["graph"], ops), "phase": Phase(data["phase"])}
+        )
 
     @cached_property
     def key(self) -> str:

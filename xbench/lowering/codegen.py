@@ -23,7 +23,6 @@ from xbench.lowering.placement import (
     place_weight,
 )
 from xbench.ops.base import Array, Op, Shape
-from xbench.ops.loss import Loss
 from xbench.ops.structure import Transpose
 from xbench.plugin.adapter import Adapter, Function, Unsupported
 
@@ -125,7 +124,7 @@ class _Writer:
             shape, axes = held[0], channels_last_axes(len(held[0]))
             arguments = [self._transposed(arguments[0], shape, axes)]
             held = [Placement(axes).shape(shape)]
-        if self._mixed and isinstance(op, Loss):
+        if self._mixed and op.traits.loss_target:
             arguments = [
                 self._cast(argument, "float32") if tensor.kind == "float" else argument
                 for argument, tensor in zip(arguments, operands, strict=True)

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from xbench.graph.device import Device
 from xbench.lowering.case import Case
 from xbench.lowering.codegen import input_dtype
 from xbench.lowering.placement import Placement, place_tensor
@@ -24,14 +25,14 @@ class Feeder:
 
 
 def make_feeders(case: Case, adapter: Adapter) -> dict[str, Feeder]:
-    feeders = {}
+    feeders, on_host = {}, Device(adapter.settings.device).is_host
     for name, tensor in case.graph.inputs.items():
         dtype = input_dtype(case, name, adapter)
-        if case.feed == "zero_copy" and adapter.settings.device != "cpu":
+        if case.feed == "zero_copy" and not on_host:
             raise Unsupported("a tensor on a GPU cannot share a NumPy array's memory")
         if case.feed == "zero_copy" and dtype == "bfloat16":
             raise Unsupported("NumPy has no bfloat16 array to share")
-        if case.feed == "pinned" and adapter.settings.device == "cpu":
+        if case.feed == "pinned" and on_host:
             raise Unsupported("page-locked memory is for copies to a GPU")
         placement = place_tensor(tensor, adapter)
         array = placement.to_target(case.values.input(name))

@@ -6,7 +6,6 @@ import numpy as np
 
 from xbench.graph.model import Graph, Node, Tensor
 from xbench.ops.base import Array, Shape
-from xbench.ops.convolution import Convolution
 from xbench.plugin.adapter import Adapter
 
 
@@ -70,4 +69,4 @@ def place_weight(graph: Graph, node: Node, local_name: str, adapter: Adapter) ->
         return Placement(axes)
     source = place_tensor(graph.tensors[node.inputs[0]], adapter)
     strides = adapter.strided and adapter.settings.layout == "channels_last" and not wanted
-    return Placement(axes, source.flat_channels, strides and isinstance(node.op, Convolution))
+    return Placement(axes, source.flat_channels, strides and node.op.traits.image_weight)

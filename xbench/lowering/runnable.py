@@ -5,8 +5,10 @@ from functools import partial
 from typing import Any
 
 from xbench.graph.dtypes import representable
+from xbench.graph.phase import Phase
 from xbench.lowering.case import Case
 from xbench.lowering.codegen import Slot, generate, input_dtype
+from xbench.lowering.faults import Fault
 from xbench.lowering.feeding import make_feeders
 from xbench.lowering.placement import Placement, place_tensor
 from xbench.ops.base import Array
@@ -25,7 +27,11 @@ def update_label(name: str) -> str:
 
 
 class WrongTensor(Exception):
-    """A tensor has another shape, dtype or device than was asked for."""
+    """A tensor has another shape, dtype or device than was asked for, or was fed otherwise."""
+
+    def __init__(self, message: str, fault: Fault | None = None) -> None:
+        super().__init__(message)
+        self.fault = fault
 
 
 class Runnable:
@@ -43,7 +49,7 @@ class Runnable:
         self.code = generate(case, adapter, kernels)
         self._output_placement = place_tensor(case.graph.output, adapter)
         output_gradient = None
-        if case.phase != "forward":
+        if case.phase.has_gradients:
             array = self._output_placement.to_target(self._values.output_gradient())
             output_gradient = adapter.to_device(array, self._values.output_dtype)
         self._program = Program(
@@ -54,7 +60,7 @@ class Runnable:
             output_gradient,
         )
         adapter.sync((self._program.variables, self._program.fixed, self._program.state))
-        if case.phase.startswith("backward"):
+        if not case.phase.runs_forward:
             self._record()
             self.prelude = self._record if adapter.single_use_record else None
 
@@ -89,10 +95,10 @@ class Runnable:
         program = self._program
         if self.prelude:
             return lambda: adapter.backward(program, self._saved)()
-        if case.phase.startswith("backward"):
+        if not case.phase.runs_forward:
             return adapter.backward(program, self._saved)
         arguments = [program.variables, program.fixed, program.state]
-        if case.phase == "forward":
+        if case.phase is Phase.FORWARD:
             function = adapter.compile(program.function, *arguments)
         else:
             arguments.append(program.output_gradient)
@@ -143,9 +149,9 @@ class Runnable:
             }
         gradients: tuple[Any, ...]
         state: tuple[Any, ...]
-        if case.phase == "forward":
+        if case.phase is Phase.FORWARD:
             (output, state), gradients = results, ()
-        elif case.phase == "step":
+        elif case.phase is Phase.STEP:
             output, gradients, state = results
         else:
             output, gradients, state = self._recorded_output, results, ()
@@ -182,10 +188,10 @@ class Runnable:
             raise WrongTensor(f"{label} is missing")
         array = adapter.to_host(tensor)
         for quality, found, expected in (
-            ("shape", list(array.shape), list(placement.shape(shape))),
-            ("dtype", adapter.dtype_of(tensor), dtype),
-            ("device", adapter.device_of(tensor), adapter.settings.device),
+            (Fault.SHAPE, list(array.shape), list(placement.shape(shape))),
+            (Fault.DTYPE, adapter.dtype_of(tensor), dtype),
+            (Fault.DEVICE, adapter.device_of(tensor), adapter.settings.device),
         ):
             if found != expected:
-                raise WrongTensor(f"{label} has {quality} {found}, not {expected}")
+                raise WrongTensor(f"{label} has {quality} {found}, not {expected}", quality)
         return placement.from_target(array)

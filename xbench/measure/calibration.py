@@ -1,17 +1,26 @@
 """Small cases that measure a target or its device, not a user's layer."""
 
+from collections.abc import Sequence
+from statistics import median
+
+from xbench.graph.device import Device
 from xbench.graph.model import Graph, Node, Tensor
-from xbench.lowering.case import Case, Phase
+from xbench.graph.phase import Phase
+from xbench.host.probe import cpu_peaks
+from xbench.lowering.case import Case
+from xbench.measure.records import Findings
 from xbench.ops.activation import Relu
 from xbench.ops.base import Op, Shape
 from xbench.ops.linear import Dense
+from xbench.runtime.client import Client, Failure
+from xbench.runtime.messages import Build, Call, Start, Turn, WarmUp
 
 # Larger than any cache, as float32.
 _LARGE = (64, 2**20)
 
 
-def _single(op: Op, shape: Shape, phase: Phase = "forward") -> Case:
-    tensor = Tensor(shape, needs_gradient=phase != "forward")
+def _single(op: Op, shape: Shape, phase: Phase = Phase.FORWARD) -> Case:
+    tensor = Tensor(shape, needs_gradient=phase.has_gradients)
     return Case(Graph({"input": tensor}, (Node((op.name,), op, ("input",), tensor),)), phase)
 
 
@@ -33,3 +42,43 @@ def long_product(features: int) -> Graph:
 
 def large_product() -> Case:
     return _single(Dense(units=8192, bias=False), (8192, 8192))
+
+
+def calibrate(
+    clients: Sequence[Client], gradients: bool, cold_cache: bool, findings: Findings
+) -> None:
+    """Settle how workers start, and measure each device's peaks and each target's empty call."""
+    threads = [client.target.threads for client in clients if client.target.device.is_host]
+    if threads and Device.CPU not in findings.peaks:
+        findings.peaks[Device.CPU.value] = dict(cpu_peaks(max(threads)))
+    empty = {p.value: empty_call(p) for p in (Phase.FORWARD, Phase.BACKWARD)[: 1 + gradients]}
+    for client in clients:
+        flush = memory_sweep().encode() if cold_cache else None
+        client.start = Start(primers=[case.encode() for case in empty.values()], flush=flush)
+        if cold_cache:
+            client.end_worker()
+        found = {phase: _seconds(client, case) for phase, case in empty.items()}
+        findings.empty_calls[client.target.id] = {p: s for p, s in found.items() if s}
+        if not client.target.device.is_host:
+            _measure_device(client, findings.peaks.setdefault(client.target.device.value, {}))
+
+
+def _measure_device(client: Client, peaks: dict[str, float]) -> None:
+    product, sweep = large_product(), memory_sweep()
+    for name, case, work in (
+        ("flops_per_second", product, product.flops),
+        ("bytes_per_second", sweep, sweep.bytes),
+    ):
+        if seconds := _seconds(client, case):
+            peaks[name] = max(peaks.get(name, 0.0), work / seconds)
+
+
+def _seconds(client: Client, case: Case) -> float | None:
+    """None if the target cannot run it, which is no fault of any row."""
+    try:
+        client.ask(Build(case=case.encode()), patient=True)
+        client.ask(Call(), patient=True)
+        client.ask(WarmUp(), patient=True)
+        return median(client.ask(Turn(), patient=True).samples)
+    except Failure:
+        return None

@@ -13,7 +13,6 @@ from xbench.graph.model import Graph, Tensor
 from xbench.graph.reference import Reference
 from xbench.graph.values import Values
 from xbench.ops.base import Array
-from xbench.ops.loss import Loss
 
 _CIFAR_IMAGE = (3, 32, 32)
 _CIFAR_RECORD = 1 + 3 * 32 * 32
@@ -54,7 +53,7 @@ def _fitted(arrays: Mapping[str, Array], graph: Graph, where: str) -> dict[str, 
     last, first = graph.nodes[-1], next(iter(graph.inputs))
     stored_as = {name: name for name in graph.inputs if name in arrays}
     stored_as.setdefault(first, "x")
-    if isinstance(last.op, Loss) and last.inputs[1] in graph.inputs and "y" in arrays:
+    if last.op.traits.loss_target and last.inputs[1] in graph.inputs and "y" in arrays:
         stored_as.setdefault(last.inputs[1], "y")
     if stored_as[first] not in arrays:
         raise InputError(f"{where}: no array x among {', '.join(arrays) or 'none'}; {_FORMS}")

@@ -7,15 +7,16 @@ from pathlib import Path
 from typing import cast
 
 from xbench.measure.plan import PlannedRow
-from xbench.measure.processes import Failure, TargetProcess
 from xbench.measure.records import Measurement
 from xbench.results.schema import HostProfile
+from xbench.runtime.client import Client, Failure
+from xbench.runtime.messages import Build, Call, Profile
 
 
 def take_host_profiles(
     planned: Sequence[PlannedRow],
     measurements: Mapping[str, Measurement],
-    processes: Sequence[TargetProcess],
+    clients: Sequence[Client],
     scratch: Path,
     result: Path | None,
 ) -> tuple[list[HostProfile], list[str]]:
@@ -25,21 +26,19 @@ def take_host_profiles(
     profiles, warnings = [], []
     for number, item in enumerate(i for i in planned if wholes.get(i.benchmark.name, i) is i):
         measurement = measurements[item.identity]
-        for position, process in enumerate(processes):
-            target, temporary = process.target, scratch / "host.prof"
+        for position, client in enumerate(clients):
+            target, temporary = client.target, scratch / "host.prof"
             if target.id not in measurement.live:
                 continue
             try:
-                process.start_worker()
-                process.ask("describe", patient=True)
-                process.ask("build", case=measurement.case_for(target).encode(), checked=False)
-                process.ask("call")
-                profile = process.ask("profile", file=str(temporary))["profile"]
+                client.ask(Build(case=measurement.case_for(target).encode()))
+                client.ask(Call())
+                profile = client.ask(Profile(file=str(temporary))).profile
             except Failure as failure:
                 warnings.append(f"No host profile of {item} on {target.id}: {failure}")
                 continue
             finally:
-                process.end_worker()
+                client.end_worker()
             file = None
             if result:
                 label = re.sub(r"[^\w]+", "-", f"{str(item)[:60]} {target.id[:40]}")
@@ -48,7 +47,7 @@ def take_host_profiles(
             where = {
                 "benchmark": item.benchmark.name,
                 "layer": item.layer,
-                "phase": item.case.phase,
+                "phase": item.case.phase.value,
             }
             profiles.append(
                 cast(HostProfile, {**where, "target": target.id, **profile, "file": file})

@@ -7,10 +7,10 @@ from pydantic import BeforeValidator, Field, ValidationError
 
 from xbench.errors import InputError
 from xbench.graph.dtypes import DType
-from xbench.lowering.case import Phase
+from xbench.graph.phase import Phase
 from xbench.measure.effort import Effort
 from xbench.ops.attributes import Count, Positive, folded
-from xbench.spec.models import Device, Folded, Spec
+from xbench.spec.models import DeviceName, Folded, Spec
 from xbench.spec.place import explained
 
 _LONGEST_SECONDS = 1e6
@@ -57,7 +57,7 @@ class Options(Spec):
     batch: Count | None = None
     dtype: Annotated[DType, Folded] | None = None
     inference: bool = False
-    device: Device | None = None
+    device: DeviceName | None = None
     threads: Count | None = None
     rounds: Count | None = None
     quick: bool = False

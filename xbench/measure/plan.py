@@ -7,14 +7,14 @@ from typing import Literal
 from xbench.errors import InputError
 from xbench.graph.benchmark import Benchmark
 from xbench.graph.model import Graph, Node
-from xbench.lowering.case import Case, Phase
+from xbench.graph.phase import DEFAULT_PHASES, Phase
+from xbench.lowering.case import Case
 from xbench.spec.selection import layer_names, select
 
 Scope = Literal["layer", "group", "network"]
 # The .npy file of each tensor that holds real data, by benchmark and by tensor.
 DataFiles = Mapping[str, Mapping[str, str]]
 
-DEFAULT_PHASES: tuple[Phase, ...] = ("forward", "backward", "step")
 FEED = "feed"
 
 
@@ -109,7 +109,7 @@ def _rows(
     files: Mapping[str, str],
 ) -> Iterator[PlannedRow]:
     graph = benchmark.graph
-    of_parts = [phase for phase in phases if phase != "step"]
+    of_parts = [phase for phase in phases if phase is not Phase.STEP]
 
     def cases(part: Graph, sources: Sequence[str], wanted: Sequence[Phase]) -> Iterator[Case]:
         """`sources` are the part's inputs, by the names that they have in the whole."""
@@ -118,11 +118,11 @@ def _rows(
         }
         for phase in wanted:
             case = Case(part, phase, benchmark.dtype, benchmark.seed, files=real)
-            if phase == "forward" or (benchmark.train and case.variables):
+            if phase is Phase.FORWARD or (benchmark.train and case.variables):
                 yield case
 
-    if benchmark.feed != "resident" and "forward" in phases:
-        for case in cases(Graph(graph.inputs, ()), list(graph.inputs), ["forward"]):
+    if benchmark.feed != "resident" and Phase.FORWARD in phases:
+        for case in cases(Graph(graph.inputs, ()), list(graph.inputs), [Phase.FORWARD]):
             yield PlannedRow(benchmark, "layer", FEED, FEED, 0, replace(case, feed=benchmark.feed))
     for node in graph.nodes:
         for case in cases(graph.alone(node), list(dict.fromkeys(node.inputs)), of_parts):
@@ -134,9 +134,9 @@ def _rows(
         for case in cases(part, list(part.inputs), of_parts):
             yield PlannedRow(benchmark, "group", "/".join(path), None, part.params, case)
     if benchmark.is_network:
-        of_whole = [phase for phase in phases if phase in ("forward", "step")]
+        of_whole = [phase for phase in phases if phase.runs_forward]
         for case in cases(graph, list(graph.inputs), of_whole):
-            optimizer = benchmark.optimizer if case.phase == "step" else "none"
+            optimizer = benchmark.optimizer if case.phase is Phase.STEP else "none"
             case = replace(case, feed=benchmark.feed, optimizer=optimizer)
             yield PlannedRow(benchmark, "network", None, None, graph.params, case)
 

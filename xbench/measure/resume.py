@@ -8,7 +8,7 @@ from typing import Any, cast
 from xbench.errors import InputError
 from xbench.graph.benchmark import Benchmark
 from xbench.graph.codec import decode_benchmark, encode_benchmark
-from xbench.measure.machine import IDENTITY, describe_machine
+from xbench.host.machine import IDENTITY, describe_machine
 from xbench.measure.options import Options
 from xbench.measure.setup import Setup, Source, chosen_benchmarks, read_suites
 from xbench.plugin.discovery import Plugins

@@ -1,13 +1,14 @@
 """Turn measurements into the rows of a result, and back."""
 
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from math import ceil
+from typing import Any, cast
 
 from xbench.measure.plan import PlannedRow
 from xbench.measure.records import Measurement, Record
-from xbench.results.schema import Row
+from xbench.results.schema import METRICS, Row
+from xbench.runtime.usage import Usage
 from xbench.spec.targets import Target
 from xbench.stats.intervals import estimate, paired_logs, round_logs, verdict
 
@@ -66,15 +67,14 @@ def _row(
     ratio = None
     if time and baseline and baseline.samples and baseline is not record:
         ratio = estimate(paired_logs(record.samples, baseline.samples), measurement.pilot)
-    first_call, calls = record.first_call_seconds, record.usage["calls"]
-    compiles = time and first_call and target.mode != _EAGER and graph.nodes
+    calls = record.usage.calls
     output = graph.output if graph.nodes else next(iter(graph.inputs.values()))
-    return {
+    row: dict[str, Any] = {
         "benchmark": benchmark.name,
         "scope": item.scope,
         "layer": item.layer,
         "op": item.op,
-        "phase": case.phase,
+        "phase": case.phase.value,
         "target": target.id,
         "status": record.status,
         "message": record.message,
@@ -88,28 +88,27 @@ def _row(
         "seconds": time.value if time else None,
         "seconds_low": time.low if time else None,
         "seconds_high": time.high if time else None,
-        "seconds_per_sample": time.value / graph.batch if time else None,
-        "flops_per_second": case.flops / time.value if time and case.flops else None,
-        "bytes_per_second": case.bytes / time.value if time else None,
         "ratio": ratio.value if ratio else None,
         "ratio_low": ratio.low if ratio else None,
         "ratio_high": ratio.high if ratio else None,
         "verdict": verdict(ratio) if ratio else None,
         "check": record.check,
         "check_error": record.check_error,
-        "first_call_seconds": first_call,
-        "compile_seconds": max(first_call - time.value, 0.0)
-        if time and first_call and compiles
-        else None,
-        "break_even_calls": None,
-        "peak_bytes": record.peak_bytes if time else None,
-        "page_faults": round(record.usage["page_faults"] / calls, 1) if time and calls else None,
+        "page_faults": round(record.usage.page_faults / calls, 1) if time and calls else None,
         "flags": sorted(record.flags),
         "key": case.key,
         "node": None,
         "pilot_rounds": measurement.pilot,
         "samples": list(record.samples),
     }
+    for name, metric in METRICS.items():
+        row[name] = None
+        if time:
+            row[name] = metric.formula(row) if metric.formula else record.readings.get(name)
+    if time and row["first_call_seconds"] and target.mode != _EAGER and graph.nodes:
+        row["compile_seconds"] = max(row["first_call_seconds"] - time.value, 0.0)
+    row["break_even_calls"] = None  # it needs the other targets' rows
+    return cast(Row, {name: row[name] for name in Row.__annotations__})
 
 
 def _add_break_even(rows: Mapping[str, Row], targets: Sequence[Target]) -> None:
@@ -137,17 +136,16 @@ def restore(
     for row in rows:
         measurement = measurements[identities[row["benchmark"], row["layer"], row["phase"]]]
         measurement.pilot = row["pilot_rounds"]
-        faults = row["page_faults"]
+        faults, values = row["page_faults"], dict[str, Any](row)
         measurement.records[row["target"]] = Record(
             row["status"],
             row["message"],
             row["check"],
             row["check_error"],
-            row["first_call_seconds"],
-            row["peak_bytes"],
-            list(row["samples"]),
-            Counter() if faults is None else Counter(calls=10, page_faults=round(10 * faults)),
-            set(row["flags"]),
+            readings={name: values[name] for name in METRICS if values[name] is not None},
+            samples=list(row["samples"]),
+            usage=Usage() if faults is None else Usage(calls=10, page_faults=10 * faults),
+            flags=set(row["flags"]),
         )
     for measurement in measurements.values():
         # An interrupt may have fallen between two targets of one round.

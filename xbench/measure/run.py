@@ -8,14 +8,15 @@ from time import monotonic
 from typing import Any
 
 from xbench.errors import InputError
+from xbench.host.lock import exclusive_use
+from xbench.measure.calibration import calibrate
+from xbench.measure.checkpoint import Checkpoint
 from xbench.measure.data import read_batches, write_activations
-from xbench.measure.engine import Engine
-from xbench.measure.fleet import Fleet, require_all, started
+from xbench.measure.executor import WorkerExecutor
 from xbench.measure.host_profiles import take_host_profiles
-from xbench.measure.ledger import Ledger
-from xbench.measure.lock import exclusive_use
 from xbench.measure.plan import PlannedRow, plan
 from xbench.measure.resume import refusal
+from xbench.measure.scheduler import Scheduler
 from xbench.measure.setup import Setup
 from xbench.results.schema import Document, TargetRecord
 from xbench.results.storage import (
@@ -24,6 +25,7 @@ from xbench.results.storage import (
     require_writable,
     write_document,
 )
+from xbench.runtime.fleet import Fleet, require_all, started
 
 # Saving and reporting may take this share of a run, so large runs do it less often.
 _BOOKKEEPING_SHARE = 0.03
@@ -73,7 +75,7 @@ class Run:
                     }
                     planned = plan(setup.benchmarks, setup.selection, files)
                 return self._measure(
-                    Ledger(setup, planned, fleet.records, start), fleet, scratch, start
+                    Checkpoint(setup, planned, fleet.records, start), fleet, scratch, start
                 )
 
     def _with_started_targets(
@@ -92,35 +94,38 @@ class Run:
         targets = [target for target in setup.targets if target.id not in failures]
         return replace(setup, targets=targets, warnings=[*setup.warnings, *left_out])
 
-    def _measure(self, ledger: Ledger, fleet: Fleet, scratch: Path, start: float) -> Document:
+    def _measure(
+        self, checkpoint: Checkpoint, fleet: Fleet, scratch: Path, start: float
+    ) -> Document:
         options = self._setup.options
 
         def between_cases(upcoming: str) -> None:
             now = monotonic()
             if now >= self._next_save:
                 if self.path:
-                    self._save(ledger.document(complete=False))
-                self._seconds_left = engine.seconds_left()
+                    self._save(checkpoint.document(complete=False))
+                self._seconds_left = scheduler.seconds_left()
                 self._next_save = now + (monotonic() - now) / _BOOKKEEPING_SHARE
             self._listener.progress(upcoming, self._seconds_left)
 
-        engine = Engine(
-            fleet.processes, options.effort, options.cold_cache, ledger.findings, between_cases
-        )
-        self._save_first(ledger.document(complete=False))
+        executor = WorkerExecutor(fleet.clients, checkpoint.findings)
+        scheduler = Scheduler(executor, options.effort, between_cases)
+        self._save_first(checkpoint.document(complete=False))
         try:
-            engine.run(ledger.jobs, monotonic() - start)
-            ledger.warnings += engine.shortfall()
+            gradients = any(item.case.phase.has_gradients for item in checkpoint.planned)
+            calibrate(fleet.clients, gradients, options.cold_cache, checkpoint.findings)
+            scheduler.run(checkpoint.jobs, monotonic() - start)
+            checkpoint.warnings += scheduler.shortfall()
             if options.host_profile:
                 self._listener.progress("host profiles", None)
-                ledger.host_profiles, warnings = take_host_profiles(
-                    ledger.planned, ledger.measurements, fleet.processes, scratch, self.path
+                checkpoint.host_profiles, warnings = take_host_profiles(
+                    checkpoint.planned, checkpoint.measurements, fleet.clients, scratch, self.path
                 )
-                ledger.warnings += warnings
+                checkpoint.warnings += warnings
         except BaseException:
-            self._save(ledger.document(complete=False))
+            self._save(checkpoint.document(complete=False))
             raise
-        return self._save(ledger.document(complete=True))
+        return self._save(checkpoint.document(complete=True))
 
     def _save_first(self, document: Document) -> None:
         if self._always_save and not self.path:

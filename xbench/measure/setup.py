@@ -9,9 +9,11 @@ from typing import Any
 
 from xbench.errors import InputError
 from xbench.graph.benchmark import Benchmark
-from xbench.measure.machine import default_threads, usable_cpus
+from xbench.graph.device import Device
+from xbench.graph.phase import DEFAULT_PHASES
+from xbench.host.machine import default_threads, usable_cpus
 from xbench.measure.options import Options
-from xbench.measure.plan import DEFAULT_PHASES, Selection
+from xbench.measure.plan import Selection
 from xbench.plugin.discovery import Plugins, missing
 from xbench.results.schema import Document
 from xbench.spec.loader import is_file, read_suite
@@ -55,7 +57,7 @@ def set_up(sources: Sequence[Source], options: Options) -> Setup:
     plugins = Plugins(options.plugin)
     suites = read_suites(sources)
     benchmarks = chosen_benchmarks(sources, suites, options, plugins)
-    device = options.device or _agreed("device", suites) or "cpu"
+    device = options.device or _agreed("device", suites) or Device.CPU
     # With 0, the nodes choose.
     threads = (
         options.threads or _agreed("threads", suites) or (0 if options.ray else default_threads())

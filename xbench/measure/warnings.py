@@ -6,6 +6,7 @@ from math import exp
 from statistics import fmean, median
 
 from xbench.graph.dtypes import item_bytes
+from xbench.graph.phase import Phase
 from xbench.lowering.case import Case
 from xbench.measure.records import Measurement, Record
 from xbench.results.schema import Row, row_name
@@ -28,9 +29,6 @@ _ADVICE = {
     "float16": "Most CPUs emulate float16, 40 to 500 times slower, as in {rows}. "
     "Use bfloat16, or --device cuda.",
 }
-# Well above any processor of today: per CPU thread, and per GPU.
-_MOST_FLOPS = {"cpu": 1e12, "cuda": 1e15}
-_MOST_BYTES = {"cpu": 1e12, "cuda": 1e14}
 _MATRIX_UNIT_GAIN = 16
 _FAULTING_SHARE = 0.25
 _LEAST_FAULTS = 250
@@ -43,37 +41,36 @@ def flag(measurement: Measurement, target: Target, empty_calls: Mapping[str, flo
     if not record.samples:
         return
     seconds, usage = exp(fmean(round_logs(record.samples))), record.usage
-    busy = usage["user_seconds"] + usage["system_seconds"]
-    empty = empty_calls.get("forward" if case.phase == "forward" else "backward", 0.0)
+    busy = usage.cpu_seconds
+    empty = empty_calls.get(Phase.BACKWARD if case.phase.has_gradients else Phase.FORWARD, 0.0)
     found = {
         "dispatch": bool(case.graph.nodes) and seconds < 2 * empty,
         "impossible": impossible(case, target, seconds),
-        "float16": target.device == "cpu" and case.dtype in ("float16", "mixed_float16"),
+        "float16": target.device.is_host and case.dtype in ("float16", "mixed_float16"),
     }
     if busy:  # a resumed row keeps the flags that it had
         found["page_faults"] = _faulting(record, busy)
-        found["threads"] = (
-            usage["seconds"] > 0.1 and busy / usage["seconds"] > 1.2 * target.threads + 0.2
-        )
+        found["threads"] = usage.seconds > 0.1 and busy / usage.seconds > 1.2 * target.threads + 0.2
     record.flags = (record.flags - found.keys()) | {name for name, holds in found.items() if holds}
 
 
 def _faulting(record: Record, busy: float) -> bool:
-    many = record.usage["page_faults"] > _LEAST_FAULTS * record.usage["calls"]
-    return many and record.usage["system_seconds"] > _FAULTING_SHARE * busy
+    many = record.usage.page_faults > _LEAST_FAULTS * record.usage.calls
+    return many and record.usage.system_seconds > _FAULTING_SHARE * busy
 
 
 def impossible(case: Case, target: Target, seconds: float) -> bool:
-    units = target.threads if target.device == "cpu" else 1
     gain = _MATRIX_UNIT_GAIN if item_bytes(case.dtype) == 2 or target.tf32 else 1
-    if case.flops / seconds > _MOST_FLOPS[target.device] * units * gain:
+    if case.flops / seconds > target.device.most_flops_per_second(target.threads) * gain:
         return True
     # A view, or a lookup in a table, does not touch all its bytes.
     nodes, inputs = case.graph.nodes, case.graph.inputs.values()
     touches_all = (
         len(nodes) == 1 and not nodes[0].op.may_be_free and all(t.kind == "float" for t in inputs)
     )
-    return touches_all and case.bytes / seconds > _MOST_BYTES[target.device] * units
+    return touches_all and case.bytes / seconds > target.device.most_bytes_per_second(
+        target.threads
+    )
 
 
 def warnings_for(rows: Sequence[Row]) -> list[str]:

@@ -5,7 +5,17 @@ from typing import Self
 import numpy as np
 
 from xbench.ops.attributes import Integer, Rate, Real
-from xbench.ops.base import Array, Arrays, Gradients, Op, Shape, Shapes, Weights, resolve_axis
+from xbench.ops.base import (
+    Array,
+    Arrays,
+    Gradients,
+    Op,
+    Shape,
+    Shapes,
+    Traits,
+    Weights,
+    resolve_axis,
+)
 
 
 def sigmoid(x: Array) -> Array:
@@ -57,6 +67,7 @@ class Dropout(Identity):
 
     # Its reference is the identity, which holds at rate 0; other rates are checked by property.
     name = "dropout"
+    traits = Traits(random_mask=True)
 
     rate: Rate
 

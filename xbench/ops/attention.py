@@ -14,6 +14,7 @@ from xbench.ops.base import (
     Op,
     ShapeError,
     Shapes,
+    Traits,
     Weights,
     describe,
     require_axes,
@@ -36,6 +37,7 @@ class Attention(Op):
 
     name = "attention"
     arity = (1, 4)
+    traits = Traits(holds_scores=True)
 
     heads: Count
     kv_heads: Count | None = None

@@ -1,6 +1,6 @@
 """What every op defines: attributes, shapes, weights, cost and a float64 reference."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal, Self
 
@@ -31,6 +31,28 @@ class Weight:
     trainable: bool = True
     # The forward pass gives it a new value, as with running statistics.
     updated: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class Traits:
+    """What the core must know of a built-in op to treat it specially. No plugin needs any."""
+
+    # Makes it a loss: the shape of its target, given the prediction's.
+    loss_target: Callable[[Shape], Shape] | None = None
+    # It only reorders axes, and so takes its input as it lies.
+    permutes_axes: bool = False
+    # It only joins a sample's axes, in whatever order its readers accept.
+    flattens: bool = False
+    # It is affine in each sample, and axis 1 of its weight meets this axis of its input.
+    contracted_axis: int | None = None
+    # It takes its features in any order, as its weight can be permuted beforehand.
+    any_feature_order: bool = False
+    # Its weight has an image's axes, and follows the target's layout.
+    image_weight: bool = False
+    # It zeroes a random share `rate` of its values, and scales up the rest.
+    random_mask: bool = False
+    # Its reference holds a score for each of its `heads` and each pair of tokens.
+    holds_scores: bool = False
 
 
 def fan_in_weight(shape: Shape, fan_in: float) -> Weight:
@@ -87,6 +109,7 @@ class Op(BaseModel):
     input_std: ClassVar[float] = 1.0
     # A framework may answer with a view, and so in no time at all.
     may_be_free: ClassVar[bool] = False
+    traits: ClassVar[Traits] = Traits()
 
     def resolve(self, shapes: Shapes) -> Self:
         """The same op with every default made explicit. Raises ShapeError if it cannot fit."""

@@ -12,6 +12,7 @@ from xbench.ops.base import (
     Shape,
     ShapeError,
     Shapes,
+    Traits,
     Weight,
     Weights,
     bias_weight,
@@ -24,6 +25,7 @@ from xbench.ops.windows import AXIS_NAMES, dilated, explicit_padding, per_axis, 
 
 class Convolution(Op):
     layout = "image"
+    traits = Traits(contracted_axis=1, image_weight=True)
     axes: ClassVar[int]
 
     filters: Count
@@ -114,6 +116,7 @@ class ConvTranspose2d(Convolution):
     """The adjoint of `conv2d`. With `same` padding the output is size x stride."""
 
     name = "conv_transpose2d"
+    traits = Traits(image_weight=True)
     axes = 2
 
     output_padding: Naturals = (0,)

@@ -14,6 +14,7 @@ from xbench.ops.base import (
     Shape,
     ShapeError,
     Shapes,
+    Traits,
     Weight,
     Weights,
     bias_weight,
@@ -26,6 +27,7 @@ class Dense(Op):
     """A fully connected layer, on the last axis."""
 
     name = "dense"
+    traits = Traits(contracted_axis=-1, any_feature_order=True)
 
     units: Count
     bias: bool = True

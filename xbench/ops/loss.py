@@ -12,6 +12,7 @@ from xbench.ops.base import (
     Shape,
     ShapeError,
     Shapes,
+    Traits,
     Weights,
     describe,
 )
@@ -20,11 +21,9 @@ from xbench.ops.base import (
 class Loss(Op):
     arity = (2, 2)
 
-    def target_shape(self, prediction: Shape) -> Shape:
-        return prediction
-
     def output_shape(self, shapes: Shapes) -> Shape:
-        expected = self.target_shape(shapes[0])
+        assert self.traits.loss_target
+        expected = self.traits.loss_target(shapes[0])
         if shapes[1] != expected:
             raise ShapeError(f"the target is {describe(shapes[1])}; make it {describe(expected)}")
         return ()
@@ -34,15 +33,13 @@ class SoftmaxCrossEntropy(Loss):
     """Cross-entropy from logits and integer labels. Classes are on the last axis."""
 
     name = "softmax_cross_entropy"
+    traits = Traits(loss_target=lambda logits: logits[:-1])
 
     def input_kinds(self, position: int) -> tuple[Kind, ...]:
         return ("int",) if position else ("float",)
 
     def id_limit(self, shapes: Shapes) -> int:
         return shapes[0][-1]
-
-    def target_shape(self, prediction: Shape) -> Shape:
-        return prediction[:-1]
 
     def forward(self, inputs: Arrays, weights: Weights) -> Array:
         logits, labels = inputs
@@ -61,6 +58,7 @@ class Mse(Loss):
     """The mean squared difference from a target of the same shape."""
 
     name = "mse"
+    traits = Traits(loss_target=lambda prediction: prediction)
     layout = "any"
 
     def forward(self, inputs: Arrays, weights: Weights) -> Array:

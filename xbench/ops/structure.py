@@ -14,6 +14,7 @@ from xbench.ops.base import (
     Shape,
     ShapeError,
     Shapes,
+    Traits,
     Weights,
     describe,
     resolve_axis,
@@ -25,6 +26,7 @@ class Flatten(Op):
     """All of a sample's values on one axis."""
 
     name = "flatten"
+    traits = Traits(flattens=True)
     may_be_free = True
 
     def output_shape(self, shapes: Shapes) -> Shape:
@@ -65,6 +67,7 @@ class Transpose(Op):
     """Reorder the axes. The batch, axis 0, stays first and may be left out of `axes`."""
 
     name = "transpose"
+    traits = Traits(permutes_axes=True)
     may_be_free = True
 
     axes: Integers

@@ -3,6 +3,7 @@
 from collections import Counter
 from typing import Any
 
+from xbench.graph.phase import Phase
 from xbench.report.numbers import duration, ratio_bounds, ratio_value
 from xbench.report.view import BenchmarkView, Cell, Line, View
 from xbench.results.schema import FAILED, row_name
@@ -29,7 +30,7 @@ def headline(benchmark: BenchmarkView) -> tuple[str, Line]:
     }
     if benchmark.network.phases and not only_fed:
         line = _supported(benchmark, benchmark.network)
-        what = "A step" if "step" in line.phases else "A forward pass"
+        what = "A step" if Phase.STEP in line.phases else "A forward pass"
         return f"{what} of {benchmark.name}", line
     if only_fed or ("feed" in benchmark.record["sweep"] and benchmark.feed.phases):
         return f"Feeding {benchmark.name}", benchmark.feed
@@ -48,8 +49,10 @@ def headline(benchmark: BenchmarkView) -> tuple[str, Line]:
 def _supported(benchmark: BenchmarkView, line: Line) -> Line:
     """Its forward rows alone, where no target has gradients."""
     rows = [row for own in line.rows.values() for row in own]
-    forward = [row for row in rows if row["phase"] == "forward"]
-    if not forward or any(r["status"] != "unsupported" for r in rows if r["phase"] != "forward"):
+    forward = [row for row in rows if row["phase"] == Phase.FORWARD]
+    if not forward or any(
+        r["status"] != "unsupported" for r in rows if r["phase"] != Phase.FORWARD
+    ):
         return line
     return benchmark.line(line.label, forward, kind=line.kind)
 

@@ -1,18 +1,24 @@
 """Sections as grids of text, which the terminal table and Markdown then lay out."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
+from xbench.graph.phase import Phase, without_overlap
 from xbench.report.numbers import duration, quantity, ratio_text, rounded, shape_text
 from xbench.report.sections import Section
 from xbench.report.view import Cell, Line, View
-from xbench.results.schema import HostProfile, Row, row_name
+from xbench.results.metrics import Unit
+from xbench.results.schema import METRICS, HostProfile, Row, row_name
 from xbench.stats.intervals import Estimate
 
 # Flags that put a time in doubt; the others only explain it.
 DOUBTS = ("load", "impossible", "threads")
 DOUBT_MARK = "?"
-_PHASE_TITLES = {"backward_input": "input grad", "backward_weights": "weight grad"}
+_PHASE_TITLES: dict[str, str] = {
+    Phase.BACKWARD_INPUT: "input grad",
+    Phase.BACKWARD_WEIGHTS: "weight grad",
+}
 _FUNCTIONS_SHOWN = 10
 
 
@@ -87,11 +93,7 @@ def section_grid(
             columns.append(column(name, title, cells(target, phase, _time)))
         if kind := section.extra:
             columns.append(column(name, kind, cells(target, only, lambda cell: _extra(cell, kind))))
-    together = (
-        "step"
-        if "step" in phases
-        else " + ".join(p for p in phases if "_" not in p or "backward" not in phases)
-    )
+    together = " + ".join(without_overlap(list(phases)))
     for target in [target for target in targets if target != view.baseline]:
         group = f"{target} ÷ {view.baseline}"
         for phase in shown if each_ratio else [only]:
@@ -118,17 +120,11 @@ def details_grid(view: View, rows: Sequence[Row], title: str) -> Grid:
         view.title(row["target"]) if alone else f"{n}, {row['target']}"
         for n, row in zip(names, rows, strict=True)
     ]
+    values: Sequence[Mapping[str, Any]] = rows
     columns = [
-        Column("per", "sample", [_shown(row["seconds_per_sample"], duration) for row in rows]),
-        Column("", "FLOP/s", [_shown(row["flops_per_second"], quantity) for row in rows]),
-        Column(
-            "peak",
-            "memory",
-            [_shown(row["peak_bytes"], lambda n: quantity(n, "B")) for row in rows],
-        ),
-        Column("first", "call", [_shown(row["first_call_seconds"], duration) for row in rows]),
-        Column("", "compile", [_shown(row["compile_seconds"], duration) for row in rows]),
-        Column("pays off", "after", [_shown(row["break_even_calls"], _calls) for row in rows]),
+        Column(*metric.heading, [_shown(row.get(name), _WRITERS[metric.unit]) for row in values])
+        for name, metric in METRICS.items()
+        if metric.heading
     ]
     label = Column("", names[0] if alone else "row", labels, right=False)
     return Grid(title, [label, *(column for column in columns if any(column.texts))])
@@ -136,6 +132,14 @@ def details_grid(view: View, rows: Sequence[Row], title: str) -> Grid:
 
 def _calls(count: float) -> str:
     return f"{rounded(count, 2) if count > 9 else count} call{'s' * (count > 1)}"
+
+
+_WRITERS: dict[Unit, Callable[[float], str]] = {
+    "seconds": duration,
+    "bytes": lambda count: quantity(count, "B"),
+    "rate": quantity,
+    "calls": _calls,
+}
 
 
 def detail_grids(view: View, everything: bool) -> Iterator[Grid]:

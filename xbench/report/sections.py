@@ -5,8 +5,9 @@ from dataclasses import dataclass, replace
 from itertools import groupby
 from typing import Literal
 
+from xbench.graph.phase import Phase
 from xbench.report.numbers import quantity
-from xbench.report.view import PHASE_ORDER, Arrangement, BenchmarkView, Line, View
+from xbench.report.view import Arrangement, BenchmarkView, Line, View
 
 # A Network swept over more points than this gets a line for each, not a table for each.
 _MOST_TABLES = 3
@@ -33,7 +34,7 @@ class Section:
 
     @property
     def phases(self) -> list[str]:
-        return [phase for phase in PHASE_ORDER if any(phase in line.phases for line in self.lines)]
+        return [phase for phase in Phase if any(phase in line.phases for line in self.lines)]
 
 
 def sections(view: View, style: Style) -> Iterator[Section]:
@@ -106,9 +107,9 @@ def _network(benchmark: BenchmarkView, style: Style) -> Iterator[Section]:
 
     network, totals = benchmark.network, []
     for phase in reversed(network.phases):
-        parts = ["forward", "backward"] if phase == "step" else ["forward"]
+        parts = [Phase.FORWARD, Phase.BACKWARD] if phase == Phase.STEP else [Phase.FORWARD]
         if benchmark.has_every_layer and set(parts) <= set(benchmark.total.phases):
-            label = "sum of layers" if phase == "step" else "sum of forwards"
+            label = "sum of layers" if phase == Phase.STEP else "sum of forwards"
             totals.append(only_phases(benchmark.total, parts, label))
         totals.append(only_phases(network, [phase], f"whole {phase}"))
     yield Section("" if lines else title, "", totals, merged=True)

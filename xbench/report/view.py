@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal
 
+from xbench.graph.phase import Phase, without_overlap
 from xbench.results.schema import BenchmarkRecord, Document, Row, Status, TargetRecord
 from xbench.stats.intervals import (
     Estimate,
@@ -16,7 +17,6 @@ from xbench.stats.intervals import (
 )
 
 Arrangement = Literal["layer", "op", "cost"]
-PHASE_ORDER = ("forward", "backward", "backward_input", "backward_weights", "step")
 FEED = "feed"
 _MOST_LINES = 60
 
@@ -50,14 +50,12 @@ class Line:
     @cached_property
     def phases(self) -> list[str]:
         present = {row["phase"] for rows in self.rows.values() for row in rows}
-        return [phase for phase in PHASE_ORDER if phase in present]
+        return [phase for phase in Phase if phase in present]
 
     @property
     def added_phases(self) -> list[str]:
         """Those that add up to the line's cost, without counting any work twice."""
-        if "step" in self.phases:
-            return ["step"]
-        return [p for p in self.phases if "backward" not in self.phases or "_" not in p]
+        return without_overlap(self.phases)
 
     def cell(self, target: str, phase: str | None = None) -> Cell | None:
         """Of one phase, or of `added_phases` together. None if the line has no such phase."""

@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal, NotRequired
 from pydantic import ConfigDict, Field, with_config
 from typing_extensions import TypedDict
 
+from xbench.results.metrics import Metric, declared_on
 from xbench.stats.intervals import Verdict
 
 FORMAT = "xbench-result"
@@ -37,25 +38,43 @@ class Row(TypedDict):
     seconds: Positive | None
     seconds_low: Positive | None
     seconds_high: Positive | None
-    seconds_per_sample: float | None
-    flops_per_second: float | None
-    bytes_per_second: float | None
+    seconds_per_sample: Annotated[
+        float | None, Metric("seconds", ("per", "sample"), lambda r: r["seconds"] / r["batch"])
+    ]
+    flops_per_second: Annotated[
+        float | None, Metric("rate", ("", "FLOP/s"), lambda r: r["flops"] / r["seconds"] or None)
+    ]
+    bytes_per_second: Annotated[
+        float | None, Metric("rate", formula=lambda r: r["bytes"] / r["seconds"])
+    ]
     ratio: Positive | None
     ratio_low: Positive | None
     ratio_high: Positive | None
     verdict: Verdict | None
     check: str | None
     check_error: float | None
-    first_call_seconds: float | None
-    compile_seconds: float | None
-    break_even_calls: int | None
-    peak_bytes: int | None
+    first_call_seconds: Annotated[float | None, Metric("seconds", ("first", "call"))]
+    compile_seconds: Annotated[
+        float | None,
+        Metric(
+            "seconds",
+            ("", "compile"),
+            chart=("compile", "Compile time: the first call, less a later one"),
+        ),
+    ]
+    break_even_calls: Annotated[int | None, Metric("calls", ("pays off", "after"))]
+    peak_bytes: Annotated[
+        int | None, Metric("bytes", ("peak", "memory"), chart=("memory", "Peak memory of a call"))
+    ]
     page_faults: float | None
     flags: list[str]
     key: str
     node: str | None
     pilot_rounds: int | None
     samples: list[Annotated[list[Positive], Field(min_length=1)]]
+
+
+METRICS = declared_on(Row)
 
 
 def row_name(row: Row, with_benchmark: bool) -> str:

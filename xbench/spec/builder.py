@@ -9,7 +9,6 @@ from xbench.errors import unknown
 from xbench.graph.layout import assign_orders
 from xbench.graph.model import Graph, Node, Tensor
 from xbench.ops.base import Op, Shape, ShapeError
-from xbench.ops.loss import Loss
 from xbench.spec import limits
 from xbench.spec.expansion import WIRING_KEYS, Entry
 from xbench.spec.models import Input
@@ -150,8 +149,9 @@ class GraphBuilder:
             return []
         if any(not self._tensors[source].shape for source in sources):
             raise entry.place.error("comes after a loss, which must be the last layer")
-        if isinstance(op, Loss) and len(sources) == 1:
-            return [*sources, self._add_target(op, self._tensors[sources[0]].shape)]
+        if op.traits.loss_target and len(sources) == 1:
+            shape = op.traits.loss_target(self._tensors[sources[0]].shape)
+            return [*sources, self._add_target(Tensor(shape, op.input_kinds(1)[0]))]
         if not fewest <= len(sources) <= (len(sources) if most is None else most):
             wanted = f"{fewest} or more" if most is None else f"{fewest} to {most}"
             raise entry.place.at("inputs").error(
@@ -160,11 +160,11 @@ class GraphBuilder:
             )
         return sources
 
-    def _add_target(self, loss: Loss, prediction: Shape) -> str:
+    def _add_target(self, target: Tensor) -> str:
         name = "loss target"
         while name in self._tensors:
             name += "'"
-        self._tensors[name] = Tensor(loss.target_shape(prediction), loss.input_kinds(1)[0])
+        self._tensors[name] = target
         self._input_names.append(name)
         return name
 

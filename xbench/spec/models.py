@@ -45,7 +45,7 @@ _SCALAR = WithJsonSchema({"type": ["string", "number", "boolean"]})
 Text = Annotated[str, BeforeValidator(as_text), _SCALAR]
 Name = Annotated[str, BeforeValidator(as_name), _SCALAR]
 Folded = BeforeValidator(folded)
-Device = Annotated[Literal["cpu", "cuda"], Folded]
+DeviceName = Annotated[Literal["cpu", "cuda"], Folded]
 
 
 class Spec(BaseModel):
@@ -113,7 +113,7 @@ class Block(Spec):
 class TargetSpec(Spec):
     framework: Name
     mode: Annotated[str, Folded] | None = None
-    device: Device | None = None
+    device: DeviceName | None = None
     dtype: Annotated[DType, Folded] | None = None
     layout: Annotated[Literal["channels_last", "channels_first"], Folded] | None = None
     threads: Count | None = None
@@ -128,7 +128,7 @@ class Suite(Defaults):
     """Benchmarks, with the settings and blocks that they share."""
 
     name: Name = "suite"
-    device: Device | None = None
+    device: DeviceName | None = None
     threads: Count | None = None
     targets: Any = None
     blocks: dict[str, Block] = {}

@@ -63,7 +63,7 @@ def explained(error: Any, key: str, known_keys: Iterable[str]) -> str:
         return unknown("key", error["loc"][0], known_keys)
     if error["type"] == "missing":
         return f"{key} is missing; add `{key}: ...`"
-    if error["type"] == "literal_error":
+    if error["type"] in ("literal_error", "enum"):
         choices = error["ctx"]["expected"].replace(" or ", ", ").replace("'", "").split(", ")
         return unknown(key, error["input"], choices)
     rule = error["msg"].removeprefix("Value error, ").removeprefix("Input ")

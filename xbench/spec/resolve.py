@@ -9,7 +9,6 @@ from typing import Any
 from xbench.errors import unknown
 from xbench.graph.benchmark import Benchmark
 from xbench.graph.codec import Ops
-from xbench.ops.loss import Loss
 from xbench.spec import limits
 from xbench.spec.builder import GraphBuilder, check_size
 from xbench.spec.expansion import RESERVED_NAMES, WIRING_KEYS, Entry, Expander, Wiring, find_op
@@ -179,7 +178,7 @@ class _Point:
         expander = Expander(self.ops, self.suite.blocks, place, swept)
         entries = expander.expand(spec.layers, place.at("layers"))
         if spec.loss and spec.loss.lower() != "none":
-            losses = {name: op for name, op in self.ops.items() if issubclass(op, Loss)}
+            losses = {name: op for name, op in self.ops.items() if op.traits.loss_target}
             loss = find_op(spec.loss, losses, place.at("loss"))
             entries.append(Entry("loss", Wiring(), place.at("loss"), loss))
         return entries, expander.paths
@@ -189,7 +188,7 @@ class _Point:
         for key in attributes.keys() - op.model_fields.keys():
             choices = [*op.model_fields, *BenchmarkSpec.model_fields]
             raise self.place.at(key).error(unknown("key", key, choices))
-        if list(inputs) == ["input"] and spec.inputs is None and not issubclass(op, Loss):
+        if list(inputs) == ["input"] and spec.inputs is None and not op.traits.loss_target:
             # An op of two operands gets two of that shape.
             inputs |= {f"input {i + 1}": inputs["input"] for i in range(1, op.arity[0])}
         names = spec.inputs if self._wired_by_name else list(inputs)[: op.arity[1] and len(inputs)]

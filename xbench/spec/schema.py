@@ -5,7 +5,6 @@ from typing import Any
 from pydantic import BaseModel
 
 from xbench.graph.codec import Ops
-from xbench.ops.loss import Loss
 from xbench.spec.expansion import Wiring
 from xbench.spec.models import BenchmarkSpec, Input, Suite, TargetSpec
 
@@ -62,7 +61,7 @@ def suite_schema(ops: Ops) -> Schema:
     layers = {"type": "array", "minItems": 1, "items": _ref("entry")}
     inputs = {"anyOf": [{"type": "object", "additionalProperties": given}, names]}
     benchmark = {**_properties(BenchmarkSpec), "input": given, "inputs": inputs}
-    losses = [name for name, op in ops.items() if issubclass(op, Loss)]
+    losses = [name for name, op in ops.items() if op.traits.loss_target]
     network = _object(
         {**benchmark, "layers": layers, "loss": {"enum": [*losses, "none", None]}}, "layers"
     )

@@ -6,11 +6,12 @@ import shlex
 import shutil
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
 from xbench.errors import InputError, brief, unknown
+from xbench.graph.device import Device
 from xbench.graph.dtypes import DTYPES
 from xbench.installation import install_command
 from xbench.plugin.discovery import Plugins, missing, packages_of
@@ -26,7 +27,7 @@ class Target:
     id: str
     framework: str
     mode: str
-    device: str
+    device: Device
     threads: int
     layout: str = "channels_last"
     tf32: bool = False
@@ -35,6 +36,12 @@ class Target:
     python: str | None = None
     plugin: str | None = None
     env: dict[str, str] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "device", Device(self.device))  # files and options hold text
+
+    def encode(self) -> dict[str, Any]:
+        return {**asdict(self), "device": self.device.value}
 
 
 @dataclass(frozen=True)
@@ -132,7 +139,7 @@ def _settings(request: _Request, plugins: Plugins, here: bool) -> dict[str, Any]
         raise place.error(cause)
     mode = framework.mode_aliases.get(spec.mode or "", spec.mode)
     if mode is not None and mode not in framework.modes:
-        if mode in (*DTYPES, "cpu", "cuda", "channels_first", "channels_last"):
+        if mode in (*DTYPES, *Device, "channels_first", "channels_last"):
             key = "dtype" if mode in DTYPES else "layout" if "_" in mode else "device"
             raise place.error(f"{mode} is not a mode; write {key}={mode}")
         raise place.error(unknown(f"{framework.name} mode", mode, framework.modes))

@@ -1,7 +1,7 @@
 """Which check a case gets."""
 
+from xbench.graph.phase import Phase
 from xbench.lowering.case import Case
-from xbench.ops.activation import Dropout
 from xbench.verify.base import Check
 from xbench.verify.exact import ExactCheck, SampledCheck
 from xbench.verify.randomness import DropoutCheck, RandomOpCheck
@@ -11,10 +11,10 @@ from xbench.verify.wiring import WiringCheck
 
 def check_for(case: Case) -> Check:
     nodes = case.graph.nodes
-    if len(nodes) > 1 or case.phase == "step":
+    if len(nodes) > 1 or case.phase is Phase.STEP:
         return WiringCheck(case)
     if case.graph.random:
-        return DropoutCheck(case) if isinstance(nodes[0].op, Dropout) else RandomOpCheck(case)
+        return DropoutCheck(case) if nodes[0].op.traits.random_mask else RandomOpCheck(case)
     return SampledCheck(case) if nodes and SampledCheck.suits(case) else ExactCheck(case)
 
 

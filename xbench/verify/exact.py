@@ -5,12 +5,11 @@ from functools import cached_property
 
 import numpy as np
 
+from xbench.graph.phase import Phase
 from xbench.graph.reference import Reference, widened
 from xbench.lowering.case import Case
 from xbench.lowering.runnable import OUTPUT, gradient_label, update_label
 from xbench.ops.base import Array
-from xbench.ops.convolution import Convolution, ConvTranspose2d
-from xbench.ops.linear import Dense
 from xbench.verify.base import Check, Observation
 from xbench.verify.tolerance import Outcome, judged, relative_error, rms, tolerance
 
@@ -25,7 +24,7 @@ def expected_tensors(case: Case) -> dict[str, Array]:
         return {name: values.input(name) for name in case.graph.inputs}
     reference = Reference.of(values)
     expected = {}
-    if case.phase in ("forward", "step"):
+    if case.phase.runs_forward:
         expected[OUTPUT] = reference.output
         expected |= {update_label(name): new for name, new in reference.next_state().items()}
     if case.variables:
@@ -77,13 +76,12 @@ class SampledCheck(ExactCheck):
 
     @staticmethod
     def suits(case: Case) -> bool:
-        op, graph = case.graph.nodes[0].op, case.graph
-        plain = (
-            isinstance(op, Convolution) and op.groups == 1 and not isinstance(op, ConvTranspose2d)
-        )
-        return (
-            (plain or isinstance(op, Dense)) and graph.macs > _MOST_EXACT_MACS and graph.batch > 3
-        )
+        node, graph = case.graph.nodes[0], case.graph
+        axis = node.op.traits.contracted_axis
+        if axis is None or graph.macs <= _MOST_EXACT_MACS or graph.batch <= 3:
+            return False
+        # With groups, a weight meets only some of the channels.
+        return graph.node_weights(node)["weight"].shape[1] == graph.input_shapes(node)[0][axis]
 
     def _mixed(self, array: Array, sample: str) -> Array:
         if sample != "sum of samples":
@@ -102,7 +100,7 @@ class SampledCheck(ExactCheck):
         weights = {local: widened(values.weight(name)) for local, name in names.items()}
         x = values.input(node.inputs[0])
         few_x = np.stack([self._mixed(x, sample) for sample in self._SAMPLES])
-        if case.phase == "forward":
+        if case.phase is Phase.FORWARD:
             return self._by_sample(OUTPUT, node.op.forward([few_x], weights))
         expected: dict[str, Array] = {}
         dy = values.output_gradient()
@@ -112,7 +110,7 @@ class SampledCheck(ExactCheck):
             assert dx is not None
             expected |= self._by_sample(gradient_label(node.inputs[0]), dx)
         if names["weight"] in case.variables:
-            narrow_x = widened(np.take(x, [0, -1], axis=-1 if isinstance(node.op, Dense) else 1))
+            narrow_x = widened(np.take(x, [0, -1], axis=node.op.traits.contracted_axis))
             narrow = {**weights, "weight": weights["weight"][:, [0, -1]]}
             _, gradients = node.op.backward(widened(dy), [narrow_x], narrow)
             expected |= {gradient_label(names[local]): found for local, found in gradients.items()}

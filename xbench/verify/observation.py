@@ -6,14 +6,12 @@ from xbench.lowering.backend import Backend
 from xbench.lowering.case import Case
 from xbench.lowering.runnable import Call, Runnable
 from xbench.ops.base import Array
-from xbench.plugin.adapter import Adapter, Unsupported
+from xbench.plugin.adapter import Adapter
 from xbench.verify.tolerance import rms
 
 
 def prepare(backend: Backend, adapter: Adapter, case: Case) -> Runnable:
-    gap = backend.gap(case, adapter.settings)
-    if gap:
-        raise Unsupported(gap)
+    backend.require_support(case, adapter.settings)
     return Runnable(case, adapter, backend.kernels)
 
 

@@ -4,6 +4,7 @@ import numpy as np
 
 from xbench.graph.benchmark import OptimizerName
 from xbench.graph.model import Graph, Node, Tensor
+from xbench.graph.phase import Phase
 from xbench.graph.reference import Reference, widened
 from xbench.lowering.case import Case
 from xbench.lowering.runnable import update_label
@@ -26,7 +27,7 @@ def check_optimizer(name: OptimizerName, dtype: str, run: SideRun) -> Outcome:
         Node(("tanh",), Tanh(), ("dense",), output),
     )
     graph = Graph({"input": Tensor((8, 6))}, nodes)
-    case = Case(graph, "step", dtype, optimizer=name, learning_rate=_LEARNING_RATE)
+    case = Case(graph, Phase.STEP, dtype, optimizer=name, learning_rate=_LEARNING_RATE)
     values, optimizer = case.values, Optimizer(name, _LEARNING_RATE)
     start = {weight: widened(values.weight(weight)) for weight in graph.trainable}
     weights = dict(start)

@@ -8,9 +8,9 @@ from math import ceil, sqrt
 import numpy as np
 
 from xbench.graph.dtypes import item_bytes
+from xbench.graph.phase import Phase
 from xbench.lowering.case import Case
 from xbench.lowering.runnable import OUTPUT, gradient_label
-from xbench.ops.activation import Dropout
 from xbench.verify.base import Check, Observation, SideRun
 from xbench.verify.exact import ExactCheck
 from xbench.verify.tolerance import Outcome, judged, norm, relative_error, tolerance
@@ -29,9 +29,9 @@ class DropoutCheck(Check):
     def __init__(self, case: Case) -> None:
         super().__init__(case)
         node = case.graph.nodes[0]
-        assert isinstance(node.op, Dropout)
-        self._rate, self._input = node.op.rate, node.inputs[0]
-        if case.phase == "forward":
+        self._rate: float = node.op.arguments(case.graph.input_shapes(node))["rate"]
+        self._input = node.inputs[0]
+        if case.phase is Phase.FORWARD:
             needed = ceil(_ENOUGH_DIFFERENCES / self._differences(node.output.size))
             self.calls = min(1 + needed, _MOST_CALLS)
 
@@ -45,7 +45,7 @@ class DropoutCheck(Check):
         masks = [(seen[OUTPUT] != 0) & visible for seen in observed]
         limit = tolerance(self.case.dtype)
         errors = {OUTPUT: (relative_error(observed[0][OUTPUT], x * masks[0] / keep), limit)}
-        if self.case.phase != "forward":
+        if self.case.phase.has_gradients:
             label = gradient_label(self._input)
             expected = values.output_gradient().astype(np.float64) * masks[0] / keep
             errors[label] = (relative_error(observed[0][label] * visible, expected), limit)
@@ -70,7 +70,7 @@ class RandomOpCheck(Check):
 
     def __init__(self, case: Case) -> None:
         super().__init__(case)
-        self.calls = 2 if case.phase == "forward" else 1
+        self.calls = 2 if case.phase is Phase.FORWARD else 1
 
     @cached_property
     def _calm(self) -> ExactCheck:

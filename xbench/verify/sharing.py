@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from xbench.lowering.faults import Fault
 from xbench.lowering.runnable import Runnable, WrongTensor
 
 
@@ -20,9 +21,11 @@ def check_feed(runnable: Runnable) -> None:
         feeder.host[...] = original
         if follows != (feed == "zero_copy"):
             does = "shares the array's memory" if follows else "copies the array"
-            raise WrongTensor(f"feeding {name} as {feed} {does}")
+            raise WrongTensor(f"feeding {name} as {feed} {does}", Fault.FEED)
         if not fed_anew:
-            raise WrongTensor(f"feeding {name} as {feed} does not read the array on each call")
+            raise WrongTensor(
+                f"feeding {name} as {feed} does not read the array on each call", Fault.FEED
+            )
         if feed != "zero_copy" and overwritten != (feed == "in_place"):
             does = "overwrites the last tensor" if overwritten else "makes a new tensor"
-            raise WrongTensor(f"feeding {name} as {feed} {does}")
+            raise WrongTensor(f"feeding {name} as {feed} {does}", Fault.FEED)

@@ -1,34 +1,36 @@
 """What rows cost beside their time: memory and compiling."""
 
-from collections.abc import Callable
+from collections.abc import Mapping
 from dataclasses import replace
+from typing import Any
 
 from xbench.report.charts.canvas import Chart, target_keys
 from xbench.report.charts.frames import dot_chart
 from xbench.report.charts.scales import BYTES, SECONDS, Scale
 from xbench.report.view import View
-from xbench.results.schema import Row, row_name
+from xbench.results.schema import METRICS, row_name
 from xbench.stats.intervals import Estimate
 
 _MOST_ROWS = 14
 
 
-def memory_charts(view: View) -> list[Chart]:
-    return _largest(view, "memory", "Peak memory of a call", lambda row: row["peak_bytes"], BYTES)
+_SCALES = {"bytes": BYTES, "seconds": replace(SECONDS, log=False)}
 
 
-def compile_charts(view: View) -> list[Chart]:
-    title = "Compile time: the first call, less a later one"
-    scale = replace(SECONDS, log=False)
-    return _largest(view, "compile", title, lambda row: row["compile_seconds"], scale)
+def metric_charts(view: View) -> list[Chart]:
+    return [
+        chart
+        for field, metric in METRICS.items()
+        if metric.chart
+        for chart in _largest(view, field, *metric.chart, _SCALES[metric.unit])
+    ]
 
 
-def _largest(
-    view: View, kind: str, title: str, value_of: Callable[[Row], float | None], scale: Scale
-) -> list[Chart]:
+def _largest(view: View, field: str, kind: str, title: str, scale: Scale) -> list[Chart]:
     found: dict[str, dict[str, Estimate]] = {}
     for row in view.document["rows"]:
-        if row["status"] == "ok" and (value := value_of(row)) is not None:
+        values: Mapping[str, Any] = row
+        if row["status"] == "ok" and (value := values.get(field)) is not None:
             name = row_name(row, len(view.benchmarks) > 1)
             found.setdefault(name, {})[row["target"]] = Estimate(value)
     names = sorted(found, key=lambda name: -max(e.value for e in found[name].values()))

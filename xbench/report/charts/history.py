@@ -4,18 +4,19 @@ from dataclasses import replace
 from itertools import pairwise
 from math import nan
 
+from xbench.graph.phase import Phase
 from xbench.report.charts.canvas import MUTED, Area, Chart, Key, target_keys
 from xbench.report.charts.frames import PLANE_HEIGHT, draw_intervals, plane_axes
 from xbench.report.charts.scales import SECONDS, mark_values
 from xbench.report.findings.history import History, Track, same_machine
 from xbench.report.numbers import duration
-from xbench.report.view import PHASE_ORDER, View, row_estimate
+from xbench.report.view import View, row_estimate
 
 HISTORY_NOTE = (
     "Runs were not interleaved. An interval covers the noise within its run, not the machine's "
     "drift between runs; `xbench compare` judges a change."
 )
-_DASHES = dict(zip(PHASE_ORDER, ("-", "--", ":", "-.", "--"), strict=True))
+_DASHES: dict[str, str] = dict(zip(Phase, ("-", "--", ":", "-.", "--"), strict=True))
 
 
 def history_charts(history: History, most: int) -> tuple[list[Chart], int]:
@@ -27,7 +28,7 @@ def history_charts(history: History, most: int) -> tuple[list[Chart], int]:
 
 
 def _in_phase(key: Key, phase: str) -> Key:
-    return replace(key, line=_DASHES.get(phase, "-"), hollow=phase != "forward")
+    return replace(key, line=_DASHES.get(phase, "-"), hollow=phase != Phase.FORWARD)
 
 
 def _chart(history: History, track: Track, keys: dict[str, Key]) -> Chart:

@@ -2,11 +2,12 @@
 
 from collections.abc import Iterator, Sequence
 
+from xbench.graph.phase import Phase
 from xbench.report.charts.canvas import Chart, target_keys
 from xbench.report.charts.frames import dot_chart
 from xbench.report.charts.scales import RATIO, SECONDS
 from xbench.report.grid import DOUBT_MARK, DOUBTS
-from xbench.report.view import PHASE_ORDER, Cell, Line, View
+from xbench.report.view import Cell, Line, View
 
 _MISSING_MARK = "†"
 _MEANINGS = {
@@ -34,7 +35,7 @@ def layer_charts(view: View, title: str, lines: Sequence[Line], most: int) -> li
     which = f"The {most} costliest of {len(lines)}. " if len(shown) < len(lines) else ""
     charts = [
         chart
-        for phase in PHASE_ORDER
+        for phase in Phase
         for chart in _of_phase(view, title, which, [x for x in shown if phase in x.phases], phase)
     ]
     return sorted(charts, key=lambda chart: chart.kind == "ratios")

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from xbench.report.charts.canvas import Chart
-from xbench.report.charts.costs import compile_charts, memory_charts
+from xbench.report.charts.costs import metric_charts
 from xbench.report.charts.gap import gap_charts
 from xbench.report.charts.layers import layer_charts
 from xbench.report.charts.roofline import roofline_charts
@@ -56,8 +56,7 @@ class Selection:
             *(chart for network in self._networks for chart in gap_charts(view, network)),
             *(c for subject in self._subjects() for c in layer_charts(view, *subject, _FEW_ROWS)),
             *self._sweeps[:_MOST_SWEEP_CHARTS],
-            *memory_charts(view),
-            *compile_charts(view),
+            *metric_charts(view),
             *roofline_charts(view),
             *(c for one in self._standing[:_MOST_SAMPLED] for c in sample_charts(view, one)),
         ]

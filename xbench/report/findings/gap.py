@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from math import fsum
 
+from xbench.graph.phase import Phase
 from xbench.report.sections import only_phases
 from xbench.report.view import BenchmarkView, Line
 from xbench.results.schema import Row
@@ -54,16 +55,22 @@ def find_gap(benchmark: BenchmarkView, baseline: str, rival: str, most: int) -> 
         return [*kept, joined(f"{len(rest)} other {noun}", rest)] if len(rest) > 1 else ordered
 
     phases = benchmark.total.added_phases
-    phase = "step" if "step" in benchmark.network.phases and "backward" in phases else "forward"
+    phase = (
+        Phase.STEP
+        if Phase.STEP in benchmark.network.phases and Phase.BACKWARD in phases
+        else Phase.FORWARD
+    )
     whole = None
-    if "forward" in phases:
+    if Phase.FORWARD in phases:
         whole = part(only_phases(benchmark.network, [phase], f"whole {phase}"))
-    phases = ["forward"] if whole and phase == "forward" else phases
+    phases = [Phase.FORWARD] if whole and phase == Phase.FORWARD else phases
     layers = [p for x in benchmark.layers if (p := part(only_phases(x, phases, x.name)))]
     if not layers:
         return None
     # A whole network is fed on every call, and its layers are not.
-    feed = part(only_phases(benchmark.feed, ["forward"], benchmark.feed.name)) if whole else None
+    feed = (
+        part(only_phases(benchmark.feed, [Phase.FORWARD], benchmark.feed.name)) if whole else None
+    )
     parts = [*layers, feed] if feed else layers
     ops: dict[str | None, list[Part]] = {}
     for one in parts:

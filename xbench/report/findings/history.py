@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from xbench.errors import InputError, brief
-from xbench.measure.machine import IDENTITY
+from xbench.host.machine import IDENTITY
 from xbench.report.answer import setting_text
 from xbench.results.schema import Document, Row
 

@@ -1,10 +1,11 @@
 """Compare two results, or each target of one with its first."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from math import exp, log, log1p
 
 from xbench.errors import InputError
+from xbench.graph.device import Device
 from xbench.results.comparison.differences import between_runs, between_targets
 from xbench.results.comparison.matching import across_results, matched_targets, within_result
 from xbench.results.comparison.model import Change, Comparison, Difference
@@ -24,10 +25,7 @@ class Source:
     document: Document
 
 
-def compare_results(
-    old: Source, new: Source, rows: RowFilter, identity: Collection[str]
-) -> Comparison:
-    """`identity` names the facts that make a machine the same machine."""
+def compare_results(old: Source, new: Source, rows: RowFilter) -> Comparison:
     changes = across_results(old.document, new.document)
     targets = matched_targets(old.document, new.document)
     if not any(change.old and change.new for change in changes):
@@ -39,7 +37,7 @@ def compare_results(
         )
         raise InputError(f"{old.name} and {new.name} have no row in common: {cause}")
     changes = _selected(changes, rows, [old, new])
-    differences = between_runs(old.document, new.document, identity)
+    differences = between_runs(old.document, new.document)
     differences += [found for pair in targets for found in between_targets(*pair)]
     elsewhere = list(_other_hardware(differences, changes))
     drift = None if elsewhere else drift_between(old.document["probe"], new.document["probe"])
@@ -111,9 +109,9 @@ def _confidence(changes: Sequence[Change]) -> float:
 def _arithmetic_share(row: Row, document: Document) -> float:
     """The part of a row's time that its FLOPs need even at the processor's peak."""
     settings = next(t["settings"] for t in document["targets"] if t["id"] == row["target"])
-    peak = document["peaks"].get("cpu", {}).get("flops_per_second")
+    peak = document["peaks"].get(Device.CPU, {}).get("flops_per_second")
     # The peak and the probe are both float32 on the CPU.
-    if not peak or settings.get("device") != "cpu" or row["dtype"] != "float32":
+    if not peak or settings.get("device") != Device.CPU or row["dtype"] != "float32":
         return 0.0
     return min(max((row["flops_per_second"] or 0.0) / peak, 0.0), 1.0)
 

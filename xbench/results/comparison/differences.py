@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
+from xbench.host.machine import IDENTITY
 from xbench.results.comparison.model import Difference
 from xbench.results.schema import Document, TargetRecord
 
@@ -11,15 +12,13 @@ _DEVICE = ("device", "device_name")
 _OPTIONS = ("cold_cache", "data")
 
 
-def between_runs(old: Document, new: Document, identity: Collection[str]) -> list[Difference]:
-    """`identity` names the facts that make a machine the same machine."""
-
+def between_runs(old: Document, new: Document) -> list[Difference]:
     def run(document: Document) -> dict[str, Any]:
         options = {name: document["options"].get(name) for name in _OPTIONS}
         return {"xbench": document["xbench"], **options, "plugin": _plugins(document)}
 
     return [
-        *_unequal("machine ", old["machine"], new["machine"], identity),
+        *_unequal("machine ", old["machine"], new["machine"], IDENTITY),
         *_unequal("", run(old), run(new)),
     ]
 

@@ -1,0 +1,55 @@
+"""Find the one row that a script is wanted for."""
+
+from collections.abc import Iterable, Sequence
+
+from xbench.errors import InputError, unknown
+from xbench.graph.phase import Phase
+from xbench.plugin.discovery import Plugins
+from xbench.results.row_filter import RowFilter
+from xbench.results.schema import Document, Row
+
+_MOST_LISTED = 8
+
+
+def chosen_row(
+    document: Document, only: str | None, layer: str | None, phase: str | None, target: str | None
+) -> Row:
+    """Without `layer`, the whole network's. Without `phase`, its step, or else forward."""
+    target = _target(document, target)
+    wanted = RowFilter(*([given] if given else [] for given in (only, layer, phase))).on([document])
+    rows = [row for row in document["rows"] if row["target"] == target and wanted(row)]
+    # A group's name means its own row where it has one, not those of its layers.
+    rows = [row for row in rows if row["layer"] == layer] or rows
+    if not rows:
+        raise InputError(f"{target} has no such row; choose another --only, --layer or --phase")
+    _require_one((row["benchmark"] for row in rows), "benchmarks", "--only")
+    _require_one((row["layer"] or "" for row in rows), "layers", "--layer")
+    if phase:
+        _require_one((row["phase"] for row in rows), "phases", "--phase")
+    row = min(rows, key=lambda row: (row["phase"] != Phase.STEP, row["phase"] != Phase.FORWARD))
+    if row["status"] == "unsupported":
+        raise InputError(f"{target} cannot run this row ({row['message']}); choose another")
+    return row
+
+
+def _target(document: Document, given: str | None) -> str:
+    targets = document["targets"]
+    ids = [target["id"] for target in targets]
+    if given is None:
+        _require_one(ids, "targets", "--framework")
+    if given is None or given in ids:
+        return given or ids[0]
+    names = {given.casefold()}
+    names |= {f.name for f in Plugins().frameworks.values() if given.casefold() in f.aliases}
+    matching = [target["id"] for target in targets if target["framework"] in names]
+    if not matching:
+        raise InputError(unknown("target", given, ids))
+    _require_one(matching, "targets", "--framework")
+    return matching[0]
+
+
+def _require_one(names: Iterable[str], kind: str, flag: str) -> None:
+    found: Sequence[str] = list(dict.fromkeys(names))
+    if len(found) > 1:
+        listed = ", ".join(found[:_MOST_LISTED]) + (", ..." if found[_MOST_LISTED:] else "")
+        raise InputError(f"several {kind} fit ({listed}); choose one with {flag}")

@@ -1,0 +1,197 @@
+"""Put one case's script together, in a process that has loaded the framework."""
+
+import ast
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, field
+from itertools import pairwise
+from types import ModuleType
+
+from xbench.features.repro import driver
+from xbench.features.repro.classes import class_source, settled_attributes
+from xbench.features.repro.driver import Driver, namespace
+from xbench.features.repro.kernels import kernel_expression, kernel_plugins
+from xbench.features.repro.linker import Linker
+from xbench.features.repro.tensors import NORMAL
+from xbench.lowering.backend import Backend
+from xbench.lowering.case import Case
+from xbench.lowering.codegen import Code, generate
+from xbench.measure import calibration
+from xbench.plugin.adapter import Adapter
+from xbench.plugin.discovery import Plugins
+from xbench.runtime.timing import Timer
+
+_OWN_NAMES = ("ENVIRONMENT", "adapter", "build", "build_flush", "flush", "main", "normal", "rng")
+_OWN_IMPORTS = (
+    "import os",
+    "import sys",
+    "import numpy as np",
+    "from statistics import median",
+    "from time import perf_counter",
+    "from types import SimpleNamespace",
+)
+
+# Nothing of the user's is in the first two lines, where a comment can name an encoding.
+_START = '''\
+"""Time one call, as xbench did. It needs only {packages}."""
+
+{notes}
+
+import os
+import sys
+
+ENVIRONMENT = {{
+{variables}}}
+if __name__ == '__main__':
+    if hasattr(os, 'sched_setaffinity'):
+        cpus = sorted(os.sched_getaffinity(0), key=lambda cpu: cpu not in {cpus!r})
+        os.sched_setaffinity(0, cpus[:{threads}])
+    if not ENVIRONMENT.items() <= os.environ.items():  # some are read only as a process starts
+        os.execve(sys.executable, [sys.executable, *sys.orig_argv[1:]], os.environ | ENVIRONMENT)'''
+
+_MAIN = """\
+def main(seconds=3.0):
+{flush}    call = build()
+    timer = {timer}(call=call, sync=adapter.sync{prelude})
+    timer.estimate = timer.seconds_per_call(1)  # the first call may compile
+    deadline = perf_counter() + seconds / 3
+    while perf_counter() < deadline:  # warm up
+        timer.estimate = median(timer.slice())
+    samples, deadline = [], perf_counter() + seconds
+    while len(samples) < 3 or perf_counter() < deadline:
+        samples += timer.slice()
+    print(f'{{median(samples) * 1000:.6f}} ms per call')
+
+
+if __name__ == '__main__':
+    main()
+"""
+
+
+@dataclass(frozen=True)
+class Circumstances:
+    # Lines for the opening comment.
+    notes: Sequence[str] = ()
+    variables: Mapping[str, str] = field(default_factory=dict)
+    # In the order in which a run would take them.
+    cpus: Sequence[int] = ()
+    cold_cache: bool = False
+
+
+def write_script(
+    case: Case, backend: Backend, adapter: Adapter, plugins: Plugins, around: Circumstances
+) -> str:
+    """Raises Unsupported or NotPortable."""
+    backend.require_support(case, adapter.settings)
+    return _Script(backend, adapter, plugins).write(case, around)
+
+
+class _Script:
+    def __init__(self, backend: Backend, adapter: Adapter, plugins: Plugins) -> None:
+        self._backend, self._adapter = backend, adapter
+        self._plugins = kernel_plugins(plugins, backend.framework.name)
+        modules = [cls.__module__ for cls in type(adapter).__mro__[:-1]]
+        modules += [p.__name__ for p in self._plugins.values() if isinstance(p, ModuleType)]
+        self._linker = Linker(
+            copied={name.partition(".")[0] for name in modules},
+            imported={"numpy", *backend.framework.requires},
+            reserved=(*_OWN_NAMES, *driver.LOCALS),
+        )
+        for statement in _OWN_IMPORTS:
+            self._linker.require(statement)
+        # Statements that name a kernel, and can run only once the adapter is there.
+        self._late: list[str] = []
+
+    def write(self, case: Case, around: Circumstances) -> str:
+        linker, settings = self._linker, self._adapter.settings
+        calls = self._call(case, "build")
+        if around.cold_cache:
+            calls += self._call(calibration.memory_sweep(), "build_flush")
+        adapter = self._adapter_source([*self._late, *calls])
+        needed = linker.take_definitions()
+        preludes = ["call.record()"] * driver.records_each_call(case, self._adapter)
+        preludes += ["adapter.sync(flush())"] * around.cold_cache
+        known = {} if preludes else {"self.prelude": None}
+        timer, timer_source = class_source(Timer, ("seconds_per_call", "slice"), known, linker)
+        main = _MAIN.format(
+            timer=timer,
+            flush="    flush = build_flush()\n" * around.cold_cache,
+            prelude=f", prelude=lambda: ({', '.join(preludes)})" if preludes else "",
+        )
+        start = _START.format(
+            packages=" and ".join(linker.packages),
+            notes="\n".join(f"# {_one_line(note)}" for note in around.notes),
+            variables="".join(f"    {k!r}: {v!r},\n" for k, v in around.variables.items()),
+            cpus=list(around.cpus[: settings.threads]),
+            threads=settings.threads,
+        )
+        imports = re.sub(r"^import (os|sys)\n", "", linker.imports(), flags=re.MULTILINE)
+        made = "\n".join([adapter[1], "rng = np.random.default_rng(0)", *self._late])
+        timing = [*linker.take_definitions(), timer_source, main]
+        blocks = [f"{start}\n\n{imports}", *needed, adapter[0], made, NORMAL, *calls, *timing]
+        return _joined(blocks)
+
+    def _call(self, case: Case, name: str) -> list[str]:
+        adapter, linker = self._adapter, self._linker
+        if not case.graph.nodes:
+            return [Driver(case, None, "", adapter, linker).source(name)]
+        code, network = generate(case, adapter, self._backend.kernels), linker.fresh("network")
+        return [
+            self._network(code, network),
+            Driver(case, code, network, adapter, linker).source(name),
+        ]
+
+    def _network(self, code: Code, name: str) -> str:
+        names = {used: self._kernel(used, kernel) for used, kernel in code.kernels.items()}
+        function = ast.parse(code.source).body[0]
+        assert isinstance(function, ast.FunctionDef)
+        function.name = name
+        for node in ast.walk(function):
+            if isinstance(node, ast.Call) and isinstance(node.func, ast.Name):
+                node.func.id = names.get(node.func.id, node.func.id)
+        return ast.unparse(function)
+
+    def _kernel(self, used: str, kernel: object) -> str:
+        kernels = self._backend.kernels
+        ops = [op for op in (used, *kernels) if kernels.get(op) is kernel]
+        if ops:
+            plugin = self._plugins.get(ops[0])
+            found = kernel_expression(ops[0], self._backend, plugin, self._linker)
+            expression = found or f"adapter.kernels[{ops[0]!r}]"
+        else:  # a method, such as `cast`
+            expression = f"adapter.{used}"
+        if expression.isidentifier():
+            return expression
+        name = self._linker.fresh(used)
+        self._late.append(f"{name} = {expression}")
+        return name
+
+    def _adapter_source(self, users: Sequence[str]) -> tuple[str, str]:
+        """The class, with what `users` call, and the statement that makes the instance."""
+        wanted = {
+            node.attr
+            for node in ast.walk(ast.parse("\n".join(users)))
+            if isinstance(node, ast.Attribute) and ast.unparse(node.value) == "adapter"
+        }
+        settings = asdict(self._adapter.settings)
+        del settings["cache"]
+        known = settled_attributes(self._adapter)
+        for holder in ("settings", "self.settings"):
+            known |= {f"{holder}.{key}": value for key, value in settings.items()}
+        name, source = class_source(type(self._adapter), {"sync", *wanted}, known, self._linker)
+        given = namespace(settings)
+        if ".cache" in source:
+            given = f"{given[:-1]}, cache={self._linker.require('from tempfile import mkdtemp')}())"
+        return source, f"adapter = {name}({given})"
+
+
+def _one_line(text: str) -> str:
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
+
+
+def _joined(blocks: Sequence[str]) -> str:
+    """Two blank lines between blocks, and none between one-line assignments."""
+    text = blocks[0]
+    for previous, block in pairwise(blocks):
+        text += ("\n\n\n" if "\n" in previous + block else "\n") + block
+    return text

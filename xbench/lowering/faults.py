@@ -1,0 +1,17 @@
+"""What kind of thing went wrong, for code that must tell without reading the message."""
+
+from enum import StrEnum
+
+from xbench.plugin.adapter import Unsupported
+
+
+class Fault(StrEnum):
+    SHAPE = "shape"
+    DTYPE = "dtype"
+    DEVICE = "device"
+    FEED = "feed"
+    NO_KERNEL = "no kernel"
+
+
+class NoKernel(Unsupported):
+    fault = Fault.NO_KERNEL

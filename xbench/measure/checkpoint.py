@@ -1,0 +1,111 @@
+"""The state of a run, as the result document that it would be if it stopped now."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from datetime import UTC, datetime
+from importlib.metadata import version
+from itertools import groupby
+from pathlib import Path
+from time import monotonic
+from typing import Any, cast
+
+from xbench.graph.codec import encode_benchmark
+from xbench.host.machine import describe_machine
+from xbench.measure.plan import PlannedRow
+from xbench.measure.records import Findings, Job, Measurement, Record
+from xbench.measure.rows import build_rows, restore
+from xbench.measure.setup import Setup
+from xbench.measure.warnings import flag, warnings_for
+from xbench.results.schema import (
+    FORMAT,
+    VERSION,
+    BenchmarkRecord,
+    Document,
+    HostProfile,
+    TargetRecord,
+)
+from xbench.runtime.environment import allocator_settings
+
+# Small benchmarks share workers up to this many cases. More would let a worker's memory creep.
+_CASES_PER_JOB = 64
+
+
+class Checkpoint:
+    def __init__(
+        self,
+        setup: Setup,
+        planned: Sequence[PlannedRow],
+        records: Sequence[TargetRecord],
+        start: float,
+    ) -> None:
+        self._setup, self.planned, self._records, self._start = setup, planned, records, start
+        self.measurements: dict[str, Measurement] = {}
+        self.jobs = self._make_jobs()
+        self.findings = Findings()
+        self.warnings = list(setup.warnings)
+        self.host_profiles: list[HostProfile] = []
+        self._created = datetime.now(UTC).isoformat(timespec="seconds")
+        self._benchmarks = [cast(BenchmarkRecord, encode_benchmark(b)) for b in setup.benchmarks]
+        self._machine = {**describe_machine(), "allocator": allocator_settings()}
+        if previous := setup.previous:
+            restore(previous["rows"], planned, self.measurements)
+            self.findings = Findings(defaultdict(list, previous["probe"]), previous["peaks"])
+            self._created, self._start = previous["created"], start - previous["wall_seconds"]
+
+    def _make_jobs(self) -> list[Job]:
+        """A benchmark's new cases stay in one job, so that its sums have rounds in common."""
+        jobs: list[list[Measurement]] = [[]]
+        for _, items in groupby(self.planned, lambda item: item.benchmark.name):
+            if len(jobs[-1]) >= _CASES_PER_JOB:
+                jobs.append([])
+            for item in items:
+                if item.identity not in self.measurements:
+                    records = {target.id: Record() for target in self._setup.targets}
+                    jobs[-1].append(Measurement(item.case, str(item), records))
+                    self.measurements[item.identity] = jobs[-1][-1]
+        return list(jobs)
+
+    def document(self, complete: bool) -> Document:
+        setup, empty_calls = self._setup, self.findings.empty_calls
+        for measurement in self.measurements.values():
+            for target in setup.targets:
+                flag(measurement, target, empty_calls.get(target.id, {}))
+        rows = build_rows(self.planned, self.measurements, setup.targets)
+        targets = []
+        for target, record in zip(setup.targets, self._records, strict=True):
+            dtypes = dict.fromkeys(
+                target.dtype or benchmark.dtype for benchmark in setup.benchmarks
+            )
+            settings = {**record["settings"], "dtype": ", ".join(dtypes)}
+            empty = empty_calls.get(target.id, {})
+            targets.append(
+                cast(TargetRecord, {**record, "settings": settings, "empty_call_seconds": empty})
+            )
+        return {
+            "format": FORMAT,
+            "version": VERSION,
+            "xbench": version("xbench-dl"),
+            "created": self._created,
+            "command": setup.command,
+            "complete": complete,
+            "wall_seconds": round(monotonic() - self._start, 1),
+            "machine": self._machine,
+            "options": self._options(),
+            "probe": dict(self.findings.probe),
+            "peaks": {device: peaks for device, peaks in self.findings.peaks.items() if peaks},
+            "suite": {"name": setup.name, "benchmarks": self._benchmarks},
+            "warnings": [*self.warnings, *warnings_for(rows)],
+            "targets": targets,
+            "rows": rows,
+            "host_profiles": self.host_profiles,
+        }
+
+    def _options(self) -> dict[str, Any]:
+        setup, options = self._setup, self._setup.options
+        data = options.data and str(Path(options.data).resolve())
+        return {
+            **options.model_dump(mode="json", exclude_defaults=True, exclude={"output", "resume"}),
+            "sources": list(setup.sources),
+            "files": {"plugin": setup.plugins.files, "data": data},
+            "targets": [target.encode() for target in setup.targets],
+        }

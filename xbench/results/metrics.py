@@ -1,0 +1,31 @@
+"""Figures of a row beside its time.
+
+Each is declared once, on its field in `schema.Row`. Rows, resumed runs, tables and charts all take
+it from there.
+"""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, Literal, get_type_hints
+
+Unit = Literal["seconds", "bytes", "rate", "calls"]
+
+
+@dataclass(frozen=True)
+class Metric:
+    unit: Unit
+    # The two lines over its column among a row's details; None leaves it out of that table.
+    heading: tuple[str, str] | None = None
+    # From the fields of a row that has a time. Without it, the engine reads the value.
+    formula: Callable[[Mapping[str, Any]], float | None] | None = None
+    # The name and the title of its chart.
+    chart: tuple[str, str] | None = None
+
+
+def declared_on(record: type) -> dict[str, Metric]:
+    return {
+        field: mark
+        for field, hint in get_type_hints(record, include_extras=True).items()
+        for mark in getattr(hint, "__metadata__", ())
+        if isinstance(mark, Metric)
+    }

@@ -1,0 +1,42 @@
+"""Arrays pass from a worker to the main process as files in the scratch folder."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from itertools import count
+from pathlib import Path
+
+import numpy as np
+
+from xbench.ops.base import Array
+
+_file_numbers = count()
+
+
+@dataclass(frozen=True)
+class SavedArray:
+    file: str
+    # The file's axis i is the array's axis axes[i].
+    axes: list[int]
+
+
+def save_arrays(arrays: Mapping[str, Array], folder: Path) -> dict[str, SavedArray]:
+    saved = {}
+    for label, array in arrays.items():
+        # Written in the order in which it lies in memory, which is many times faster.
+        axes = sorted(range(array.ndim), key=lambda axis: -array.strides[axis])
+        file = folder / f"{os.getpid()}-{next(_file_numbers)}.npy"
+        np.save(file, array.transpose(axes), allow_pickle=False)
+        saved[label] = SavedArray(str(file), axes)
+    return saved
+
+
+def take_arrays(saved: Mapping[str, SavedArray]) -> dict[str, Array]:
+    """The files are deleted; their contents last as long as the arrays do."""
+    arrays = {}
+    for label, entry in saved.items():
+        file = Path(entry.file)
+        array = np.load(file, mmap_mode="r" if file.stat().st_size > 2**20 else None)
+        arrays[label] = np.asarray(array).transpose(np.argsort(entry.axes).astype(int))
+        file.unlink()
+    return arrays

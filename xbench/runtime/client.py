@@ -1,0 +1,256 @@
+"""The one owner of a target's server and workers: it starts, asks, logs and ends them."""
+
+import os
+import signal
+import socket
+import subprocess
+import sys
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import asdict
+from pathlib import Path
+from time import monotonic
+from typing import Any, cast
+
+from xbench.errors import InputError
+from xbench.graph.codec import Json
+from xbench.host.machine import available_bytes, out_of_memory_kills, usable_cpus
+from xbench.installation import install_command
+from xbench.lowering.faults import Fault
+from xbench.plugin.discovery import Plugins, packages_of
+from xbench.results.schema import Status
+from xbench.runtime.channel import PROTOCOL, Channel
+from xbench.runtime.environment import settings_of, target_variables
+from xbench.runtime.messages import Failed, Reply, Request, Start, Started, decode, encode
+from xbench.spec.targets import Target
+
+_START_SECONDS = 300.0
+_WATCH_SECONDS = 0.25
+# Below this a machine starts to thrash, long before its kernel ends anything.
+_LEAST_FREE_BYTES = 2**28
+
+
+class Failure(Exception):
+    """A request failed. It costs one row of one target."""
+
+    def __init__(self, status: Status, message: str, fault: Fault | None = None) -> None:
+        super().__init__(message)
+        self.status, self.fault = status, fault
+
+
+class Client:
+    """The worker runs only while a request is open. Idle thread pools spin, so it is suspended."""
+
+    def __init__(self, target: Target, plugins: Plugins, folder: Path, timeout: float) -> None:
+        """Starts the server, and does not wait for it."""
+        self.target, self._timeout = target, timeout
+        self._plugins, self._folder = plugins, folder
+        self._framework = plugins.framework(target.framework)
+        self._log = folder / "log"
+        self._pid: int | None = None
+        self.greeting: Json = {}
+        # What every fresh worker is asked first, and what the latest answered.
+        self.start = Start()
+        self.description: Json = {}
+        (folder / "cache").mkdir(parents=True)
+        self._start_server()
+
+    def _start_server(self) -> None:
+        target, cache = self.target, str(self._folder / "cache")
+        variables = target_variables(target, self._framework, cache)
+        self._config = {
+            "protocol": PROTOCOL,
+            "framework": target.framework,
+            "settings": asdict(settings_of(target, cache)),
+            "plugins": [*self._plugins.files, *filter(None, [target.plugin])],
+            "own_plugin": target.plugin,
+            "folder": str(self._folder),
+        }
+        ours, theirs = socket.socketpair()
+        python = target.python or sys.executable
+        arguments = ["-P", "-m", "xbench.runtime.server", str(theirs.fileno()), str(os.getpid())]
+        with theirs, self._log.open("ab") as log:
+            try:
+                self._server = subprocess.Popen(
+                    [python, *arguments],
+                    env={**os.environ, **variables},
+                    stdin=subprocess.DEVNULL,
+                    stdout=log,
+                    stderr=log,
+                    pass_fds=[theirs.fileno()],
+                    start_new_session=True,  # Ctrl-C is for the main process to handle
+                )
+            except OSError as error:
+                ours.close()
+                raise InputError(
+                    f"{python}: cannot be run ({error.strerror}); give a Python"
+                ) from None
+        self._control, self.greeting = Channel(ours), {}
+        with suppress(OSError):  # it has died already, which `_wait_until_ready` explains
+            if hasattr(os, "sched_setaffinity"):
+                os.sched_setaffinity(self._server.pid, usable_cpus()[: target.threads])
+            self._control.send({**self._config, "role": "server"})
+
+    def _wait_until_ready(self) -> None:
+        """Raises Failure if the framework cannot be loaded."""
+        if self.greeting:
+            return
+        python = self.target.python or sys.executable
+        cure = f"run: {install_command(python, *packages_of(self._framework))}"
+        try:
+            greeting = self._control.receive(_START_SECONDS)
+        except (EOFError, TimeoutError):
+            output = self._last_output()
+            if "xbench" in output or "python -h" in output or "-h' for more" in output:
+                raise Failure("error", f"{python} cannot start xbench{output}; {cure}") from None
+            raise Failure("error", f"its process did not start{output}") from None
+        if greeting["protocol"] != PROTOCOL:
+            raise Failure(
+                "error", f"{python} has xbench {greeting['protocol']}, not {PROTOCOL}; {cure}"
+            )
+        if "failure" in greeting:
+            raise Failure("error", greeting["failure"])
+        self.greeting = greeting
+
+    def _fork(self) -> None:
+        if self._server.poll() is not None:
+            self._control.close()
+            self._start_server()
+        self._wait_until_ready()
+        self._log.write_bytes(b"")
+        self._kills_before = out_of_memory_kills()
+        ours, theirs = socket.socketpair()
+        self._worker = Channel(ours)
+        try:
+            with theirs:
+                self._control.send({}, theirs.fileno())
+            self._pid = self._control.receive(_START_SECONDS)["pid"]
+            if not self.greeting["forks"]:
+                self._worker.send({**self._config, "role": "worker"})
+        except (EOFError, OSError):
+            self._worker.close()
+            self._kill_server()
+            raise Failure("error", f"its server died{self._last_output()}") from None
+
+    def ask(self, request: Request[Reply], patient: bool = False) -> Reply:
+        """Raises Failure. `patient` is for set-up, which a row's time limit does not cover."""
+        if request.opens and self._pid is None:
+            self._begin_start()
+            self._finish_start()
+        self._post(request)
+        return cast(Reply, self._collect(patient))
+
+    def _begin_start(self) -> None:
+        self._fork()
+        self._post(self.start)
+
+    def _finish_start(self) -> None:
+        try:
+            reply = self._collect(patient=True)
+        except Failure:
+            self.end_worker()
+            if not self.start.primers:
+                raise
+            # A kernel that crashes in a primer must cost only its own rows.
+            self.start = Start(flush=self.start.flush)
+            self._begin_start()
+            self._finish_start()
+        else:
+            self.description = cast(Started, reply).description
+
+    def _post(self, request: Request[Any]) -> None:
+        if self._pid is None:
+            raise Failure("error", "its worker is gone")
+        self._signal(signal.SIGCONT)
+        with suppress(ConnectionError):  # it has died, which `_collect` explains
+            self._worker.send(encode(request))
+
+    def _collect(self, patient: bool) -> object:
+        timeout = max(self._timeout, _START_SECONDS) if patient else self._timeout
+        try:
+            reply = decode(self._await_reply(timeout))
+        except EOFError:
+            raise self._death() from None
+        finally:
+            self._signal(signal.SIGSTOP)
+        if isinstance(reply, Failed):
+            if reply.status in ("error", "out_of_memory"):
+                self.end_worker()  # its framework may be in any state
+            raise Failure(reply.status, reply.message, reply.fault)
+        return reply
+
+    def _signal(self, number: int) -> None:
+        if self._pid is not None:
+            with suppress(ProcessLookupError, PermissionError):
+                os.killpg(self._pid, number)
+
+    def _await_reply(self, timeout: float) -> Json:
+        deadline = monotonic() + timeout
+        while (left := deadline - monotonic()) > 0:
+            with suppress(TimeoutError):
+                return self._worker.receive(min(left, _WATCH_SECONDS))
+            if available_bytes() < _LEAST_FREE_BYTES:
+                self.end_worker()
+                raise Failure(
+                    "out_of_memory", "the machine's memory ran out; use a smaller --batch"
+                )
+        self.end_worker()
+        raise Failure(
+            "timeout", f"no answer in {timeout:g} s; raise --timeout, or use a smaller --batch"
+        )
+
+    def _death(self) -> Failure:
+        code = self.end_worker()
+        if code == -signal.SIGKILL and out_of_memory_kills() > self._kills_before:
+            return Failure("out_of_memory", "the system killed the worker; use a smaller --batch")
+        how = f"exit status {code}" if code >= 0 else signal.strsignal(-code)
+        return Failure("error", f"the worker crashed ({how}){self._last_output()}")
+
+    def _last_output(self) -> str:
+        lines = self._log.read_text(errors="replace").splitlines()
+        # A native stack trace says less than the line before it.
+        said = [line.strip() for line in lines if line.strip() and line.strip()[0] not in "@*"]
+        return f": {said[-1][:300]}" if said else ""
+
+    def end_worker(self) -> int:
+        """Returns its exit code, which is negative for a signal."""
+        if self._pid is None:
+            return 0
+        try:
+            self._control.send({})
+            code: int = self._control.receive(_START_SECONDS)["code"]
+        except (EOFError, OSError):
+            self._kill_server()
+            code = -signal.SIGKILL
+        self._pid = None
+        self._worker.close()
+        return code
+
+    def _kill_server(self) -> None:
+        self._signal(signal.SIGKILL)
+        self._server.kill()
+        self._server.wait()
+
+    def close(self) -> None:
+        self._control.close()
+        if self._pid is not None:
+            self._worker.close()
+            with suppress(subprocess.TimeoutExpired):  # the server ends and reaps its worker
+                self._server.wait(2)
+                self._pid = None
+        self._kill_server()
+
+
+def start_workers(clients: Sequence[Client]) -> dict[str, Failure]:
+    """Give each a fresh worker, all at once. Returns why any got none, by its target's id."""
+    failures: dict[str, Failure] = {}
+    for client in clients:
+        client.end_worker()
+    for step in (Client._begin_start, Client._finish_start):
+        for client in clients:
+            try:
+                if client.target.id not in failures:
+                    step(client)
+            except Failure as failure:
+                failures[client.target.id] = failure
+    return failures

@@ -1,0 +1,34 @@
+"""The environment in which a target's processes start."""
+
+import os
+
+from xbench.plugin.framework import Framework, Settings
+from xbench.spec.targets import Target
+
+# glibc moves these limits as a process runs, so that by luck a layer's output is faulted in
+# anew on every call, or never. They are fixed where a long-running process ends up.
+ALLOCATOR = {
+    "MALLOC_MMAP_THRESHOLD_": str(32 * 2**20),
+    "MALLOC_TRIM_THRESHOLD_": str(2**30),
+    "MALLOC_TOP_PAD_": str(64 * 2**20),
+    # NumPy asks for huge pages, which then speed up whichever tensor next gets that memory.
+    "NUMPY_MADVISE_HUGEPAGE": "0",
+}
+_THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
+
+
+def settings_of(target: Target, cache: str = "") -> Settings:
+    return Settings(
+        target.mode, target.device.value, target.layout, target.threads, target.tf32, cache
+    )
+
+
+def allocator_settings() -> dict[str, str]:
+    return {name: os.environ.get(name, value) for name, value in ALLOCATOR.items()}
+
+
+def target_variables(target: Target, framework: Framework, cache: str) -> dict[str, str]:
+    """What is set on top of the user's environment."""
+    own = framework.environment(settings_of(target, cache)) if framework.environment else {}
+    threads = dict.fromkeys(_THREAD_VARIABLES, str(target.threads))
+    return {**allocator_settings(), **threads, **own, **target.env}

@@ -1,0 +1,65 @@
+"""Start every target's processes, and learn what is really in force in each."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from xbench.errors import InputError
+from xbench.graph.codec import Json
+from xbench.plugin.discovery import Plugins
+from xbench.results.schema import TargetRecord
+from xbench.runtime.client import Client, start_workers
+from xbench.spec.targets import Target
+
+
+@dataclass
+class Fleet:
+    clients: list[Client] = field(default_factory=list)
+    records: list[TargetRecord] = field(default_factory=list)
+    # Why each target that did not start could not, by its id.
+    failures: dict[str, str] = field(default_factory=dict)
+
+
+def require_all(failures: Mapping[str, str]) -> None:
+    for target, cause in failures.items():
+        raise InputError(f"target {target!r}: {cause}")
+
+
+@contextmanager
+def started(
+    targets: Sequence[Target], plugins: Plugins, folder: Path, timeout: float
+) -> Iterator[Fleet]:
+    fleet = Fleet()
+    with ExitStack() as stack:
+        # All import their frameworks at once.
+        clients = [
+            stack.enter_context(closing(Client(target, plugins, folder / f"target{i}", timeout)))
+            for i, target in enumerate(targets)
+        ]
+        failures = start_workers(clients)
+        for client in clients:
+            target = client.target
+            if failure := failures.get(target.id):
+                absent = failure.status == "unsupported" and not target.device.is_host
+                cure = "; install a CUDA build of it, or use --device cpu" if absent else ""
+                fleet.failures[target.id] = f"{failure}{cure}"
+            else:
+                fleet.clients.append(client)
+                fleet.records.append(_record(target, client.description))
+        yield fleet
+
+
+def _record(target: Target, description: Json) -> TargetRecord:
+    asked = {key: value for key, value in target.encode().items() if key not in ("id", "framework")}
+    reported = {
+        key: value for key, value in description.items() if key not in ("version", "libraries")
+    }
+    return {
+        "id": target.id,
+        "framework": target.framework,
+        "version": str(description.get("version", "unknown")),
+        "settings": {**asked, "autotune": False, **reported},
+        "libraries": description.get("libraries", {}),
+        "empty_call_seconds": {},
+    }

@@ -1,0 +1,144 @@
+"""All that the main process can ask of a worker, and the reply to each."""
+
+from typing import Any, ClassVar, Generic, Literal, TypeVar
+
+from pydantic import BaseModel, ConfigDict
+
+from xbench.graph.codec import Json
+from xbench.lowering.faults import Fault
+from xbench.results.schema import Status
+from xbench.runtime.arrays import SavedArray
+from xbench.runtime.usage import Usage
+
+
+class Message(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+
+class Failed(Message):
+    """The reply to any request that raised."""
+
+    status: Status
+    message: str
+    fault: Fault | None = None
+
+
+class Done(Message):
+    pass
+
+
+class Started(Message):
+    # As `Adapter.describe` gives it.
+    description: dict[str, Any]
+
+
+class Built(Message):
+    seconds: float
+    # Its first call prepares nothing, and so can be a sample.
+    ready: bool
+
+
+class Observed(Message):
+    arrays: dict[str, SavedArray]
+
+
+class Timed(Message):
+    # In seconds per call.
+    samples: list[float]
+    usage: Usage
+    recompiled: bool = False
+
+
+class Called(Message):
+    timed: Timed
+    # It paid for memory that later calls will find in place.
+    cold: bool
+    # By the field of a row that each is for.
+    readings: dict[str, int | float | None] = {}
+    arrays: dict[str, SavedArray] = {}
+
+
+class Waited(Message):
+    # For the call and its sync, and then still for reading its results.
+    seconds: float
+    late_seconds: float
+
+
+class Profiled(Message):
+    profile: dict[str, Any]
+
+
+Reply = TypeVar("Reply", bound=Message)
+
+
+class Request(Message, Generic[Reply]):
+    # It needs nothing from earlier requests, so a fresh worker can answer it.
+    opens: ClassVar[bool] = False
+
+
+class Start(Request[Started]):
+    """A worker's first request."""
+
+    # Called once each: a process's first calls start threads and load code, which no row should
+    # pay for.
+    primers: list[Json] = []
+    # Called before every timed call, to empty the caches.
+    flush: Json | None = None
+
+
+class SideRun(Request[Observed]):
+    """Build and call a case that is not timed."""
+
+    opens = True
+    case: Json
+    calls: int
+
+
+class Build(Request[Built]):
+    """Make this the case that later requests call."""
+
+    opens = True
+    case: Json
+    checked: bool = False
+
+
+class Call(Request[Called]):
+    """One call by itself."""
+
+    show: Literal["arrays", "summary"] | None = None
+    weigh: bool = False
+
+
+class WarmUp(Request[Timed]):
+    pass
+
+
+class Turn(Request[Timed]):
+    pass
+
+
+class WaitAndRead(Request[Waited]):
+    pass
+
+
+class Profile(Request[Profiled]):
+    file: str
+
+
+class Release(Request[Done]):
+    thoroughly: bool
+
+
+_BY_NAME = {
+    name: kind
+    for name, kind in globals().items()
+    if isinstance(kind, type) and issubclass(kind, Message)
+}
+
+
+def encode(message: Message) -> Json:
+    return {"kind": type(message).__name__, "fields": message.model_dump()}
+
+
+def decode(data: Json) -> Message:
+    return _BY_NAME[data["kind"]].model_validate(data["fields"])

@@ -1,0 +1,144 @@
+"""A target's server: it imports the framework, runs nothing, and forks a worker on request.
+
+A process keeps its luck with memory and threads for life, so each round needs a fresh one.
+Forking makes that cheap.
+"""
+
+import ctypes
+import gc
+import os
+import shlex
+import signal
+import socket
+import subprocess
+import sys
+import traceback
+from contextlib import suppress
+from pathlib import Path
+from typing import NoReturn
+
+from xbench.errors import InputError, one_line
+from xbench.graph.codec import Json
+from xbench.graph.values import normal_tape
+from xbench.lowering.backend import Backend
+from xbench.plugin.discovery import Plugins, missing
+from xbench.plugin.framework import Settings
+from xbench.runtime.channel import PROTOCOL, Channel
+from xbench.runtime.heap import shuffle_heap
+from xbench.runtime.session import serve
+
+_PR_SET_PDEATHSIG = 1
+
+
+def _die_with_parent(parent: int) -> None:
+    """A suspended process notices no closed socket, but SIGKILL still ends it."""
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+    if os.getppid() != parent:
+        os._exit(1)
+
+
+class _Server:
+    def __init__(self, config: Json) -> None:
+        self._config = config
+        self._settings = Settings(**config["settings"])
+        self._plugins = Plugins(config["plugins"])
+        name = config["framework"]
+        if name not in (*self._plugins.frameworks, *self._plugins.broken):
+            raise InputError(
+                f"{sys.executable} lacks the plugin for {name}; "
+                f"run: {shlex.quote(sys.executable)} -m pip install PATH_OF_THAT_PLUGIN"
+            )
+        framework = self._plugins.framework(name)
+        if cause := missing(framework, sys.executable):
+            raise InputError(cause)
+        self._forks = framework.forkable and sys.platform == "linux"
+        self.backend = Backend.load(framework.name, self._plugins)
+        self._check_own_plugin(config["own_plugin"])
+        self.backend.adapter_class.preload(self._settings)
+        normal_tape()
+
+    def _check_own_plugin(self, file: str | None) -> None:
+        name = self.backend.framework.name
+        added = dict(self._plugins.ask("xbench_kernels", framework=name))
+        if file and not added.get(file):
+            raise InputError(f"{file}: it gives {name} no kernel; return one from xbench_kernels")
+
+    def work(self, channel: Channel) -> NoReturn:
+        try:
+            # If memory runs out, let it be a worker that the system ends.
+            with suppress(OSError):
+                Path("/proc/self/oom_score_adj").write_text("1000")
+            shuffle_heap()
+            folder = Path(self._config["folder"])
+            serve(channel, self.backend, self._settings, self._plugins.ops, folder)
+        except BaseException:
+            traceback.print_exc()
+            os._exit(1)
+        os._exit(0)
+
+    def run(self, control: Channel) -> None:
+        """Start one worker at a time. It is reaped only when asked, so its id stays its own."""
+        worker = None
+        try:
+            while True:
+                control.receive()
+                worker = self._start(control)
+                control.send({"pid": worker})
+                control.receive()
+                code, worker = _end(worker), None
+                control.send({"code": code})
+        except (EOFError, ConnectionError):
+            if worker:
+                _end(worker)
+
+    def _start(self, control: Channel) -> int:
+        descriptor, server = control.descriptors.pop(), os.getpid()
+        if not self._forks:
+            command = [*sys.orig_argv[:-2], str(descriptor), str(server)]
+            self._spawned = subprocess.Popen(command, pass_fds=[descriptor], process_group=0)
+            pid = self._spawned.pid
+        elif (pid := os.fork()) == 0:
+            _die_with_parent(server)
+            control.close()
+            self.work(Channel(socket.socket(fileno=descriptor)))
+        else:
+            os.setpgid(pid, pid)
+        os.close(descriptor)
+        return pid
+
+    def greeting(self) -> Json:
+        return {"protocol": PROTOCOL, "forks": self._forks, "ops": list(self.backend.kernels)}
+
+
+def _end(worker: int) -> int:
+    with suppress(ProcessLookupError, PermissionError):
+        os.killpg(worker, signal.SIGKILL)
+    return os.waitstatus_to_exitcode(os.waitpid(worker, 0)[1])
+
+
+def main(descriptor: int, parent: int) -> None:
+    _die_with_parent(parent)
+    channel = Channel(socket.socket(fileno=descriptor))
+    config = channel.receive()
+    if config.get("protocol") != PROTOCOL:
+        channel.send({"protocol": PROTOCOL})
+        return
+    gc.disable()  # collecting is a fifth of the time that a framework takes to import
+    try:
+        server = _Server(config)
+    except Exception as error:
+        cause = str(error) if isinstance(error, InputError) else f"does not load: {one_line(error)}"
+        channel.send({"protocol": PROTOCOL, "failure": cause})
+        return
+    gc.freeze()  # or every collection in a worker would search, and so copy, the framework
+    gc.enable()
+    if config["role"] == "worker":
+        server.work(channel)
+    channel.send(server.greeting())
+    server.run(channel)
+
+
+if __name__ == "__main__":
+    main(int(sys.argv[1]), int(sys.argv[2]))
+    os._exit(0)  # unloading a framework takes most of a second

@@ -1,0 +1,189 @@
+"""A worker: it holds one case at a time, and does what the main process asks of it."""
+
+import gc
+import platform
+import re
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial, singledispatchmethod
+from pathlib import Path
+from time import perf_counter
+from typing import Any
+
+import numpy as np
+
+from xbench.errors import one_line
+from xbench.graph.codec import Json, Ops
+from xbench.graph.device import Device
+from xbench.lowering.backend import Backend
+from xbench.lowering.case import Case
+from xbench.lowering.faults import NoKernel
+from xbench.lowering.runnable import Runnable, WrongTensor
+from xbench.plugin.adapter import Unsupported
+from xbench.plugin.framework import Settings
+from xbench.runtime import messages as m
+from xbench.runtime.arrays import save_arrays
+from xbench.runtime.channel import Channel
+from xbench.runtime.host_profile import profile_calls
+from xbench.runtime.memory import host_peak_bytes, release_free_memory
+from xbench.runtime.timing import Timer, waited_and_late, was_cold
+from xbench.runtime.usage import Usage, resident_bytes
+from xbench.verify.observation import finished, observe, prepare, side_run
+from xbench.verify.sharing import check_feed
+
+_OUT_OF_MEMORY = re.compile(
+    r"out ?of ?memory|resource_?exhausted|bad_alloc|can(no|')t allocate memory|MemoryError",
+    re.IGNORECASE,
+)
+
+
+def serve(channel: Channel, backend: Backend, settings: Settings, ops: Ops, folder: Path) -> None:
+    session = None
+    while True:
+        try:
+            request = m.decode(channel.receive())
+        except EOFError:
+            return
+        try:
+            session = session or Session(backend, settings, ops, folder)
+            with backend.known_refusals():
+                reply = session.answer(request)
+        except Exception as error:
+            reply = _failed(error)
+        channel.send(m.encode(reply))
+
+
+def _failed(error: Exception) -> m.Failed:
+    fault = error.fault if isinstance(error, WrongTensor | NoKernel) else None
+    if isinstance(error, Unsupported):
+        return m.Failed(status="unsupported", message=str(error), fault=fault)
+    if isinstance(error, WrongTensor):
+        return m.Failed(status="mismatch", message=str(error), fault=fault)
+    if _OUT_OF_MEMORY.search(f"{type(error).__name__} {error}"):
+        return m.Failed(status="out_of_memory", message=f"{one_line(error)}; use a smaller --batch")
+    return m.Failed(status="error", message=one_line(error))
+
+
+class Session:
+    _runnable: Runnable
+    _timer: Timer
+
+    def __init__(self, backend: Backend, settings: Settings, ops: Ops, folder: Path) -> None:
+        self._backend, self._ops, self._folder = backend, ops, folder
+        self._adapter = backend.adapter_class(settings)
+        self._flush: Callable[[], Any] | None = None
+
+    def _prepared(self, case: Json) -> Runnable:
+        return prepare(self._backend, self._adapter, Case.decode(case, self._ops))
+
+    @singledispatchmethod
+    def answer(self, request: m.Message) -> m.Message:
+        raise NotImplementedError(type(request).__name__)
+
+    @answer.register
+    def _start(self, request: m.Start) -> m.Started:
+        description = self._adapter.describe()
+        shared = {"python": platform.python_version(), "numpy": np.__version__}
+        libraries = {**shared, **description.get("libraries", {})}
+        for case in request.primers:
+            with suppress(Exception):  # a target that cannot run it may still run the rows
+                runnable = self._prepared(case)
+                finished(runnable, runnable.build())
+        if request.flush:
+            runnable = self._prepared(request.flush)
+            self._flush = partial(finished, runnable, runnable.build())
+        return m.Started(description={**description, "libraries": libraries})
+
+    @answer.register
+    def _side_run(self, request: m.SideRun) -> m.Observed:
+        case = Case.decode(request.case, self._ops)
+        arrays = side_run(self._backend, self._adapter, case, request.calls)
+        return m.Observed(arrays=save_arrays(arrays, self._folder))
+
+    @answer.register
+    def _build(self, request: m.Build) -> m.Built:
+        self._runnable = self._prepared(request.case)
+        if request.checked:
+            check_feed(self._runnable)
+        start = perf_counter()
+        call = self._runnable.build()
+        seconds = perf_counter() - start
+        self._timer = Timer(call, self._adapter.sync, prelude=self._prelude())
+        return m.Built(seconds=seconds, ready=self._adapter.compiles_ahead and not self._flush)
+
+    def _prelude(self) -> Callable[[], Any] | None:
+        record, flush = self._runnable.prelude, self._flush
+        return (lambda: (record(), flush())) if record and flush else record or flush
+
+    @answer.register
+    def _call(self, request: m.Call) -> m.Called:
+        results, usage, grown = None, Usage(), 0
+
+        def once() -> Any:
+            nonlocal results, usage, grown
+            resident, before = resident_bytes(), Usage.now(0)
+            results = finished(self._runnable, self._timer.call)
+            usage, grown = Usage.now(1) - before, resident_bytes() - resident
+            return results
+
+        self._runnable.before_call()
+        readings = {}
+        if request.weigh:
+            readings["peak_bytes"] = self._weighed(once)
+        else:
+            once()
+        shown = observe(self._runnable, results, request.show == "summary") if request.show else {}
+        return m.Called(
+            timed=m.Timed(samples=[usage.seconds], usage=usage),
+            cold=was_cold(grown, usage.seconds),
+            readings=readings,
+            arrays=save_arrays(shown, self._folder),
+        )
+
+    def _weighed(self, call: Callable[[], Any]) -> int | None:
+        if not Device(self._adapter.settings.device).is_host:
+            return self._adapter.peak_bytes(call)
+        # A first call may also be a sample, so nothing may run beside it.
+        watched = self._timer.calls > 0
+        # Memory from a framework's own pool is resident already, so only the framework sees it.
+        pooled = []
+        risen = host_peak_bytes(lambda: pooled.append(self._adapter.peak_bytes(call)), watched)
+        if risen is None or (pooled[0] is None and self._adapter.pools_memory):
+            return None
+        return max(risen, pooled[0] or 0)
+
+    @answer.register
+    def _warm_up(self, request: m.WarmUp) -> m.Timed:
+        return self._metered(lambda: [self._timer.warm_up()])
+
+    @answer.register
+    def _turn(self, request: m.Turn) -> m.Timed:
+        return self._metered(self._timer.slice)
+
+    def _metered(self, measure: Callable[[], list[float]]) -> m.Timed:
+        compilations, before = self._adapter.compilations(), Usage.now(self._timer.calls)
+        samples = measure()
+        return m.Timed(
+            samples=samples,
+            usage=Usage.now(self._timer.calls) - before,
+            recompiled=self._adapter.compilations() > compilations,
+        )
+
+    @answer.register
+    def _wait_and_read(self, request: m.WaitAndRead) -> m.Waited:
+        self._runnable.before_call()
+        waited, late = waited_and_late(self._timer, self._runnable.read)
+        return m.Waited(seconds=waited, late_seconds=late)
+
+    @answer.register
+    def _profile(self, request: m.Profile) -> m.Profiled:
+        return m.Profiled(profile=profile_calls(self._timer, request.file))
+
+    @answer.register
+    def _release(self, request: m.Release) -> m.Done:
+        vars(self).pop("_runnable", None)
+        vars(self).pop("_timer", None)
+        gc.collect()
+        if request.thoroughly:
+            release_free_memory()
+        return m.Done()
