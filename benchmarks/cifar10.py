@@ -1,52 +1,48 @@
-"""CIFAR-10 in xbench beside the same layers by hand: times, wall time and memory.
+"""What the default CIFAR-10 run gives for its time, beside `blocked_autorange` on the same layers.
 
-python -m benchmarks.cifar10 FOLDER [torch,jax]
+python -m benchmarks.cifar10 FOLDER [RUNS]
+
+The two alternate, as the machine drifts. Exits 1 if the median run misses a target.
 """
 
 import sys
-from math import exp, log, sqrt
 from pathlib import Path
-from statistics import median
+from statistics import fmean, median
 
 import xbench
-from benchmarks.shared import handwritten, watched_run
+from benchmarks.shared import handwritten_seconds, watched_run
+
+FRAMEWORKS = ("torch", "jax")
+WIDEST, MOST_TIME = 0.10, 1.5
 
 
-def _summary(ratios: list[float]) -> str:
-    distance = exp(median(abs(log(ratio)) for ratio in ratios)) - 1
-    return f"median ratio {median(ratios):.3f}, median distance {distance:.1%}"
+def half_widths(result: Path) -> tuple[float, float]:
+    """Of the step's ratio, and of the median row's."""
+    widths = {
+        (row["layer"], row["phase"]): row["ratio_high"] / row["ratio"] - 1
+        for row in xbench.load_result(result).rows
+        if row["ratio"] and row["ratio_high"]
+    }
+    return widths[None, "step"], median(widths.values())
 
 
-def main(folder: str, targets: str = "torch,jax") -> None:
-    frameworks, result = targets.split(","), Path(folder, "cifar10.json")
-    command = ["cifar10", "--framework", targets, "--output"]
-    # By hand both before and after, since the machine drifts.
-    before = {framework: handwritten(framework) for framework in frameworks}
-    usual = watched_run([*command, result])
-    after = {framework: handwritten(framework) for framework in frameworks}
+def main(folder: str, runs: str = "3") -> None:
+    command = ["cifar10", "--framework", ",".join(FRAMEWORKS), "--output"]
+    by_hand, found = [sum(map(handwritten_seconds, FRAMEWORKS))], []
+    for number in range(int(runs)):
+        run = watched_run([*command, result := Path(folder, f"cifar10-{number}.json")])
+        by_hand.append(sum(map(handwritten_seconds, FRAMEWORKS)))
+        baseline, (step, row) = fmean(by_hand[-2:]), half_widths(result)
+        found.append((run.seconds / baseline, step, row))
+        print(
+            f"{run.seconds:.0f} s, {run.seconds / baseline:.2f} times the {baseline:.0f} s by hand;"
+            f" step ±{step:.1%}, median row ±{row:.1%}; {run.total_bytes / 1e9:.1f} GB",
+            flush=True,
+        )
     quick = watched_run([*command, Path(folder, "quick.json"), "--quick"])
-
-    baseline = sum(seconds for runs in (before, after) for _, seconds in runs.values()) / 2
-    print(f"blocked_autorange on the layers: {baseline:.0f} s")
-    for name, run in (("default", usual), ("--quick", quick)):
-        share, gigabytes = run.seconds / baseline, run.total_bytes / 1e9
-        print(f"{name}: {run.seconds:.0f} s, {share:.2f} times that; {gigabytes:.1f} GB")
-    rows = xbench.load_result(result).rows
-    print(f"{sum(row['status'] == 'ok' for row in rows)} of {len(rows)} rows are ok")
-    for framework in frameworks:
-        first, second = before[framework][0], after[framework][0]
-        ours = {
-            f"{r['layer']} {r['phase']}": r["seconds"] or 0
-            for r in rows
-            if r["target"] == framework
-        }
-        print(
-            f"{framework}: xbench over by hand: "
-            f"{_summary([ours[k] / sqrt(first[k] * second[k]) for k in first])}"
-        )
-        print(
-            f"{framework}: by hand over by hand: {_summary([second[k] / first[k] for k in first])}"
-        )
+    print(f"--quick: {quick.seconds:.0f} s, {quick.seconds / by_hand[-1]:.2f} times by hand")
+    time, *widths = map(median, zip(*found, strict=True))
+    sys.exit(time > MOST_TIME or max(widths) > WIDEST)
 
 
 if __name__ == "__main__":

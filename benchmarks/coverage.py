@@ -1,6 +1,9 @@
 """How often do intervals hold? Each framework races itself, so every true ratio is 1.
 
-python -m benchmarks.coverage FOLDER      measures what FOLDER lacks
+python -m benchmarks.coverage FOLDER           measures what FOLDER lacks
+python -m benchmarks.coverage FOLDER tuning    the other layers, on which constants may be tuned
+
+Exits 1 if a target is missed.
 """
 
 import sys
@@ -14,26 +17,43 @@ import xbench
 from xbench import Layer
 from xbench.results.schema import Row
 
+LEAST_HELD, MOST_ALARMS, WIDEST = 0.93, 0.03, 0.04
 _SHORTEST_FOR_WIDTH = 0.0002
-_BUDGET_SECONDS = 90
-_KINDS: tuple[dict[str, Any], ...] = (
-    {"op": "conv2d", "filters": 16, "kernel": 3},
-    {"op": "max_pool2d", "kernel": 2},
-    {"op": "dense", "units": 64},
-    {"op": "relu"},
-    {"op": "layer_norm"},
-)
+_IMAGE, _TOKENS = [16, 16, 16], [24, 96]
+# Each kind, at each batch size, is two measurements: forward and backward.
+_SETS: dict[str, tuple[Sequence[dict[str, Any]], range]] = {
+    "tuning": (
+        (
+            {"op": "conv2d", "input": _IMAGE, "filters": 16, "kernel": 3},
+            {"op": "max_pool2d", "input": _IMAGE, "kernel": 2},
+            {"op": "dense", "input": _IMAGE, "units": 64},
+            {"op": "relu", "input": _IMAGE},
+            {"op": "layer_norm", "input": _IMAGE},
+        ),
+        range(16, 97, 40),
+    ),
+    "report": (
+        (
+            {"op": "conv1d", "input": _TOKENS, "filters": 32, "kernel": 5},
+            {"op": "avg_pool2d", "input": [24, 12, 12], "kernel": 3},
+            {"op": "dense", "input": [640], "units": 384},
+            {"op": "gelu", "input": _TOKENS},
+            {"op": "softmax", "input": _TOKENS},
+        ),
+        range(3, 103, 2),
+    ),
+}
 
 
-def distinct_layers(batches: Sequence[int]) -> list[Layer]:
-    """Ten measurements for each batch size: five ops, forward and backward."""
+def distinct_layers(name: str) -> list[Layer]:
+    kinds, batches = _SETS[name]
     return [
-        Layer(name=f"{kind['op']} {batch}", input=[16, 16, 16], batch=batch, **kind)
-        for batch, kind in product(batches, _KINDS)
+        Layer(name=f"{kind['op']} {batch}", batch=batch, **kind)
+        for batch, kind in product(batches, kinds)
     ]
 
 
-def report(name: str, rows: Sequence[Row], seconds: float) -> None:
+def met(name: str, rows: Sequence[Row], seconds: float) -> bool:
     ratios = [
         (r, r["ratio_low"], r["ratio_high"]) for r in rows if r["ratio_low"] and r["ratio_high"]
     ]
@@ -44,29 +64,27 @@ def report(name: str, rows: Sequence[Row], seconds: float) -> None:
         for r, low, high in ratios
         if (r["seconds"] or 0) > _SHORTEST_FOR_WIDTH
     ]
+    count, width = len(ratios), median(widths)
     print(
-        f"{name}: {held} of {len(ratios)} hold 1 ({held / len(ratios):.1%}); {alarms} called "
-        f"slower or faster ({alarms / len(ratios):.1%}); median half-width {median(widths):.1%} "
-        f"over {len(widths)} rows above 0.2 ms; {seconds / len(ratios):.2f} s a row",
+        f"{name}: {held} of {count} hold 1 ({held / count:.1%}); {alarms} called "
+        f"slower or faster ({alarms / count:.1%}); median half-width {width:.1%} "
+        f"over {len(widths)} rows above 0.2 ms; {seconds / count:.2f} s a row",
         flush=True,
     )
+    return held >= LEAST_HELD * count and alarms <= MOST_ALARMS * count and width <= WIDEST
 
 
-def main(folder: str) -> None:
-    rows, seconds = [], 0.0
-    runs = ((None, range(4, 98, 2)), ("5%", (33, 49, 65)))
-    for (interval, batches), framework in product(runs, ("torch", "jax")):
-        suite = xbench.Suite(benchmarks=list(distinct_layers(batches)))
-        output = Path(folder, f"{framework}-{'interval' if interval else 'default'}.json")
-        result = xbench.load_result(output) if output.exists() else None
-        if not result or not result["complete"]:
-            budget = _BUDGET_SECONDS if interval else None
-            targets = [framework] * 2
-            result = xbench.run(suite, targets, interval=interval, budget=budget, output=output)
-        report(output.stem, result.rows, result["wall_seconds"])
-        rows += result.rows
-        seconds += result["wall_seconds"]
-    report("all", rows, seconds)
+def main(folder: str, layers: str = "report") -> None:
+    outcomes = []
+    for framework in ("torch", "jax"):
+        output = Path(folder, f"{framework}-{layers}.json")
+        if output.exists():
+            result = xbench.run([], resume=output)
+        else:
+            suite = xbench.Suite(benchmarks=list(distinct_layers(layers)))
+            result = xbench.run(suite, [framework] * 2, output=output)
+        outcomes.append(met(framework, result.rows, result["wall_seconds"]))
+    sys.exit(not all(outcomes))
 
 
 if __name__ == "__main__":

@@ -33,6 +33,10 @@ _SUITES = {
         + _NETWORK
         + "  - b40",
     ),
+    "too many layers in all points": (
+        2,
+        _NETWORK + "  - {op: relu, name: r}\n  sweep: {r.repeat: 1..5000}",
+    ),
     "too many points": (2, _NETWORK + "  - relu\n  sweep: {batch: 1..9000000}"),
 }
 
@@ -51,7 +55,8 @@ def _seconds(status: int, *arguments: str | Path) -> float:
 def main() -> None:
     timer = Timer(lambda: None, lambda outputs: None)
     timer.warm_up()
-    print(f"the loop around an empty call and sync: {median(timer.slice()) * 1e9:.0f} ns")
+    per_call = median(timer.loop(9, 10_000)) / 10_000
+    print(f"the loop around an empty call and sync: {per_call * 1e9:.0f} ns")
     print(f"--help: {_seconds(0, '--help'):.2f} s")
     print(f"show cifar10: {_seconds(0, 'show', 'cifar10'):.2f} s")
     with TemporaryDirectory() as folder:

@@ -1,6 +1,5 @@
 """What the scripts have in common."""
 
-import json
 import subprocess
 import sys
 from collections.abc import Sequence
@@ -23,10 +22,12 @@ class Finished:
     worker_bytes: int
 
 
-def watched_run(arguments: Sequence[str | Path], interval: float = 0.5) -> Finished:
+def watched_run(
+    arguments: Sequence[str | Path], interval: float = 0.5, program: Sequence[str] = XBENCH
+) -> Finished:
     """`xbench run`, with its memory sampled from outside."""
     start, total, worker = perf_counter(), 0, 0
-    with psutil.Popen([*XBENCH, "run", *arguments], stdout=subprocess.DEVNULL) as main:
+    with psutil.Popen([*program, "run", *arguments], stdout=subprocess.DEVNULL) as main:
         while main.poll() is None:
             with suppress(psutil.Error):
                 sizes = [process.memory_info().rss for process in main.children(recursive=True)]
@@ -40,9 +41,9 @@ def watched_run(arguments: Sequence[str | Path], interval: float = 0.5) -> Finis
     return Finished(perf_counter() - start, total, worker)
 
 
-def handwritten(framework: str) -> tuple[dict[str, float], float]:
-    """Seconds per call by "name phase", and the wall time that measuring them took."""
+def handwritten_seconds(framework: str) -> float:
+    """The wall time of measuring the hand-written layers."""
     start = perf_counter()
     command = [sys.executable, "-m", "benchmarks.handwritten", framework]
-    printed = subprocess.run(command, capture_output=True, check=True).stdout
-    return json.loads(printed), perf_counter() - start
+    subprocess.run(command, capture_output=True, check=True)
+    return perf_counter() - start

@@ -1,22 +1,28 @@
-"""For each name on standard input, print the seconds of that hand-written training step.
+"""For each "name phase" on standard input, print the seconds of that hand-written call.
 
-python -m benchmarks.handwritten.on_request FRAMEWORK
+python -m benchmarks.handwritten.on_request FRAMEWORK layers|steps
 """
 
 import sys
 from importlib import import_module
-from timeit import repeat
+from statistics import median
+from timeit import timeit
 
 _WARM_UP_CALLS = 5
+_LOOP_SECONDS, _BLOCKS = 0.2, 20
 
 
-def main(framework: str) -> None:
-    steps = {name: call for name, _, call in import_module(f"{__package__}.in_{framework}").steps()}
-    for call in steps.values():
-        repeat(call, number=1, repeat=_WARM_UP_CALLS)
-    for name in sys.stdin:
-        # The first call wakes the threads and fills the caches.
-        print(repeat(steps[name.strip()], number=1, repeat=2)[1], flush=True)
+def main(framework: str, kind: str) -> None:
+    calls, guesses = {}, {}
+    for name, phase, call in getattr(import_module(f"{__package__}.in_{framework}"), kind)():
+        calls[f"{name} {phase}"] = call
+        guesses[f"{name} {phase}"] = min(timeit(call, number=1) for _ in range(_WARM_UP_CALLS))
+    for name in map(str.strip, sys.stdin):
+        count = max(round(_LOOP_SECONDS / guesses[name]), 2)
+        size = max(count // _BLOCKS, 1)
+        blocks = [timeit(calls[name], number=size) / size for _ in range(count // size)]
+        # The first half wakes the threads and fills the caches.
+        print(median(blocks[len(blocks) // 2 :]), flush=True)
 
 
 main(*sys.argv[1:])

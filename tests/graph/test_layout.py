@@ -5,6 +5,7 @@ from hypothesis import strategies as st
 
 from xbench.graph.codec import decode_benchmark, encode_benchmark
 from xbench.graph.dtypes import representable
+from xbench.graph.phase import Phase
 from xbench.lowering.case import Case
 from xbench.lowering.codegen import generate
 from xbench.lowering.placement import Placement
@@ -21,7 +22,9 @@ def first_benchmark(suite):
 @pytest.mark.parametrize("suite", ["cifar10", "alexnet", "resnet50", "googlenet", "mobilenet_v2"])
 def test_no_transposes_run_between_layers(suite):
     kernels = dict.fromkeys(BUILTIN_OPS, lambda *inputs, **weights: None)
-    code = generate(Case(first_benchmark(suite).graph, "step"), Adapter(Settings("eager")), kernels)
+    code = generate(
+        Case(first_benchmark(suite).graph, Phase.STEP), Adapter(Settings("eager")), kernels
+    )
     assert "conv2d(" in code.source
     assert "transpose(" not in code.source
 

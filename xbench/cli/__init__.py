@@ -1,5 +1,6 @@
 """The command line. Commands import their work when they run, so that --help is quick."""
 
+import errno
 import signal
 import sys
 from typing import Annotated
@@ -7,8 +8,10 @@ from typing import Annotated
 import typer
 
 from xbench.cli import adapter, compare, doctor, importing, listing, report, repro, run, show
-from xbench.cli.shared import BAD_INPUT, INTERRUPTED, say
+from xbench.cli.shared import BAD_INPUT, INTERRUPTED, discard, print_data, say
 from xbench.errors import InputError
+
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 app = typer.Typer(
     add_completion=False,
@@ -32,7 +35,7 @@ def _print_version(wanted: bool) -> None:
     if wanted:
         import xbench
 
-        print(f"xbench {xbench.__version__}")
+        print_data(f"xbench {xbench.__version__}\n")
         raise typer.Exit
 
 
@@ -56,6 +59,13 @@ def main() -> None:
         app(prog_name="xbench")
     except InputError as error:
         say(f"xbench: {error}")
+        sys.exit(BAD_INPUT)
+    except OSError as error:
+        if error.errno not in _NO_ROOM:
+            raise
+        discard(sys.stdout)
+        where = error.filename or "output"
+        say(f"xbench: {where} cannot be written ({error.strerror}); free space there")
         sys.exit(BAD_INPUT)
     except KeyboardInterrupt:
         sys.exit(INTERRUPTED)

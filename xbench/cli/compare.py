@@ -10,7 +10,6 @@ from xbench.cli.shared import Texts, option
 from xbench.errors import InputError, brief, unknown
 
 _FORMATS = {"table": (".txt",), "markdown": (".md", ".markdown")}
-_STATUS = {"passed": 0, "failed": shared.REGRESSION, "cannot judge": shared.CANNOT_JUDGE}
 
 
 def compare(
@@ -45,13 +44,13 @@ def compare(
     from xbench.results.comparison.build import Source, compare_results, compare_targets
     from xbench.results.comparison.gate import judge
     from xbench.results.row_filter import RowFilter
-    from xbench.results.storage import read_document, require_other_file, write_atomically
+    from xbench.results.storage import read_document, require_no_result, write_atomically
 
     threshold = None if fail_above is None else _threshold(fail_above)
     markdown = _format(format, output) == "markdown"
     paths = [old, new] if new else [old]
     sources = [Source(str(path), read_document(path)) for path in paths]
-    require_other_file(output, paths, "the result")
+    require_no_result(output)
     rows = RowFilter(only or (), layer or (), phase or ())
     if new:
         comparison = compare_results(sources[0], sources[1], rows)
@@ -69,7 +68,7 @@ def compare(
     else:
         shared.print_text(comparison_table(wording, shared.output_width()))
     if judgement:
-        raise typer.Exit(_STATUS[judgement.outcome])
+        raise typer.Exit(shared.GATE_STATUS[judgement.outcome])
 
 
 def _threshold(text: str) -> float:

@@ -46,8 +46,10 @@ def doctor(
         f"{machine['system']} {machine['release']}",
     )
     tell("Variables", *(f"{name}={value}" for name, value in machine["environment"].items()))
-    busy, loaded = other_load()
-    tell("Load", f"other programs keep {busy:.1f} cores busy")
+    load = other_load()
+    loaded, cores = load.busy, max(load.other_seconds, 0) / load.seconds
+    stolen = f"the host takes {load.stolen_seconds / load.seconds:.1f} cores for other machines"
+    tell("Load", f"other programs keep {cores:.1f} cores busy", *[stolen] * load.robbed)
     inventory = take_inventory(plugins)
     tell("Frameworks", *framework_lines(inventory, plugins.broken))
     on_gpu = take_inventory(plugins, Device.CUDA) if shutil.which("nvidia-smi") else []

@@ -49,7 +49,7 @@ def report(
     from xbench.report.view import View
     from xbench.results.storage import (
         read_document,
-        require_other_file,
+        require_no_result,
         require_writable,
         write_atomically,
     )
@@ -60,7 +60,7 @@ def report(
     charts = [name.strip() for names in chart or () for name in names.split(",")]
     chosen = choose_format(format, output, style, Plugins(plugin or []), charts)
     if output:
-        require_other_file(output, paths, "the result")
+        require_no_result(output)
         require_writable(output)
     elif chosen.name == TABLE:
         for document in documents:

@@ -33,14 +33,14 @@ def repro(
     from xbench.features.repro.request import script_for
     from xbench.results.storage import (
         read_document,
-        require_other_file,
+        require_no_result,
         require_writable,
         write_atomically,
     )
 
     document = read_document(result)
     if output:
-        require_other_file(output, [result], "the result")
+        require_no_result(output)
         require_writable(output)
     try:
         script, warnings = script_for(document, chosen_row(document, only, layer, phase, framework))

@@ -1,13 +1,16 @@
 """xbench run"""
 
 import shlex
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from xbench.cli import shared
 from xbench.cli.importing import InputOption
 from xbench.cli.shared import By, Texts, option
+
+if TYPE_CHECKING:
+    from xbench.results.schema import Document
 
 _STYLE_OPTIONS = ("suites", "input", "depth", "by", "details")
 
@@ -78,6 +81,17 @@ def run(
         str | None,
         option("--ray", "ADDRESS", "Spread benchmarks over a Ray cluster; `local` starts one."),
     ] = None,
+    fail_above: Annotated[
+        str | None,
+        option(
+            "--fail-above",
+            "10%",
+            "Exit 3 if a target is slower than the first by more than this; 4 if that is unknown.",
+        ),
+    ] = None,
+    verbose: Annotated[
+        bool, option("--verbose", None, "Show what workers print, and their tracebacks.")
+    ] = False,
     depth: shared.DepthOption = None,
     by: shared.ByOption = By.layer,
     details: shared.DetailsOption = False,
@@ -105,12 +119,32 @@ def run(
     for warning in document["warnings"]:
         shared.say(f"warning: {warning}")
     style = Style(depth, by.value, details)
-    shared.print_text(render_table(View(document), style, shared.output_width()))
-    shared.say(f"Saved {running.path}")
+    try:
+        shared.print_text(render_table(View(document), style, shared.output_width()))
+        threshold = setup.options.fail_above
+        gate = 0 if threshold is None else _gate(str(running.path), document, threshold)
+    finally:
+        shared.say(f"Saved {running.path}")
     if not document["complete"]:
         _say_how_to_finish("The nodes left work undone", running.path)
+    if gate:
+        raise typer.Exit(gate)
     if not document["complete"] or any(row["status"] in FAILED for row in document["rows"]):
         raise typer.Exit(shared.ROW_FAILED)
+
+
+def _gate(name: str, document: "Document", threshold: float) -> int:
+    """Prints the verdict, and returns the exit status."""
+    from xbench.report.comparison import comparison_verdict
+    from xbench.report.comparison_text import Wording
+    from xbench.results.comparison.build import Source, compare_targets
+    from xbench.results.comparison.gate import judge
+    from xbench.results.row_filter import RowFilter
+
+    comparison = compare_targets(Source(name, document), RowFilter())
+    judgement = judge(comparison, threshold)
+    shared.print_text(comparison_verdict(Wording(comparison, judgement), shared.output_width()))
+    return shared.GATE_STATUS[judgement.outcome]
 
 
 def _say_how_to_finish(cause: str, result: object) -> None:

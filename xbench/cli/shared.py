@@ -4,9 +4,11 @@ import os
 import shutil
 import sys
 from enum import StrEnum
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, TextIO
 
 import typer
+
+from xbench.errors import InputError
 
 if TYPE_CHECKING:
     from rich.console import Console
@@ -14,8 +16,7 @@ if TYPE_CHECKING:
 
 ROW_FAILED = 1
 BAD_INPUT = 2
-REGRESSION = 3
-CANNOT_JUDGE = 4
+GATE_STATUS = {"passed": 0, "failed": 3, "cannot judge": 4}
 INTERRUPTED = 130
 
 
@@ -71,7 +72,15 @@ def say(text: str) -> None:
     """Progress, warnings and errors go to standard error."""
     from xbench.report.numbers import printable
 
-    print("\n".join(map(printable, text.split("\n"))), file=sys.stderr, flush=True)
+    try:
+        print("\n".join(map(printable, text.split("\n"))), file=sys.stderr, flush=True)
+    except OSError:  # there is nowhere left to say so, and it must not cost a run
+        discard(sys.stderr)
+
+
+def discard(stream: TextIO) -> None:
+    """Or Python would try again, and complain, as it exits."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
 
 def console(stderr: bool = False) -> "Console":
@@ -101,4 +110,9 @@ def print_data(data: str | bytes) -> None:
             sys.stdout.write(data)
         sys.stdout.flush()
     except BrokenPipeError:  # the reader, such as `head`, has seen enough
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        discard(sys.stdout)
+    except OSError as error:
+        discard(sys.stdout)
+        raise InputError(
+            f"standard output cannot be written ({error.strerror}); send it elsewhere"
+        ) from None

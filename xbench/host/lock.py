@@ -10,6 +10,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from xbench.errors import InputError
+from xbench.host import scratch
 
 # Not the temporary folder of the moment, which differs between users and jobs.
 _DEFAULT_LOCK = "/tmp/xbench.lock"
@@ -48,7 +49,7 @@ def exclusive_use(say: Callable[[str], None]) -> Iterator[Path]:
         prefix = f"xbench-scratch-{os.getuid()}-{zlib.crc32(path.encode()):08x}-"
         for stale in Path(tempfile.gettempdir()).glob(f"{prefix}*"):
             shutil.rmtree(stale, ignore_errors=True)
-        with tempfile.TemporaryDirectory(prefix=prefix, ignore_cleanup_errors=True) as folder:
-            yield Path(folder)
+        with scratch.folder(prefix) as folder:
+            yield folder
     finally:
         os.close(descriptor)

@@ -1,6 +1,7 @@
 """Small cases that measure a target or its device, not a user's layer."""
 
 from collections.abc import Sequence
+from math import ceil
 from statistics import median
 
 from xbench.graph.device import Device
@@ -13,10 +14,13 @@ from xbench.ops.activation import Relu
 from xbench.ops.base import Op, Shape
 from xbench.ops.linear import Dense
 from xbench.runtime.client import Client, Failure
-from xbench.runtime.messages import Build, Call, Start, Turn, WarmUp
+from xbench.runtime.messages import Build, Call, Loop, Start, WarmUp
+from xbench.runtime.timing import block_calls
+from xbench.stats.turns import usual_call
 
 # Larger than any cache, as float32.
 _LARGE = (64, 2**20)
+_SECONDS = 0.01
 
 
 def _single(op: Op, shape: Shape, phase: Phase = Phase.FORWARD) -> Case:
@@ -78,7 +82,9 @@ def _seconds(client: Client, case: Case) -> float | None:
     try:
         client.ask(Build(case=case.encode()), patient=True)
         client.ask(Call(), patient=True)
-        client.ask(WarmUp(), patient=True)
-        return median(client.ask(Turn(), patient=True).samples)
+        guess = usual_call(client.ask(WarmUp(), patient=True).blocks)
+        calls = block_calls(guess)
+        loop = Loop(blocks=ceil(_SECONDS / guess / calls), calls=calls)
+        return median(block.per_call for block in client.ask(loop, patient=True).blocks)
     except Failure:
         return None

@@ -10,14 +10,20 @@ from time import monotonic
 from typing import Any, cast
 
 from xbench.graph.codec import encode_benchmark
+from xbench.graph.phase import Phase
 from xbench.host.machine import describe_machine
 from xbench.measure.plan import PlannedRow
-from xbench.measure.records import Findings, Job, Measurement, Record
+from xbench.measure.records import Findings, Job, Measurement, Record, Use
 from xbench.measure.rows import build_rows, restore
+from xbench.measure.scheduler import Allowance
 from xbench.measure.setup import Setup
 from xbench.measure.warnings import flag, warnings_for
+from xbench.results.comparison.build import Source, compare_targets
+from xbench.results.comparison.gate import doubtful
+from xbench.results.row_filter import RowFilter
 from xbench.results.schema import (
     FORMAT,
+    TIMING,
     VERSION,
     BenchmarkRecord,
     Document,
@@ -42,6 +48,7 @@ class Checkpoint:
         self.measurements: dict[str, Measurement] = {}
         self.jobs = self._make_jobs()
         self.findings = Findings()
+        self.allowance = Allowance()
         self.warnings = list(setup.warnings)
         self.host_profiles: list[HostProfile] = []
         self._created = datetime.now(UTC).isoformat(timespec="seconds")
@@ -51,6 +58,12 @@ class Checkpoint:
             restore(previous["rows"], planned, self.measurements)
             self.findings = Findings(defaultdict(list, previous["probe"]), previous["peaks"])
             self._created, self._start = previous["created"], start - previous["wall_seconds"]
+            self.allowance.seconds = setup.options.budget or previous.get("allowed_seconds")
+
+    @property
+    def elapsed(self) -> float:
+        """Those of an interrupted run too."""
+        return monotonic() - self._start
 
     def _make_jobs(self) -> list[Job]:
         """A benchmark's new cases stay in one job, so that its sums have rounds in common."""
@@ -63,6 +76,7 @@ class Checkpoint:
                     records = {target.id: Record() for target in self._setup.targets}
                     jobs[-1].append(Measurement(item.case, str(item), records))
                     self.measurements[item.identity] = jobs[-1][-1]
+                self.measurements[item.identity].uses.append(_use(item))
         return list(jobs)
 
     def document(self, complete: bool) -> Document:
@@ -88,7 +102,9 @@ class Checkpoint:
             "created": self._created,
             "command": setup.command,
             "complete": complete,
-            "wall_seconds": round(monotonic() - self._start, 1),
+            "wall_seconds": round(self.elapsed, 1),
+            "allowed_seconds": self.allowance.seconds,
+            "timing": TIMING,
             "machine": self._machine,
             "options": self._options(),
             "probe": dict(self.findings.probe),
@@ -100,12 +116,32 @@ class Checkpoint:
             "host_profiles": self.host_profiles,
         }
 
+    def doubtful(self, threshold: float) -> set[Measurement]:
+        """The cases that a gate cannot yet place on either side of its threshold."""
+        if len(self._setup.targets) < 2:
+            return set()
+        comparison = compare_targets(Source("", self.document(complete=True)), RowFilter())
+        rows = (change.row for change in doubtful(comparison, threshold))
+        places = {(row["benchmark"], row["layer"], row["phase"]) for row in rows}
+        return {self.measurements[i.identity] for i in self.planned if i.place in places}
+
     def _options(self) -> dict[str, Any]:
         setup, options = self._setup, self._setup.options
         data = options.data and str(Path(options.data).resolve())
         return {
-            **options.model_dump(mode="json", exclude_defaults=True, exclude={"output", "resume"}),
+            **options.model_dump(
+                mode="json", exclude_defaults=True, exclude={"output", "resume", "verbose"}
+            ),
             "sources": list(setup.sources),
             "files": {"plugin": setup.plugins.files, "data": data},
             "targets": [target.encode() for target in setup.targets],
         }
+
+
+def _use(item: PlannedRow) -> Use:
+    benchmark = item.benchmark
+    is_part = item.scope == "layer" and benchmark.is_network
+    # Beside a network's step, its forward pass is one more view of it.
+    beside_step = benchmark.train and item.case.phase is Phase.FORWARD
+    is_answer = not benchmark.is_network or (item.scope == "network" and not beside_step)
+    return Use(benchmark.name, benchmark.family, is_answer, is_part)

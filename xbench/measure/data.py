@@ -13,6 +13,7 @@ from xbench.graph.model import Graph, Tensor
 from xbench.graph.reference import Reference
 from xbench.graph.values import Values
 from xbench.ops.base import Array
+from xbench.runtime.arrays import save_array
 
 _CIFAR_IMAGE = (3, 32, 32)
 _CIFAR_RECORD = 1 + 3 * 32 * 32
@@ -100,5 +101,5 @@ def write_activations(
     for number, (name, array) in enumerate(reference.activations.items()):
         narrow = array.dtype == np.float64 and benchmark.dtype != "float64"
         files[name] = str(folder / f"{number}.npy")
-        np.save(files[name], array.astype(np.float32) if narrow else array)
+        save_array(files[name], array.astype(np.float32) if narrow else array)
     return files

@@ -1,20 +1,30 @@
-"""How many rounds each case gets."""
+"""How much time a run may take, and which cases get it."""
 
-from collections.abc import Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from math import log1p
+from heapq import heapify, heappop, heappush
+from math import sqrt
+from statistics import median
 
 from xbench.measure.records import Measurement
-from xbench.stats.intervals import least_width, paired_logs, round_logs, rounds_needed
+from xbench.stats.intervals import half_width, paired_logs, round_logs, rounds_needed
+from xbench.stats.variance import Variance, lent_by, of_rounds
 
-PILOT_ROUNDS = 5
 LEAST_ROUNDS = 3
+PILOT_ROUNDS = 5
 MOST_ROUNDS = 100
-DEFAULT_INTERVAL = 0.05
-_SHORT_RUN_SECONDS = 30.0
-# How long one target is sampled for one case in one round, and all of them in a default round.
-_LEAST_SAMPLING, _USUAL_SAMPLING, _MOST_SAMPLING = 0.02, 0.04, 0.08
-_ROUND_SAMPLING = 2.0
+_MOST_DEFAULT_ROUNDS = 20
+# The default half-width: of a row that is an answer, and of a layer that hardly counts in one.
+_NARROWEST_AIM, _WIDEST_AIM = 0.035, 0.08
+# The default time for one benchmark's rounds after the first: in all, for each of its cases, and
+# as a multiple of all that came before them.
+_BENCHMARK_SECONDS, _CASE_SECONDS, _TIMES_FIRST_ROUND = 22.0, 4.0, 1.5
+# The longest that one target's turns last, for one case in one round.
+_QUICK_SAMPLING, _PART_SAMPLING, _ANSWER_SAMPLING = 0.025, 0.025, 0.16
+# A small layer's row is still read. Together, a network's rows weigh this much beyond their shares.
+_WEIGHT_OF_BEING_SHOWN = 1.0
+_LEAST_RETEST_SECONDS = 30.0
 
 
 @dataclass(frozen=True)
@@ -29,57 +39,135 @@ class Effort:
     def adaptive(self) -> bool:
         return self.rounds is None and not self.quick
 
-    def sampling_seconds(self, rows: int) -> float:
-        """Most noise comes in bursts, so longer turns narrow an interval more cheaply than more
-        rounds do. They go to small runs, and to whoever asks for precision."""
-        if self.quick:
-            return _LEAST_SAMPLING
-        if self.interval is not None:
-            return _MOST_SAMPLING
-        return min(max(_ROUND_SAMPLING / max(rows, 1), _USUAL_SAMPLING), _MOST_SAMPLING)
-
-    def first_stage(self, measurement: Measurement, elapsed: float) -> int:
-        if not self.adaptive:
-            return self.rounds or 1
-        out_of_time = self.budget is not None and elapsed > self.budget
-        return LEAST_ROUNDS if measurement.slow or out_of_time else PILOT_ROUNDS
-
-    def second_stage_seconds(self, elapsed: float) -> float:
-        """The time allowed for more rounds, once the pilots have taken `elapsed`."""
-        if self.budget is not None:
-            return self.budget - elapsed
-        # Whoever names an interval wants it met; the default is a run that is soon over.
-        if self.interval is None:
-            return max(_SHORT_RUN_SECONDS - elapsed, elapsed / 25)
-        return max(120.0, 10 * elapsed)
-
-    def needed(self, measurement: Measurement) -> int:
-        """It depends on the pilot's variance alone. Watching the interval shrink would bias it."""
-        needs = (rounds_needed(logs, self._aim) for logs in _pilot_series(measurement))
-        return min(max(needs, default=0), MOST_ROUNDS)
-
-    def out_of_reach(self, measurement: Measurement) -> bool:
-        return any(least_width(logs) >= log1p(self._aim) for logs in _pilot_series(measurement))
+    @property
+    def least_rounds(self) -> int:
+        return LEAST_ROUNDS if self.adaptive else self.rounds or 1
 
     @property
-    def _aim(self) -> float:
-        return self.interval or DEFAULT_INTERVAL
+    def most_rounds(self) -> int:
+        return _MOST_DEFAULT_ROUNDS if self == Effort() else MOST_ROUNDS
+
+    def sampling_seconds(self, measurement: Measurement) -> float:
+        if self.quick:
+            return _QUICK_SAMPLING
+        precise = self.interval or any(use.is_answer for use in measurement.uses)
+        return _ANSWER_SAMPLING if precise else _PART_SAMPLING
+
+    def allowed_seconds(self, measurements: Sequence[Measurement], first_round: float) -> float:
+        """For the whole run, whose first round ended after `first_round` seconds."""
+        if self.budget is not None:
+            return self.budget
+        # Whoever names an interval wants it met; the default is a run that is soon over.
+        if self.interval is not None:
+            return first_round + max(120.0, 20 * first_round)
+        cases = Counter(family for m in measurements for family in {u.family for u in m.uses})
+        most = min(_BENCHMARK_SECONDS, _TIMES_FIRST_ROUND * first_round)
+        return first_round + sum(min(_CASE_SECONDS * count, most) for count in cases.values())
+
+    def aim(self, share: float) -> float:
+        """The half-width beyond which more rounds would not help the answer."""
+        return self.interval or min(_NARROWEST_AIM / sqrt(share), _WIDEST_AIM)
 
 
-def _pilot_series(measurement: Measurement) -> list[list[float]]:
-    """The logs of each ratio, or of the time if there is one target."""
-    if not measurement.live or measurement.pilot is None:
-        return []
-    first, *others = (r.samples[: measurement.pilot] for r in measurement.live.values())
-    return [paired_logs(other, first) for other in others] or [round_logs(first)]
+def retest_seconds(elapsed: float) -> float:
+    return max(_LEAST_RETEST_SECONDS, elapsed)
 
 
-def affordable(wanted: Sequence[int], costs: Sequence[float], seconds: float) -> list[int]:
-    """Share `seconds` out as extra rounds: equal time for each case, and none beyond its want."""
-    granted = [0] * len(wanted)
-    order = sorted(range(len(wanted)), key=lambda i: wanted[i] * costs[i])
-    for done, index in enumerate(order):
-        share = max(seconds, 0.0) / (len(order) - done)
-        granted[index] = min(wanted[index], int(share / costs[index]))
-        seconds -= granted[index] * costs[index]
-    return granted
+def cost(measurement: Measurement) -> float:
+    """The seconds of one more round. A resumed run may have to guess."""
+    if measurement.costs:
+        return median(measurement.costs)
+    return sum(0.1 + 2 * (record.seconds or 0) for record in measurement.live.values())
+
+
+def shares(measurements: Sequence[Measurement]) -> dict[Measurement, float]:
+    """How much of an answer each case is, on the target and in the benchmark where that is most."""
+    totals: dict[tuple[str, str], float] = defaultdict(float)
+    for m in measurements:
+        for use in (use for use in m.uses if use.is_part):
+            for target, record in m.live.items():
+                totals[use.benchmark, target] += record.seconds or 0
+
+    def share(m: Measurement) -> float:
+        repeats = Counter(use.benchmark for use in m.uses)
+        parts = (
+            count * record.seconds / max(totals[benchmark, target], count * record.seconds)
+            for benchmark, count in repeats.items()
+            for target, record in m.live.items()
+            if record.seconds
+        )
+        return 1.0 if any(use.is_answer for use in m.uses) else max(parts, default=1.0)
+
+    return {m: share(m) for m in measurements}
+
+
+def variances(
+    measurements: Sequence[Measurement], rounds: Callable[[Measurement], int | None]
+) -> dict[Measurement, Variance]:
+    """Of one round of each case's noisiest ratio, or of its time if it has one target; as the
+    first so many `rounds` show it. To stop when an interval has shrunk would bias it."""
+    series: dict[str, dict[Measurement, list[float]]] = defaultdict(dict)
+    for m in (m for m in measurements if m.rounds > 1):
+        (base, first), *others = ((t, r.samples[: rounds(m)]) for t, r in m.live.items())
+        for target, samples in others:
+            series[target][m] = paired_logs(samples, first)
+        if not others:
+            series[f"{base} alone"][m] = round_logs(first)
+    found: dict[Measurement, Variance] = {}
+    for rows in series.values():
+        prior = lent_by(rows.values())
+        for m, logs in ((m, logs) for m, logs in rows.items() if len(logs) > 1):
+            own = of_rounds(logs, prior=prior)
+            found[m] = max(found.get(m, own), own, key=lambda variance: variance.value)
+    return found
+
+
+@dataclass(frozen=True)
+class Want:
+    has: int
+    wants: int
+    cost: float
+    variance: Variance
+    weight: float = 1.0
+
+    def gain(self, rounds: int) -> float:
+        """By how much one more round narrows the interval, for each second that it takes."""
+        narrowing = half_width(self.variance, rounds) - half_width(self.variance, rounds + 1)
+        return self.weight * narrowing / self.cost
+
+
+def wants(
+    measurements: Sequence[Measurement], effort: Effort, most: int | None = None
+) -> dict[Measurement, Want]:
+    """Up to `most` rounds; or without it, those that each case's pilot says it needs."""
+    share_of = shares(measurements)
+    rows = Counter(use.benchmark for m in measurements for use in m.uses)
+    found = {}
+    for m, variance in variances(measurements, lambda m: m.pilot).items():
+        needed = most or rounds_needed(variance, effort.aim(share_of[m]), m.effective_servers)
+        shown = sum(_WEIGHT_OF_BEING_SHOWN / rows[use.benchmark] for use in m.uses)
+        goal = min(needed, effort.most_rounds)
+        found[m] = Want(m.rounds, goal, cost(m), variance, share_of[m] + shown)
+    return found
+
+
+def affordable(
+    wanted: Mapping[Measurement, Want], seconds: float, round_overhead: float = 0.0
+) -> dict[Measurement, int]:
+    """The rounds that each case is to end with. Each next one goes where it gains most."""
+    cases = list(wanted)
+    goals = {m: want.has for m, want in wanted.items()}
+    queue = [(-w.gain(w.has), i) for i, w in enumerate(wanted.values()) if w.has < w.wants]
+    heapify(queue)
+    rounds_opened = 0
+    while queue:
+        index = heappop(queue)[1]
+        m, want = cases[index], wanted[cases[index]]
+        opens = goals[m] - want.has == rounds_opened
+        price = want.cost + opens * round_overhead
+        if price <= seconds:
+            seconds, rounds_opened = seconds - price, rounds_opened + opens
+            goals[m] += 1
+            if goals[m] < want.wants:
+                heappush(queue, (-want.gain(goals[m]), index))
+    return goals

@@ -1,13 +1,14 @@
 """What the scheduler needs done, done by real workers: start, build, check, time and release."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import partial
+from math import inf
 from time import monotonic
-from typing import Literal
+from traceback import format_exc
 
 from xbench.errors import one_line
-from xbench.host.load import LoadMeter
+from xbench.host.load import Load, LoadMeter
 from xbench.host.machine import available_bytes, usable_cpus
 from xbench.host.probe import drift_probe
 from xbench.lowering.case import Case
@@ -16,20 +17,26 @@ from xbench.measure.records import Findings, Record, Side, live
 from xbench.plugin.adapter import Unsupported
 from xbench.runtime import messages as m
 from xbench.runtime.arrays import take_arrays
-from xbench.runtime.client import Client, Failure, start_workers
-from xbench.runtime.timing import LONG_SECONDS
+from xbench.runtime.client import Client, Failure, ask_together, start_workers
+from xbench.runtime.timing import DEAR_SECONDS
 from xbench.verify.base import Check, Observation
 from xbench.verify.choice import check_for, combined
 from xbench.verify.tolerance import Outcome
 from xbench.verify.wiring import WiringCheck, disagreements
 
 _LARGE_BYTES = 2**30
+# In multiples of the time that servers take to start.
+_SERVER_LIFE = 30
 # A plugin's op brings its own reference, which may be at fault.
 _REFERENCE_ERRORS = (ArithmeticError, LookupError, NotImplementedError, TypeError, ValueError)
 
 
 class WorkerExecutor:
-    def __init__(self, clients: Sequence[Client], findings: Findings) -> None:
+    def __init__(
+        self, clients: Sequence[Client], findings: Findings, start_seconds: float = inf
+    ) -> None:
+        """`start_seconds` is how long their servers took to start."""
+        self._start_seconds, self._servers_started, self._generation = start_seconds, monotonic(), 0
         self._clients = {client.target.id: client for client in clients}
         self.targets = [client.target for client in clients]
         self._findings = findings
@@ -40,17 +47,24 @@ class WorkerExecutor:
     def now(self) -> float:
         return monotonic()
 
-    def load_meter(self) -> LoadMeter:
-        return LoadMeter(self._cpus)
+    def load_meter(self) -> Callable[[float], Load]:
+        return LoadMeter(self._cpus).read
 
     @contextmanager
-    def fresh_workers(self) -> Iterator[None]:
+    def fresh_workers(self, seconds_left: float) -> Iterator[int]:
+        clients, now = list(self._clients.values()), monotonic()
+        for client in clients:
+            client.end_worker()
         for name, seconds in drift_probe(self._threads).items():
             self._findings.probe[name].append(float(f"{seconds:.4g}"))
-        start_workers(list(self._clients.values()))
-        yield
-        for client in self._clients.values():
-            client.end_worker()
+        # Workers share their server's luck, so a long run has several, at a small part of its time.
+        worthwhile = _SERVER_LIFE * self._start_seconds
+        if min(now - self._servers_started, 2 * seconds_left) > worthwhile:
+            self._generation, self._servers_started = self._generation + 1, now
+            for client in clients:
+                client.renew_server()
+        start_workers(clients)
+        yield self._generation
 
     def time(self, side: Side, request: m.Request[m.Timed]) -> m.Timed:
         return self._clients[side.target.id].ask(request)
@@ -65,30 +79,53 @@ class WorkerExecutor:
                 side.record.fail(Failure("out_of_memory", message))
             yield
             return
-        self.prepare(sides, check)
+        (self.check if check else self._rebuild)(sides)
         yield
         for side in live(sides):
             with side.failing_alone():
                 if side.unweighed:
                     reply = self._clients[side.target.id].ask(m.Call(weigh=True))
                     side.record.readings |= reply.readings
-        for side in sides:
-            with suppress(Failure):
-                self._clients[side.target.id].ask(m.Release(thoroughly=needed > _LARGE_BYTES))
+        release = m.Release(thoroughly=needed > _LARGE_BYTES)
+        ask_together({self._clients[side.target.id]: release for side in sides})
 
-    def prepare(self, sides: Sequence[Side], check: bool) -> None:
-        """Build each side's case and call it once. With `check`, judge what it gives."""
-        checks = {side.case.dtype: check_for(side.case) for side in sides} if check else {}
+    def _together(self, asked: Mapping[Side, m.Request[m.Reply]]) -> dict[Side, m.Reply]:
+        """The replies of the sides that did not fail."""
+        replies = ask_together({self._clients[s.target.id]: r for s, r in asked.items()})
+        found = {}
+        for side in asked:
+            reply = replies[self._clients[side.target.id]]
+            if isinstance(reply, Failure):
+                side.record.fail(reply)
+            else:
+                found[side] = reply
+        return found
+
+    def _rebuild(self, sides: Sequence[Side]) -> None:
+        """Build cases that have passed their check, and call each once."""
+        built = self._together({side: m.Build(case=side.case.encode()) for side in sides})
+        alone = [s for s in built if built[s].ready and (s.record.seconds or 0) > DEAR_SECONDS]
+        self._together({side: m.Call() for side in built if side not in alone})
+        for side in alone:
+            with side.failing_alone():
+                side.first = self._clients[side.target.id].ask(m.Call()).usage
+
+    def check(self, sides: Sequence[Side]) -> None:
+        """Build each side's case, and hold what its first calls give against the reference."""
+        checks = {side.case.dtype: check_for(side.case) for side in sides}
         summaries: dict[str, Observation] = {}
         for side in sides:
             with side.failing_alone():
                 try:
-                    summaries[side.target.id] = self._prepare(side, checks.get(side.case.dtype))
+                    summaries[side.target.id] = self._check(side, checks[side.case.dtype])
                 except MemoryError:
                     message = "its reference does not fit; use a smaller --batch"
                     raise Failure("out_of_memory", message) from None
                 except _REFERENCE_ERRORS as error:
-                    raise Failure("error", f"its reference failed: {one_line(error)}") from None
+                    message, details = f"its reference failed: {one_line(error)}", format_exc()
+                    raise self._clients[side.target.id].failure(
+                        "error", message, None, details
+                    ) from None
         float32 = checks.get("float32")
         if isinstance(float32, WiringCheck) and float32.comparable_across_targets:
             alike = {
@@ -97,30 +134,24 @@ class WorkerExecutor:
                 if side.case.dtype == "float32" and not side.target.tf32
             }
             for target, message in disagreements({t: summaries[t] for t in alike}).items():
-                alike[target].record.fail(Failure("mismatch", message))
+                alike[target].record.fail(self._clients[target].failure("mismatch", message))
 
-    def _prepare(self, side: Side, check: Check | None) -> Observation:
+    def _check(self, side: Side, check: Check) -> Observation:
         """Returns the first call's summary, if the check takes one."""
         client, record = self._clients[side.target.id], side.record
-        before = self._before(check, client) if check else None
+        before = self._before(check, client)
         if before:
-            _record_check(record, before)
-        built = client.ask(m.Build(case=side.case.encode(), checked=bool(check)))
-        show: Literal["summary", "arrays"] | None = None
-        if check:
-            show = "summary" if check.summarized else "arrays"
-        first = client.ask(m.Call(show=show, weigh=bool(check) and built.ready))
-        representative = built.ready and first.timed.usage.seconds > 2 * LONG_SECONDS
-        side.unweighed = bool(check) and not representative
-        if representative and not first.cold:
-            side.taken, side.done = [first.timed], True
-        if not check:
-            return {}
-        replies = [first, *(client.ask(m.Call(show=show)) for _ in range(check.calls - 1))]
+            _record_check(client, record, before)
+        built = client.ask(m.Build(case=side.case.encode(), checked=True))
+        call = m.Call(show="summary" if check.summarized else "arrays")
+        first = client.ask(m.Call(show=call.show, weigh=built.ready))
+        replies = [first, *(client.ask(call) for _ in range(check.calls - 1))]
         observed = [take_arrays(reply.arrays) for reply in replies]
-        _record_check(record, combined(before, check.judge(observed, side.target.tf32)))
+        _record_check(client, record, combined(before, check.judge(observed, side.target.tf32)))
+        side.first = first.usage if built.ready else None
+        side.unweighed = not (built.ready and first.usage.seconds > DEAR_SECONDS)
         record.readings |= first.readings
-        record.readings.setdefault("first_call_seconds", built.seconds + first.timed.usage.seconds)
+        record.readings.setdefault("first_call_seconds", built.seconds + first.usage.seconds)
         return observed[0] if check.summarized else {}
 
     def _before(self, check: Check, client: Client) -> Outcome | None:
@@ -143,7 +174,7 @@ def _side_run(client: Client, case: Case, calls: int) -> Observation:
         raise
 
 
-def _record_check(record: Record, outcome: Outcome) -> None:
+def _record_check(client: Client, record: Record, outcome: Outcome) -> None:
     record.check, record.check_error = outcome.check, outcome.error
     if outcome.failure:
-        raise Failure("mismatch", outcome.failure)
+        raise client.failure("mismatch", outcome.failure)

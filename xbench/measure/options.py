@@ -69,6 +69,8 @@ class Options(Spec):
     host_profile: bool = False
     cold_cache: bool = False
     resume: File = None
+    verbose: bool = False
+    fail_above: Annotated[float, BeforeValidator(share)] | None = None
     ray: Annotated[str, Field(min_length=1)] | None = None
 
     @classmethod

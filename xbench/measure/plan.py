@@ -43,6 +43,11 @@ class PlannedRow:
         """Rows that share this are measured once."""
         return " ".join([self.case.key, *self.case.files.values()])
 
+    @property
+    def place(self) -> tuple[str, str | None, str]:
+        """Its benchmark, layer and phase, which tell it from a result's other rows."""
+        return self.benchmark.name, self.layer, self.case.phase
+
     def __str__(self) -> str:
         layer = [self.layer] if self.layer not in (None, self.benchmark.name) else []
         return " ".join([self.benchmark.name, *layer, self.case.phase])

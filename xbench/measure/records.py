@@ -1,21 +1,21 @@
 """What is known so far about each case, on each target."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from statistics import median
+from math import exp, inf
+from statistics import fmean
 
+from xbench.host.load import Load
 from xbench.lowering.case import Case
 from xbench.lowering.faults import Fault
 from xbench.results.schema import Status
 from xbench.runtime.client import Failure
-from xbench.runtime.messages import Timed
 from xbench.runtime.usage import Usage
 from xbench.spec.targets import Target
-
-# A call that takes longer gets fewer rounds, of one call each.
-SLOW_SECONDS = 0.5
+from xbench.stats.intervals import round_logs
+from xbench.stats.turns import split
 
 
 @dataclass
@@ -25,30 +25,91 @@ class Record:
     check: str | None = None
     check_error: float | None = None
     fault: Fault | None = None
+    details: str | None = None
     # Metrics, by the field of a row that each is for.
     readings: dict[str, float | None] = field(default_factory=dict)
+    # For each round: the turns that count, and the others.
     samples: list[list[float]] = field(default_factory=list)
+    set_aside: list[list[float]] = field(default_factory=list)
     # Summed over the timed calls.
     usage: Usage = field(default_factory=Usage)
+    # The fewest page faults that a call has had: those that are part of its work.
+    usual_faults: float = inf
     flags: set[str] = field(default_factory=set)
+    # If it works in bursts: the calls from one to the next.
+    burst_period: int = 0
+    # The rounds that met bursts: the mean of an unbroken loop, and the turns.
+    burst_rounds: dict[int, tuple[float, list[float]]] = field(default_factory=dict)
+    # The rounds in which a long stall came and did not come back.
+    stalled_rounds: int = 0
+
+    def add_round(self, turns: list[float], mean_with_bursts: float | None) -> None:
+        """A busy machine can fake bursts now and then. The code's own come in most rounds."""
+        number = len(self.samples)
+        self.samples.append([])
+        self.set_aside.append([])
+        self._store(number, *split(turns))
+        if mean_with_bursts:
+            self.burst_rounds[number] = mean_with_bursts, turns
+        if not self.burst_rounds:
+            return
+        own = 2 * len(self.burst_rounds) > len(self.samples)
+        for index, (mean, all_turns) in self.burst_rounds.items():
+            self._store(index, *(([mean], all_turns) if own else split(all_turns)))
+        self.flags = self.flags | {"bursts"} if own else self.flags - {"bursts"}
+        self.burst_period *= own
+
+    def restore_bursts(self) -> None:
+        """After an interrupt, from the samples: a round with bursts has one, beside its turns."""
+        for number, (kept, turns) in enumerate(zip(self.samples, self.set_aside, strict=False)):
+            if len(kept) == 1 and len(turns) > 1:
+                self.burst_rounds[number] = kept[0], turns
+        self.burst_period = 1
+
+    def _store(self, number: int, kept: list[float], others: list[float]) -> None:
+        self.samples[number] = [float(f"{seconds:.5g}") for seconds in kept]
+        self.set_aside[number] = [float(f"{seconds:.3g}") for seconds in others]
 
     def fail(self, failure: Failure) -> None:
-        self.status, self.message, self.fault = failure.status, str(failure), failure.fault
-        self.samples = []
+        self.status, self.message = failure.status, str(failure)
+        self.fault, self.details = failure.fault, failure.details
+        self.samples, self.set_aside = [], []
+
+    @property
+    def seconds(self) -> float | None:
+        return exp(fmean(round_logs(self.samples))) if self.samples else None
 
 
-@dataclass
+@dataclass(frozen=True)
+class Use:
+    """A row that a measurement fills."""
+
+    benchmark: str
+    family: str
+    # It is an answer by itself: a lone layer, or all of a network.
+    is_answer: bool
+    # It is one of the layers that add up to the benchmark.
+    is_part: bool
+
+
+@dataclass(eq=False)
 class Measurement:
     """One case, on all targets."""
 
     case: Case
     name: str
     records: dict[str, Record]
+    uses: list[Use] = field(default_factory=list)
     checked: bool = False
-    # How long its latest round took.
-    cost: float | None = None
+    # The seconds of each round, but the one that checked it.
+    costs: list[float] = field(default_factory=list)
     # How many rounds decided the number of the rest; None if that was fixed beforehand.
     pilot: int | None = None
+    # The first of the rounds with which a gate retests it.
+    retest_from: int | None = None
+    # How many of its rounds had workers of each generation of servers.
+    servers: Counter[int] = field(default_factory=Counter)
+    load: Load = field(default_factory=Load)
 
     def case_for(self, target: Target) -> Case:
         return replace(self.case, dtype=target.dtype) if target.dtype else self.case
@@ -66,26 +127,25 @@ class Measurement:
         return min((len(record.samples) for record in self.live.values()), default=0)
 
     @property
-    def slow(self) -> bool:
-        firsts = (record.samples[0] for record in self.live.values() if record.samples)
-        return any(median(samples) > SLOW_SECONDS for samples in firsts)
+    def effective_servers(self) -> float:
+        """As many servers, with equal shares of the rounds, would average out as much luck."""
+        counts = self.servers.values()
+        return round(sum(counts) ** 2 / sum(n * n for n in counts), 1) if any(counts) else 1.0
 
 
 # Cases that share each round's workers.
 Job = Sequence[Measurement]
 
 
-@dataclass
+@dataclass(eq=False)
 class Side:
     """One target's part in one round of one case."""
 
     target: Target
     record: Record
     case: Case
-    # Replies that hold samples.
-    taken: list[Timed] = field(default_factory=list)
-    # Its first call was its sample.
-    done: bool = False
+    # Its first call, if that ran alone and had nothing left to prepare.
+    first: Usage | None = None
     unweighed: bool = False
 
     @contextmanager

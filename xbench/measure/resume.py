@@ -18,7 +18,7 @@ from xbench.spec.loader import is_file
 from xbench.spec.targets import Target
 
 # These may differ from the first attempt's, since they change no sample.
-_FREE_OPTIONS = {"resume", "output", "timeout", "budget"}
+_FREE_OPTIONS = {"resume", "output", "timeout", "budget", "verbose"}
 
 
 def refusal(file: str | None, what: str, then: Any, now: Any) -> InputError:

@@ -5,14 +5,17 @@ from dataclasses import replace
 from math import ceil
 from typing import Any, cast
 
-from xbench.measure.plan import PlannedRow
+from xbench.measure.plan import FEED, PlannedRow
 from xbench.measure.records import Measurement, Record
+from xbench.results.intervals import Intervals
 from xbench.results.schema import METRICS, Row
 from xbench.runtime.usage import Usage
 from xbench.spec.targets import Target
-from xbench.stats.intervals import estimate, paired_logs, round_logs, verdict
+from xbench.stats.intervals import verdict
 
 _EAGER = "eager"
+# All servers before an interrupt count as one.
+_EARLIER_SERVERS = -1
 
 
 def build_rows(
@@ -21,25 +24,27 @@ def build_rows(
     targets: Sequence[Target],
 ) -> list[Row]:
     """Rows that have had no turn yet are left out."""
-    rows: list[Row] = []
+    found: list[dict[str, tuple[Row, Record]]] = []
     wrong_layers: dict[tuple[str, str], list[PlannedRow]] = {}
     for item in planned:
         measurement = measurements[item.identity]
-        records = {}
-        for target, record in measurement.records.items():
-            wrong = wrong_layers.setdefault((item.benchmark.name, target), [])
+        found.append({})
+        for target in targets:
+            record = measurement.records[target.id]
+            wrong = wrong_layers.setdefault((item.benchmark.name, target.id), [])
             if item.scope == "layer" and record.status == "mismatch":
                 wrong.append(item)
             if record.samples or record.status != "ok":
-                records[target] = record if item.scope == "layer" else _tainted(record, item, wrong)
-        baseline = records.get(targets[0].id)
-        found = {
-            target.id: _row(item, measurement, target, records[target.id], baseline)
-            for target in targets
-            if target.id in records
-        }
-        _add_break_even(found, targets)
-        rows += found.values()
+                record = record if item.scope == "layer" else _tainted(record, item, wrong)
+                found[-1][target.id] = _row(item, measurement, target, record), record
+    rows = [row for by_target in found for row, _ in by_target.values()]
+    intervals = Intervals(rows)
+    for by_target in found:
+        timed = {target: row for target, (row, _) in by_target.items() if row["samples"]}
+        for target in (target for target in targets if target.id in timed):
+            baseline = None if target is targets[0] else timed.get(targets[0].id)
+            _add_figures(*by_target[target.id], target, baseline, intervals)
+        _add_break_even(timed, targets, intervals)
     return rows
 
 
@@ -50,26 +55,16 @@ def _tainted(record: Record, whole: PlannedRow, wrong_layers: Sequence[PlannedRo
         runs_it = layer.case.phase == "forward" or whole.case.phase != "forward"
         if runs_it and layer.layer in inside:
             message = f"its layer {layer.layer} does not match the reference in {layer.case.phase}"
-            return replace(record, status="mismatch", message=message, samples=[])
+            return replace(record, status="mismatch", message=message, samples=[], set_aside=[])
     return record
 
 
-def _row(
-    item: PlannedRow,
-    measurement: Measurement,
-    target: Target,
-    record: Record,
-    baseline: Record | None,
-) -> Row:
+def _row(item: PlannedRow, measurement: Measurement, target: Target, record: Record) -> Row:
+    """All but the figures that need a time."""
     case, benchmark = measurement.case_for(target), item.benchmark
     graph = case.graph
-    time = estimate(round_logs(record.samples), measurement.pilot) if record.samples else None
-    ratio = None
-    if time and baseline and baseline.samples and baseline is not record:
-        ratio = estimate(paired_logs(record.samples, baseline.samples), measurement.pilot)
-    calls = record.usage.calls
     output = graph.output if graph.nodes else next(iter(graph.inputs.values()))
-    row: dict[str, Any] = {
+    known = {
         "benchmark": benchmark.name,
         "scope": item.scope,
         "layer": item.layer,
@@ -85,33 +80,40 @@ def _row(
         "params": item.params,
         "flops": case.flops,
         "bytes": case.bytes,
-        "seconds": time.value if time else None,
-        "seconds_low": time.low if time else None,
-        "seconds_high": time.high if time else None,
-        "ratio": ratio.value if ratio else None,
-        "ratio_low": ratio.low if ratio else None,
-        "ratio_high": ratio.high if ratio else None,
-        "verdict": verdict(ratio) if ratio else None,
         "check": record.check,
         "check_error": record.check_error,
-        "page_faults": round(record.usage.page_faults / calls, 1) if time and calls else None,
         "flags": sorted(record.flags),
         "key": case.key,
-        "node": None,
         "pilot_rounds": measurement.pilot,
         "samples": list(record.samples),
+        "set_aside": list(record.set_aside),
+        "servers": measurement.effective_servers,
+        "retest_from": measurement.retest_from,
+        "details": record.details,
     }
+    return cast(Row, dict.fromkeys(Row.__annotations__) | known)
+
+
+def _add_figures(
+    row: Row, record: Record, target: Target, baseline: Row | None, intervals: Intervals
+) -> None:
+    time, fields = intervals.time([row]), cast(dict[str, Any], row)
+    row["seconds"], row["seconds_low"], row["seconds_high"] = time.value, time.low, time.high
+    if baseline:
+        ratio = intervals.ratio([row], [baseline])
+        row["ratio"], row["ratio_low"], row["ratio_high"] = ratio.value, ratio.low, ratio.high
+        row["verdict"] = verdict(ratio)
     for name, metric in METRICS.items():
-        row[name] = None
-        if time:
-            row[name] = metric.formula(row) if metric.formula else record.readings.get(name)
-    if time and row["first_call_seconds"] and target.mode != _EAGER and graph.nodes:
+        fields[name] = metric.formula(row) if metric.formula else record.readings.get(name)
+    if row["first_call_seconds"] and target.mode != _EAGER and row["op"] != FEED:
         row["compile_seconds"] = max(row["first_call_seconds"] - time.value, 0.0)
-    row["break_even_calls"] = None  # it needs the other targets' rows
-    return cast(Row, {name: row[name] for name in Row.__annotations__})
+    if record.usage.calls:
+        row["page_faults"] = round(record.usage.page_faults / record.usage.calls, 1)
 
 
-def _add_break_even(rows: Mapping[str, Row], targets: Sequence[Target]) -> None:
+def _add_break_even(
+    rows: Mapping[str, Row], targets: Sequence[Target], intervals: Intervals
+) -> None:
     """After how many calls compiling has paid for itself, against an eager target of the run."""
     eager = [target for target in targets if target.mode == _EAGER and target.id in rows]
     for target in targets if eager else ():
@@ -120,22 +122,19 @@ def _add_break_even(rows: Mapping[str, Row], targets: Sequence[Target]) -> None:
         if not row or row["compile_seconds"] is None or not (row["seconds"] and other["seconds"]):
             continue
         # A gain within the noise would give a number that means nothing.
-        gain = estimate(paired_logs(row["samples"], other["samples"]), row["pilot_rounds"])
-        if (gain.high or gain.value) < 1:
-            saved = other["seconds"] - row["seconds"]
-            row["break_even_calls"] = max(ceil(row["compile_seconds"] / saved), 1)
+        gain, saved = intervals.ratio([row], [other]), other["seconds"] - row["seconds"]
+        pays_off = (gain.high or gain.value) < 1 and saved > 0
+        row["break_even_calls"] = max(ceil(row["compile_seconds"] / saved), 1) if pays_off else None
 
 
 def restore(
     rows: Sequence[Row], planned: Sequence[PlannedRow], measurements: Mapping[str, Measurement]
 ) -> None:
     """Put the rows of an interrupted run back."""
-    identities: dict[tuple[str | None, ...], str] = {
-        (item.benchmark.name, item.layer, item.case.phase): item.identity for item in planned
-    }
+    identities = {item.place: item.identity for item in planned}
     for row in rows:
         measurement = measurements[identities[row["benchmark"], row["layer"], row["phase"]]]
-        measurement.pilot = row["pilot_rounds"]
+        measurement.pilot, measurement.retest_from = row["pilot_rounds"], row.get("retest_from")
         faults, values = row["page_faults"], dict[str, Any](row)
         measurement.records[row["target"]] = Record(
             row["status"],
@@ -143,7 +142,9 @@ def restore(
             row["check"],
             row["check_error"],
             readings={name: values[name] for name in METRICS if values[name] is not None},
+            details=row.get("details"),
             samples=list(row["samples"]),
+            set_aside=list(row.get("set_aside", ())),
             usage=Usage() if faults is None else Usage(calls=10, page_faults=10 * faults),
             flags=set(row["flags"]),
         )
@@ -151,4 +152,7 @@ def restore(
         # An interrupt may have fallen between two targets of one round.
         rounds = measurement.rounds
         for record in measurement.live.values():
-            del record.samples[rounds:]
+            del record.samples[rounds:], record.set_aside[rounds:]
+            if "bursts" in record.flags:
+                record.restore_bursts()
+        measurement.servers[_EARLIER_SERVERS] = rounds

@@ -1,6 +1,7 @@
 """A whole run: take the machine, start the targets, measure, and save along the way."""
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from tempfile import mkdtemp
@@ -21,8 +22,10 @@ from xbench.measure.setup import Setup
 from xbench.results.schema import Document, TargetRecord
 from xbench.results.storage import (
     new_result_path,
+    require_no_other_content,
     require_other_file,
     require_writable,
+    write_atomically,
     write_document,
 )
 from xbench.runtime.fleet import Fleet, require_all, started
@@ -54,6 +57,7 @@ class Run:
         batches = read_batches(options.data, setup.benchmarks) if options.data else {}
         inputs = [*setup.sources, options.data, *setup.plugins.files]
         require_other_file(self.path, [*inputs, *(target.plugin for target in setup.targets)])
+        require_no_other_content(self.path)
         if self.path or self._always_save:
             require_writable(self.path or Path("reports", "result.json"))
         if setup.previous and setup.previous["complete"]:
@@ -66,7 +70,8 @@ class Run:
         with exclusive_use(self._listener.say) as scratch:
             start = monotonic()
             self._listener.progress("starting", None)
-            with started(setup.targets, setup.plugins, scratch, options.timeout) as fleet:
+            echo = self._listener.say if options.verbose else None
+            with started(setup.targets, setup.plugins, scratch, options.timeout, echo) as fleet:
                 setup = self._with_started_targets(fleet.records, fleet.failures)
                 if batches:
                     files = {
@@ -75,7 +80,7 @@ class Run:
                     }
                     planned = plan(setup.benchmarks, setup.selection, files)
                 return self._measure(
-                    Checkpoint(setup, planned, fleet.records, start), fleet, scratch, start
+                    Checkpoint(setup, planned, fleet.records, start), fleet, scratch
                 )
 
     def _with_started_targets(
@@ -94,9 +99,7 @@ class Run:
         targets = [target for target in setup.targets if target.id not in failures]
         return replace(setup, targets=targets, warnings=[*setup.warnings, *left_out])
 
-    def _measure(
-        self, checkpoint: Checkpoint, fleet: Fleet, scratch: Path, start: float
-    ) -> Document:
+    def _measure(self, checkpoint: Checkpoint, fleet: Fleet, scratch: Path) -> Document:
         options = self._setup.options
 
         def between_cases(upcoming: str) -> None:
@@ -108,14 +111,19 @@ class Run:
                 self._next_save = now + (monotonic() - now) / _BOOKKEEPING_SHARE
             self._listener.progress(upcoming, self._seconds_left)
 
-        executor = WorkerExecutor(fleet.clients, checkpoint.findings)
-        scheduler = Scheduler(executor, options.effort, between_cases)
+        executor = WorkerExecutor(fleet.clients, checkpoint.findings, fleet.start_seconds)
+        checkpoint.allowance.spent = checkpoint.elapsed
+        scheduler = Scheduler(
+            executor, checkpoint.jobs, options.effort, checkpoint.allowance, between_cases
+        )
         self._save_first(checkpoint.document(complete=False))
         try:
             gradients = any(item.case.phase.has_gradients for item in checkpoint.planned)
             calibrate(fleet.clients, gradients, options.cold_cache, checkpoint.findings)
-            scheduler.run(checkpoint.jobs, monotonic() - start)
+            scheduler.run()
             checkpoint.warnings += scheduler.shortfall()
+            if (threshold := options.fail_above) is not None:
+                scheduler.retest(lambda: checkpoint.doubtful(threshold), threshold)
             if options.host_profile:
                 self._listener.progress("host profiles", None)
                 checkpoint.host_profiles, warnings = take_host_profiles(
@@ -125,7 +133,17 @@ class Run:
         except BaseException:
             self._save(checkpoint.document(complete=False))
             raise
+        finally:
+            self._save_logs(fleet)
         return self._save(checkpoint.document(complete=True))
+
+    def _save_logs(self, fleet: Fleet) -> None:
+        logs = [log for client in fleet.clients for log in client.failure_logs]
+        if logs and self.path and self.path.is_file():
+            file = self.path.with_name(f"{self.path.name[:200]}.log")
+            with suppress(InputError):  # the rows' details hold the gist
+                write_atomically(file, "\n".join(logs).encode(errors="replace"))
+                self._listener.say(f"The logs of the workers that failed are in {file}")
 
     def _save_first(self, document: Document) -> None:
         if self._always_save and not self.path:

@@ -67,6 +67,11 @@ def set_up(sources: Sequence[Source], options: Options) -> Setup:
     all_installed = not targets
     if all_installed:
         targets = resolve_targets(_installed(plugins), [], plugins, device, threads)
+    if options.fail_above is not None and len(targets) < 2:
+        raise InputError(
+            "--fail-above holds each target against the first, and there is only one; "
+            "name two, as in --framework torch,torch:compile"
+        )
     if here:
         require_cpus(targets)
     return Setup(
@@ -158,9 +163,11 @@ def _findable(source: Source) -> str | None:
 def command_line(sources: Sequence[Source], options: Options) -> str:
     """The command line that repeats this run."""
     words = [f"<suite {s.name}>" if isinstance(s, Suite) else str(s) for s in sources]
-    for key, value in options.model_dump(exclude_defaults=True, exclude={"output"}).items():
+    for key, value in options.model_dump(
+        exclude_defaults=True, exclude={"output", "verbose"}
+    ).items():
         flag = "--framework" if key == "frameworks" else "--" + key.replace("_", "-")
-        if key == "interval":
+        if key in ("interval", "fail_above"):
             value = f"{value * 100:g}%"
         for item in value if isinstance(value, list) else [value]:
             words += (

@@ -14,14 +14,17 @@ from xbench.spec.targets import Target
 from xbench.stats.intervals import round_logs
 
 _ADVICE = {
-    "load": "Other load on the machine disturbed {rows}, and can change ratios. "
-    "Stop other programs and run again; `xbench doctor` shows the load.",
+    "load": "Other load on this machine may have changed {rows}. Stop other programs.",
+    "steal": "The host of this virtual machine took CPU time from {rows}, which may read high. "
+    "Run again later.",
+    "stall": "A long stall came once in each worker and is left out of {rows}. "
+    "If the code stalls again and again, it costs more than shown.",
     "recompiled": "Recompilation inside the clock in {rows}. "
     "Keep shapes and Python values in the kernel the same from call to call.",
-    "page_faults": "Page faults take much of the time of {rows}, as large tensors get fresh memory "
-    "on every call. Use a smaller --batch, or set MALLOC_MMAP_MAX_=0 and MALLOC_ARENA_MAX=1.",
+    "page_faults": "Page faults are much of the time of {rows}. "
+    "Use a smaller --batch, or set MALLOC_MMAP_MAX_=0 and MALLOC_ARENA_MAX=1.",
     "dispatch": "Dispatch overhead is most of the time of {rows}. "
-    "To compare kernels, use a larger --batch, or time a group with --whole.",
+    "To compare kernels, use a larger --batch.",
     "impossible": "Faster than the hardware allows: {rows}. "
     "The adapter's sync probably does not wait for the device; mend it before you trust these.",
     "threads": "More threads ran than were allowed in {rows}. "
@@ -29,11 +32,13 @@ _ADVICE = {
     "float16": "Most CPUs emulate float16, 40 to 500 times slower, as in {rows}. "
     "Use bfloat16, or --device cuda.",
 }
+# These costs are real. They mislead only where their rows are this share of a benchmark's time.
+_EXPLAINING, _DECISIVE_SHARE = ("page_faults", "dispatch"), 0.25
 _MATRIX_UNIT_GAIN = 16
 _FAULTING_SHARE = 0.25
 _LEAST_FAULTS = 250
 _DRIFT = 0.10
-_ROWS_NAMED = 3
+_ROWS_NAMED = 2
 
 
 def flag(measurement: Measurement, target: Target, empty_calls: Mapping[str, float]) -> None:
@@ -49,6 +54,8 @@ def flag(measurement: Measurement, target: Target, empty_calls: Mapping[str, flo
         "float16": target.device.is_host and case.dtype in ("float16", "mixed_float16"),
     }
     if busy:  # a resumed row keeps the flags that it had
+        found["load"], found["steal"] = measurement.load.busy, measurement.load.robbed
+        found["stall"] = 2 * record.stalled_rounds > len(record.samples)
         found["page_faults"] = _faulting(record, busy)
         found["threads"] = usage.seconds > 0.1 and busy / usage.seconds > 1.2 * target.threads + 0.2
     record.flags = (record.flags - found.keys()) | {name for name, holds in found.items() if holds}
@@ -78,19 +85,36 @@ def warnings_for(rows: Sequence[Row]) -> list[str]:
     for row in rows:
         for name in row["flags"]:
             flagged[name].append(row)
+    for name in _EXPLAINING:
+        flagged[name] = _decisive(flagged[name], rows)
     several = len({row["benchmark"] for row in rows}) > 1
     found = [
         advice.format(rows=_listed(flagged[name], several))
         for name, advice in _ADVICE.items()
         if flagged[name]
     ]
-    drift = _drift(rows)
+    # Targets take turns, so drift leaves ratios as they are.
+    drift = _drift(rows) if len({row["target"] for row in rows}) == 1 else 1.0
     if abs(drift - 1) > _DRIFT:
         found.append(
-            f"Times drifted by {drift - 1:+.0%} from the first round to the last. Ratios are "
-            "paired and stand; for steady times, let the machine cool and fix its clock speed."
+            f"Times drifted by {drift - 1:+.0%} from the first round to the last. "
+            "Let the machine cool, and fix its clock speed."
         )
     return found
+
+
+def _decisive(some: Sequence[Row], rows: Sequence[Row]) -> list[Row]:
+    def totals(added: Sequence[Row]) -> dict[tuple[str, str, str], float]:
+        found: dict[tuple[str, str, str], float] = defaultdict(float)
+        for row in added:
+            found[whole(row)] += row["seconds"] or 0
+        return found
+
+    def whole(row: Row) -> tuple[str, str, str]:
+        return row["benchmark"], row["scope"], row["target"]
+
+    part, total = totals(some), totals(rows)
+    return [row for row in some if part[whole(row)] >= _DECISIVE_SHARE * total[whole(row)]]
 
 
 def _drift(rows: Sequence[Row]) -> float:

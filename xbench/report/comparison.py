@@ -23,6 +23,15 @@ def comparison_table(wording: Wording, width: int = DEFAULT_WIDTH) -> Text:
     return Text("\n\n").join(Text("\n").join(block) for block in blocks if block)
 
 
+def comparison_verdict(wording: Wording, width: int) -> Text:
+    """To follow a run's own table, which has the rows."""
+    cautions = [
+        line for text in wording.cautions() for line in wrapped(text, width, "yellow", "  ")
+    ]
+    answers = [line for text in wording.answers() for line in wrapped(text, width, "bold")]
+    return Text("\n").join([Text(), *cautions, *answers])
+
+
 def comparison_markdown(wording: Wording) -> str:
     """The answer comes first, and the smallest changes last, where a long comment is cut."""
     lines = [line for answer in wording.answers() for line in (f"**{escaped(answer)}**", "")]

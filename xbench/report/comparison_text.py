@@ -34,6 +34,8 @@ class Wording:
         name = row_name(change.row, self._benchmarks)
         if change.old and change.old["layer"] != change.row["layer"]:
             name += f" (was {change.old['layer'] or change.old['benchmark']})"
+        name += " (edited)" * bool(change.edits)
+        name += " (retested)" * bool(self._comparison.interleaved and change.retested_from)
         return f"{name} on {change.row['target']}" if self._targets else name
 
     def _named(self, changes: Sequence[Change], most: int = _MOST_NAMED) -> str:
@@ -78,6 +80,21 @@ class Wording:
     def cautions(self) -> list[str]:
         """What limits the answer."""
         found, judgement = list(self._comparison.obstacles), self._judgement
+        if not self._comparison.timed_alike:
+            found.append(
+                "The way of timing differs between the two results, which by itself can move a "
+                "row by 10% or more; measure both with one release of xbench."
+            )
+        if judgement and judgement.far:
+            found.append(
+                f"Far above the threshold, but too noisy to prove: {self._named(judgement.far)}; "
+                "run again with more --rounds."
+            )
+        if judgement and judgement.replaced:
+            found.append(
+                "Other work under the same name takes far longer, and no whole network covers it: "
+                f"{self._named(judgement.replaced)}; run both sides with one suite and batch."
+            )
         if judgement and judgement.disturbed:
             found.append(
                 "Other load on the machine may hide a regression in "
@@ -105,7 +122,16 @@ class Wording:
                 yield f"{kind.capitalize()}: {self._named(changes, _MOST_LISTED)}{cause}"
 
     def differences(self) -> list[str]:
+        edited = {
+            " ".join(filter(None, [c.row["benchmark"], c.row["layer"]])): c.edits
+            for c in self._comparison.changes
+            if c.edits
+        }
         return [
+            f"{name} was edited, so its work differs: {', '.join(edits[:_MOST_LISTED])}"
+            + f" and {len(edits) - _MOST_LISTED} more" * (len(edits) > _MOST_LISTED)
+            for name, edits in edited.items()
+        ] + [
             f"{found.what} differs: {setting_text(found.old)} -> {setting_text(found.new)}"
             for found in self._comparison.differences
         ]

@@ -8,7 +8,7 @@ from typing import Any
 
 from xbench.results.schema import Document, Row
 
-_COLUMNS = [name for name in Row.__annotations__ if name != "samples"]
+_COLUMNS = [name for name in Row.__annotations__ if name not in ("samples", "set_aside")]
 _STARTS_A_FORMULA = ("=", "+", "-", "@", "\t", "\r")
 
 
@@ -29,5 +29,5 @@ def render_csv(documents: Sequence[Document]) -> str:
     for document in documents:
         for row in document["rows"]:
             values: Mapping[str, Any] = {**row, "created": document["created"]}
-            writer.writerow(_cell(values[column]) for column in columns)
+            writer.writerow(_cell(values.get(column)) for column in columns)
     return text.getvalue()

@@ -7,12 +7,11 @@ from functools import cached_property
 from typing import Any, Literal
 
 from xbench.graph.phase import Phase, without_overlap
+from xbench.results.intervals import Intervals
 from xbench.results.schema import BenchmarkRecord, Document, Row, Status, TargetRecord
 from xbench.stats.intervals import (
     Estimate,
     Verdict,
-    estimate_ratio_of_sums,
-    estimate_sum,
     verdict,
 )
 
@@ -41,6 +40,7 @@ class Line:
     # The rows that it adds up, by target.
     rows: Mapping[str, Sequence[Row]]
     baseline: str
+    intervals: Intervals
     kind: Literal["layer", "group", "whole", "op", "sum"] = "layer"
     depth: int = 0
     shape: Sequence[int] = ()
@@ -76,11 +76,8 @@ class Line:
             return Cell(
                 status, rows, row_estimate(rows[0], "seconds"), row_estimate(rows[0], "ratio")
             )
-        samples = [row["samples"] for row in rows]
-        ratio = (
-            estimate_ratio_of_sums(samples, [r["samples"] for r in baseline]) if compared else None
-        )
-        return Cell(status, rows, estimate_sum(samples), ratio)
+        ratio = self.intervals.ratio(rows, baseline) if compared else None
+        return Cell(status, rows, self.intervals.time(rows), ratio)
 
     def seconds(self, target: str) -> float:
         """Of the rows that have a time; for sorting, not for showing."""
@@ -102,11 +99,16 @@ def row_estimate(row: Row, field: Literal["seconds", "ratio"]) -> Estimate | Non
 
 class BenchmarkView:
     def __init__(
-        self, record: BenchmarkRecord, rows: Sequence[Row], baseline: str, whole: bool
+        self,
+        record: BenchmarkRecord,
+        rows: Sequence[Row],
+        baseline: str,
+        whole: bool,
+        intervals: Intervals,
     ) -> None:
         """`whole` says that no layer or phase was left out of the run, or is still to come."""
         self.record, self.rows, self._baseline = record, rows, baseline
-        self.name = record["name"]
+        self.name, self._intervals = record["name"], intervals
         self._by_layer: dict[tuple[str, str | None], list[Row]] = defaultdict(list)
         for row in rows:
             self._by_layer[row["scope"], row["layer"]].append(row)
@@ -122,7 +124,7 @@ class BenchmarkView:
         by_target = defaultdict(list)
         for row in rows:
             by_target[row["target"]].append(row)
-        return Line(label, dict(by_target), self._baseline, **details)
+        return Line(label, dict(by_target), self._baseline, self._intervals, **details)
 
     def _rows_of(self, paths: Iterable[tuple[str, ...]]) -> Iterator[Row]:
         for path in paths:
@@ -221,8 +223,11 @@ class View:
         rows = defaultdict(list)
         for row in document["rows"]:
             rows[row["benchmark"]].append(row)
+        intervals = Intervals(document["rows"])
         self.benchmarks = [
-            BenchmarkView(record, rows[record["name"]], self.baseline, document["complete"])
+            BenchmarkView(
+                record, rows[record["name"]], self.baseline, document["complete"], intervals
+            )
             for record in document["suite"]["benchmarks"]
             if record["name"] in rows
         ]

@@ -10,6 +10,8 @@ from xbench.stats.intervals import Verdict
 
 FORMAT = "xbench-result"
 VERSION = 1
+# How times are taken. It goes up with each change that can move them; 1 if a result has none.
+TIMING = 2
 
 Status = Literal["ok", "mismatch", "unsupported", "error", "timeout", "out_of_memory"]
 FAILED: tuple[Status, ...] = ("mismatch", "error", "timeout", "out_of_memory")
@@ -72,6 +74,10 @@ class Row(TypedDict):
     node: str | None
     pilot_rounds: int | None
     samples: list[Annotated[list[Positive], Field(min_length=1)]]
+    set_aside: NotRequired[list[list[float]]]
+    servers: NotRequired[Annotated[float, Field(ge=1)]]
+    retest_from: NotRequired[Annotated[int, Field(ge=1)] | None]
+    details: NotRequired[str | None]
 
 
 METRICS = declared_on(Row)
@@ -176,3 +182,6 @@ class Document(TypedDict):
     targets: list[TargetRecord]
     rows: list[Row]
     host_profiles: NotRequired[list[HostProfile]]
+    timing: NotRequired[int]
+    # The time that the whole run may take, once that is settled.
+    allowed_seconds: NotRequired[float | None]

@@ -8,6 +8,8 @@ from pathlib import Path
 
 import numpy as np
 
+from xbench.errors import InputError
+from xbench.host import scratch
 from xbench.ops.base import Array
 
 _file_numbers = count()
@@ -20,14 +22,31 @@ class SavedArray:
     axes: list[int]
 
 
+def save_array(file: str | Path, array: Array) -> None:
+    """As `np.save`, which hides why a write failed."""
+    dense = np.asarray(array, order="C")
+    try:
+        with Path(file).open("wb") as stream:
+            header = np.lib.format.header_data_from_array_1_0(dense)
+            np.lib.format.write_array_header_1_0(stream, header)
+            stream.write(dense.reshape(-1).view(np.uint8).data)
+    except OSError as error:
+        Path(file).unlink(missing_ok=True)
+        raise InputError(scratch.unwritable(error)) from None
+
+
 def save_arrays(arrays: Mapping[str, Array], folder: Path) -> dict[str, SavedArray]:
-    saved = {}
-    for label, array in arrays.items():
-        # Written in the order in which it lies in memory, which is many times faster.
-        axes = sorted(range(array.ndim), key=lambda axis: -array.strides[axis])
-        file = folder / f"{os.getpid()}-{next(_file_numbers)}.npy"
-        np.save(file, array.transpose(axes), allow_pickle=False)
-        saved[label] = SavedArray(str(file), axes)
+    saved: dict[str, SavedArray] = {}
+    try:
+        for label, array in arrays.items():
+            # Written in the order in which it lies in memory, which is many times faster.
+            axes = sorted(range(array.ndim), key=lambda axis: -array.strides[axis])
+            file = folder / f"{os.getpid()}-{next(_file_numbers)}.npy"
+            save_array(file, array.transpose(axes))
+            saved[label] = SavedArray(str(file), axes)
+    except InputError:
+        take_arrays(saved)  # smaller rows may still fit
+        raise
     return saved
 
 

@@ -6,6 +6,7 @@ streams nor pickles would do.
 
 import json
 import select
+import signal
 import socket
 from importlib.metadata import version
 
@@ -13,6 +14,8 @@ from xbench.graph.codec import Json
 
 # Two releases may word messages or compute ops differently, so both sides must be the same one.
 PROTOCOL = version("xbench-dl")
+# Asks a worker that cannot answer to print where it is.
+SHOW_STACKS = signal.SIGUSR1
 
 
 class Channel:

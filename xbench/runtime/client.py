@@ -5,27 +5,31 @@ import signal
 import socket
 import subprocess
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
-from time import monotonic
+from time import monotonic, sleep
 from typing import Any, cast
 
 from xbench.errors import InputError
 from xbench.graph.codec import Json
+from xbench.host import scratch
 from xbench.host.machine import available_bytes, out_of_memory_kills, usable_cpus
 from xbench.installation import install_command
 from xbench.lowering.faults import Fault
 from xbench.plugin.discovery import Plugins, packages_of
 from xbench.results.schema import Status
-from xbench.runtime.channel import PROTOCOL, Channel
+from xbench.runtime.channel import PROTOCOL, SHOW_STACKS, Channel
 from xbench.runtime.environment import settings_of, target_variables
+from xbench.runtime.log import WorkerLog
 from xbench.runtime.messages import Failed, Reply, Request, Start, Started, decode, encode
 from xbench.spec.targets import Target
 
 _START_SECONDS = 300.0
 _WATCH_SECONDS = 0.25
+_STACKS_SECONDS = 0.1
+_MOST_LOGS_KEPT = 50
 # Below this a machine starts to thrash, long before its kernel ends anything.
 _LEAST_FREE_BYTES = 2**28
 
@@ -33,20 +37,32 @@ _LEAST_FREE_BYTES = 2**28
 class Failure(Exception):
     """A request failed. It costs one row of one target."""
 
-    def __init__(self, status: Status, message: str, fault: Fault | None = None) -> None:
+    def __init__(
+        self, status: Status, message: str, fault: Fault | None = None, details: str | None = None
+    ) -> None:
         super().__init__(message)
-        self.status, self.fault = status, fault
+        self.status, self.fault, self.details = status, fault, details
 
 
 class Client:
     """The worker runs only while a request is open. Idle thread pools spin, so it is suspended."""
 
-    def __init__(self, target: Target, plugins: Plugins, folder: Path, timeout: float) -> None:
-        """Starts the server, and does not wait for it."""
+    def __init__(
+        self,
+        target: Target,
+        plugins: Plugins,
+        folder: Path,
+        timeout: float,
+        echo: Callable[[str], None] | None = None,
+    ) -> None:
+        """Starts the server, and does not wait for it. `echo` is given what the processes print."""
         self.target, self._timeout = target, timeout
         self._plugins, self._folder = plugins, folder
         self._framework = plugins.framework(target.framework)
-        self._log = folder / "log"
+        self._echo = echo and (lambda line: echo(f"[{target.id}] {line}"))
+        self._log = WorkerLog(folder / "log", self._echo)
+        # All that each worker with a failure printed.
+        self.failure_logs: list[str] = []
         self._pid: int | None = None
         self.greeting: Json = {}
         # What every fresh worker is asked first, and what the latest answered.
@@ -68,8 +84,15 @@ class Client:
         }
         ours, theirs = socket.socketpair()
         python = target.python or sys.executable
-        arguments = ["-P", "-m", "xbench.runtime.server", str(theirs.fileno()), str(os.getpid())]
-        with theirs, self._log.open("ab") as log:
+        arguments = [
+            "-P",
+            "-u",
+            "-m",
+            "xbench.runtime.server",
+            str(theirs.fileno()),
+            str(os.getpid()),
+        ]
+        with theirs, self._log.file.open("ab") as log:
             try:
                 self._server = subprocess.Popen(
                     [python, *arguments],
@@ -100,10 +123,12 @@ class Client:
         try:
             greeting = self._control.receive(_START_SECONDS)
         except (EOFError, TimeoutError):
-            output = self._last_output()
+            self._log.relay()
+            output = self._log.last_words()
             if "xbench" in output or "python -h" in output or "-h' for more" in output:
                 raise Failure("error", f"{python} cannot start xbench{output}; {cure}") from None
             raise Failure("error", f"its process did not start{output}") from None
+        self._log.relay()
         if greeting["protocol"] != PROTOCOL:
             raise Failure(
                 "error", f"{python} has xbench {greeting['protocol']}, not {PROTOCOL}; {cure}"
@@ -112,12 +137,16 @@ class Client:
             raise Failure("error", greeting["failure"])
         self.greeting = greeting
 
+    def renew_server(self) -> None:
+        """Its workers will not share the luck of earlier ones. This does not wait for it."""
+        self.close()
+        self._start_server()
+
     def _fork(self) -> None:
         if self._server.poll() is not None:
-            self._control.close()
-            self._start_server()
+            self.renew_server()
         self._wait_until_ready()
-        self._log.write_bytes(b"")
+        self._log.clear()
         self._kills_before = out_of_memory_kills()
         ours, theirs = socket.socketpair()
         self._worker = Channel(ours)
@@ -130,13 +159,10 @@ class Client:
         except (EOFError, OSError):
             self._worker.close()
             self._kill_server()
-            raise Failure("error", f"its server died{self._last_output()}") from None
+            raise Failure("error", f"its server died{self._log.last_words()}") from None
 
     def ask(self, request: Request[Reply], patient: bool = False) -> Reply:
         """Raises Failure. `patient` is for set-up, which a row's time limit does not cover."""
-        if request.opens and self._pid is None:
-            self._begin_start()
-            self._finish_start()
         self._post(request)
         return cast(Reply, self._collect(patient))
 
@@ -159,6 +185,9 @@ class Client:
             self.description = cast(Started, reply).description
 
     def _post(self, request: Request[Any]) -> None:
+        if request.opens and self._pid is None:
+            self._begin_start()
+            self._finish_start()
         if self._pid is None:
             raise Failure("error", "its worker is gone")
         self._signal(signal.SIGCONT)
@@ -173,11 +202,32 @@ class Client:
             raise self._death() from None
         finally:
             self._signal(signal.SIGSTOP)
+            self._log.relay()
         if isinstance(reply, Failed):
             if reply.status in ("error", "out_of_memory"):
                 self.end_worker()  # its framework may be in any state
-            raise Failure(reply.status, reply.message, reply.fault)
+            raise self.failure(reply.status, reply.message, reply.fault, reply.traceback)
         return reply
+
+    def failure(
+        self, status: Status, message: str, fault: Fault | None = None, traceback: str = ""
+    ) -> Failure:
+        """With all that this target's latest worker has to say about it."""
+        if status == "unsupported":
+            return Failure(status, message, fault)
+        self._log.relay()
+        for line in traceback.splitlines():
+            if self._echo:
+                self._echo(line)
+        if status == "error" and "TMPDIR" not in message and scratch.is_full(self._folder):
+            message = f"{scratch.unwritable()}. Then: {message}"
+        tail = self._log.tail()
+        if (traceback or tail) and len(self.failure_logs) < _MOST_LOGS_KEPT:
+            self.failure_logs.append(
+                f"== {self.target.id}: {status}: {message}\n{self._log.text()}{traceback}"
+            )
+        parts = [traceback.rstrip(), tail and f"The end of the worker's log:\n{tail}"]
+        return Failure(status, message, fault, "\n\n".join(filter(None, parts)) or None)
 
     def _signal(self, number: int) -> None:
         if self._pid is not None:
@@ -189,28 +239,28 @@ class Client:
         while (left := deadline - monotonic()) > 0:
             with suppress(TimeoutError):
                 return self._worker.receive(min(left, _WATCH_SECONDS))
+            self._log.relay()
             if available_bytes() < _LEAST_FREE_BYTES:
                 self.end_worker()
-                raise Failure(
+                raise self.failure(
                     "out_of_memory", "the machine's memory ran out; use a smaller --batch"
                 )
+        with suppress(ProcessLookupError):
+            os.kill(cast(int, self._pid), SHOW_STACKS)
+        sleep(_STACKS_SECONDS)
         self.end_worker()
-        raise Failure(
+        raise self.failure(
             "timeout", f"no answer in {timeout:g} s; raise --timeout, or use a smaller --batch"
         )
 
     def _death(self) -> Failure:
         code = self.end_worker()
         if code == -signal.SIGKILL and out_of_memory_kills() > self._kills_before:
-            return Failure("out_of_memory", "the system killed the worker; use a smaller --batch")
+            return self.failure(
+                "out_of_memory", "the system killed the worker; use a smaller --batch"
+            )
         how = f"exit status {code}" if code >= 0 else signal.strsignal(-code)
-        return Failure("error", f"the worker crashed ({how}){self._last_output()}")
-
-    def _last_output(self) -> str:
-        lines = self._log.read_text(errors="replace").splitlines()
-        # A native stack trace says less than the line before it.
-        said = [line.strip() for line in lines if line.strip() and line.strip()[0] not in "@*"]
-        return f": {said[-1][:300]}" if said else ""
+        return self.failure("error", f"the worker crashed ({how}){self._log.last_words()}")
 
     def end_worker(self) -> int:
         """Returns its exit code, which is negative for a signal."""
@@ -254,3 +304,19 @@ def start_workers(clients: Sequence[Client]) -> dict[str, Failure]:
             except Failure as failure:
                 failures[client.target.id] = failure
     return failures
+
+
+def ask_together(asked: Mapping[Client, Request[Reply]]) -> dict[Client, Reply | Failure]:
+    """For work that is not timed, so that the workers may run at once."""
+    replies: dict[Client, Reply | Failure] = {}
+    for client, request in asked.items():
+        try:
+            client._post(request)
+        except Failure as failure:
+            replies[client] = failure
+    for client in [client for client in asked if client not in replies]:
+        try:
+            replies[client] = cast(Reply, client._collect(patient=False))
+        except Failure as failure:
+            replies[client] = failure
+    return replies

@@ -1,9 +1,10 @@
 """Start every target's processes, and learn what is really in force in each."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
+from time import monotonic
 
 from xbench.errors import InputError
 from xbench.graph.codec import Json
@@ -19,6 +20,7 @@ class Fleet:
     records: list[TargetRecord] = field(default_factory=list)
     # Why each target that did not start could not, by its id.
     failures: dict[str, str] = field(default_factory=dict)
+    start_seconds: float = 0.0
 
 
 def require_all(failures: Mapping[str, str]) -> None:
@@ -28,13 +30,19 @@ def require_all(failures: Mapping[str, str]) -> None:
 
 @contextmanager
 def started(
-    targets: Sequence[Target], plugins: Plugins, folder: Path, timeout: float
+    targets: Sequence[Target],
+    plugins: Plugins,
+    folder: Path,
+    timeout: float,
+    echo: Callable[[str], None] | None = None,
 ) -> Iterator[Fleet]:
-    fleet = Fleet()
+    fleet, start = Fleet(), monotonic()
     with ExitStack() as stack:
         # All import their frameworks at once.
         clients = [
-            stack.enter_context(closing(Client(target, plugins, folder / f"target{i}", timeout)))
+            stack.enter_context(
+                closing(Client(target, plugins, folder / f"target{i}", timeout, echo))
+            )
             for i, target in enumerate(targets)
         ]
         failures = start_workers(clients)
@@ -47,6 +55,7 @@ def started(
             else:
                 fleet.clients.append(client)
                 fleet.records.append(_record(target, client.description))
+        fleet.start_seconds = monotonic() - start
         yield fleet
 
 

@@ -5,13 +5,15 @@ of one server would all get the same addresses, and the same luck, which no inte
 """
 
 import ctypes
+import mmap
 from random import Random
 
 _BLOCKS = 1500
 _SMALLEST_POWER, _LARGEST_POWER = 4, 17
 # Python serves objects below this size from pools of its own.
 _POOLED_BYTES = 480
-_held: list[bytes] = []
+_MOST_PAGES_SKIPPED = 512
+_held: list[object] = []
 
 
 def shuffle_heap() -> None:
@@ -21,4 +23,6 @@ def shuffle_heap() -> None:
     sizes = (int(2 ** random.uniform(_SMALLEST_POWER, _LARGEST_POWER)) for _ in range(_BLOCKS))
     for block in random.sample([libc.malloc(size) for size in sizes], _BLOCKS // 2):
         libc.free(block)
+    # Large buffers, threads' stacks and compiled code are mapped next to this.
+    _held.append(mmap.mmap(-1, random.randint(1, _MOST_PAGES_SKIPPED) * mmap.PAGESIZE))
     _held.extend(bytes(random.randrange(_POOLED_BYTES)) for _ in range(2 * _BLOCKS))

@@ -13,7 +13,7 @@ _FUNCTIONS_KEPT = 25
 
 
 def profile_calls(timer: Timer, file: str) -> dict[str, Any]:
-    iterations = max(1, min(_MOST_ITERATIONS, int(_SECONDS / timer.warm_up())))
+    iterations = max(1, min(_MOST_ITERATIONS, int(_SECONDS / timer.warm_up()[-1].per_call)))
     call, sync = timer.call, timer.sync
     profiler = cProfile.Profile()
     for _ in range(iterations):

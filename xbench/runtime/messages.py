@@ -9,6 +9,7 @@ from xbench.lowering.faults import Fault
 from xbench.results.schema import Status
 from xbench.runtime.arrays import SavedArray
 from xbench.runtime.usage import Usage
+from xbench.stats.turns import Block
 
 
 class Message(BaseModel):
@@ -21,6 +22,7 @@ class Failed(Message):
     status: Status
     message: str
     fault: Fault | None = None
+    traceback: str = ""
 
 
 class Done(Message):
@@ -43,16 +45,15 @@ class Observed(Message):
 
 
 class Timed(Message):
-    # In seconds per call.
-    samples: list[float]
+    blocks: list[Block]
     usage: Usage
+    # The CPU time of the worker's whole life so far.
+    process_seconds: float = 0.0
     recompiled: bool = False
 
 
 class Called(Message):
-    timed: Timed
-    # It paid for memory that later calls will find in place.
-    cold: bool
+    usage: Usage
     # By the field of a row that each is for.
     readings: dict[str, int | float | None] = {}
     arrays: dict[str, SavedArray] = {}
@@ -113,8 +114,11 @@ class WarmUp(Request[Timed]):
     pass
 
 
-class Turn(Request[Timed]):
-    pass
+class Loop(Request[Timed]):
+    """Time so many blocks, of so many calls each."""
+
+    blocks: int
+    calls: int
 
 
 class WaitAndRead(Request[Waited]):

@@ -5,6 +5,7 @@ Forking makes that cheap.
 """
 
 import ctypes
+import faulthandler
 import gc
 import os
 import shlex
@@ -23,7 +24,7 @@ from xbench.graph.values import normal_tape
 from xbench.lowering.backend import Backend
 from xbench.plugin.discovery import Plugins, missing
 from xbench.plugin.framework import Settings
-from xbench.runtime.channel import PROTOCOL, Channel
+from xbench.runtime.channel import PROTOCOL, SHOW_STACKS, Channel
 from xbench.runtime.heap import shuffle_heap
 from xbench.runtime.session import serve
 
@@ -119,6 +120,9 @@ def _end(worker: int) -> int:
 
 def main(descriptor: int, parent: int) -> None:
     _die_with_parent(parent)
+    # A crash or a hang leaves its Python stacks in the log.
+    faulthandler.enable()
+    faulthandler.register(SHOW_STACKS)
     channel = Channel(socket.socket(fileno=descriptor))
     config = channel.receive()
     if config.get("protocol") != PROTOCOL:
@@ -128,6 +132,7 @@ def main(descriptor: int, parent: int) -> None:
     try:
         server = _Server(config)
     except Exception as error:
+        traceback.print_exc()
         cause = str(error) if isinstance(error, InputError) else f"does not load: {one_line(error)}"
         channel.send({"protocol": PROTOCOL, "failure": cause})
         return

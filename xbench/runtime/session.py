@@ -3,6 +3,7 @@
 import gc
 import platform
 import re
+import traceback
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial, singledispatchmethod
@@ -12,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from xbench.errors import one_line
+from xbench.errors import InputError, one_line
 from xbench.graph.codec import Json, Ops
 from xbench.graph.device import Device
 from xbench.lowering.backend import Backend
@@ -26,8 +27,9 @@ from xbench.runtime.arrays import save_arrays
 from xbench.runtime.channel import Channel
 from xbench.runtime.host_profile import profile_calls
 from xbench.runtime.memory import host_peak_bytes, release_free_memory
-from xbench.runtime.timing import Timer, waited_and_late, was_cold
-from xbench.runtime.usage import Usage, resident_bytes
+from xbench.runtime.timing import Timer, waited_and_late
+from xbench.runtime.usage import Usage
+from xbench.stats.turns import Block
 from xbench.verify.observation import finished, observe, prepare, side_run
 from xbench.verify.sharing import check_feed
 
@@ -57,11 +59,14 @@ def _failed(error: Exception) -> m.Failed:
     fault = error.fault if isinstance(error, WrongTensor | NoKernel) else None
     if isinstance(error, Unsupported):
         return m.Failed(status="unsupported", message=str(error), fault=fault)
+    failed = partial(m.Failed, fault=fault, traceback="".join(traceback.format_exception(error)))
     if isinstance(error, WrongTensor):
-        return m.Failed(status="mismatch", message=str(error), fault=fault)
+        return failed(status="mismatch", message=str(error))
+    if isinstance(error, InputError):
+        return failed(status="error", message=str(error))
     if _OUT_OF_MEMORY.search(f"{type(error).__name__} {error}"):
-        return m.Failed(status="out_of_memory", message=f"{one_line(error)}; use a smaller --batch")
-    return m.Failed(status="error", message=one_line(error))
+        return failed(status="out_of_memory", message=f"{one_line(error)}; use a smaller --batch")
+    return failed(status="error", message=one_line(error))
 
 
 class Session:
@@ -117,13 +122,13 @@ class Session:
 
     @answer.register
     def _call(self, request: m.Call) -> m.Called:
-        results, usage, grown = None, Usage(), 0
+        results, usage = None, Usage()
 
         def once() -> Any:
-            nonlocal results, usage, grown
-            resident, before = resident_bytes(), Usage.now(0)
+            nonlocal results, usage
+            before = Usage.now(0)
             results = finished(self._runnable, self._timer.call)
-            usage, grown = Usage.now(1) - before, resident_bytes() - resident
+            usage = Usage.now(1) - before
             return results
 
         self._runnable.before_call()
@@ -133,12 +138,7 @@ class Session:
         else:
             once()
         shown = observe(self._runnable, results, request.show == "summary") if request.show else {}
-        return m.Called(
-            timed=m.Timed(samples=[usage.seconds], usage=usage),
-            cold=was_cold(grown, usage.seconds),
-            readings=readings,
-            arrays=save_arrays(shown, self._folder),
-        )
+        return m.Called(usage=usage, readings=readings, arrays=save_arrays(shown, self._folder))
 
     def _weighed(self, call: Callable[[], Any]) -> int | None:
         if not Device(self._adapter.settings.device).is_host:
@@ -154,18 +154,21 @@ class Session:
 
     @answer.register
     def _warm_up(self, request: m.WarmUp) -> m.Timed:
-        return self._metered(lambda: [self._timer.warm_up()])
+        return self._metered(self._timer.warm_up)
 
     @answer.register
-    def _turn(self, request: m.Turn) -> m.Timed:
-        return self._metered(self._timer.slice)
+    def _loop(self, request: m.Loop) -> m.Timed:
+        loop, calls = self._timer.loop, request.calls
+        return self._metered(lambda: [Block(calls, s) for s in loop(request.blocks, calls)])
 
-    def _metered(self, measure: Callable[[], list[float]]) -> m.Timed:
+    def _metered(self, measure: Callable[[], list[Block]]) -> m.Timed:
         compilations, before = self._adapter.compilations(), Usage.now(self._timer.calls)
-        samples = measure()
+        blocks = measure()
+        after = Usage.now(self._timer.calls)
         return m.Timed(
-            samples=samples,
-            usage=Usage.now(self._timer.calls) - before,
+            blocks=blocks,
+            usage=after - before,
+            process_seconds=after.cpu_seconds,
             recompiled=self._adapter.compilations() > compilations,
         )
 

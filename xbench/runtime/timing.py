@@ -9,25 +9,29 @@ from itertools import repeat
 from time import perf_counter
 from typing import Any
 
-from xbench.runtime.usage import resident_bytes
+from xbench.runtime.usage import NOTICEABLE, resident_bytes
+from xbench.stats.turns import LONG_SECONDS, Block
 
-WARM_UP_SECONDS = 0.005
-SLICE_SECONDS = 0.010
-# A call this long is a slice by itself, and needs no more warm-up than one before it.
-LONG_SECONDS = 0.05
+WARM_UP_SECONDS = 0.003
+# A call this long is not made again only to warm up, or to watch its memory.
+DEAR_SECONDS = 0.1
+# Shorter calls are timed in blocks of this length, so that reading the clock costs them nothing.
+_BLOCK_SECONDS = 0.0001
 _LONGEST_WARM_UP_SECONDS = 0.15
 # A training step's pool of memory can take this many calls to fill, however long they are.
-_PATIENT_BLOCKS = 4
+PATIENT_BLOCKS = 4
 _SETTLED_BLOCKS = 2
 _FAULTED_BYTES_PER_SECOND = 1e9
-_NOTICEABLE = 0.05
-_SAMPLES_PER_SLICE = 5
 _CLOCK_RESOLUTION = 1e-9
 
 
-def was_cold(grown_bytes: int, seconds: float) -> bool:
+def _was_cold(grown_bytes: int, seconds: float) -> bool:
     """Whether faulting in memory that then stayed could have taken a noticeable part of a call."""
-    return grown_bytes / _FAULTED_BYTES_PER_SECOND > _NOTICEABLE * seconds
+    return grown_bytes / _FAULTED_BYTES_PER_SECOND > NOTICEABLE * seconds
+
+
+def block_calls(seconds_per_call: float) -> int:
+    return max(1, int(_BLOCK_SECONDS / seconds_per_call))
 
 
 @contextmanager
@@ -50,66 +54,50 @@ class Timer:
     resident_bytes: Callable[[], int] = resident_bytes
     # Runs before each call, outside the clock.
     prelude: Callable[[], Any] | None = None
-    # The latest time per call, and how many calls were made.
-    estimate: float = 0.0
     calls: int = 0
 
-    def seconds_per_call(self, count: int) -> float:
-        self.calls += count
-        if self.prelude is None:
-            return self._block(count)
-        total = 0.0
-        for _ in range(count):
-            self.prelude()
-            total += self._block(1)
-        return total / count
+    def loop(self, blocks: int, calls: int) -> list[float]:
+        """The seconds of each of so many blocks, of so many calls each."""
+        with _without_collection():
+            return [self._block(calls) for _ in range(blocks)]
 
-    def _block(self, count: int) -> float:
+    def _block(self, calls: int) -> float:
+        self.calls += calls
+        if self.prelude is None:
+            return self._clocked(calls)
+        total = 0.0
+        for _ in range(calls):
+            self.prelude()
+            total += self._clocked(1)
+        return total
+
+    def _clocked(self, calls: int) -> float:
         call, sync, clock = self.call, self.sync, self.clock
         start = clock()
-        for _ in repeat(None, count):
+        for _ in repeat(None, calls):
             sync(call())
-        return max((clock() - start) / count, _CLOCK_RESOLUTION)
+        return max(clock() - start, _CLOCK_RESOLUTION)
 
-    def warm_up(self) -> float:
-        """Call until times can be trusted, and return the last time per call.
+    def warm_up(self) -> list[Block]:
+        """Call until times can be trusted. Returns the blocks since memory last grew.
 
         An allocator may take a dozen calls to stop growing, and until then each call pays for
         fresh pages: several times the work of a ReLU. Memory that is freed and taken again on
         every call is part of the work, so only a new high counts as growth.
         """
-        start, count, settled, resident = self.clock(), 1, 0, self.resident_bytes()
-        with _without_collection():
-            for attempt in count_from(1):
-                self.estimate = self.seconds_per_call(count)
-                before, resident = resident, max(resident, self.resident_bytes())
-                settled = 0 if was_cold(resident - before, self.estimate * count) else settled + 1
-                spent = self.clock() - start
-                enough = settled >= (1 if self.estimate > LONG_SECONDS else _SETTLED_BLOCKS)
-                give_up = attempt >= _PATIENT_BLOCKS and spent > _LONGEST_WARM_UP_SECONDS
-                if give_up or (enough and spent >= WARM_UP_SECONDS):
-                    break
-                count = min(2 * count, self._block_size())
-        return self.estimate
-
-    def _block_size(self) -> int:
-        """Short calls are timed in blocks, so that reading the clock costs them nothing."""
-        if self.prelude:
-            return 1
-        return max(1, int(SLICE_SECONDS / _SAMPLES_PER_SLICE / self.estimate))
-
-    def slice(self) -> list[float]:
-        """One turn's samples, in seconds per call."""
-        count = self._block_size()
-        with _without_collection():
-            # The other targets have had the caches, and this one's threads were asleep.
-            if self.estimate < SLICE_SECONDS:
-                self.seconds_per_call(max(1, count // 2))
-            deadline = self.clock() + SLICE_SECONDS
-            samples = [self.seconds_per_call(count)]
-            while self.clock() + samples[-1] * count / 2 < deadline:
-                samples.append(self.seconds_per_call(count))
-        return samples
+        start, calls, resident = self.clock(), 1, self.resident_bytes()
+        settled: list[Block] = []
+        for attempt in count_from(1):
+            block = Block(calls, *self.loop(1, calls))
+            before, resident = resident, max(resident, self.resident_bytes())
+            settled = [] if _was_cold(resident - before, block.seconds) else [*settled, block]
+            spent = self.clock() - start
+            enough = len(settled) >= (1 if block.per_call > LONG_SECONDS else _SETTLED_BLOCKS)
+            give_up = attempt >= PATIENT_BLOCKS and spent > _LONGEST_WARM_UP_SECONDS
+            if give_up or (enough and spent >= WARM_UP_SECONDS):
+                break
+            calls = 1 if self.prelude else min(2 * calls, block_calls(block.per_call))
+        return settled or [block]
 
 
 def waited_and_late(timer: Timer, read: Callable[[Any], Any]) -> tuple[float, float]:

@@ -2,9 +2,13 @@
 
 import resource
 from dataclasses import dataclass
+from math import inf
 from time import perf_counter
 
 import psutil
+
+# As a share of a call's time.
+NOTICEABLE = 0.05
 
 
 @dataclass(frozen=True)
@@ -26,6 +30,12 @@ class Usage:
     @property
     def cpu_seconds(self) -> float:
         return self.user_seconds + self.system_seconds
+
+    def was_cold(self, usual_faults: float) -> bool:
+        """Whether page faults beyond the usual, if that is known, took a noticeable part."""
+        extra = self.page_faults - (usual_faults * self.calls if usual_faults < inf else 0)
+        share = extra / self.page_faults if self.page_faults else 0.0
+        return share * self.system_seconds > NOTICEABLE * self.seconds
 
     def __add__(self, other: "Usage") -> "Usage":
         return Usage(**{key: value + getattr(other, key) for key, value in vars(self).items()})

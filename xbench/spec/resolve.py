@@ -1,7 +1,7 @@
 """Resolve a suite: settle settings, expand sweeps, and build each benchmark's graph."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -54,13 +54,24 @@ def resolve(
             for point in sweep_points(sweep, place.at("sweep"))
         ]
         # Count before building, so that too much is refused at once.
-        layers += len(families[name]) * families[name][0].count_layers()
-        if layers > limits.SUITE_LAYERS:
-            raise place.error(
-                f"over the limit of {limits.SUITE_LAYERS:,} layers in a suite, sweeps expanded; "
-                "sweep fewer values, or split the suite"
-            )
+        for count in _layer_counts(suite, families[name]):
+            if (layers := layers + count) > limits.SUITE_LAYERS:
+                raise place.error(
+                    f"over the limit of {limits.SUITE_LAYERS:,} layers in a suite, sweeps "
+                    "expanded; sweep fewer values, or split the suite"
+                )
     return [[point.build() for point in points] for points in families.values()]
+
+
+def _layer_counts(suite: Suite, points: Sequence["_Point"]) -> Iterator[int]:
+    """The layers of a sweep, in groups of points that must have as many as each other."""
+    arguments = (name for block in suite.blocks.values() for name in block.args)
+    shaping = {"repeat", "when", "layers", "block", *arguments}
+    keys = [key for key in points[0].values if key.rpartition(".")[2] in shaping]
+    alike: dict[str, list[_Point]] = defaultdict(list)
+    for point in points:
+        alike[repr([point.values[key] for key in keys])].append(point)
+    return (len(group) * group[0].count_layers() for group in alike.values())
 
 
 def _settings(spec: Defaults) -> dict[str, Any]:
@@ -94,7 +105,9 @@ class _Point:
         return inputs, swept, *self._entries(inputs, swept)
 
     def count_layers(self) -> int:
-        return sum(entry.layers for entry in self._expanded[2])
+        """Those that `when` leaves out count too, as they have to be read."""
+        _, _, entries, paths = self._expanded
+        return max(sum(entry.layers for entry in entries), len(paths) // 2)
 
     def build(self) -> Benchmark:
         spec, place = self.spec, self.place

@@ -6,7 +6,7 @@ from statistics import fmean
 
 from xbench.stats.drift import Drift
 from xbench.stats.intervals import CONFIDENCE, Estimate, t_quantile
-from xbench.stats.variance import of_mean, summed
+from xbench.stats.variance import Variance, summed
 
 
 def joint_confidence(rows: int) -> float:
@@ -17,20 +17,20 @@ def joint_confidence(rows: int) -> float:
 def separate_change(
     old: Sequence[float],
     new: Sequence[float],
-    pilots: tuple[int | None, int | None],
+    variances: Sequence[Variance | None],
     drift: Drift | None,
     arithmetic_share: float,
     confidence: float,
 ) -> Estimate:
-    """Of one row in two runs, from the log of its time in each round.
+    """Of one row in two runs, from the log of its time in each round, and each mean's variance.
 
     The value is the plain ratio. The interval is for what the ratio would have been on a steady
     machine, so it reaches further down if the machine got slower, and further up if faster.
     """
     centre = fmean(new) - fmean(old)
-    if drift is None or min(len(old), len(new)) < 2:
+    if drift is None or None in variances:
         return Estimate(exp(centre))
-    variance = summed([of_mean(old, pilots[0]), of_mean(new, pilots[1]), drift.unseen])
+    variance = summed([*filter(None, variances), drift.unseen])
     noise = t_quantile(variance.freedom, confidence) * sqrt(variance.value)
     least, most = drift.bounds(arithmetic_share)
     low, high = Estimate.from_logs(centre, noise + most), Estimate.from_logs(centre, noise - least)

@@ -6,7 +6,7 @@ from math import log, sqrt
 from statistics import fmean, median
 
 from xbench.stats.intervals import t_quantile
-from xbench.stats.variance import Variance, of_mean, summed
+from xbench.stats.variance import Variance, sample_variance, summed
 
 Probe = Mapping[str, Sequence[float]]
 
@@ -51,7 +51,7 @@ def drift_between(old: Probe, new: Probe) -> Drift | None:
         before, after = ([log(s) for s in probe.get(piece, ())] for probe in (old, new))
         if min(len(before), len(after)) > 1:
             seen[piece] = fmean(after) - fmean(before)
-            variances[piece] = summed([of_mean(before), of_mean(after)])
+            variances[piece] = summed([sample_variance(x).of_mean(len(x)) for x in (before, after)])
     if not seen:
         return None
     steadiest = min(seen, key=lambda piece: variances[piece].value)

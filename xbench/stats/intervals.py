@@ -7,6 +7,8 @@ from math import ceil, exp, fsum, hypot, log, log1p, sqrt
 from statistics import NormalDist, fmean, median
 from typing import Literal
 
+from xbench.stats.variance import Variance, of_rounds
+
 Verdict = Literal["slower", "faster", "same", "unclear"]
 Rounds = Sequence[Sequence[float]]
 
@@ -43,20 +45,19 @@ def t_quantile(freedom: float, confidence: float = CONFIDENCE) -> float:
     return float(stdtrit(freedom, (1 + confidence) / 2))
 
 
-def deviation(values: Sequence[float]) -> float:
-    mean = fmean(values)
-    return sqrt(fsum((value - mean) ** 2 for value in values) / (len(values) - 1))
-
-
-def _spread(logs: Sequence[float], confidence: float = CONFIDENCE) -> float:
-    """The half-width for the mean of N rounds is this, over the square root of N."""
-    return t_quantile(len(logs) - 1, confidence) * deviation(logs)
-
-
-def least_width(logs: Sequence[float], confidence: float = CONFIDENCE) -> float:
-    """For luck that lasts through every round. No run can measure its own, but a row that does
+def least_width(variance: Variance, servers: float = 1.0, confidence: float = CONFIDENCE) -> float:
+    """For luck that lasts as long as a server. No run can measure its own, but a row that does
     not feel its workers' luck does not feel its server's."""
-    return NormalDist().inv_cdf((1 + confidence) / 2) * min(deviation(logs), MOST_LASTING_LUCK)
+    luck = min(sqrt(variance.value), MOST_LASTING_LUCK) / sqrt(servers)
+    return NormalDist().inv_cdf((1 + confidence) / 2) * luck
+
+
+def half_width(
+    variance: Variance, rounds: int, servers: float = 1.0, confidence: float = CONFIDENCE
+) -> float:
+    """Of the log of the mean of so many rounds, each of this variance."""
+    noise = t_quantile(variance.freedom, confidence) * sqrt(variance.value / rounds)
+    return hypot(noise, least_width(variance, servers, confidence))
 
 
 def round_logs(rounds: Rounds) -> list[float]:
@@ -68,30 +69,30 @@ def paired_logs(rounds: Rounds, baseline: Rounds) -> list[float]:
 
 
 def estimate(
-    logs: Sequence[float], pilot: int | None = None, confidence: float = CONFIDENCE
+    logs: Sequence[float],
+    pilot: int | None = None,
+    confidence: float = CONFIDENCE,
+    prior: Variance | None = None,
+    servers: float = 1.0,
+    centre: float | None = None,
 ) -> Estimate:
-    """The geometric mean. `pilot` is how many rounds decided the number of the rest."""
-    return _around(fmean(logs), logs, pilot, confidence)
-
-
-def _around(
-    centre: float, logs: Sequence[float], pilot: int | None = None, confidence: float = CONFIDENCE
-) -> Estimate:
-    """A count that depends on the data breaks Student's interval. Stein's, from the pilot's
-    variance alone, holds. The wider of the two also covers noise that began after the pilot."""
+    """The geometric mean, or `centre` where more is known of it than these rounds show."""
+    centre = fmean(logs) if centre is None else centre
     if len(logs) < 2:
         return Estimate(exp(centre))
-    stages = (logs, logs[: max(pilot or len(logs), 2)])
-    noise = max(_spread(stage, confidence) for stage in stages) / sqrt(len(logs))
-    return Estimate.from_logs(centre, hypot(noise, least_width(logs, confidence)))
+    variance = of_rounds(logs, pilot, prior)
+    return Estimate.from_logs(centre, half_width(variance, len(logs), servers, confidence))
 
 
-def rounds_needed(pilot_logs: Sequence[float], half_width: float) -> int:
-    """Stein's two-stage rule: all the rounds, the pilot's included. For a width that lasting
+def rounds_needed(
+    pilot: Variance, aim: float, servers: float = 1.0, confidence: float = CONFIDENCE
+) -> int:
+    """All the rounds that a half-width of `aim` takes, the pilot's included. For one that lasting
     luck puts out of reach, those that would reach it without."""
-    aim = log1p(half_width)
-    room = aim**2 - least_width(pilot_logs) ** 2
-    return max(len(pilot_logs), ceil(_spread(pilot_logs) ** 2 / (room if room > 0 else aim**2)))
+    width = log1p(aim)
+    room = width**2 - least_width(pilot, servers, confidence) ** 2
+    spread = t_quantile(pilot.freedom, confidence) ** 2 * pilot.value
+    return ceil(spread / (room if room > 0 else max(width, 1e-4) ** 2))
 
 
 def verdict(ratio: Estimate) -> Verdict | None:
@@ -104,18 +105,9 @@ def verdict(ratio: Estimate) -> Verdict | None:
     return "same" if ratio.low >= 1 - MARGIN and ratio.high <= 1 + MARGIN else "unclear"
 
 
-def _summed(parts: Sequence[Rounds]) -> tuple[float, list[float]]:
-    """The log of the sum of the parts' estimates, and of the sum in each round that all have."""
+def summed_logs(parts: Sequence[Rounds]) -> tuple[float, list[float]]:
+    """The log of the sum of the parts' estimates, and of the sum in each round that all have.
+    Rows of one round share a process and its luck, so they are summed round by round."""
     logs = [round_logs(rounds) for rounds in parts]
     centre = log(fsum(exp(fmean(part)) for part in logs))
     return centre, [log(fsum(map(exp, one_round))) for one_round in zip(*logs, strict=False)]
-
-
-def estimate_sum(parts: Sequence[Rounds]) -> Estimate:
-    """Rows of one round share a process and its luck, so they are summed round by round."""
-    return _around(*_summed(parts))
-
-
-def estimate_ratio_of_sums(parts: Sequence[Rounds], baseline: Sequence[Rounds]) -> Estimate:
-    (centre, logs), (base_centre, base_logs) = _summed(parts), _summed(baseline)
-    return _around(centre - base_centre, [a - b for a, b in zip(logs, base_logs, strict=False)])

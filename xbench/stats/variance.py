@@ -1,13 +1,20 @@
 """Variances that know how well they are known."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from math import fsum
+from math import exp, fsum, log
+from statistics import fmean, variance
 
-from xbench.stats.intervals import deviation
+import numpy as np
 
 # Student's distribution is as good as normal here.
 _CERTAIN = 1e6
+_FEWEST_LENDERS = 6
+# Rows differ more in their tails than a fit to their middle shows.
+_MOST_LENT_FREEDOM = 4.0
+# A row whose variance is this many times the others' is of another kind, and borrows nothing.
+_UNLIKE = 16.0
+_TINIEST = 1e-10
 
 
 @dataclass(frozen=True)
@@ -15,11 +22,50 @@ class Variance:
     value: float
     freedom: float = _CERTAIN
 
+    def of_mean(self, count: int) -> "Variance":
+        return Variance(self.value / count, self.freedom)
 
-def of_mean(logs: Sequence[float], pilot: int | None = None) -> Variance:
-    """A noisy pilot buys rounds that then look calmer, so the larger of the two spreads counts."""
-    spread = max(deviation(logs), deviation(logs[: max(pilot or len(logs), 2)]))
-    return Variance(spread**2 / len(logs), len(logs) - 1)
+
+def sample_variance(logs: Sequence[float]) -> Variance:
+    mean = fmean(logs)
+    return Variance(fsum((value - mean) ** 2 for value in logs) / (len(logs) - 1), len(logs) - 1)
+
+
+def of_rounds(
+    logs: Sequence[float], pilot: int | None = None, prior: Variance | None = None
+) -> Variance:
+    """The variance of one round. `pilot` is how many rounds decided the number of the rest.
+
+    A row that stopped early because its pilot was calm by luck would get too narrow an interval.
+    The other rows' variance, the `prior`, corrects such luck. Without one, the pilot's variance
+    stands where it is the larger (Stein's rule).
+    """
+    own = sample_variance(logs)
+    if prior and own.value < _UNLIKE * prior.value:
+        freedom = own.freedom + prior.freedom
+        pooled = (own.value * own.freedom + prior.value * prior.freedom) / freedom
+        return Variance(max(pooled, own.value), freedom)
+    first = sample_variance(logs[: max(pilot or len(logs), 2)])
+    return first if first.value > own.value else own
+
+
+def lent_by(rows: Iterable[Sequence[float]]) -> Variance | None:
+    """What some rows' rounds say about the variance of any one of them: Smyth's (2004) moderated
+    variance, fitted by moments. The more the rows differ, the fewer degrees of freedom it has."""
+    found = [sample_variance(logs) for logs in rows if len(logs) > 1]
+    if len(found) < _FEWEST_LENDERS:
+        return None
+    from scipy.special import digamma, polygamma  # slow to import
+
+    def bias(freedom: float) -> float:
+        """Of the log of a sample variance."""
+        return float(digamma(freedom / 2)) - log(freedom / 2)
+
+    logs = [log(max(one.value, _TINIEST)) - bias(one.freedom) for one in found]
+    beyond_chance = variance(logs) - fmean(polygamma(1, [one.freedom / 2 for one in found]))
+    candidates = np.geomspace(_MOST_LENT_FREEDOM, 0.01, 100)
+    freedom = float(np.interp(beyond_chance, polygamma(1, candidates / 2), candidates))
+    return Variance(exp(fmean(logs) + bias(freedom)), freedom)
 
 
 def summed(parts: Sequence[Variance]) -> Variance:

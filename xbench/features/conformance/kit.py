@@ -3,12 +3,12 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 from xbench.errors import InputError
 from xbench.features.conformance.outcome import Conformance, Finding, finding
 from xbench.features.conformance.waiting import check_waiting
 from xbench.graph.dtypes import DTYPES
+from xbench.host import scratch
 from xbench.lowering.case import Case
 from xbench.lowering.faults import Fault
 from xbench.measure.executor import WorkerExecutor
@@ -33,8 +33,8 @@ def check_target(
     passed: list[Case] = []
     lacking: dict[str, str] = {}
     with (
-        TemporaryDirectory() as folder,
-        started(setup.targets, setup.plugins, Path(folder), options.timeout) as fleet,
+        scratch.folder() as folder,
+        started(setup.targets, setup.plugins, folder, options.timeout) as fleet,
     ):
         require_all(fleet.failures)
         (client,) = fleet.clients
@@ -42,7 +42,7 @@ def check_target(
         for row in _rows(setup):
             progress(f"{row} in {row.case.dtype}")
             record = Record()
-            executor.prepare([Side(client.target, record, row.case)], check=True)
+            executor.check([Side(client.target, record, row.case)])
             findings.append(finding(row, record))
             if record.fault is Fault.NO_KERNEL:
                 ops = (node.op.name for node in row.case.graph.nodes)

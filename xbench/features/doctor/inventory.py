@@ -2,10 +2,9 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
-from tempfile import TemporaryDirectory
 
 from xbench.graph.device import Device
+from xbench.host import scratch
 from xbench.host.machine import default_threads
 from xbench.plugin.discovery import Plugins, missing
 from xbench.plugin.framework import Framework
@@ -33,7 +32,7 @@ def take_inventory(plugins: Plugins, device: Device = Device.CPU) -> list[Instal
         for name, framework in frameworks.items()
         if not absent[name]
     ]
-    with TemporaryDirectory() as folder, started(targets, plugins, Path(folder), _SECONDS) as fleet:
+    with scratch.folder() as folder, started(targets, plugins, folder, _SECONDS) as fleet:
         running = {
             record["id"]: Installed(frameworks[record["id"]], record, client.greeting["ops"])
             for client, record in zip(fleet.clients, fleet.records, strict=True)

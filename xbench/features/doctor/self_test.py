@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from statistics import median
 from time import sleep
 
-from xbench.host.load import LoadMeter
+from xbench.host.load import Load, LoadMeter
 from xbench.host.machine import usable_cpus
 from xbench.measure.options import Options
 from xbench.measure.run import Listener, Run
@@ -25,11 +25,10 @@ class SelfTest:
     problems: list[str]
 
 
-def other_load() -> tuple[float, bool]:
-    """How many cores other programs keep busy, and whether that is too many."""
+def other_load() -> Load:
     meter = LoadMeter(usable_cpus())
     sleep(_LOAD_SECONDS)
-    return meter.other_cores(), meter.disturbed()
+    return meter.read()
 
 
 def race_against_itself(target: str, options: Options, listener: Listener) -> SelfTest:

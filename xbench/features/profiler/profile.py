@@ -19,7 +19,7 @@ from xbench.features.profiler.timeline import Timeline
 from xbench.features.profiler.trace import render_trace
 from xbench.plugin.discovery import Plugins
 from xbench.plugin.profiling import Probe
-from xbench.results.storage import require_writable, write_atomically
+from xbench.results.storage import require_no_result, require_writable, write_atomically
 
 Batch = TypeVar("Batch")
 
@@ -41,6 +41,7 @@ def profile(
     # Absolute, since the loop may change folders.
     path = None if trace is None else Path(trace).absolute()
     if path:
+        require_no_result(path, "`trace`")
         require_writable(path, "`trace`")
     return Profile(probe, Timeline(probe, batch, keep_spans=bool(path)), path)
 

@@ -53,13 +53,13 @@ _MAIN = """\
 def main(seconds=3.0):
 {flush}    call = build()
     timer = {timer}(call=call, sync=adapter.sync{prelude})
-    timer.estimate = timer.seconds_per_call(1)  # the first call may compile
-    deadline = perf_counter() + seconds / 3
-    while perf_counter() < deadline:  # warm up
-        timer.estimate = median(timer.slice())
+    timer.loop(1, 1)  # the first call may compile
+    calls = 1
+    while sum(timer.loop(2, calls)) < seconds / 15:  # warm up, and size the blocks
+        calls *= 2
     samples, deadline = [], perf_counter() + seconds
     while len(samples) < 3 or perf_counter() < deadline:
-        samples += timer.slice()
+        samples.append(timer.loop(1, calls)[0] / calls)
     print(f'{{median(samples) * 1000:.6f}} ms per call')
 
 
@@ -112,7 +112,7 @@ class _Script:
         preludes = ["call.record()"] * driver.records_each_call(case, self._adapter)
         preludes += ["adapter.sync(flush())"] * around.cold_cache
         known = {} if preludes else {"self.prelude": None}
-        timer, timer_source = class_source(Timer, ("seconds_per_call", "slice"), known, linker)
+        timer, timer_source = class_source(Timer, ("loop",), known, linker)
         main = _MAIN.format(
             timer=timer,
             flush="    flush = build_flush()\n" * around.cold_cache,

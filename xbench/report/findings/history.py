@@ -98,6 +98,7 @@ def changes(old: Document, new: Document) -> list[str]:
         for key in (*IDENTITY, "environment")
     ]
     pairs.append(("cold_cache", old["options"].get("cold_cache"), new["options"].get("cold_cache")))
+    pairs.append(("timing method", old.get("timing", 1), new.get("timing", 1)))
     before = {target["id"]: target for target in old["targets"]}
     for now in new["targets"]:
         if then := before.get(now["id"]):

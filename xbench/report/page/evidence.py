@@ -64,7 +64,13 @@ def rows_table(view: View) -> Table:
     ]
     table = _table("", headings, lines)
     body = [
-        replace(shown, more=[*filter(None, [row["message"]]), *_rounds(row)])
+        replace(
+            shown,
+            more=[
+                *filter(None, [row["message"], *(row.get("details") or "").splitlines()]),
+                *_rounds(row),
+            ],
+        )
         for shown, row in zip(table.body, rows, strict=True)
     ]
     return replace(table, body=body)

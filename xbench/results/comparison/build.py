@@ -7,13 +7,19 @@ from math import exp, log, log1p
 from xbench.errors import InputError
 from xbench.graph.device import Device
 from xbench.results.comparison.differences import between_runs, between_targets
-from xbench.results.comparison.matching import across_results, matched_targets, within_result
+from xbench.results.comparison.matching import (
+    across_results,
+    matched_targets,
+    replaced,
+    within_result,
+)
 from xbench.results.comparison.model import Change, Comparison, Difference
+from xbench.results.intervals import Intervals
 from xbench.results.row_filter import RowFilter
 from xbench.results.schema import Document, Row
 from xbench.stats.changes import joint_confidence, separate_change
 from xbench.stats.drift import Drift, drift_between
-from xbench.stats.intervals import Estimate, estimate, paired_logs, round_logs
+from xbench.stats.intervals import Estimate, round_logs
 
 # A machine whose speed has changed by more than this is as good as another machine.
 MOST_DRIFT = 0.25
@@ -42,12 +48,13 @@ def compare_results(old: Source, new: Source, rows: RowFilter) -> Comparison:
     elsewhere = list(_other_hardware(differences, changes))
     drift = None if elsewhere else drift_between(old.document["probe"], new.document["probe"])
     confidence = _confidence(changes)
+    then, now = Intervals(old.document["rows"]), Intervals(new.document["rows"])
 
     def ratio(before: Row, after: Row) -> Estimate:
         logs = round_logs(before["samples"]), round_logs(after["samples"])
-        pilots = before["pilot_rounds"], after["pilot_rounds"]
+        variances = then.variance_of_time(before), now.variance_of_time(after)
         share = min(_arithmetic_share(before, old.document), _arithmetic_share(after, new.document))
-        return separate_change(*logs, pilots, drift, share, confidence)
+        return separate_change(*logs, variances, drift, share, confidence)
 
     changes = [
         replace(c, ratio=ratio(c.old, c.new)) if c.old and c.new and c.kind == "timed" else c
@@ -59,7 +66,16 @@ def compare_results(old: Source, new: Source, rows: RowFilter) -> Comparison:
         *_unfinished([old, new]),
         *_lost_targets(new, changes, [before["id"] for before, _ in targets]),
     ]
-    return Comparison(old.name, new.name, _largest_first(changes), differences, obstacles, drift)
+    return Comparison(
+        old.name,
+        new.name,
+        _largest_first(changes),
+        differences,
+        obstacles,
+        drift,
+        replaced=replaced(changes),
+        timed_alike=_timing(old) == _timing(new),
+    )
 
 
 def compare_targets(source: Source, rows: RowFilter) -> Comparison:
@@ -70,11 +86,14 @@ def compare_targets(source: Source, rows: RowFilter) -> Comparison:
             "give a second result, or run two targets, as in --framework torch,torch:compile"
         )
     changes = _selected(within_result(source.document), rows, [source])
-    confidence = _confidence(changes)
+    intervals = Intervals(source.document["rows"])
+    screened = _confidence(changes)
+    retested = _confidence([change for change in changes if change.retested_from])
 
     def ratio(before: Row, after: Row) -> Estimate:
-        logs = paired_logs(after["samples"], before["samples"])
-        return estimate(logs, after["pilot_rounds"], confidence)
+        # A row was retested for what its first rounds showed, so only its fresh ones are fair.
+        start = Change(before, after).retested_from
+        return intervals.ratio([after], [before], retested if start else screened, start)
 
     changes = [
         replace(c, ratio=ratio(c.old, c.new)) if c.old and c.new and c.kind == "timed" else c
@@ -88,6 +107,10 @@ def compare_targets(source: Source, rows: RowFilter) -> Comparison:
         [*_without_intervals(changes), *_unfinished([source])],
         interleaved=True,
     )
+
+
+def _timing(source: Source) -> int:
+    return source.document.get("timing", 1)
 
 
 def _selected(changes: Sequence[Change], rows: RowFilter, sources: list[Source]) -> list[Change]:

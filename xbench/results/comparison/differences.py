@@ -15,7 +15,12 @@ _OPTIONS = ("cold_cache", "data")
 def between_runs(old: Document, new: Document) -> list[Difference]:
     def run(document: Document) -> dict[str, Any]:
         options = {name: document["options"].get(name) for name in _OPTIONS}
-        return {"xbench": document["xbench"], **options, "plugin": _plugins(document)}
+        return {
+            "xbench": document["xbench"],
+            "timing method": document.get("timing", 1),
+            **options,
+            "plugin": _plugins(document),
+        }
 
     return [
         *_unequal("machine ", old["machine"], new["machine"], IDENTITY),

@@ -2,9 +2,12 @@
 
 from collections import defaultdict, deque
 from collections.abc import Callable, Hashable, Sequence
+from dataclasses import replace
 
+from xbench.results.comparison.edits import edits
 from xbench.results.comparison.model import Change
 from xbench.results.schema import Document, Row, TargetRecord
+from xbench.stats.intervals import Estimate
 
 
 def matched_targets(old: Document, new: Document) -> list[tuple[TargetRecord, TargetRecord]]:
@@ -22,7 +25,8 @@ def matched_targets(old: Document, new: Document) -> list[tuple[TargetRecord, Ta
 
 
 def across_results(old: Document, new: Document) -> list[Change]:
-    """By what rows compute. Names only settle which of several equal layers is which."""
+    """By what rows compute. Names settle which of several equal layers is which, and pair a
+    network or a group whose layers have changed."""
     renamed = {before["id"]: after["id"] for before, after in matched_targets(old, new)}
 
     def work(row: Row, is_old: bool) -> Hashable:
@@ -33,7 +37,42 @@ def across_results(old: Document, new: Document) -> list[Change]:
 
     pairs, olds, news = _paired(old["rows"], new["rows"], named_work)
     renamings, olds, news = _paired(olds, news, work)
-    return [*pairs, *renamings, *_alone(olds, news)]
+    before, after = ({b["name"]: b for b in one["suite"]["benchmarks"]} for one in (old, new))
+
+    def changed(row: Row) -> list[str]:
+        name = row["benchmark"]
+        whole = row["scope"] != "layer" and name in before and name in after
+        return edits(before[name], after[name], row["layer"]) if whole else []
+
+    def name(row: Row, is_old: bool) -> Hashable:
+        target = renamed.get(row["target"]) if is_old else row["target"]
+        return (target, *_place(row), row["batch"], row["dtype"]) if changed(row) else object()
+
+    wholes, olds, news = _paired(olds, news, name)
+    edited = [replace(change, edits=changed(change.row)) for change in wholes]
+    return [*pairs, *renamings, *edited, *_alone(olds, news)]
+
+
+def _place(row: Row) -> tuple[str, str | None, str]:
+    return row["benchmark"], row["layer"], row["phase"]
+
+
+def replaced(changes: Sequence[Change]) -> list[Change]:
+    """Rows that kept their names and changed their work, where no whole network is compared."""
+    wholes = (c.row for c in changes if c.kind == "timed" and c.row["scope"] == "network")
+    covered = {(row["benchmark"], row["target"]) for row in wholes}
+    removed = {(*_place(c.old), c.old["target"]): c.old for c in changes if c.old and not c.new}
+    found = []
+    for new in (c.new for c in changes if c.new and not c.old):
+        old = removed.get((*_place(new), new["target"]))
+        if (
+            old
+            and old["seconds"]
+            and new["seconds"]
+            and (new["benchmark"], new["target"]) not in covered
+        ):
+            found.append(Change(old, new, Estimate(new["seconds"] / old["seconds"])))
+    return found
 
 
 def within_result(document: Document) -> list[Change]:
@@ -43,9 +82,7 @@ def within_result(document: Document) -> list[Change]:
     )
     changes = []
     for rows in others:
-        pairs, olds, news = _paired(
-            first, rows, lambda row, _: (row["benchmark"], row["layer"], row["phase"])
-        )
+        pairs, olds, news = _paired(first, rows, lambda row, _: _place(row))
         changes += [*pairs, *_alone(olds, news)]
     return changes
 

@@ -21,6 +21,8 @@ class Change:
     new: Row | None
     # New time over old, if both rows are ok.
     ratio: Estimate | None = None
+    # Of a network or a group that is paired by its name alone: how its work differs.
+    edits: Sequence[str] = ()
 
     @property
     def row(self) -> Row:
@@ -37,6 +39,18 @@ class Change:
         if self.new["status"] == "ok":
             return "newly ok"
         return "still failing" if self.new["status"] in FAILED else "unsupported"
+
+    @property
+    def under_load(self) -> bool:
+        flags = (flag for row in (self.old, self.new) if row for flag in row["flags"])
+        return not {"load", "steal"}.isdisjoint(flags)
+
+    @property
+    def retested_from(self) -> int:
+        """The first of the fresh rounds that a gate took of both rows; 0 if it took none."""
+        start = self.row.get("retest_from") or 0
+        rounds = min(len(row["samples"]) if row else 0 for row in (self.old, self.new))
+        return start if rounds > start + 1 else 0
 
     @property
     def verdict(self) -> Verdict | None:
@@ -67,6 +81,9 @@ class Comparison:
     # Between two runs that have a probe.
     drift: Drift | None = None
     interleaved: bool = False
+    # Removed and added rows of one name that no whole network stands for, with their plain ratios.
+    replaced: Sequence[Change] = ()
+    timed_alike: bool = True
 
     def of_kind(self, kind: Kind) -> list[Change]:
         return [change for change in self.changes if change.kind == kind]

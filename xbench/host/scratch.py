@@ -1,0 +1,35 @@
+"""The folder in which a run keeps compiled code, logs and the arrays that it checks."""
+
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from xbench.errors import InputError
+
+_NEARLY_FULL_BYTES = 2**20
+
+
+def unwritable(error: OSError | None = None) -> str:
+    cause = error.strerror if error and error.strerror else "it is full"
+    return (
+        f"the scratch folder {tempfile.gettempdir()} cannot be written ({cause}); "
+        "free space there, or set TMPDIR to another folder"
+    )
+
+
+def is_full(folder: Path) -> bool:
+    return shutil.disk_usage(folder).free < _NEARLY_FULL_BYTES
+
+
+@contextmanager
+def folder(prefix: str = "xbench-") -> Iterator[Path]:
+    try:
+        made = tempfile.TemporaryDirectory(prefix=prefix, ignore_cleanup_errors=True)
+    except OSError as error:
+        raise InputError(
+            f"no scratch folder can be made ({error.strerror}); set TMPDIR to a folder with room"
+        ) from None
+    with made as name:
+        yield Path(name)

@@ -1,0 +1,82 @@
+"""The intervals of one result's rows, and of their sums. Rows lend each other their variance."""
+
+from collections.abc import Mapping, Sequence
+from functools import cache
+
+from xbench.results.schema import Row
+from xbench.stats.intervals import (
+    CONFIDENCE,
+    Estimate,
+    estimate,
+    paired_logs,
+    round_logs,
+    summed_logs,
+)
+from xbench.stats.variance import Variance, lent_by, of_rounds
+
+
+class Intervals:
+    def __init__(self, rows: Sequence[Row]) -> None:
+        self._timed: dict[str, dict[object, Row]] = {}
+        for row in (row for row in rows if row["samples"]):
+            place = row["benchmark"], row["layer"], row["phase"]
+            self._timed.setdefault(row["target"], {})[place] = row
+        self._prior = cache(self._fit_prior)
+
+    def _fit_prior(self, target: str, baseline: str | None) -> Variance | None:
+        rows = _distinct(self._timed.get(target, {}))
+        if baseline is None:
+            return lent_by(round_logs(row["samples"]) for row in rows.values())
+        bases = self._timed.get(baseline, {})
+        return lent_by(
+            paired_logs(row["samples"], bases[place]["samples"])
+            for place, row in rows.items()
+            if place in bases
+        )
+
+    def time(self, rows: Sequence[Row]) -> Estimate:
+        """Of one target's rows, added up."""
+        centre, logs = summed_logs([row["samples"] for row in rows])
+        prior = self._prior(rows[0]["target"], None)
+        return estimate(logs, _pilot(rows), prior=prior, servers=_servers(rows), centre=centre)
+
+    def ratio(
+        self,
+        rows: Sequence[Row],
+        baseline: Sequence[Row],
+        confidence: float = CONFIDENCE,
+        from_round: int = 0,
+    ) -> Estimate:
+        (centre, logs), (base_centre, base_logs) = (
+            summed_logs([row["samples"][from_round:] for row in side]) for side in (rows, baseline)
+        )
+        return estimate(
+            [a - b for a, b in zip(logs, base_logs, strict=False)],
+            None if from_round else _pilot(rows),
+            confidence,
+            self._prior(rows[0]["target"], baseline[0]["target"]),
+            1.0 if from_round else _servers(rows),
+            centre - base_centre,
+        )
+
+    def variance_of_time(self, row: Row) -> Variance | None:
+        """Of its logarithm. None after one round."""
+        logs = round_logs(row["samples"])
+        if len(logs) < 2:
+            return None
+        prior = self._prior(row["target"], None)
+        return of_rounds(logs, row["pilot_rounds"], prior).of_mean(len(logs))
+
+
+def _distinct(rows: Mapping[object, Row]) -> dict[object, Row]:
+    """Equal layers are measured once."""
+    first = {(row["key"], row["samples"][0][0]): place for place, row in rows.items()}
+    return {place: rows[place] for place in first.values()}
+
+
+def _pilot(rows: Sequence[Row]) -> int | None:
+    return rows[0]["pilot_rounds"] if len(rows) == 1 else None
+
+
+def _servers(rows: Sequence[Row]) -> float:
+    return min(row.get("servers", 1.0) for row in rows)

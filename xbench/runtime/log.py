@@ -1,0 +1,48 @@
+"""What a target's processes print. It lies in a file, so that it outlives a crash."""
+
+import os
+from collections.abc import Callable
+from pathlib import Path
+
+_KEPT_BYTES = 2**16
+_TAIL_LINES = 40
+# Python's fault handler writes this above the stacks of a process that crashed or hung.
+_STACKS = ("Fatal Python error", "Current thread 0x", "Thread 0x")
+
+
+class WorkerLog:
+    def __init__(self, file: Path, echo: Callable[[str], None] | None) -> None:
+        """`echo` is given each line."""
+        self.file, self._echo, self._echoed = file, echo, 0
+
+    def relay(self) -> None:
+        if self._echo:
+            with self.file.open("rb") as file:
+                file.seek(self._echoed)
+                new = file.read()
+            self._echoed += len(new)
+            for line in new.decode(errors="replace").splitlines():
+                self._echo(line)
+
+    def clear(self) -> None:
+        self.relay()
+        self.file.write_bytes(b"")
+        self._echoed = 0
+
+    def text(self) -> str:
+        """Its end, if it is long."""
+        with self.file.open("rb") as file:
+            file.seek(max(file.seek(0, os.SEEK_END) - _KEPT_BYTES, 0))
+            return file.read().decode(errors="replace")
+
+    def tail(self) -> str:
+        return "\n".join(self.text().splitlines()[-_TAIL_LINES:])
+
+    def last_words(self) -> str:
+        """To follow a message. A stack trace says less than the line before it."""
+        text = self.text()
+        for start in _STACKS:
+            text = text.partition(start)[0]
+        lines = (line.strip() for line in text.splitlines())
+        said = [line for line in lines if line and line[0] not in "@*"]
+        return f": {said[-1][:300]}" if said else ""

@@ -1,0 +1,112 @@
+"""From the calls of one round to its samples: tell the code's own cost from disturbance.
+
+A worker that has just been resumed often runs with its threads badly placed, for a whole turn.
+That only ever adds time, so the faster turns show the steady state. Code that works in bursts has
+slow calls of its own, though, and those must count. They differ in that they come back in a loop
+that nothing interrupts.
+"""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import accumulate, pairwise
+from math import log, sqrt
+from statistics import median_low
+from typing import NamedTuple
+
+# Times the usual call. The machine alone makes calls this slow, but not at a regular beat.
+SLOW = 1.5
+# Badly placed threads stay below this.
+_VERY_SLOW = 4.0
+# Slow calls that add less than this share to the time are not worth a closer look.
+_MATERIAL = 0.05
+_ON_THE_BEAT = 0.8
+# Timer interrupts and late threads add less than this each, so only a long, steady beat counts.
+_LARGE_BURST_SECONDS, _BEATS_OF_SMALL_BURSTS = 0.001, 4
+# A call this long outlasts the disturbance of a resumed worker, and needs little warm-up.
+LONG_SECONDS = 0.03
+
+
+class Block(NamedTuple):
+    """Calls between two readings of the clock."""
+
+    calls: int
+    seconds: float
+
+    @property
+    def per_call(self) -> float:
+        return self.seconds / self.calls
+
+
+def joined(blocks: Sequence[Block]) -> Block:
+    return Block(sum(block.calls for block in blocks), sum(block.seconds for block in blocks))
+
+
+def usual_call(blocks: Sequence[Block]) -> float:
+    return sorted(block.per_call for block in blocks)[(len(blocks) - 1) // 4]
+
+
+def split(turns: Sequence[float]) -> tuple[list[float], list[float]]:
+    """The turns that count, and the others. Of long calls all count but stalls; of short ones,
+    the faster half."""
+    middle = median_low(turns)
+    limit = SLOW * middle if middle > LONG_SECONDS else middle
+    return [turn for turn in turns if turn <= limit], [turn for turn in turns if turn > limit]
+
+
+def doubt_of_faster_half(turns: Sequence[float]) -> float:
+    """The standard error of the turns' lower quartile, as a share of it."""
+    ordered, count = sorted(turns), len(turns)
+    reach = sqrt(count * 3) / 4  # the standard deviation of that quartile's rank
+    low, high = (min(max(round(count / 4 + r * reach), 0), count - 1) for r in (-1, 1))
+    return log(ordered[high] / ordered[low]) / 2
+
+
+@dataclass(frozen=True)
+class Bursts:
+    """Runs of slow calls."""
+
+    # The block at which each run starts.
+    starts: list[int]
+    # What they took beyond usual calls.
+    extra_seconds: float
+    # They come every so many calls, which nothing outside the code can arrange.
+    regular: bool
+
+
+def find_bursts(blocks: Sequence[Block]) -> Bursts | None:
+    """Slow calls that matter: at a regular beat, or else very slow."""
+    usual, total = usual_call(blocks), joined(blocks)
+    ends = list(accumulate(block.calls for block in blocks))
+    irregular = None
+    for factor in (_VERY_SLOW, SLOW):
+        slow = [block.per_call > factor * usual for block in blocks]
+        starts = [i for i, is_slow in enumerate(slow) if is_slow and not (i and slow[i - 1])]
+        extra = sum(b.seconds - b.calls * usual for b, s in zip(blocks, slow, strict=True) if s)
+        if extra < _MATERIAL * total.seconds:
+            continue
+        large = extra > _LARGE_BURST_SECONDS * len(starts)
+        beats = _beats([ends[start] for start in starts], total.calls)
+        if beats >= (2 if large else _BEATS_OF_SMALL_BURSTS):
+            return Bursts(starts, extra, regular=True)
+        if large and factor == _VERY_SLOW:
+            irregular = Bursts(starts, extra, regular=False)
+    return irregular
+
+
+def _beats(positions: Sequence[int], calls: int) -> int:
+    """How many gaps have the one length that fits nearly all; 0 if there is no such length."""
+    gaps = [later - earlier for earlier, later in pairwise(positions)]
+    if not gaps:
+        return 0
+    period, count = Counter(gaps).most_common(1)[0]
+    # A beat is missed where its call woke the worker.
+    on_beat = sum(gap % period == 0 for gap in gaps)
+    steady = on_beat >= _ON_THE_BEAT * len(gaps) and 2 * len(positions) > calls / period
+    return count if steady else 0
+
+
+def whole_periods(blocks: Sequence[Block], bursts: Bursts) -> Block:
+    """The part of a loop whose mean does not depend on where the loop began and ended."""
+    between = blocks[bursts.starts[0] : bursts.starts[-1]]
+    return joined(between if bursts.regular or 2 * len(between) > len(blocks) else blocks)
