@@ -2,14 +2,19 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: run test check docs reports install
+.PHONY: run test test-full check docs reports install
 
 run: $(INSTALLED)
 	$(BIN)/xbench run suites/cifar10.yaml --framework torch,jax
 
 # One more than CI has cores, as many tests wait for other processes.
+PYTEST := $(BIN)/pytest -n 3 --dist worksteal
+
 test: $(INSTALLED)
-	$(BIN)/pytest -n 3 --dist worksteal
+	$(PYTEST) -m "not slow"
+
+test-full: $(INSTALLED)
+	$(PYTEST) -m slow
 
 check: $(INSTALLED)
 	$(BIN)/ruff check .

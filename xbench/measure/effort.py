@@ -4,26 +4,28 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from heapq import heapify, heappop, heappush
-from math import sqrt
+from math import log1p, sqrt
 from statistics import median
 
 from xbench.measure.records import Measurement
 from xbench.stats.intervals import half_width, paired_logs, round_logs, rounds_needed
 from xbench.stats.variance import Variance, lent_by, of_rounds
 
-LEAST_ROUNDS = 3
+# Two rounds make a useful interval only where enough other rows lend their variance.
+_LEAST_ROUNDS, _LEAST_ROUNDS_AMONG_MANY, _MANY_CASES = 3, 2, 12
 PILOT_ROUNDS = 5
 MOST_ROUNDS = 100
 _MOST_DEFAULT_ROUNDS = 20
 # The default half-width: of a row that is an answer, and of a layer that hardly counts in one.
 _NARROWEST_AIM, _WIDEST_AIM = 0.035, 0.08
-# The default time for one benchmark's rounds after the first: in all, for each of its cases, and
-# as a multiple of all that came before them.
-_BENCHMARK_SECONDS, _CASE_SECONDS, _TIMES_FIRST_ROUND = 22.0, 4.0, 1.5
+# The default time for one benchmark, beyond its least rounds: for each of its cases, and in all.
+# It gets the longer time only if the shorter would leave intervals too wide to be of use.
+_CASE_SECONDS, _BENCHMARK_SECONDS, _USEFUL_WIDTH = 2.5, (5.0, 20.0), 0.10
 # The longest that one target's turns last, for one case in one round.
-_QUICK_SAMPLING, _PART_SAMPLING, _ANSWER_SAMPLING = 0.025, 0.025, 0.16
-# A small layer's row is still read. Together, a network's rows weigh this much beyond their shares.
-_WEIGHT_OF_BEING_SHOWN = 1.0
+_QUICK_SAMPLING, _PART_SAMPLING, _ANSWER_SAMPLING = 0.025, 0.012, 0.16
+# A layer weighs its share of its network. A small one's row is still read, so a network's rows
+# together weigh this much more; and an answer outweighs them.
+_WEIGHT_OF_BEING_SHOWN, _WEIGHT_OF_AN_ANSWER = 2.0, 3.0
 _LEAST_RETEST_SECONDS = 30.0
 
 
@@ -39,9 +41,11 @@ class Effort:
     def adaptive(self) -> bool:
         return self.rounds is None and not self.quick
 
-    @property
-    def least_rounds(self) -> int:
-        return LEAST_ROUNDS if self.adaptive else self.rounds or 1
+    def least_rounds(self, measurements: Sequence[Measurement]) -> int:
+        if not self.adaptive:
+            return self.rounds or 1
+        many = sum(len(m.live) == len(m.records) for m in measurements) >= _MANY_CASES
+        return _LEAST_ROUNDS_AMONG_MANY if many else _LEAST_ROUNDS
 
     @property
     def most_rounds(self) -> int:
@@ -50,19 +54,25 @@ class Effort:
     def sampling_seconds(self, measurement: Measurement) -> float:
         if self.quick:
             return _QUICK_SAMPLING
-        precise = self.interval or any(use.is_answer for use in measurement.uses)
+        precise = self.interval or measurement.is_answer
         return _ANSWER_SAMPLING if precise else _PART_SAMPLING
 
-    def allowed_seconds(self, measurements: Sequence[Measurement], first_round: float) -> float:
-        """For the whole run, whose first round ended after `first_round` seconds."""
+    def allowed_seconds(self, measurements: Sequence[Measurement], elapsed: float) -> float:
+        """For the whole run, whose least rounds ended after `elapsed` seconds."""
         if self.budget is not None:
             return self.budget
         # Whoever names an interval wants it met; the default is a run that is soon over.
         if self.interval is not None:
-            return first_round + max(120.0, 20 * first_round)
+            return elapsed + max(120.0, 10 * elapsed)
         cases = Counter(family for m in measurements for family in {u.family for u in m.uses})
-        most = min(_BENCHMARK_SECONDS, _TIMES_FIRST_ROUND * first_round)
-        return first_round + sum(min(_CASE_SECONDS * count, most) for count in cases.values())
+        shorter, longer = (
+            sum(min(_CASE_SECONDS * count, most, elapsed) for count in cases.values())
+            for most in _BENCHMARK_SECONDS
+        )
+        wanted = wants(measurements, self)
+        goals = affordable(wanted, shorter)
+        widths = [half_width(want.variance, goals[m]) for m, want in wanted.items()]
+        return elapsed + (longer if median(widths or [0]) > log1p(_USEFUL_WIDTH) else shorter)
 
     def aim(self, share: float) -> float:
         """The half-width beyond which more rounds would not help the answer."""
@@ -96,7 +106,7 @@ def shares(measurements: Sequence[Measurement]) -> dict[Measurement, float]:
             for target, record in m.live.items()
             if record.seconds
         )
-        return 1.0 if any(use.is_answer for use in m.uses) else max(parts, default=1.0)
+        return 1.0 if m.is_answer else max(parts, default=1.0)
 
     return {m: share(m) for m in measurements}
 
@@ -146,8 +156,8 @@ def wants(
     for m, variance in variances(measurements, lambda m: m.pilot).items():
         needed = most or rounds_needed(variance, effort.aim(share_of[m]), m.effective_servers)
         shown = sum(_WEIGHT_OF_BEING_SHOWN / rows[use.benchmark] for use in m.uses)
-        goal = min(needed, effort.most_rounds)
-        found[m] = Want(m.rounds, goal, cost(m), variance, share_of[m] + shown)
+        weight = _WEIGHT_OF_AN_ANSWER if m.is_answer else share_of[m] + shown
+        found[m] = Want(m.rounds, min(needed, effort.most_rounds), cost(m), variance, weight)
     return found
 
 

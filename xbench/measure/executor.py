@@ -24,7 +24,7 @@ from xbench.verify.choice import check_for, combined
 from xbench.verify.tolerance import Outcome
 from xbench.verify.wiring import WiringCheck, disagreements
 
-_LARGE_BYTES = 2**30
+_SMALL_BYTES, _LARGE_BYTES = 2**26, 2**30
 # In multiples of the time that servers take to start.
 _SERVER_LIFE = 30
 # A plugin's op brings its own reference, which may be at fault.
@@ -86,7 +86,7 @@ class WorkerExecutor:
                 if side.unweighed:
                     reply = self._clients[side.target.id].ask(m.Call(weigh=True))
                     side.record.readings |= reply.readings
-        release = m.Release(thoroughly=needed > _LARGE_BYTES)
+        release = m.Release(collect=check or needed > _SMALL_BYTES, trim=needed > _LARGE_BYTES)
         ask_together({self._clients[side.target.id]: release for side in sides})
 
     def _together(self, asked: Mapping[Side, m.Request[m.Reply]]) -> dict[Side, m.Reply]:

@@ -119,6 +119,10 @@ class Measurement:
         return [Side(t, found[t.id], self.case_for(t)) for t in targets if t.id in found]
 
     @property
+    def is_answer(self) -> bool:
+        return any(use.is_answer for use in self.uses)
+
+    @property
     def live(self) -> dict[str, Record]:
         return {target: record for target, record in self.records.items() if record.status == "ok"}
 

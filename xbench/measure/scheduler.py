@@ -68,7 +68,7 @@ class Allowance:
     """A run's time, which goes on from where an interrupted run left it."""
 
     spent: float = 0.0
-    # For the whole run; None until the first round has shown what the cases cost.
+    # For the whole run; None until the least rounds have shown the cases' cost and noise.
     seconds: float | None = None
 
 
@@ -100,11 +100,11 @@ class Scheduler:
     def run(self) -> None:
         cases, effort = self._measurements, self._effort
         self._reach(dict.fromkeys(cases, 1))
-        if effort.adaptive and self._allowance.seconds is None:
-            self._allowance.seconds = effort.allowed_seconds(cases, self._elapsed)
-        self._reach(dict.fromkeys(cases, effort.least_rounds))
+        self._reach(dict.fromkeys(cases, effort.least_rounds(cases)))
         if not effort.adaptive or self._retested:
             return
+        if self._allowance.seconds is None:
+            self._allowance.seconds = effort.allowed_seconds(cases, self._elapsed)
         if not any(m.pilot for m in cases):
             self._spend(efforts.wants(cases, effort, PILOT_ROUNDS))
             for m in cases:
@@ -192,7 +192,7 @@ class Scheduler:
     def seconds_left(self) -> float | None:
         if not any(m.rounds for m in self._measurements):
             return None
-        least = self._effort.least_rounds
+        least = self._effort.least_rounds(self._measurements)
         certain = sum(max(least - m.rounds, 0) * efforts.cost(m) for m in self._measurements)
         undecided = self._allowance.seconds and not any(m.pilot for m in self._measurements)
         return max(certain, self._planned_seconds(), self._time_left / 2 if undecided else 0)

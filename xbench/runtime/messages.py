@@ -130,7 +130,9 @@ class Profile(Request[Profiled]):
 
 
 class Release(Request[Done]):
-    thoroughly: bool
+    # Whether to collect garbage, and to hand free memory back to the system. Both take time.
+    collect: bool
+    trim: bool
 
 
 _BY_NAME = {

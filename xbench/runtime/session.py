@@ -186,7 +186,8 @@ class Session:
     def _release(self, request: m.Release) -> m.Done:
         vars(self).pop("_runnable", None)
         vars(self).pop("_timer", None)
-        gc.collect()
-        if request.thoroughly:
+        if request.collect:
+            gc.collect()
+        if request.trim:
             release_free_memory()
         return m.Done()

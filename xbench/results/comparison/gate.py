@@ -60,5 +60,7 @@ def doubtful(comparison: Comparison, threshold: float) -> list[Change]:
         change
         for change in comparison.changes
         if (ratio := change.ratio)
-        and (ratio.low or 0) <= 1 + threshold < (ratio.high or ratio.value)
+        and ratio.low
+        and ratio.high
+        and ratio.low <= 1 + threshold < ratio.high
     ]
