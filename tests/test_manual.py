@@ -39,6 +39,7 @@ dataset = [(tf.ones((2, 3)), tf.ones((2, 2)))]
 PRINTS = {
     "xbench doctor": ("torch 2.", "Load", "of 6 intervals hold 1", "smallest difference", "Verdict")
 }
+VERDICTS = {"The gate passes": 0, "The gate fails": 3, "The gate cannot judge": 4}
 
 
 def blocks(page, language):
@@ -88,8 +89,10 @@ def desk(tmp_path):
 
 def assert_runs(command, desk):
     finished = shell(command, desk, desk / "env")
-    verdicts = (0, 3, 4) if "--fail-above" in command else (0,)
-    assert finished.returncode in verdicts, f"{command}\n{finished.stdout}{finished.stderr}"
+    said, status = finished.stdout + finished.stderr, 0
+    if "--fail-above" in command:
+        (status,) = (status for verdict, status in VERDICTS.items() if verdict in said)
+    assert finished.returncode == status, f"{command}\n{said}"
     assert "Traceback" not in finished.stderr
     return finished.stdout
 

@@ -202,6 +202,13 @@ def test_a_terminal_gets_a_progress_bar(tmp_path):
     assert " left" in on_a_terminal("run", written(tmp_path, TOY_SUITE), *arguments)
 
 
+def test_doctor_races_a_plugins_framework():
+    finished = xbench_command("doctor", "--framework", "toy", "--plugin", TOY)
+    assert finished.returncode == 0
+    for phrase in ("toy against itself", "of 6 intervals hold 1", "smallest difference", "Verdict"):
+        assert phrase in finished.stdout
+
+
 def test_a_wheel_works_outside_the_checkout(tmp_path):
     pip = [sys.executable, "-m", "pip", "install", "--quiet", "--no-deps", "--no-build-isolation"]
     subprocess.run([*pip, "--no-index", "--target", tmp_path / "site", ROOT], check=True)

@@ -106,7 +106,7 @@ def test_a_slowdown_within_the_noise_is_named_and_passes_unless_load_made_the_no
     compare, old, new
 ):
     (row,) = rows_of(new, layer="conv2", phase="forward", target="jax")
-    row["samples"][0][0] *= 20
+    row["samples"][0][0] *= 3
     finished = compare(old, new, *GATE)
     assert finished.returncode == 0
     assert re.search(r"not ruled out in \d+ rows?: conv2 forward on jax", finished.stdout)
@@ -114,6 +114,61 @@ def test_a_slowdown_within_the_noise_is_named_and_passes_unless_load_made_the_no
     finished = compare(old, new, *GATE)
     assert finished.returncode == 4
     assert "may hide a regression in conv2 forward on jax" in finished.stdout
+
+
+@pytest.mark.parametrize("separate", [True, False])
+def test_a_row_far_above_the_threshold_never_passes_however_noisy(compare, old, new, separate):
+    (row,) = rows_of(new, layer="conv2", phase="forward", target="jax")
+    row["samples"] = [[row["seconds"] * factor] for factor in (1.5, 200, 20)]
+    finished = compare(*[old] * separate, new, *GATE)
+    assert finished.returncode == 4
+    assert re.search("too noisy to prove: conv2 forward.* at 1[78]", finished.stdout)
+
+
+def test_a_network_whose_layer_grew_keeps_its_partner(compare, old, new):
+    nodes = new["suite"]["benchmarks"][0]["graph"]["nodes"]
+    next(node for node in nodes if node["path"] == ["fc1"])["attributes"]["units"] = 4096
+    for row in [*rows_of(new, layer="fc1"), *rows_of(new, scope="network")]:
+        row["key"] = "wider " + row["key"]
+    assert compare(old, new, *GATE).returncode == 0
+    slow_down(new, 6.5, scope="network")
+    finished = compare(old, new, *GATE)
+    assert finished.returncode == 3
+    assert "step (edited) on torch" in finished.stdout
+    assert re.search(r"cifar10 was edited.*: fc1 \(units \d+ -> 4096\)", finished.stdout)
+
+
+def test_other_work_under_an_old_name_does_not_pass_where_no_network_covers_it(compare, old, new):
+    for document in (old, new):
+        document["rows"] = rows_of(document, scope="layer")
+    for row in rows_of(new, layer="fc1"):
+        row["key"] = "wider " + row["key"]
+    assert compare(old, new, *GATE).returncode == 0
+    slow_down(new, 6.5, layer="fc1")
+    finished = compare(old, new, *GATE)
+    assert finished.returncode == 4
+    assert "Other work under the same name" in finished.stdout
+
+
+def test_a_retested_row_is_judged_on_its_fresh_rounds_alone(compare, old):
+    (row,) = rows_of(old, layer="conv2", phase="forward", target="jax")
+    row["samples"][:3] = (5 * np.array(row["samples"][:3])).tolist()
+    assert compare(old, *GATE).returncode == 4
+    for side in rows_of(old, layer="conv2", phase="forward"):
+        side["retest_from"] = 3
+    assert compare(old, *GATE).returncode == 0
+
+
+def test_a_result_of_the_first_release_compares_with_a_later_one_and_says_that_timing_differs(
+    compare,
+):
+    later = DATA / "result-v1-timing-2.json"
+    finished = compare(REAL, later)
+    assert finished.returncode == 0
+    assert "64 rows" in finished.stdout
+    assert not re.search("added|removed|edited", finished.stdout)
+    assert "The way of timing differs" in finished.stdout
+    assert "The way of timing differs" not in compare(later, later).stdout
 
 
 def test_only_the_probe_tells_a_slower_machine_from_slower_code(compare, old, new):

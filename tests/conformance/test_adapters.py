@@ -6,7 +6,6 @@ import pytest
 
 import xbench
 from tests.support import QUICK_XLA
-from xbench.features.conformance import kit
 from xbench.plugin.discovery import Plugins, missing
 
 # Compiling every case for every setting would take too long, so some settings get these.
@@ -32,25 +31,46 @@ TARGETS = {
     "tensorflow": [],
     "tensorflow:eager": [],
     "tensorflow:layout=channels_first": IMAGES,
-    "tensorflow:dtype=float64": [*IMAGES, *MIXED],
+    "tensorflow:dtype=float64": [],
     "tensorflow:dtype=float16": MIXED,
     "tensorflow:dtype=mixed_bfloat16": [*MIXED, "mse"],
     "tensorflow:compile": FEW,
     "onnxruntime": [],
 }
-FEED_GAPS = {"fed[feed=pinned]", "fed[feed=in_place]"}
-# In their default settings, these are all the cases that a framework may refuse.
+PINNED = {"fed[feed=pinned]"}
+FEED_GAPS = {*PINNED, "fed[feed=in_place]"}
+TORCH_16_BITS = {*PINNED, "local_response_norm", "local_response_norm narrow"}
+# With oneDNN, which depends on the processor, TensorFlow refuses fewer.
+TENSORFLOW = {
+    *FEED_GAPS,
+    "conv2d dilated and strided",
+    "conv2d groups",
+    "conv3d groups",
+    "conv_transpose2d dilated",
+    "conv_transpose2d groups",
+}
+# A target that is not here may refuse nothing.
 MAY_REFUSE = {
-    "torch": {"fed[feed=pinned]"},
+    "torch": PINNED,
+    "torch:layout=channels_first": PINNED,
+    "torch:dtype=float64": PINNED,
+    "torch:dtype=bfloat16": {*TORCH_16_BITS, "fed[feed=zero_copy]"},
+    "torch:dtype=mixed_bfloat16": {*TORCH_16_BITS, "fed[feed=zero_copy]"},
+    "torch:dtype=float16": {*TORCH_16_BITS, "trained[optimizer=adamw]"},
+    "torch:compile": {"lstm"},
     "jax": FEED_GAPS,
-    "onnxruntime": {"fed[feed=pinned]", "attention dropout"},
-    "tensorflow": {
-        *FEED_GAPS,
-        "conv2d dilated and strided",
-        "conv2d groups",
-        "conv3d groups",
-        "conv_transpose2d dilated",
-        "conv_transpose2d groups",
+    "onnxruntime": {*PINNED, "attention dropout"},
+    "tensorflow": TENSORFLOW,
+    "tensorflow:eager": TENSORFLOW,
+    "tensorflow:dtype=float64": {*TENSORFLOW, "upsample bilinear"},
+    "tensorflow:layout=channels_first": {
+        "avg_pool2d ceil",
+        "axes of an image",
+        "conv2d depthwise",
+        "conv2d uneven same",
+        "image to dense",
+        "local_response_norm",
+        "max_pool2d ceil",
     },
 }
 
@@ -64,19 +84,19 @@ def assert_conforms(target, only):
     rows = [row for row in found.rows if row["dtype"] == found.rows[0]["dtype"]]
     if target.startswith("onnxruntime"):
         rows = [row for row in rows if row["phase"] == "forward"]
-    assert ":" in target or {row["status"] for row in rows if row["case"] == "sync"} == {"ok"}
+    assert {row["status"] for row in rows if row["case"] == "sync"} == {"ok"}
     assert sum(row["status"] == "ok" for row in rows) > len(rows) / 2
     return {row["case"] for row in rows if row["status"] == "unsupported"}
 
 
-@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize(
+    "target", [pytest.param(t, marks=[pytest.mark.slow] * (":" in t)) for t in TARGETS]
+)
 def test_conforms(target, monkeypatch):
-    if ":" in target:  # on the CPU, no setting changes an adapter's sync
-        monkeypatch.setattr(kit, "check_waiting", lambda process, passed: [])
     if target.startswith("jax"):
         monkeypatch.setenv("XLA_FLAGS", QUICK_XLA)
     refused = assert_conforms(target, TARGETS[target])
-    assert refused <= MAY_REFUSE.get(target, refused)
+    assert refused <= MAY_REFUSE.get(target, set())
 
 
 def test_tensorflow_runs_a_grouped_convolution_forward_whatever_follows_it():

@@ -1,70 +1,139 @@
-"""How rounds are dealt out, with scripted samples and a fake clock in place of workers."""
+"""The measuring loop, on a fake clock."""
 
-from contextlib import nullcontext
-from dataclasses import replace
-from types import SimpleNamespace
+from contextlib import suppress
+from statistics import fmean
 
 import pytest
 
-from xbench.graph.phase import Phase
-from xbench.measure import calibration
+from tests.measure.simulation import Kernel, Simulation
+from xbench.host.load import Load
 from xbench.measure.effort import Effort
-from xbench.measure.records import Measurement, Record
-from xbench.measure.scheduler import Scheduler
-from xbench.runtime.messages import Timed
-from xbench.runtime.usage import Usage
-from xbench.spec.targets import Target
 
-STEADY, NOISY = [1.0, 1.001], [1.0, 1.15]
+QUICK = Effort(quick=True)
+CALM, NOISY = Kernel(0.001, 0.002), Kernel(0.001, 0.1)
+CALLS = [2e-5, 4e-4, 0.004, 0.05, 2.0]
 
 
-class Scripted:
-    targets = [Target(name, "toy", "eager", "cpu", 1) for name in "ab"]
-    fresh_workers = nullcontext
-
-    def __init__(self, scripts):
-        self.scripts, self.clock = scripts, 0.0
-
-    def now(self):
-        return self.clock
-
-    def load_meter(self):
-        return SimpleNamespace(disturbed=lambda seconds: False)
-
-    def built(self, sides, check):
-        self.clock += 0.1
-        return nullcontext()
-
-    def time(self, side, request):
-        seconds, ratios = self.scripts[side.case.seed]
-        ratio = ratios[len(side.record.samples) % 2] if side.target.id == "b" else 1
-        return Timed(samples=[seconds * ratio], usage=Usage())
+def time_of(simulation):
+    return simulation.cases[0].records["b"].seconds
 
 
-def rounds_of(effort, *scripts):
-    """Each script is a time per call and the ratios of its rounds, in a cycle."""
-    case = calibration.empty_call(Phase.FORWARD)
-    job = [
-        Measurement(replace(case, seed=i), str(i), {"a": Record(), "b": Record()})
-        for i in range(len(scripts))
-    ]
-    running = Scheduler(Scripted(scripts), effort, lambda name: None)
-    running.run([job])
-    return [measurement.rounds for measurement in job], running.shortfall()
+@pytest.mark.parametrize("seconds", CALLS)
+@pytest.mark.parametrize("effort", [QUICK, Effort(rounds=3)])
+def test_a_steady_kernel_reads_its_time(seconds, effort):
+    done = Simulation((Kernel(0.001), Kernel(seconds)), effort=effort).run()
+    assert time_of(done) == pytest.approx(seconds, rel=1e-3)
+    assert done.ratio().value == pytest.approx(seconds / 0.001, rel=1e-3)
+
+
+def test_targets_take_turns_in_a_b_b_a_order_and_take_turns_to_go_first():
+    first = Simulation(CALM, effort=QUICK).run().requests
+    both = Simulation(CALM, effort=Effort(rounds=2)).run().requests
+    assert "".join(first).startswith("ab" + "abbaabba")
+    assert "".join(both).startswith("ab" + "abba")
+    assert "ba" + "baabbaab" in "".join(both[20:])
+
+
+@pytest.mark.parametrize("seconds", CALLS)
+@pytest.mark.parametrize("stalled_call", range(1, 9))
+def test_one_stall_is_not_the_answer(seconds, stalled_call):
+    stall = max(0.3, 3 * seconds)
+    kernel = Kernel(seconds, slow=lambda call: stall * (call == stalled_call))
+    done = Simulation((Kernel(seconds), kernel), effort=QUICK).run()
+    assert time_of(done) == pytest.approx(seconds, rel=0.01)
+
+
+def test_a_stall_that_is_left_out_is_counted():
+    kernel = Kernel(0.001, slow=lambda call: 0.3 * (call == 9))
+    records = Simulation((CALM, kernel), effort=Effort(rounds=3)).run().cases[0].records
+    assert (records["a"].stalled_rounds, records["b"].stalled_rounds) == (0, 3)
 
 
 @pytest.mark.parametrize(
-    ("effort", "expected", "warned"),
-    [
-        (Effort(), [5, 30, 3], False),
-        (Effort(interval=0.04), [5, 68, 3], False),
-        (Effort(interval=0.025), [5, 75, 3], True),
-        (Effort(budget=1.85), [5, 10, 3], True),
-        (Effort(budget=0.01), [3, 3, 3], True),
-        (Effort(rounds=4), [4, 4, 4], False),
-        (Effort(quick=True), [1, 1, 1], False),
-    ],
+    ("seconds", "period", "extra"),
+    [(2e-4, 4, 8e-4), (2e-4, 50, 0.02), (0.001, 4, 0.001), (0.001, 10, 0.03), (0.02, 4, 0.1)],
 )
-def test_rounds_go_to_the_rows_that_need_them(effort, expected, warned):
-    rounds, warnings = rounds_of(effort, (0.001, STEADY), (0.001, NOISY), (2.0, STEADY))
-    assert (rounds, bool(warnings)) == (expected, warned)
+@pytest.mark.parametrize("effort", [QUICK, Effort()])
+@pytest.mark.parametrize("network", [False, True])
+def test_a_kernel_that_works_in_bursts_reads_its_mean(seconds, period, extra, effort, network):
+    kernel = Kernel(seconds, slow=lambda call: extra * (call % period == 0))
+    done = Simulation((Kernel(seconds), kernel), effort=effort, network=network).run()
+    assert time_of(done) == pytest.approx(seconds + extra / period, rel=0.03)
+    assert [record.flags for record in done.cases[0].records.values()] == [set(), {"bursts"}]
+
+
+def test_slow_calls_while_others_had_the_machine_are_not_bursts():
+    kernel = Kernel(0.001, slow=lambda call: 0.02 * (call**2 % 23 == 2 and call % 3 > 0))
+    alone, crowded = (Simulation(kernel, effort=Effort(rounds=3)) for _ in range(2))
+    crowded.load = Load(seconds=1.0, other_seconds=1.0)
+    assert time_of(alone.run()) > 0.0018
+    assert time_of(crowded.run()) == pytest.approx(0.001, rel=0.01)
+
+
+def test_turns_that_a_pause_slowed_do_not_count():
+    done = Simulation(Kernel(3e-4), effort=Effort(rounds=8), disturbed_turns=0.35).run()
+    assert time_of(done) == pytest.approx(3e-4, rel=0.01)
+    assert done.cases[0].records["b"].flags == set()
+
+
+@pytest.mark.parametrize(("effort", "rounds"), [(QUICK, 1), (Effort(rounds=4), 4)])
+def test_fixed_rounds_are_fixed(effort, rounds):
+    assert Simulation(CALM, NOISY, Kernel(2.0), effort=effort).run().rounds == [rounds] * 3
+
+
+def test_a_calm_row_stops_and_a_noisy_one_goes_on_to_its_interval():
+    done = Simulation(CALM, NOISY, effort=Effort(interval=0.08)).run()
+    assert done.rounds[0] == 5 < 15 < done.rounds[1]
+    assert done.ratio(1).half_width < 0.1
+    assert done.scheduler.shortfall() == []
+
+
+def test_a_budget_is_kept_and_what_it_cost_is_said():
+    done = Simulation(NOISY, NOISY, effort=Effort(interval=0.04, budget=8)).run()
+    assert 7 < done.clock < 8.5
+    assert "raise --budget" in done.scheduler.shortfall()[0]
+    assert Simulation(NOISY, effort=Effort(budget=0.01)).run().rounds == [3]
+
+
+def test_an_interval_that_no_rounds_can_reach_is_named():
+    done = Simulation(NOISY, effort=Effort(interval=0.02)).run()
+    assert "cannot reach" in done.scheduler.shortfall()[0]
+
+
+def test_rounds_follow_a_layers_share_of_its_network():
+    layers = [Kernel(0.004, 0.05), *[Kernel(2e-5, 0.05)] * 7]
+    large, *small = Simulation(*layers, network=True).run().rounds
+    assert large > 1.5 * fmean(small)
+
+
+def test_a_default_run_takes_longer_only_if_it_is_noisy():
+    calm, noisy = (
+        Simulation(*[Kernel(0.002, noise)] * 30, network=True).run() for noise in (0.01, 0.2)
+    )
+    assert calm.clock + 10 < noisy.clock < calm.clock + 20
+    assert min(calm.rounds) >= 2
+
+
+def test_default_intervals_hold():
+    runs = [Simulation(Kernel(0.02, 0.06), seed=seed).run().ratio() for seed in range(300)]
+    assert fmean(ratio.low <= 1 <= ratio.high for ratio in runs) >= 0.93
+
+
+def test_a_run_that_is_interrupted_again_and_again_ends_when_one_that_is_not_would():
+    whole = Simulation(NOISY, NOISY, NOISY, effort=Effort(interval=0.035)).run()
+    pieces = Simulation(NOISY, NOISY, NOISY, effort=Effort(interval=0.035))
+    for _ in range(20):
+        pieces.stop_at = pieces.clock + 25
+        with suppress(KeyboardInterrupt):
+            pieces.run()
+            break
+    assert whole.clock > 50
+    assert pieces.clock == pytest.approx(whole.clock, rel=0.1)
+
+
+def test_a_retest_gives_fresh_rounds_to_the_doubtful_alone():
+    done = Simulation(NOISY, NOISY, effort=Effort(rounds=3)).run()
+    done.scheduler.retest(lambda: done.cases[1:], 0.1)
+    assert [case.retest_from for case in done.cases] == [None, 3]
+    assert done.rounds[0] == 3
+    assert done.rounds[1] > 3 + 5

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -13,6 +14,7 @@ import pytest
 
 import xbench
 from tests.support import (
+    DATA,
     TOY,
     TOY_SUITE,
     XBENCH,
@@ -123,6 +125,17 @@ def test_an_interrupt_saves_what_is_done_and_resume_finishes_it(stuck, number):
     assert after.rows[0]["samples"][:1] == before.rows[0]["samples"]
 
 
+def test_resume_goes_on_with_the_time_that_was_left(stuck):
+    stuck.stop(signal.SIGINT)
+    stuck.go_on()
+    document = json.loads(stuck.result.read_text())
+    del document["options"]["rounds"]
+    stuck.result.write_text(json.dumps({**document, "wall_seconds": 99.0, "allowed_seconds": 99.0}))
+    after = xbench.run(resume=stuck.result)
+    assert (after["complete"], after["allowed_seconds"]) == (True, 99)
+    assert [len(row["samples"]) for row in after.rows] == [3] * 6
+
+
 def test_resume_refuses_another_suite_version_or_machine(stuck, monkeypatch):
     stuck.stop(signal.SIGINT)
     saved = stuck.result.read_text()
@@ -182,6 +195,57 @@ def test_the_output_may_not_overwrite_an_input(tmp_path):
     with pytest.raises(InputError, match="would overwrite"):
         xbench.run(suite, "toy", plugin=TOY, output=suite)
     assert suite.read_text() == TOY_SUITE
+
+
+@pytest.mark.parametrize("content", ["# My notes\n", '{"format": "other"}', "xbench-result"])
+def test_the_output_may_not_overwrite_a_file_that_is_no_result(content, tmp_path):
+    suite, notes = written(tmp_path, TOY_SUITE), written(tmp_path, content, "notes.md")
+    finished = xbench_command(
+        "run", suite, "--framework", "toy", "--plugin", TOY, "--output", notes
+    )
+    assert_refused(finished, "notes.md", "not an xbench result", "--output")
+    with pytest.raises(InputError, match="not an xbench result"):
+        xbench.load_result(DATA / "result-v1.json").save(notes)
+    assert notes.read_text() == content
+
+
+def test_a_result_is_replaced_by_a_result_and_never_by_a_report(tmp_path):
+    earlier = Path(shutil.copy(DATA / "result-v1.json", tmp_path))
+    arguments = ["--format", "table", "--output", earlier]
+    assert_refused(xbench_command("report", DATA / "result-v1.json", *arguments), "overwrite")
+    xbench.run(written(tmp_path, TOY_SUITE), "toy", plugin=TOY, quick=True, output=earlier)
+    assert len(xbench.load_result(earlier).rows) == 3
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        ["report", DATA / "result-v1.json"],
+        ["report", DATA / "result-v1.json", "--format", "csv"],
+        ["compare", DATA / "result-v1.json"],
+        ["show", "cifar10"],
+        ["--help"],
+    ],
+)
+def test_a_full_standard_output_is_an_error_with_a_cause(arguments):
+    with open("/dev/full", "w") as full:
+        finished = subprocess.run(
+            [*XBENCH, *arguments], stdout=full, stderr=subprocess.PIPE, text=True
+        )
+    assert finished.returncode == 2
+    (line,) = finished.stderr.splitlines()
+    assert "cannot be written (No space left on device)" in line
+
+
+def test_a_scratch_folder_without_room_is_named_and_costs_only_the_rows_that_need_it(tmp_path):
+    suite = written(tmp_path, TOY_SUITE.replace("tanh, input: [8]", "tanh, input: [500000]"))
+    arguments = [suite, "--framework", "toy", "--plugin", TOY, "--quick", "--output", "r.json"]
+    # A limit on a file's size fails a write as a full disk does, and needs no mount.
+    limited = ["sh", "-c", 'ulimit -f 2000; exec "$@"', "sh"]
+    subprocess.run([*limited, *XBENCH, "run", *arguments], cwd=tmp_path, capture_output=True)
+    rows = xbench.load_result(tmp_path / "r.json").rows
+    assert statuses(rows) == {"first": "ok", "second": "error", "third": "ok"}
+    assert re.search("scratch folder .* cannot be written .* TMPDIR", rows[1]["message"])
 
 
 def test_other_load_is_noticed(tmp_path):

@@ -3,6 +3,7 @@ import pytest
 import xbench
 from tests.support import DATA, TOY, find_row
 from xbench import Layer
+from xbench.host.load import Load
 from xbench.measure import calibration
 from xbench.measure.records import Measurement, Record
 from xbench.measure.warnings import flag, warnings_for
@@ -59,3 +60,41 @@ def test_a_warning_tells_equal_layers_of_two_benchmarks_apart():
     row = {**xbench.load_result(DATA / "result-v1.json").rows[0], "flags": ["load"]}
     (warning,) = warnings_for([{**row, "benchmark": name, "samples": []} for name in "ab"])
     assert "(a conv1 forward on torch, b conv1 forward on torch)" in warning
+
+
+@pytest.mark.parametrize(
+    ("load", "expected"),
+    [
+        ({}, set()),
+        ({"other_seconds": 0.9}, {"load"}),
+        ({"stolen_seconds": 0.9}, {"steal"}),
+        ({"other_seconds": 0.1, "stolen_seconds": 0.1}, set()),
+        # The system counts in ticks, which over many short readings add up to this much by chance.
+        ({"other_seconds": 0.3, "readings": 100}, set()),
+    ],
+)
+def test_other_programs_are_told_from_a_hosts_stolen_time(load, expected):
+    record = Record(samples=[[10.0]], usage=Usage(calls=1, seconds=10.0, user_seconds=10.0))
+    measurement = Measurement(calibration.large_product(), "it", {"t": record})
+    measurement.load = Load(seconds=1.0, cpu_seconds=2.0, **load)
+    flag(measurement, Target("t", "toy", "eager", "cpu", threads=2), {})
+    assert record.flags == expected
+
+
+def test_a_stall_in_most_rounds_is_warned_of():
+    usage = Usage(calls=1, seconds=10.0, user_seconds=10.0)
+    once, always = (Record(samples=[[10.0]] * 3, usage=usage, stalled_rounds=n) for n in (1, 3))
+    for record in (once, always):
+        measurement = Measurement(calibration.large_product(), "it", {"t": record})
+        flag(measurement, Target("t", "toy", "eager", "cpu", threads=2), {})
+    assert (once.flags, always.flags) == (set(), {"stall"})
+
+
+def test_dispatch_is_warned_of_only_where_it_decides_the_answer():
+    rows = xbench.load_result(DATA / "result-v1.json").rows
+
+    def warnings(*layers):
+        return warnings_for([{**r, "flags": ["dispatch"] * (r["layer"] in layers)} for r in rows])
+
+    assert warnings("flatten", "relu4", "loss") == []
+    assert "Dispatch overhead" in warnings("conv1", "conv2")[0]

@@ -28,7 +28,10 @@ def misbehave():
         os.kill(os.getppid(), signal.SIGKILL)
         time.sleep(60)
     elif FAULT == "raise":
+        print("about to fail", flush=True)
         raise RuntimeError("no luck")
+    elif FAULT == "slow":
+        time.sleep(0.02)
     elif FAULT == "hang":
         time.sleep(600)
     elif FAULT == "wait":  # says that it has got here, then waits until told to go on

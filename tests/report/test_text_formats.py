@@ -85,8 +85,8 @@ def test_a_failed_row_takes_its_sums_with_it():
         if (row["layer"], row["phase"], row["target"]) == ("conv2", "backward", "jax"):
             row.update(status="mismatch", message="w is off", seconds=None, ratio=None, samples=[])
     lines = table(document).splitlines()
-    for line in (line for line in lines if line.startswith(("conv2 ", "sum of layers"))):
-        assert "slower" not in line or "mismatch" not in line
+    (failed,) = (line for line in lines if line.startswith("conv2 ") and "mismatch" in line)
+    assert "slower" not in failed
     assert "(" not in next(line for line in lines if line.startswith("sum of layers"))
     assert "mismatch in jax, conv2 backward: w is off" in lines
 

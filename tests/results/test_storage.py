@@ -13,14 +13,15 @@ STORED = DATA / "result-v1.json"
 TEXT = STORED.read_text()
 
 
-def test_a_stored_result_of_version_1_opens_whole(tmp_path):
-    result = xbench.load_result(STORED)
+@pytest.mark.parametrize("stored", [STORED, DATA / "result-v1-timing-2.json"], ids=lambda p: p.name)
+def test_a_stored_result_of_version_1_opens_whole(stored, tmp_path):
+    result = xbench.load_result(stored)
     assert pandas.DataFrame(result["rows"]).groupby("target").size().to_dict() == {
         "jax": 32,
         "torch": 32,
     }
     result.save(tmp_path / "again.json")
-    assert json.loads((tmp_path / "again.json").read_text()) == json.loads(TEXT)
+    assert json.loads((tmp_path / "again.json").read_text()) == json.loads(stored.read_text())
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])

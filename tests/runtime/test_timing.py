@@ -4,8 +4,8 @@ import gc
 
 import pytest
 
-from xbench.measure.scheduler import slices_for, turn_order
-from xbench.runtime.timing import SLICE_SECONDS, Timer, waited_and_late
+from xbench.runtime.timing import Timer, block_calls, waited_and_late
+from xbench.stats.turns import joined
 
 
 class Device:
@@ -38,10 +38,10 @@ class Device:
 def test_samples_are_seconds_per_call_with_the_wait_included(seconds):
     device = Device(seconds)
     timer = device.timer()
-    assert timer.warm_up() == pytest.approx(seconds)
-    start, samples = device.now, timer.slice()
-    assert samples == pytest.approx([seconds] * len(samples))
-    assert SLICE_SECONDS / 2 <= device.now - start <= max(2.5 * SLICE_SECONDS, 1.01 * seconds)
+    assert joined(timer.warm_up()).per_call == pytest.approx(seconds)
+    start = device.now
+    assert timer.loop(blocks=3, calls=2) == pytest.approx([2 * seconds] * 3)
+    assert device.now - start == pytest.approx(6 * seconds)
     assert (timer.calls, device.collecting, gc.isenabled()) == (device.calls, {False}, True)
 
 
@@ -49,17 +49,18 @@ def test_short_calls_are_timed_in_blocks():
     device = Device(1e-6)
     timer = device.timer()
     timer.warm_up()
-    timer.slice()
-    assert device.readings < device.calls / 100
+    timer.loop(blocks=100, calls=block_calls(1e-6))
+    assert device.readings < device.calls / 30
 
 
 def test_warm_up_lasts_until_memory_stops_growing():
-    assert Device(0.002, growing_calls=9).timer().warm_up() == pytest.approx(0.002)
+    assert joined(Device(0.002, growing_calls=9).timer().warm_up()).per_call == pytest.approx(0.002)
 
 
 @pytest.mark.parametrize("seconds", [0.06, 0.4, 2.0])
 def test_a_long_call_is_not_sampled_while_its_memory_grows(seconds):
-    assert Device(seconds, growing_calls=3).timer().warm_up() == pytest.approx(seconds)
+    blocks = Device(seconds, growing_calls=3).timer().warm_up()
+    assert joined(blocks).per_call == pytest.approx(seconds)
 
 
 def test_memory_that_comes_and_goes_is_not_growth():
@@ -81,8 +82,7 @@ def test_emptying_the_caches_stays_outside_the_clock():
     device = Device(1e-4)
     timer = device.timer(prelude=lambda: device.sync(0.002))
     timer.warm_up()
-    samples = timer.slice()
-    assert samples == pytest.approx([1e-4] * len(samples))
+    assert timer.loop(blocks=2, calls=3) == pytest.approx([3e-4] * 2)
     assert device.now == pytest.approx(device.calls * 0.0021)
 
 
@@ -99,9 +99,3 @@ def test_work_that_sync_leaves_to_the_reader_is_told_from_the_copy(waits, expect
 
     timer = Timer(lambda: pending.append(2.0), finish if waits else id, device.clock)
     assert waited_and_late(timer, read) == expected
-
-
-def test_targets_take_turns_in_a_b_b_a_order():
-    assert list(turn_order([4, 4])) == [0, 1, 1, 0, 0, 1, 1, 0]
-    assert list(turn_order([2, 0, 1])) == [0, 2, 0]
-    assert [slices_for(seconds, 0.04) for seconds in (1e-5, 0.001, 0.03, 1.0)] == [2, 4, 2, 0]

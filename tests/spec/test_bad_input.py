@@ -23,6 +23,7 @@ BLOCK_BOMB = "blocks:\n  b0: [relu]\n" + "".join(
     f"  b{i + 1}: [{', '.join([f'b{i}'] * 10)}]\n" for i in range(12)
 )
 BLOCK = "blocks: {mlp: {args: {width: null}, layers: [{op: dense, units: $width}]}}\n"
+DEEP = "blocks: {deep: {args: {n: null}, layers: [{op: relu, repeat: $n}]}}\n"
 
 REFUSED = {
     "unknown op": (network("relu", "{op: conv2, name: c}"), ":6:", "layer 'c'", "mean 'conv2d'"),
@@ -76,6 +77,16 @@ REFUSED = {
         "mean 'relu_1'",
     ),
     "huge sweep": (network("relu") + "    sweep: {batch: 1..9000000}\n", ":6:", "9,000,000 points"),
+    "sweep of depths": (
+        network("{op: relu, name: r, repeat: 1}") + "    sweep: {r.repeat: 1..5000}\n",
+        ":2:",
+        "limit of 200,000 layers",
+    ),
+    "sweep of a block's depth": (
+        network("{block: deep, name: d, n: 1}", top=DEEP) + "    sweep: {d.n: 1..5000}\n",
+        ":3:",
+        "limit of 200,000 layers",
+    ),
     "huge repeat": (network("{repeat: 999, layers: [{op: relu, repeat: 999}]}"), ":5:", "limit"),
     "huge tensor": (network("relu", shape="[99999, 99999, 99999]"), ":3:", "limit"),
     "blocks of blocks": (network("b12", top=BLOCK_BOMB), "limit of 50,000 layers"),

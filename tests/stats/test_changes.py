@@ -9,12 +9,18 @@ from scipy import stats
 from xbench.stats.changes import joint_confidence, separate_change
 from xbench.stats.drift import LEAST_UNSEEN, Drift, drift_between
 from xbench.stats.intervals import MOST_LASTING_LUCK, estimate, rounds_needed
-from xbench.stats.variance import Variance
+from xbench.stats.variance import Variance, lent_by, of_rounds, sample_variance
 
 PAIRS = 200
 # From round to round, about as in tests/data/result-v1.json.
 PROBE_NOISE = {"compute": 0.07, "memory": 0.45, "python": 0.23}
 STEADY = Drift({"compute": 0.0}, Variance(0.0))
+
+
+def variances(*runs, pilot=None, priors=(None, None)):
+    """Of the mean of one row in each run."""
+    pairs = zip(runs, priors, strict=True)
+    return [of_rounds(logs, pilot, prior).of_mean(len(logs)) for logs, prior in pairs]
 
 
 def simulated_run(random, noises, rounds, speed, adaptive=False, outliers=False):
@@ -26,7 +32,8 @@ def simulated_run(random, noises, rounds, speed, adaptive=False, outliers=False)
     for noise in noises:
         logs = speed + luck + shared + random.normal(0, noise, len(shared))
         logs += outliers * (random.random(len(logs)) < 0.05) * random.exponential(0.4, len(logs))
-        count = min(rounds_needed(logs[:rounds], 0.05), 15) if adaptive else rounds
+        needed = rounds_needed(sample_variance(logs[:rounds]), 0.05) if adaptive else 0
+        count = max(min(needed, 15), rounds)
         rows.append(logs[:count].tolist())
     longest = max(map(len, rows))
     probe = {
@@ -39,15 +46,18 @@ def simulated_run(random, noises, rounds, speed, adaptive=False, outliers=False)
 def failing_share(rows, rounds, drift, slowdown=1.0, allowing=True, correcting=True, **how):
     """Of pairs of runs. With a slowdown, only the slowed row's failing counts."""
     random, failed = np.random.default_rng(0), 0
-    pilots = (rounds, rounds) if how.get("adaptive") else (None, None)
+    pilot = rounds if how.get("adaptive") else None
     confidence = joint_confidence(rows if correcting else 1)
     for _ in range(PAIRS):
         noises = random.uniform(0.03, 0.10, rows if slowdown == 1 else 1)
         old, old_probe = simulated_run(random, noises, rounds, 0.0, **how)
         new, new_probe = simulated_run(random, noises, rounds, drift(random), **how)
         found = drift_between(old_probe, new_probe) if allowing else STEADY
+        known = {"pilot": pilot, "priors": (lent_by(old), lent_by(new))}
         ratios = (
-            separate_change(a, [x + log(slowdown) for x in b], pilots, found, 0.0, confidence)
+            separate_change(
+                a, np.add(b, log(slowdown)), variances(a, b, **known), found, 0.0, confidence
+            )
             for a, b in zip(old, new, strict=True)
         )
         failed += any(ratio.low > 1 and ratio.value > 1.1 for ratio in ratios)
@@ -91,7 +101,7 @@ def test_on_a_steady_machine_the_interval_is_welchs():
     random = np.random.default_rng(1)
     old, new = random.normal(0, 0.1, 5), random.normal(0.2, 0.03, 9)
     expected = stats.ttest_ind(new, old, equal_var=False).confidence_interval(0.99)
-    found = separate_change(old, new, (None, None), STEADY, 0.0, 0.99)
+    found = separate_change(old, new, variances(old, new), STEADY, 0.0, 0.99)
     assert (log(found.low), log(found.high)) == pytest.approx(tuple(expected))
 
 
@@ -99,8 +109,9 @@ def test_on_a_steady_machine_the_interval_is_welchs():
 def test_drift_widens_one_side_and_leaves_the_ratio(speed):
     logs, probe = [0.0, 0.01, -0.01], [1.0, 1.001, 0.999]
     drift = drift_between({"memory": probe}, {"memory": [speed * s for s in probe]})
-    still = separate_change(logs, logs, (3, 3), drift_between(*[{"memory": probe}] * 2), 0, 0.95)
-    found = separate_change(logs, logs, (3, 3), drift, 0, 0.95)
+    noise = variances(logs, logs)
+    still = separate_change(logs, logs, noise, drift_between(*[{"memory": probe}] * 2), 0, 0.95)
+    found = separate_change(logs, logs, noise, drift, 0, 0.95)
     assert found.value == 1
     assert found.low == pytest.approx(still.low / max(speed, 1), rel=1e-3)
     assert found.high == pytest.approx(still.high / min(speed, 1), rel=1e-3)
@@ -115,7 +126,7 @@ def test_arithmetic_follows_the_arithmetic_piece():
 
 def test_a_probe_of_one_round_shows_no_drift_and_gives_no_interval():
     assert drift_between({"compute": [1.0]}, {"compute": [1.0, 2.0]}) is None
-    assert separate_change([0, 0.1], [0, 0.1], (None, None), None, 0, 0.95).low is None
+    assert separate_change([0, 0.1], [0, 0.1], [Variance(0.01, 1)] * 2, None, 0, 0.95).low is None
 
 
 def test_paired_intervals_hold_together():

@@ -5,16 +5,16 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from xbench.measure.effort import affordable
+from xbench.measure.effort import Want, affordable
 from xbench.stats.intervals import (
     Estimate,
     estimate,
-    estimate_ratio_of_sums,
-    estimate_sum,
     round_logs,
     rounds_needed,
+    summed_logs,
     verdict,
 )
+from xbench.stats.variance import Variance, lent_by, sample_variance
 
 LOGS = st.lists(st.floats(-3, 3), min_size=2, max_size=20)
 
@@ -57,7 +57,7 @@ def test_two_stage_intervals_hold(pilot, noise, heavy_tails):
     random, held, trials = np.random.default_rng(0), 0, 3000
     for _ in range(trials):
         draws = noise * (random.standard_t(3, 100) if heavy_tails else random.standard_normal(100))
-        logs = draws[: rounds_needed(draws[:pilot].tolist(), 0.05)].tolist()
+        logs = draws[: max(rounds_needed(sample_variance(draws[:pilot]), 0.05), pilot)].tolist()
         found = estimate(logs, pilot)
         held += found.low <= 1 <= found.high
     assert held / trials > 0.94
@@ -65,7 +65,7 @@ def test_two_stage_intervals_hold(pilot, noise, heavy_tails):
 
 def test_the_rounds_needed_reach_the_width_on_the_pilots_variance():
     pilot = [0.1, -0.1, 0.05, -0.05, 0.0]
-    extra = rounds_needed(pilot, 0.05) - len(pilot)
+    extra = rounds_needed(sample_variance(pilot), 0.05) - len(pilot)
     assert estimate(pilot + [0.0] * extra, 5).half_width <= 0.05
     assert estimate(pilot + [0.0] * (extra - 1), 5).half_width > 0.05
 
@@ -75,7 +75,9 @@ def test_sums_hold_when_rows_share_their_process_luck():
     for _ in range(1000):
         luck = random.normal(0, 0.1, (2, 1, 5, 1))
         ours, theirs = np.exp(luck + random.normal(0, 0.01, (2, 10, 5, 1))).tolist()
-        total, ratio = estimate_sum(ours), estimate_ratio_of_sums(ours, theirs)
+        (centre, logs), (base, base_logs) = summed_logs(ours), summed_logs(theirs)
+        total = estimate(logs, centre=centre)
+        ratio = estimate(np.subtract(logs, base_logs).tolist(), centre=centre - base)
         held += [total.low <= 10 <= total.high, ratio.low <= 1 <= ratio.high]
     assert min(held) > 930
 
@@ -97,8 +99,35 @@ def test_verdicts(ratio, expected):
 @given(st.lists(st.tuples(st.integers(0, 50), st.floats(0.01, 10))), st.floats(-5, 500))
 def test_extra_rounds_stay_within_the_budget(cases, seconds):
     wanted, costs = [want for want, _ in cases], [cost for _, cost in cases]
-    granted = affordable(wanted, costs, seconds)
+    wants = {i: Want(2, 2 + want, cost, Variance(0.01, 4)) for i, (want, cost) in enumerate(cases)}
+    granted = [goal - 2 for goal in affordable(wants, seconds).values()]
     assert all(0 <= given <= want for given, want in zip(granted, wanted, strict=True))
     assert np.dot(granted, costs) <= max(seconds, 0) + 1e-6
     if np.dot(wanted, costs) < seconds - 1e-6:
         assert granted == wanted
+
+
+@pytest.mark.parametrize("rounds", [2, 3, 5])
+@pytest.mark.parametrize("unlikeness", [0.0, 0.5, 1.0])
+def test_intervals_hold_when_rows_lend_each_other_their_variance(rounds, unlikeness):
+    random, held = np.random.default_rng(0), []
+    for _ in range(100):
+        noises = 0.08 * np.exp(random.normal(0, unlikeness, (30, 1)))
+        rows = (noises * random.standard_normal((30, rounds))).tolist()
+        prior = lent_by(rows)
+        held += [found.low <= 1 <= found.high for found in (estimate(r, prior=prior) for r in rows)]
+    assert np.mean(held) > 0.94
+
+
+def test_two_rounds_among_many_rows_give_a_useful_interval():
+    rows = np.random.default_rng(0).normal(0, 0.05, (30, 2)).tolist()
+    alone, lent = (
+        np.median([estimate(logs, prior=prior).half_width for logs in rows])
+        for prior in (None, lent_by(rows))
+    )
+    assert lent < min(0.12, alone / 2)
+
+
+def test_a_row_far_noisier_than_the_others_borrows_nothing():
+    rows = np.random.default_rng(0).normal(0, 0.01, (30, 3)).tolist()
+    assert estimate([0.5, -0.5, 0], prior=lent_by(rows)) == estimate([0.5, -0.5, 0])

@@ -6,11 +6,12 @@ slow calls of its own, though, and those must count. They differ in that they co
 that nothing interrupts.
 """
 
+from bisect import bisect_right
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import accumulate, pairwise
-from math import log, sqrt
+from math import ceil, log, sqrt
 from statistics import median_low
 from typing import NamedTuple
 
@@ -49,9 +50,9 @@ def usual_call(blocks: Sequence[Block]) -> float:
 def split(turns: Sequence[float]) -> tuple[list[float], list[float]]:
     """The turns that count, and the others. Of long calls all count but stalls; of short ones,
     the faster half."""
-    middle = median_low(turns)
-    limit = SLOW * middle if middle > LONG_SECONDS else middle
-    return [turn for turn in turns if turn <= limit], [turn for turn in turns if turn > limit]
+    ordered, middle = sorted(turns), median_low(turns)
+    kept = bisect_right(ordered, SLOW * middle) if middle > LONG_SECONDS else ceil(len(turns) / 2)
+    return ordered[:kept], ordered[kept:]
 
 
 def doubt_of_faster_half(turns: Sequence[float]) -> float:
