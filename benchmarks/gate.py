@@ -1,18 +1,18 @@
-"""How often `xbench compare --fail-above 10%` fails unchanged code, and a layer slowed by 30%.
+"""How often `--fail-above 10%` stops unchanged code, and a layer slowed by 30%.
 
-python -m benchmarks.gate FOLDER
+python -m benchmarks.gate FOLDER             two targets of one run: 20 rows, at default effort
+python -m benchmarks.gate FOLDER separate    two runs: 3 rows, on one thread, for 30 rounds
 
-It measures what FOLDER lacks, then judges. Separate runs alternate: plain 0, slowed 0, plain 1, ...
-Each plain run is the old side of two pairs, with the slowed and with the plain run that follow it.
-Then come runs that hold both sides as targets. Exits 1 if a target is missed.
+It measures what FOLDER lacks, unchanged and slowed in turn. Exits 1 if a target is missed.
 """
 
 import os
 import subprocess
 import sys
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
+from statistics import median
 
 from benchmarks.shared import PLUGINS, XBENCH
 from xbench.results.comparison.build import Source, compare_results, compare_targets
@@ -22,10 +22,8 @@ from xbench.results.row_filter import RowFilter
 from xbench.results.storage import read_document
 
 PAIRS = 20
-THRESHOLD = 0.10
-FACTOR = 1.3
-SEPARATE_ROUNDS, JOINT_ROUNDS = 30, 10
-SLOWED_LAYER = "conv"
+THRESHOLD, FACTOR = 0.10, 1.3
+SLOWED, SLOWED_ROW = f"torch:plugin={PLUGINS / 'slowed.py'}", ("conv", "forward")
 SUITE = """\
 name: gate
 batch: 16
@@ -34,86 +32,72 @@ benchmarks:
     input: [32, 18, 18]
     layers:
       - {op: conv2d, name: conv, filters: 32, kernel: 3}
+      - batch_norm
+      - relu
       - {op: max_pool2d, name: pool, kernel: 2}
-      - {op: dense, name: fc, units: 64}
+      - {op: dense, name: fc, units: 256}
+      - layer_norm
+      - gelu
+      - {op: dense, units: 128}
+      - tanh
+      - {op: dense, units: 10}
 """
-SLOWED = f"torch:plugin={PLUGINS / 'slowed.py'}"
+_SEPARATE = ("--threads", "1", "--phase", "forward", "--layer", "conv,pool,fc", "--rounds", "30")
+# Of unchanged code, and of slowed code.
+Pair = tuple[Comparison, Comparison]
 
 
-def measured(folder: Path, name: str, targets: str, rounds: int) -> Source:
+def measured(folder: Path, name: str, targets: str, options: Sequence[str]) -> Source:
     result = folder / f"{name}.json"
     if not (result.exists() and read_document(result)["complete"]):
-        command = [*XBENCH, "run", str(folder / "suite.yaml"), "--framework", targets]
-        command += ["--threads", "1", "--phase", "forward", "--layer", "*", "--rounds", str(rounds)]
+        command = [*XBENCH, "run", str(folder / "suite.yaml"), "--framework", targets, *options]
         finished = subprocess.run(
             [*command, "--output", result],
             env={**os.environ, "FACTOR": str(FACTOR)},
             capture_output=True,
             text=True,
         )
-        if finished.returncode:
+        if finished.returncode in (1, 2):
             sys.exit(f"{name}: {finished.stdout}{finished.stderr}")
     return Source(name, read_document(result))
 
 
-def separate_runs(folder: Path) -> tuple[list[Comparison], list[Comparison]]:
-    unchanged, slowed = [], []
-    old = measured(folder, "plain-0", "torch", SEPARATE_ROUNDS)
+def separate_runs(folder: Path) -> Iterator[Pair]:
+    """Each plain run is the old side of both runs that follow it."""
+    old = measured(folder, "plain-0", "torch", _SEPARATE)
     for number in range(PAIRS):
-        slow = measured(folder, f"slowed-{number}", SLOWED, SEPARATE_ROUNDS)
-        new = measured(folder, f"plain-{number + 1}", "torch", SEPARATE_ROUNDS)
-        slowed.append(compare_results(old, slow, RowFilter()))
-        unchanged.append(compare_results(old, new, RowFilter()))
+        slow = measured(folder, f"slowed-{number}", SLOWED, _SEPARATE)
+        new = measured(folder, f"plain-{number + 1}", "torch", _SEPARATE)
+        yield compare_results(old, new, RowFilter()), compare_results(old, slow, RowFilter())
         old = new
-    return unchanged, slowed
 
 
-def joint_runs(folder: Path) -> tuple[list[Comparison], list[Comparison]]:
-    targets = f"torch,torch,{SLOWED}"
-    runs = [measured(folder, f"joint-{n}", targets, JOINT_ROUNDS) for n in range(PAIRS)]
-
-    def against_first(run: Source, position: int) -> Comparison:
-        kept = [run.document["targets"][0], run.document["targets"][position]]
-        rows = [r for r in run.document["rows"] if r["target"] in (t["id"] for t in kept)]
-        pair = Source(run.name, {**run.document, "targets": kept, "rows": rows})
-        return compare_targets(pair, RowFilter())
-
-    return [against_first(run, 1) for run in runs], [against_first(run, 2) for run in runs]
+def joint_runs(folder: Path) -> Iterator[Pair]:
+    options, seconds = ("--layer", "*", "--fail-above", f"{THRESHOLD:.0%}"), []
+    for number in range(PAIRS):
+        same = measured(folder, f"same-{number}", "torch,torch", options)
+        slower = measured(folder, f"slower-{number}", f"torch,{SLOWED}", options)
+        seconds += [same.document["wall_seconds"], slower.document["wall_seconds"]]
+        yield compare_targets(same, RowFilter()), compare_targets(slower, RowFilter())
+    print(f"the median run took {median(seconds):.0f} s")
 
 
 def outcome(comparison: Comparison) -> str:
     judgement = judge(comparison, THRESHOLD)
-    caught = any(change.row["layer"] == SLOWED_LAYER for change in judgement.regressions)
+    caught = any((c.row["layer"], c.row["phase"]) == SLOWED_ROW for c in judgement.regressions)
     elsewhere = judgement.outcome == "failed" and not caught
-    return "failed in another layer" if elsewhere else judgement.outcome
+    return "failed in another row" if elsewhere else judgement.outcome
 
 
-def all_hold(comparison: Comparison, factor: float) -> bool:
-    return all(
-        (ratio.low or 0)
-        <= (factor if change.row["layer"] == SLOWED_LAYER else 1)
-        <= (ratio.high or 0)
-        for change in comparison.changes
-        if (ratio := change.ratio)
-    )
-
-
-def met(title: str, unchanged: Sequence[Comparison], slowed: Sequence[Comparison]) -> bool:
-    calm, slow = (Counter(map(outcome, pairs)) for pairs in (unchanged, slowed))
-    held = sum(all_hold(c, 1) for c in unchanged) + sum(all_hold(c, FACTOR) for c in slowed)
-    print(f"{title}\n  unchanged: {dict(calm)}\n  slowed: {dict(slow)}")
-    print(f"  every interval held the truth in {held} of {2 * PAIRS} pairs", flush=True)
-    # A gate that cannot judge stops a merge too, and has found nothing: it counts against both.
-    return min(calm["passed"], slow["failed"]) >= PAIRS - PAIRS // 20
-
-
-def main(name: str) -> None:
+def main(name: str, kind: str = "joint") -> None:
     folder = Path(name)
     folder.mkdir(parents=True, exist_ok=True)
     (folder / "suite.yaml").write_text(SUITE)
-    separate = met("two runs", *separate_runs(folder))
-    joint = met("two targets of one run", *joint_runs(folder))
-    sys.exit(not (separate and joint))
+    pairs = list({"joint": joint_runs, "separate": separate_runs}[kind](folder))
+    calm, slow = (Counter(map(outcome, side)) for side in zip(*pairs, strict=True))
+    print(f"{len(pairs[0][0].changes)} rows\n  unchanged: {dict(calm)}\n  slowed: {dict(slow)}")
+    # A gate that cannot judge stops a merge too, and has found nothing: it counts against both.
+    sys.exit(min(calm["passed"], slow["failed"]) < PAIRS - PAIRS // 20)
 
 
 if __name__ == "__main__":

@@ -1,13 +1,11 @@
-"""A deep network, and a sweep at two sizes: wall time and memory.
+"""A sweep at two sizes: wall time and memory.
 
 python -m benchmarks.scale FOLDER
 """
 
 import sys
-from collections import Counter
 from pathlib import Path
 
-import xbench
 from benchmarks.shared import watched_run
 
 _POINTS = 20
@@ -38,16 +36,6 @@ def main(folder: str) -> None:
             flush=True,
         )
     print(f"ten times the points: {runs[1].seconds / runs[0].seconds:.1f} times as long")
-
-    output = Path(folder, "resnet50.json")
-    run = watched_run(["resnet50", "--batch", "8", "--framework", "torch,jax", "--output", output])
-    rows = xbench.load_result(output).rows
-    statuses = dict(Counter(row["status"] for row in rows))
-    with_interval = sum(row["seconds_low"] is not None for row in rows)
-    print(
-        f"ResNet-50: {run.seconds:.0f} s, {run.total_bytes / 1e9:.1f} GB; "
-        f"{statuses}, {with_interval} with intervals"
-    )
 
 
 if __name__ == "__main__":

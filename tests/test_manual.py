@@ -102,6 +102,7 @@ MANUAL = [page for page in PAGES if page != TUTORIAL and page.parent.name != "re
 
 
 @pytest.mark.parametrize("page", [p for p in MANUAL if commands(p)], ids=lambda page: page.name)
+@pytest.mark.slow
 def test_commands(page, desk):
     for command in commands(page):
         printed = assert_runs(shrunk(command), desk)
@@ -109,6 +110,7 @@ def test_commands(page, desk):
 
 
 @pytest.mark.parametrize("page", [p for p in MANUAL if blocks(p, "python")], ids=lambda p: p.name)
+@pytest.mark.slow
 def test_programs(page, desk):
     for program in blocks(page, "python"):
         given = IN_KERAS if "keras" in program else IN_TORCH if "model" in program else ""
@@ -120,6 +122,7 @@ def test_every_command_with_an_expected_output_is_in_the_manual():
     assert PRINTS.keys() <= {command for page in MANUAL for command in commands(page)}
 
 
+@pytest.mark.slow
 def test_the_tutorial_as_written(desk):
     steps = [line for block in blocks(TUTORIAL, "sh") for line in block.splitlines()]
     printed = [assert_runs(step, desk) for step in steps]

@@ -32,6 +32,7 @@ def run(folder, *arguments, status=0):
     return finished.stdout, xbench.load_result(path)
 
 
+@pytest.mark.slow
 def test_cifar10_on_three_frameworks(tmp_path):
     table, result = run(
         tmp_path, "cifar10", "--framework", "torch,jax,tf", "--batch", 4, "--rounds", 2
@@ -129,6 +130,7 @@ def test_a_device_that_is_not_there_is_an_error(framework, tmp_path):
 
 
 @pytest.mark.skipif(not HAS_GPU, reason="needs a GPU")
+@pytest.mark.slow
 def test_cifar10_on_a_gpu(tmp_path):
     _, result = run(tmp_path, "cifar10", "--device", "cuda", "--rounds", 2, "--cold-cache")
     assert {row["status"] for row in result.rows} == {"ok"}
@@ -209,6 +211,7 @@ def test_doctor_races_a_plugins_framework():
         assert phrase in finished.stdout
 
 
+@pytest.mark.slow
 def test_a_wheel_works_outside_the_checkout(tmp_path):
     pip = [sys.executable, "-m", "pip", "install", "--quiet", "--no-deps", "--no-build-isolation"]
     subprocess.run([*pip, "--no-index", "--target", tmp_path / "site", ROOT], check=True)

@@ -128,6 +128,7 @@ def nodes_by_benchmark(result):
     return {benchmark: names.pop() for benchmark, names in nodes.items()}
 
 
+@pytest.mark.slow
 def test_two_nodes_share_a_run_and_a_lost_ones_work_is_redone(cluster, tmp_path):
     folders = [signs(tmp_path, name) for name in "ab"]
     nodes = [cluster.add_node(SIGNS=str(folder)) for folder in folders]
@@ -165,6 +166,7 @@ def test_two_nodes_share_a_run_and_a_lost_ones_work_is_redone(cluster, tmp_path)
     assert all(row["ratio_low"] for row in redone.rows if row["target"] == "waits")
 
 
+@pytest.mark.slow
 def test_a_run_that_loses_every_node_is_resumed_on_equal_ones(cluster, tmp_path):
     folder = signs(tmp_path, "a")
     node = cluster.add_node(SIGNS=str(folder))

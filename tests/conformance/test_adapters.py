@@ -37,6 +37,7 @@ TARGETS = {
     "tensorflow:compile": FEW,
     "onnxruntime": [],
 }
+QUICK = ("torch", "tensorflow", "onnxruntime", "jax:dtype=mixed_bfloat16")
 PINNED = {"fed[feed=pinned]"}
 FEED_GAPS = {*PINNED, "fed[feed=in_place]"}
 TORCH_16_BITS = {*PINNED, "local_response_norm", "local_response_norm narrow"}
@@ -90,7 +91,7 @@ def assert_conforms(target, only):
 
 
 @pytest.mark.parametrize(
-    "target", [pytest.param(t, marks=[pytest.mark.slow] * (":" in t)) for t in TARGETS]
+    "target", [pytest.param(t, marks=[pytest.mark.slow] * (t not in QUICK)) for t in TARGETS]
 )
 def test_conforms(target, monkeypatch):
     if target.startswith("jax"):
@@ -109,6 +110,7 @@ def test_tensorflow_runs_a_grouped_convolution_forward_whatever_follows_it():
 @pytest.mark.skipif(not shutil.which("nvidia-smi"), reason="needs a GPU")
 @pytest.mark.parametrize("setting", ["tf32=false", "tf32=true", "dtype=mixed_bfloat16"])
 @pytest.mark.parametrize("framework", ["torch", "jax", "tensorflow"])
+@pytest.mark.slow
 def test_conforms_on_a_gpu(framework, setting):
     if cause := missing(Plugins().framework(framework)):
         pytest.skip(cause)

@@ -26,8 +26,8 @@ class Kernel:
     """`noise` is a worker's: the standard deviation of its log time. `slow` gives the extra
     seconds of a worker's so-manieth call."""
 
-    def __init__(self, seconds, noise=0.0, slow=lambda call: 0.0):
-        self.seconds, self.noise, self.slow = seconds, noise, slow
+    def __init__(self, seconds, noise=0.0, slow=lambda call: 0.0, prelude=0.0):
+        self.seconds, self.noise, self.slow, self.prelude = seconds, noise, slow, prelude
 
 
 class Simulation:
@@ -95,7 +95,10 @@ class Simulation:
             self._calls[side] += 1
             self.clock += seconds * self._slowed + kernel.slow(self._calls[side])
 
-        return Timer(call, id, self.now, lambda: 0)
+        def prelude():
+            self.clock += kernel.prelude
+
+        return Timer(call, id, self.now, lambda: 0, prelude if kernel.prelude else None)
 
     def time(self, side, request):
         self.requests.append(side.target.id)
@@ -107,4 +110,4 @@ class Simulation:
         else:
             blocks = [Block(request.calls, s) for s in timer.loop(request.blocks, request.calls)]
         usage = Usage(timer.calls - calls, self.clock - start)
-        return Timed(blocks=blocks, usage=usage, process_seconds=0.0, recompiled=False)
+        return Timed(blocks=blocks, usage=usage, prelude_seconds=timer.prelude_seconds)

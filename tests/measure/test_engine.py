@@ -26,6 +26,12 @@ def test_a_steady_kernel_reads_its_time(seconds, effort):
     assert done.ratio().value == pytest.approx(seconds / 0.001, rel=1e-3)
 
 
+def test_untimed_work_before_each_call_counts_against_the_time_for_turns():
+    done = Simulation(Kernel(2e-5, prelude=0.05), effort=Effort(rounds=3)).run()
+    assert time_of(done) == pytest.approx(2e-5, rel=1e-3)
+    assert done.clock < 4
+
+
 def test_targets_take_turns_in_a_b_b_a_order_and_take_turns_to_go_first():
     first = Simulation(CALM, effort=QUICK).run().requests
     both = Simulation(CALM, effort=Effort(rounds=2)).run().requests

@@ -228,13 +228,13 @@ def test_a_result_is_replaced_by_a_result_and_never_by_a_report(tmp_path):
     ],
 )
 def test_a_full_standard_output_is_an_error_with_a_cause(arguments):
-    with open("/dev/full", "w") as full:
+    with Path("/dev/full").open("w") as full:
         finished = subprocess.run(
             [*XBENCH, *arguments], stdout=full, stderr=subprocess.PIPE, text=True
         )
     assert finished.returncode == 2
-    (line,) = finished.stderr.splitlines()
-    assert "cannot be written (No space left on device)" in line
+    assert "Traceback" not in finished.stderr
+    assert "cannot be written (No space left on device)" in finished.stderr.splitlines()[-1]
 
 
 def test_a_scratch_folder_without_room_is_named_and_costs_only_the_rows_that_need_it(tmp_path):

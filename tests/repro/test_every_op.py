@@ -38,6 +38,7 @@ def imported_packages(script):
 @pytest.mark.parametrize(
     ("framework", "mode"), [("torch", "eager"), ("jax", "compile"), ("tensorflow", "graph")]
 )
+@pytest.mark.slow
 def test_every_op(tmp_path, framework, mode):
     ran = set(run_cases(tmp_path, framework, mode)["ran"])
     assert ran >= {*BUILTIN_OPS, "feed", "trained[optimizer=adamw]", "fed[feed=new]"}
@@ -45,6 +46,7 @@ def test_every_op(tmp_path, framework, mode):
         assert imported_packages(script) == {framework, "numpy"}
 
 
+@pytest.mark.slow
 def test_every_op_in_onnxruntime(tmp_path):
     assert set(run_cases(tmp_path, "onnxruntime", "graph")["ran"]) >= {*BUILTIN_OPS, "feed"}
     for script in tmp_path.glob("*.py"):
@@ -55,6 +57,7 @@ def test_every_op_in_onnxruntime(tmp_path):
     ("framework", "mode", "dtype"),
     [("torch", "eager", "mixed_bfloat16"), ("jax", "eager", "float64")],
 )
+@pytest.mark.slow
 def test_other_modes_and_dtypes(tmp_path, framework, mode, dtype):
     only = "attention masked,avg_pool2d uneven same,trained*sgd*"
     assert len(run_cases(tmp_path, framework, mode, dtype, only)["ran"]) == 5

@@ -7,6 +7,7 @@ from tests.support import TOY, find_row
 from xbench import Layer, Network
 
 
+@pytest.mark.slow
 def test_peak_memory_means_the_same_in_every_framework():
     """Later rows find the memory of earlier ones resident."""
     layers = ["relu", "tanh", "sigmoid"]

@@ -254,6 +254,11 @@ class _Sampler:
         return last.process_seconds - first.process_seconds + first.usage.cpu_seconds
 
     @property
+    def _cost(self) -> float:
+        """Of one call to the run: emptying the caches before it can take far longer than it."""
+        return self.per_call + (self.replies[-1].prelude_seconds if self.replies else 0.0)
+
+    @property
     def _is_long(self) -> bool:
         return self.per_call > LONG_SECONDS
 
@@ -286,10 +291,10 @@ class _Sampler:
         if len(self.turns) < 2 and not (self.turns and self.turns[0] < stats.SLOW * known):
             return True
         calls = joined(self.blocks).calls
-        searched = all(calls >= min(most, limit // self.per_call) for most, limit in _SEARCH)
+        searched = all(calls >= min(most, limit // self._cost) for most, limit in _SEARCH)
         # Nor may a stall use up the time.
         spent = sum(self.durations) - max(self.durations) + median_low(self.durations)
-        return spent + self.per_call / 2 < self.seconds or (self.first_round and not searched)
+        return spent + self._cost / 2 < self.seconds or (self.first_round and not searched)
 
     @property
     def precise(self) -> bool:
@@ -297,16 +302,16 @@ class _Sampler:
         return enough and stats.doubt_of_faster_half(self.turns) < _ENOUGH_PRECISION
 
     def take_turn(self) -> None:
-        size = block_calls(self.per_call)
-        seconds = min(max(_TURN_SECONDS, _TURN_CALLS * self.per_call), _LONGEST_TURN_SECONDS)
-        timed = max(round(seconds / self.per_call / size), 1)
+        cost, size = self._cost, block_calls(self._cost)
+        seconds = min(max(_TURN_SECONDS, _TURN_CALLS * cost), _LONGEST_TURN_SECONDS)
+        timed = max(round(seconds / cost / size), 1)
         waking = 0
-        if self.per_call < _LONGEST_TURN_SECONDS:
+        if cost < _LONGEST_TURN_SECONDS:
             # A varying number, or a burst that comes every so many calls could always fall there.
-            waking = ceil(_WAKE_SECONDS / self.per_call / size) + (self._random.random() < 0.25)
+            waking = ceil(_WAKE_SECONDS / cost / size) + (self._random.random() < 0.25)
         blocks = self._ask(Loop(blocks=waking + timed, calls=size))
         self.turns.append(joined(blocks[waking:]).per_call)
-        self.durations.append(joined(blocks).seconds)
+        self.durations.append(self.replies[-1].usage.seconds)
         usual = self.per_call * size
         for block in blocks[:waking]:
             excused = block.seconds < usual + _SLOWEST_WAKE_SECONDS
@@ -320,7 +325,7 @@ class _Sampler:
         record, suspect = self.side.record, stats.find_bursts(self.blocks)
         if not (suspect or record.burst_period):
             return
-        size, blocks = block_calls(self.per_call), list[Block]()
+        size, blocks = block_calls(self._cost), list[Block]()
         calls = max(joined(self.blocks).calls, 2 * record.burst_period)
         meter, cpu_seconds = self.executor.load_meter(), self.cpu_seconds
         for _ in range(_MOST_LOOPS):

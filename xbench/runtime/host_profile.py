@@ -13,7 +13,8 @@ _FUNCTIONS_KEPT = 25
 
 
 def profile_calls(timer: Timer, file: str) -> dict[str, Any]:
-    iterations = max(1, min(_MOST_ITERATIONS, int(_SECONDS / timer.warm_up()[-1].per_call)))
+    each = timer.warm_up()[-1].per_call + timer.prelude_seconds
+    iterations = max(1, min(_MOST_ITERATIONS, int(_SECONDS / each)))
     call, sync = timer.call, timer.sync
     profiler = cProfile.Profile()
     for _ in range(iterations):

@@ -49,6 +49,8 @@ class Timed(Message):
     usage: Usage
     # The CPU time of the worker's whole life so far.
     process_seconds: float = 0.0
+    # Of the untimed work before each call.
+    prelude_seconds: float = 0.0
     recompiled: bool = False
 
 

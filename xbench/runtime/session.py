@@ -169,6 +169,7 @@ class Session:
             blocks=blocks,
             usage=after - before,
             process_seconds=after.cpu_seconds,
+            prelude_seconds=self._timer.prelude_seconds,
             recompiled=self._adapter.compilations() > compilations,
         )
 

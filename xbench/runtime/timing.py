@@ -55,6 +55,8 @@ class Timer:
     # Runs before each call, outside the clock.
     prelude: Callable[[], Any] | None = None
     calls: int = 0
+    # What the prelude took before the last call of the warm-up.
+    prelude_seconds: float = 0.0
 
     def loop(self, blocks: int, calls: int) -> list[float]:
         """The seconds of each of so many blocks, of so many calls each."""
@@ -88,7 +90,10 @@ class Timer:
         start, calls, resident = self.clock(), 1, self.resident_bytes()
         settled: list[Block] = []
         for attempt in count_from(1):
+            begun = self.clock()
             block = Block(calls, *self.loop(1, calls))
+            if self.prelude:
+                self.prelude_seconds = self.clock() - begun - block.seconds
             before, resident = resident, max(resident, self.resident_bytes())
             settled = [] if _was_cold(resident - before, block.seconds) else [*settled, block]
             spent = self.clock() - start

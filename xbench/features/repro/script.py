@@ -54,8 +54,8 @@ def main(seconds=3.0):
 {flush}    call = build()
     timer = {timer}(call=call, sync=adapter.sync{prelude})
     timer.loop(1, 1)  # the first call may compile
-    calls = 1
-    while sum(timer.loop(2, calls)) < seconds / 15:  # warm up, and size the blocks
+    calls, deadline = 1, perf_counter() + seconds / 8
+    while timer.loop(2, calls) and perf_counter() < deadline:  # warm up, and size the blocks
         calls *= 2
     samples, deadline = [], perf_counter() + seconds
     while len(samples) < 3 or perf_counter() < deadline:

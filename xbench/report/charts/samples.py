@@ -1,4 +1,4 @@
-"""Every timed call behind a headline, round by round."""
+"""The samples behind a headline, round by round."""
 
 from collections.abc import Iterator
 
