@@ -235,6 +235,7 @@ def test_a_wheel_works_outside_the_checkout(tmp_path):
     assert source == "cifar10"
 
 
+@pytest.mark.slow
 def test_eager_never_runs_under_a_compiled_label():
     with pytest.raises(xbench.InputError, match="TORCHDYNAMO_DISABLE"):
         xbench.run("dispatch", "torch:compile:env.TORCHDYNAMO_DISABLE=1")

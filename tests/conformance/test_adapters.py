@@ -37,7 +37,7 @@ TARGETS = {
     "tensorflow:compile": FEW,
     "onnxruntime": [],
 }
-QUICK = ("torch", "tensorflow", "onnxruntime", "jax:dtype=mixed_bfloat16")
+QUICK = ("torch", "jax:dtype=float64", "tensorflow:dtype=float16", "onnxruntime")
 PINNED = {"fed[feed=pinned]"}
 FEED_GAPS = {*PINNED, "fed[feed=in_place]"}
 TORCH_16_BITS = {*PINNED, "local_response_norm", "local_response_norm narrow"}

@@ -36,6 +36,7 @@ def test_a_lazy_framework_that_is_never_made_to_compute(only):
     assert all(cure.startswith("Mend `sync`") for cure in found.values())
 
 
+@pytest.mark.slow
 def test_a_device_that_is_not_waited_for(tmp_path):
     plugin = written(tmp_path, HASTY_JAX, "hasty.py")
     finished = xbench_command(
@@ -45,6 +46,7 @@ def test_a_device_that_is_not_waited_for(tmp_path):
     assert "Mend `sync`" in finished.stdout
 
 
+@pytest.mark.slow
 def test_a_backward_that_hands_back_its_last_results():
     found = failures(xbench.check_adapter("lazy:env.FAULT=stale", "dense", [LAZY]))
     assert list(found) == [("sync", "backward")]

@@ -8,6 +8,8 @@ import pytest
 from tests.measure.simulation import Kernel, Simulation
 from xbench.host.load import Load
 from xbench.measure.effort import Effort
+from xbench.measure.records import Record
+from xbench.runtime.usage import Usage
 
 QUICK = Effort(quick=True)
 CALM, NOISY = Kernel(0.001, 0.002), Kernel(0.001, 0.1)
@@ -143,3 +145,16 @@ def test_a_retest_gives_fresh_rounds_to_the_doubtful_alone():
     assert [case.retest_from for case in done.cases] == [None, 3]
     assert done.rounds[0] == 3
     assert done.rounds[1] > 3 + 5
+
+
+@pytest.mark.parametrize(
+    ("faults", "system_seconds", "steady"),
+    [(100_000, 0.2, True), (100_000, 0.7, False), (200_000, 0.3, False)],
+)
+def test_a_workers_first_call_is_a_sample_only_if_it_was_like_later_ones(
+    faults, system_seconds, steady
+):
+    record = Record()
+    record.add_usage(Usage(calls=2, seconds=2.0, system_seconds=0.3, page_faults=200_000))
+    first = Usage(calls=1, seconds=1.2, system_seconds=system_seconds, page_faults=faults)
+    assert record.was_steady(first) == steady

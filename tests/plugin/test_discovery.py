@@ -47,6 +47,7 @@ def install(folder, **modules):
     return {"PYTHONPATH": str(folder)}
 
 
+@pytest.mark.slow
 def test_broken_plugins_never_stop_the_others(tmp_path):
     env = install(
         tmp_path,

@@ -56,6 +56,7 @@ def wrong(fault):
     ],
     ids=["convolution", "large convolution", "gelu", "dropout", "batch norm"],
 )
+@pytest.mark.slow
 def test_a_wrong_kernel_is_caught_and_gets_no_number(layer, check, faults):
     rows = xbench.run(layer, ["torch", *map(wrong, faults)], quick=True).rows
     honest = [(row["status"], row["check"]) for row in rows if row["target"] == "torch"]

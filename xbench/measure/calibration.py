@@ -20,7 +20,7 @@ from xbench.stats.turns import usual_call
 
 # Larger than any cache, as float32.
 _LARGE = (64, 2**20)
-_SECONDS = 0.01
+_SECONDS, _LEAST_BLOCKS = 0.01, 3
 
 
 def _single(op: Op, shape: Shape, phase: Phase = Phase.FORWARD) -> Case:
@@ -82,9 +82,10 @@ def _seconds(client: Client, case: Case) -> float | None:
     try:
         client.ask(Build(case=case.encode()), patient=True)
         client.ask(Call(), patient=True)
-        guess = usual_call(client.ask(WarmUp(), patient=True).blocks)
+        warmed = client.ask(WarmUp(), patient=True)
+        guess = usual_call(warmed.blocks) + warmed.prelude_seconds
         calls = block_calls(guess)
-        loop = Loop(blocks=ceil(_SECONDS / guess / calls), calls=calls)
+        loop = Loop(blocks=max(ceil(_SECONDS / guess / calls), _LEAST_BLOCKS), calls=calls)
         return median(block.per_call for block in client.ask(loop, patient=True).blocks)
     except Failure:
         return None

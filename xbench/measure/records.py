@@ -12,7 +12,7 @@ from xbench.lowering.case import Case
 from xbench.lowering.faults import Fault
 from xbench.results.schema import Status
 from xbench.runtime.client import Failure
-from xbench.runtime.usage import Usage
+from xbench.runtime.usage import NOTICEABLE, Usage
 from xbench.spec.targets import Target
 from xbench.stats.intervals import round_logs
 from xbench.stats.turns import split
@@ -35,6 +35,8 @@ class Record:
     usage: Usage = field(default_factory=Usage)
     # The fewest page faults that a call has had: those that are part of its work.
     usual_faults: float = inf
+    # Likewise, the least time in the kernel.
+    usual_system_seconds: float = inf
     flags: set[str] = field(default_factory=set)
     # If it works in bursts: the calls from one to the next.
     burst_period: int = 0
@@ -69,6 +71,18 @@ class Record:
     def _store(self, number: int, kept: list[float], others: list[float]) -> None:
         self.samples[number] = [float(f"{seconds:.5g}") for seconds in kept]
         self.set_aside[number] = [float(f"{seconds:.3g}") for seconds in others]
+
+    def add_usage(self, usage: Usage) -> None:
+        self.usage += usage
+        self.usual_faults = min(self.usual_faults, usage.page_faults / usage.calls)
+        in_kernel = usage.system_seconds / usage.calls
+        self.usual_system_seconds = min(self.usual_system_seconds, in_kernel)
+
+    def was_steady(self, first: Usage) -> bool:
+        """Whether a worker's first call was like later ones. Its page faults may be no more, and
+        still be slower: a virtual machine's host has yet to provide that memory."""
+        slack = 2 * self.usual_system_seconds + NOTICEABLE * first.seconds
+        return first.system_seconds <= slack and not first.was_cold(self.usual_faults)
 
     def fail(self, failure: Failure) -> None:
         self.status, self.message = failure.status, str(failure)

@@ -267,7 +267,7 @@ class _Sampler:
         known = record.seconds
         # A long call is too dear to throw away, if it was not slowed by being the first.
         dear = first and min(first.seconds, known or inf) > DEAR_SECONDS
-        if first and dear and not first.was_cold(record.usual_faults):
+        if first and dear and record.was_steady(first):
             self.blocks = [Block(1, first.seconds)]
             record.usage += first
         elif known and known > LONG_SECONDS and record.usual_faults < inf:
@@ -347,9 +347,7 @@ class _Sampler:
         record = self.side.record
         record.add_round(self.turns, self.mean_with_bursts)
         for reply in self.replies[0 if len(self.replies) == 1 else 1 :]:
-            record.usage += reply.usage
-            faults = reply.usage.page_faults / reply.usage.calls
-            record.usual_faults = min(record.usual_faults, faults)
+            record.add_usage(reply.usage)
 
 
 def _each(samplers: Sequence[_Sampler], step: Callable[[_Sampler], None]) -> None:
