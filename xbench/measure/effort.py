@@ -22,7 +22,7 @@ _NARROWEST_AIM, _WIDEST_AIM = 0.035, 0.08
 # It gets the longer time only if the shorter would leave intervals too wide to be of use.
 _CASE_SECONDS, _BENCHMARK_SECONDS, _USEFUL_WIDTH = 2.5, (5.0, 20.0), 0.10
 # The longest that one target's turns last, for one case in one round.
-_QUICK_SAMPLING, _PART_SAMPLING, _ANSWER_SAMPLING = 0.025, 0.012, 0.16
+_QUICK_SAMPLING, _PART_SAMPLING, _ANSWER_SAMPLING = 0.025, 0.012, 0.08
 # A layer weighs its share of its network. A small one's row is still read, so a network's rows
 # together weigh this much more; and an answer outweighs them.
 _WEIGHT_OF_BEING_SHOWN, _WEIGHT_OF_AN_ANSWER = 2.0, 3.0
@@ -66,7 +66,7 @@ class Effort:
             return elapsed + max(120.0, 10 * elapsed)
         cases = Counter(family for m in measurements for family in {u.family for u in m.uses})
         shorter, longer = (
-            sum(min(_CASE_SECONDS * count, most, elapsed) for count in cases.values())
+            min(sum(min(_CASE_SECONDS * count, most) for count in cases.values()), elapsed)
             for most in _BENCHMARK_SECONDS
         )
         wanted = wants(measurements, self)

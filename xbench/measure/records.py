@@ -15,7 +15,7 @@ from xbench.runtime.client import Failure
 from xbench.runtime.usage import NOTICEABLE, Usage
 from xbench.spec.targets import Target
 from xbench.stats.intervals import round_logs
-from xbench.stats.turns import split
+from xbench.stats.turns import SLOW, split
 
 
 @dataclass
@@ -81,7 +81,7 @@ class Record:
     def was_steady(self, first: Usage) -> bool:
         """Whether a worker's first call was like later ones. Its page faults may be no more, and
         still be slower: a virtual machine's host has yet to provide that memory."""
-        slack = 2 * self.usual_system_seconds + NOTICEABLE * first.seconds
+        slack = SLOW * self.usual_system_seconds + NOTICEABLE * first.seconds
         return first.system_seconds <= slack and not first.was_cold(self.usual_faults)
 
     def fail(self, failure: Failure) -> None:

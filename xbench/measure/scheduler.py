@@ -31,7 +31,7 @@ _TURN_SECONDS, _TURN_CALLS, _LONGEST_TURN_SECONDS = 0.002, 4, 0.01
 # Untimed calls open a turn: the other targets have had the caches, and the threads were asleep.
 _WAKE_SECONDS = 0.0005
 # Turns end early once a target has had this many, and they fix its time this well.
-_ENOUGH_TURNS, _ENOUGH_PRECISION = 12, 0.01
+_ENOUGH_TURNS, _ENOUGH_PRECISION = 16, 0.01
 # To meet bursts, a case's first round makes so many calls, as far as they fit in so many seconds.
 _SEARCH = ((12, 0.3), (120, 0.06))
 _MOST_LOOPS, _BURSTS_TO_CONFIRM = 5, 3
