@@ -23,7 +23,7 @@ from xbench.measure.setup import set_up
 from xbench.stats.intervals import Estimate, estimate, paired_logs
 
 LAYER_TOLERANCE, STEP_TOLERANCE = 0.05, 0.10
-_LAYER_ROUNDS, _STEP_ROUNDS = 6, 10
+_LAYER_ROUNDS, _STEP_ROUNDS = 12, 10
 _SPINNING_SECONDS = 0.03
 
 

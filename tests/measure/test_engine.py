@@ -90,10 +90,11 @@ def test_fixed_rounds_are_fixed(effort, rounds):
 
 
 def test_a_calm_row_stops_and_a_noisy_one_goes_on_to_its_interval():
-    done = Simulation(CALM, NOISY, effort=Effort(interval=0.08)).run()
-    assert done.rounds[0] == 5 < 15 < done.rounds[1]
-    assert done.ratio(1).half_width < 0.1
-    assert done.scheduler.shortfall() == []
+    runs = [Simulation(CALM, NOISY, effort=Effort(interval=0.08), seed=s).run() for s in range(5)]
+    calm, noisy = zip(*(done.rounds for done in runs), strict=True)
+    assert max(calm) == 5 < 15 < fmean(noisy)
+    assert fmean(done.ratio(1).half_width for done in runs) < 0.1
+    assert [done.scheduler.shortfall() for done in runs] == [[]] * 5
 
 
 def test_a_budget_is_kept_and_what_it_cost_is_said():
