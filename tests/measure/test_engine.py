@@ -1,7 +1,7 @@
 """The measuring loop, on a fake clock."""
 
 from contextlib import suppress
-from statistics import fmean
+from statistics import fmean, stdev
 
 import pytest
 
@@ -10,6 +10,7 @@ from xbench.host.load import Load
 from xbench.measure.effort import Effort
 from xbench.measure.records import Record
 from xbench.runtime.usage import Usage
+from xbench.stats.intervals import round_logs
 
 QUICK = Effort(quick=True)
 CALM, NOISY = Kernel(0.001, 0.002), Kernel(0.001, 0.1)
@@ -84,6 +85,17 @@ def test_turns_that_a_pause_slowed_do_not_count():
     assert done.cases[0].records["b"].flags == set()
 
 
+def test_a_round_that_starts_slowly_goes_on_until_it_has_settled():
+    kernel = Kernel(2e-4, slow=lambda call: 0.002 * (call < 14))
+    done = Simulation(kernel, effort=Effort(rounds=4), network=True).run()
+    assert time_of(done) == pytest.approx(2e-4, rel=0.01)
+
+
+def test_a_worker_that_is_slow_for_good_counts_as_slow():
+    done = Simulation(Kernel(2e-4, 0.5), effort=Effort(rounds=40), network=True).run()
+    assert stdev(round_logs(done.cases[0].records["b"].samples)) == pytest.approx(0.5, rel=0.2)
+
+
 @pytest.mark.parametrize(("effort", "rounds"), [(QUICK, 1), (Effort(rounds=4), 4)])
 def test_fixed_rounds_are_fixed(effort, rounds):
     assert Simulation(CALM, NOISY, Kernel(2.0), effort=effort).run().rounds == [rounds] * 3
@@ -142,7 +154,7 @@ def test_a_run_that_is_interrupted_again_and_again_ends_when_one_that_is_not_wou
 
 def test_a_retest_gives_fresh_rounds_to_the_doubtful_alone():
     done = Simulation(NOISY, NOISY, effort=Effort(rounds=3)).run()
-    done.scheduler.retest(lambda: done.cases[1:], 0.1)
+    done.scheduler.retest(lambda: done.cases[1:], 0.05)
     assert [case.retest_from for case in done.cases] == [None, 3]
     assert done.rounds[0] == 3
     assert done.rounds[1] > 3 + 5

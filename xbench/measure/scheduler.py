@@ -9,7 +9,7 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from math import ceil, inf, log1p
 from random import Random
-from statistics import median_low
+from statistics import median, median_low
 from typing import Protocol
 
 from xbench.host.load import Load
@@ -32,6 +32,9 @@ _TURN_SECONDS, _TURN_CALLS, _LONGEST_TURN_SECONDS = 0.002, 4, 0.01
 _WAKE_SECONDS = 0.0005
 # Turns end early once a target has had this many, and they fix its time this well.
 _ENOUGH_TURNS, _ENOUGH_PRECISION = 16, 0.01
+# A busy host can keep both cores of a virtual machine on one of its own for a while after a pause.
+# So turns that read this many times the earlier rounds go on, for up to so many seconds.
+_UNSETTLED, _SETTLING_SECONDS = 1.25, 0.2
 # To meet bursts, a case's first round makes so many calls, as far as they fit in so many seconds.
 _SEARCH = ((12, 0.3), (120, 0.06))
 _MOST_LOOPS, _BURSTS_TO_CONFIRM = 5, 3
@@ -294,7 +297,13 @@ class _Sampler:
         searched = all(calls >= min(most, limit // self._cost) for most, limit in _SEARCH)
         # Nor may a stall use up the time.
         spent = sum(self.durations) - max(self.durations) + median_low(self.durations)
-        return spent + self._cost / 2 < self.seconds or (self.first_round and not searched)
+        seconds = max(self.seconds, _SETTLING_SECONDS * self._reads_high)
+        return spent + self._cost / 2 < seconds or (self.first_round and not searched)
+
+    @property
+    def _reads_high(self) -> bool:
+        earlier = [median(samples) for samples in self.side.record.samples]
+        return bool(earlier) and median(stats.split(self.turns)[0]) > _UNSETTLED * median(earlier)
 
     @property
     def precise(self) -> bool:
