@@ -86,8 +86,14 @@ def test_turns_that_a_pause_slowed_do_not_count():
 
 
 def test_a_round_that_starts_slowly_goes_on_until_it_has_settled():
-    kernel = Kernel(2e-4, slow=lambda call: 0.002 * (call < 14))
-    done = Simulation(kernel, effort=Effort(rounds=4), network=True).run()
+    calls = []
+
+    def slow_start(call):
+        calls.append(call)
+        return 0.002 * (call < 30 and calls.count(1) > 1)
+
+    done = Simulation((CALM, Kernel(2e-4, slow=slow_start)), effort=Effort(rounds=4), network=True)
+    done.run()
     assert time_of(done) == pytest.approx(2e-4, rel=0.01)
 
 
