@@ -239,7 +239,9 @@ class _Sampler:
     replies: list[Timed] = field(default_factory=list)
     # The mean of an unbroken loop, if the code works in bursts.
     mean_with_bursts: float | None = None
-    _random = Random(0)
+
+    def __post_init__(self) -> None:
+        self._random = Random(len(self.side.record.samples))
 
     def _ask(self, request: Request[Timed]) -> list[Block]:
         self.replies.append(reply := self.executor.time(self.side, request))
