@@ -20,7 +20,7 @@ def test_the_exports():
     assert set(xbench.plugin.__all__) == {
         *("API_VERSION", "Adapter", "Framework", "Gap", "Optimizer", "Program", "Settings"),
         *("Unsupported", "hookimpl", "kernels_in", "Op", "ShapeError", "Weight", "ReportFormat"),
-        *("Export", "ExportedTensor", "Probe", "Recorder"),
+        *("Export", "ExportedTensor", "Probe", "Recorder", "Loss"),
     }
 
 
@@ -30,6 +30,7 @@ def test_what_an_adapter_may_define():
         *("pools_memory", "preload", "describe", "begin", "weight_axes", "to_device", "to_host"),
         *("dtype_of", "device_of", "cast", "random_key", "variable", "constant", "sync"),
         *("compile", "compilations", "record", "backward", "step", "train", "feeder", "peak_bytes"),
+        *("overwrite", "shares_memory"),
     }
     assert [[field.name for field in fields(cls)] for cls in (Framework, Gap, Settings)] == [
         [

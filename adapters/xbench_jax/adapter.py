@@ -39,6 +39,8 @@ class JaxAdapter(Adapter):
             precision = "tensorfloat32" if settings.tf32 else "highest"
             jax.config.update("jax_default_matmul_precision", precision)
         self.compiled: Any = None
+        # A row records anew for each new output gradient, with the programs that it has.
+        self.passes: dict[Any, Any] = {}
         self.compile_count = 0
         jax.monitoring.register_event_duration_secs_listener(self._count_compilation)
 
@@ -57,7 +59,7 @@ class JaxAdapter(Adapter):
         return description
 
     def begin(self, dtype: str) -> None:
-        self.compiled = None
+        self.compiled, self.passes = None, {}
         # Left on, it would also make dropout draw its random numbers in float64.
         jax.config.update("jax_enable_x64", dtype == "float64")
         # JAX keeps every program that it has compiled, and a sweep has thousands.
@@ -75,6 +77,9 @@ class JaxAdapter(Adapter):
 
     def to_host(self, tensor: Array) -> Any:
         return np.asarray(tensor, np.float32 if tensor.dtype == jnp.bfloat16 else None)
+
+    def shares_memory(self, first: Array, second: Array) -> bool:
+        return bool(first.unsafe_buffer_pointer() == second.unsafe_buffer_pointer())
 
     def dtype_of(self, tensor: Array) -> str:
         return str(tensor.dtype)
@@ -105,7 +110,7 @@ class JaxAdapter(Adapter):
             return jax.vjp(lambda v: program.function(v, fixed, state)[0], variables)
 
         arguments = (program.variables, program.fixed, program.state)
-        output, pullback = self.compile(record, *arguments)(*arguments)
+        output, pullback = self._pass(program, record, arguments)(*arguments)
         return output, pullback
 
     def backward(self, program: Program, saved: Any) -> Callable[[], Any]:
@@ -114,7 +119,13 @@ class JaxAdapter(Adapter):
             return pullback(output_gradient)[0]
 
         arguments = (saved, program.output_gradient)
-        return partial(self.compile(backward, *arguments), *arguments)
+        return partial(self._pass(program, backward, arguments), *arguments)
+
+    def _pass(self, program: Program, function: Callable[..., Any], arguments: Any) -> Any:
+        key = (program.function, function.__name__)
+        if key not in self.passes:
+            self.passes[key] = self.compile(function, *arguments)
+        return self.passes[key]
 
     def _gradients(self, program: Program) -> Callable[..., Any]:
         def step(variables: Any, fixed: Any, state: Any, output_gradient: Array) -> Any:
@@ -135,7 +146,8 @@ class JaxAdapter(Adapter):
         moments: Any = ()
         if optimizer.name == "adamw":
             zeros = [tuple(map(jnp.zeros_like, program.variables)) for _ in range(2)]
-            moments = jax.device_put((jnp.zeros((), int), *zeros), self.device)
+            # The count is a float: eagerly, each whole exponent would compile a power of its own.
+            moments = jax.device_put((jnp.zeros((), float), *zeros), self.device)
 
         def train(variables: Any, moments: Any, fixed: Any, state: Any, dy: Array) -> Any:
             output, gradients, state = step(variables, fixed, state, dy)

@@ -343,6 +343,13 @@ def transpose(x: Array, *, axes: Sizes) -> Array:
     return x.transpose(axes)
 
 
+contiguous = identity
+
+
+def clone(x: Array) -> Array:
+    return x.copy()
+
+
 def concat(*inputs: Array, axis: int) -> Array:
     return jnp.concatenate(inputs, axis)
 

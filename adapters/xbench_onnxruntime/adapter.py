@@ -49,6 +49,10 @@ class OnnxRuntimeAdapter(Adapter):
         array = array.astype(dtype, order="C", copy=not self.on_gpu)
         return OrtValue.ortvalue_from_numpy(array, self.settings.device)
 
+    def overwrite(self, tensor: OrtValue, array: Any, dtype: str) -> OrtValue:
+        tensor.update_inplace(array.astype(dtype, order="C", copy=False))
+        return tensor
+
     def to_host(self, tensor: OrtValue) -> Any:
         return np.array(tensor.numpy())
 

@@ -258,6 +258,9 @@ def transpose(x: Symbol, *, axes: Sizes) -> Symbol:
     return node("Transpose", x, perm=axes)
 
 
+contiguous = clone = identity
+
+
 def concat(*inputs: Symbol, axis: int) -> Symbol:
     return node("Concat", *inputs, axis=axis)
 

@@ -72,6 +72,10 @@ class TensorFlowAdapter(Adapter):
     def to_host(self, tensor: Tensor) -> Any:
         return np.asarray(tensor.numpy(), np.float32 if tensor.dtype == tf.bfloat16 else None)
 
+    def shares_memory(self, first: Tensor, second: Tensor) -> bool:
+        # `numpy()` would copy.
+        return np.may_share_memory(np.asarray(first), np.asarray(second))
+
     def dtype_of(self, tensor: Tensor) -> str:
         return str(tensor.dtype.name)
 

@@ -61,16 +61,16 @@ def conv2d(
 ) -> Tensor:
     span = [(k - 1) * d + 1 for k, d in zip(kernel, dilation, strict=True)]
     edges, layout = _padding(x, span, stride, padding, channels_last), _format(x, channels_last)
-    depthwise = (
-        groups > 1 and weight.shape[2] == 1 and stride[0] == stride[1] and max(dilation) == 1
-    )
     dilated = max(dilation) > 1 and max(stride) == 1
+    depthwise = groups > 1 and weight.shape[2] == 1 and stride[0] == stride[1]
+    depthwise = depthwise and (dilated or max(dilation) == 1)
     # With a list, these have no CPU kernel, or crash the graph optimizer.
     if isinstance(edges, list) and (dilated or groups > 1):
         x, edges = tf.pad(x, edges), "VALID"
     if depthwise:
         weight = tf.reshape(weight, [*kernel, groups, -1])
-        y = tf.nn.depthwise_conv2d(x, weight, _on_image(stride, 1, channels_last), edges, layout)
+        strides = _on_image(stride, 1, channels_last)
+        y = tf.nn.depthwise_conv2d(x, weight, strides, edges, layout, dilation)
     elif dilated:  # on the CPU, only this call has a gradient
         y = tf.nn.convolution(x, weight, stride, edges, layout, dilation)
     else:
@@ -124,7 +124,12 @@ def conv3d(
     edges = _padding(x, span, stride, padding, channels_last)
     if isinstance(edges, list):
         x, edges = tf.pad(x, edges), "VALID"
-    y = tf.nn.convolution(x, weight, stride, edges, _format(x, channels_last), dilation)
+    layout = _format(x, channels_last)
+    if max(stride) > 1 and max(dilation) > 1:  # only this call takes both
+        strides, dilations = (_on_image(sizes, 1, channels_last) for sizes in (stride, dilation))
+        y = tf.nn.conv3d(x, weight, strides, edges, layout, dilations)
+    else:
+        y = tf.nn.convolution(x, weight, stride, edges, layout, dilation)
     return _with_bias(y, bias, channels_last)
 
 
@@ -444,6 +449,10 @@ flatten = reshape
 
 def transpose(x: Tensor, *, axes: Sizes) -> Tensor:
     return tf.transpose(x, axes)
+
+
+# Its tensors are dense, and never written to.
+contiguous = clone = identity
 
 
 def concat(*inputs: Tensor, axis: int) -> Tensor:

@@ -65,9 +65,16 @@ class TorchAdapter(Adapter):
     def to_device(self, array: Any, dtype: str) -> Tensor:
         return torch.from_numpy(array).to(self.settings.device, getattr(torch, dtype), copy=True)
 
+    def overwrite(self, tensor: Tensor, array: Any, dtype: str) -> Tensor:
+        with torch.no_grad():
+            return tensor.copy_(torch.from_numpy(array))
+
     def to_host(self, tensor: Tensor) -> Any:
         tensor = tensor.detach().cpu()
         return (tensor.float() if tensor.dtype == torch.bfloat16 else tensor).numpy()
+
+    def shares_memory(self, first: Tensor, second: Tensor) -> bool:
+        return bool(first.untyped_storage().data_ptr() == second.untyped_storage().data_ptr())
 
     def dtype_of(self, tensor: Tensor) -> str:
         return str(tensor.dtype).removeprefix("torch.")

@@ -112,7 +112,22 @@ READERS |= {
 }
 
 
-@_reads("clone contiguous alias to _to_copy type_as lift_fresh_copy")
+@_reads("clone")
+def _clone(call: Call) -> Any:
+    return call.step("contiguous" if _was_repacked(call) else "clone")
+
+
+@_reads("contiguous")
+def _contiguous(call: Call) -> Any:
+    return call.step("contiguous") if _was_repacked(call) else call.x
+
+
+def _was_repacked(call: Call) -> bool:
+    """A change to channels-last is left to the target's layout."""
+    return bool(call.result.flags.c_contiguous and not call.x.array.flags.c_contiguous)
+
+
+@_reads("alias to _to_copy type_as lift_fresh_copy")
 def _same(call: Call) -> Any:
     old, new = call.x.array.dtype, call.result.dtype
     if old == new or {old.name, new.name} == {"int32", "int64"}:

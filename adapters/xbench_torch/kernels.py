@@ -278,6 +278,14 @@ def transpose(x: Tensor, *, axes: Sizes) -> Tensor:
     return x.permute(axes)
 
 
+def contiguous(x: Tensor) -> Tensor:
+    return x.contiguous()
+
+
+def clone(x: Tensor) -> Tensor:
+    return x.clone()
+
+
 def concat(*inputs: Tensor, axis: int) -> Tensor:
     return torch.cat(inputs, axis)
 

@@ -28,7 +28,9 @@ TARGETS = {
     "jax:dtype=float16": MIXED,
     "jax:dtype=mixed_bfloat16": [*MIXED, "mse"],
     "jax:eager": FEW,
-    "tensorflow": [],
+    # Which of the two is the default depends on the processor.
+    "tensorflow:env.TF_ENABLE_ONEDNN_OPTS=0": [],
+    "tensorflow:env.TF_ENABLE_ONEDNN_OPTS=1": [],
     "tensorflow:eager": [],
     "tensorflow:layout=channels_first": IMAGES,
     "tensorflow:dtype=float64": [],
@@ -46,6 +48,7 @@ TENSORFLOW = {
     *FEED_GAPS,
     "conv2d dilated and strided",
     "conv2d groups",
+    "conv3d dilated and strided",
     "conv3d groups",
     "conv_transpose2d dilated",
     "conv_transpose2d groups",
@@ -61,7 +64,8 @@ MAY_REFUSE = {
     "torch:compile": {"lstm"},
     "jax": FEED_GAPS,
     "onnxruntime": {*PINNED, "attention dropout"},
-    "tensorflow": TENSORFLOW,
+    "tensorflow:env.TF_ENABLE_ONEDNN_OPTS=0": TENSORFLOW,
+    "tensorflow:env.TF_ENABLE_ONEDNN_OPTS=1": TENSORFLOW,
     "tensorflow:eager": TENSORFLOW,
     "tensorflow:dtype=float64": {*TENSORFLOW, "upsample bilinear"},
     "tensorflow:layout=channels_first": {
@@ -105,6 +109,13 @@ def test_tensorflow_runs_a_grouped_convolution_forward_whatever_follows_it():
     layers = [conv, {**conv, "bias": False}, "batch_norm"]
     network = xbench.Network(name="it", input=[6, 8, 8], layers=layers, train=False)
     assert {row["status"] for row in xbench.run(network, "tf", quick=True).rows} == {"ok"}
+
+
+def test_eager_jax_compiles_nothing_for_later_steps_of_adamw():
+    dense = {"op": "dense", "units": 4}
+    network = xbench.Network(name="it", input=[8], layers=[dense], loss="mse", optimizer="adamw")
+    (row,) = xbench.run(network, "jax:eager", phase="step", quick=True).rows
+    assert (row["status"], row["message"]) == ("ok", None)
 
 
 @pytest.mark.skipif(not shutil.which("nvidia-smi"), reason="needs a GPU")

@@ -254,3 +254,20 @@ def test_run_takes_a_module_and_leaves_it_as_it_was():
     assert all(torch.equal(before[name], value) for name, value in model.state_dict().items())
     with pytest.raises(InputError, match="--input"):
         xbench.run(model, "torch")
+
+
+@pytest.mark.parametrize(
+    ("function", "ops"),
+    [
+        (lambda x: x.transpose(1, 2).contiguous(), ["transpose", "contiguous"]),
+        (lambda x: x.mT.contiguous().mT.relu(), ["transpose", "contiguous", "transpose", "relu"]),
+        (lambda x: x[:, :, 1:].contiguous(), ["slice", "contiguous"]),
+        (lambda x: x.transpose(0, 1).contiguous().transpose(0, 1), ["clone"]),
+        (lambda x: x.clone().relu_(), ["clone", "relu"]),
+        (lambda x: x.contiguous().relu(), ["relu"]),
+        (lambda x: x.mT.softmax(-1), ["transpose", "softmax"]),
+        (lambda x: (x @ x.mT).clone().softmax(-1) @ x, ["attention"]),
+    ],
+)
+def test_the_sources_copies_and_strides_are_kept(function, ops):
+    assert ops_of(import_model(Forward(lambda _, x: function(x)), [4, 6])) == ops

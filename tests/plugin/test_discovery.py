@@ -135,3 +135,8 @@ def test_a_faulty_format_is_refused_and_overwrites_nothing(old, new, cause, tmp_
     result = DATA / "result-v1.json"
     assert_refused(xbench_command("report", result, "--plugin", plugin, "--output", output), cause)
     assert output.read_text() == "kept"
+
+
+def test_a_plugins_op_keeps_a_name_that_was_built_in_later(tmp_path):
+    source = (ROOT / "examples/my_op.py").read_text().replace('"elu"', '"clone"')
+    assert Plugins([str(written(tmp_path, source, "p.py"))]).ops["clone"].__name__ == "Elu"

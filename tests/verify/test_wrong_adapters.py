@@ -3,7 +3,6 @@ import pytest
 import xbench
 from tests.support import PLUGINS, TOY, find_row, statuses
 from xbench import Layer, Network
-from xbench.verify.wiring import disagreements
 
 CONV = Layer(name="it", op="conv2d", input=[3, 9, 9], filters=4, kernel=3, padding=1, batch=8)
 LARGE = Layer(name="it", op="conv2d", input=[64, 32, 32], filters=64, kernel=5, padding=2, batch=40)
@@ -31,10 +30,10 @@ def wrong(fault):
         ),
         (
             LARGE,
-            "sampled",
+            "projected",
             {
                 "weight gradient": ("backward", "gradient of conv2d.weight is off by 0.01 "),
-                "one sample": ("forward", "output, sum of samples is off by"),
+                "one sample": ("forward", "at [2, "),
             },
         ),
         (Layer(name="it", op="gelu", input=[256]), "exact", {"tanh gelu": ("forward", "output")}),
@@ -100,14 +99,3 @@ def test_a_feed_must_share_or_copy_as_it_says(feed, lie):
     rows = xbench.run(layer, "toy,toy:env.FAULT=feed:label=liar", plugin=TOY, quick=True).rows
     assert find_row(rows, target="toy", layer="feed")["status"] == "ok"
     assert lie in find_row(rows, target="liar", layer="feed", status="mismatch")["message"]
-
-
-def test_the_odd_target_out_is_the_one_that_disagrees():
-    usual = {"output": 2.3, "gradient of w": 1.0, "gradient of cancelled": 1e-9}
-    summaries = {
-        "odd": {**usual, "gradient of w": 1.2},
-        "a": usual,
-        "b": {**usual, "gradient of w": 1.01, "gradient of cancelled": 5e-9},
-    }
-    assert list(disagreements(summaries)) == ["odd"]
-    assert "gradient of w" in disagreements(summaries)["odd"]

@@ -10,6 +10,7 @@ DType = Literal["float32", "float64", "bfloat16", "float16", "mixed_bfloat16", "
 DTYPES: tuple[DType, ...] = get_args(DType)
 
 _ITEM_BYTES = {"float64": 8, "float32": 4, "bfloat16": 2, "float16": 2}
+_SIGNIFICANT_BITS = {"float64": 53, "float32": 24, "tf32": 11, "float16": 11, "bfloat16": 8}
 
 
 def compute_dtype(dtype: str) -> str:
@@ -22,6 +23,16 @@ def weight_dtype(dtype: str) -> str:
 
 def item_bytes(dtype: str) -> int:
     return _ITEM_BYTES[compute_dtype(dtype)]
+
+
+def rounding(dtype: str, tf32: bool = False) -> float:
+    """The largest relative error of one rounding."""
+    dtype = compute_dtype(dtype)
+    return 2.0 ** -_SIGNIFICANT_BITS["tf32" if tf32 and dtype == "float32" else dtype]
+
+
+def largest(dtype: str) -> float:
+    return float(np.finfo(compute_dtype(dtype).replace("bfloat16", "float32")).max)
 
 
 def representable(array: Array, dtype: str) -> Array:

@@ -1,28 +1,38 @@
 """Run a graph, forward and backward, on the ops' float64 references."""
 
 from collections.abc import Mapping
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
 from xbench.graph.model import Graph, Node
 from xbench.graph.values import Values
-from xbench.ops.base import Array
+from xbench.ops.base import Array, Op
 
 
-def widened(array: Array) -> Array:
-    return array.astype(np.float64, copy=False) if array.dtype.kind == "f" else array
+def widened(array: Array, precision: str = "float64") -> Array:
+    return array.astype(precision, copy=False) if array.dtype.kind == "f" else array
+
+
+def has_backward(graph: Graph) -> bool:
+    """Whether the reference can give its gradients. A plugin's op need not."""
+    differentiated = (node.op for node in graph.nodes if node.output.needs_gradient)
+    return all(type(op).backward is not Op.backward for op in differentiated)
 
 
 class Reference:
     """One forward pass, kept so that gradients can follow."""
 
     def __init__(
-        self, graph: Graph, inputs: Mapping[str, Array], weights: Mapping[str, Array]
+        self,
+        graph: Graph,
+        inputs: Mapping[str, Array],
+        weights: Mapping[str, Array],
+        precision: str = "float64",
     ) -> None:
-        self._graph = graph
-        self._weights = {name: widened(array) for name, array in weights.items()}
-        self.activations = {name: widened(array) for name, array in inputs.items()}
+        self._graph, self._cast = graph, partial(widened, precision=precision)
+        self._weights = {name: self._cast(array) for name, array in weights.items()}
+        self.activations = {name: self._cast(array) for name, array in inputs.items()}
         for node in graph.nodes[:-1]:
             self.activations[node.name] = self._forward(node)
 
@@ -47,11 +57,12 @@ class Reference:
     def gradients(self, output_gradient: Array) -> dict[str, Array]:
         """By the name of each trainable weight, and of each input that needs a gradient."""
         graph = self._graph
-        gradients = {graph.nodes[-1].name: widened(output_gradient)}
+        gradients = {graph.nodes[-1].name: output_gradient}
         for node in reversed(graph.nodes):
             if node.name not in gradients:
                 continue
-            dinputs, dweights = node.op.backward(gradients.pop(node.name), *self._operands(node))
+            dy = self._cast(np.asarray(gradients.pop(node.name)))
+            dinputs, dweights = node.op.backward(dy, *self._operands(node))
             found = [(node.weight_name(name), array) for name, array in dweights.items()]
             found += [
                 (name, dinput)
@@ -63,7 +74,8 @@ class Reference:
         return gradients
 
     def _forward(self, node: Node) -> Array:
-        return np.broadcast_to(node.op.forward(*self._operands(node)), node.output.shape)
+        output = self._cast(np.asarray(node.op.forward(*self._operands(node))))
+        return np.broadcast_to(output, node.output.shape)
 
     def _operands(self, node: Node) -> tuple[list[Array], dict[str, Array]]:
         weights = {

@@ -4,11 +4,12 @@ import zlib
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cache
-from math import prod
+from math import log, prod, sqrt
+from typing import Literal
 
 import numpy as np
 
-from xbench.graph.dtypes import compute_dtype, representable, weight_dtype
+from xbench.graph.dtypes import compute_dtype, largest, representable, weight_dtype
 from xbench.graph.model import Graph, Tensor
 from xbench.ops.base import Array, Shape
 
@@ -16,6 +17,11 @@ from xbench.ops.base import Array, Shape
 # Its length is prime, so that no two rows or samples of a tensor line up.
 _TAPE_LENGTH = 1_000_003
 _MASK_THRESHOLD = -0.84  # keeps four values in five
+
+# The values that are timed; others like them; and ones that reach a function's far tails.
+Draw = Literal["usual", "new", "wide"]
+# In standard deviations of wide values: their mean, and where their exponential overflows.
+_WIDE_SHIFT, _OVERFLOW_AT = 0.5, 2.3
 
 
 @cache
@@ -33,19 +39,30 @@ class Values:
     seed: int = 0
     # Arrays that stand in for seeded ones, by the name of an input or a weight.
     given: Mapping[str, Array] = field(default_factory=dict)
+    # Of the inputs. Weights are the same in every draw.
+    draw: Draw = "usual"
+    # Of the output gradient.
+    negated: bool = False
 
     def input(self, name: str) -> Array:
-        tensor = self.graph.inputs[name]
-        if name in self.given:
-            array = np.array(self.given[name][: tensor.shape[0]])
+        tensor, nodes = self.graph.inputs[name], self.graph.nodes
+        given = self.given.get(name) if self.draw == "usual" else None
+        name = name if self.draw == "usual" else f"{name} {self.draw}"
+        if given is not None:
+            array = np.array(given[: tensor.shape[0]])
         elif tensor.kind == "int":
             generator = np.random.RandomState(self._hash(name))
             array = generator.randint(tensor.limit or 2, size=tensor.shape, dtype=np.int64)
         elif tensor.kind == "bool":
             array = self._normal(name, tensor.shape) > _MASK_THRESHOLD
             array[..., 0] = True  # a query with nothing to attend to has no defined output
+        elif self.draw == "wide":
+            width = log(largest(self.dtype)) / _OVERFLOW_AT
+            # Attention takes the exponential of a product of two inputs.
+            width = sqrt(width) if nodes[0].op.traits.holds_scores else width
+            array = self._activation(name, tensor, width)
+            array += _WIDE_SHIFT * width
         else:
-            nodes = self.graph.nodes
             array = self._activation(name, tensor, nodes[0].op.input_std if len(nodes) == 1 else 1)
         return representable(array, compute_dtype(self.dtype)) if tensor.kind == "float" else array
 
@@ -65,7 +82,10 @@ class Values:
 
     def output_gradient(self) -> Array:
         output = self.graph.output
-        array = self._activation("output gradient", output) if output.shape else np.ones(())
+        sign = -1.0 if self.negated else 1.0
+        array = (
+            self._activation("output gradient", output, sign) if output.shape else np.array(sign)
+        )
         return representable(array, self.output_dtype)
 
     def _hash(self, name: str) -> int:

@@ -13,7 +13,7 @@ from xbench.graph.codec import Json, Ops, decode_graph, encode_graph
 from xbench.graph.dtypes import item_bytes
 from xbench.graph.model import Graph
 from xbench.graph.phase import Phase
-from xbench.graph.values import Values
+from xbench.graph.values import Draw, Values
 
 
 @dataclass(frozen=True)
@@ -30,6 +30,7 @@ class Case:
     learning_rate: float = 1e-7
     # The .npy files that stand in for seeded values, by the name of an input or a weight.
     files: Mapping[str, str] = field(default_factory=dict)
+    draw: Draw = "usual"
 
     @property
     def variables(self) -> list[str]:
@@ -38,9 +39,16 @@ class Case:
         return inputs + (self.graph.trainable if self.phase.has_weight_gradients else [])
 
     @property
+    def negated(self) -> bool:
+        """Backward keeps what forward saved, so all that can be new is the output gradient. Its
+        negative needs no new reference."""
+        return self.draw == "new" and not self.phase.runs_forward
+
+    @property
     def values(self) -> Values:
         given = {name: np.load(file, mmap_mode="r") for name, file in self.files.items()}
-        return Values(self.graph, self.dtype, self.seed, given)
+        draw = "usual" if self.negated else self.draw
+        return Values(self.graph, self.dtype, self.seed, given, draw, self.negated)
 
     @cached_property
     def flops(self) -> int:

@@ -9,11 +9,12 @@ import linecache
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from math import prod
 from typing import Any, Literal
 
 from xbench.graph.dtypes import compute_dtype, weight_dtype
 from xbench.graph.layout import operand_order
-from xbench.graph.model import Node, Order
+from xbench.graph.model import Node, Order, Tensor
 from xbench.lowering.case import Case
 from xbench.lowering.placement import (
     Placement,
@@ -23,7 +24,7 @@ from xbench.lowering.placement import (
     place_weight,
 )
 from xbench.ops.base import Array, Op, Shape
-from xbench.ops.structure import Transpose
+from xbench.ops.structure import Reshape, Transpose
 from xbench.plugin.adapter import Adapter, Function, Unsupported
 
 
@@ -87,7 +88,16 @@ class _Writer:
             slot = self._slot("input", name, dtype, place_tensor(tensor, self._adapter))
             self._symbols[name] = slot.symbol
         readers = Counter(name for node in graph.nodes for name in node.inputs)
-        body = [self._statement(node, readers) for node in graph.nodes]
+        strided_output, strided_gradients = self._may_give_views()
+        body = [
+            [f"{self._symbols[name]} = {self._dense(self._symbols[name], tensor)}"]
+            for name, tensor in graph.inputs.items()
+            if strided_gradients and name in self._case.variables
+        ]
+        body += [self._statement(node, readers) for node in graph.nodes]
+        output = self._symbols[graph.nodes[-1].name]
+        if strided_output and self._case.phase.runs_forward and graph.output.shape:
+            output = self._dense(output, graph.output)
 
         variables = [self._slots[name] for name in self._case.variables]
         taken = {slot.symbol for slot in (*variables, *self._state)}
@@ -96,9 +106,39 @@ class _Writer:
         symbols = {group: _as_tuple([s.symbol for s in slots]) for group, slots in groups.items()}
         lines = [f"{symbols[group]} = {group}" for group, slots in groups.items() if slots]
         lines += [line for statement in body for line in statement]
-        lines.append(f"return {self._symbols[graph.nodes[-1].name]}, {symbols['state']}")
+        lines.append(f"return {output}, {symbols['state']}")
         source = "def network(variables, fixed, state):\n" + "".join(f"    {x}\n" for x in lines)
         return Code(source, self._used, variables, fixed, self._state)
+
+    def _may_give_views(self) -> tuple[bool, bool]:
+        """Whether the output, and the inputs' gradients, may lie otherwise than the next row takes
+        them. Then this row pays for the copy, as it does in a framework without strides."""
+        if not (self._adapter.strided and {"reshape", "transpose"} <= self._kernels.keys()):
+            return False, False
+        graph = self._graph
+        leaves_layout = self._strided_channels_last and any(
+            graph.tensors[name].order == "image"
+            for node in graph.nodes
+            if node.op.may_be_free and node.output.order == "plain"
+            for name in node.inputs
+        )
+        return (
+            leaves_layout or any(node.op.traits.strided_output for node in graph.nodes),
+            leaves_layout or any(node.op.traits.strided_gradients for node in graph.nodes),
+        )
+
+    def _dense(self, expression: str, tensor: Tensor) -> str:
+        """Flattening copies a strided tensor and no other, and does the same to its gradient."""
+        rank = len(tensor.shape)
+        last = place_tensor(tensor, self._adapter).channels_last_strides
+        axes = channels_last_axes(rank) if last else tuple(range(rank))
+        expression = self._transposed(expression, tensor.shape, axes)
+        held = Placement(axes).shape(tensor.shape)
+        flat = (prod(held),)
+        for old, new in ((held, flat), (flat, held)):
+            reshape = Reshape(shape=new[1:] or (1,))
+            expression = self._call(reshape, [expression], [old], [old], new, {})
+        return self._transposed(expression, held, inverse(axes))
 
     def _slot(
         self, kind: Any, name: str, dtype: str, placement: Placement, constant: Array | None = None

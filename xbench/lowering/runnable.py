@@ -1,11 +1,13 @@
 """Put a case's tensors on the device, and make its call."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from xbench.graph.dtypes import representable
 from xbench.graph.phase import Phase
+from xbench.graph.values import Draw
 from xbench.lowering.case import Case
 from xbench.lowering.codegen import Slot, generate, input_dtype
 from xbench.lowering.faults import Fault
@@ -16,6 +18,7 @@ from xbench.plugin.adapter import Adapter, Function, Optimizer, Program
 
 Call = Callable[[], Any]
 OUTPUT = "output"
+_OUTPUT_GRADIENT = "the output's gradient"
 
 
 def gradient_label(name: str) -> str:
@@ -43,6 +46,8 @@ class Runnable:
         self._values = case.values
         # What must run before each call, outside the clock.
         self.prelude: Call | None = None
+        # The tensors that no call may write to, by name.
+        self.read_only: dict[str, Any] = {}
         self.feeders = {} if case.feed == "resident" else make_feeders(case, adapter)
         if not case.graph.nodes:
             return
@@ -52,9 +57,10 @@ class Runnable:
         if case.phase.has_gradients:
             array = self._output_placement.to_target(self._values.output_gradient())
             output_gradient = adapter.to_device(array, self._values.output_dtype)
+            self.read_only[_OUTPUT_GRADIENT] = output_gradient
         self._program = Program(
             self.code.function(),
-            tuple(adapter.variable(self._tensor(slot)) for slot in self.code.variables),
+            tuple(map(self._variable, self.code.variables)),
             tuple(map(self._fixed_tensor, self.code.fixed)),
             tuple(map(self._tensor, self.code.state)),
             output_gradient,
@@ -72,9 +78,18 @@ class Runnable:
         self._recorded_output, self._saved = self.adapter.record(self._program)
         self.adapter.sync((self._recorded_output,))
 
+    def _variable(self, slot: Slot) -> Any:
+        tensor = self._tensor(slot)
+        if self.case.optimizer == "none":
+            self.read_only[slot.name] = tensor
+        return self.adapter.variable(tensor)
+
     def _fixed_tensor(self, slot: Slot) -> Any:
         tensor = self._tensor(slot)
-        return tensor if slot.kind == "input" else self.adapter.constant(tensor)
+        held = tensor if slot.kind == "input" else self.adapter.constant(tensor)
+        if held is tensor:
+            self.read_only[slot.name] = tensor
+        return held
 
     def _tensor(self, slot: Slot) -> Any:
         if slot.kind == "key":
@@ -88,6 +103,10 @@ class Runnable:
         return self.adapter.to_device(slot.placement.to_target(array), slot.dtype)
 
     def build(self) -> Call:
+        self._call = self._built()
+        return self._call
+
+    def _built(self) -> Call:
         case, adapter = self.case, self.adapter
         if not case.graph.nodes:
             calls = [feeder.call for feeder in self.feeders.values()]
@@ -106,9 +125,49 @@ class Runnable:
                 function = adapter.step(program)
             else:
                 function = adapter.train(program, Optimizer(case.optimizer, case.learning_rate))
-        if not program.state and not self.feeders and case.optimizer == "none":
-            return partial(function, *arguments)
-        return self._carrying(function, arguments)
+        self._function, self._arguments = function, arguments
+        return self._bound()
+
+    def _bound(self) -> Call:
+        if not self._program.state and not self.feeders and self.case.optimizer == "none":
+            return partial(self._function, *self._arguments)
+        return self._carrying(self._function, self._arguments)
+
+    def refill(self, draw: Draw) -> Call:
+        """The same compiled call on other values, in the same buffers if they can be written."""
+        values, adapter = replace(self.case, draw=draw).values, self.adapter
+        if not self.case.phase.runs_forward:
+            old = self._program.output_gradient
+            array = self._output_placement.to_target(values.output_gradient())
+            new = self.read_only[_OUTPUT_GRADIENT] = adapter.overwrite(
+                old, array, values.output_dtype
+            )
+            self._program = replace(self._program, output_gradient=new)
+            if new is not old:  # what was recorded may hold the old one
+                self._record()
+                self.build()
+            return self._call
+        for name, feeder in self.feeders.items():
+            feeder.host[...] = feeder.placement.to_target(values.input(name))
+        if self.feeders:
+            return self._call
+        for group, slots in enumerate((self.code.variables, self.code.fixed)):
+            held = list(self._arguments[group])
+            for index, slot in enumerate(slots):
+                if slot.kind == "input":
+                    array = slot.placement.to_target(values.input(slot.name))
+                    new = adapter.overwrite(held[index], array, slot.dtype)
+                    if slot.name in self.read_only:
+                        self.read_only[slot.name] = new
+                    held[index] = new if group or new is held[index] else adapter.variable(new)
+            self._arguments[group] = tuple(held)
+        return self._bound()
+
+    @property
+    def statistics(self) -> set[str]:
+        """The labels of what each call takes over from the last, and changes."""
+        state = self.code.state if self.case.graph.nodes else ()
+        return {update_label(slot.name) for slot in state}
 
     def _carrying(self, function: Function, arguments: list[Any]) -> Call:
         """A call that feeds fresh inputs, and hands each call's new state on to the next."""
@@ -132,6 +191,15 @@ class Runnable:
             return results
 
         return call
+
+    def gives_view(self, results: Any) -> bool:
+        """Whether a lone layer answers with the memory of one of its operands."""
+        nodes, phase = self.case.graph.nodes, self.case.phase
+        if len(nodes) != 1 or not nodes[0].op.may_be_free or phase is Phase.STEP:
+            return False
+        made = results[:1] if phase.runs_forward else results
+        shares = self.adapter.shares_memory
+        return any(shares(tensor, held) for tensor in made for held in self.read_only.values())
 
     def read(self, results: Any) -> dict[str, Array]:
         """What a call gave, on the host and with axes as written, by label."""
@@ -159,6 +227,8 @@ class Runnable:
             raise WrongTensor(
                 f"{len(gradients)} gradients for {len(self.code.variables)} variables"
             )
+        if case.phase.runs_forward and len(state) != len(self.code.state):
+            raise WrongTensor(f"{len(state)} tensors of state for {len(self.code.state)}")
         label = gradient_label if case.optimizer == "none" else update_label
         found = [(label(s.name), s, t) for s, t in zip(self.code.variables, gradients, strict=True)]
         found += [

@@ -7,7 +7,7 @@ from xbench.graph.device import Device
 from xbench.graph.dtypes import item_bytes
 from xbench.graph.phase import Phase
 from xbench.lowering.case import Case
-from xbench.verify.exact import SampledCheck
+from xbench.verify.exact import ProjectedCheck
 
 _REFERENCE_ITEM_BYTES = 8
 
@@ -26,7 +26,7 @@ def host_bytes(cases: Sequence[Case], devices: Sequence[Device]) -> int:
     total = sum(values * item_bytes(one.dtype) for one in on_host)
     if len(graph.nodes) > 1:
         return total + 2 * weights * _REFERENCE_ITEM_BYTES
-    if graph.nodes and SampledCheck.suits(case):
+    if graph.nodes and ProjectedCheck.suits(case):
         return total + values * _REFERENCE_ITEM_BYTES // 2
     for node in graph.nodes:
         if node.op.traits.holds_scores:

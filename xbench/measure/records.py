@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from math import exp, inf
 from statistics import fmean
 
+from xbench.graph.values import Draw
 from xbench.host.load import Load
 from xbench.lowering.case import Case
 from xbench.lowering.faults import Fault
@@ -16,6 +17,7 @@ from xbench.runtime.usage import NOTICEABLE, Usage
 from xbench.spec.targets import Target
 from xbench.stats.intervals import round_logs
 from xbench.stats.turns import SLOW, split
+from xbench.verify.base import Seen
 
 
 @dataclass
@@ -26,6 +28,8 @@ class Record:
     check_error: float | None = None
     fault: Fault | None = None
     details: str | None = None
+    # The results that have passed the check.
+    passed: dict[Draw, Seen] = field(default_factory=dict)
     # Metrics, by the field of a row that each is for.
     readings: dict[str, float | None] = field(default_factory=dict)
     # For each round: the turns that count, and the others.
@@ -88,6 +92,14 @@ class Record:
         self.status, self.message = failure.status, str(failure)
         self.fault, self.details = failure.fault, failure.details
         self.samples, self.set_aside = [], []
+
+    def failure_of_whole(self, layer: str, phase: str) -> Failure:
+        """Of a network or a group, given that this record of one of its layers has failed."""
+        message = self.message or ""
+        if self.status != "unsupported":
+            fault = "does not match the reference" if self.status == "mismatch" else "fails"
+            message = f"its layer {layer} {fault} in {phase}: {message}"
+        return Failure(self.status, message, self.fault, self.details)
 
     @property
     def seconds(self) -> float | None:

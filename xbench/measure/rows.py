@@ -8,7 +8,7 @@ from typing import Any, cast
 from xbench.measure.plan import FEED, PlannedRow
 from xbench.measure.records import Measurement, Record
 from xbench.results.intervals import Intervals
-from xbench.results.schema import METRICS, Row
+from xbench.results.schema import METRICS, Row, view_against_copy
 from xbench.runtime.usage import Usage
 from xbench.spec.targets import Target
 from xbench.stats.intervals import verdict
@@ -25,7 +25,7 @@ def build_rows(
 ) -> list[Row]:
     """Rows that have had no turn yet are left out."""
     found: list[dict[str, tuple[Row, Record]]] = []
-    wrong_layers: dict[tuple[str, str], list[PlannedRow]] = {}
+    wrong_layers: dict[tuple[str, str], list[tuple[PlannedRow, Record]]] = {}
     for item in planned:
         measurement = measurements[item.identity]
         found.append({})
@@ -33,7 +33,7 @@ def build_rows(
             record = measurement.records[target.id]
             wrong = wrong_layers.setdefault((item.benchmark.name, target.id), [])
             if item.scope == "layer" and record.status == "mismatch":
-                wrong.append(item)
+                wrong.append((item, record))
             if record.samples or record.status != "ok":
                 record = record if item.scope == "layer" else _tainted(record, item, wrong)
                 found[-1][target.id] = _row(item, measurement, target, record), record
@@ -48,14 +48,17 @@ def build_rows(
     return rows
 
 
-def _tainted(record: Record, whole: PlannedRow, wrong_layers: Sequence[PlannedRow]) -> Record:
-    """A whole is checked less strictly than its layers, so it fails with any of them."""
+def _tainted(
+    record: Record, whole: PlannedRow, wrong_layers: Sequence[tuple[PlannedRow, Record]]
+) -> Record:
+    """A whole also fails with a layer that passed at first, and failed in a later round."""
     inside = {node.name for node in whole.case.graph.nodes}
-    for layer in wrong_layers if record.status == "ok" else ():
+    for layer, wrong in wrong_layers if record.status == "ok" else ():
         runs_it = layer.case.phase == "forward" or whole.case.phase != "forward"
         if runs_it and layer.layer in inside:
-            message = f"its layer {layer.layer} does not match the reference in {layer.case.phase}"
-            return replace(record, status="mismatch", message=message, samples=[], set_aside=[])
+            record = replace(record)
+            record.fail(wrong.failure_of_whole(layer.layer, layer.case.phase))
+            break
     return record
 
 
@@ -99,7 +102,7 @@ def _add_figures(
 ) -> None:
     time, fields = intervals.time([row]), cast(dict[str, Any], row)
     row["seconds"], row["seconds_low"], row["seconds_high"] = time.value, time.low, time.high
-    if baseline:
+    if baseline and not view_against_copy(row, baseline):
         ratio = intervals.ratio([row], [baseline])
         row["ratio"], row["ratio_low"], row["ratio_high"] = ratio.value, ratio.low, ratio.high
         row["verdict"] = verdict(ratio)

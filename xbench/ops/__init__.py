@@ -37,3 +37,5 @@ BUILTIN_OPS: dict[str, type[Op]] = {
     for member in vars(family).values()
     if isinstance(member, type) and issubclass(member, Op) and "name" in vars(member)
 }
+# A plugin may have taken the name of a later op before it was built in, and then keeps it.
+RESERVED_OPS = BUILTIN_OPS.keys() - {"clone", "contiguous"}

@@ -41,6 +41,9 @@ class Traits:
     loss_target: Callable[[Shape], Shape] | None = None
     # It only reorders axes, and so takes its input as it lies.
     permutes_axes: bool = False
+    # A framework with strides may give its output, or its gradients, as a view that is not dense.
+    strided_output: bool = False
+    strided_gradients: bool = False
     # It only joins a sample's axes, in whatever order its readers accept.
     flattens: bool = False
     # It is affine in each sample, and axis 1 of its weight meets this axis of its input.
@@ -162,7 +165,8 @@ class Op(BaseModel):
         raise NotImplementedError
 
     def backward(self, dy: Array, inputs: Arrays, weights: Weights) -> Gradients:
-        """The gradient of each input (None for ids) and of each trainable weight."""
+        """The gradient of each input (None for ids) and of each trainable weight. Optional:
+        without it, gradients are checked against central differences of `forward`."""
         raise NotImplementedError
 
     def next_state(self, inputs: Arrays, weights: Weights) -> Weights:

@@ -1,5 +1,7 @@
 """Losses. Each takes a prediction and a target, and gives the mean over all items."""
 
+from typing import Any
+
 import numpy as np
 
 from xbench.ops.activation import softmax
@@ -19,11 +21,20 @@ from xbench.ops.base import (
 
 
 class Loss(Op):
+    """An op that `loss:` can name. It takes a prediction and a target, and gives one number."""
+
     arity = (2, 2)
 
+    @classmethod
+    def __pydantic_init_subclass__(cls, **settings: Any) -> None:
+        cls.traits = Traits(loss_target=cls.target_shape)
+
+    @classmethod
+    def target_shape(cls, prediction: Shape) -> Shape:
+        return prediction
+
     def output_shape(self, shapes: Shapes) -> Shape:
-        assert self.traits.loss_target
-        expected = self.traits.loss_target(shapes[0])
+        expected = self.target_shape(shapes[0])
         if shapes[1] != expected:
             raise ShapeError(f"the target is {describe(shapes[1])}; make it {describe(expected)}")
         return ()
@@ -33,7 +44,10 @@ class SoftmaxCrossEntropy(Loss):
     """Cross-entropy from logits and integer labels. Classes are on the last axis."""
 
     name = "softmax_cross_entropy"
-    traits = Traits(loss_target=lambda logits: logits[:-1])
+
+    @classmethod
+    def target_shape(cls, prediction: Shape) -> Shape:
+        return prediction[:-1]
 
     def input_kinds(self, position: int) -> tuple[Kind, ...]:
         return ("int",) if position else ("float",)
@@ -58,7 +72,6 @@ class Mse(Loss):
     """The mean squared difference from a target of the same shape."""
 
     name = "mse"
-    traits = Traits(loss_target=lambda prediction: prediction)
     layout = "any"
 
     def forward(self, inputs: Arrays, weights: Weights) -> Array:

@@ -67,7 +67,7 @@ class Transpose(Op):
     """Reorder the axes. The batch, axis 0, stays first and may be left out of `axes`."""
 
     name = "transpose"
-    traits = Traits(permutes_axes=True)
+    traits = Traits(permutes_axes=True, strided_output=True, strided_gradients=True)
     may_be_free = True
 
     axes: Integers
@@ -96,6 +96,26 @@ class Transpose(Op):
         return [dy.transpose(np.argsort(self.axes))], {}
 
 
+class Contiguous(Op):
+    """The same values, dense in the order of their axes. It copies only if they are not."""
+
+    name = "contiguous"
+    may_be_free = True
+
+    def forward(self, inputs: Arrays, weights: Weights) -> Array:
+        return inputs[0]
+
+    def backward(self, dy: Array, inputs: Arrays, weights: Weights) -> Gradients:
+        return [dy], {}
+
+
+class Clone(Contiguous):
+    """A copy. A compiler may drop it from a network."""
+
+    name = "clone"
+    layout = "any"
+
+
 class AlongAxis(Op):
     layout = "any"
     may_be_free = True
@@ -116,6 +136,7 @@ class Concat(AlongAxis):
     """Join the inputs along `axis`."""
 
     name = "concat"
+    traits = Traits(strided_gradients=True)
     arity = (2, None)
 
     def output_shape(self, shapes: Shapes) -> Shape:
@@ -137,6 +158,7 @@ class Slice(AlongAxis):
     """Keep start:stop:step of `axis`, as Python slices do."""
 
     name = "slice"
+    traits = Traits(strided_output=True)
 
     start: Integer = 0
     stop: Integer | None = None

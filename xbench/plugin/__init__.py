@@ -1,6 +1,7 @@
 """All that the author of an adapter, an op or a report format imports."""
 
 from xbench.ops.base import Op, ShapeError, Weight
+from xbench.ops.loss import Loss
 from xbench.plugin.adapter import Adapter, Optimizer, Program, Unsupported, kernels_in
 from xbench.plugin.export import Export, ExportedTensor
 from xbench.plugin.framework import API_VERSION, Framework, Gap, Settings
@@ -14,6 +15,7 @@ __all__ = [
     "ExportedTensor",
     "Framework",
     "Gap",
+    "Loss",
     "Op",
     "Optimizer",
     "Probe",

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from types import ModuleType
 from typing import Any, ClassVar
 
+import numpy as np
+
 from xbench.ops.base import Array
 from xbench.plugin.framework import Settings
 
@@ -99,9 +101,21 @@ class Adapter:
         """A tensor that holds a copy of `array`."""
         raise NotImplementedError
 
+    def overwrite(self, tensor: Any, array: Array, dtype: str) -> Any:
+        """A tensor that holds `array`: this very one, if the framework's tensors can be written."""
+        new = self.to_device(array, dtype)
+        if isinstance(tensor, np.ndarray) and tensor.flags.writeable:
+            tensor[...] = new
+            return tensor
+        return new
+
     def to_host(self, tensor: Any) -> Array:
         """The tensor's values; bfloat16 as float32."""
         raise NotImplementedError
+
+    def shares_memory(self, first: Any, second: Any) -> bool:
+        """Whether one tensor is a view of the other."""
+        return np.may_share_memory(self.to_host(first), self.to_host(second))
 
     def dtype_of(self, tensor: Any) -> str:
         return str(self.to_host(tensor).dtype)

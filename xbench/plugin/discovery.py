@@ -13,7 +13,7 @@ from typing import Any
 import pluggy
 
 from xbench.errors import InputError, one_line, unknown
-from xbench.ops import BUILTIN_OPS
+from xbench.ops import BUILTIN_OPS, RESERVED_OPS
 from xbench.ops.base import Op
 from xbench.plugin import hooks
 from xbench.plugin.framework import API_VERSION, Framework
@@ -105,7 +105,7 @@ class Plugins:
         def is_op(item: Any) -> bool:
             return isinstance(item, type) and issubclass(item, Op) and hasattr(item, "name")
 
-        return {**BUILTIN_OPS, **self.offered("xbench_ops", is_op, BUILTIN_OPS)}
+        return {**BUILTIN_OPS, **self.offered("xbench_ops", is_op, RESERVED_OPS)}
 
     def framework(self, name: str) -> Framework:
         known = {

@@ -73,7 +73,7 @@ def _answer(view: View, benchmark: BenchmarkView) -> str:
 
 def _comparison(cell: Cell) -> str:
     if not cell.ratio:
-        return ""
+        return " (no ratio: one side gives a view, and the other copies)" * cell.unlike
     bounds, times = ratio_bounds(cell.ratio), f"{ratio_value(cell.ratio)} times as long"
     if not bounds:
         return f" (about {times}, from one round)"

@@ -53,6 +53,8 @@ def _time(cell: Cell | None) -> str:
 
 
 def _ratio(cell: Cell | None) -> str:
+    if cell and cell.unlike:
+        return "view against copy"
     return f"{ratio_text(cell.ratio)} {cell.verdict or ''}".strip() if cell and cell.ratio else ""
 
 

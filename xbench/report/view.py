@@ -8,7 +8,14 @@ from typing import Any, Literal
 
 from xbench.graph.phase import Phase, without_overlap
 from xbench.results.intervals import Intervals
-from xbench.results.schema import BenchmarkRecord, Document, Row, Status, TargetRecord
+from xbench.results.schema import (
+    BenchmarkRecord,
+    Document,
+    Row,
+    Status,
+    TargetRecord,
+    view_against_copy,
+)
 from xbench.stats.intervals import (
     Estimate,
     Verdict,
@@ -28,6 +35,8 @@ class Cell:
     rows: Sequence[Row] = ()
     time: Estimate | None = None
     ratio: Estimate | None = None
+    # It has no ratio, as one side gives a view where the other copies.
+    unlike: bool = False
 
     @property
     def verdict(self) -> Verdict | None:
@@ -72,6 +81,10 @@ class Line:
         if status != "ok":
             return Cell(status, rows)
         compared = target != self.baseline and _status(baseline, expected) == "ok"
+        # Among other layers a view is an honest saving, so sums keep their ratios.
+        one_op = compared and len({row["op"] for row in rows}) == 1
+        if one_op and any(map(view_against_copy, rows, baseline)):
+            return Cell(status, rows, self.intervals.time(rows), unlike=True)
         if len(rows) == 1:
             return Cell(
                 status, rows, row_estimate(rows[0], "seconds"), row_estimate(rows[0], "ratio")

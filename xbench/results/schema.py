@@ -14,6 +14,8 @@ VERSION = 1
 TIMING = 2
 
 Status = Literal["ok", "mismatch", "unsupported", "error", "timeout", "out_of_memory"]
+# The flag of a row whose result is its operand's memory.
+VIEW = "view"
 FAILED: tuple[Status, ...] = ("mismatch", "error", "timeout", "out_of_memory")
 Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 
@@ -81,6 +83,10 @@ class Row(TypedDict):
 
 
 METRICS = declared_on(Row)
+
+
+def view_against_copy(row: Row, other: Row) -> bool:
+    return (VIEW in row["flags"]) != (VIEW in other["flags"])
 
 
 def row_name(row: Row, with_benchmark: bool) -> str:

@@ -5,11 +5,15 @@ from typing import Any, ClassVar, Generic, Literal, TypeVar
 from pydantic import BaseModel, ConfigDict
 
 from xbench.graph.codec import Json
+from xbench.graph.values import Draw
 from xbench.lowering.faults import Fault
 from xbench.results.schema import Status
 from xbench.runtime.arrays import SavedArray
 from xbench.runtime.usage import Usage
 from xbench.stats.turns import Block
+
+# A call's results in full, or the root mean square of each.
+Shown = Literal["arrays", "summary"]
 
 
 class Message(BaseModel):
@@ -56,6 +60,12 @@ class Timed(Message):
 
 class Called(Message):
     usage: Usage
+    # How many calls the case has had in this worker, and the values of this one.
+    number: int
+    draw: Draw
+    # Of its results, if they were to be shown.
+    checksum: int = 0
+    view: bool = False
     # By the field of a row that each is for.
     readings: dict[str, int | float | None] = {}
     arrays: dict[str, SavedArray] = {}
@@ -102,14 +112,32 @@ class Build(Request[Built]):
 
     opens = True
     case: Json
+    # Also check how it is fed, and that its calls leave their operands alone.
     checked: bool = False
+
+
+class Refill(Request[Done]):
+    """Give the case other values."""
+
+    draw: Draw
 
 
 class Call(Request[Called]):
     """One call by itself."""
 
-    show: Literal["arrays", "summary"] | None = None
+    show: Shown | None = None
     weigh: bool = False
+    # If the call proves too long to repeat for a check, hold on to the latest results from now on.
+    keep: bool = False
+
+
+class Recheck(Request[Called]):
+    """After timing: one call on that draw, or the last timed call if its results were kept."""
+
+    draw: Draw
+    show: Shown
+    # Results with these checksums are not sent.
+    known: dict[Draw, int]
 
 
 class WarmUp(Request[Timed]):

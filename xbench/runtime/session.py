@@ -4,8 +4,8 @@ import gc
 import platform
 import re
 import traceback
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from functools import partial, singledispatchmethod
 from pathlib import Path
 from time import perf_counter
@@ -16,6 +16,7 @@ import numpy as np
 from xbench.errors import InputError, one_line
 from xbench.graph.codec import Json, Ops
 from xbench.graph.device import Device
+from xbench.graph.values import Draw
 from xbench.lowering.backend import Backend
 from xbench.lowering.case import Case
 from xbench.lowering.faults import NoKernel
@@ -27,11 +28,12 @@ from xbench.runtime.arrays import save_arrays
 from xbench.runtime.channel import Channel
 from xbench.runtime.host_profile import profile_calls
 from xbench.runtime.memory import host_peak_bytes, release_free_memory
-from xbench.runtime.timing import Timer, waited_and_late
+from xbench.runtime.timing import DEAR_SECONDS, Timer, waited_and_late
 from xbench.runtime.usage import Usage
 from xbench.stats.turns import Block
-from xbench.verify.observation import finished, observe, prepare, side_run
+from xbench.verify.observation import Untouched, checksum, finished, prepare, side_run
 from xbench.verify.sharing import check_feed
+from xbench.verify.tolerance import rms
 
 _OUT_OF_MEMORY = re.compile(
     r"out ?of ?memory|resource_?exhausted|bad_alloc|can(no|')t allocate memory|MemoryError",
@@ -77,6 +79,11 @@ class Session:
         self._backend, self._ops, self._folder = backend, ops, folder
         self._adapter = backend.adapter_class(settings)
         self._flush: Callable[[], Any] | None = None
+        self._untouched: Untouched | None = None
+        self._draw: Draw = "usual"
+        self._single_calls = 0
+        # The latest results and their draw, if calls are too long to make another for the check.
+        self._kept: list[tuple[Any, Draw]] = []
 
     def _prepared(self, case: Json) -> Runnable:
         return prepare(self._backend, self._adapter, Case.decode(case, self._ops))
@@ -108,8 +115,10 @@ class Session:
     @answer.register
     def _build(self, request: m.Build) -> m.Built:
         self._runnable = self._prepared(request.case)
+        self._draw, self._single_calls, self._kept = "usual", 0, []
         if request.checked:
             check_feed(self._runnable)
+        self._untouched = Untouched(self._runnable) if request.checked else None
         start = perf_counter()
         call = self._runnable.build()
         seconds = perf_counter() - start
@@ -123,6 +132,8 @@ class Session:
     @answer.register
     def _call(self, request: m.Call) -> m.Called:
         results, usage = None, Usage()
+        self._kept.clear()
+        self._single_calls += 1
 
         def once() -> Any:
             nonlocal results, usage
@@ -137,8 +148,50 @@ class Session:
             readings["peak_bytes"] = self._weighed(once)
         else:
             once()
-        shown = observe(self._runnable, results, request.show == "summary") if request.show else {}
-        return m.Called(usage=usage, readings=readings, arrays=save_arrays(shown, self._folder))
+        if request.keep and usage.seconds > DEAR_SECONDS / 2:
+            self._kept.append((results, self._draw))
+        reply = m.Called(usage=usage, number=self._calls, draw=self._draw, readings=readings)
+        return self._showing(reply, results, request.show) if request.show else reply
+
+    @property
+    def _calls(self) -> int:
+        return self._single_calls + self._timer.calls
+
+    def _showing(
+        self, reply: m.Called, results: Any, show: m.Shown, known: int | None = None
+    ) -> m.Called:
+        if self._untouched:
+            self._untouched.require(reply.number)
+        arrays, statistics = self._runnable.read(results), self._runnable.statistics
+        repeatable = {label: array for label, array in arrays.items() if label not in statistics}
+        found = checksum(repeatable.values())
+        arrays = {} if found == known else arrays if reply.number == 1 else repeatable
+        if show == "summary":
+            arrays = {label: np.array(rms(array)) for label, array in arrays.items()}
+        saved = save_arrays(arrays, self._folder)
+        view = self._runnable.gives_view(results)
+        return reply.model_copy(update={"checksum": found, "arrays": saved, "view": view})
+
+    @answer.register
+    def _refill(self, request: m.Refill) -> m.Done:
+        self._timer.call, self._draw = self._runnable.refill(request.draw), request.draw
+        self._untouched = self._untouched and Untouched(self._runnable)
+        return m.Done()
+
+    @answer.register
+    def _recheck(self, request: m.Recheck) -> m.Called:
+        if self._kept and self._kept[0][1] == self._draw:
+            results, _ = self._kept.pop()
+        else:
+            if self._untouched:
+                self._untouched.require(self._calls)
+            self._untouched = None
+            self._refill(m.Refill(draw=request.draw))
+            self._single_calls += 1
+            self._runnable.before_call()
+            results = finished(self._runnable, self._timer.call)
+        reply = m.Called(usage=Usage(), number=self._calls, draw=self._draw)
+        return self._showing(reply, results, request.show, request.known.get(self._draw))
 
     def _weighed(self, call: Callable[[], Any]) -> int | None:
         if not Device(self._adapter.settings.device).is_host:
@@ -163,8 +216,11 @@ class Session:
 
     def _metered(self, measure: Callable[[], list[Block]]) -> m.Timed:
         compilations, before = self._adapter.compilations(), Usage.now(self._timer.calls)
-        blocks = measure()
+        with self._keeping_results():
+            blocks = measure()
         after = Usage.now(self._timer.calls)
+        if blocks[-1].per_call < DEAR_SECONDS / 2:
+            self._kept.clear()
         return m.Timed(
             blocks=blocks,
             usage=after - before,
@@ -172,6 +228,19 @@ class Session:
             prelude_seconds=self._timer.prelude_seconds,
             recompiled=self._adapter.compilations() > compilations,
         )
+
+    @contextmanager
+    def _keeping_results(self) -> Iterator[None]:
+        call, kept = self._timer.call, self._kept
+
+        def keeping() -> Any:
+            kept.clear()  # freeing results is part of a call's cost
+            kept.append((call(), self._draw))
+            return kept[0][0]
+
+        self._timer.call = keeping if kept else call
+        yield
+        self._timer.call = call
 
     @answer.register
     def _wait_and_read(self, request: m.WaitAndRead) -> m.Waited:
@@ -187,6 +256,7 @@ class Session:
     def _release(self, request: m.Release) -> m.Done:
         vars(self).pop("_runnable", None)
         vars(self).pop("_timer", None)
+        self._untouched, self._kept = None, []
         if request.collect:
             gc.collect()
         if request.trim:

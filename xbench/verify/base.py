@@ -1,7 +1,10 @@
 """What every kind of check has in common."""
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Self
 
+from xbench.graph.values import Draw
 from xbench.lowering.case import Case
 from xbench.ops.base import Array
 from xbench.verify.tolerance import Outcome
@@ -10,6 +13,15 @@ Observation = Mapping[str, Array]
 # Build another case on the same target, call it that many times, and return the last result.
 # Raises Unsupported if the target cannot.
 SideRun = Callable[[Case, int], Observation]
+
+
+@dataclass(frozen=True)
+class Seen:
+    """What is kept of a call's results."""
+
+    checksum: int
+    # Empty unless the check is `summarized`.
+    summary: Observation
 
 
 class Check:
@@ -23,6 +35,10 @@ class Check:
     def __init__(self, case: Case) -> None:
         self.case = case
 
+    def on(self, draw: Draw) -> Self:
+        """The same check, for other values."""
+        return type(self)(replace(self.case, draw=draw))
+
     @property
     def before_key(self) -> str:
         """Equal for checks whose `before` would do the same work."""
@@ -34,3 +50,9 @@ class Check:
 
     def judge(self, observed: Sequence[Observation], tf32: bool) -> Outcome:
         raise NotImplementedError
+
+    def judge_later(
+        self, observed: Observation, checksum: int, passed: Mapping[Draw, Seen], tf32: bool
+    ) -> Outcome:
+        """A later call, given the results that have `passed` so far."""
+        return self.judge([observed], tf32)

@@ -1,23 +1,52 @@
-"""Which check a case gets."""
+"""Which check a case gets, on which values, and which other cases must pass with it."""
+
+from collections.abc import Iterator
+from dataclasses import replace
 
 from xbench.graph.phase import Phase
+from xbench.graph.values import Draw
 from xbench.lowering.case import Case
 from xbench.verify.base import Check
-from xbench.verify.exact import ExactCheck, SampledCheck
+from xbench.verify.exact import ExactCheck, ProjectedCheck
 from xbench.verify.randomness import DropoutCheck, RandomOpCheck
-from xbench.verify.tolerance import Outcome
 from xbench.verify.wiring import WiringCheck
+
+
+def is_whole(case: Case) -> bool:
+    return len(case.graph.nodes) > 1 or case.phase is Phase.STEP
 
 
 def check_for(case: Case) -> Check:
     nodes = case.graph.nodes
-    if len(nodes) > 1 or case.phase is Phase.STEP:
+    if is_whole(case):
         return WiringCheck(case)
     if case.graph.random:
         return DropoutCheck(case) if nodes[0].op.traits.random_mask else RandomOpCheck(case)
-    return SampledCheck(case) if nodes and SampledCheck.suits(case) else ExactCheck(case)
+    return ProjectedCheck(case) if nodes and ProjectedCheck.suits(case) else ExactCheck(case)
 
 
-def combined(before: Outcome | None, timed: Outcome) -> Outcome:
-    """One outcome for both halves of a check; the first names it and holds the error."""
-    return timed if before is None else Outcome(before.check, before.error, timed.failure)
+def second_draw(case: Case) -> Draw:
+    """The other values that the timed callable gets. Backward can take only a new output gradient,
+    and wide inputs would overflow a network or drown the test of a random op."""
+    plain_layer = case.graph.nodes and not is_whole(case) and not case.graph.random
+    return "wide" if plain_layer and case.phase is Phase.FORWARD else "new"
+
+
+def wide_case(case: Case) -> Case | None:
+    """A layer on wide inputs, if its second draw was not wide and its result may bend with them."""
+    if is_whole(case) or not case.graph.nodes or second_draw(case) == "wide":
+        return None
+    op = case.graph.nodes[0].op
+    if op.traits.contracted_axis is not None or op.traits.random_mask or op.may_be_free:
+        return None
+    return replace(case, graph=case.graph.without_randomness(), draw="wide")
+
+
+def layers_of(whole: Case) -> Iterator[tuple[str, Case]]:
+    """By name, in each phase that the whole runs, and at its batch and dtype."""
+    backward = Phase.BACKWARD if whole.phase is Phase.STEP else whole.phase
+    for node in whole.graph.nodes if is_whole(whole) else ():
+        for phase in dict.fromkeys((Phase.FORWARD, backward)):
+            case = Case(whole.graph.alone(node), phase, whole.dtype, whole.seed)
+            if phase is Phase.FORWARD or case.variables:
+                yield node.name, case

@@ -2,77 +2,76 @@
 
 from collections.abc import Sequence
 from functools import cached_property
+from math import sqrt
+from typing import Self
 
 import numpy as np
 
 from xbench.graph.phase import Phase
-from xbench.graph.reference import Reference, widened
+from xbench.graph.reference import widened
+from xbench.graph.values import Draw
 from xbench.lowering.case import Case
-from xbench.lowering.runnable import OUTPUT, gradient_label, update_label
+from xbench.lowering.runnable import OUTPUT, gradient_label
 from xbench.ops.base import Array
 from xbench.verify.base import Check, Observation
-from xbench.verify.tolerance import Outcome, judged, relative_error, rms, tolerance
+from xbench.verify.deviation import Limit, deviation
+from xbench.verify.expectation import Expectation
+from xbench.verify.tolerance import Outcome, relative_error, rms, tolerance
 
 # Above this many multiply-adds, the whole reference would take seconds.
 _MOST_EXACT_MACS = 4e9
-
-
-def expected_tensors(case: Case) -> dict[str, Array]:
-    """What a call of this case should give, under the labels that `Runnable.read` uses."""
-    values = case.values
-    if not case.graph.nodes:
-        return {name: values.input(name) for name in case.graph.inputs}
-    reference = Reference.of(values)
-    expected = {}
-    if case.phase.runs_forward:
-        expected[OUTPUT] = reference.output
-        expected |= {update_label(name): new for name, new in reference.next_state().items()}
-    if case.variables:
-        gradients = reference.gradients(values.output_gradient())
-        expected |= {gradient_label(name): gradients[name] for name in case.variables}
-    return expected
+# In a larger group, one wrong value would be lost in the others' rounding at 16 bits.
+_GROUP = 16
 
 
 class ExactCheck(Check):
     name = "exact"
 
-    @cached_property
-    def expected(self) -> dict[str, Array]:
-        return expected_tensors(self.case)
+    def __init__(self, case: Case) -> None:
+        super().__init__(case)
+        self.expectation = Expectation(case)
 
-    def comparable(self, label: str, observed: Observation) -> Array:
-        return observed[label]
+    def on(self, draw: Draw) -> Self:
+        other = super().on(draw)
+        if other.case.negated:
+            other.expectation = Expectation(other.case, opposite=self.expectation)
+        return other
 
     def judge(self, observed: Sequence[Observation], tf32: bool) -> Outcome:
-        graph = self.case.graph
-        summed = {gradient_label(name) for name in graph.trainable} & self.expected.keys()
+        expected, share = self.expectation.tensors, tolerance(self.case.dtype, tf32)
+        summed = {gradient_label(name) for name in self.case.graph.trainable} & expected.keys()
         # A small weight's gradient may cancel by chance; its neighbours give the scale.
-        scale = max((rms(self.expected[label]) for label in summed), default=0.0)
-        terms = max(
-            tensor.size // tensor.shape[1] for tensor in graph.tensors.values() if tensor.shape[1:]
+        scale = max((rms(expected[label]) for label in summed), default=0.0)
+        least = {label: scale / sqrt(expected[label].size) / 4 for label in summed}
+        return self.expectation.judge(
+            self.name, observed[0], lambda label: Limit(share, least.get(label, 0.0)), tf32
         )
-        errors = {}
-        for label, expected in self.expected.items():
-            actual = self.comparable(label, observed[0])
-            if label in summed:
-                least_rms = scale / np.sqrt(expected.size) / 4
-                limit = tolerance(self.case.dtype, tf32, terms)
-            else:
-                least_rms, limit = 0.0, tolerance(self.case.dtype, tf32)
-            errors[label] = (relative_error(actual, expected, least_rms), limit)
-        return judged(self.name, errors)
 
 
-class SampledCheck(ExactCheck):
+def _projected(array: Array, axis: int) -> Array:
+    """Each group of neighbours along that axis, summed with fixed random weights. No weight is
+    near zero, so every value counts."""
+    array = np.moveaxis(array, axis, 0)
+    generator = np.random.RandomState(0)
+    weights = generator.uniform(0.5, 1.5, len(array)) * generator.choice([-1, 1], len(array))
+    weights = weights.reshape(-1, *[1] * (array.ndim - 1))
+    total: Array = array[::_GROUP] * weights[::_GROUP]
+    for offset in range(1, min(_GROUP, len(array))):
+        part = array[offset::_GROUP]
+        total[: len(part)] += part * weights[offset::_GROUP]
+    return np.moveaxis(total, 0, axis)
+
+
+class ProjectedCheck(ExactCheck):
     """For a large convolution or dense layer.
 
-    Outputs and input gradients are compared for the first sample, the last, and a signed sum of
-    all, which these ops carry through and in which any one wrong sample shows. The weight's
-    gradient is compared for the first and last input channel, over the whole batch.
+    These ops carry a weighted sum of samples through, and their weight's gradient one of input
+    channels. So the reference runs on such sums alone (Freivalds' method). A result that fails
+    there gets the exact check, which can say where and why.
     """
 
-    name = "sampled"
-    _SAMPLES = ("first sample", "last sample", "sum of samples")
+    name = "projected"
+    _opposite: "ProjectedCheck | None" = None
 
     @staticmethod
     def suits(case: Case) -> bool:
@@ -83,44 +82,46 @@ class SampledCheck(ExactCheck):
         # With groups, a weight meets only some of the channels.
         return graph.node_weights(node)["weight"].shape[1] == graph.input_shapes(node)[0][axis]
 
-    def _mixed(self, array: Array, sample: str) -> Array:
-        if sample != "sum of samples":
-            return widened(array[0 if sample == "first sample" else -1])
-        signs = np.random.RandomState(0).choice([-1.0, 1.0], len(array))
-        signs[0] += 1 - signs.sum()  # shares that add up to 1 leave the bias as it is
-        total = np.zeros_like(array[0], np.float64)
-        for sign, one in zip(signs, array, strict=True):
-            total += sign * one
-        return total
+    def on(self, draw: Draw) -> Self:
+        other = super().on(draw)
+        other._opposite = self if other.case.negated else None
+        return other
 
     @cached_property
-    def expected(self) -> dict[str, Array]:
+    def _sums(self) -> dict[str, tuple[int | None, Array]]:
+        """By label: the axis that is summed, and what should come of it."""
+        if self._opposite:
+            return {label: (axis, -sums) for label, (axis, sums) in self._opposite._sums.items()}
         case, values, node = self.case, self.case.values, self.case.graph.nodes[0]
         names = {local: node.weight_name(local) for local in case.graph.node_weights(node)}
         weights = {local: widened(values.weight(name)) for local, name in names.items()}
         x = values.input(node.inputs[0])
-        few_x = np.stack([self._mixed(x, sample) for sample in self._SAMPLES])
+        few_x = _projected(x, 0)
         if case.phase is Phase.FORWARD:
-            return self._by_sample(OUTPUT, node.op.forward([few_x], weights))
-        expected: dict[str, Array] = {}
+            bias = node.op.forward([np.zeros_like(few_x[:1])], weights)
+            biases = _projected(np.ones([len(x), *[1] * (x.ndim - 1)]), 0)
+            return {OUTPUT: (0, node.op.forward([few_x], weights) + (biases - 1) * bias)}
+        sums: dict[str, tuple[int | None, Array]] = {}
         dy = values.output_gradient()
         if node.inputs[0] in case.variables:
-            few_dy = np.stack([self._mixed(dy, sample) for sample in self._SAMPLES])
-            (dx,), _ = node.op.backward(few_dy, [few_x], weights)
+            (dx,), _ = node.op.backward(_projected(dy, 0), [few_x], weights)
             assert dx is not None
-            expected |= self._by_sample(gradient_label(node.inputs[0]), dx)
+            sums[gradient_label(node.inputs[0])] = 0, dx
         if names["weight"] in case.variables:
-            narrow_x = widened(np.take(x, [0, -1], axis=node.op.traits.contracted_axis))
-            narrow = {**weights, "weight": weights["weight"][:, [0, -1]]}
-            _, gradients = node.op.backward(widened(dy), [narrow_x], narrow)
-            expected |= {gradient_label(names[local]): found for local, found in gradients.items()}
-        return expected
+            narrow_x = _projected(x, node.op.traits.contracted_axis or 0)
+            narrow = {**weights, "weight": _projected(weights["weight"], 1)}
+            for local, found in node.op.backward(widened(dy), [narrow_x], narrow)[1].items():
+                sums[gradient_label(names[local])] = 1 if local == "weight" else None, found
+        return sums
 
-    def _by_sample(self, label: str, few: Array) -> dict[str, Array]:
-        return {f"{label}, {sample}": one for sample, one in zip(self._SAMPLES, few, strict=True)}
-
-    def comparable(self, label: str, observed: Observation) -> Array:
-        if label in observed:
-            return observed[label][:, [0, -1]] if observed[label].ndim > 1 else observed[label]
-        whole, _, sample = label.rpartition(", ")
-        return self._mixed(observed[whole], sample)
+    def judge(self, observed: Sequence[Observation], tf32: bool) -> Outcome:
+        limit, errors = Limit(tolerance(self.case.dtype, tf32)), []
+        for label, (axis, expected) in self._sums.items():
+            with np.errstate(all="ignore"):
+                actual = (
+                    observed[0][label] if axis is None else _projected(observed[0][label], axis)
+                )
+            if deviation(label, actual, expected, limit):
+                return super().judge(observed, tf32)
+            errors.append(relative_error(actual, expected))
+        return Outcome(self.name, max(errors))

@@ -1,13 +1,15 @@
 """Run a case in this process, and read what it computed."""
 
+import zlib
+from collections.abc import Iterable
+
 import numpy as np
 
 from xbench.lowering.backend import Backend
 from xbench.lowering.case import Case
-from xbench.lowering.runnable import Call, Runnable
+from xbench.lowering.runnable import Call, Runnable, WrongTensor
 from xbench.ops.base import Array
 from xbench.plugin.adapter import Adapter
-from xbench.verify.tolerance import rms
 
 
 def prepare(backend: Backend, adapter: Adapter, case: Case) -> Runnable:
@@ -15,9 +17,28 @@ def prepare(backend: Backend, adapter: Adapter, case: Case) -> Runnable:
     return Runnable(case, adapter, backend.kernels)
 
 
-def observe(runnable: Runnable, results: object, summarized: bool = False) -> dict[str, Array]:
-    arrays = runnable.read(results)
-    return {label: np.array(rms(a)) for label, a in arrays.items()} if summarized else arrays
+def checksum(arrays: Iterable[Array]) -> int:
+    total = 0
+    for array in arrays:
+        total = zlib.crc32(array.ravel("K").view(np.uint8).data, total)
+    return total
+
+
+class Untouched:
+    """Proof that calls do not write to their inputs and weights."""
+
+    def __init__(self, runnable: Runnable) -> None:
+        self._runnable = runnable
+        self._checksums = self._read()
+
+    def _read(self) -> dict[str, int]:
+        to_host = self._runnable.adapter.to_host
+        return {name: checksum([to_host(t)]) for name, t in self._runnable.read_only.items()}
+
+    def require(self, call: int) -> None:
+        for name, found in self._read().items():
+            if found != self._checksums[name]:
+                raise WrongTensor(f"it writes to {name}, which it may only read (by call {call:,})")
 
 
 def finished(runnable: Runnable, call: Call) -> object:
@@ -33,4 +54,4 @@ def side_run(backend: Backend, adapter: Adapter, case: Case, calls: int) -> dict
         for _ in range(calls - 1):
             finished(runnable, call)
             runnable.before_call()
-        return observe(runnable, finished(runnable, call))
+        return runnable.read(finished(runnable, call))

@@ -12,15 +12,16 @@ from xbench.ops.activation import Tanh
 from xbench.ops.linear import Dense
 from xbench.plugin.adapter import Optimizer
 from xbench.verify.base import SideRun
-from xbench.verify.tolerance import Outcome, judged, relative_error
+from xbench.verify.deviation import Limit, deviation
 
 # Adam's first step is only the gradient's sign, so its moments show from the second on.
 _STEPS = 3
 _LEARNING_RATE = 0.1
-_LIMITS = {"float64": 1e-6, "float32": 1e-3}
+_LIMITS = {"float64": Limit(1e-6), "float32": Limit(1e-3)}
 
 
-def check_optimizer(name: OptimizerName, dtype: str, run: SideRun) -> Outcome:
+def check_optimizer(name: OptimizerName, dtype: str, run: SideRun) -> str | None:
+    """What is wrong, if anything."""
     output = Tensor((8, 4), needs_gradient=True)
     nodes = (
         Node(("dense",), Dense(units=4), ("input",), output),
@@ -45,11 +46,8 @@ def check_optimizer(name: OptimizerName, dtype: str, run: SideRun) -> Outcome:
                 change = means[weight] / (1 - beta1**step) / spread + decay
             weights[weight] = weights[weight] - _LEARNING_RATE * change
     observed = run(case, _STEPS)
-    errors = {
-        f"the {name} update of a {weight}": (
-            relative_error(observed[update_label(weight)] - before, weights[weight] - before),
-            _LIMITS[dtype],
-        )
-        for weight, before in start.items()
-    }
-    return judged("optimizer", errors)
+    for weight, before in start.items():
+        label, change = f"the {name} update of a {weight}", observed[update_label(weight)] - before
+        if found := deviation(label, change, weights[weight] - before, _LIMITS[dtype]):
+            return found
+    return None

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
-from math import ceil, sqrt
+from math import ceil, isfinite, sqrt
 
 import numpy as np
 
@@ -12,8 +12,9 @@ from xbench.graph.phase import Phase
 from xbench.lowering.case import Case
 from xbench.lowering.runnable import OUTPUT, gradient_label
 from xbench.verify.base import Check, Observation, SideRun
+from xbench.verify.deviation import Limit, deviation
 from xbench.verify.exact import ExactCheck
-from xbench.verify.tolerance import Outcome, judged, norm, relative_error, tolerance
+from xbench.verify.tolerance import Outcome, norm, relative_error, tolerance
 
 _NAME = "properties"
 # Honest randomness strays this many standard deviations about once in a billion.
@@ -43,13 +44,17 @@ class DropoutCheck(Check):
         x = values.input(self._input).astype(np.float64)
         visible = x != 0  # a zero looks the same, kept or dropped
         masks = [(seen[OUTPUT] != 0) & visible for seen in observed]
-        limit = tolerance(self.case.dtype)
-        errors = {OUTPUT: (relative_error(observed[0][OUTPUT], x * masks[0] / keep), limit)}
+        pairs = {OUTPUT: (observed[0][OUTPUT], x * masks[0] / keep)}
         if self.case.phase.has_gradients:
             label = gradient_label(self._input)
             expected = values.output_gradient().astype(np.float64) * masks[0] / keep
-            errors[label] = (relative_error(observed[0][label] * visible, expected), limit)
-        outcome = judged(_NAME, errors)
+            pairs[label] = (observed[0][label] * visible, expected)
+        limit = Limit(tolerance(self.case.dtype))
+        failures = (deviation(label, *pair, limit) for label, pair in pairs.items())
+        error = max(relative_error(*pair) for pair in pairs.values())
+        outcome = Outcome(
+            _NAME, error if isfinite(error) else None, next(filter(None, failures), None)
+        )
 
         draws = int(visible.sum()) * len(masks)
         kept = sum(int(mask.sum()) for mask in masks)
@@ -81,7 +86,7 @@ class RandomOpCheck(Check):
 
     def judge(self, observed: Sequence[Observation], tf32: bool) -> Outcome:
         rows = self.case.graph.output.size // self.case.graph.output.shape[-1]
-        for label, expected in self._calm.expected.items():
+        for label, expected in self._calm.expectation.tensors.items():
             actual, size = observed[0][label], norm(expected)
             if not np.isfinite(actual).all():
                 return Outcome(_NAME, failure=f"{label} is not finite")
@@ -89,7 +94,7 @@ class RandomOpCheck(Check):
             noise = relative_error(actual, expected) / sqrt(rows)
             if abs(scale - 1) > _SIGMAS * noise + tolerance(self.case.dtype, tf32):
                 return Outcome(_NAME, failure=f"{label} is on average {scale:.3g} times too large")
-        decisive = self.calls > 1 and rows >= 10 * _ENOUGH_DIFFERENCES
+        decisive = len(observed) > 1 and rows >= 10 * _ENOUGH_DIFFERENCES
         if decisive and np.array_equal(observed[0][OUTPUT], observed[1][OUTPUT]):
             return Outcome(_NAME, failure="output has the same mask on every call")
         return Outcome(_NAME)

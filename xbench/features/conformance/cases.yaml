@@ -14,10 +14,12 @@ benchmarks:
   - {name: conv2d dilated and strided, op: conv2d, input: [2, 11, 9], filters: 3, kernel: 3, dilation: 2, stride: 2, padding: 1}
   - {name: conv2d groups, op: conv2d, input: [6, 5, 5], filters: 4, kernel: 3, groups: 2, padding: 1}
   - {name: conv2d depthwise, op: conv2d, input: [3, 8, 6], filters: 6, kernel: 3, groups: 3, stride: 2, padding: 1}
+  - {name: conv2d depthwise dilated, op: conv2d, input: [3, 7, 8], filters: 6, kernel: 3, groups: 3, dilation: 2, padding: same}
   - {name: conv2d all ones, op: conv2d, input: [1, 1, 7], filters: 1, kernel: 1, batch: 1}
   - {name: conv3d, op: conv3d, input: [2, 4, 6, 5], filters: 3, kernel: [2, 3, 2], stride: [1, 2, 1], padding: same}
   - {name: conv3d padded, op: conv3d, input: [2, 3, 4, 5], filters: 2, kernel: 2, padding: 1, bias: false}
   - {name: conv3d dilated, op: conv3d, input: [2, 5, 6, 5], filters: 2, kernel: 2, dilation: 2}
+  - {name: conv3d dilated and strided, op: conv3d, input: [2, 5, 6, 5], filters: 2, kernel: 2, dilation: 2, stride: 2}
   - {name: conv3d groups, op: conv3d, input: [4, 3, 4, 3], filters: 6, kernel: 2, groups: 2}
   - {name: conv_transpose2d, op: conv_transpose2d, input: [3, 4, 5], filters: 2, kernel: [3, 2], stride: 2}
   - {name: conv_transpose2d output padding, op: conv_transpose2d, input: [2, 4, 3], filters: 3, kernel: 3, stride: 2, padding: 1, output_padding: [1, 0]}
@@ -93,6 +95,8 @@ benchmarks:
   - {name: flatten, op: flatten, input: [2, 3, 4]}
   - {name: reshape, op: reshape, input: [2, 3, 4], shape: [4, -1]}
   - {name: transpose, op: transpose, input: [2, 3, 4], axes: [3, 1, 2]}
+  - {name: contiguous, op: contiguous, input: [2, 3]}
+  - {name: clone, op: clone, input: [2, 3]}
   - {name: concat, op: concat, inputs: {a: [2, 3], b: [2, 1], c: [2, 4]}, axis: -1}
   - {name: slice, op: slice, input: [3, 9], axis: 2, start: 1, stop: -1, step: 3}
   - {name: pad, op: pad, input: [2, 3], padding: [[0, 1], [2, 1]], value: 0.5}

@@ -11,10 +11,10 @@ from xbench.graph.dtypes import DTYPES
 from xbench.host import scratch
 from xbench.lowering.case import Case
 from xbench.lowering.faults import Fault
-from xbench.measure.executor import WorkerExecutor
+from xbench.measure.checking import Checker
 from xbench.measure.options import Options
 from xbench.measure.plan import PlannedRow, plan
-from xbench.measure.records import Findings, Record, Side
+from xbench.measure.records import Record, Side
 from xbench.measure.setup import Setup, set_up
 from xbench.runtime.fleet import require_all, started
 
@@ -38,11 +38,11 @@ def check_target(
     ):
         require_all(fleet.failures)
         (client,) = fleet.clients
-        executor = WorkerExecutor([client], Findings())
+        checker = Checker([client])
         for row in _rows(setup):
             progress(f"{row} in {row.case.dtype}")
             record = Record()
-            executor.check([Side(client.target, record, row.case)])
+            checker.untimed([Side(client.target, record, row.case)])
             findings.append(finding(row, record))
             if record.fault is Fault.NO_KERNEL:
                 ops = (node.op.name for node in row.case.graph.nodes)

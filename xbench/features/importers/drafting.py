@@ -11,6 +11,7 @@ from xbench.plugin.export import Export, ExportedTensor, Step
 
 _KINDS = {"f": "float", "i": "int", "u": "int", "b": "bool"}
 REARRANGING = ("reshape", "transpose", "expand")
+COPYING = ("contiguous", "clone")
 # A source tensor, and the same values as the layer wants them. None stands for an absent one.
 WeightSource = ExportedTensor | tuple[ExportedTensor, Array] | None
 

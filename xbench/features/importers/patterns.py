@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from xbench.features.importers.drafting import COPYING
 from xbench.features.importers.formulas import Formulas
 from xbench.features.importers.rules import MASKED
 from xbench.plugin.export import Export, ExportedTensor, Step
@@ -16,7 +17,7 @@ def simplified(export: Export) -> list[Step]:
     """The steps that the outputs need, with each pattern as one step."""
     outputs = [tensor for tensor, _ in export.outputs]
     steps = _needed(export.steps, outputs)
-    for rewrite in (_unexpanded, _norm, _formula, _plain, _attention, _dense_bias):
+    for rewrite in (_uncopied, _unexpanded, _norm, _formula, _plain, _attention, _dense_bias):
         graph = _Steps(steps, outputs)
         for step in steps:
             graph.producers[step.output] = rewrite(graph, step) or step
@@ -42,6 +43,9 @@ class _Steps:
 
     def made_by(self, tensor: ExportedTensor, *ops: str) -> Step | None:
         step = self.producers.get(tensor)
+        # A copy between the steps of a pattern becomes part of its op.
+        while step and step.op in COPYING:
+            step = self.producers.get(step.inputs[0])
         return step if step and step.op in ops else None
 
     def only_for(self, tensor: ExportedTensor, *ops: str) -> Step | None:
@@ -64,6 +68,13 @@ def _split(step: Step) -> tuple[ExportedTensor, ExportedTensor] | None:
         return None
     a, b = step.inputs
     return (a, b) if a.varies else (b, a)
+
+
+def _uncopied(graph: _Steps, step: Step) -> Step | None:
+    """Only copies of activations are kept: weights are placed beforehand, and so are ids."""
+    if step.op in COPYING and not (step.output.varies and step.output.array.dtype.kind == "f"):
+        return replace(step, op="reshape")
+    return None
 
 
 def _unexpanded(graph: _Steps, step: Step) -> Step | None:

@@ -67,6 +67,17 @@ def _transpose(suite: Drafting, step: Step) -> View:
     return suite.transposed(suite.view(step.inputs[0]), step.attributes["axes"])
 
 
+@_rule("contiguous", "clone")
+def _copy(suite: Drafting, step: Step) -> View:
+    x = suite.view(step.inputs[0])
+    turned = any(op == "transpose" for op, _, _ in x.moves(x.frame.sample_shape(x.shape)))
+    if step.op == "contiguous" and x.layer.op == "attention" and not turned:
+        return x  # joining the heads is part of that op
+    # A suite's batch stays first, so where the source moves it, only the copy can be kept.
+    moves_batch = x.frame.axis and not turned
+    return _single(suite, step, "clone" if moves_batch else step.op)
+
+
 @_rule("relu", "relu6", "leaky_relu", "gelu", "silu", "hardswish", "sigmoid", "tanh")
 @_rule("scale", "dropout")
 def _pointwise(suite: Drafting, step: Step) -> View:

@@ -1,0 +1,2 @@
+benchmarks:
+  - {name: regression, input: [64], layers: [{op: dense, units: 8}], loss: mae}

@@ -1,0 +1,55 @@
+"""Cases in which rounding alone moves a stock framework's results far."""
+
+import pytest
+
+import xbench
+from benchmarks.honesty import random_benchmarks
+from tests.support import QUICK_XLA, ROOT, written
+
+HARD = """
+batch: 4
+benchmarks:
+  - {name: long sum, op: layer_norm, input: [150, 64], batch: 32, dtype: bfloat16}
+  - {name: ids, op: embedding, input: [200], vocabulary: 3, features: 6, batch: 16, dtype: float16}
+  - {name: many steps, op: gru, input: [600, 3], units: 4, dtype: bfloat16}
+  - {name: two samples, op: batch_norm, input: [24], batch: 2}
+  - {name: one feature, op: rms_norm, input: [1]}
+  - name: chaos
+    input: [12]
+    loss: mse
+    layers: [{name: b, repeat: 45, layers: [{op: dense, units: 12}, batch_norm, relu]}]
+  - name: too large
+    dtype: float16
+    input: [8]
+    loss: mse
+    layers: [{name: b, repeat: 8, layers: [{op: scale, factor: 8}]}, {op: dense, units: 2}]
+"""
+
+
+def failed(rows):
+    return [row for row in rows if row["status"] not in ("ok", "unsupported")]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("targets", ["torch,jax", "tensorflow"])
+def test_hard_cases(targets, tmp_path, monkeypatch):
+    monkeypatch.setenv("XLA_FLAGS", QUICK_XLA)
+    rows = xbench.run(written(tmp_path, HARD), targets, quick=True).rows
+    assert failed(rows) == []
+    refused = [row for row in rows if row["status"] == "unsupported"]
+    assert {(row["benchmark"], row["scope"]) for row in refused} == {("too large", "network")}
+    assert all("true values do not fit float16" in row["message"] for row in refused)
+
+
+def test_a_sample_of_random_benchmarks():
+    suite = xbench.Suite(benchmarks=random_benchmarks(12, seed=0))
+    rows = xbench.run(suite, "torch", quick=True).rows
+    assert failed(rows) == []
+    assert sum(row["status"] == "ok" for row in rows) > 20
+
+
+def test_a_plugins_loss_needs_no_backward():
+    suite, plugin = ROOT / "examples/my_loss.yaml", ROOT / "examples/my_loss.py"
+    rows = xbench.run(suite, "torch", plugin=plugin, quick=True).rows
+    assert {row["status"] for row in rows} == {"ok"}
+    assert {("mae", "backward"), (None, "step")} <= {(row["op"], row["phase"]) for row in rows}

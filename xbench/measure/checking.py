@@ -1,0 +1,211 @@
+"""Build a case on each target, and hold its calls against the reference, before and after timing.
+
+Results that have passed are known by their checksum, so later rounds seldom need the reference.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
+from traceback import format_exc
+
+from xbench.errors import one_line
+from xbench.graph.values import Draw
+from xbench.lowering.case import Case
+from xbench.measure.records import Record, Side, live
+from xbench.plugin.adapter import Unsupported
+from xbench.results.schema import VIEW
+from xbench.runtime import messages as m
+from xbench.runtime.arrays import take_arrays
+from xbench.runtime.client import Client, Failure, ask_together
+from xbench.runtime.timing import DEAR_SECONDS
+from xbench.verify.base import Check, Observation, Seen
+from xbench.verify.choice import check_for, is_whole, layers_of, second_draw, wide_case
+from xbench.verify.tolerance import Outcome
+from xbench.verify.wiring import WiringCheck
+
+# A plugin's op brings its own reference, which may be at fault.
+_REFERENCE_ERRORS = (ArithmeticError, LookupError, NotImplementedError, TypeError, ValueError)
+
+
+class _Checks:
+    """Of one case, in each dtype and draw, so that targets share their references."""
+
+    def __init__(self) -> None:
+        self._made: dict[tuple[str, Draw], Check] = {}
+
+    def of(self, case: Case, draw: Draw = "usual") -> Check:
+        if (case.dtype, draw) not in self._made:
+            made = check_for(case) if draw == "usual" else self.of(case).on(draw)
+            self._made[case.dtype, draw] = made
+        return self._made[case.dtype, draw]
+
+
+class Checker:
+    def __init__(self, clients: Sequence[Client]) -> None:
+        self._clients = {client.target.id: client for client in clients}
+        # Both by target and key: of side runs, and of every layer that was checked.
+        self._outcomes: dict[tuple[str, str], Outcome | None] = {}
+        self._layers: dict[tuple[str, str], Record] = {}
+
+    def together(self, asked: Mapping[Side, m.Request[m.Reply]]) -> dict[Side, m.Reply]:
+        """The replies of the sides that did not fail."""
+        replies = ask_together({self._clients[s.target.id]: r for s, r in asked.items()})
+        found = {}
+        for side in asked:
+            reply = replies[self._clients[side.target.id]]
+            if isinstance(reply, Failure):
+                side.record.fail(reply)
+            else:
+                found[side] = reply
+        return found
+
+    def untimed(self, sides: Sequence[Side]) -> None:
+        """All the checks of a first round, for a case that is not timed."""
+        self.before_timing(sides)
+        self.together({side: m.WarmUp() for side in live(sides)})
+        self.after_timing(sides)
+        self.together({side: m.Release(collect=False, trim=False) for side in live(sides)})
+        self.after_release(sides)
+
+    def before_timing(self, sides: Sequence[Side]) -> None:
+        """Build each side's case, and judge its first calls, on two draws of values."""
+        self._require_layers(sides)
+        checks = _Checks()
+        for side in live(sides):
+            if not is_whole(side.case):
+                self._layers[side.target.id, replace(side.case, files={}).key] = side.record
+            with self._judging(side):
+                self._first_calls(side, checks.of(side.case))
+                self._second_draw(side, checks)
+        alike = [s for s in live(sides) if s.case.dtype == "float32" and not s.target.tf32]
+        summaries = [side.record.passed["usual"].summary for side in alike]
+        for side, summary in zip(alike, summaries, strict=True):
+            if isinstance(check := checks.of(side.case), WiringCheck):
+                with self._judging(side):
+                    if (outcome := check.blame(summary, summaries)).failure:
+                        raise self._failure(side, outcome, 1)
+
+    def after_timing(self, sides: Sequence[Side]) -> None:
+        checks, asked = _Checks(), {}
+        for side in live(sides):
+            passed = {} if side.case.graph.random else side.record.passed
+            asked[side] = m.Recheck(
+                draw=second_draw(side.case),
+                show=_shown(checks.of(side.case)),
+                known={draw: seen.checksum for draw, seen in passed.items()},
+            )
+        for side, reply in self.together(asked).items():
+            if reply.arrays:
+                with self._judging(side):
+                    self._later_call(side, checks, reply)
+
+    def after_release(self, sides: Sequence[Side]) -> None:
+        """A case of its own would displace the timed one, and before it would spoil the time of
+        its first call, by filling the compile cache."""
+        checks = _Checks()
+        for side in live(sides):
+            if wide := wide_case(side.case):
+                with self._judging(side):
+                    observed = _side_run(self._clients[side.target.id], wide, 1)
+                    outcome = checks.of(wide).judge([observed], side.target.tf32)
+                    if outcome.failure:
+                        raise self._failure(side, outcome, 1, "wide")
+
+    @contextmanager
+    def _judging(self, side: Side) -> Iterator[None]:
+        with side.failing_alone():
+            try:
+                yield
+            except Unsupported as reason:
+                failure = reason.__cause__
+                raise failure if isinstance(failure, Failure) else reason from None
+            except MemoryError:
+                message = "its reference does not fit; use a smaller --batch"
+                raise Failure("out_of_memory", message) from None
+            except _REFERENCE_ERRORS as error:
+                message = f"its reference failed: {one_line(error)}"
+                client = self._clients[side.target.id]
+                raise client.failure("error", message, None, format_exc()) from None
+
+    def _require_layers(self, sides: Sequence[Side]) -> None:
+        """A whole passes only if its layers do, whether or not they have rows."""
+        for layers in zip(*(layers_of(side.case) for side in sides), strict=True):
+            cases = {s: layer for s, layer in zip(sides, layers, strict=True) if s in live(sides)}
+            unchecked = [
+                Side(side.target, Record(), case)
+                for side, (_, case) in cases.items()
+                if (side.target.id, case.key) not in self._layers
+            ]
+            if unchecked:
+                self.untimed(unchecked)
+            for side, (name, case) in cases.items():
+                layer = self._layers[side.target.id, case.key]
+                if layer.status != "ok":
+                    side.record.fail(layer.failure_of_whole(name, case.phase))
+
+    def _first_calls(self, side: Side, check: Check) -> None:
+        client, record, tf32 = self._clients[side.target.id], side.record, side.target.tf32
+        key = (side.target.id, check.before_key)
+        if key not in self._outcomes:
+            self._outcomes[key] = check.before(partial(_side_run, client), tf32)
+        if before := self._outcomes[key]:
+            self._settle(side, before)
+        built = client.ask(m.Build(case=side.case.encode(), checked=True))
+        call = m.Call(show=_shown(check))
+        first = client.ask(m.Call(show=call.show, weigh=built.ready))
+        replies = [first, *(client.ask(call) for _ in range(check.calls - 1))]
+        observed = [take_arrays(reply.arrays) for reply in replies]
+        outcome = check.judge(observed, tf32)
+        if before:
+            outcome = replace(outcome, check=before.check, error=before.error)
+        self._settle(side, outcome, first.number)
+        record.passed = {"usual": Seen(first.checksum, observed[0] if check.summarized else {})}
+        side.first = first.usage if built.ready else None
+        side.unweighed = not (built.ready and first.usage.seconds > DEAR_SECONDS)
+        record.flags |= {VIEW} if first.view else set()
+        record.readings |= first.readings
+        record.readings.setdefault("first_call_seconds", built.seconds + first.usage.seconds)
+
+    def _second_draw(self, side: Side, checks: _Checks) -> None:
+        client = self._clients[side.target.id]
+        client.ask(m.Refill(draw=second_draw(side.case)))
+        reply = client.ask(m.Call(show=_shown(checks.of(side.case)), keep=True))
+        self._later_call(side, checks, reply)
+        client.ask(m.Refill(draw="usual"))
+
+    def _later_call(self, side: Side, checks: _Checks, reply: m.Called) -> None:
+        check, passed = checks.of(side.case, reply.draw), side.record.passed
+        observed = take_arrays(reply.arrays)
+        outcome = check.judge_later(observed, reply.checksum, passed, side.target.tf32)
+        # Wide inputs may be more than a dtype can take, and the usual ones have passed.
+        if outcome.failure or (outcome.doubt and reply.draw != "wide"):
+            raise self._failure(side, outcome, reply.number, reply.draw)
+        passed.setdefault(reply.draw, Seen(reply.checksum, observed if check.summarized else {}))
+
+    def _settle(self, side: Side, outcome: Outcome, call: int | None = None) -> None:
+        side.record.check, side.record.check_error = outcome.check, outcome.error
+        if outcome.failure or outcome.doubt:
+            raise self._failure(side, outcome, call)
+
+    def _failure(
+        self, side: Side, outcome: Outcome, call: int | None, draw: Draw = "usual"
+    ) -> Failure:
+        if not outcome.failure:
+            return Failure("unsupported", outcome.doubt or "")
+        values = "" if draw == "usual" else f", with {draw} inputs"
+        when = f" (call {call:,}{values})" if call else ""
+        return self._clients[side.target.id].failure("mismatch", outcome.failure + when)
+
+
+def _shown(check: Check) -> m.Shown:
+    return "summary" if check.summarized else "arrays"
+
+
+def _side_run(client: Client, case: Case, calls: int) -> Observation:
+    try:
+        return take_arrays(client.ask(m.SideRun(case=case.encode(), calls=calls)).arrays)
+    except Failure as failure:
+        if failure.status == "unsupported":
+            raise Unsupported(str(failure)) from failure
+        raise

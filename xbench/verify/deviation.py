@@ -1,0 +1,55 @@
+"""Hold one tensor against its reference: as a whole, and value by value."""
+
+from dataclasses import dataclass
+from math import sqrt
+
+import numpy as np
+
+from xbench.ops.base import Array
+from xbench.verify.tolerance import ZERO, norm, relative_error
+
+# In standard deviations of honest rounding noise: for a tensor as a whole, and for each value.
+# Few runs estimate that noise, so among millions of values its tails are long.
+_WHOLE_SIGMAS, _EACH_SIGMAS = 2.0, 10.0
+
+
+@dataclass(frozen=True)
+class Limit:
+    # The error of the whole tensor, as a share of its size.
+    share: float
+    # The size to assume of a tensor that may have cancelled by chance.
+    least_size: float = 0.0
+    # One value may be this many times as far off.
+    each: float = 3.0
+
+
+def deviation(
+    label: str, actual: Array, expected: Array, limit: Limit, noise: Array | None = None
+) -> str | None:
+    """Where `actual` is beyond the limit, if it is. `noise` is the standard deviation of an
+    honest result, for each value."""
+    with np.errstate(all="ignore"):
+        errors = np.asarray(np.abs(np.subtract(actual, expected, dtype=np.float64)))
+        # The zeros of a sparse gradient say nothing about the size of its other values.
+        count = max(int(np.count_nonzero(expected)), 1)
+        size = max(norm(expected) / sqrt(count), limit.least_size)
+        least = limit.share * (size if size > ZERO else 1.0) / sqrt(2)
+        if norm(errors) <= least * sqrt(count) and errors.max() <= limit.each * least:
+            return None
+        rounding = least**2 + np.square(limit.share * expected) / 2
+        spread = 0.0 if noise is None else np.square(noise)
+        whole = np.asarray(errors / np.sqrt(rounding + _WHOLE_SIGMAS**2 * spread))
+        each = np.asarray(errors / np.sqrt(limit.each**2 * rounding + _EACH_SIGMAS**2 * spread))
+    # In a small tensor one unlucky value is most of the whole.
+    outlier = 0.0 if noise is None else (_EACH_SIGMAS / _WHOLE_SIGMAS) ** 2
+    if norm(whole) ** 2 <= count + outlier and each.max() <= 1:
+        return None
+    index = np.unravel_index(np.argmax(np.nan_to_num(whole, nan=np.inf)), whole.shape)
+    error = relative_error(actual, expected, limit.least_size)
+    how = f"off by {error:.2g} (relative L2 error)" if np.isfinite(error) else "not finite"
+    return f"{label} is {how}: {wrong_value(index, actual[index], expected[index])}"
+
+
+def wrong_value(index: tuple[np.intp, ...], actual: float, expected: float) -> str:
+    place = f"at {list(map(int, index))} " if index else ""
+    return f"{place}it is {float(actual):.7g}, not {float(expected):.7g}"

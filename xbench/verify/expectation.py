@@ -1,0 +1,188 @@
+"""What a case should give, and how far rounding alone can move that.
+
+Most results lie well within a fixed limit. Only for one that does not is the case's own rounding
+noise estimated, since that runs the reference several times more.
+"""
+
+from collections.abc import Callable
+from functools import cached_property, partial
+from math import hypot, prod, sqrt
+
+import numpy as np
+
+from xbench.graph.dtypes import compute_dtype, item_bytes, largest, rounding
+from xbench.graph.reference import Reference, has_backward, widened
+from xbench.host.machine import available_bytes
+from xbench.lowering.case import Case
+from xbench.lowering.runnable import OUTPUT, gradient_label, update_label
+from xbench.ops.base import Array
+from xbench.verify.base import Observation
+from xbench.verify.deviation import Limit, deviation
+from xbench.verify.numerical import numerical_deviation
+from xbench.verify.tolerance import Outcome, relative_error, rms
+
+_NOISE_RUNS = 8
+# A sum of n terms that is rounded at each step is off by this many roundings, times √n.
+_SUM_NOISE = 0.4
+# An error this large says nothing good about a kernel, even if rounding can explain it.
+_HOPELESS = 0.25
+# Sums and squares on the way to a result can be this much larger than it.
+_HEADROOM = 32
+# So few values may all lie in a function's flat tail.
+_FEW_VALUES = 64
+# Rounding a float64 by its own last place would drown in the reference's own rounding.
+_FLOAT64_NUDGE = 2**12
+_SMALLEST_FLOAT16 = 2.0**-24
+
+
+def _nudged(array: Array, precision: str, run: int) -> Array:
+    """Each value moved up or down in its last place, or left. Equal values stay equal and zeros
+    stay zero, so that no tie is broken and no kink is crossed."""
+    if array.dtype.kind != "f":
+        return array
+    narrow = np.array(array, np.float32, ndmin=1)
+    mixed = (narrow.view(np.uint32) ^ np.uint32(0x9E3779B9 * run % 2**32)) * np.uint32(0x85EBCA6B)
+    mixed = (mixed ^ (mixed >> 15)) * np.uint32(0xC2B2AE35)
+    steps = ((mixed >> 16) % 3).astype(precision) - 1
+    moved = np.array(array, precision, ndmin=1)
+    return np.reshape(moved + moved * steps * (2 * _nudge(precision)), array.shape)
+
+
+def _nudge(precision: str) -> float:
+    return rounding(precision) * (_FLOAT64_NUDGE if precision == "float64" else 1)
+
+
+class Expectation:
+    def __init__(self, case: Case, opposite: "Expectation | None" = None) -> None:
+        """`opposite` is of the same backward pass, from the negated output gradient."""
+        self.case, self._opposite = case, opposite
+
+    @cached_property
+    def tensors(self) -> dict[str, Array]:
+        """Under the labels that `Runnable.read` uses. No gradients, if an op has no `backward`."""
+        if self._opposite:
+            return {label: -array for label, array in self._opposite.tensors.items()}
+        return self._computed(widened, "float64")
+
+    def _computed(self, change: Callable[[Array], Array], precision: str) -> dict[str, Array]:
+        case, graph, values = self.case, self.case.graph, self.case.values
+        self._require_memory()
+        inputs = {name: change(values.input(name)) for name in graph.inputs}
+        if not graph.nodes:
+            return inputs
+        weights = {name: change(values.weight(name)) for name in graph.weights}
+        found = {}
+        with np.errstate(all="ignore"):
+            reference = Reference(graph, inputs, weights, precision)
+            if case.phase.runs_forward:
+                found[OUTPUT] = reference.output
+                found |= {update_label(name): new for name, new in reference.next_state().items()}
+            if case.variables and has_backward(graph):
+                gradients = reference.gradients(change(values.output_gradient()))
+                found |= {gradient_label(name): gradients[name] for name in case.variables}
+        return found
+
+    def _require_memory(self) -> None:
+        """Or the system would end the whole run, and not this row."""
+        graph = self.case.graph
+        values = sum(tensor.size for tensor in graph.tensors.values())
+        values += sum(prod(weight.shape) for weight in graph.weights.values())
+        if values * item_bytes("float64") > available_bytes():
+            raise MemoryError
+
+    @cached_property
+    def _sensitivity(self) -> dict[str, Array]:
+        """How far each value moves, in roundings, when the operands are rounded and the reference
+        runs in float32. A deep network may magnify that beyond measure, so float64 has runs too."""
+        if self._opposite:
+            return self._opposite._sensitivity
+        squares = dict.fromkeys(self.tensors, np.zeros(()))
+        for precision in ("float32", "float64")[: 1 + (self.case.dtype == "float64")]:
+            for run in range(_NOISE_RUNS):
+                found = self._computed(partial(_nudged, precision=precision, run=run), precision)
+                for label, expected in self.tensors.items():
+                    with np.errstate(all="ignore"):
+                        moved = np.nan_to_num(found[label] - expected, posinf=0, neginf=0)
+                        squares[label] = squares[label] + np.square(moved / _nudge(precision))
+        return {label: np.sqrt(total / _NOISE_RUNS) for label, total in squares.items()}
+
+    def _sum_noise(self, size: int, of_matrix: bool = False) -> float:
+        """In roundings, for a tensor of that size whose values are each a long sum."""
+        graph = self.case.graph
+        terms = max(graph.macs * of_matrix, *(tensor.size for tensor in graph.tensors.values()))
+        return _SUM_NOISE * sqrt(max(terms // size - 1, 0))
+
+    def _operand_size(self, label: str) -> float:
+        """Of what a result may have cancelled from."""
+        is_gradient = label.startswith(gradient_label(""))
+        return 1.0 if not is_gradient or self.case.graph.output.shape else 0.0
+
+    def noise(self, label: str, limit: Limit, tf32: bool = False) -> Array:
+        """The standard deviation of an honest result, for each value."""
+        case, expected, moved = self.case, self.tensors[label], self._sensitivity[label]
+        of_matrix = expected.ndim > 1 and label in map(gradient_label, case.graph.weights)
+        shared = self._sum_noise(expected.size, of_matrix) * max(rms(expected), limit.least_size)
+        elementwise = all(node.op.elementwise for node in case.graph.nodes)
+        if case.draw == "wide" or (elementwise and expected.size < _FEW_VALUES):
+            shared = hypot(shared, self._operand_size(label))
+        if case.draw == "wide" and case.phase.has_gradients:
+            # Where a softmax saturates, a fused backward leaves the rounding of keys times values.
+            node = case.graph.nodes[0]
+            if node.op.traits.holds_scores:
+                shared = hypot(shared, rms(case.values.input(node.inputs[0])) ** 2)
+        # A value's own runs may be calm by chance.
+        moved = np.maximum(moved, np.median(moved))
+        underflow = _SMALLEST_FLOAT16 * (compute_dtype(case.dtype) == "float16")
+        return np.asarray(rounding(case.dtype, tf32) * np.hypot(moved, shared) + underflow)
+
+    def overflow(self) -> str | None:
+        """Why the true values do not fit the dtype, if they do not."""
+        case = self.case
+        with np.errstate(all="ignore"):
+            arrays = {**self.tensors, **Reference.of(case.values).activations}
+            sizes = {name: np.abs(a).max() for name, a in arrays.items() if a.dtype.kind == "f"}
+        for name, size in sizes.items():
+            if not size < largest(case.dtype) / _HEADROOM:
+                return (
+                    f"the true values do not fit {compute_dtype(case.dtype)}: {name} reaches "
+                    f"{size:.2g}; use a wider dtype"
+                )
+        return None
+
+    def judge(
+        self, check: str, observed: Observation, limits: Callable[[str], Limit], tf32: bool
+    ) -> Outcome:
+        """Only a case's first call shows the statistics that it updates."""
+        shown = {label: array for label, array in self.tensors.items() if label in observed}
+        errors = [relative_error(observed[n], a, limits(n).least_size) for n, a in shown.items()]
+        worst = max(errors, default=0.0) if np.isfinite(errors).all() else None
+        doubt = None
+        for label, expected in shown.items():
+            actual, limit = observed[label], limits(label)
+            if not deviation(label, actual, expected, limit):
+                continue
+            finite = np.isfinite(actual).all() and np.isfinite(expected).all()
+            if not finite and (cause := self.overflow()):
+                doubt = cause
+            elif found := deviation(label, actual, expected, limit, self.noise(label, limit, tf32)):
+                return Outcome(check, worst, found)
+            elif (
+                relative_error(actual, expected, max(limit.least_size, self._operand_size(label)))
+                > _HOPELESS
+            ):
+                doubt = (
+                    f"too ill-conditioned to check: rounding in {compute_dtype(self.case.dtype)} "
+                    f"can change all of {label}; use a wider dtype"
+                )
+        if self.case.variables and not has_backward(self.case.graph):
+            found = numerical_deviation(self.case, observed, partial(self._share, limits, tf32))
+            if found:
+                return Outcome(check, worst, found)
+        return Outcome(check, worst, doubt=doubt)
+
+    def _share(self, limits: Callable[[str], Limit], tf32: bool, name: str) -> float:
+        """The limit on a gradient that has no reference to estimate its noise from."""
+        graph = self.case.graph
+        shape = (graph.inputs if name in graph.inputs else graph.weights)[name].shape
+        summed = self._sum_noise(prod(shape), len(shape) > 1 and name in graph.weights)
+        return hypot(limits(gradient_label(name)).share, rounding(self.case.dtype, tf32) * summed)
