@@ -1,8 +1,9 @@
 """Do stock frameworks pass the check? Random valid benchmarks, in every dtype.
 
-python -m benchmarks.honesty FOLDER [COUNT] [TARGETS]
+python -m benchmarks.honesty FOLDER [COUNT] [TARGETS] [SKIPPED]
 
-It runs what FOLDER lacks, and prints each row that failed. Exits 1 if there is one.
+It runs what FOLDER lacks, and prints each row that failed. Exits 1 if there is one. SKIPPED
+leaves out so many at the start, so that machines can share the work.
 """
 
 import sys
@@ -121,10 +122,13 @@ def random_benchmarks(count: int, seed: int) -> list[Layer | Network]:
 
 
 def main(
-    folder: str, count: str = "2000", targets: str = "torch,jax,tensorflow,onnxruntime"
+    folder: str,
+    count: str = "2000",
+    targets: str = "torch,jax,tensorflow,onnxruntime",
+    skipped: str = "0",
 ) -> None:
     statuses, reasons = Counter[str](), Counter[str]()
-    for seed in range(int(count) // _PER_FILE):
+    for seed in range(int(skipped) // _PER_FILE, int(count) // _PER_FILE):
         output, benchmarks = Path(folder, f"{seed}.json"), random_benchmarks(_PER_FILE, seed)
         if output.exists():
             result = xbench.run([], resume=output)

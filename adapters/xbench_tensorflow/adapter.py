@@ -41,6 +41,7 @@ class TensorFlowAdapter(Adapter):
         tf.config.set_soft_device_placement(False)
         self.device = "/GPU:0" if self.on_gpu else "/CPU:0"
         self.function: Any = None
+        self.recorded: dict[Any, Any] = {}
 
     def describe(self) -> dict[str, Any]:
         build = tf.sysconfig.get_build_info()
@@ -59,6 +60,9 @@ class TensorFlowAdapter(Adapter):
                 name: build.get(f"{name}_version") for name in ("cuda", "cudnn")
             }
         return description
+
+    def begin(self, dtype: str) -> None:
+        self.recorded = {}
 
     def weight_axes(self, op: str, weight: str) -> tuple[int, ...] | None:
         return _WEIGHT_AXES.get(op) if weight.startswith("weight") else None
@@ -101,19 +105,21 @@ class TensorFlowAdapter(Adapter):
         return int(self.function.experimental_get_tracing_count()) if self.function else 0
 
     def record(self, program: Program) -> tuple[Tensor, Any]:
-        with tf.GradientTape(persistent=True, watch_accessed_variables=False) as tape:
-            tape.watch(program.variables)
-            output, _ = program.function(program.variables, program.fixed, program.state)
-        return output, (tape, output)
+        # A row records anew for each new output gradient, which need not be traced again.
+        if program.function not in self.recorded:
+            with tf.GradientTape(persistent=True, watch_accessed_variables=False) as tape:
+                tape.watch(program.variables)
+                output, _ = program.function(program.variables, program.fixed, program.state)
+
+            # Traced, this captures what the tape saved, and holds the backward ops alone.
+            def backward(output_gradient: Tensor) -> Any:
+                return _dense(tape.gradient(output, program.variables, output_gradient))
+
+            self.recorded[program.function] = output, self.compile(backward)
+        return self.recorded[program.function]  # type: ignore[no-any-return]
 
     def backward(self, program: Program, saved: Any) -> Callable[[], Any]:
-        tape, output = saved
-
-        # Traced, this captures what the tape saved, and holds the backward ops alone.
-        def backward(output_gradient: Tensor) -> Any:
-            return _dense(tape.gradient(output, program.variables, output_gradient))
-
-        return partial(self.compile(backward), program.output_gradient)
+        return partial(saved, program.output_gradient)
 
     def _gradients(self, program: Program) -> Callable[..., Any]:
         def step(variables: Any, fixed: Any, state: Any, output_gradient: Tensor) -> Any:

@@ -22,6 +22,11 @@ GAPS = (
         error="do not yet support dilation",
     ),
     Gap(
+        reason="on the CPU, TensorFlow has no 3-D convolution that is both strided and dilated",
+        ops=("conv3d",),
+        error="only supports dilated rates of 1",
+    ),
+    Gap(
         reason="TensorFlow has no kernel for this grouped convolution, or its gradient, on the CPU",
         ops=_CONVOLUTIONS,
         error="(?i)grouped conv|must have the same depth|Number of channels in filter"

@@ -23,6 +23,7 @@ IMAGE = {"op": "conv2d", "name": "image", "filters": 3, "kernel": 1}
         [{"op": "transpose", "axes": [2, 3, 1]}],
         [{"op": "slice", "axis": 2, "start": 1}],
         [{"op": "slice", "axis": 1, "stop": 2}],
+        [{"op": "slice", "axis": 1, "step": 3}],
         [{"op": "concat", "inputs": ["image", "input"]}],
         [{"op": "reshape", "shape": [3, 20]}],
         [{"op": "reshape", "shape": [3, 20]}, {"op": "transpose", "axes": [2, 1]}],

@@ -24,7 +24,7 @@ from xbench.lowering.placement import (
     place_weight,
 )
 from xbench.ops.base import Array, Op, Shape
-from xbench.ops.structure import Reshape, Transpose
+from xbench.ops.structure import Contiguous, Reshape, Transpose
 from xbench.plugin.adapter import Adapter, Function, Unsupported
 
 
@@ -135,9 +135,12 @@ class _Writer:
         expression = self._transposed(expression, tensor.shape, axes)
         held = Placement(axes).shape(tensor.shape)
         flat = (prod(held),)
-        for old, new in ((held, flat), (flat, held)):
-            reshape = Reshape(shape=new[1:] or (1,))
-            expression = self._call(reshape, [expression], [old], [old], new, {})
+        steps: list[tuple[Op, Shape, Shape]] = [(Reshape(shape=(1,)), held, flat)]
+        if Contiguous.name in self._kernels:  # evenly spaced values flatten without a copy
+            steps.append((Contiguous(), flat, flat))
+        steps.append((Reshape(shape=held[1:] or (1,)), flat, held))
+        for op, old, new in steps:
+            expression = self._call(op, [expression], [old], [old], new, {})
         return self._transposed(expression, held, inverse(axes))
 
     def _slot(

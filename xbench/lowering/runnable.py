@@ -7,7 +7,7 @@ from typing import Any
 
 from xbench.graph.dtypes import representable
 from xbench.graph.phase import Phase
-from xbench.graph.values import Draw
+from xbench.graph.values import Draw, Values
 from xbench.lowering.case import Case
 from xbench.lowering.codegen import Slot, generate, input_dtype
 from xbench.lowering.faults import Fault
@@ -48,6 +48,8 @@ class Runnable:
         self.prelude: Call | None = None
         # The tensors that no call may write to, by name.
         self.read_only: dict[str, Any] = {}
+        # Backward as it was first built, while another output gradient has its place.
+        self._usual: tuple[Program, Any, Call] | None = None
         self.feeders = {} if case.feed == "resident" else make_feeders(case, adapter)
         if not case.graph.nodes:
             return
@@ -137,16 +139,7 @@ class Runnable:
         """The same compiled call on other values, in the same buffers if they can be written."""
         values, adapter = replace(self.case, draw=draw).values, self.adapter
         if not self.case.phase.runs_forward:
-            old = self._program.output_gradient
-            array = self._output_placement.to_target(values.output_gradient())
-            new = self.read_only[_OUTPUT_GRADIENT] = adapter.overwrite(
-                old, array, values.output_dtype
-            )
-            self._program = replace(self._program, output_gradient=new)
-            if new is not old:  # what was recorded may hold the old one
-                self._record()
-                self.build()
-            return self._call
+            return self._backward_from(values)
         for name, feeder in self.feeders.items():
             feeder.host[...] = feeder.placement.to_target(values.input(name))
         if self.feeders:
@@ -162,6 +155,21 @@ class Runnable:
                     held[index] = new if group or new is held[index] else adapter.variable(new)
             self._arguments[group] = tuple(held)
         return self._bound()
+
+    def _backward_from(self, values: Values) -> Call:
+        program = self._program
+        if values.negated or not self._usual:
+            array = self._output_placement.to_target(values.output_gradient())
+            new = self.adapter.overwrite(program.output_gradient, array, values.output_dtype)
+            if new is not program.output_gradient:  # what was recorded may hold the old one
+                self._usual = self._usual or (program, self._saved, self._call)
+                self._program = replace(program, output_gradient=new)
+                self._record()
+                self.build()
+        else:  # a call that is built anew might compile inside the clock
+            self._program, self._saved, self._call = self._usual
+        self.read_only[_OUTPUT_GRADIENT] = self._program.output_gradient
+        return self._call
 
     @property
     def statistics(self) -> set[str]:

@@ -158,7 +158,7 @@ class Slice(AlongAxis):
     """Keep start:stop:step of `axis`, as Python slices do."""
 
     name = "slice"
-    traits = Traits(strided_output=True)
+    traits = Traits(strided_output=True, strided_gradients=True)
 
     start: Integer = 0
     stop: Integer | None = None
