@@ -1,6 +1,6 @@
 """Run every bundled suite once on all three frameworks, and count the rows by status.
 
-python -m benchmarks.all_suites FOLDER [SUITE...]
+python -m benchmarks.all_suites FOLDER [DTYPE] [SUITE...]
 """
 
 import sys
@@ -14,14 +14,15 @@ _AT_THEIR_OWN_BATCH = ("cifar10", "dispatch", "feed", "nested", "transformer_blo
 _SMALL_BATCH = 1
 
 
-def main(folder: str, *suites: str) -> None:
+def main(folder: str, dtype: str = "float32", *suites: str) -> None:
     for suite in suites or bundled_suites():
         result = xbench.run(
             suite,
             "torch,jax,tensorflow",
             quick=True,
+            dtype=dtype,
             batch=None if suite in _AT_THEIR_OWN_BATCH else _SMALL_BATCH,
-            output=Path(folder, f"{suite}.json"),
+            output=Path(folder, f"{suite}-{dtype}.json"),
         )
         statuses = Counter(row["status"] for row in result.rows)
         print(f"{suite}: {dict(statuses)} in {result['wall_seconds']:.0f} s", flush=True)

@@ -50,7 +50,9 @@ def _drawn(benchmark: str, case: Case, random: Random) -> Mutant:
     sites = ["gradient"] * 3 * case.phase.has_gradients + ["output"] * 3 * case.phase.runs_forward
     # A random op's result cannot be held against a second run of it.
     site = random.choice(sites + ["operand"] * (case.phase.runs_forward and not case.graph.random))
-    fault = random.choice(_OF_AN_OPERAND if site == "operand" else _OF_A_RESULT)
+    faults = _OF_AN_OPERAND if site == "operand" else _OF_A_RESULT
+    # Under a mixed dtype a kernel gets cast copies, and writing to one changes nothing.
+    fault = random.choice(faults[:1] if site == "operand" and "mixed" in case.dtype else faults)
     op = random.choice(case.graph.nodes).op.name
     return Mutant(benchmark, case.phase.value, case.dtype, op, site, fault, random.getrandbits(30))
 
@@ -75,6 +77,8 @@ def trials(count: int, seed: int) -> Iterator[tuple[Mutant, bool]]:
                 orders.write_text(json.dumps({key: getattr(mutant, key) for key in keys}))
                 changed.unlink(missing_ok=True)
                 Checker(fleet.clients).untimed([Side(setup.targets[0], record, case)])
+                if record.status == "error":  # it would drop a whole kind of fault unseen
+                    raise RuntimeError(f"{mutant}: {record.message}")
                 if changed.exists() and record.status != "unsupported":
                     count -= 1
                     yield mutant, record.status == "mismatch"

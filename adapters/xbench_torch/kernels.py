@@ -172,6 +172,8 @@ def rms_norm(x: Tensor, *, weight: Tensor, eps: float) -> Tensor:
 
 
 def group_norm(x: Tensor, *, weight: Tensor, bias: Tensor, groups: int, eps: float) -> Tensor:
+    if weight.requires_grad and not x.requires_grad and x.is_cpu:
+        x = x.contiguous()  # torch 2.13 crashes on channels-last, if only the weights get gradients
     return F.group_norm(x.to(weight.dtype), groups, weight, bias, eps)
 
 

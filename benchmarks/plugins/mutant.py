@@ -13,6 +13,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+import xbench_torch
 from xbench.plugin import Framework, hookimpl
 from xbench_torch.adapter import TorchAdapter
 
@@ -93,7 +94,8 @@ def _mutated(op: str, kernel: Callable[..., Any]) -> Callable[..., Any]:
         def run(change: Callable[[Tensor], Tensor]) -> Any:
             name = names[fault.pick(len(names), 2)]
             changed = {**operands, name: change(operands[name])}
-            return kernel(*map(changed.pop, range(len(inputs))), **changed)
+            by_position = [changed.pop(position) for position in range(len(inputs))]
+            return kernel(*by_position, **changed)
 
         def noted(right: Tensor) -> Tensor:
             return _note(right, fault(right))
@@ -127,4 +129,4 @@ class Mutant(TorchAdapter):
 
 @hookimpl
 def xbench_frameworks() -> list[Framework]:
-    return [Framework(name="mutant", adapter=Mutant)]
+    return [Framework(name="mutant", adapter=Mutant, gaps=xbench_torch.xbench_frameworks()[0].gaps)]

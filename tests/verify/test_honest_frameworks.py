@@ -53,3 +53,9 @@ def test_a_plugins_loss_needs_no_backward():
     rows = xbench.run(suite, "torch", plugin=plugin, quick=True).rows
     assert {row["status"] for row in rows} == {"ok"}
     assert {("mae", "backward"), (None, "step")} <= {(row["op"], row["phase"]) for row in rows}
+
+
+def test_torchs_group_norm_gives_its_weights_gradients_alone():
+    layer = xbench.Layer(op="group_norm", input=[4, 5, 6], groups=2, batch=3)
+    rows = xbench.run(layer, "torch", phase="backward_weights", quick=True).rows
+    assert [row["status"] for row in rows] == ["ok"]

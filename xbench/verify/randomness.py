@@ -11,6 +11,7 @@ from xbench.graph.dtypes import item_bytes
 from xbench.graph.phase import Phase
 from xbench.lowering.case import Case
 from xbench.lowering.runnable import OUTPUT, gradient_label
+from xbench.ops.base import Array
 from xbench.verify.base import Check, Observation, SideRun
 from xbench.verify.deviation import Limit, deviation
 from xbench.verify.exact import ExactCheck
@@ -19,6 +20,7 @@ from xbench.verify.tolerance import Outcome, norm, relative_error, tolerance
 _NAME = "properties"
 # Honest randomness strays this many standard deviations about once in a billion.
 _SIGMAS = 6
+_IMPOSSIBLE = 1e-12
 _MOST_CALLS = 200
 # Two honest masks differ somewhere, all but surely, once this many differences are expected.
 _ENOUGH_DIFFERENCES = 25
@@ -64,10 +66,22 @@ class DropoutCheck(Check):
             return replace(
                 outcome, failure=f"output keeps {kept / draws:.1%} of values, not {keep:.1%}"
             )
+        if stuck := self._stuck_slice(masks, visible):
+            return replace(outcome, failure=stuck)
         decisive = self._differences(draws - int(visible.sum())) >= _ENOUGH_DIFFERENCES
         if decisive and all(np.array_equal(masks[0], mask) for mask in masks[1:]):
             return replace(outcome, failure="output has the same mask on every call")
         return outcome
+
+    def _stuck_slice(self, masks: Sequence[Array], visible: Array) -> str | None:
+        """A sample or a channel that is all dropped or all kept, where chance cannot explain it."""
+        for axis in range(visible.ndim):
+            others = tuple(other for other in range(visible.ndim) if other != axis)
+            draws, kept = visible.sum(others) * len(masks), sum(m.sum(others) for m in masks)
+            for verb, count, chance in (("drops", 0, self._rate), ("keeps", draws, 1 - self._rate)):
+                for index in np.flatnonzero((kept == count) & (chance**draws < _IMPOSSIBLE)):
+                    return f"output {verb} every value at index {index} of axis {axis}"
+        return None
 
 
 class RandomOpCheck(Check):
