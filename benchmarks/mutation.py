@@ -19,7 +19,7 @@ from xbench.graph.dtypes import DTYPES
 from xbench.graph.phase import Phase
 from xbench.host import scratch
 from xbench.lowering.case import Case
-from xbench.measure.checking import Checker
+from xbench.measure.checking import SuiteChecker
 from xbench.measure.options import Options
 from xbench.measure.plan import plan
 from xbench.measure.records import Record, Side
@@ -76,7 +76,7 @@ def trials(count: int, seed: int) -> Iterator[tuple[Mutant, bool]]:
                 keys = ("op", "site", "fault", "seed")
                 orders.write_text(json.dumps({key: getattr(mutant, key) for key in keys}))
                 changed.unlink(missing_ok=True)
-                Checker(fleet.clients).untimed([Side(setup.targets[0], record, case)])
+                SuiteChecker(fleet.clients).untimed([Side(setup.targets[0], record, case)])
                 if record.status == "error":  # it would drop a whole kind of fault unseen
                     raise RuntimeError(f"{mutant}: {record.message}")
                 if changed.exists() and record.status != "unsupported":

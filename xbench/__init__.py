@@ -4,7 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from xbench.api import Result, check_adapter, load_result, load_suite, run
+    from xbench.api import Result, check_adapter, load_result, load_suite, race, run
     from xbench.errors import InputError
     from xbench.features.profiler.profile import profile
     from xbench.spec.models import Layer, Network, Suite
@@ -19,6 +19,7 @@ __all__ = [
     "load_result",
     "load_suite",
     "profile",
+    "race",
     "run",
 ]
 _HOMES = ("xbench.errors", "xbench.spec.models", "xbench.features.profiler.profile", "xbench.api")

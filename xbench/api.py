@@ -75,6 +75,18 @@ def run(suite: Any = (), frameworks: str | Sequence[str] | None = None, **option
     return Result(run_for(settle(sources, input, settled, _say), Listener(say=_say)).execute())
 
 
+def race(contenders: Any = (), **options: Any) -> Result:
+    """Check and time the user's own code. The options are those of `xbench race`, with _ for -.
+
+    `contenders` maps names to functions, models or SOURCE texts, or is a list of them. Each may be
+    a pair with its target, such as `(function, "jax")`. The first is the baseline. `input` and
+    `tensor` take shapes or arrays, or lists and mappings of them.
+    """
+    from xbench.features.race.setup import set_up_race
+
+    return Result(run_for(set_up_race(contenders, options), Listener(say=_say)).execute())
+
+
 def _say(text: str) -> None:
     print(text, file=sys.stderr)
 

@@ -10,9 +10,14 @@ from xbench.measure.options import Options
 from xbench.measure.resume import resumed
 from xbench.measure.run import Listener, Run
 from xbench.measure.setup import Setup, command_line, set_up
+from xbench.results.storage import read_document
 
 
 def settle(given: Sequence[Any], input: Any, options: Options, say: Callable[[str], None]) -> Setup:
+    if options.resume and "race" in read_document(options.resume)["options"]:
+        from xbench.features.race.setup import set_up_race
+
+        return set_up_race(given, options.model_dump(exclude_defaults=True))
     sources = with_models_imported(given, input, say)
     if options.resume:
         return resumed(sources, options)
@@ -25,6 +30,10 @@ def settle(given: Sequence[Any], input: Any, options: Options, say: Callable[[st
 
 
 def run_for(setup: Setup, listener: Listener, always_save: bool = False) -> Run:
+    if "race" in setup.stored:
+        from xbench.features.race.run import RaceRun
+
+        return RaceRun(setup, listener, always_save)
     if not setup.options.ray:
         return Run(setup, listener, always_save)
     from xbench.features.cluster.run import ClusterRun

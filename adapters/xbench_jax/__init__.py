@@ -1,6 +1,8 @@
 """The JAX plugin. Loading it does not import JAX."""
 
-from xbench.plugin import Framework, Settings, hookimpl
+import sys
+
+from xbench.plugin import Framework, Model, Probe, Settings, hookimpl
 
 XBENCH_API = 1
 
@@ -15,6 +17,7 @@ def _environment(settings: Settings) -> dict[str, str]:
         "JAX_COMPILATION_CACHE_DIR": settings.cache,
         "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0",
         "JAX_PERSISTENT_CACHE_MIN_ENTRY_SIZE_BYTES": "-1",
+        **({"KERAS_BACKEND": "jax"} if settings.user_code else {}),
     }
 
 
@@ -32,3 +35,30 @@ def xbench_frameworks() -> list[Framework]:
             priority=20,
         )
     ]
+
+
+def _is_module(model: object, library: str) -> bool:
+    # Whoever holds a Flax model has imported Flax.
+    return isinstance(model, getattr(sys.modules.get(library), "Module", ()))
+
+
+@hookimpl
+def xbench_model(model: object) -> Model | None:
+    if _is_module(model, "flax.nnx"):
+        from xbench_jax.nnx_models import NnxModel
+
+        return NnxModel(model)
+    if _is_module(model[0] if isinstance(model, tuple) and model else model, "flax.linen"):
+        from xbench_jax.linen_models import LinenModel
+
+        return LinenModel(model)
+    return None
+
+
+@hookimpl
+def xbench_probe(model: object) -> Probe | None:
+    if not _is_module(model, "flax.nnx"):
+        return None
+    from xbench_jax.profiling import NnxProbe
+
+    return NnxProbe(model)

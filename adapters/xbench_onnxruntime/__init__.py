@@ -1,6 +1,8 @@
 """The ONNX Runtime plugin. Loading it does not import ONNX Runtime."""
 
-from xbench.plugin import Framework, Gap, Settings, hookimpl
+from pathlib import Path
+
+from xbench.plugin import Framework, Gap, Model, Settings, hookimpl
 
 XBENCH_API = 1
 
@@ -39,3 +41,12 @@ def xbench_frameworks() -> list[Framework]:
             priority=5,
         )
     ]
+
+
+@hookimpl
+def xbench_model(model: object) -> Model | None:
+    if not (isinstance(model, Path) and model.suffix.lower() == ".onnx"):
+        return None
+    from xbench_onnxruntime.models import OnnxFile
+
+    return OnnxFile(model)

@@ -1,6 +1,6 @@
 """How ONNX Runtime moves an array, builds a session and runs it. It has no gradients."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -78,22 +78,30 @@ class OnnxRuntimeAdapter(Adapter):
         )
         # A graph's output must come from a node. The optimizer removes those that are not needed.
         outputs = [node("Identity", result).name for result in (output, *state)]
-        session, device = self._session(graph.serialized(outputs)), self.settings.device
+        run = self.runner(self.session(graph.serialized(outputs)), [n for n, _, _ in inputs])
 
-        # A binding keeps outputs on the device, and costs less a call than `run_with_ort_values`.
         def call(*groups: Any) -> Any:
-            binding = session.io_binding()
-            for name, group, index in inputs:
-                binding.bind_ortvalue_input(name, groups[group][index])
-            for name in outputs:
-                binding.bind_output(name, device)
-            session.run_with_iobinding(binding)
-            output, *state = binding.get_outputs()
+            output, *state = run([groups[group][index] for _, group, index in inputs])
             return output, tuple(state)
 
         return call
 
-    def _session(self, model: bytes) -> Any:
+    def runner(self, session: Any, inputs: Sequence[str]) -> Callable[[Any], Any]:
+        outputs, device = [output.name for output in session.get_outputs()], self.settings.device
+
+        # A binding keeps outputs on the device, and costs less a call than `run_with_ort_values`.
+        def run(tensors: Any) -> Any:
+            binding = session.io_binding()
+            for name, tensor in zip(inputs, tensors, strict=True):
+                binding.bind_ortvalue_input(name, tensor)
+            for name in outputs:
+                binding.bind_output(name, device)
+            session.run_with_iobinding(binding)
+            return binding.get_outputs()
+
+        return run
+
+    def session(self, model: bytes | str) -> Any:
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = self.settings.threads
         cuda = (_CUDA, {"use_tf32": int(self.settings.tf32)})
@@ -102,7 +110,7 @@ class OnnxRuntimeAdapter(Adapter):
             options,
             [cuda if self.on_gpu else "CPUExecutionProvider"],
             # A graph has a Dropout only where the suite trains.
-            disabled_optimizers=["EliminateDropout"],
+            disabled_optimizers=[] if self.settings.user_code else ["EliminateDropout"],
         )
         if self.on_gpu and _CUDA not in session.get_providers():
             raise Unsupported("onnxruntime could not load its CUDA libraries")

@@ -9,7 +9,8 @@ XBENCH_API = 1
 
 
 def _environment(settings: Settings) -> dict[str, str]:
-    return {"TF_CPP_MIN_LOG_LEVEL": "2", "TF_FORCE_GPU_ALLOW_GROWTH": "true"}
+    keras = {"KERAS_BACKEND": "tensorflow"} if settings.user_code else {}
+    return {"TF_CPP_MIN_LOG_LEVEL": "2", "TF_FORCE_GPU_ALLOW_GROWTH": "true", **keras}
 
 
 @hookimpl

@@ -10,6 +10,7 @@ from tensorflow import Tensor
 
 from xbench.plugin import Adapter, Optimizer, Program, Settings, Unsupported, kernels_in
 from xbench_tensorflow import kernels
+from xbench_tensorflow.models import TensorFlowFunction
 
 _WEIGHT_AXES = {
     "conv1d": (2, 1, 0),
@@ -26,6 +27,7 @@ class TensorFlowAdapter(Adapter):
     kernels = kernels_in(kernels)
     # TensorFlow keeps int32 tensors on the host, even beside a GPU.
     index_dtype = "int64"
+    function_model = TensorFlowFunction
 
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
@@ -37,8 +39,8 @@ class TensorFlowAdapter(Adapter):
         tf.config.threading.set_intra_op_parallelism_threads(settings.threads)
         tf.config.threading.set_inter_op_parallelism_threads(settings.threads)
         tf.config.experimental.enable_tensor_float_32_execution(settings.tf32)
-        # An op without a GPU kernel must fail, not move to the CPU.
-        tf.config.set_soft_device_placement(False)
+        # A suite's op without a GPU kernel must fail, not move to the CPU.
+        tf.config.set_soft_device_placement(settings.user_code)
         self.device = "/GPU:0" if self.on_gpu else "/CPU:0"
         self.function: Any = None
         self.recorded: dict[Any, Any] = {}
@@ -179,7 +181,7 @@ class TensorFlowAdapter(Adapter):
 
 def _dense(gradients: Any) -> tuple[Tensor, ...]:
     """An embedding's gradient comes as slices, where the other frameworks fill a table."""
-    return tuple(map(tf.convert_to_tensor, gradients))
+    return tuple(None if one is None else tf.convert_to_tensor(one) for one in gradients)
 
 
 def _sgd(optimizer: Optimizer, weights: Any) -> Callable[[Any], None]:

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Callable
 from functools import partial
 
-from xbench.plugin import Export, Framework, Gap, Probe, Settings, hookimpl
+from xbench.plugin import Export, Framework, Gap, Model, Probe, Settings, hookimpl
 
 XBENCH_API = 1
 
@@ -30,6 +30,7 @@ def _environment(settings: Settings) -> dict[str, str]:
         "TORCHINDUCTOR_CACHE_DIR": settings.cache,
         # A pool of compiler processes would keep running beside the clock.
         "TORCHINDUCTOR_COMPILE_THREADS": "1",
+        **({"KERAS_BACKEND": "torch"} if settings.user_code else {}),
     }
 
 
@@ -49,13 +50,25 @@ def xbench_frameworks() -> list[Framework]:
     ]
 
 
-@hookimpl
-def xbench_probe(model: object) -> Probe | None:
+def _is_module(model: object) -> bool:
     # Whoever holds a torch model has imported torch. Keras on torch bypasses `Module.__call__`.
     torch, keras = sys.modules.get("torch"), sys.modules.get("keras")
-    if not (torch and isinstance(model, torch.nn.Module)) or isinstance(
-        model, getattr(keras, "Layer", ())
-    ):
+    is_layer = isinstance(model, getattr(keras, "Layer", ()))
+    return bool(torch and isinstance(model, torch.nn.Module)) and not is_layer
+
+
+@hookimpl
+def xbench_model(model: object) -> Model | None:
+    if not _is_module(model):
+        return None
+    from xbench_torch.models import TorchModule
+
+    return TorchModule(model)
+
+
+@hookimpl
+def xbench_probe(model: object) -> Probe | None:
+    if not _is_module(model):
         return None
     from xbench_torch.profiling import TorchProbe
 

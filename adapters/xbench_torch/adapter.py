@@ -11,16 +11,19 @@ from torch import Tensor
 
 from xbench.plugin import Adapter, Optimizer, Program, Settings, Unsupported, kernels_in
 from xbench_torch import kernels
+from xbench_torch.models import TorchFunction
 
 
 class TorchAdapter(Adapter):
     kernels = kernels_in(kernels)
     strided = True
     index_dtype = "int64"
+    function_model = TorchFunction
 
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
         self.on_gpu = settings.device == "cuda"
+        self._grad = _any_gradients if settings.user_code else torch.autograd.grad
         if self.on_gpu and not torch.cuda.is_available():
             raise Unsupported(f"torch {torch.__version__} finds no CUDA device")
         torch.set_num_threads(settings.threads)
@@ -58,6 +61,9 @@ class TorchAdapter(Adapter):
         return description
 
     def begin(self, dtype: str) -> None:
+        if self.settings.user_code:  # a race changes both
+            torch.set_grad_enabled(True)
+            torch.set_default_dtype(torch.float32)
         if self.settings.mode == "compile":
             # After eight shapes of one function, torch.compile would fall back to eager.
             torch.compiler.reset()
@@ -95,7 +101,7 @@ class TorchAdapter(Adapter):
     def compile(self, function: Callable[..., Any], *arguments: Any) -> Any:
         if self.settings.mode == "eager":
             return function
-        return torch.compile(function, fullgraph=True, dynamic=False)
+        return torch.compile(function, fullgraph=not self.settings.user_code, dynamic=False)
 
     def compilations(self) -> int:
         if self.settings.mode == "eager":
@@ -107,20 +113,15 @@ class TorchAdapter(Adapter):
         return output, output
 
     def backward(self, program: Program, saved: Tensor) -> Callable[[], Any]:
-        return partial(
-            torch.autograd.grad,
-            saved,
-            program.variables,
-            program.output_gradient,
-            retain_graph=True,
-        )
+        arguments = saved, program.variables, program.output_gradient
+        return partial(self._grad, *arguments, retain_graph=True)
 
     def step(self, program: Program) -> Callable[..., Any]:
-        function = self.compile(program.function)
+        function, grad = self.compile(program.function), self._grad
 
         def step(variables: Any, fixed: Any, state: Any, output_gradient: Tensor) -> Any:
             output, state = function(variables, fixed, state)
-            return output, torch.autograd.grad(output, variables, output_gradient), state
+            return output, grad(output, variables, output_gradient), state
 
         return step
 
@@ -166,3 +167,13 @@ class TorchAdapter(Adapter):
         before = torch.cuda.memory_allocated()
         call()
         return int(torch.cuda.max_memory_allocated() - before)
+
+
+def _any_gradients(output: Any, variables: Any, gradient: Any, retain_graph: bool = False) -> Any:
+    """None for a variable that no output depends on."""
+    if type(output) is tuple:
+        gradient = [dy for y, dy in zip(output, gradient, strict=True) if y.requires_grad]
+        output = [y for y in output if y.requires_grad]
+    if not (output if type(output) is list else output.requires_grad):
+        return (None,) * len(variables)
+    return torch.autograd.grad(output, variables, gradient, retain_graph, allow_unused=True)

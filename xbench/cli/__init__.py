@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from xbench.cli import adapter, compare, doctor, importing, listing, report, repro, run, show
+from xbench.cli import adapter, compare, doctor, importing, listing, race, report, repro, run, show
 from xbench.cli.shared import BAD_INPUT, INTERRUPTED, discard, print_data, say
 from xbench.errors import InputError
 
@@ -21,6 +21,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 app.command("run")(run.run)
+app.command("race")(race.race)
 app.command("show")(show.show)
 app.command("report")(report.report)
 app.command("compare")(compare.compare)

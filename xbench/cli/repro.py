@@ -39,6 +39,11 @@ def repro(
     )
 
     document = read_document(result)
+    if "training" in document["suite"]["benchmarks"][0]:
+        raise InputError(
+            f"{result}: it timed your own code, which a script that stands alone cannot hold; "
+            f"share that code, with: {document['command']}"
+        )
     if output:
         require_no_result(output)
         require_writable(output)

@@ -1,16 +1,10 @@
 """xbench run"""
 
-import shlex
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
-import typer
-
-from xbench.cli import shared
+from xbench.cli import measuring, shared
 from xbench.cli.importing import InputOption
 from xbench.cli.shared import By, Texts, option
-
-if TYPE_CHECKING:
-    from xbench.results.schema import Document
 
 _STYLE_OPTIONS = ("suites", "input", "depth", "by", "details")
 
@@ -18,80 +12,39 @@ _STYLE_OPTIONS = ("suites", "input", "depth", "by", "details")
 def run(
     suites: shared.SuitesArgument = None,
     frameworks: shared.FrameworkOption = None,
-    output: Annotated[
-        str | None,
-        option("--output", "FILE", "The result. Default: a new, dated file under reports/."),
-    ] = None,
+    output: measuring.OutputOption = None,
     only: shared.OnlyOption = None,
     layer: shared.LayerOption = None,
-    phase: Annotated[
-        Texts,
-        option(
-            "--phase",
-            "P,P",
-            "forward, backward, step; on request backward_input, backward_weights.",
-        ),
-    ] = None,
+    phase: measuring.PhaseOption = None,
     whole: Annotated[
         Texts, option("--whole", "GROUP,...", "Also time these groups as one call each.")
     ] = None,
     batch: shared.BatchOption = None,
     input: InputOption = None,
-    dtype: Annotated[
-        str | None,
-        option(
-            "--dtype",
-            "DTYPE",
-            "float32, float64, bfloat16, float16, mixed_bfloat16 or mixed_float16.",
-        ),
-    ] = None,
+    dtype: measuring.DtypeOption = None,
     inference: Annotated[
         bool, option("--inference", None, "As `train: false`: no dropout, forward rows only.")
     ] = False,
     device: shared.DeviceOption = None,
     threads: shared.ThreadsOption = None,
-    rounds: Annotated[int | None, option("--rounds", "N", "Exactly N rounds.")] = None,
-    quick: Annotated[
-        bool, option("--quick", None, "One short round: no intervals, no verdicts.")
-    ] = False,
-    interval: Annotated[
-        str | None, option("--interval", "5%", "The half-width to aim for.")
-    ] = None,
-    budget: Annotated[
-        float | None, option("--budget", "SECONDS", "The time allowed for reaching it.")
-    ] = None,
-    timeout: Annotated[
-        float | None,
-        option("--timeout", "SECONDS", "The limit for one row's build or call. Default: 600."),
-    ] = None,
+    rounds: measuring.RoundsOption = None,
+    quick: measuring.QuickOption = False,
+    interval: measuring.IntervalOption = None,
+    budget: measuring.BudgetOption = None,
+    timeout: measuring.TimeoutOption = None,
     data: Annotated[
         str | None, option("--data", "FILE", "A real batch: .npz (x, y), .npy or CIFAR-10 binary.")
     ] = None,
     plugin: shared.PluginOption = None,
-    host_profile: Annotated[
-        bool, option("--host-profile", None, "Also profile each target's Python calls.")
-    ] = False,
-    cold_cache: Annotated[
-        bool, option("--cold-cache", None, "Empty the device's caches before every call.")
-    ] = False,
-    resume: Annotated[
-        str | None, option("--resume", "RESULT", "Finish an interrupted run.")
-    ] = None,
+    host_profile: measuring.HostProfileOption = False,
+    cold_cache: measuring.ColdCacheOption = False,
+    resume: measuring.ResumeOption = None,
     ray: Annotated[
         str | None,
         option("--ray", "ADDRESS", "Spread benchmarks over a Ray cluster; `local` starts one."),
     ] = None,
-    fail_above: Annotated[
-        str | None,
-        option(
-            "--fail-above",
-            "10%",
-            "Exit 3 if a target is slower than the first by more than this; 4 if that is unknown.",
-        ),
-    ] = None,
-    verbose: Annotated[
-        bool, option("--verbose", None, "Show what workers print, and their tracebacks.")
-    ] = False,
+    fail_above: measuring.FailAboveOption = None,
+    verbose: measuring.VerboseOption = False,
     depth: shared.DepthOption = None,
     by: shared.ByOption = By.layer,
     details: shared.DetailsOption = False,
@@ -99,54 +52,8 @@ def run(
     """Check, time, print the table and save the result."""
     given = {key: value for key, value in locals().items() if key not in _STYLE_OPTIONS}
 
-    from xbench.cli.progress import showing_progress
-    from xbench.launch import run_for, settle
+    from xbench.launch import settle
     from xbench.measure.options import Options
-    from xbench.report.sections import Style
-    from xbench.report.table import render_table
-    from xbench.report.view import View
-    from xbench.results.schema import FAILED
 
     setup = settle(suites or [], input, Options.read(given), shared.say)
-    with showing_progress() as listener:
-        running = run_for(setup, listener, always_save=True)
-        try:
-            document = running.execute()
-        except KeyboardInterrupt:
-            if running.document:
-                _say_how_to_finish("Interrupted", running.path)
-            raise typer.Exit(shared.INTERRUPTED) from None
-    for warning in document["warnings"]:
-        shared.say(f"warning: {warning}")
-    style = Style(depth, by.value, details)
-    try:
-        shared.print_text(render_table(View(document), style, shared.output_width()))
-        threshold = setup.options.fail_above
-        gate = 0 if threshold is None else _gate(str(running.path), document, threshold)
-    finally:
-        shared.say(f"Saved {running.path}")
-    if not document["complete"]:
-        _say_how_to_finish("The nodes left work undone", running.path)
-    if gate:
-        raise typer.Exit(gate)
-    if not document["complete"] or any(row["status"] in FAILED for row in document["rows"]):
-        raise typer.Exit(shared.ROW_FAILED)
-
-
-def _gate(name: str, document: "Document", threshold: float) -> int:
-    """Prints the verdict, and returns the exit status."""
-    from xbench.report.comparison import comparison_verdict
-    from xbench.report.comparison_text import Wording
-    from xbench.results.comparison.build import Source, compare_targets
-    from xbench.results.comparison.gate import judge
-    from xbench.results.row_filter import RowFilter
-
-    comparison = compare_targets(Source(name, document), RowFilter())
-    judgement = judge(comparison, threshold)
-    shared.print_text(comparison_verdict(Wording(comparison, judgement), shared.output_width()))
-    return shared.GATE_STATUS[judgement.outcome]
-
-
-def _say_how_to_finish(cause: str, result: object) -> None:
-    finish = shlex.join(["xbench", "run", "--resume", str(result)])
-    shared.say(f"{cause}; the rows so far are saved. To finish: {finish}")
+    measuring.measure(setup, depth, by, details)

@@ -21,13 +21,27 @@ _MASK_THRESHOLD = -0.84  # keeps four values in five
 # The values that are timed; others like them; and ones that reach a function's far tails.
 Draw = Literal["usual", "new", "wide"]
 # In standard deviations of wide values: their mean, and where their exponential overflows.
-_WIDE_SHIFT, _OVERFLOW_AT = 0.5, 2.3
+WIDE_SHIFT, OVERFLOW_AT = 0.5, 2.3
 
 
 @cache
 def normal_tape() -> Array:
     # RandomState's stream is frozen, so a worker with another NumPy draws the same values.
     return np.random.RandomState(0).standard_normal(_TAPE_LENGTH).astype(np.float32)
+
+
+def _hash(name: str, seed: int) -> int:
+    return zlib.crc32(f"{seed}:{name}".encode())
+
+
+def normal(name: str, shape: Shape, std: float = 1.0, seed: int = 0) -> Array:
+    array = np.empty(prod(shape), np.float32)
+    start, filled = _hash(name, seed) % _TAPE_LENGTH, 0
+    while filled < len(array):
+        piece = normal_tape()[start : start + len(array) - filled]
+        np.multiply(piece, np.float32(std), out=array[filled : filled + len(piece)])
+        start, filled = 0, filled + len(piece)
+    return array.reshape(shape)
 
 
 @dataclass(frozen=True)
@@ -51,17 +65,17 @@ class Values:
         if given is not None:
             array = np.array(given[: tensor.shape[0]])
         elif tensor.kind == "int":
-            generator = np.random.RandomState(self._hash(name))
+            generator = np.random.RandomState(_hash(name, self.seed))
             array = generator.randint(tensor.limit or 2, size=tensor.shape, dtype=np.int64)
         elif tensor.kind == "bool":
             array = self._normal(name, tensor.shape) > _MASK_THRESHOLD
             array[..., 0] = True  # a query with nothing to attend to has no defined output
         elif self.draw == "wide":
-            width = log(largest(self.dtype)) / _OVERFLOW_AT
+            width = log(largest(self.dtype)) / OVERFLOW_AT
             # Attention takes the exponential of a product of two inputs.
             width = sqrt(width) if nodes[0].op.traits.holds_scores else width
             array = self._activation(name, tensor, width)
-            array += _WIDE_SHIFT * width
+            array += WIDE_SHIFT * width
         else:
             array = self._activation(name, tensor, nodes[0].op.input_std if len(nodes) == 1 else 1)
         return representable(array, compute_dtype(self.dtype)) if tensor.kind == "float" else array
@@ -88,9 +102,6 @@ class Values:
         )
         return representable(array, self.output_dtype)
 
-    def _hash(self, name: str) -> int:
-        return zlib.crc32(f"{self.seed}:{name}".encode())
-
     def _activation(self, name: str, tensor: Tensor, std: float = 1.0) -> Array:
         if tensor.order != "image":
             return self._normal(name, tensor.shape, std)
@@ -99,10 +110,4 @@ class Values:
         return np.moveaxis(self._normal(name, (batch, *sizes, channels), std), -1, 1)
 
     def _normal(self, name: str, shape: Shape, std: float = 1.0) -> Array:
-        array = np.empty(prod(shape), np.float32)
-        start, filled = self._hash(name) % _TAPE_LENGTH, 0
-        while filled < len(array):
-            piece = normal_tape()[start : start + len(array) - filled]
-            np.multiply(piece, np.float32(std), out=array[filled : filled + len(piece)])
-            start, filled = 0, filled + len(piece)
-        return array.reshape(shape)
+        return normal(name, shape, std, self.seed)

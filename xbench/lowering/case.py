@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 
 import numpy as np
@@ -14,6 +14,7 @@ from xbench.graph.dtypes import item_bytes
 from xbench.graph.model import Graph
 from xbench.graph.phase import Phase
 from xbench.graph.values import Draw, Values
+from xbench.ops.base import Shape
 
 
 @dataclass(frozen=True)
@@ -70,6 +71,19 @@ class Case:
         sizes |= {name: int(np.prod(weight.shape)) for name, weight in graph.weights.items()}
         values = sum(sizes.values()) + sum(sizes[name] for name in self.variables)
         return (values + (graph.output.size if graph.nodes else 0)) * item_bytes(self.dtype)
+
+    @property
+    def batch(self) -> int:
+        return self.graph.batch
+
+    def on_target(self, target: str, dtype: str | None) -> "Case":
+        """As that target runs it, given the dtype that it asks for."""
+        return replace(self, dtype=dtype) if dtype else self
+
+    @property
+    def output_shape(self) -> Shape:
+        graph = self.graph
+        return (graph.output if graph.nodes else next(iter(graph.inputs.values()))).shape
 
     def encode(self) -> Json:
         settings = {item.name: getattr(self, item.name) for item in fields(self)}

@@ -11,6 +11,9 @@ class Fault(StrEnum):
     DEVICE = "device"
     FEED = "feed"
     NO_KERNEL = "no kernel"
+    # The code raised an error, or xbench refused the way that it is to be called.
+    RAISED = "raised"
+    INPUT = "input"
 
 
 class NoKernel(Unsupported):

@@ -37,17 +37,50 @@ class WrongTensor(Exception):
         self.fault = fault
 
 
-class Runnable:
-    """A case on one adapter. Constructing it moves data; `build` traces and compiles."""
+class Work:
+    """What a worker holds to call, check and time."""
 
-    def __init__(self, case: Case, adapter: Adapter, kernels: Mapping[str, Function]) -> None:
-        self.case, self.adapter = case, adapter
-        adapter.begin(case.dtype)
-        self._values = case.values
+    def __init__(self, adapter: Adapter) -> None:
+        self.adapter = adapter
         # What must run before each call, outside the clock.
         self.prelude: Call | None = None
         # The tensors that no call may write to, by name.
         self.read_only: dict[str, Any] = {}
+
+    def before_call(self) -> None:
+        if self.prelude:
+            self.prelude()
+
+    def build(self) -> Call:
+        """Trace and compile."""
+        raise NotImplementedError
+
+    def refill(self, draw: Draw) -> Call:
+        """The same compiled call on other values, in the same buffers if they can be written."""
+        raise NotImplementedError
+
+    def read(self, results: Any) -> dict[str, Array]:
+        """What a call gave, on the host and with axes as written, by label."""
+        raise NotImplementedError
+
+    @property
+    def statistics(self) -> set[str]:
+        """The labels of what each call takes over from the last, and changes."""
+        return set()
+
+    def gives_view(self, results: Any) -> bool:
+        """Whether a lone layer answers with the memory of one of its operands."""
+        raise NotImplementedError
+
+
+class Runnable(Work):
+    """A case on one adapter. Constructing it moves data."""
+
+    def __init__(self, case: Case, adapter: Adapter, kernels: Mapping[str, Function]) -> None:
+        super().__init__(adapter)
+        self.case = case
+        adapter.begin(case.dtype)
+        self._values = case.values
         # Backward as it was first built, while another output gradient has its place.
         self._usual: tuple[Program, Any, Call] | None = None
         self.feeders = {} if case.feed == "resident" else make_feeders(case, adapter)
@@ -71,10 +104,6 @@ class Runnable:
         if not case.phase.runs_forward:
             self._record()
             self.prelude = self._record if adapter.single_use_record else None
-
-    def before_call(self) -> None:
-        if self.prelude:
-            self.prelude()
 
     def _record(self) -> None:
         self._recorded_output, self._saved = self.adapter.record(self._program)
@@ -136,7 +165,6 @@ class Runnable:
         return self._carrying(self._function, self._arguments)
 
     def refill(self, draw: Draw) -> Call:
-        """The same compiled call on other values, in the same buffers if they can be written."""
         values, adapter = replace(self.case, draw=draw).values, self.adapter
         if not self.case.phase.runs_forward:
             return self._backward_from(values)
@@ -173,7 +201,6 @@ class Runnable:
 
     @property
     def statistics(self) -> set[str]:
-        """The labels of what each call takes over from the last, and changes."""
         state = self.code.state if self.case.graph.nodes else ()
         return {update_label(slot.name) for slot in state}
 
@@ -201,7 +228,6 @@ class Runnable:
         return call
 
     def gives_view(self, results: Any) -> bool:
-        """Whether a lone layer answers with the memory of one of its operands."""
         nodes, phase = self.case.graph.nodes, self.case.phase
         if len(nodes) != 1 or not nodes[0].op.may_be_free or phase is Phase.STEP:
             return False
@@ -210,7 +236,6 @@ class Runnable:
         return any(shares(tensor, held) for tensor in made for held in self.read_only.values())
 
     def read(self, results: Any) -> dict[str, Array]:
-        """What a call gave, on the host and with axes as written, by label."""
         case, graph = self.case, self.case.graph
         if not graph.nodes:
             return {

@@ -12,6 +12,7 @@ from traceback import format_exc
 from xbench.errors import one_line
 from xbench.graph.values import Draw
 from xbench.lowering.case import Case
+from xbench.measure.footprint import host_bytes
 from xbench.measure.records import Record, Side, live
 from xbench.plugin.adapter import Unsupported
 from xbench.results.schema import VIEW
@@ -42,11 +43,46 @@ class _Checks:
 
 
 class Checker:
+    """What a round does to a case around its timed calls."""
+
     def __init__(self, clients: Sequence[Client]) -> None:
         self._clients = {client.target.id: client for client in clients}
-        # Both by target and key: of side runs, and of every layer that was checked.
-        self._outcomes: dict[tuple[str, str], Outcome | None] = {}
-        self._layers: dict[tuple[str, str], Record] = {}
+
+    def host_bytes(self, sides: Sequence[Side]) -> int:
+        """The least memory that they and their check need."""
+        raise NotImplementedError
+
+    def before_timing(self, sides: Sequence[Side]) -> None:
+        """In a case's first round: build it, and look at its first calls."""
+        raise NotImplementedError
+
+    def after_timing(self, sides: Sequence[Side]) -> None:
+        raise NotImplementedError
+
+    def after_release(self, sides: Sequence[Side], first_round: bool) -> None:
+        """The workers are free for other cases."""
+        raise NotImplementedError
+
+    def _built_and_called(self, side: Side, show: m.Shown | None) -> m.Called:
+        """Notes what the first call tells beyond its results."""
+        client, record = self._clients[side.target.id], side.record
+        built = client.ask(m.Build(case=side.case.encode(), checked=bool(show)))
+        first = client.ask(m.Call(show=show, weigh=built.ready))
+        side.first = first.usage if built.ready else None
+        side.unweighed = not (built.ready and first.usage.seconds > DEAR_SECONDS)
+        record.flags |= {VIEW} if first.view else set()
+        record.readings |= first.readings
+        record.readings.setdefault("first_call_seconds", built.seconds + first.usage.seconds)
+        return first
+
+    def _failure(
+        self, side: Side, outcome: Outcome, call: int | None, draw: Draw = "usual"
+    ) -> Failure:
+        if not outcome.failure:
+            return Failure("unsupported", outcome.doubt or "")
+        values = "" if draw == "usual" else f", with {draw} inputs"
+        when = f" (call {call:,}{values})" if call else ""
+        return self._clients[side.target.id].failure("mismatch", outcome.failure + when)
 
     def together(self, asked: Mapping[Side, m.Request[m.Reply]]) -> dict[Side, m.Reply]:
         """The replies of the sides that did not fail."""
@@ -60,16 +96,26 @@ class Checker:
                 found[side] = reply
         return found
 
+
+class SuiteChecker(Checker):
+    def __init__(self, clients: Sequence[Client]) -> None:
+        super().__init__(clients)
+        # Both by target and key: of side runs, and of every layer that was checked.
+        self._outcomes: dict[tuple[str, str], Outcome | None] = {}
+        self._layers: dict[tuple[str, str], Record] = {}
+
+    def host_bytes(self, sides: Sequence[Side]) -> int:
+        return host_bytes([side.case for side in sides], [side.target.device for side in sides])
+
     def untimed(self, sides: Sequence[Side]) -> None:
         """All the checks of a first round, for a case that is not timed."""
         self.before_timing(sides)
         self.together({side: m.WarmUp() for side in live(sides)})
         self.after_timing(sides)
         self.together({side: m.Release(collect=False, trim=False) for side in live(sides)})
-        self.after_release(sides)
+        self.after_release(sides, first_round=True)
 
     def before_timing(self, sides: Sequence[Side]) -> None:
-        """Build each side's case, and judge its first calls, on two draws of values."""
         self._require_layers(sides)
         checks = _Checks()
         for side in live(sides):
@@ -100,11 +146,11 @@ class Checker:
                 with self._judging(side):
                     self._later_call(side, checks, reply)
 
-    def after_release(self, sides: Sequence[Side]) -> None:
+    def after_release(self, sides: Sequence[Side], first_round: bool) -> None:
         """A case of its own would displace the timed one, and before it would spoil the time of
         its first call, by filling the compile cache."""
         checks = _Checks()
-        for side in live(sides):
+        for side in live(sides) if first_round else ():
             if wide := wide_case(side.case):
                 with self._judging(side):
                     observed = _side_run(self._clients[side.target.id], wide, 1)
@@ -151,9 +197,8 @@ class Checker:
             self._outcomes[key] = check.before(partial(_side_run, client), tf32)
         if before := self._outcomes[key]:
             self._settle(side, before)
-        built = client.ask(m.Build(case=side.case.encode(), checked=True))
         call = m.Call(show=_shown(check))
-        first = client.ask(m.Call(show=call.show, weigh=built.ready))
+        first = self._built_and_called(side, call.show)
         replies = [first, *(client.ask(call) for _ in range(check.calls - 1))]
         observed = [take_arrays(reply.arrays) for reply in replies]
         outcome = check.judge(observed, tf32)
@@ -161,11 +206,6 @@ class Checker:
             outcome = replace(outcome, check=before.check, error=before.error)
         self._settle(side, outcome, first.number)
         record.passed = {"usual": Seen(first.checksum, observed[0] if check.summarized else {})}
-        side.first = first.usage if built.ready else None
-        side.unweighed = not (built.ready and first.usage.seconds > DEAR_SECONDS)
-        record.flags |= {VIEW} if first.view else set()
-        record.readings |= first.readings
-        record.readings.setdefault("first_call_seconds", built.seconds + first.usage.seconds)
 
     def _second_draw(self, side: Side, checks: _Checks) -> None:
         client = self._clients[side.target.id]
@@ -187,15 +227,6 @@ class Checker:
         side.record.check, side.record.check_error = outcome.check, outcome.error
         if outcome.failure or outcome.doubt:
             raise self._failure(side, outcome, call)
-
-    def _failure(
-        self, side: Side, outcome: Outcome, call: int | None, draw: Draw = "usual"
-    ) -> Failure:
-        if not outcome.failure:
-            return Failure("unsupported", outcome.doubt or "")
-        values = "" if draw == "usual" else f", with {draw} inputs"
-        when = f" (call {call:,}{values})" if call else ""
-        return self._clients[side.target.id].failure("mismatch", outcome.failure + when)
 
 
 def _shown(check: Check) -> m.Shown:

@@ -132,6 +132,7 @@ class Checkpoint:
             **options.model_dump(
                 mode="json", exclude_defaults=True, exclude={"output", "resume", "verbose"}
             ),
+            **setup.stored,
             "sources": list(setup.sources),
             "files": {"plugin": setup.plugins.files, "data": data},
             "targets": [target.encode() for target in setup.targets],

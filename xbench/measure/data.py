@@ -22,11 +22,11 @@ _FORMS = "give an .npz with arrays x and y, an .npy, or a CIFAR-10 binary batch"
 
 def read_batches(file: str, benchmarks: Sequence[Benchmark]) -> dict[str, dict[str, Array]]:
     """By benchmark and input: the first samples of the file, checked against each."""
-    arrays = _read(Path(file))
+    arrays = read_arrays(Path(file))
     return {b.name: _fitted(arrays, b.graph, f"{file}: benchmark {b.name!r}") for b in benchmarks}
 
 
-def _read(path: Path) -> dict[str, Array]:
+def read_arrays(path: Path) -> dict[str, Array]:
     try:
         with path.open("rb") as file:
             start = file.read(6)
@@ -59,12 +59,12 @@ def _fitted(arrays: Mapping[str, Array], graph: Graph, where: str) -> dict[str, 
     if stored_as[first] not in arrays:
         raise InputError(f"{where}: no array x among {', '.join(arrays) or 'none'}; {_FORMS}")
     return {
-        name: _as_input(arrays[key], graph.inputs[name], f"{where}: {key}")
+        name: as_input(arrays[key], graph.inputs[name], f"{where}: {key}")
         for name, key in stored_as.items()
     }
 
 
-def _as_input(array: Array, tensor: Tensor, where: str) -> Array:
+def as_input(array: Array, tensor: Tensor, where: str) -> Array:
     batch, *sample = tensor.shape
     if array.dtype.kind not in "fiub":
         raise InputError(f"{where} holds {array.dtype}; save plain numbers")
@@ -72,7 +72,7 @@ def _as_input(array: Array, tensor: Tensor, where: str) -> Array:
         array = array[..., 0]  # labels are often saved as a column
     if not array.ndim or list(array.shape[1:]) != sample:
         swapped = array.ndim > 2 and [array.shape[-1], *array.shape[1:-1]] == sample
-        cure = "move the channels to axis 1" if swapped else "change the data or the suite's input"
+        cure = "move the channels to axis 1" if swapped else "change the data or the input's shape"
         raise InputError(f"{where} has shape {list(array.shape)}, not {list(tensor.shape)}; {cure}")
     if len(array) < batch:
         cure = f"use --batch {len(array)}" if len(array) else "add some"

@@ -2,14 +2,12 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from math import inf
 from time import monotonic
 
 from xbench.host.load import Load, LoadMeter
 from xbench.host.machine import available_bytes, usable_cpus
 from xbench.host.probe import drift_probe
 from xbench.measure.checking import Checker
-from xbench.measure.footprint import host_bytes
 from xbench.measure.records import Findings, Side, live
 from xbench.runtime import messages as m
 from xbench.runtime.client import Client, Failure, ask_together, start_workers
@@ -22,7 +20,7 @@ _SERVER_LIFE = 30
 
 class WorkerExecutor:
     def __init__(
-        self, clients: Sequence[Client], findings: Findings, start_seconds: float = inf
+        self, clients: Sequence[Client], checker: Checker, findings: Findings, start_seconds: float
     ) -> None:
         """`start_seconds` is how long their servers took to start."""
         self._start_seconds, self._servers_started, self._generation = start_seconds, monotonic(), 0
@@ -31,7 +29,7 @@ class WorkerExecutor:
         self._findings = findings
         self._threads = max(target.threads for target in self.targets)
         self._cpus = usable_cpus()[: self._threads]
-        self._checker = Checker(clients)
+        self._checker = checker
 
     def now(self) -> float:
         return monotonic()
@@ -60,7 +58,7 @@ class WorkerExecutor:
 
     @contextmanager
     def built(self, sides: Sequence[Side], check: bool) -> Iterator[None]:
-        needed = host_bytes([side.case for side in sides], [side.target.device for side in sides])
+        needed = self._checker.host_bytes(sides)
         if check and needed > available_bytes():
             sizes = f"{needed / 1e9:,.1f} GB and {available_bytes() / 1e9:,.1f} GB are free"
             for side in sides:
@@ -78,8 +76,7 @@ class WorkerExecutor:
                     side.record.readings |= reply.readings
         release = m.Release(collect=check or needed > _SMALL_BYTES, trim=needed > _LARGE_BYTES)
         ask_together({self._clients[side.target.id]: release for side in sides})
-        if check:
-            self._checker.after_release(sides)
+        self._checker.after_release(sides, check)
 
     def _rebuild(self, sides: Sequence[Side]) -> None:
         """Build cases that have passed their check, and call each once."""

@@ -1,7 +1,7 @@
 """The options of a run, from the command line or from Python."""
 
 import os
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator, Field, ValidationError
 
@@ -74,7 +74,7 @@ class Options(Spec):
     ray: Annotated[str, Field(min_length=1)] | None = None
 
     @classmethod
-    def read(cls, given: dict[str, Any]) -> "Options":
+    def read(cls, given: dict[str, Any]) -> Self:
         """None stands for an option that was not given."""
         try:
             options = cls(**{key: value for key, value in given.items() if value is not None})

@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from math import exp, inf
 from statistics import fmean
 
@@ -138,7 +138,7 @@ class Measurement:
     load: Load = field(default_factory=Load)
 
     def case_for(self, target: Target) -> Case:
-        return replace(self.case, dtype=target.dtype) if target.dtype else self.case
+        return self.case.on_target(target.id, target.dtype)
 
     def sides(self, targets: Sequence[Target]) -> list["Side"]:
         found = self.live

@@ -1,9 +1,11 @@
 """Take up an interrupted run, if nothing that its samples depend on has changed."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
 from importlib.metadata import version
-from typing import Any, cast
+from typing import Any, TypeVar, cast
 
 from xbench.errors import InputError
 from xbench.graph.benchmark import Benchmark
@@ -19,6 +21,7 @@ from xbench.spec.targets import Target
 
 # These may differ from the first attempt's, since they change no sample.
 _FREE_OPTIONS = {"resume", "output", "timeout", "budget", "verbose"}
+Given = TypeVar("Given", bound=Options)
 
 
 def refusal(file: str | None, what: str, then: Any, now: Any) -> InputError:
@@ -28,7 +31,8 @@ def refusal(file: str | None, what: str, then: Any, now: Any) -> InputError:
     )
 
 
-def resumed(sources: Sequence[Source], given: Options) -> Setup:
+def reopened(given: Given) -> tuple[Setup, Given]:
+    """The interrupted run without its benchmarks, and its options."""
     file = str(given.resume)
     document = read_document(file)
     if document["xbench"] != version("xbench-dl"):
@@ -38,33 +42,48 @@ def resumed(sources: Sequence[Source], given: Options) -> Setup:
     for key in () if document["options"].get("ray") else (*IDENTITY, "environment"):
         if document["machine"].get(key) != machine[key]:
             raise refusal(file, f"machine's {key}", document["machine"].get(key), machine[key])
-    try:
+    with _undamaged(file):
         stored = dict(document["options"])
         targets = [Target(**target) for target in stored.pop("targets")]
         files, origins = stored.pop("files"), stored.pop("sources")
-        options = _merged(file, Options.read(stored), given)
+        stored.pop("race", None)
+        options = _merged(file, given.read(stored), given).model_copy(
+            update={"data": files["data"]}
+        )
         plugins = Plugins(files["plugin"])
-        benchmarks = [
-            decode_benchmark(cast(dict[str, Any], benchmark), plugins.ops)
-            for benchmark in document["suite"]["benchmarks"]
-        ]
+    name, command = document["suite"]["name"], document["command"]
+    return Setup(name, origins, [], targets, options, plugins, command, previous=document), options
+
+
+@contextmanager
+def _undamaged(file: str | None) -> Iterator[None]:
+    try:
+        yield
     except InputError:
         raise
     except (KeyError, TypeError, ValueError):
         raise InputError(f"{file}: its options or suite are damaged; start a new run") from None
+
+
+def resumed(sources: Sequence[Source], given: Options) -> Setup:
+    setup, options = reopened(given)
+    file, document, plugins = str(given.resume), cast(Document, setup.previous), setup.plugins
+    with _undamaged(file):
+        benchmarks = [
+            decode_benchmark(cast(dict[str, Any], benchmark), plugins.ops)
+            for benchmark in document["suite"]["benchmarks"]
+        ]
     # The result holds the whole suite, so its file may be gone. But it must not say otherwise.
-    if not sources and all(origin and is_file(origin) for origin in origins):
-        sources = origins
+    if not sources and all(origin and is_file(origin) for origin in setup.sources):
+        sources = list(map(str, setup.sources))
     if sources:
         _require_same_suite(
             file, document, chosen_benchmarks(sources, read_suites(sources), options, plugins)
         )
-    options = options.model_copy(update={"data": files["data"]})
-    name, command = document["suite"]["name"], document["command"]
-    return Setup(name, origins, benchmarks, targets, options, plugins, command, previous=document)
+    return replace(setup, benchmarks=benchmarks)
 
 
-def _merged(file: str, stored: Options, given: Options) -> Options:
+def _merged(file: str, stored: Given, given: Options) -> Given:
     changes = given.model_dump(exclude_defaults=True)
     # A cluster may have come back at another address.
     for key in changes.keys() - _FREE_OPTIONS - ({"ray"} if stored.ray else set()):

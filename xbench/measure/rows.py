@@ -65,8 +65,6 @@ def _tainted(
 def _row(item: PlannedRow, measurement: Measurement, target: Target, record: Record) -> Row:
     """All but the figures that need a time."""
     case, benchmark = measurement.case_for(target), item.benchmark
-    graph = case.graph
-    output = graph.output if graph.nodes else next(iter(graph.inputs.values()))
     known = {
         "benchmark": benchmark.name,
         "scope": item.scope,
@@ -77,9 +75,9 @@ def _row(item: PlannedRow, measurement: Measurement, target: Target, record: Rec
         "status": record.status,
         "message": record.message,
         "sweep": benchmark.sweep,
-        "batch": graph.batch,
+        "batch": case.batch,
         "dtype": case.dtype,
-        "output_shape": list(output.shape),
+        "output_shape": list(case.output_shape),
         "params": item.params,
         "flops": case.flops,
         "bytes": case.bytes,

@@ -11,6 +11,7 @@ from typing import Any
 from xbench.errors import InputError
 from xbench.host.lock import exclusive_use
 from xbench.measure.calibration import calibrate
+from xbench.measure.checking import Checker, SuiteChecker
 from xbench.measure.checkpoint import Checkpoint
 from xbench.measure.data import read_batches, write_activations
 from xbench.measure.executor import WorkerExecutor
@@ -53,8 +54,7 @@ class Run:
 
     def execute(self) -> Document:
         setup, options = self._setup, self._setup.options
-        planned = plan(setup.benchmarks, setup.selection)
-        batches = read_batches(options.data, setup.benchmarks) if options.data else {}
+        planned, batches = self._plan()
         inputs = [*setup.sources, options.data, *setup.plugins.files]
         require_other_file(self.path, [*inputs, *(target.plugin for target in setup.targets)])
         require_no_other_content(self.path)
@@ -64,6 +64,12 @@ class Run:
             self._listener.say("This run is complete; there is nothing to resume.")
             return self._save(setup.previous)
         return self._carry_out(planned, batches)
+
+    def _plan(self) -> tuple[Sequence[PlannedRow], Any]:
+        """The rows, and the real data."""
+        setup, data = self._setup, self._setup.options.data
+        planned = plan(setup.benchmarks, setup.selection)
+        return planned, read_batches(data, setup.benchmarks) if data else {}
 
     def _carry_out(self, planned: Sequence[PlannedRow], batches: Any) -> Document:
         setup, options = self._setup, self._setup.options
@@ -79,9 +85,8 @@ class Run:
                         for number, b in enumerate(setup.benchmarks)
                     }
                     planned = plan(setup.benchmarks, setup.selection, files)
-                return self._measure(
-                    Checkpoint(setup, planned, fleet.records, start), fleet, scratch
-                )
+                checkpoint = Checkpoint(setup, planned, fleet.records, start)
+                return self._measure(checkpoint, fleet, SuiteChecker(fleet.clients), scratch)
 
     def _with_started_targets(
         self, records: Sequence[TargetRecord], failures: Mapping[str, str]
@@ -99,7 +104,9 @@ class Run:
         targets = [target for target in setup.targets if target.id not in failures]
         return replace(setup, targets=targets, warnings=[*setup.warnings, *left_out])
 
-    def _measure(self, checkpoint: Checkpoint, fleet: Fleet, scratch: Path) -> Document:
+    def _measure(
+        self, checkpoint: Checkpoint, fleet: Fleet, checker: Checker, scratch: Path
+    ) -> Document:
         options = self._setup.options
 
         def between_cases(upcoming: str) -> None:
@@ -111,7 +118,7 @@ class Run:
                 self._next_save = now + (monotonic() - now) / _BOOKKEEPING_SHARE
             self._listener.progress(upcoming, self._seconds_left)
 
-        executor = WorkerExecutor(fleet.clients, checkpoint.findings, fleet.start_seconds)
+        executor = WorkerExecutor(fleet.clients, checker, checkpoint.findings, fleet.start_seconds)
         checkpoint.allowance.spent = checkpoint.elapsed
         scheduler = Scheduler(
             executor, checkpoint.jobs, options.effort, checkpoint.allowance, between_cases

@@ -2,7 +2,7 @@
 
 import shlex
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -42,6 +42,8 @@ class Setup:
     previous: Document | None = None
     # It holds only some benchmarks of a cluster's run.
     is_share: bool = False
+    # What else `--resume` needs.
+    stored: Mapping[str, Any] = field(default_factory=dict)
 
     @property
     def selection(self) -> Selection:
@@ -67,11 +69,7 @@ def set_up(sources: Sequence[Source], options: Options) -> Setup:
     all_installed = not targets
     if all_installed:
         targets = resolve_targets(_installed(plugins), [], plugins, device, threads)
-    if options.fail_above is not None and len(targets) < 2:
-        raise InputError(
-            "--fail-above holds each target against the first, and there is only one; "
-            "name two, as in --framework torch,torch:compile"
-        )
+    require_rivals(options, len(targets), ", as in --framework torch,torch:compile")
     if here:
         require_cpus(targets)
     return Setup(
@@ -85,6 +83,14 @@ def set_up(sources: Sequence[Source], options: Options) -> Setup:
         all_installed=all_installed,
         warnings=[f"The plugin {name} is broken: {why}" for name, why in plugins.broken.items()],
     )
+
+
+def require_rivals(options: Options, targets: int, example: str = "") -> None:
+    if options.fail_above is not None and targets < 2:
+        raise InputError(
+            "--fail-above holds each target against the first, and there is only one; "
+            f"name two{example}"
+        )
 
 
 def require_cpus(targets: Sequence[Target]) -> None:
@@ -160,7 +166,7 @@ def _findable(source: Source) -> str | None:
     return str(Path(source).resolve()) if is_file(source) else str(source)
 
 
-def command_line(sources: Sequence[Source], options: Options) -> str:
+def command_line(sources: Sequence[Source], options: Options, command: str = "run") -> str:
     """The command line that repeats this run."""
     words = [f"<suite {s.name}>" if isinstance(s, Suite) else str(s) for s in sources]
     for key, value in options.model_dump(
@@ -175,4 +181,4 @@ def command_line(sources: Sequence[Source], options: Options) -> str:
                 if item is True
                 else [flag, f"{item:g}" if isinstance(item, float) else str(item)]
             )
-    return shlex.join(["xbench", "run", *words])
+    return shlex.join(["xbench", command, *words])

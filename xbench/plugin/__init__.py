@@ -6,16 +6,20 @@ from xbench.plugin.adapter import Adapter, Optimizer, Program, Unsupported, kern
 from xbench.plugin.export import Export, ExportedTensor
 from xbench.plugin.framework import API_VERSION, Framework, Gap, Settings
 from xbench.plugin.hooks import ReportFormat, hookimpl
+from xbench.plugin.model import Bound, Model, ModelWeight, Use, Watcher
 from xbench.plugin.profiling import Probe, Recorder
 
 __all__ = [
     "API_VERSION",
     "Adapter",
+    "Bound",
     "Export",
     "ExportedTensor",
     "Framework",
     "Gap",
     "Loss",
+    "Model",
+    "ModelWeight",
     "Op",
     "Optimizer",
     "Probe",
@@ -25,6 +29,8 @@ __all__ = [
     "Settings",
     "ShapeError",
     "Unsupported",
+    "Use",
+    "Watcher",
     "Weight",
     "hookimpl",
     "kernels_in",

@@ -10,6 +10,7 @@ import numpy as np
 
 from xbench.ops.base import Array
 from xbench.plugin.framework import Settings
+from xbench.plugin.model import Model
 
 Function = Callable[..., Any]
 
@@ -76,6 +77,8 @@ class Adapter:
     single_use_record: ClassVar[bool] = False
     # True if it keeps freed memory in a pool, so that only `peak_bytes` can tell a call's needs.
     pools_memory: ClassVar[bool] = False
+    # What a race wraps a plain function in.
+    function_model: ClassVar[type[Model]] = Model
 
     def __init__(self, settings: Settings) -> None:
         """Put the settings in force. Raise Unsupported if the device is not there."""

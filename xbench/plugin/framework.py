@@ -21,6 +21,9 @@ class Settings:
     tf32: bool = False
     # A folder for compiled code. It is empty when a run starts, and lasts through its rounds.
     cache: str = ""
+    # It runs the user's own code, in a race. A program's output may then be a tuple, and a
+    # variable may have no gradient.
+    user_code: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -9,6 +9,7 @@ import pluggy
 from xbench.ops.base import Op
 from xbench.plugin.export import Export
 from xbench.plugin.framework import Framework
+from xbench.plugin.model import Model
 from xbench.plugin.profiling import Probe
 
 hookimpl = pluggy.HookimplMarker("xbench")
@@ -52,3 +53,8 @@ def xbench_probe(model: Any) -> Probe | None:
 @_hookspec
 def xbench_exporter(model: object) -> Callable[[Export], None] | None:
     """If `model` is this framework's: a function that records it, for `xbench import`."""
+
+
+@_hookspec
+def xbench_model(model: object) -> Model | None:
+    """How `xbench race` is to call this model; None if it is another framework's."""

@@ -1,12 +1,13 @@
 """What a result says, in plain sentences."""
 
 from collections import Counter
+from collections.abc import Iterable
 from typing import Any
 
 from xbench.graph.phase import Phase
 from xbench.report.numbers import duration, ratio_bounds, ratio_value
 from xbench.report.view import BenchmarkView, Cell, Line, View
-from xbench.results.schema import FAILED, row_name
+from xbench.results.schema import FAILED, UNCHECKED, Row, row_name
 
 _MOST_ANSWERS = 3
 _MOST_NAMED = 3
@@ -15,6 +16,15 @@ _VERDICT_WORDS = {"slower": "slower", "faster": "faster", "same": "the same", "u
 
 def answers(view: View) -> list[str]:
     """A sentence for each benchmark, or one for all of them if they are many."""
+    return [*_answers(view), *unproven(view.document["rows"])]
+
+
+def unproven(rows: Iterable[Row]) -> list[str]:
+    unchecked = any(row["check"] == UNCHECKED for row in rows)
+    return ["Unchecked: nothing shows that the two sides compute the same."] * unchecked
+
+
+def _answers(view: View) -> list[str]:
     if len(view.benchmarks) > _MOST_ANSWERS and view.rivals:
         return [_tally(view)]
     if len(view.benchmarks) > _MOST_ANSWERS:
@@ -31,7 +41,7 @@ def headline(benchmark: BenchmarkView) -> tuple[str, Line]:
     if benchmark.network.phases and not only_fed:
         line = _supported(benchmark, benchmark.network)
         what = "A step" if Phase.STEP in line.phases else "A forward pass"
-        return f"{what} of {benchmark.name}", line
+        return what if "training" in benchmark.record else f"{what} of {benchmark.name}", line
     if only_fed or ("feed" in benchmark.record["sweep"] and benchmark.feed.phases):
         return f"Feeding {benchmark.name}", benchmark.feed
     line = _supported(benchmark, benchmark.total)

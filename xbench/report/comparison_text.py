@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from math import exp
 
-from xbench.report.answer import setting_text
+from xbench.report.answer import setting_text, unproven
 from xbench.report.grid import DOUBT_MARK, DOUBTS, Column, Grid
 from xbench.report.numbers import duration, ratio_text
 from xbench.report.view import row_estimate
@@ -54,7 +54,8 @@ class Wording:
         order = ("slower", "faster", "same", "unclear", "without a verdict", *_UNTIMED)
         tally = ", ".join(f"{counts[w]} {w}" for w in (*order, "unsupported") if counts[w])
         summary = f"{comparison.new} against {comparison.old}, {_rows(counts.total())}: {tally}."
-        return [summary, *self._gate()]
+        rows = (row for change in comparison.changes for row in (change.old, change.new) if row)
+        return [summary, *self._gate(), *unproven(rows)]
 
     def _gate(self) -> Iterator[str]:
         judgement = self._judgement

@@ -8,6 +8,7 @@ from typing import Literal
 from xbench.graph.phase import Phase
 from xbench.report.numbers import quantity
 from xbench.report.view import Arrangement, BenchmarkView, Line, View
+from xbench.results.schema import BenchmarkRecord
 
 # A Network swept over more points than this gets a line for each, not a table for each.
 _MOST_TABLES = 3
@@ -96,11 +97,7 @@ def _network(benchmark: BenchmarkView, style: Style) -> Iterator[Section]:
             note = f"Groups are folded; --depth {benchmark.full_depth} shows every layer."
     else:
         lines = benchmark.by_op() if style.by == "op" else benchmark.by_cost()
-    params = sum(layer["params"] for layer in record["layers"])
-    macs = quantity(sum(layer["macs"] for layer in record["layers"]), digits=3)
-    title = (
-        f"{benchmark.name}: batch {record['batch']}, {params:,} parameters, {macs} multiply-adds"
-    )
+    title = f"{benchmark.name}: {', '.join(_facts(record))}"
     summed = [replace(benchmark.total, label="sum")] if len(benchmark.layers) > 1 else []
     lines = [*lines, *summed, *benchmark.groups_as_one_call]
     yield Section(title, "op" if style.by == "op" else "layer", lines, note=note)
@@ -113,6 +110,17 @@ def _network(benchmark: BenchmarkView, style: Style) -> Iterator[Section]:
             totals.append(only_phases(benchmark.total, parts, label))
         totals.append(only_phases(network, [phase], f"whole {phase}"))
     yield Section("" if lines else title, "", totals, merged=True)
+
+
+def _facts(record: BenchmarkRecord) -> Iterator[str]:
+    yield f"batch {record['batch']}"
+    if "training" not in record:
+        macs = quantity(sum(layer["macs"] for layer in record["layers"]), digits=3)
+        yield f"{sum(layer['params'] for layer in record['layers']):,} parameters"
+        yield f"{macs} multiply-adds"
+    elif params := record.get("params"):
+        yield f"{params:,} parameters"
+        yield "training mode" if record["training"] else "inference mode"
 
 
 def only_phases(line: Line, phases: Sequence[str], label: str) -> Line:

@@ -16,6 +16,8 @@ TIMING = 2
 Status = Literal["ok", "mismatch", "unsupported", "error", "timeout", "out_of_memory"]
 # The flag of a row whose result is its operand's memory.
 VIEW = "view"
+# The check of a row that was timed without a proof.
+UNCHECKED = "none"
 FAILED: tuple[Status, ...] = ("mismatch", "error", "timeout", "out_of_memory")
 Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 
@@ -137,6 +139,9 @@ class BenchmarkRecord(TypedDict):
     sweep: dict[str, Any]
     layers: list[LayerRecord]
     graph: GraphRecord
+    params: NotRequired[int]
+    # Only of the user's own code: whether its modules were in training mode.
+    training: NotRequired[bool]
 
 
 @_open

@@ -7,7 +7,7 @@ import subprocess
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from time import monotonic, sleep
 from typing import Any, cast
@@ -44,6 +44,17 @@ class Failure(Exception):
         self.status, self.fault, self.details = status, fault, details
 
 
+@dataclass(frozen=True)
+class UserCode:
+    """What a target's workers run in place of a suite's layers."""
+
+    # "module:Class" of a kind of Session, and the last argument of its constructor.
+    session: str
+    argument: Json
+    # The server imports these, so that each worker need not.
+    libraries: Sequence[str] = ()
+
+
 class Client:
     """The worker runs only while a request is open. Idle thread pools spin, so it is suspended."""
 
@@ -54,9 +65,10 @@ class Client:
         folder: Path,
         timeout: float,
         echo: Callable[[str], None] | None = None,
+        code: UserCode | None = None,
     ) -> None:
         """Starts the server, and does not wait for it. `echo` is given what the processes print."""
-        self.target, self._timeout = target, timeout
+        self.target, self._timeout, self._code = target, timeout, code
         self._plugins, self._folder = plugins, folder
         self._framework = plugins.framework(target.framework)
         self._echo = echo and (lambda line: echo(f"[{target.id}] {line}"))
@@ -72,12 +84,14 @@ class Client:
         self._start_server()
 
     def _start_server(self) -> None:
-        target, cache = self.target, str(self._folder / "cache")
-        variables = target_variables(target, self._framework, cache)
+        target = self.target
+        settings = settings_of(target, str(self._folder / "cache"), bool(self._code))
+        variables = target_variables(target, self._framework, settings)
         self._config = {
             "protocol": PROTOCOL,
             "framework": target.framework,
-            "settings": asdict(settings_of(target, cache)),
+            "settings": asdict(settings),
+            "code": self._code and asdict(self._code),
             "plugins": [*self._plugins.files, *filter(None, [target.plugin])],
             "own_plugin": target.plugin,
             "folder": str(self._folder),

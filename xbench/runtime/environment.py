@@ -17,9 +17,15 @@ ALLOCATOR = {
 _THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
 
 
-def settings_of(target: Target, cache: str = "") -> Settings:
+def settings_of(target: Target, cache: str = "", user_code: bool = False) -> Settings:
     return Settings(
-        target.mode, target.device.value, target.layout, target.threads, target.tf32, cache
+        target.mode,
+        target.device.value,
+        target.layout,
+        target.threads,
+        target.tf32,
+        cache,
+        user_code,
     )
 
 
@@ -27,8 +33,8 @@ def allocator_settings() -> dict[str, str]:
     return {name: os.environ.get(name, value) for name, value in ALLOCATOR.items()}
 
 
-def target_variables(target: Target, framework: Framework, cache: str) -> dict[str, str]:
+def target_variables(target: Target, framework: Framework, settings: Settings) -> dict[str, str]:
     """What is set on top of the user's environment."""
-    own = framework.environment(settings_of(target, cache)) if framework.environment else {}
+    own = framework.environment(settings) if framework.environment else {}
     threads = dict.fromkeys(_THREAD_VARIABLES, str(target.threads))
     return {**allocator_settings(), **threads, **own, **target.env}

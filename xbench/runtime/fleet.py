@@ -10,7 +10,7 @@ from xbench.errors import InputError
 from xbench.graph.codec import Json
 from xbench.plugin.discovery import Plugins
 from xbench.results.schema import TargetRecord
-from xbench.runtime.client import Client, start_workers
+from xbench.runtime.client import Client, UserCode, start_workers
 from xbench.spec.targets import Target
 
 
@@ -35,13 +35,24 @@ def started(
     folder: Path,
     timeout: float,
     echo: Callable[[str], None] | None = None,
+    code: Mapping[str, UserCode] | None = None,
 ) -> Iterator[Fleet]:
+    """`code` is by target id."""
     fleet, start = Fleet(), monotonic()
     with ExitStack() as stack:
         # All import their frameworks at once.
         clients = [
             stack.enter_context(
-                closing(Client(target, plugins, folder / f"target{i}", timeout, echo))
+                closing(
+                    Client(
+                        target,
+                        plugins,
+                        folder / f"target{i}",
+                        timeout,
+                        echo,
+                        (code or {}).get(target.id),
+                    )
+                )
             )
             for i, target in enumerate(targets)
         ]

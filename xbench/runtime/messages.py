@@ -14,10 +14,15 @@ from xbench.stats.turns import Block
 
 # A call's results in full, or the root mean square of each.
 Shown = Literal["arrays", "summary"]
+_BY_NAME: dict[str, type["Message"]] = {}
 
 
 class Message(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid")
+
+    def __init_subclass__(cls, **settings: Any) -> None:
+        super().__init_subclass__(**settings)
+        _BY_NAME[cls.__name__] = cls
 
 
 class Failed(Message):
@@ -163,13 +168,6 @@ class Release(Request[Done]):
     # Whether to collect garbage, and to hand free memory back to the system. Both take time.
     collect: bool
     trim: bool
-
-
-_BY_NAME = {
-    name: kind
-    for name, kind in globals().items()
-    if isinstance(kind, type) and issubclass(kind, Message)
-}
 
 
 def encode(message: Message) -> Json:

@@ -15,8 +15,13 @@ import subprocess
 import sys
 import traceback
 from contextlib import suppress
+from functools import partial
+from importlib import import_module
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import NoReturn
+
+import psutil
 
 from xbench.errors import InputError, one_line
 from xbench.graph.codec import Json
@@ -26,7 +31,7 @@ from xbench.plugin.discovery import Plugins, missing
 from xbench.plugin.framework import Settings
 from xbench.runtime.channel import PROTOCOL, SHOW_STACKS, Channel
 from xbench.runtime.heap import shuffle_heap
-from xbench.runtime.session import serve
+from xbench.runtime.session import Session, serve
 
 _PR_SET_PDEATHSIG = 1
 
@@ -37,6 +42,14 @@ def _die_with_parent(parent: int) -> None:
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
     if os.getppid() != parent:
         os._exit(1)
+
+
+def _lasting_threads() -> int:
+    """A pool that is ready for a fork, such as OpenBLAS's, ends its threads at one."""
+    if (pid := os.fork()) == 0:
+        os._exit(0)
+    os.waitpid(pid, 0)
+    return psutil.Process().num_threads()
 
 
 class _Server:
@@ -58,6 +71,22 @@ class _Server:
         self._check_own_plugin(config["own_plugin"])
         self.backend.adapter_class.preload(self._settings)
         normal_tape()
+        folder = Path(config["folder"])
+        arguments = (self.backend, self._settings, self._plugins.ops, folder)
+        self._new_session = partial(Session, *arguments)
+        if code := config["code"]:
+            self._new_session = partial(resolve_name(code["session"]), *arguments, code["argument"])
+            self._import_for_workers(code["libraries"] if self._forks else [])
+
+    def _import_for_workers(self, libraries: list[str]) -> None:
+        """A library that starts a thread as it loads would leave a forked worker without it."""
+        if not libraries:
+            return
+        before = _lasting_threads()
+        for name in libraries:
+            with suppress(Exception):  # it may need what the user's file does first
+                import_module(name)
+        self._forks = _lasting_threads() <= before
 
     def _check_own_plugin(self, file: str | None) -> None:
         name = self.backend.framework.name
@@ -71,8 +100,7 @@ class _Server:
             with suppress(OSError):
                 Path("/proc/self/oom_score_adj").write_text("1000")
             shuffle_heap()
-            folder = Path(self._config["folder"])
-            serve(channel, self.backend, self._settings, self._plugins.ops, folder)
+            serve(channel, self.backend, self._new_session)
         except BaseException:
             traceback.print_exc()
             os._exit(1)

@@ -19,8 +19,8 @@ from xbench.graph.device import Device
 from xbench.graph.values import Draw
 from xbench.lowering.backend import Backend
 from xbench.lowering.case import Case
-from xbench.lowering.faults import NoKernel
-from xbench.lowering.runnable import Runnable, WrongTensor
+from xbench.lowering.faults import Fault, NoKernel
+from xbench.lowering.runnable import Runnable, Work, WrongTensor
 from xbench.plugin.adapter import Unsupported
 from xbench.plugin.framework import Settings
 from xbench.runtime import messages as m
@@ -31,7 +31,7 @@ from xbench.runtime.memory import host_peak_bytes, release_free_memory
 from xbench.runtime.timing import DEAR_SECONDS, Timer, waited_and_late
 from xbench.runtime.usage import Usage
 from xbench.stats.turns import Block
-from xbench.verify.observation import Untouched, checksum, finished, prepare, side_run
+from xbench.verify.observation import Untouched, checksum, finished, observe, prepare
 from xbench.verify.sharing import check_feed
 from xbench.verify.tolerance import rms
 
@@ -41,7 +41,7 @@ _OUT_OF_MEMORY = re.compile(
 )
 
 
-def serve(channel: Channel, backend: Backend, settings: Settings, ops: Ops, folder: Path) -> None:
+def serve(channel: Channel, backend: Backend, new_session: Callable[[], "Session"]) -> None:
     session = None
     while True:
         try:
@@ -49,15 +49,15 @@ def serve(channel: Channel, backend: Backend, settings: Settings, ops: Ops, fold
         except EOFError:
             return
         try:
-            session = session or Session(backend, settings, ops, folder)
+            session = session or new_session()
             with backend.known_refusals():
                 reply = session.answer(request)
         except Exception as error:
-            reply = _failed(error)
+            reply = _failed(error, session.described if session else one_line)
         channel.send(m.encode(reply))
 
 
-def _failed(error: Exception) -> m.Failed:
+def _failed(error: Exception, described: Callable[[Exception], str]) -> m.Failed:
     fault = error.fault if isinstance(error, WrongTensor | NoKernel) else None
     if isinstance(error, Unsupported):
         return m.Failed(status="unsupported", message=str(error), fault=fault)
@@ -65,14 +65,14 @@ def _failed(error: Exception) -> m.Failed:
     if isinstance(error, WrongTensor):
         return failed(status="mismatch", message=str(error))
     if isinstance(error, InputError):
-        return failed(status="error", message=str(error))
+        return failed(status="error", message=str(error), fault=Fault.INPUT)
     if _OUT_OF_MEMORY.search(f"{type(error).__name__} {error}"):
         return failed(status="out_of_memory", message=f"{one_line(error)}; use a smaller --batch")
-    return failed(status="error", message=one_line(error))
+    return failed(status="error", message=described(error), fault=Fault.RAISED)
 
 
 class Session:
-    _runnable: Runnable
+    _runnable: Work
     _timer: Timer
 
     def __init__(self, backend: Backend, settings: Settings, ops: Ops, folder: Path) -> None:
@@ -85,7 +85,10 @@ class Session:
         # The latest results and their draw, if calls are too long to make another for the check.
         self._kept: list[tuple[Any, Draw]] = []
 
-    def _prepared(self, case: Json) -> Runnable:
+    def described(self, error: Exception) -> str:
+        return one_line(error)
+
+    def _prepared(self, case: Json) -> Work:
         return prepare(self._backend, self._adapter, Case.decode(case, self._ops))
 
     @singledispatchmethod
@@ -108,15 +111,14 @@ class Session:
 
     @answer.register
     def _side_run(self, request: m.SideRun) -> m.Observed:
-        case = Case.decode(request.case, self._ops)
-        arrays = side_run(self._backend, self._adapter, case, request.calls)
+        arrays = observe(self._prepared(request.case), request.calls)
         return m.Observed(arrays=save_arrays(arrays, self._folder))
 
     @answer.register
     def _build(self, request: m.Build) -> m.Built:
         self._runnable = self._prepared(request.case)
         self._draw, self._single_calls, self._kept = "usual", 0, []
-        if request.checked:
+        if request.checked and isinstance(self._runnable, Runnable):
             check_feed(self._runnable)
         self._untouched = Untouched(self._runnable) if request.checked else None
         start = perf_counter()

@@ -23,9 +23,9 @@ from xbench.verify.tolerance import Outcome, relative_error, rms
 
 _NOISE_RUNS = 8
 # A sum of n terms that is rounded at each step is off by this many roundings, times √n.
-_SUM_NOISE = 0.4
+SUM_NOISE = 0.4
 # An error this large says nothing good about a kernel, even if rounding can explain it.
-_HOPELESS = 0.25
+HOPELESS = 0.25
 # Sums and squares on the way to a result can be this much larger than it.
 _HEADROOM = 32
 # So few values may all lie in a function's flat tail.
@@ -110,7 +110,7 @@ class Expectation:
         """In roundings, for a tensor of that size whose values are each a long sum."""
         graph = self.case.graph
         terms = max(graph.macs * of_matrix, *(tensor.size for tensor in graph.tensors.values()))
-        return _SUM_NOISE * sqrt(max(terms // size - 1, 0))
+        return SUM_NOISE * sqrt(max(terms // size - 1, 0))
 
     def _operand_size(self, label: str) -> float:
         """Of what a result may have cancelled from."""
@@ -168,7 +168,7 @@ class Expectation:
                 return Outcome(check, worst, found)
             elif (
                 relative_error(actual, expected, max(limit.least_size, self._operand_size(label)))
-                > _HOPELESS
+                > HOPELESS
             ):
                 doubt = (
                     f"too ill-conditioned to check: rounding in {compute_dtype(self.case.dtype)} "

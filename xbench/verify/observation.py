@@ -7,7 +7,7 @@ import numpy as np
 
 from xbench.lowering.backend import Backend
 from xbench.lowering.case import Case
-from xbench.lowering.runnable import Call, Runnable, WrongTensor
+from xbench.lowering.runnable import Call, Runnable, Work, WrongTensor
 from xbench.ops.base import Array
 from xbench.plugin.adapter import Adapter
 
@@ -27,7 +27,7 @@ def checksum(arrays: Iterable[Array]) -> int:
 class Untouched:
     """Proof that calls do not write to their inputs and weights."""
 
-    def __init__(self, runnable: Runnable) -> None:
+    def __init__(self, runnable: Work) -> None:
         self._runnable = runnable
         self._checksums = self._read()
 
@@ -41,17 +41,16 @@ class Untouched:
                 raise WrongTensor(f"it writes to {name}, which it may only read (by call {call:,})")
 
 
-def finished(runnable: Runnable, call: Call) -> object:
+def finished(runnable: Work, call: Call) -> object:
     results = call()
     runnable.adapter.sync(results)
     return results
 
 
-def side_run(backend: Backend, adapter: Adapter, case: Case, calls: int) -> dict[str, Array]:
-    with backend.known_refusals():
-        runnable = prepare(backend, adapter, case)
-        call = runnable.build()
-        for _ in range(calls - 1):
-            finished(runnable, call)
-            runnable.before_call()
-        return runnable.read(finished(runnable, call))
+def observe(runnable: Work, calls: int = 1) -> dict[str, Array]:
+    """What the last of so many calls gives."""
+    call = runnable.build()
+    for _ in range(calls - 1):
+        finished(runnable, call)
+        runnable.before_call()
+    return runnable.read(finished(runnable, call))

@@ -11,7 +11,7 @@ from xbench.graph.dtypes import DTYPES
 from xbench.host import scratch
 from xbench.lowering.case import Case
 from xbench.lowering.faults import Fault
-from xbench.measure.checking import Checker
+from xbench.measure.checking import SuiteChecker
 from xbench.measure.options import Options
 from xbench.measure.plan import PlannedRow, plan
 from xbench.measure.records import Record, Side
@@ -38,7 +38,7 @@ def check_target(
     ):
         require_all(fleet.failures)
         (client,) = fleet.clients
-        checker = Checker([client])
+        checker = SuiteChecker([client])
         for row in _rows(setup):
             progress(f"{row} in {row.case.dtype}")
             record = Record()

@@ -5,18 +5,19 @@ from pathlib import Path
 from typing import Any
 
 from xbench.errors import InputError, brief
-from xbench.features.importers.inputs import read_inputs
 from xbench.features.importers.naming import Tree, clean
 from xbench.features.importers.proof import Proof, prove
-from xbench.features.importers.sources import is_onnx, model_from, read_onnx
+from xbench.features.importers.sources import model_from, read_onnx
 from xbench.features.importers.translation import translate
 from xbench.features.importers.writing import suite_text
 from xbench.ops import BUILTIN_OPS
 from xbench.plugin.discovery import Plugins
 from xbench.plugin.export import Export
+from xbench.spec.inputs import read_inputs
 from xbench.spec.loader import parse_suite
 from xbench.spec.models import Suite
 from xbench.spec.resolve import resolve
+from xbench.spec.user_code import is_onnx
 
 _DEFAULT_BATCH = 8
 

@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from xbench.errors import InputError, brief
-from xbench.features.importers.sources import is_onnx
 from xbench.spec.models import Suite
+from xbench.spec.user_code import is_onnx
 
 
 def with_models_imported(

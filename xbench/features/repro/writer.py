@@ -54,7 +54,7 @@ def _restored(document: Document, row: Row, cache: str) -> _Run:
     for name in describe_machine()["environment"]:
         del os.environ[name]
     os.environ.update(machine["environment"])
-    own = target_variables(target, plugins.framework(target.framework), cache)
+    own = target_variables(target, plugins.framework(target.framework), settings_of(target, cache))
     # The allocator's settings are the run's, not those of this process.
     variables = {**machine["environment"], **own, **machine["allocator"], **target.env}
     variables = TypeAdapter(dict[str, str]).validate_python(variables)

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from functools import partial
 from math import prod
 from numbers import Integral
 from typing import Any
@@ -19,24 +20,27 @@ _DTYPES = {
 _MOST_VALUES = 2**26
 
 
-def read_inputs(given: Any) -> list[InputShape]:
-    """From a text, a shape, an example batch, a list of these, or a mapping from names."""
+def read_inputs(given: Any, flag: str = "--input", scalars: bool = False) -> list[InputShape]:
+    """From a text, a shape, an example batch, a list of these, or a mapping from names.
+
+    With `scalars`, a shape may be empty, as that of labels is."""
+    read = partial(_read_one, flag, scalars)
     if given is None:
         return []
     if isinstance(given, Mapping):
-        inputs = [_read(item, str(name)) for name, item in given.items()]
+        inputs = [read(item, str(name)) for name, item in given.items()]
     elif isinstance(given, list | tuple) and not any(isinstance(n, Integral) for n in given):
-        inputs = [_read(item) for item in given]
+        inputs = [read(item) for item in given]
     else:
-        inputs = [_read(given)]
+        inputs = [read(given)]
     names = [shape.name for shape in inputs if shape.name]
     for name in names:
         if names.count(name) > 1:
-            raise InputError(f"--input {name} is given twice; drop one")
+            raise InputError(f"{flag} {name} is given twice; drop one")
     return inputs
 
 
-def _read(item: Any, name: str = "") -> InputShape:
+def _read_one(flag: str, scalars: bool, item: Any, name: str = "") -> InputShape:
     if hasattr(item, "shape") and hasattr(item, "dtype"):
         text = f"{','.join(map(str, item.shape[1:]))}:{str(item.dtype).rpartition('.')[2]}"
     else:
@@ -44,13 +48,14 @@ def _read(item: Any, name: str = "") -> InputShape:
     written, _, rest = text.rpartition("=")
     shape, _, dtype = rest.strip().lower().partition(":")
     sizes = re.split(r"\s*[x×,]\s*|\s+", shape.strip("()[] ,"))
+    sizes = [] if scalars and sizes == [""] and (written or dtype) else sizes
     if len(sizes) > MOST_AXES or not all(re.fullmatch(r"[1-9][0-9]{0,9}", n) for n in sizes):
-        raise InputError(f"--input {brief(text)} is not a shape; {_FORM}")
+        raise InputError(f"{flag} {brief(text)} is not a shape; {_FORM}")
     if dtype and dtype not in _DTYPES:
-        raise InputError(f"--input {brief(text)}: {unknown('dtype', dtype, _DTYPES)}")
+        raise InputError(f"{flag} {brief(text)}: {unknown('dtype', dtype, _DTYPES)}")
     if prod(map(int, sizes)) > _MOST_VALUES:
         raise InputError(
-            f"--input {brief(text)} is over the limit of {_MOST_VALUES:,} values a sample; "
-            "import at a smaller size"
+            f"{flag} {brief(text)} is over the limit of {_MOST_VALUES:,} values a sample; "
+            "use a smaller size"
         )
     return InputShape(name or written.strip(), tuple(map(int, sizes)), _DTYPES.get(dtype, ""))

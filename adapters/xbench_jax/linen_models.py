@@ -1,0 +1,117 @@
+"""A Flax Linen model in a race: a module, a bound one, or a module with its variables."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import jax
+import numpy as np
+from flax import linen as nn
+from flax.traverse_util import flatten_dict, unflatten_dict
+
+from xbench.plugin import Bound, Model, ModelWeight, Unsupported, Use
+from xbench_jax.flax_weights import Path, described, is_float
+from xbench_jax.switches import switches, without_switches
+
+
+class LinenModel(Model):
+    framework = "jax"
+
+    def __init__(self, code: Any) -> None:
+        if not isinstance(code, tuple):
+            code = code.unbind() if code.scope else (code, None)
+        super().__init__(code[0])
+        self._given = code[1]
+        self._modules: dict[Path, Any] = {}
+        self._seen: dict[Path, Any] = {}
+        # By collection and path.
+        self._variables: dict[Path, Any] = {}
+
+    def signature(self) -> Callable[..., Any]:
+        return without_switches(self.code.__call__)
+
+    def build(self, args: Any, kwargs: Any) -> None:
+        def note(run: Any, args: Any, kwargs: Any, context: Any) -> Any:
+            self._modules.setdefault(tuple(context.module.path), context.module.clone(name=None))
+            return run(*args, **kwargs)
+
+        init = partial(self.code.init, **switches(self.code.__call__, False))
+        with nn.intercept_methods(note):
+            if self._given is None:
+                variables = init(jax.random.key(0), *args, **kwargs)
+            else:
+                jax.eval_shape(init, jax.random.key(0), *args, **kwargs)
+                variables = self._given if "params" in self._given else {"params": self._given}
+        self._variables = flatten_dict(nn.unbox(variables))
+
+    def weights(self) -> Sequence[ModelWeight]:
+        return [
+            replace(described(key[1:], value, key[0] == "params", self._modules), name=_name(key))
+            for key, value in self._variables.items()
+            if is_float(value)
+        ]
+
+    def read(self, name: str) -> Any:
+        array = np.asarray(next(v for key, v in self._variables.items() if _name(key) == name))
+        return array.astype(np.float32) if array.dtype.name == "bfloat16" else array
+
+    def bind(self, adapter: Any, values: Callable[[str], Any], use: Use) -> Bound:
+        if use.dtype.startswith("mixed_"):
+            raise Unsupported("Flax has no mixed mode; give the model's layers a dtype")
+        depth, held, trainable = len(use.module), {}, {}
+        for key, value in self._variables.items():
+            if key[1 : depth + 1] == use.module:
+                inner = (key[0], *key[depth + 1 :])
+                # Flax keeps running statistics in float32, whatever the weights are.
+                dtype = "float32" if key[0] != "params" and use.dtype != "float64" else use.dtype
+                held[inner] = (
+                    adapter.to_device(values(_name(key)), dtype) if is_float(value) else value
+                )
+                if key[0] == "params":
+                    trainable[_name(key)] = inner
+        others = [key for key in held if key[0] != "params"]
+        module = self._seen[use.module] if use.module else self.code
+        own = {} if use.module else switches(self.code.__call__, use.training)
+        mutable = sorted({key[0] for key in others})
+
+        def call(weights: Any, state: Any, /, *args: Any, **kwargs: Any) -> Any:
+            *stored, key = state
+            flat = dict(zip([*trainable.values(), *others], [*weights, *stored], strict=True))
+            key, drawn = jax.random.split(key) if use.training else (key, key)
+            with nn.intercept_methods(partial(self._intercept, use)):
+                output, changed = module.apply(
+                    unflatten_dict(flat),
+                    *args,
+                    rngs={"params": drawn},
+                    mutable=mutable,
+                    **kwargs | own,
+                )
+            new = flatten_dict(changed)
+            return output, (*(new[k].astype(flat[k].dtype) for k in others), key)
+
+        state = (*(held[key] for key in others), adapter.random_key(use.seed))
+        return Bound(
+            call, pure=True, weights={n: held[k] for n, k in trainable.items()}, state=state
+        )
+
+    def _intercept(self, use: Use, run: Any, args: Any, kwargs: Any, context: Any) -> Any:
+        module, path = context.module, tuple(context.module.path)
+        if context.method_name != "__call__":
+            return run(*args, **kwargs)
+        call = partial(run, *args, **kwargs)
+        if use.watcher:  # a compact module makes its children in each call, to suit its mode
+            self._seen[path] = module.clone(name=None, _deep_clone=True)
+        if not use.dropout and isinstance(module, nn.Dropout):
+            call = partial(lambda inputs, *others, **named: inputs, *args, **kwargs)
+        elif not use.dropout and isinstance(module, nn.MultiHeadDotProductAttention):
+            object.__setattr__(
+                module, "dropout_rate", 0.0
+            )  # `apply` made this module, for one call
+        return (
+            use.watcher.call(path, module, args, kwargs, call) if use.watcher and path else call()
+        )
+
+
+def _name(key: Path) -> str:
+    return ".".join(key[1:] if key[0] in ("params", "batch_stats") else key)

@@ -1,0 +1,110 @@
+"""A Flax NNX model in a race."""
+
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from typing import Any
+
+import jax
+import numpy as np
+from flax import nnx
+
+from xbench.plugin import Bound, Model, ModelWeight, Unsupported, Use, Watcher
+from xbench_jax.flax_weights import Path, described, is_float
+from xbench_jax.nnx_calls import intercepted
+from xbench_jax.switches import switches, without_switches
+
+
+def _modules(model: Any) -> dict[Path, Any]:
+    return {tuple(map(str, path)): module for path, module in nnx.iter_modules(model)}
+
+
+def _variables(model: Any) -> dict[Path, Any]:
+    nodes = nnx.iter_graph(model)
+    return {tuple(map(str, path)): v for path, v in nodes if isinstance(v, nnx.Variable)}
+
+
+class NnxModel(Model):
+    framework = "jax"
+
+    def __init__(self, code: Any) -> None:
+        super().__init__(code)
+        # What `eval` sets.
+        kinds = {nnx.Dropout: "deterministic", nnx.BatchNorm: "use_running_average"}
+        flags = [getattr(m, kinds[type(m)]) for m in _modules(code).values() if type(m) in kinds]
+        self.training = not (flags and all(flags))
+
+    def signature(self) -> Callable[..., Any]:
+        return without_switches(self.code.__call__)
+
+    @cached_property
+    def _stored(self) -> dict[str, Any]:
+        found = {".".join(path): v for path, v in _variables(self.code).items()}
+        return {name: v for name, v in found.items() if is_float(v.get_value())}
+
+    def weights(self) -> Sequence[ModelWeight]:
+        modules = _modules(self.code)
+        return [
+            described(path, variable.get_value(), isinstance(variable, nnx.Param), modules)
+            for path, variable in _variables(self.code).items()
+            if ".".join(path) in self._stored
+        ]
+
+    def read(self, name: str) -> Any:
+        array = np.asarray(self._stored[name].get_value())
+        return array.astype(np.float32) if array.dtype.name == "bfloat16" else array
+
+    def bind(self, adapter: Any, values: Callable[[str], Any], use: Use) -> Bound:
+        if use.dtype.startswith("mixed_"):
+            raise Unsupported("Flax has no mixed mode; give the model's layers a dtype")
+        original = _modules(self.code)[use.module]
+        model = nnx.clone(original)
+        (model.train if use.training else model.eval)()
+        if not use.dropout:
+            for module in _modules(model).values():
+                for rate in {"dropout_rate", "rate" * isinstance(module, nnx.Dropout)} & {
+                    *vars(module)
+                }:
+                    setattr(module, rate, 0.0)
+        names = {id(variable): name for name, variable in self._stored.items()}
+        copies, trainable = _variables(model), {}
+        for path, variable in _variables(original).items():
+            copy, value = copies[path], variable.get_value()
+            if isinstance(variable, nnx.RngKey):
+                copy.set_value(jax.random.fold_in(value, use.seed) if not value.shape else value)
+            elif name := names.get(id(variable)):
+                # Flax keeps running statistics in float32, whatever the weights are.
+                wide = isinstance(variable, nnx.BatchStat) and use.dtype != "float64"
+                copy.set_value(adapter.to_device(values(name), "float32" if wide else use.dtype))
+                if isinstance(variable, nnx.Param):
+                    trainable[id(copy.get_value())] = name
+        graph, parameters, rest = nnx.split(model, nnx.Param, ...)
+        (weights, weights_tree), (state, state_tree) = map(jax.tree.flatten, (parameters, rest))
+        own = {} if use.module else switches(self.code.__call__, use.training)
+
+        def call(weights: Any, state: Any, /, *args: Any, **kwargs: Any) -> Any:
+            trees = weights_tree.unflatten(weights), state_tree.unflatten(state)
+            model = nnx.merge(graph, *trees, copy=True)
+            output = _watched(model, use.watcher, args, kwargs | own)
+            new = jax.tree.leaves(nnx.state(model, nnx.Not((nnx.Param, nnx.Intermediate))))
+            return output, tuple(_like(a, b) for a, b in zip(new, state, strict=True))
+
+        named = {trainable.get(id(weight), f"#{n}"): weight for n, weight in enumerate(weights)}
+        return Bound(call, pure=True, weights=named, state=tuple(state))
+
+
+def _like(new: Any, old: Any) -> Any:
+    return new.astype(old.dtype) if is_float(old) else new
+
+
+def _watched(model: Any, watcher: Watcher | None, args: Any, kwargs: Any) -> Any:
+    if not watcher:
+        return model(*args, **kwargs)
+    modules = _modules(model)
+    paths = {id(module): path for path, module in modules.items() if path}
+
+    def around(module: Any, args: Any, kwargs: Any, run: Callable[[], Any]) -> Any:
+        path = paths.get(id(module))
+        return watcher.call(path, module, args, kwargs, run) if path else run()
+
+    with intercepted(modules.values(), around):
+        return model(*args, **kwargs)

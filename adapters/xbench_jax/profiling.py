@@ -1,0 +1,4 @@
+from xbench.plugin import Probe
+
+
+class NnxProbe(Probe): ...

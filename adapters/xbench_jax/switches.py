@@ -1,0 +1,24 @@
+"""The arguments by which a Flax model is told whether it trains."""
+
+from collections.abc import Callable
+from functools import partial
+from inspect import signature
+from typing import Any
+
+_MEANS_TRAINING = {
+    "train": True,
+    "training": True,
+    "is_training": True,
+    "deterministic": False,
+    "use_running_average": False,
+}
+
+
+def switches(call: Callable[..., Any], training: bool) -> dict[str, bool]:
+    named = signature(call).parameters
+    return {name: training == on for name, on in _MEANS_TRAINING.items() if name in named}
+
+
+def without_switches(call: Callable[..., Any]) -> Callable[..., Any]:
+    """A function with the parameters that are left for inputs."""
+    return partial(call, **switches(call, True))

@@ -1,0 +1,116 @@
+"""What `run` and `race` have in common: options, and all that follows once a run is set up."""
+
+import shlex
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from xbench.cli import shared
+from xbench.cli.shared import By, Texts, option
+
+if TYPE_CHECKING:
+    from xbench.measure.setup import Setup
+    from xbench.results.schema import Document
+
+OutputOption = Annotated[
+    str | None,
+    option("--output", "FILE", "The result. Default: a new, dated file under reports/."),
+]
+PhaseOption = Annotated[
+    Texts,
+    option(
+        "--phase",
+        "P,P",
+        "forward, backward, step; on request backward_input, backward_weights.",
+    ),
+]
+DtypeOption = Annotated[
+    str | None,
+    option(
+        "--dtype",
+        "DTYPE",
+        "float32, float64, bfloat16, float16, mixed_bfloat16 or mixed_float16.",
+    ),
+]
+RoundsOption = Annotated[int | None, option("--rounds", "N", "Exactly N rounds.")]
+QuickOption = Annotated[
+    bool, option("--quick", None, "One short round: no intervals, no verdicts.")
+]
+IntervalOption = Annotated[str | None, option("--interval", "5%", "The half-width to aim for.")]
+BudgetOption = Annotated[
+    float | None, option("--budget", "SECONDS", "The time allowed for reaching it.")
+]
+TimeoutOption = Annotated[
+    float | None,
+    option("--timeout", "SECONDS", "The limit for one row's build or call. Default: 600."),
+]
+HostProfileOption = Annotated[
+    bool, option("--host-profile", None, "Also profile each target's Python calls.")
+]
+ColdCacheOption = Annotated[
+    bool, option("--cold-cache", None, "Empty the device's caches before every call.")
+]
+ResumeOption = Annotated[str | None, option("--resume", "RESULT", "Finish an interrupted run.")]
+FailAboveOption = Annotated[
+    str | None,
+    option(
+        "--fail-above",
+        "10%",
+        "Exit 3 if a target is slower than the first by more than this; 4 if that is unknown.",
+    ),
+]
+VerboseOption = Annotated[
+    bool, option("--verbose", None, "Show what workers print, and their tracebacks.")
+]
+
+
+def measure(setup: "Setup", depth: int | None, by: By, details: bool) -> None:
+    from xbench.cli.progress import showing_progress
+    from xbench.launch import run_for
+    from xbench.report.sections import Style
+    from xbench.report.table import render_table
+    from xbench.report.view import View
+    from xbench.results.schema import FAILED
+
+    with showing_progress() as listener:
+        running = run_for(setup, listener, always_save=True)
+        try:
+            document = running.execute()
+        except KeyboardInterrupt:
+            if running.document:
+                _say_how_to_finish("Interrupted", running.path)
+            raise typer.Exit(shared.INTERRUPTED) from None
+    for warning in document["warnings"]:
+        shared.say(f"warning: {warning}")
+    style = Style(depth, by.value, details)
+    try:
+        shared.print_text(render_table(View(document), style, shared.output_width()))
+        threshold = setup.options.fail_above
+        gate = 0 if threshold is None else _gate(str(running.path), document, threshold)
+    finally:
+        shared.say(f"Saved {running.path}")
+    if not document["complete"]:
+        _say_how_to_finish("The nodes left work undone", running.path)
+    if gate:
+        raise typer.Exit(gate)
+    if not document["complete"] or any(row["status"] in FAILED for row in document["rows"]):
+        raise typer.Exit(shared.ROW_FAILED)
+
+
+def _gate(name: str, document: "Document", threshold: float) -> int:
+    """Prints the verdict, and returns the exit status."""
+    from xbench.report.comparison import comparison_verdict
+    from xbench.report.comparison_text import Wording
+    from xbench.results.comparison.build import Source, compare_targets
+    from xbench.results.comparison.gate import judge
+    from xbench.results.row_filter import RowFilter
+
+    comparison = compare_targets(Source(name, document), RowFilter())
+    judgement = judge(comparison, threshold)
+    shared.print_text(comparison_verdict(Wording(comparison, judgement), shared.output_width()))
+    return shared.GATE_STATUS[judgement.outcome]
+
+
+def _say_how_to_finish(cause: str, result: object) -> None:
+    finish = shlex.join(["xbench", "run", "--resume", str(result)])
+    shared.say(f"{cause}; the rows so far are saved. To finish: {finish}")

@@ -1,0 +1,77 @@
+"""xbench race"""
+
+from typing import Annotated
+
+import typer
+
+from xbench.cli import measuring, shared
+from xbench.cli.shared import By, Texts, option
+
+_STYLE_OPTIONS = ("sources", "depth", "by", "details")
+
+
+def race(
+    sources: Annotated[
+        Texts,
+        typer.Argument(
+            metavar="SOURCE[@TARGET]...",
+            help="FILE.py:NAME, module:NAME or FILE.onnx. NAME is a function of tensors, or one "
+            "without arguments that returns a model. The first is the baseline.",
+            show_default=False,
+        ),
+    ] = None,
+    input: Annotated[
+        Texts,
+        option(
+            "--input",
+            "[NAME=]SHAPE[:DTYPE]",
+            "An input, without the batch: 3,224,224 or ids=128:int64.",
+        ),
+    ] = None,
+    tensor: Annotated[
+        Texts, option("--tensor", "[NAME=]SHAPE[:DTYPE]", "An argument with no batch: w=512,512.")
+    ] = None,
+    batch: Annotated[int | None, option("--batch", "N", "Default: 8.")] = None,
+    data: Annotated[
+        str | None,
+        option("--data", "FILE", "Real inputs: an .npz with arrays by name, or an .npy."),
+    ] = None,
+    layers: Annotated[bool, option("--layers", None, "Also time each module of a model.")] = False,
+    layer: Annotated[
+        Texts, option("--layer", "A,B", "Time only these modules, by name or glob.")
+    ] = None,
+    match: Annotated[
+        Texts, option("--match", "NAME=BASELINE_NAME", "Pair weights or modules by hand.")
+    ] = None,
+    unchecked: Annotated[
+        bool, option("--unchecked", None, "Give ratios without a proof, and say so.")
+    ] = False,
+    inference: Annotated[
+        bool, option("--inference", None, "Models in inference mode, and forward rows only.")
+    ] = False,
+    output: measuring.OutputOption = None,
+    phase: measuring.PhaseOption = None,
+    dtype: measuring.DtypeOption = None,
+    device: shared.DeviceOption = None,
+    threads: shared.ThreadsOption = None,
+    rounds: measuring.RoundsOption = None,
+    quick: measuring.QuickOption = False,
+    interval: measuring.IntervalOption = None,
+    budget: measuring.BudgetOption = None,
+    timeout: measuring.TimeoutOption = None,
+    plugin: shared.PluginOption = None,
+    host_profile: measuring.HostProfileOption = False,
+    cold_cache: measuring.ColdCacheOption = False,
+    resume: measuring.ResumeOption = None,
+    fail_above: measuring.FailAboveOption = None,
+    verbose: measuring.VerboseOption = False,
+    depth: shared.DepthOption = None,
+    by: shared.ByOption = By.layer,
+    details: shared.DetailsOption = False,
+) -> None:
+    """Check and time your own functions or models against each other."""
+    given = {key: value for key, value in locals().items() if key not in _STYLE_OPTIONS}
+
+    from xbench.features.race.setup import set_up_race
+
+    measuring.measure(set_up_race(sources or [], given), depth, by, details)

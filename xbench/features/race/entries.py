@@ -1,0 +1,183 @@
+"""From SOURCE@TARGET, or from objects in Python, to each contender's source and target."""
+
+import hashlib
+import os
+import subprocess
+import sys
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory, mkdtemp
+from typing import Any
+
+import cloudpickle
+
+from xbench.errors import InputError, brief, one_line
+from xbench.features.race.loading import Identity, Source, model_of
+from xbench.graph.device import Device
+from xbench.host.machine import default_threads, usable_cpus
+from xbench.measure.options import Options
+from xbench.plugin.discovery import Plugins
+from xbench.runtime.environment import settings_of, target_variables
+from xbench.spec.targets import Target, resolve_targets
+from xbench.spec.user_code import is_onnx, is_users, names_code
+
+_FORMS = "write FILE.py:NAME, module:NAME or FILE.onnx, and then any @TARGET"
+_DEFAULT_FRAMEWORK = "torch"
+# A row's time limit is not meant for importing a library.
+_LEAST_LOADING_SECONDS = 60.0
+
+
+@dataclass(frozen=True)
+class Entry:
+    name: str
+    # As it was written; empty for an object.
+    text: str
+    source: Source
+    pickle: bytes | None = None
+    # The target as it was written, if it was.
+    spec: str | None = None
+    target: Target | None = None
+    identity: Identity = field(default_factory=Identity)
+
+    def saved(self, folder: Path) -> Source:
+        if self.pickle is None:
+            return self.source
+        file = folder / f"{hashlib.sha256(self.pickle).hexdigest()}.pickle"
+        file.write_bytes(self.pickle)
+        return self.source.model_copy(update={"where": str(file)})
+
+    @property
+    def digest(self) -> str:
+        """It changes with the code."""
+        found = hashlib.sha256(self.pickle or b"")
+        for file in [self.source.where] if is_onnx(self.source.where) else self.identity.files:
+            with Path(file).open("rb") as stream:
+                found.update(hashlib.file_digest(stream, "sha256").digest())
+        return found.hexdigest()[:16]
+
+
+def read_entries(given: Any, plugins: Plugins) -> list[Entry]:
+    if isinstance(given, Mapping):
+        entries = [_entry(item, plugins, str(name)) for name, item in given.items()]
+    else:
+        items = given if isinstance(given, list | tuple) else [given]
+        entries = [_entry(item, plugins) for item in items]
+        # Two revisions of a file have the same names in them.
+        files = Counter(name for name, _ in {(e.name, e.source.where) for e in entries})
+        entries = [replace(e, name=e.text) if e.text and files[e.name] > 1 else e for e in entries]
+    if not entries:
+        raise InputError(f"no contender is given; {_FORMS}")
+    return entries
+
+
+def _entry(item: Any, plugins: Plugins, name: str = "") -> Entry:
+    spec = None
+    if isinstance(item, tuple) and len(item) == 2 and isinstance(item[1], str):
+        item, spec = item
+    if isinstance(item, str | os.PathLike):
+        return _written(os.fspath(item) + (f"@{spec}" if spec else ""), plugins, name)
+    name = name or str(getattr(item, "__name__", type(item).__name__)).strip(
+        "<>"
+    ) + f"@{spec}" * bool(spec)
+    model = model_of(item, plugins)
+    if not (model or callable(item)):
+        raise InputError(f"{name}: {brief(item)} is neither a function nor a model; give one")
+    try:
+        pickled = cloudpickle.dumps(item)
+    except Exception as error:
+        raise InputError(
+            f"{name}: it cannot be sent to a worker ({one_line(error)}); give a function that "
+            "makes it, or put it in a file and give FILE.py:NAME"
+        ) from None
+    folders = [str(Path(folder).resolve()) for folder in sys.path]
+    folders = [folder for folder in folders if is_users(folder, "") and Path(folder).is_dir()]
+    source = Source(name=name, where="", pickled=True, folders=folders, plugins=plugins.files)
+    return Entry(name, "", source, pickled, spec or (model.framework if model else None))
+
+
+def _written(text: str, plugins: Plugins, name: str) -> Entry:
+    # A folder's name may hold an @, and so may a target's settings.
+    splits = [(text[:at], text[at + 1 :]) for at, letter in enumerate(text) if letter == "@"]
+    for where, spec in [*splits, (text, None)]:
+        file, _, function = where.rpartition(":")
+        if is_onnx(where):
+            if not Path(where).is_file():
+                raise InputError(f"{where}: there is no such file; check the path")
+            short, found = Path(where).name, str(Path(where).resolve())
+        elif names_code(where):
+            short = function
+            found = f"{Path(file).resolve()}:{function}" if file.endswith(".py") else where
+        else:
+            continue
+        if spec == "":
+            raise InputError(f"{text}: no target follows the @; name one, as in @jax")
+        source = Source(name=where, where=found, folders=[str(Path.cwd())], plugins=plugins.files)
+        default = "onnxruntime" if is_onnx(where) else None
+        return Entry(name or short + f"@{spec}" * bool(spec), text, source, spec=spec or default)
+    raise InputError(f"{text}: not a contender; {_FORMS}")
+
+
+def _target(entry: Entry, spec: str, options: Options, plugins: Plugins) -> Target:
+    if "," in spec:
+        raise InputError(f"{entry.name}: a contender has one target; give it again for another")
+    device, threads = options.device or Device.CPU, options.threads or default_threads()
+    (target,) = resolve_targets([spec], [], plugins, device, threads)
+    # Unless the user says otherwise, code gets its inputs as they are written.
+    layout = target.layout if "layout=" in spec else "channels_first"
+    return replace(target, id=target.id if "label=" in spec else entry.name, layout=layout)
+
+
+def identified(entries: Sequence[Entry], options: Options, plugins: Plugins) -> list[Entry]:
+    """Each with its target. The user's code runs only in other processes."""
+    entries = [
+        replace(e, target=_target(e, e.spec, options, plugins)) if e.spec and not e.target else e
+        for e in entries
+    ]
+    with (
+        TemporaryDirectory(prefix="xbench-") as folder,
+        ThreadPoolExecutor(len(usable_cpus())) as pool,
+    ):
+        timeout = max(options.timeout, _LEAST_LOADING_SECONDS)
+        identities = list(pool.map(partial(_identify, Path(folder), timeout, plugins), entries))
+    found, seen = [], Counter[str]()
+    for entry, identity in zip(entries, identities, strict=True):
+        if identity.refusal:
+            raise InputError(identity.refusal)
+        target = entry.target or _target(
+            entry, identity.framework or _DEFAULT_FRAMEWORK, options, plugins
+        )
+        if identity.framework not in ("", target.framework):
+            raise InputError(
+                f"{entry.source.name}: it is a model for {identity.framework}, and cannot run on "
+                f"{target.framework}; write @{identity.framework}, or race a port of it"
+            )
+        seen[target.id] += 1
+        name = target.id if seen[target.id] == 1 else f"{target.id}#{seen[target.id]}"
+        found.append(replace(entry, target=replace(target, id=name), identity=identity))
+    return found
+
+
+def _identify(scratch: Path, timeout: float, plugins: Plugins, entry: Entry) -> Identity:
+    """One that crashes or hangs here does so in its worker too, where that is reported."""
+    folder, target, variables = Path(mkdtemp(dir=scratch)), entry.target, {}
+    if target:
+        settings = settings_of(target, str(folder), user_code=True)
+        variables = target_variables(target, plugins.framework(target.framework), settings)
+    python, reply = (target and target.python) or sys.executable, folder / "identity.json"
+    with suppress(OSError, subprocess.TimeoutExpired):
+        subprocess.run(
+            [python, "-P", "-m", "xbench.features.race.loading", str(reply)],
+            input=entry.saved(folder).model_dump_json().encode(),
+            env={**os.environ, **variables},
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            timeout=timeout,
+            check=False,
+        )
+        return Identity.model_validate_json(reply.read_bytes())
+    return Identity()

@@ -1,0 +1,119 @@
+"""A framework's half of `xbench race`: the user's own function or model, in a worker."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Literal, Protocol
+
+from xbench.ops.base import Array
+
+if TYPE_CHECKING:
+    from xbench.plugin.adapter import Adapter
+
+# The names of the modules from the model down to one of them. The model's own is empty.
+ModulePath = tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class ModelWeight:
+    """A weight, and how it lies compared with those of other frameworks."""
+
+    name: str
+    module: ModulePath
+    shape: tuple[int, ...]
+    dtype: str
+    trainable: bool
+    # "matrix" also covers convolutions, and "table" is an embedding's. Others go by their names.
+    role: Literal["matrix", "table", "bias", "other"] = "other"
+    # The order of its axes that gives outputs, inputs and then the window; how many of those are
+    # outputs; and whether the window is stored back to front.
+    axes: tuple[int, ...] = ()
+    output_axes: int = 1
+    flipped: bool = False
+    # Its outputs are so many equal parts, each with a place among the module's weights of that
+    # role: an LSTM's gates, or query, key and value. Biases with the same place are added.
+    places: tuple[int, ...] = ()
+
+
+class Watcher(Protocol):
+    def call(
+        self, path: ModulePath, module: Any, args: Any, kwargs: Any, run: Callable[[], Any]
+    ) -> Any:
+        """A module is called. Returns what `run` does."""
+
+    def note(self, tensor: Any) -> None:
+        """A value inside the running module that other frameworks may show between two."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Use:
+    """How a model is to be called."""
+
+    dtype: str
+    training: bool
+    gradients: bool = False
+    # False turns dropout off, and leaves batch statistics as `training` has them.
+    dropout: bool = True
+    seed: int = 0
+    module: ModulePath = ()
+    # If given, the call is eager, and each module's goes through it.
+    watcher: Watcher | None = None
+
+
+@dataclass(frozen=True)
+class Bound:
+    """A model that is ready to be called."""
+
+    # `call(*args, **kwargs)` gives the output. If `pure`, it is instead
+    # `call(weights, state, *args, **kwargs)`, with two tuples, and gives `(output, new_state)`.
+    call: Callable[..., Any]
+    pure: bool = False
+    # The trainable ones, by name, already marked as variables.
+    weights: Mapping[str, Any] = field(default_factory=dict)
+    state: tuple[Any, ...] = ()
+    # Undoes what calls have changed outside `state`, such as running statistics.
+    restore: Callable[[], None] = lambda: None
+
+
+class Model:
+    """As it stands, a function without weights. A subclass handles a framework's models."""
+
+    # The name of the framework that it must run on; empty for any.
+    framework = ""
+    # False if it is set up for inference.
+    training = True
+    # True if channels-last tensors keep their axes, and differ only in strides.
+    strided = False
+    # True if `bind` compiles it, so that the adapter must not.
+    compiled = False
+
+    def __init__(self, code: Any) -> None:
+        self.code = code
+
+    @classmethod
+    def seed(cls, seed: int) -> None:
+        """Seed the framework's global generator. It is called before the user's file is read."""
+
+    def signature(self) -> Callable[..., Any]:
+        """A function whose parameters say which arguments the model takes."""
+        function: Callable[..., Any] = self.code
+        return function
+
+    def inputs(self) -> Sequence[tuple[str, Sequence[int | None], str]]:
+        """The name, shape and dtype of each input that it declares."""
+        return ()
+
+    def build(self, args: Any, kwargs: Any) -> None:
+        """Make any weights that depend on the arguments."""
+
+    def weights(self) -> Sequence[ModelWeight]:
+        """Those of floating point, running statistics included."""
+        return ()
+
+    def read(self, name: str) -> Array:
+        """A weight's values, before any `bind`."""
+        raise KeyError(name)
+
+    def bind(self, adapter: "Adapter", values: Callable[[str], Array], use: Use) -> Bound:
+        """Give `use.module` the weights that `values` returns by name. An earlier `Bound` is no
+        longer used. Raise Unsupported for what cannot be done."""
+        return Bound(self.code)
