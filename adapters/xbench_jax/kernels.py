@@ -267,9 +267,10 @@ def attention(
     k, v = (x.reshape(*x.shape[:2], kv_heads, -1) for x in (k, v))
     given = inputs[3][:, None] if len(inputs) == 4 else None
     mask, bias = (given, None) if given is not None and given.dtype == bool else (None, given)
-    # The library's attention has no dropout, takes its softmax in float32, and on the CPU refuses
-    # float16.
-    refused = q.dtype == jnp.float16 and jax.default_backend() == "cpu"
+    # The library's attention has no dropout, and takes its softmax in float32. On the CPU it
+    # refuses float16, and in bfloat16 a product of two vectors.
+    vectors = q.dtype == jnp.bfloat16 and q.shape[1] == k.shape[1] == 1
+    refused = (q.dtype == jnp.float16 or vectors) and jax.default_backend() == "cpu"
     if not dropout and q.dtype != jnp.float64 and not refused:
         y = jax.nn.dot_product_attention(q, k, v, bias, mask, scale=scale, is_causal=causal)
         return y.reshape(shape)

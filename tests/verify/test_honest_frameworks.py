@@ -14,6 +14,19 @@ benchmarks:
   - {name: many steps, op: gru, input: [600, 3], units: 4, dtype: bfloat16}
   - {name: two samples, op: batch_norm, input: [24], batch: 2}
   - {name: one feature, op: rms_norm, input: [1]}
+  - {name: constant, op: layer_norm, input: [1], batch: 32}
+  - {name: close values, op: layer_norm, input: [7, 320, 2], batch: 5, dtype: float16}
+  - {name: saturated gates, op: gru, input: [1, 2], units: 9, batch: 1, dtype: float64}
+  - {name: flat tail, op: gelu, approximate: true, input: [77, 128], batch: 32, dtype: bfloat16}
+  - {name: at a kink, op: hardswish, input: [10, 8], batch: 2, dtype: float16}
+  - {name: one token, op: attention, input: [1, 6], heads: 1, batch: 1, dtype: bfloat16}
+  - name: large scores
+    op: attention
+    inputs: {q: [256, 768], k: [256, 768], v: [256, 768]}
+    heads: 12
+    causal: true
+    batch: 1
+    dtype: bfloat16
   - name: chaos
     input: [12]
     loss: mse

@@ -151,3 +151,14 @@ def test_without_a_backward_gradients_are_held_against_slopes(layer, dtype, data
     observed[label][index] += 10 * rms(observed[label])
     assert f"{label} is not the slope" in (failure := judged(case, observed).failure)
     assert f"at {list(index)} " in failure
+
+
+def test_a_dropout_that_drops_a_whole_sample_fails():
+    case = case_of(Layer(name="it", op="dropout", rate=0.5, input=[64], batch=200), "forward")
+    x, generator = case.values.input("input"), np.random.default_rng(0)
+    calls = [{"output": 2 * x * generator.integers(2, size=x.shape)} for _ in range(2)]
+    assert check_for(case).judge(calls, False).failure is None
+    for call in calls:
+        call["output"][7] = 0
+    failure = check_for(case).judge(calls, False).failure
+    assert failure == "output drops every value at index 7 of axis 0"

@@ -56,6 +56,11 @@ class Traits:
     random_mask: bool = False
     # Its reference holds a score for each of its `heads` and each pair of tokens.
     holds_scores: bool = False
+    # Given the op, its input and its weights: for each value, what it is multiplied by, and the
+    # mean that is taken off it, in those units.
+    standardizes: Callable[[Any, Array, Weights], tuple[Array, Array]] | None = None
+    # Its gates saturate, and a gradient is then a large input times 1 less nearly 1.
+    gated: bool = False
 
 
 def fan_in_weight(shape: Shape, fan_in: float) -> Weight:

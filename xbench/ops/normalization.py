@@ -15,6 +15,7 @@ from xbench.ops.base import (
     Shape,
     ShapeError,
     Shapes,
+    Traits,
     Weight,
     Weights,
     bias_weight,
@@ -26,6 +27,7 @@ class Normalization(Op):
     """Standardize over some axes, then scale and shift along one."""
 
     float32_weights = True
+    traits = Traits(standardizes=lambda op, x, weights: op.scale_and_mean(x, weights))
     feature_axis: ClassVar[int]
     centred: ClassVar[bool] = True
 
@@ -52,6 +54,11 @@ class Normalization(Op):
             x = x - x.mean(axes, keepdims=True)
         scale = (np.mean(x * x, axes, keepdims=True) + self.eps) ** -0.5
         return x * scale, scale
+
+    def scale_and_mean(self, x: Array, weights: Weights) -> tuple[Array, Array]:
+        unit, scale = self._standardized(x, weights)
+        mean = np.abs(self._grouped(x)[0] * scale - unit)
+        return np.broadcast_to(scale, unit.shape).reshape(x.shape), mean.reshape(x.shape)
 
     def _through_statistics(self, gradient: Array, unit: Array) -> Array:
         gradient, axes = self._grouped(gradient)

@@ -14,6 +14,7 @@ from xbench.ops.base import (
     Op,
     Shape,
     Shapes,
+    Traits,
     Weight,
     Weights,
     bias_weight,
@@ -28,6 +29,7 @@ _WEIGHT_NAMES = ("weight_ih", "weight_hh", "bias_ih", "bias_hh")
 
 
 class Recurrence(Op):
+    traits = Traits(gated=True)
     gates: ClassVar[int]
 
     units: Count

@@ -21,7 +21,8 @@ from xbench.verify.deviation import Limit, deviation
 from xbench.verify.numerical import numerical_deviation
 from xbench.verify.tolerance import Outcome, relative_error, rms
 
-_NOISE_RUNS = 8
+# In each three runs, every value moves up, moves down and stays.
+_NOISE_RUNS = 9
 # A sum of n terms that is rounded at each step is off by this many roundings, times √n.
 SUM_NOISE = 0.4
 # An error this large says nothing good about a kernel, even if rounding can explain it.
@@ -33,6 +34,7 @@ _FEW_VALUES = 64
 # Rounding a float64 by its own last place would drown in the reference's own rounding.
 _FLOAT64_NUDGE = 2**12
 _SMALLEST_FLOAT16 = 2.0**-24
+_SATURATED = 4.0
 
 
 def _nudged(array: Array, precision: str, run: int) -> Array:
@@ -41,9 +43,11 @@ def _nudged(array: Array, precision: str, run: int) -> Array:
     if array.dtype.kind != "f":
         return array
     narrow = np.array(array, np.float32, ndmin=1)
-    mixed = (narrow.view(np.uint32) ^ np.uint32(0x9E3779B9 * run % 2**32)) * np.uint32(0x85EBCA6B)
+    mixed = (narrow.view(np.uint32) ^ np.uint32(0x9E3779B9 * (run // 3) % 2**32)) * np.uint32(
+        0x85EBCA6B
+    )
     mixed = (mixed ^ (mixed >> 15)) * np.uint32(0xC2B2AE35)
-    steps = ((mixed >> 16) % 3).astype(precision) - 1
+    steps = (((mixed >> 16) + run) % 3).astype(precision) - 1
     moved = np.array(array, precision, ndmin=1)
     return np.reshape(moved + moved * steps * (2 * _nudge(precision)), array.shape)
 
@@ -117,6 +121,36 @@ class Expectation:
         is_gradient = label.startswith(gradient_label(""))
         return 1.0 if not is_gradient or self.case.graph.output.shape else 0.0
 
+    def _cancelled(self, label: str) -> Array | float:
+        """The size of terms that cancel in a layer's usual formulas. Moving its operands does not
+        show their rounding, as the true result stays."""
+        case, values = self.case, self.case.values
+        node, *others = case.graph.nodes
+        if others or not node.inputs or label.startswith(update_label("")):
+            return 0.0
+        x, op = widened(values.input(node.inputs[0])), node.op
+        of_input = label == gradient_label(node.inputs[0])
+        if op.traits.standardizes:
+            names = {local: node.weight_name(local) for local in case.graph.node_weights(node)}
+            weights = {local: widened(values.weight(name)) for local, name in names.items()}
+            scale, mean = op.traits.standardizes(op, x, weights)
+            if of_input:
+                return np.asarray(scale * (1 + mean))
+            summed = sqrt(x.size / self.tensors[label].size) * rms(mean)
+            return mean if label == OUTPUT else summed * (label == gradient_label(names["weight"]))
+        if op.traits.holds_scores and case.draw == "wide" and label != OUTPUT:
+            # Where a softmax saturates, the rounding of keys times values is left. At a tie a
+            # gradient peaks, and rounded scores take it off the peak.
+            return np.asarray(rms(x) ** 2 * np.hypot(1, self.tensors[label] / 8))
+        if op.traits.gated and case.draw == "wide" and label != OUTPUT:
+            return sqrt(rms(x)) if of_input else rms(x)
+        if op.elementwise and of_input and x.shape == node.output.shape:
+            # As in the 1 - tanh² of an activation's slope, until that is exactly zero.
+            return np.asarray(
+                np.abs(values.output_gradient()) * np.minimum(np.abs(x), _SATURATED) / 2
+            )
+        return 0.0
+
     def noise(self, label: str, limit: Limit, tf32: bool = False) -> Array:
         """The standard deviation of an honest result, for each value."""
         case, expected, moved = self.case, self.tensors[label], self._sensitivity[label]
@@ -125,13 +159,8 @@ class Expectation:
         elementwise = all(node.op.elementwise for node in case.graph.nodes)
         if case.draw == "wide" or (elementwise and expected.size < _FEW_VALUES):
             shared = hypot(shared, self._operand_size(label))
-        if case.draw == "wide" and case.phase.has_gradients:
-            # Where a softmax saturates, a fused backward leaves the rounding of keys times values.
-            node = case.graph.nodes[0]
-            if node.op.traits.holds_scores:
-                shared = hypot(shared, rms(case.values.input(node.inputs[0])) ** 2)
         # A value's own runs may be calm by chance.
-        moved = np.maximum(moved, np.median(moved))
+        moved = np.hypot(np.maximum(moved, np.median(moved)), self._cancelled(label))
         underflow = _SMALLEST_FLOAT16 * (compute_dtype(case.dtype) == "float16")
         return np.asarray(rounding(case.dtype, tf32) * np.hypot(moved, shared) + underflow)
 
