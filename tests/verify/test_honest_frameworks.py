@@ -20,6 +20,8 @@ benchmarks:
   - {name: flat tail, op: gelu, approximate: true, input: [77, 128], batch: 32, dtype: bfloat16}
   - {name: at a kink, op: hardswish, input: [10, 8], batch: 2, dtype: float16}
   - {name: one token, op: attention, input: [1, 6], heads: 1, batch: 1, dtype: bfloat16}
+  - {name: strided, op: conv2d, input: [256, 14, 14], filters: 512, kernel: 3, stride: 2,
+     batch: 1, dtype: bfloat16}
   - name: large scores
     op: attention
     inputs: {q: [256, 768], k: [256, 768], v: [256, 768]}

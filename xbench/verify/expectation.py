@@ -37,7 +37,7 @@ _SMALLEST_FLOAT16 = 2.0**-24
 _SATURATED = 4.0
 
 
-def _nudged(array: Array, precision: str, run: int) -> Array:
+def _nudged(array: Array, precision: str, run: int, nudge: float) -> Array:
     """Each value moved up or down in its last place, or left. Equal values stay equal and zeros
     stay zero, so that no tie is broken and no kink is crossed."""
     if array.dtype.kind != "f":
@@ -49,7 +49,7 @@ def _nudged(array: Array, precision: str, run: int) -> Array:
     mixed = (mixed ^ (mixed >> 15)) * np.uint32(0xC2B2AE35)
     steps = (((mixed >> 16) + run) % 3).astype(precision) - 1
     moved = np.array(array, precision, ndmin=1)
-    return np.reshape(moved + moved * steps * (2 * _nudge(precision)), array.shape)
+    return np.reshape(moved + moved * steps * (2 * nudge), array.shape)
 
 
 def _nudge(precision: str) -> float:
@@ -102,13 +102,21 @@ class Expectation:
             return self._opposite._sensitivity
         squares = dict.fromkeys(self.tensors, np.zeros(()))
         for precision in ("float32", "float64")[: 1 + (self.case.dtype == "float64")]:
+            # An activation may add to its input, and be rounded onto a kink.
+            coarse = self._elementwise and item_bytes(self.case.dtype) == 2
+            nudge = rounding(self.case.dtype) if coarse else _nudge(precision)
             for run in range(_NOISE_RUNS):
-                found = self._computed(partial(_nudged, precision=precision, run=run), precision)
+                change = partial(_nudged, precision=precision, run=run, nudge=nudge)
+                found = self._computed(change, precision)
                 for label, expected in self.tensors.items():
                     with np.errstate(all="ignore"):
                         moved = np.nan_to_num(found[label] - expected, posinf=0, neginf=0)
-                        squares[label] = squares[label] + np.square(moved / _nudge(precision))
+                        squares[label] = squares[label] + np.square(moved / nudge)
         return {label: np.sqrt(total / _NOISE_RUNS) for label, total in squares.items()}
+
+    @property
+    def _elementwise(self) -> bool:
+        return all(node.op.elementwise for node in self.case.graph.nodes)
 
     def _sum_noise(self, size: int, of_matrix: bool = False) -> float:
         """In roundings, for a tensor of that size whose values are each a long sum."""
@@ -121,9 +129,9 @@ class Expectation:
         is_gradient = label.startswith(gradient_label(""))
         return 1.0 if not is_gradient or self.case.graph.output.shape else 0.0
 
-    def _cancelled(self, label: str) -> Array | float:
-        """The size of terms that cancel in a layer's usual formulas. Moving its operands does not
-        show their rounding, as the true result stays."""
+    def _lost_within(self, label: str) -> Array | float:
+        """What a layer's usual formulas lose on the way, in roundings. Moving its operands does not
+        show that, as the true result stays."""
         case, values = self.case, self.case.values
         node, *others = case.graph.nodes
         if others or not node.inputs or label.startswith(update_label("")):
@@ -142,6 +150,10 @@ class Expectation:
             # Where a softmax saturates, the rounding of keys times values is left. At a tie a
             # gradient peaks, and rounded scores take it off the peak.
             return np.asarray(rms(x) ** 2 * np.hypot(1, self.tensors[label] / 8))
+        if op.traits.image_weight and of_input:
+            # TensorFlow adds up a strided convolution's terms in the dtype itself.
+            terms = case.graph.macs / x.size
+            return SUM_NOISE / 2 * sqrt(terms) * rms(self.tensors[label])
         if op.traits.gated and case.draw == "wide" and label != OUTPUT:
             return sqrt(rms(x)) if of_input else rms(x)
         if op.elementwise and of_input and x.shape == node.output.shape:
@@ -156,11 +168,10 @@ class Expectation:
         case, expected, moved = self.case, self.tensors[label], self._sensitivity[label]
         of_matrix = expected.ndim > 1 and label in map(gradient_label, case.graph.weights)
         shared = self._sum_noise(expected.size, of_matrix) * max(rms(expected), limit.least_size)
-        elementwise = all(node.op.elementwise for node in case.graph.nodes)
-        if case.draw == "wide" or (elementwise and expected.size < _FEW_VALUES):
+        if case.draw == "wide" or (self._elementwise and expected.size < _FEW_VALUES):
             shared = hypot(shared, self._operand_size(label))
         # A value's own runs may be calm by chance.
-        moved = np.hypot(np.maximum(moved, np.median(moved)), self._cancelled(label))
+        moved = np.hypot(np.maximum(moved, np.median(moved)), self._lost_within(label))
         underflow = _SMALLEST_FLOAT16 * (compute_dtype(case.dtype) == "float16")
         return np.asarray(rounding(case.dtype, tf32) * np.hypot(moved, shared) + underflow)
 
