@@ -56,8 +56,6 @@ class Difference:
     call: int
     partner: int
     in_inputs: bool
-    # How far into the model it is.
-    position: int
 
 
 class Comparison:
@@ -120,12 +118,18 @@ class Comparison:
                 ((index, 1, 0), index, partner),
                 ((calls[index].end, 0, -index), index, partner),
             ]
-        for (position, entering, _), index, partner in sorted(events):
+        for (_, entering, _), index, partner in sorted(events):
             theirs, ours = calls[index], self.ours.calls[partner]
             values = (theirs.inputs, ours.inputs) if entering else (theirs.outputs, ours.outputs)
             if index and self._differ(*values) and not self._excused(index, partner):
-                return Difference(index, partner, bool(entering), 2 * position + entering)
-        return Difference(0, 0, False, 2 * len(calls) + 1)
+                return Difference(index, partner, bool(entering))
+        return Difference(0, 0, False)
+
+    @cached_property
+    def agreeing(self) -> int:
+        """How many of the baseline's tensors the contender has."""
+        values = (v for call in self.theirs.calls for v in floats([*call.inputs, *call.outputs]))
+        return sum(map(self.ours.has, values))
 
     def _maker(self, trace: _Trace, index: int) -> ModuleCall | None:
         """The module without weights that made the tensor which differs."""

@@ -176,7 +176,7 @@ class Proof:
         return replace(outcome, failure=outcome.failure + cause)
 
     def _passes_otherwise(self, contender: Contender, lead: Contender) -> bool:
-        """Try what names and shapes leave open. A guess stays if the first difference moves on."""
+        """Try what names and shapes leave open. A guess stays if more tensors agree."""
         hints, guesses = Hints(self._names), 0
         best = self._comparison(contender, lead, "new", 1.0)
         improved = True
@@ -186,11 +186,15 @@ class Proof:
                 if (guesses := guesses + 1) > _MOST_GUESSES:
                     break
                 self._rematch(contender, guess)
-                if not self._worst(contender, lead)[1].failure:
+                seen = self._comparison(contender, lead, "new", 1.0, best.theirs.calls)
+                improved = seen.agreeing > best.agreeing
+                # Quantiles do not show the order of the last module's outputs.
+                if (improved or not seen.first.call) and not self._worst(contender, lead)[
+                    1
+                ].failure:
                     return True
-                comparison = self._comparison(contender, lead, "new", 1.0, best.theirs.calls)
-                if improved := comparison.first.position > best.first.position:
-                    hints, best = guess, comparison
+                if improved:
+                    hints, best = guess, seen
                     break
         # The user may have given it the right weights, in a form that cannot be matched.
         contender.trial = contender.trial.but(
@@ -218,7 +222,7 @@ class Proof:
                 found.append(replace(hints, transposed=hints.transposed ^ {weight.name}))
         unnamed = [weight for weight in near if not (links[weight.name].by_name or weight.places)]
         for a, b in combinations(unnamed, 2):
-            if matrix_shape(a) == matrix_shape(b) and matrix_shape(a)[1] > 1:
+            if matrix_shape(a) == matrix_shape(b) and matrix_shape(a)[1] > 1 and a.role == b.role:
                 found.append(replace(hints, swapped=(*hints.swapped, (a.name, b.name))))
         if hints.trust_names and len({link.by_name for link in links.values()}) > 1:
             found.append(replace(hints, trust_names=False))
@@ -274,7 +278,7 @@ class Proof:
                 own = original.match.own.model_copy(update={"described": described})
                 contender.trial = original.but(match=original.match.model_copy(update={"own": own}))
                 then = self._comparison(contender, lead, draw, error, seen.theirs.calls)
-                if then.first.position > seen.first.position or not (
+                if then.agreeing > seen.agreeing or not (
                     contender.unlike or self._verdict(contender, lead, draw, Phase.FORWARD).wrong
                 ):
                     return f"its square weight {weight.name} is used transposed"
