@@ -15,12 +15,13 @@ def members(cls):
 def test_the_exports():
     assert {name for name in xbench.__all__ if getattr(xbench, name)} == {
         *("InputError", "Layer", "Network", "Result", "Suite"),
-        *("check_adapter", "load_result", "load_suite", "profile", "run"),
+        *("check_adapter", "load_result", "load_suite", "profile", "race", "run"),
     }
     assert set(xbench.plugin.__all__) == {
         *("API_VERSION", "Adapter", "Framework", "Gap", "Optimizer", "Program", "Settings"),
         *("Unsupported", "hookimpl", "kernels_in", "Op", "ShapeError", "Weight", "ReportFormat"),
         *("Export", "ExportedTensor", "Probe", "Recorder", "Loss"),
+        *("Bound", "Model", "ModelWeight", "Use", "Watcher"),
     }
 
 
@@ -30,7 +31,7 @@ def test_what_an_adapter_may_define():
         *("pools_memory", "preload", "describe", "begin", "weight_axes", "to_device", "to_host"),
         *("dtype_of", "device_of", "cast", "random_key", "variable", "constant", "sync"),
         *("compile", "compilations", "record", "backward", "step", "train", "feeder", "peak_bytes"),
-        *("overwrite", "shares_memory"),
+        *("overwrite", "shares_memory", "function_model"),
     }
     assert [[field.name for field in fields(cls)] for cls in (Framework, Gap, Settings)] == [
         [
@@ -43,7 +44,7 @@ def test_what_an_adapter_may_define():
             "when",
             "error",
         ],
-        ["mode", "device", "layout", "threads", "tf32", "cache"],
+        ["mode", "device", "layout", "threads", "tf32", "cache", "user_code"],
     ]
 
 

@@ -9,15 +9,17 @@ from unittest.mock import patch
 
 @contextmanager
 def intercepted(modules: Iterable[Any], around: Callable[..., Any]) -> Iterator[None]:
-    """Each call becomes `around(module, args, kwargs, run)`. NNX has no hooks, and Python looks
+    """Each call becomes `around(module, args, kwargs, plain)`. NNX has no hooks, and Python looks
     for `__call__` on the class."""
 
     def wrapped(kind: type, plain: Any) -> Any:
         @wraps(plain)
         def call(module: Any, /, *args: Any, **kwargs: Any) -> Any:
-            run = partial(plain, module, *args, **kwargs)
+            run = partial(plain, module)
             # A subclass's call of its base is no call of a module.
-            return around(module, args, kwargs, run) if type(module) is kind else run()
+            return (
+                around(module, args, kwargs, run) if type(module) is kind else run(*args, **kwargs)
+            )
 
         return call
 

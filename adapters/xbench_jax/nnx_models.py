@@ -1,7 +1,7 @@
 """A Flax NNX model in a race."""
 
 from collections.abc import Callable, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import jax
@@ -102,8 +102,8 @@ def _watched(model: Any, watcher: Watcher | None, args: Any, kwargs: Any) -> Any
     modules = _modules(model)
     paths = {id(module): path for path, module in modules.items() if path}
 
-    def around(module: Any, args: Any, kwargs: Any, run: Callable[[], Any]) -> Any:
-        path = paths.get(id(module))
+    def around(module: Any, args: Any, kwargs: Any, plain: Callable[..., Any]) -> Any:
+        path, run = paths.get(id(module)), partial(plain, *args, **kwargs)
         return watcher.call(path, module, args, kwargs, run) if path else run()
 
     with intercepted(modules.values(), around):

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import cached_property, wraps
+from math import prod
 from typing import Any
 
 import keras
@@ -20,6 +21,7 @@ _EAGER = (
 
 class KerasProbe(Probe):
     separator = "/"
+    framework = "tensorflow"
 
     def obstacle(self) -> str | None:
         if (backend := keras.backend.backend()) != "tensorflow":
@@ -47,6 +49,9 @@ class KerasProbe(Probe):
         shapes = (getattr(value, "shape", []) for value in keras.tree.flatten(inputs))
         return next((shape[0] for shape in shapes if len(shape)), None)
 
+    def parameters(self, module: Any) -> int:
+        return sum(prod(weight.shape) for weight in module.trainable_weights)
+
     def sync(self) -> None:
         # On the CPU an eager op returns only when it is done, unless that was turned off.
         if self._has_accelerator or not tf.config.experimental.get_synchronous_execution():
@@ -67,11 +72,13 @@ class KerasProbe(Probe):
             span = self._enter(recorder, layer, (args, kwargs), gradients.running)
             if span is None:
                 return plain(layer, *args, **kwargs)
+            output = None
             try:
                 with gradients.claimed_by(span):
-                    return plain(layer, *args, **kwargs)
+                    output = plain(layer, *args, **kwargs)
             finally:
-                recorder.leave(span)
+                recorder.leave(span, output)
+            return output
 
         with replaced(keras.Layer, "__call__", call), gradients.observed():
             yield

@@ -19,6 +19,7 @@ _RAN_COMPILED = f"the model ran under torch.compile, and {_EAGER}"
 
 
 class TorchProbe(Probe):
+    framework = "torch"
     _device = torch.device("cpu")
 
     def obstacle(self) -> str | None:
@@ -44,6 +45,10 @@ class TorchProbe(Probe):
     def samples(self, inputs: Any) -> int | None:
         tensors = (tensor for tensor in tensors_in(inputs) if tensor.dim())
         return next((int(tensor.size(0)) for tensor in tensors), None)
+
+    def parameters(self, module: Any) -> int:
+        ready = (p for p in module.parameters() if not torch.nn.parameter.is_lazy(p))
+        return sum(parameter.numel() for parameter in ready if parameter.requires_grad)
 
     def sync(self) -> None:
         if self._device.type != "cpu":
@@ -95,7 +100,7 @@ class _Watched:
         try:
             output = self.module._call_impl(*args, **kwargs)
         finally:
-            self._recorder.leave(span)
+            self._recorder.leave(span, output)
             # A result may also be written into an input, or kept as an auxiliary loss.
             kept = (value for value in vars(self.module).values() if torch.is_tensor(value))
             self._claims.close(chain((output, args), kept))

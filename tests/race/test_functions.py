@@ -72,7 +72,7 @@ def test_shortcuts_get_no_ratio():
         return x.softmax(-1) * (1 if len(calls) < 25 else 1.01)
 
     def cached(x, cache={}):  # noqa: B006
-        return cache.setdefault((x.data_ptr(), x.dtype, x.requires_grad), (x.softmax(-1), x))[0]
+        return cache.setdefault(x.data_ptr(), (x.softmax(-1).detach(), x))[0]
 
     def one_value(x):
         y = x.softmax(-1).clone()
@@ -234,7 +234,7 @@ def test_a_failing_contender_costs_its_own_rows(tmp_path):
         (["mine.py:two", "--input", 4], ["mine.py:12", "takes (x, y)"]),
         (["mine.py:product", "--input", 4], ["mine.py:16", "[8, 4]"]),
         (["broken.py:f", "--input", 4], ["broken.py:2", "ZeroDivisionError"]),
-        (["absent.py:f", "--input", 4], ["no file absent.py"]),
+        (["absent.py:f", "--input", 4], ["absent.py:f", "no file"]),
         (["mine.py", "--input", 4], ["FILE.py:NAME"]),
         (["mine.py:old@troch", "--input", 4], ["did you mean 'torch'"]),
         (["mine.py:old", "--tensor", "w=a"], ["--tensor", "not a shape"]),

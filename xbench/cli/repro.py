@@ -39,7 +39,7 @@ def repro(
     )
 
     document = read_document(result)
-    if "training" in document["suite"]["benchmarks"][0]:
+    if document["options"].keys() & {"race", "profile"}:
         raise InputError(
             f"{result}: it timed your own code, which a script that stands alone cannot hold; "
             f"share that code, with: {document['command']}"

@@ -21,8 +21,8 @@ class Recorder(Protocol):
         them goes to the first.
         """
 
-    def leave(self, span: Any) -> None:
-        """The span ends."""
+    def leave(self, span: Any, output: Any = None) -> None:
+        """The span ends. `output` is what a module's call returned."""
 
     def refuse(self, reason: str) -> NoReturn:
         """The tree would be wrong. Raise InputError, and withhold what was gathered."""
@@ -33,6 +33,8 @@ class Probe:
 
     # It joins the names in a module's path.
     separator: ClassVar[str] = "."
+    # The top-level module of its framework, which a saved profile names.
+    framework: ClassVar[str] = ""
 
     def __init__(self, model: Any) -> None:
         self.model = model
@@ -47,6 +49,10 @@ class Probe:
 
     def samples(self, inputs: Any) -> int | None:
         """The batch size of the `inputs` given to `Recorder.enter`, if they show one."""
+        return None
+
+    def parameters(self, module: Any) -> int | None:
+        """How many trainable values `module` holds, those of its children included."""
         return None
 
     def sync(self) -> None:

@@ -114,12 +114,12 @@ def _network(benchmark: BenchmarkView, style: Style) -> Iterator[Section]:
 
 def _facts(record: BenchmarkRecord) -> Iterator[str]:
     yield f"batch {record['batch']}"
-    if "training" not in record:
-        macs = quantity(sum(layer["macs"] for layer in record["layers"]), digits=3)
-        yield f"{sum(layer['params'] for layer in record['layers']):,} parameters"
-        yield f"{macs} multiply-adds"
-    elif params := record.get("params"):
+    params = record.get("params", sum(layer["params"] for layer in record["layers"]))
+    if params or "training" not in record:
         yield f"{params:,} parameters"
+    if macs := sum(layer["macs"] for layer in record["layers"]):
+        yield f"{quantity(macs, digits=3)} multiply-adds"
+    if params and "training" in record:
         yield "training mode" if record["training"] else "inference mode"
 
 

@@ -1,29 +1,33 @@
 """A profile as a tree for the terminal."""
 
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 
 from rich.text import Text
 
 from xbench.features.profiler.rows import ProfileRow, own_seconds, rows_of, total_seconds
 from xbench.features.profiler.timeline import Timeline
 from xbench.report.grid import Column, Grid
-from xbench.report.numbers import duration, printable
+from xbench.report.numbers import duration, printable, shape_text
 from xbench.report.terminal import fits, laid_out, wrapped
 
 NEVER_CALLED = (
     "No call of the model was seen. Call the model itself inside the `with` block, on the same "
     "thread; a compiled copy or a compiled training step runs without calling its modules."
 )
+# In a narrow terminal.
+_FIRST_TO_GO = ("type", "own", "per sample", "total")
 _TENTH_OR_MORE = r"\b\d{2,3}\.\d%"
 
 
-def render_profile(timeline: Timeline, width: int) -> Text:
+def render_profile(timeline: Timeline, width: int, depth: int | None) -> Text:
     rows = rows_of(timeline)
     if timeline.refusal or not any(row["calls"] for row in rows):
         return Text("\n").join(wrapped(timeline.refusal or NEVER_CALLED, width, "yellow"))
-    grid = _grid(rows, types=True)
-    if not fits(grid, width, squeezed=False):
-        grid = _grid(rows, types=False)
+    grid = _grid([row for row in rows if depth is None or row["depth"] <= depth])
+    for title in _FIRST_TO_GO:
+        if not fits(grid, width, squeezed=False):
+            grid = replace(grid, columns=[c for c in grid.columns if c.title != title])
     tree = Text("\n").join(laid_out(grid, width))
     tree.highlight_regex(_TENTH_OR_MORE, "red")
     lines = [line for note in _notes(timeline, rows) for line in wrapped(note, width, "dim")]
@@ -31,14 +35,16 @@ def render_profile(timeline: Timeline, width: int) -> Text:
     return Text("\n").join([tree, Text(), *lines])
 
 
-def _grid(rows: Sequence[ProfileRow], types: bool) -> Grid:
+def _grid(rows: Sequence[ProfileRow]) -> Grid:
     def times(title: str, seconds: Callable[[ProfileRow], float | None]) -> Column:
         return Column("", title, [duration(s) if (s := seconds(row)) else "" for row in rows])
 
     # A list of modules has time, but is not itself called.
     calls = [f"{row['calls']:,}" if row["calls"] or not row["share"] else "" for row in rows]
     columns = [
-        Column("", "type", [printable(row["type"]) * types for row in rows], right=False),
+        Column("", "type", [printable(row["type"]) for row in rows], right=False),
+        Column("", "output", [shape_text(row["output_shape"] or []) for row in rows], right=False),
+        Column("", "params", [f"{row['params']:,}" if row["params"] else "" for row in rows]),
         Column("", "calls", calls),
         times("forward", lambda row: row["forward_total_seconds"]),
         times("backward", lambda row: row["backward_total_seconds"]),

@@ -14,26 +14,39 @@ from rich.text import Text
 
 from xbench.errors import InputError, brief
 from xbench.features.profiler.printing import NEVER_CALLED, render_profile
+from xbench.features.profiler.result import as_result
 from xbench.features.profiler.rows import ProfileRow, rows_of, total_seconds
 from xbench.features.profiler.timeline import Timeline
 from xbench.features.profiler.trace import render_trace
 from xbench.plugin.discovery import Plugins
 from xbench.plugin.profiling import Probe
-from xbench.results.storage import require_no_result, require_writable, write_atomically
+from xbench.results.storage import (
+    require_no_other_content,
+    require_no_result,
+    require_writable,
+    write_atomically,
+    write_document,
+)
 
 Batch = TypeVar("Batch")
 
 
 def profile(
-    model: Any, *, trace: str | PathLike[str] | None = None, batch: int | None = None
+    model: Any,
+    *,
+    trace: str | PathLike[str] | None = None,
+    batch: int | None = None,
+    depth: int | None = None,
 ) -> "Profile":
     """Time each module of `model` during a `with` block.
 
     `trace` names a file for a Chrome/Perfetto trace, written when the block ends. `batch` is the
     number of samples in a call, where that is not the first axis of the model's first tensor.
+    `depth` is the deepest level of modules that is printed.
     """
     if batch is not None and (type(batch) is not int or batch < 1):
         raise InputError(f"batch={brief(batch)} is no batch size; give a whole number above 0")
+    _require_depth(depth)
     if trace is not None and not isinstance(trace, str | PathLike):
         raise InputError(f"trace={brief(trace)} is no path; give one such as 'trace.json'")
     probe = _probe_for(model)
@@ -43,14 +56,16 @@ def profile(
     if path:
         require_no_result(path, "`trace`")
         require_writable(path, "`trace`")
-    return Profile(probe, Timeline(probe, batch, keep_spans=bool(path)), path)
+    return Profile(probe, Timeline(probe, batch, keep_spans=bool(path)), path, depth)
 
 
 class Profile:
     """What `xbench.profile` gathers. It prints as the module tree."""
 
-    def __init__(self, probe: Probe, timeline: Timeline, trace: Path | None = None) -> None:
-        self._probe, self._timeline, self._trace = probe, timeline, trace
+    def __init__(
+        self, probe: Probe, timeline: Timeline, trace: Path | None = None, depth: int | None = None
+    ) -> None:
+        self._probe, self._timeline, self._trace, self._depth = probe, timeline, trace, depth
         self._undo: ExitStack | None = None
 
     def __enter__(self) -> Self:
@@ -111,21 +126,30 @@ class Profile:
         """The whole `with` block."""
         return self._timeline.seconds
 
-    def print(self, color: bool | None = None) -> None:
+    def print(self, color: bool | None = None, depth: int | None = None) -> None:
         """Print the tree; by default in colour on a terminal, unless NO_COLOR is set."""
+        _require_depth(depth)
         if color is None and os.environ.get("NO_COLOR"):
             color = False
         if color:
             console = Console(force_terminal=True, color_system="standard", no_color=False)
         else:
             console = Console(color_system="auto" if color is None else None)
-        console.print(self._text(), soft_wrap=True)
+        console.print(self._text(depth), soft_wrap=True)
 
     def __repr__(self) -> str:
         return self._text().plain
 
-    def _text(self) -> Text:
-        return render_profile(self._timeline, shutil.get_terminal_size().columns)
+    def save(self, path: str | PathLike[str]) -> None:
+        """Write a result, for `xbench report`."""
+        if not self.rows[0]["calls"]:
+            raise InputError(f"{path}: there is nothing to save. {NEVER_CALLED}")
+        require_no_other_content(Path(path))
+        write_document(as_result(self._timeline), Path(path))
+
+    def _text(self, depth: int | None = None) -> Text:
+        depth = self._depth if depth is None else depth
+        return render_profile(self._timeline, shutil.get_terminal_size().columns, depth)
 
     def _require_sound(self) -> None:
         if self._timeline.refusal:
@@ -140,7 +164,7 @@ def _probe_for(model: Any) -> Probe:
         plugins.broken[name] = f"xbench_probe returned {brief(probe)}, not a Probe"
     broken = "".join(f". The plugin {n!r} is broken: {why}" for n, why in plugins.broken.items())
     raise InputError(
-        f"{brief(model)} is not a model that can be profiled; give a torch.nn.Module or a Keras "
+        f"{brief(model)} is not a model that can be profiled; give a torch, Flax NNX or Keras "
         f"model itself, not its class, a function or a compiled function{broken}"
     )
 
@@ -148,3 +172,8 @@ def _probe_for(model: Any) -> Probe:
 def _require_fit(probe: Probe) -> None:
     if obstacle := probe.obstacle():
         raise InputError(obstacle)
+
+
+def _require_depth(depth: int | None) -> None:
+    if depth is not None and (type(depth) is not int or depth < 0):
+        raise InputError(f"depth={brief(depth)} is no depth; give a whole number, such as 2")

@@ -12,6 +12,8 @@ class ProfileRow(TypedDict):
     type: str
     depth: int
     calls: int
+    params: int | None
+    output_shape: list[int] | None
     forward_total_seconds: float
     backward_total_seconds: float
     forward_own_seconds: float
@@ -30,7 +32,9 @@ def own_seconds(row: ProfileRow) -> float:
 
 def rows_of(timeline: Timeline) -> list[ProfileRow]:
     """The model first, and each module ahead of its children."""
-    rows = [_row(place) for place in timeline.tree.root.walk()]
+    rows = [
+        _row(place, timeline.probe.parameters(place.module)) for place in timeline.tree.root.walk()
+    ]
     whole = total_seconds(rows[0])
     for row in rows:
         if whole:
@@ -40,13 +44,15 @@ def rows_of(timeline: Timeline) -> list[ProfileRow]:
     return rows
 
 
-def _row(place: Place) -> ProfileRow:
+def _row(place: Place, params: int | None) -> ProfileRow:
     return {
         "layer": place.path,
         "name": place.name,
         "type": type(place.module).__name__,
         "depth": len(place.lineage) - 1,
         "calls": place.calls,
+        "params": params,
+        "output_shape": place.shape,
         "forward_total_seconds": sum(part.forward for part in place.walk()),
         "backward_total_seconds": sum(part.backward for part in place.walk()),
         "forward_own_seconds": place.forward,

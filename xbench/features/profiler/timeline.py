@@ -1,6 +1,7 @@
 """The profiler's clock: it charges each moment to one module, to data, or to nothing."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from threading import get_ident
 from time import perf_counter
@@ -47,7 +48,7 @@ class Timeline:
         self.refusal: str | None = None
         self.started = 0.0
         self._stopped = 0.0
-        self._probe, self._batch, self._keep_spans, self._clock = probe, batch, keep_spans, clock
+        self.probe, self._batch, self._keep_spans, self._clock = probe, batch, keep_spans, clock
         # None unless it is running.
         self._thread: int | None = None
         self._open: list[Span] = []
@@ -86,7 +87,7 @@ class Timeline:
             place.calls += 1
             self._latest_places[id(module)] = place
             if place is self.tree.root and not caller and self.samples is not None:
-                batch = self._batch or self._probe.samples(inputs)
+                batch = self._batch or self.probe.samples(inputs)
                 self.samples = None if batch is None else self.samples + batch
         return self._begin(Span("backward" if in_backward else "forward", place))
 
@@ -106,11 +107,13 @@ class Timeline:
         self._drop_failed()
         return self._begin(Span("data", None))
 
-    def leave(self, span: Span | None) -> None:
+    def leave(self, span: Span | None, output: Any = None) -> None:
         if span is None or span not in self._open:
             return
         del self._open[self._open.index(span) :]
         self._settle(span, self._now())
+        if span.place and span.place.shape is None:
+            span.place.shape = _first_shape(output)
         if span.run is not None:
             self._last_of_run = span
         if self._keep_spans:
@@ -121,7 +124,7 @@ class Timeline:
         raise InputError(reason)
 
     def _now(self) -> float:
-        self._probe.sync()
+        self.probe.sync()
         return self._clock()
 
     def _begin(self, span: Span) -> Span:
@@ -146,3 +149,12 @@ class Timeline:
         """A gradient that raised was never left, and nobody knows when it ended."""
         while self._open and self._open[-1].op is not None:
             self._open.pop()
+
+
+def _first_shape(output: Any) -> list[int] | None:
+    items = list(output.values()) if isinstance(output, Mapping) else output
+    if isinstance(items, list | tuple):
+        return next((shape for shape in map(_first_shape, items) if shape is not None), None)
+    with suppress(AttributeError, RuntimeError, TypeError):  # it is no tensor, or a ragged one
+        return [int(size) for size in output.shape]
+    return None

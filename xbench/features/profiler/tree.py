@@ -21,6 +21,8 @@ class Place:
     # By the id of the child's module.
     children: dict[int, "Place"] = field(default_factory=dict)
     calls: int = 0
+    # Of the first tensor that its first call returned.
+    shape: list[int] | None = None
     # Seconds apart from the children's.
     forward: float = 0.0
     backward: float = 0.0

@@ -13,6 +13,7 @@ from xbench.features.race.contender import Contender, Dropped
 from xbench.features.race.judging import NAME, Reference
 from xbench.features.race.planning import CodeCase
 from xbench.features.race.proof import Proof
+from xbench.features.race.survey import is_random
 from xbench.features.race.trial import Trial
 from xbench.graph.values import Draw
 from xbench.measure.checking import Checker
@@ -37,6 +38,10 @@ class _Call:
 
 def _trial(side: Side) -> Trial:
     return cast(CodeCase, side.case).trial
+
+
+def _trial_of(contender: Contender, side: Side) -> Trial:
+    return cast(CodeCase, side.case).trials[contender.id]
 
 
 class RaceChecker(Checker):
@@ -128,8 +133,7 @@ class RaceChecker(Checker):
     def _judge(self, side: Side, lead: Contender, first_round: bool) -> None:
         calls, record = self._calls[side], side.record
         usual = [call for call in calls if call.reply.draw == "usual"]
-        varies = len({call.reply.checksum for call in usual}) > 1 or not _trial(side).call
-        if first_round and self._proof.calm and varies:
+        if first_round and self._proof.calm and is_random(lead, _trial_of(lead, side)):
             self._judge_random(side, lead, usual)
             calls = calls[len(usual) :]
         for call in calls:
@@ -163,14 +167,18 @@ class RaceChecker(Checker):
         outcome = self._held(
             side, reference, contender.observe(_trial(side).but(**self._proof.calm))
         )
-        trial = cast(CodeCase, side.case).trials[lead.id].but(eager=True)
+        trial = _trial_of(lead, side).but(eager=True)
         if not (outcome.failure or outcome.doubt):
             found = [randomness.strays(call.arrays, reference.tensors) for call in calls]
             seeds = range(1, randomness.CALLS + 1)
             true = [
                 randomness.strays(lead.observe(trial.but(seed=n)), reference.tensors) for n in seeds
             ]
-            outcome = replace(outcome, failure=randomness.unlike(found, true))
+            if trial.phase.runs_forward:
+                outcome = replace(outcome, failure=randomness.unlike(found, true))
+            else:  # it keeps the mask that forward drew
+                failure = randomness.outlying(found[0], true, reference.tensors)
+                outcome = replace(outcome, failure=failure)
             self._strays[id(side.record)] = found + true
         if outcome.failure or outcome.doubt:
             raise self._failure(side, outcome, None)
@@ -178,7 +186,7 @@ class RaceChecker(Checker):
     def _reference(self, side: Side, lead: Contender, draw: Draw) -> Reference:
         dtype = _trial(side).dtype
         if (key := (lead, dtype, draw)) not in self._references:
-            trial = cast(CodeCase, side.case).trials[lead.id]
+            trial = _trial_of(lead, side)
             trial = trial.but(draw=draw, dtype=dtype, **self._proof.calm)
             self._references[key] = lead.reference(trial, dtype)
         return self._references[key]

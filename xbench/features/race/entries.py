@@ -1,15 +1,15 @@
 """From SOURCE@TARGET, or from objects in Python, to each contender's source and target."""
 
 import hashlib
+import json
 import os
 import subprocess
 import sys
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory, mkdtemp
 from typing import Any
@@ -18,6 +18,7 @@ import cloudpickle
 
 from xbench.errors import InputError, brief, one_line
 from xbench.features.race.loading import Identity, Source, model_of
+from xbench.graph.codec import Json
 from xbench.graph.device import Device
 from xbench.host.machine import default_threads, usable_cpus
 from xbench.measure.options import Options
@@ -47,7 +48,7 @@ class Entry:
     def saved(self, folder: Path) -> Source:
         if self.pickle is None:
             return self.source
-        file = folder / f"{hashlib.sha256(self.pickle).hexdigest()}.pickle"
+        file = Path(mkdtemp(dir=folder), "contender.pickle")
         file.write_bytes(self.pickle)
         return self.source.model_copy(update={"where": str(file)})
 
@@ -138,12 +139,7 @@ def identified(entries: Sequence[Entry], options: Options, plugins: Plugins) -> 
         replace(e, target=_target(e, e.spec, options, plugins)) if e.spec and not e.target else e
         for e in entries
     ]
-    with (
-        TemporaryDirectory(prefix="xbench-") as folder,
-        ThreadPoolExecutor(len(usable_cpus())) as pool,
-    ):
-        timeout = max(options.timeout, _LEAST_LOADING_SECONDS)
-        identities = list(pool.map(partial(_identify, Path(folder), timeout, plugins), entries))
+    identities = _identities(entries, max(options.timeout, _LEAST_LOADING_SECONDS), plugins)
     found, seen = [], Counter[str]()
     for entry, identity in zip(entries, identities, strict=True):
         if identity.refusal:
@@ -162,22 +158,49 @@ def identified(entries: Sequence[Entry], options: Options, plugins: Plugins) -> 
     return found
 
 
-def _identify(scratch: Path, timeout: float, plugins: Plugins, entry: Entry) -> Identity:
+def _identities(entries: Sequence[Entry], timeout: float, plugins: Plugins) -> list[Identity]:
     """One that crashes or hangs here does so in its worker too, where that is reported."""
-    folder, target, variables = Path(mkdtemp(dir=scratch)), entry.target, {}
+    # Contenders from one file share a process, unless their environments differ.
+    groups: dict[str, list[int]] = defaultdict(list)
+    for index, entry in enumerate(entries):
+        target, file = entry.target, entry.source.where.rpartition(":")[0]
+        groups[repr([file, target and (target.framework, target.python, target.env)])].append(index)
+    with TemporaryDirectory(prefix="xbench-") as scratch:
+        replies = [Path(scratch, f"{index}.json") for index in range(len(entries))]
+
+        def identify(group: list[int]) -> None:
+            while group:
+                asked = {
+                    str(replies[i]): entries[i].saved(Path(scratch)).model_dump() for i in group
+                }
+                _ask(entries[group[0]].target, asked, scratch, timeout, plugins)
+                group = [index for index in group if not replies[index].exists()][1:]
+
+        with ThreadPoolExecutor(len(usable_cpus())) as pool:
+            list(pool.map(identify, groups.values()))
+        return [
+            Identity.model_validate_json(r.read_bytes()) if r.exists() else Identity()
+            for r in replies
+        ]
+
+
+def _ask(target: Target | None, asked: Json, cache: str, timeout: float, plugins: Plugins) -> None:
+    variables = {}
     if target:
-        settings = settings_of(target, str(folder), user_code=True)
+        settings = settings_of(target, cache, user_code=True)
         variables = target_variables(target, plugins.framework(target.framework), settings)
-    python, reply = (target and target.python) or sys.executable, folder / "identity.json"
     with suppress(OSError, subprocess.TimeoutExpired):
         subprocess.run(
-            [python, "-P", "-m", "xbench.features.race.loading", str(reply)],
-            input=entry.saved(folder).model_dump_json().encode(),
+            [
+                (target and target.python) or sys.executable,
+                "-P",
+                "-m",
+                "xbench.features.race.loading",
+            ],
+            input=json.dumps(asked).encode(),
             env={**os.environ, **variables},
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
             timeout=timeout,
             check=False,
         )
-        return Identity.model_validate_json(reply.read_bytes())
-    return Identity()

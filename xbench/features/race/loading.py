@@ -90,9 +90,7 @@ def _takes_nothing(code: Any) -> bool:
     return all(p.default is not p.empty or p.kind is Parameter.VAR_KEYWORD for p in parameters)
 
 
-def _identify(source: Source) -> Identity:
-    Plugins(source.plugins)
-    before = set(sys.modules)
+def _identify(source: Source, before: set[str]) -> Identity:
     try:
         model = load(source, Model)
         inputs = [(name, list(shape), dtype) for name, shape, dtype in model.inputs()]
@@ -120,6 +118,13 @@ def _identify(source: Source) -> Identity:
     )
 
 
+def _main() -> None:
+    Plugins()
+    before = set(sys.modules)
+    for file, source in json.load(sys.stdin).items():
+        Path(file).write_text(_identify(Source(**source), before).model_dump_json())
+
+
 if __name__ == "__main__":
-    Path(sys.argv[1]).write_text(_identify(Source(**json.load(sys.stdin))).model_dump_json())
+    _main()
     os._exit(0)  # unloading a framework takes most of a second

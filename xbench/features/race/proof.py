@@ -78,7 +78,7 @@ class Proof:
     def _settle_randomness(self) -> None:
         for contender in self.able(Phase.FORWARD):
             with self._dropping(Phase.FORWARD):
-                contender.random = is_random(contender)
+                contender.random = is_random(contender, contender.trial)
         able = self.able(Phase.FORWARD)
         if not (able and able[0].random):
             return
@@ -87,7 +87,7 @@ class Proof:
             left = []
             for contender in (c for c in self.able(Phase.FORWARD) if c.random):
                 with self._dropping(Phase.FORWARD):
-                    left += [contender] * is_random(contender, **self.calm)
+                    left += [contender] * is_random(contender, contender.trial.but(**self.calm))
             if not left:
                 return
         for contender in able if able[0] in left else left:

@@ -172,9 +172,9 @@ def differ(first: Observation, second: Observation, share: float) -> bool:
     return any(relative_error(a, b) > share for a, b in arrays)
 
 
-def is_random(contender: Contender, **changes: bool) -> bool:
+def is_random(contender: Contender, trial: Trial) -> bool:
     """Whether its outputs follow the seed."""
-    trial = contender.trial.but(eager=True, **changes)
+    trial = trial.but(eager=True, phase=Phase.FORWARD)
     first, share = contender.observe(trial), tolerance(trial.dtype)
     return differ(contender.observe(trial.but(seed=1)), first, share) and not differ(
         contender.observe(trial), first, share
