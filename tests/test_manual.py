@@ -64,6 +64,8 @@ def shrunk(command):
         words += [] if "--phase" in words else ["--phase", "forward"]
         words += ["--layer", "1"] if {"--whole", "--host-profile"}.isdisjoint(words) else []
         words += [] if "--framework" in words else ["--framework", "torch"]
+    if words[:2] == ["xbench", "race"]:
+        words += ["--quick"]
     return shlex.join(words)
 
 
@@ -78,6 +80,7 @@ def desk(tmp_path):
         shutil.copy(DATA / "result-v1.json", tmp_path / f"{name}.json")
     written(tmp_path, "benchmarks: [{op: dense, input: [8], units: 4}]")
     written(tmp_path, MODELS, "my_models.py")
+    written(tmp_path, blocks(ROOT / "docs" / "racing.md", "python")[0], "mine.py")
     x, y = (helper.make_tensor_value_info(name, TensorProto.FLOAT, ["n", 4]) for name in "xy")
     weight = numpy_helper.from_array(np.eye(4, dtype=np.float32), "w")
     graph = helper.make_graph(

@@ -98,11 +98,6 @@ class RaceChecker(Checker):
         for side, reply in self.together(asked).items():
             if reply.arrays:
                 self._keep(side, reply)
-            elif self._proof.calm and not _trial(side).call and side.case.bytes > 2**12:
-                stale = Outcome(
-                    NAME, failure="it repeats an earlier result, although it has dropout"
-                )
-                side.record.fail(self._failure(side, stale, reply.number, reply.draw))
 
     def after_release(self, sides: Sequence[Side], first_round: bool) -> None:
         # In the contenders' order, so that a baseline that fails gives way to the next.
@@ -137,7 +132,10 @@ class RaceChecker(Checker):
             self._judge_random(side, lead, usual)
             calls = calls[len(usual) :]
         for call in calls:
-            draw, reference = call.reply.draw, self._reference(side, lead, call.reply.draw)
+            draw, reference = (
+                call.reply.draw,
+                self._reference(side, lead, call.reply.draw, id(record) in self._strays),
+            )
             if earlier := self._strays.get(id(record)):
                 found = randomness.strays(call.arrays, reference.tensors)
                 outcome = Outcome(
@@ -161,7 +159,7 @@ class RaceChecker(Checker):
     def _judge_random(self, side: Side, lead: Contender, calls: Sequence[_Call]) -> None:
         """Exactly with dropout off, compiled as it is timed; and by its size with dropout on."""
         reference, contender = (
-            self._reference(side, lead, "usual"),
+            self._reference(side, lead, "usual", calm=True),
             self._contenders[side.target.id],
         )
         outcome = self._held(
@@ -183,10 +181,10 @@ class RaceChecker(Checker):
         if outcome.failure or outcome.doubt:
             raise self._failure(side, outcome, None)
 
-    def _reference(self, side: Side, lead: Contender, draw: Draw) -> Reference:
+    def _reference(self, side: Side, lead: Contender, draw: Draw, calm: bool) -> Reference:
         dtype = _trial(side).dtype
-        if (key := (lead, dtype, draw)) not in self._references:
+        if (key := (lead, dtype, draw, calm)) not in self._references:
             trial = _trial_of(lead, side)
-            trial = trial.but(draw=draw, dtype=dtype, **self._proof.calm)
+            trial = trial.but(draw=draw, dtype=dtype, **(self._proof.calm if calm else {}))
             self._references[key] = lead.reference(trial, dtype)
         return self._references[key]

@@ -89,7 +89,7 @@ def _entry(item: Any, plugins: Plugins, name: str = "") -> Entry:
     if not (model or callable(item)):
         raise InputError(f"{name}: {brief(item)} is neither a function nor a model; give one")
     try:
-        pickled = cloudpickle.dumps(item)
+        pickled = _pickled(item)
     except Exception as error:
         raise InputError(
             f"{name}: it cannot be sent to a worker ({one_line(error)}); give a function that "
@@ -99,6 +99,20 @@ def _entry(item: Any, plugins: Plugins, name: str = "") -> Entry:
     folders = [folder for folder in folders if is_users(folder, "") and Path(folder).is_dir()]
     source = Source(name=name, where="", pickled=True, folders=folders, plugins=plugins.files)
     return Entry(name, "", source, pickled, spec or (model.framework if model else None))
+
+
+def _pickled(item: Any) -> bytes:
+    """What the user's own module defines goes by value, as a script's would: it may have changed
+    since it was imported, or not be on the import path."""
+    module = sys.modules.get(getattr(item, "__module__", None) or "")
+    file = getattr(module, "__file__", None)
+    if not (module and file and is_users(file, module.__name__)):
+        return bytes(cloudpickle.dumps(item))
+    cloudpickle.register_pickle_by_value(module)
+    try:
+        return bytes(cloudpickle.dumps(item))
+    finally:
+        cloudpickle.unregister_pickle_by_value(module)
 
 
 def _written(text: str, plugins: Plugins, name: str) -> Entry:
