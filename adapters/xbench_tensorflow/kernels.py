@@ -184,7 +184,7 @@ def avg_pool2d(
 
 def global_avg_pool(x: Tensor, *, channels_last: bool) -> Tensor:
     rank = len(x.shape)
-    return tf.reduce_mean(x, list(range(1, rank - 1) if channels_last else range(2, rank)))
+    return _mean(x, list(range(1, rank - 1) if channels_last else range(2, rank)))
 
 
 def adaptive_avg_pool2d(x: Tensor, *, rows: Tensor, columns: Tensor, channels_last: bool) -> Tensor:
@@ -217,6 +217,13 @@ def embedding(ids: Tensor, *, weight: Tensor) -> Tensor:
 
 def parameter(*, weight: Tensor, output_shape: Sizes) -> Tensor:
     return tf.broadcast_to(weight, output_shape)
+
+
+def _mean(x: Tensor, *axes: Any) -> Tensor:
+    # In float16, TensorFlow's own sum overflows long before the mean would.
+    if x.dtype == tf.float16:
+        return tf.cast(tf.reduce_mean(_widened(x), *axes), x.dtype)
+    return tf.reduce_mean(x, *axes)
 
 
 def _widened(x: Tensor) -> Tensor:
@@ -486,12 +493,12 @@ def scale(x: Tensor, *, factor: float, offset: float) -> Tensor:
 
 
 def mean(x: Tensor, *, axes: Sizes, keep_axes: bool) -> Tensor:
-    return tf.reduce_mean(x, axes, keep_axes)
+    return _mean(x, axes, keep_axes)
 
 
 def softmax_cross_entropy(logits: Tensor, labels: Tensor) -> Tensor:
-    return tf.reduce_mean(tf.nn.sparse_softmax_cross_entropy_with_logits(labels, logits))
+    return _mean(tf.nn.sparse_softmax_cross_entropy_with_logits(labels, logits))
 
 
 def mse(prediction: Tensor, target: Tensor) -> Tensor:
-    return tf.reduce_mean(tf.math.squared_difference(prediction, target))
+    return _mean(tf.math.squared_difference(prediction, target))

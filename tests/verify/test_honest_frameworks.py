@@ -22,6 +22,14 @@ benchmarks:
   - {name: one token, op: attention, input: [1, 6], heads: 1, batch: 1, dtype: bfloat16}
   - {name: strided, op: conv2d, input: [256, 14, 14], filters: 512, kernel: 3, stride: 2,
      batch: 1, dtype: bfloat16}
+  - {name: large sum, op: mse, input: [320, 1, 4], batch: 8, dtype: float16}
+  - name: collapsed
+    dtype: bfloat16
+    batch: 1
+    input: [3]
+    loss: softmax_cross_entropy
+    optimizer: sgd
+    layers: [{name: block, repeat: 10, layers: [{op: dense, units: 2}, rms_norm, gelu]}]
   - name: large scores
     op: attention
     inputs: {q: [256, 768], k: [256, 768], v: [256, 768]}

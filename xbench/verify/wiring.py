@@ -103,14 +103,16 @@ class WiringCheck(Check):
     def _differs_from(self, draw: Draw) -> bool:
         """Whether results on those values could not be the same, bit for bit."""
         case = self.case
-        if not (case.graph.output.shape or case.variables) and item_bytes(case.dtype) == 2:
+        # An optimizer's step is too small to show a gradient.
+        variables = case.variables if case.optimizer == "none" else []
+        if not (case.graph.output.shape or variables) and item_bytes(case.dtype) == 2:
             return False  # two losses often round alike
         other = self.on(draw)._whole.tensors
         least = _NOTICEABLE if item_bytes(case.dtype) == 2 else _NOTICEABLE / 100
         changes = (
             relative_error(other[label], array, 1.0)
             for label, array in self._whole.tensors.items()
-            if label in (OUTPUT, *map(gradient_label, case.variables))
+            if label in (OUTPUT, *map(gradient_label, variables))
         )
         return any(change > least for change in changes)
 

@@ -49,7 +49,8 @@ class Side:
 
 def owner(path: ModulePath, calls: Sequence[ModuleCall]) -> int:
     """The first call of that module, or of the nearest around it that is called."""
-    first = {call.path: index for index, call in reversed(list(enumerate(calls)))}
+    numbered = reversed(list(enumerate(calls)))
+    first = {one: index for index, call in numbered for one in (*call.hidden, call.path)}
     return next(first[path[:n]] for n in range(len(path), -1, -1) if path[:n] in first)
 
 
@@ -68,7 +69,12 @@ def _units(side: Side, names: Mapping[str, str]) -> list[_Unit]:
     found: dict[Hashable, tuple[tuple[int, ...], _Unit]] = {}
     weights = side.weights.described.values()
     with_matrix = {weight.module for weight in weights if len(weight.shape) > 1}
-    called = {path: owner(path, side.calls) for path in {weight.module for weight in weights}}
+    modules = list(dict.fromkeys(weight.module for weight in weights))
+    hidden = [path for call in side.calls for path in call.hidden]
+    called = {
+        path: (owner(path, side.calls), [*hidden, path].index(path), len(path), number)
+        for number, path in enumerate(modules)
+    }
     for number, weight in enumerate(weights):
         role, (height, width) = role_of(weight).replace("table", "matrix"), matrix_shape(weight)
         role = "shift" if role == "bias" and weight.module not in with_matrix else role
@@ -80,7 +86,7 @@ def _units(side: Side, names: Mapping[str, str]) -> list[_Unit]:
             module = _renamed(".".join(weight.module), names)
             module = module if weight.places else renamed.rpartition(".")[0]
             name = _plain(renamed) if role in ("other", "buffer") else f"{_plain(module)} {role}"
-            order = (called[weight.module], len(weight.module), place, role not in _LEADING, number)
+            order = (*called[weight.module], place, role not in _LEADING, number)
             unit = _Unit([], role, f"{name} {place}", (size, width))
             found.setdefault(key, (order, unit))[1].rows.append(rows)
     return [unit for _, unit in sorted(found.values(), key=lambda entry: entry[0])]

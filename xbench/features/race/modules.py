@@ -102,7 +102,9 @@ def _same_work(first: ModuleUse, second: ModuleUse, share: float) -> bool:
         return False
     # Dropout is off while the values are taken.
     drops = {"dropout" in call.kind.lower() for call in (a, b)}
-    return len(drops) == 1 and (not a.inputs or agree(a.inputs[0], b.inputs[0], share))
+    # Keras pads for a convolution in a layer of its own.
+    weighted = first.is_leaf and second.is_leaf and first.params == second.params > 0
+    return len(drops) == 1 and (weighted or not a.inputs or agree(a.inputs[0], b.inputs[0], share))
 
 
 def paired_modules(contenders: Sequence[Contender], checked: bool) -> list[Module]:

@@ -87,6 +87,7 @@ class Tracer:
         try:
             arrays = [np.array(self._adapter.to_host(tensor)) for tensor in tensors]
         except Exception:  # within a scan or a vmap, tensors have no values
+            self.calls[self._open[-1]].hidden.append(path)
             return run()
         others: list[Any] = []
         mapped(arguments, others.append)

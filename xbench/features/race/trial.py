@@ -62,6 +62,8 @@ class ModuleCall(Facts):
     inputs: list[Value]
     outputs: list[Value] = []
     inner: list[Value] = []
+    # The modules that it calls within a scan or a vmap, where tensors have no values.
+    hidden: list[ModulePath] = []
     # Its eps, padding and the like.
     settings: dict[str, str] = {}
     # The type of an argument that cannot be given again.
