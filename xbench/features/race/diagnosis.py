@@ -32,6 +32,12 @@ def path_text(call: ModuleCall) -> str:
     return ".".join(call.path)
 
 
+def _place_text(theirs: ModuleCall, ours: ModuleCall, detail: str = "") -> str:
+    text = f"{path_text(theirs)} ({theirs.kind})" if theirs.path else "the model's own code"
+    renamed = bool(ours.path) and ours.path != theirs.path
+    return text + detail + f", here {path_text(ours)} ({ours.kind})" * renamed
+
+
 class _Trace:
     def __init__(self, calls: Sequence[ModuleCall], share: float) -> None:
         self.calls, self._share = calls, share
@@ -161,12 +167,15 @@ class Comparison:
     def place(self) -> str:
         theirs, ours = self.culprits
         call = self.theirs.calls[self.first.call]
-        text = f"{path_text(theirs)} ({theirs.kind})" if theirs.path else "the model's own code"
-        if self.first.in_inputs and theirs is self.theirs.calls[call.caller or 0]:
-            text += f", before {path_text(call)}"
-        if ours.path and ours.path != theirs.path:
-            text += f", here {path_text(ours)} ({ours.kind})"
-        return text
+        inside = self.first.in_inputs and theirs is self.theirs.calls[call.caller or 0]
+        return _place_text(theirs, ours, f", before {path_text(call)}" * inside)
+
+    def place_of(self, weight: ModelWeight) -> str:
+        """The module that holds a weight of the contender."""
+        source = next(k.sources[0] for k in self.match.links if k.own.weight == weight.name)
+        module = self.match.baseline.described[source.weight].module
+        theirs, ours = self.theirs.calls, self.ours.calls
+        return _place_text(theirs[owner(module, theirs)], ours[owner(weight.module, ours)])
 
     def suspects(self, reach: int) -> list[ModelWeight]:
         """The contender's matrices in the module that differs, and so many on either side."""

@@ -22,6 +22,7 @@ from xbench.graph.dtypes import item_bytes
 from xbench.graph.phase import Phase
 from xbench.lowering.runnable import gradient_label
 from xbench.plugin.adapter import Unsupported
+from xbench.plugin.model import ModelWeight
 from xbench.runtime.client import Failure
 from xbench.verify.tolerance import Outcome, tolerance
 
@@ -251,16 +252,21 @@ class Proof:
             return f". It runs on its own weights, which must equal those of {lead.id}"
         seen = self._comparison(contender, lead, draw, error)
         trial = lead.widest(**self._changes(contender, lead, draw))
+        where = seen.place()
+        cause = seen.other_setting() or seen.other_activation(
+            lead.trace(trial, seen.recent()).activated
+        )
+        if not cause and (weight := self._transposed(contender, lead, seen, draw, error)):
+            where = seen.place_of(weight)
+            cause = f"its square weight {weight.name} is used transposed"
         cause = (
-            seen.other_setting()
-            or seen.other_activation(lead.trace(trial, seen.recent()).activated)
-            or self._transposed(contender, lead, seen, draw, error)
+            cause
             or seen.missing_weight()
             or seen.usual_cause()
-            or (draw == "small" and self._like_eps(contender, lead, error))
+            or (self._like_eps(contender, lead, error) if draw == "small" else None)
         )
         modular = seen.theirs.calls[1:] and seen.ours.calls[1:]
-        place = f". The first module that differs is {seen.place()}" if modular else ""
+        place = f". The first module that differs is {where}" if modular else ""
         return place + (f". Likely cause: {cause}" if cause else "")
 
     def _like_eps(self, contender: Contender, lead: Contender, error: float) -> str | None:
@@ -269,7 +275,7 @@ class Proof:
 
     def _transposed(
         self, contender: Contender, lead: Contender, seen: Comparison, draw: Draw, error: float
-    ) -> str | None:
+    ) -> ModelWeight | None:
         original = contender.trial
         try:
             for weight in filter(is_square, seen.suspects(reach=3)):
@@ -281,7 +287,7 @@ class Proof:
                 if then.agreeing > seen.agreeing or not (
                     contender.unlike or self._verdict(contender, lead, draw, Phase.FORWARD).wrong
                 ):
-                    return f"its square weight {weight.name} is used transposed"
+                    return weight
         finally:
             contender.trial = original
         return None
