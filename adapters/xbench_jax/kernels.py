@@ -48,6 +48,10 @@ def conv2d(
     channels_last: bool,
 ) -> Array:
     dimensions = _dimensions(x, channels_last)
+    sizes = x.shape[1:-1] if channels_last else x.shape[2:]
+    if any(n < k and s > 1 for n, k, s in zip(sizes, weight.shape, stride, strict=False)):
+        # XLA can abort on the input's gradient, if it pads such an axis itself.
+        x, padding = jnp.pad(x, _on_image(padding, (0, 0), channels_last)), ((0, 0),) * len(sizes)
     y = lax.conv_general_dilated(x, weight, stride, padding, None, dilation, dimensions, groups)
     return _with_bias(y, bias, channels_last)
 
