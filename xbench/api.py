@@ -69,10 +69,12 @@ def run(suite: Any = (), frameworks: str | Sequence[str] | None = None, **option
     module (with `input`), or a list of these. Nothing is saved unless `output` is given.
     Raises InputError for bad input; a row that fails has its `status` set, and raises nothing.
     """
-    input = options.pop("input", None)
+    input, constant = options.pop("input", None), options.pop("constant", None)
     settled = Options.read({"frameworks": frameworks, **options})
     sources = [_source(item) for item in (suite if isinstance(suite, list | tuple) else [suite])]
-    return Result(run_for(settle(sources, input, settled, _say), Listener(say=_say)).execute())
+    return Result(
+        run_for(settle(sources, input, constant, settled, _say), Listener(say=_say)).execute()
+    )
 
 
 def race(contenders: Any = (), **options: Any) -> Result:

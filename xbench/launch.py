@@ -13,19 +13,29 @@ from xbench.measure.setup import Setup, command_line, set_up
 from xbench.results.storage import read_document
 
 
-def settle(given: Sequence[Any], input: Any, options: Options, say: Callable[[str], None]) -> Setup:
+def settle(
+    given: Sequence[Any], input: Any, constant: Any, options: Options, say: Callable[[str], None]
+) -> Setup:
     if options.resume and "race" in read_document(options.resume)["options"]:
         from xbench.features.race.setup import set_up_race
 
         return set_up_race(given, options.model_dump(exclude_defaults=True))
-    sources = with_models_imported(given, input, say)
+    sources, batch = with_models_imported(given, input, constant, options.batch, say)
+    typed, options = (
+        options,
+        options.model_copy(update={"batch": batch} if batch != options.batch else {}),
+    )
     if options.resume:
         return resumed(sources, options)
     setup = set_up(sources, options)
-    shapes = [] if input is None else input if isinstance(input, list) else [input]
-    if all(isinstance(word, str) for word in (*given, *shapes)):  # a model is named as typed
-        inputs = "".join(f" --input {shlex.quote(shape)}" for shape in shapes)
-        return replace(setup, command=command_line(given, options) + inputs)
+    flags = [
+        word
+        for flag, values in (("--input", input), ("--constant", constant))
+        for value in (values if isinstance(values, list) else [values] * (values is not None))
+        for word in (flag, value)
+    ]
+    if all(isinstance(word, str) for word in (*given, *flags)):  # a model is named as typed
+        return replace(setup, command=f"{command_line(given, typed)} {shlex.join(flags)}".rstrip())
     return setup
 
 

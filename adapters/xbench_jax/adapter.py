@@ -10,22 +10,25 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from xbench.plugin import Adapter, Optimizer, Program, Settings, Unsupported, kernels_in
-from xbench_jax import kernels
+from xbench.plugin import Adapter, Optimizer, Program, Settings, Unsupported
+from xbench_jax.kernels import KERNELS
 
 _WEIGHT_AXES = {
     "conv1d": (2, 1, 0),
     "conv2d": (2, 3, 1, 0),
     "conv3d": (2, 3, 4, 1, 0),
+    "conv_transpose1d": (2, 0, 1),
     "conv_transpose2d": (2, 3, 0, 1),
+    "conv_transpose3d": (2, 3, 4, 0, 1),
     "dense": (1, 0),
     "lstm": (1, 0),
+    "rnn": (1, 0),
     "gru": (1, 0),
 }
 
 
 class JaxAdapter(Adapter):
-    kernels = kernels_in(kernels)
+    kernels = KERNELS
 
     def __init__(self, settings: Settings) -> None:
         self.settings = settings

@@ -9,9 +9,9 @@ import onnx
 import onnxruntime
 from onnxruntime import OrtValue
 
-from xbench.plugin import Adapter, Settings, Unsupported, kernels_in
-from xbench_onnxruntime import kernels
+from xbench.plugin import Adapter, Settings, Unsupported
 from xbench_onnxruntime.graph import Graph, Symbol, node
+from xbench_onnxruntime.kernels import KERNELS
 
 _CUDA = "CUDAExecutionProvider"
 
@@ -19,7 +19,7 @@ _CUDA = "CUDAExecutionProvider"
 class OnnxRuntimeAdapter(Adapter):
     """A run returns when its work is done, so there is nothing for `sync` to wait for."""
 
-    kernels = kernels_in(kernels)
+    kernels = KERNELS
     index_dtype = "int64"
     pools_memory = True
 

@@ -8,23 +8,26 @@ import numpy as np
 import tensorflow as tf
 from tensorflow import Tensor
 
-from xbench.plugin import Adapter, Optimizer, Program, Settings, Unsupported, kernels_in
-from xbench_tensorflow import kernels
+from xbench.plugin import Adapter, Optimizer, Program, Settings, Unsupported
+from xbench_tensorflow.kernels import KERNELS
 from xbench_tensorflow.models import TensorFlowFunction
 
 _WEIGHT_AXES = {
     "conv1d": (2, 1, 0),
     "conv2d": (2, 3, 1, 0),
     "conv3d": (2, 3, 4, 1, 0),
+    "conv_transpose1d": (2, 1, 0),
     "conv_transpose2d": (2, 3, 1, 0),
+    "conv_transpose3d": (2, 3, 4, 1, 0),
     "dense": (1, 0),
     "lstm": (1, 0),
+    "rnn": (1, 0),
     "gru": (1, 0),
 }
 
 
 class TensorFlowAdapter(Adapter):
-    kernels = kernels_in(kernels)
+    kernels = KERNELS
     # TensorFlow keeps int32 tensors on the host, even beside a GPU.
     index_dtype = "int64"
     function_model = TensorFlowFunction
@@ -73,6 +76,8 @@ class TensorFlowAdapter(Adapter):
         # TensorFlow may adopt an array's memory, so on the CPU it gets one of its own.
         array = array.astype(tf.as_dtype(dtype).as_numpy_dtype, copy=not self.on_gpu)
         with tf.device(self.device):
+            if not array.ndim:  # it cannot convert one number in bfloat16
+                return tf.constant(array.item(), dtype)
             return tf.identity(array) if self.on_gpu else tf.constant(array)
 
     def to_host(self, tensor: Tensor) -> Any:

@@ -2,12 +2,19 @@
 
 from xbench.plugin import Gap
 
-_CONVOLUTIONS = ("conv1d", "conv2d", "conv3d", "conv_transpose2d")
+_TRANSPOSED = ("conv_transpose1d", "conv_transpose2d", "conv_transpose3d")
+_CONVOLUTIONS = ("conv1d", "conv2d", "conv3d", *_TRANSPOSED)
+_POOLS = tuple(
+    f"{adaptive}{kind}_pool{axes}d"
+    for adaptive in ("", "adaptive_")
+    for kind in ("max", "avg")
+    for axes in (1, 2, 3)
+)
 
 GAPS = (
     Gap(
         reason="TensorFlow has no channels-first kernel for this on the CPU",
-        ops=(*_CONVOLUTIONS, "max_pool2d", "avg_pool2d", "adaptive_avg_pool2d"),
+        ops=(*_CONVOLUTIONS, *_POOLS),
         error=r"only supports? (the )?ND?HWC|support(s|ed for) NHWC|NCHW.* (is )?not supported",
     ),
     Gap(
@@ -34,7 +41,7 @@ GAPS = (
     ),
     Gap(
         reason="TensorFlow has no grouped transposed convolution",
-        ops=("conv_transpose2d",),
+        ops=_TRANSPOSED,
         when=lambda op, shapes: op.groups > 1,
     ),
     Gap(

@@ -3,7 +3,6 @@
 import os
 import sys
 from collections.abc import Callable
-from functools import partial
 
 from xbench.plugin import Export, Framework, Gap, Model, Probe, Settings, hookimpl
 
@@ -17,7 +16,7 @@ _GAPS = (
     ),
     Gap(
         reason="torch.compile cannot trace torch's fused recurrent kernels",
-        ops=("lstm", "gru"),
+        ops=("rnn", "lstm", "gru"),
         modes=("compile",),
     ),
 )
@@ -79,6 +78,6 @@ def xbench_probe(model: object) -> Probe | None:
 def xbench_exporter(model: object) -> Callable[[Export], None] | None:
     if "torch" not in sys.modules or not isinstance(model, sys.modules["torch"].nn.Module):
         return None
-    from xbench_torch.export import export_module
+    from xbench_torch.exporting.tracing import ModuleExporter
 
-    return partial(export_module, model)
+    return ModuleExporter(model)

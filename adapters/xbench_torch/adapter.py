@@ -9,13 +9,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from xbench.plugin import Adapter, Optimizer, Program, Settings, Unsupported, kernels_in
-from xbench_torch import kernels
+from xbench.plugin import Adapter, Optimizer, Program, Settings, Unsupported
+from xbench_torch.kernels import KERNELS
 from xbench_torch.models import TorchFunction
 
 
 class TorchAdapter(Adapter):
-    kernels = kernels_in(kernels)
+    kernels = KERNELS
     strided = True
     index_dtype = "int64"
     function_model = TorchFunction

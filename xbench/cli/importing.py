@@ -18,6 +18,14 @@ InputOption = Annotated[
         "An input of an imported model, without the batch: 3,224,224 or ids=128:int64.",
     ),
 ]
+ConstantOption = Annotated[
+    Texts,
+    option(
+        "--constant",
+        "NAME=VALUES",
+        "Fix an input of an ONNX file that gives a shape or axes: axes=1,2.",
+    ),
+]
 
 
 def import_model(
@@ -31,6 +39,7 @@ def import_model(
     ],
     output: Annotated[str, option("--output", "SUITE", "The suite to write.")],
     input: InputOption = None,
+    constant: ConstantOption = None,
     batch: Annotated[
         int | None, option("--batch", "N", "The suite's batch. Default: the file's own, or 8.")
     ] = None,
@@ -44,7 +53,7 @@ def import_model(
         raise InputError(f"{output}: a suite is YAML, not a model; choose another --output")
     require_no_result(output)
     require_writable(output)
-    imported = import_source(source, input, Options.read({"batch": batch}).batch)
+    imported = import_source(source, input, Options.read({"batch": batch}).batch, constant)
     write_atomically(output, imported.text.encode())
     for note in imported.notes:
         shared.say(f"note: {note}")

@@ -3,10 +3,10 @@
 from typing import Annotated
 
 from xbench.cli import measuring, shared
-from xbench.cli.importing import InputOption
+from xbench.cli.importing import ConstantOption, InputOption
 from xbench.cli.shared import By, Texts, option
 
-_STYLE_OPTIONS = ("suites", "input", "depth", "by", "details")
+_STYLE_OPTIONS = ("suites", "input", "constant", "depth", "by", "details")
 
 
 def run(
@@ -21,6 +21,7 @@ def run(
     ] = None,
     batch: shared.BatchOption = None,
     input: InputOption = None,
+    constant: ConstantOption = None,
     dtype: measuring.DtypeOption = None,
     inference: Annotated[
         bool, option("--inference", None, "As `train: false`: no dropout, forward rows only.")
@@ -55,5 +56,5 @@ def run(
     from xbench.launch import settle
     from xbench.measure.options import Options
 
-    setup = settle(suites or [], input, Options.read(given), shared.say)
+    setup = settle(suites or [], input, constant, Options.read(given), shared.say)
     measuring.measure(setup, depth, by, details)

@@ -5,7 +5,7 @@ from enum import StrEnum
 from typing import Annotated
 
 from xbench.cli import shared
-from xbench.cli.importing import InputOption
+from xbench.cli.importing import ConstantOption, InputOption
 from xbench.errors import InputError
 
 
@@ -22,6 +22,7 @@ def show(
     only: shared.OnlyOption = None,
     batch: shared.BatchOption = None,
     input: InputOption = None,
+    constant: ConstantOption = None,
     plugin: shared.PluginOption = None,
     schema: Annotated[
         bool, shared.option("--schema", None, "Print the JSON Schema of suites instead.")
@@ -43,7 +44,8 @@ def show(
         return
     if not suites:
         raise InputError("no suite is given; try `xbench show cifar10`, or see `xbench list`")
-    sources = with_models_imported(suites, input, shared.say)
+    sources, batch = with_models_imported(suites, input, constant, options.batch, shared.say)
+    options = options.model_copy(update={"batch": batch})
     read = read_suites(sources)
     benchmarks = chosen_benchmarks(sources, read, options, plugins)
     for suite in read:

@@ -22,7 +22,9 @@ def _encode_tensor(tensor: Tensor) -> Json:
 
 
 def _decode_tensor(data: Json) -> Tensor:
-    return Tensor(**{**data, "shape": tuple(data["shape"])})
+    return Tensor(
+        **{**data, "shape": tuple(data["shape"]), "bounds": tuple(data.get("bounds", ()))}
+    )
 
 
 def encode_graph(graph: Graph) -> Json:
@@ -45,7 +47,8 @@ def encode_graph(graph: Graph) -> Json:
 def decode_graph(data: Json, ops: Ops) -> Graph:
     nodes = []
     for node in data["nodes"]:
-        if node["op"] not in ops:
+        # A built-in op may have the name of a plugin's, and other attributes.
+        if node["op"] not in ops or node["attributes"].keys() - ops[node["op"]].model_fields.keys():
             raise InputError(f"op {node['op']!r} comes from a plugin; install or load that plugin")
         op = ops[node["op"]].model_validate(node["attributes"])
         output = _decode_tensor(node["output"])

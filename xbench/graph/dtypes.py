@@ -5,6 +5,7 @@ from typing import Literal, get_args
 import numpy as np
 
 from xbench.ops.base import Array
+from xbench.ops.domains import Precision
 
 DType = Literal["float32", "float64", "bfloat16", "float16", "mixed_bfloat16", "mixed_float16"]
 DTYPES: tuple[DType, ...] = get_args(DType)
@@ -33,6 +34,17 @@ def rounding(dtype: str, tf32: bool = False) -> float:
 
 def largest(dtype: str) -> float:
     return float(np.finfo(compute_dtype(dtype).replace("bfloat16", "float32")).max)
+
+
+def precision(dtype: str) -> Precision:
+    # Seeded values are drawn in float32.
+    return Precision(max(rounding(dtype), rounding("float32")), largest(dtype))
+
+
+def within_range(array: Array, dtype: str) -> Array:
+    """A mask's lowest float32 stays finite in a narrower dtype."""
+    most = largest(dtype) * (1 - 2 * rounding(dtype))
+    return np.where(np.isfinite(array), np.clip(array, -most, most), array)
 
 
 def representable(array: Array, dtype: str) -> Array:

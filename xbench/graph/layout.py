@@ -16,6 +16,8 @@ def operand_order(node: Node, operands: Sequence[Tensor]) -> Order:
     if operands and operands[0].order == "flat":
         return "flat"
     if node.op.layout == "any":
+        if len({len(tensor.shape) for tensor in operands}) > 1:
+            return "plain"
         return "image" if any(tensor.order == "image" for tensor in operands) else "plain"
     return "image" if node.op.layout == "image" and len(operands[0].shape) > 2 else "plain"
 

@@ -7,6 +7,7 @@ from math import prod
 from typing import Literal
 
 from xbench.ops.base import Kind, Op, Shape, Weight
+from xbench.ops.builtin import hooks
 
 # "image" follows the target's layout. "flat" is an image that was flattened as it lay.
 Order = Literal["plain", "image", "flat"]
@@ -22,13 +23,19 @@ class Tensor:
     # Of the image that a flat tensor came from.
     channels: int = 0
     needs_gradient: bool = False
+    # Axis 0 is the batch times this. With 0, all samples share the tensor.
+    per_sample: int = 1
+    # An input's lowest and highest value, if its suite gives them.
+    bounds: tuple[float, ...] = ()
 
     @property
     def size(self) -> int:
         return prod(self.shape)
 
     def with_batch(self, batch: int) -> "Tensor":
-        return replace(self, shape=(batch, *self.shape[1:])) if self.shape else self
+        if not (self.shape and self.per_sample):
+            return self
+        return replace(self, shape=(batch * self.per_sample, *self.shape[1:]))
 
 
 @dataclass(frozen=True)
@@ -67,7 +74,8 @@ class Graph:
 
     @property
     def batch(self) -> int:
-        return next(tensor.shape[0] for tensor in self.tensors.values() if tensor.shape)
+        batched = (t for t in self.tensors.values() if t.shape and t.per_sample)
+        return next((tensor.shape[0] // tensor.per_sample for tensor in batched), 1)
 
     def input_shapes(self, node: Node) -> list[Shape]:
         return [self.tensors[name].shape for name in node.inputs]
@@ -87,9 +95,23 @@ class Graph:
     def trainable(self) -> list[str]:
         return [name for name, weight in self.weights.items() if weight.trainable]
 
+    @cached_property
+    def _differentiated(self) -> set[str]:
+        """The tensors and weights that the output's gradient reaches."""
+        reached = {self.nodes[-1].name} if self.nodes else set(self.inputs)
+        for node in reversed(self.nodes):
+            if node.name in reached and node.output.needs_gradient:
+                reached.update(node.inputs, map(node.weight_name, self.node_weights(node)))
+        return reached
+
+    @property
+    def differentiable_weights(self) -> list[str]:
+        return [name for name in self.trainable if name in self._differentiated]
+
     @property
     def differentiable_inputs(self) -> list[str]:
-        return [name for name, tensor in self.inputs.items() if tensor.needs_gradient]
+        wanted = (name for name, tensor in self.inputs.items() if tensor.needs_gradient)
+        return [name for name in wanted if name in self._differentiated]
 
     @property
     def random(self) -> bool:
@@ -109,6 +131,16 @@ class Graph:
     @cached_property
     def params(self) -> int:
         return sum(prod(self.weights[name].shape) for name in self.trainable)
+
+    @property
+    def frozen_params(self) -> int:
+        names = {
+            node.weight_name(name)
+            for node in self.nodes
+            for name in self.node_weights(node)
+            if hooks(node.op).is_frozen(name)
+        }
+        return sum(prod(self.weights[name].shape) for name in names)
 
     @cached_property
     def macs(self) -> int:

@@ -8,6 +8,9 @@ import numpy as np
 from xbench.graph.model import Graph, Node
 from xbench.graph.values import Values
 from xbench.ops.base import Array, Op
+from xbench.ops.linear import Dense, Embedding
+
+_HUGE = 2**25
 
 
 def widened(array: Array, precision: str = "float64") -> Array:
@@ -31,7 +34,7 @@ class Reference:
         precision: str = "float64",
     ) -> None:
         self._graph, self._cast = graph, partial(widened, precision=precision)
-        self._weights = {name: self._cast(array) for name, array in weights.items()}
+        self._weights = weights
         self.activations = {name: self._cast(array) for name, array in inputs.items()}
         for node in graph.nodes[:-1]:
             self.activations[node.name] = self._forward(node)
@@ -59,11 +62,12 @@ class Reference:
         graph = self._graph
         gradients = {graph.nodes[-1].name: output_gradient}
         for node in reversed(graph.nodes):
-            if node.name not in gradients:
+            if node.name not in gradients or not node.output.needs_gradient:
                 continue
             dy = self._cast(np.asarray(gradients.pop(node.name)))
             dinputs, dweights = node.op.backward(dy, *self._operands(node))
             found = [(node.weight_name(name), array) for name, array in dweights.items()]
+            found = [(name, array) for name, array in found if graph.weights[name].trainable]
             found += [
                 (name, dinput)
                 for name, dinput in zip(node.inputs, dinputs, strict=True)
@@ -81,4 +85,7 @@ class Reference:
         weights = {
             name: self._weights[node.weight_name(name)] for name in self._graph.node_weights(node)
         }
+        # These ops widen a part of their weight at a time, which matters for a vocabulary's.
+        if not (isinstance(node.op, Dense | Embedding) and weights["weight"].size > _HUGE):
+            weights = {name: self._cast(array) for name, array in weights.items()}
         return [self.activations[name] for name in node.inputs], weights

@@ -9,14 +9,18 @@ from typing import Literal
 
 import numpy as np
 
-from xbench.graph.dtypes import compute_dtype, largest, representable, weight_dtype
+from xbench.graph.dtypes import compute_dtype, largest, precision, representable, weight_dtype
 from xbench.graph.model import Graph, Tensor
 from xbench.ops.base import Array, Shape
+from xbench.ops.builtin import hooks
+from xbench.ops.domains import Domain, between
 
 # Tensors are cut from one endless tape of normal values, which is as fast as copying memory.
 # Its length is prime, so that no two rows or samples of a tensor line up.
 _TAPE_LENGTH = 1_000_003
 _MASK_THRESHOLD = -0.84  # keeps four values in five
+# Whole numbers that index nothing lie below this.
+_SOME_NUMBERS = 8
 
 # The values that are timed; others like them; and ones that reach a function's far tails.
 Draw = Literal["usual", "new", "wide"]
@@ -59,26 +63,50 @@ class Values:
     negated: bool = False
 
     def input(self, name: str) -> Array:
-        tensor, nodes = self.graph.inputs[name], self.graph.nodes
-        given = self.given.get(name) if self.draw == "usual" else None
-        name = name if self.draw == "usual" else f"{name} {self.draw}"
-        if given is not None:
-            array = np.array(given[: tensor.shape[0]])
-        elif tensor.kind == "int":
-            generator = np.random.RandomState(_hash(name, self.seed))
-            array = generator.randint(tensor.limit or 2, size=tensor.shape, dtype=np.int64)
-        elif tensor.kind == "bool":
-            array = self._normal(name, tensor.shape) > _MASK_THRESHOLD
-            array[..., 0] = True  # a query with nothing to attend to has no defined output
-        elif self.draw == "wide":
-            width = log(largest(self.dtype)) / OVERFLOW_AT
-            # Attention takes the exponential of a product of two inputs.
-            width = sqrt(width) if nodes[0].op.traits.holds_scores else width
-            array = self._activation(name, tensor, width)
-            array += WIDE_SHIFT * width
+        tensor = self.graph.inputs[name]
+        if self.draw == "usual" and name in self.given:
+            array = np.array(self.given[name][: tensor.shape[0]])
         else:
-            array = self._activation(name, tensor, nodes[0].op.input_std if len(nodes) == 1 else 1)
+            array = self._seeded(name if self.draw == "usual" else f"{name} {self.draw}", tensor)
+            if domain := self.domain(name):
+                array = domain(array, precision(self.dtype))
         return representable(array, compute_dtype(self.dtype)) if tensor.kind == "float" else array
+
+    def domain(self, name: str) -> Domain | None:
+        """What an input is confined to: by the first layer that reads it and asks, or its suite."""
+        graph, tensor = self.graph, self.graph.inputs[name]
+        alone = len(graph.nodes) == 1
+        if tensor.bounds and tensor.kind == "float" and not alone:
+            return between(*tensor.bounds)
+        for node in (node for node in graph.nodes if name in node.inputs):
+            op, position = hooks(node.op), node.inputs.index(name)
+            # In a network, other layers may use the same numbers as ids.
+            free = alone or tensor.kind == "float" or op.takes_ids(position)
+            if free and (domain := op.domain(position, graph.input_shapes(node))):
+                return domain
+        return between(*tensor.bounds) if tensor.bounds and tensor.kind == "float" else None
+
+    def _seeded(self, name: str, tensor: Tensor) -> Array:
+        nodes = self.graph.nodes
+        if tensor.kind == "bool" or (tensor.bounds == (0, 1) and tensor.kind == "int"):
+            mask = self._normal(name, tensor.shape) > _MASK_THRESHOLD
+            # A query with nothing to attend to has no defined output, whichever value hides a key.
+            mask[..., -1] &= ~mask[..., 1:].all(-1)
+            mask[..., 0] = True
+            return mask if tensor.kind == "bool" else mask.astype(np.int64)
+        if tensor.kind == "int":
+            generator = np.random.RandomState(_hash(name, self.seed))
+            low, high = map(int, tensor.bounds or (0, (tensor.limit or _SOME_NUMBERS) - 1))
+            high = min(high + 1, tensor.limit or high + 1)
+            return generator.randint(min(low, high - 1), high, size=tensor.shape, dtype=np.int64)
+        if self.draw != "wide":
+            return self._activation(name, tensor, nodes[0].op.input_std if len(nodes) == 1 else 1)
+        width = log(largest(self.dtype)) / OVERFLOW_AT
+        # Attention takes the exponential of a product of two inputs.
+        width = sqrt(width) if nodes[0].op.traits.holds_scores else width
+        array = self._activation(name, tensor, width)
+        array += WIDE_SHIFT * width
+        return array
 
     def weight(self, name: str) -> Array:
         weight = self.graph.weights[name]

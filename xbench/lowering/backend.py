@@ -5,15 +5,22 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from importlib import import_module
+from importlib.metadata import distribution
 
 from xbench.errors import InputError, unknown
 from xbench.graph.device import Device
 from xbench.graph.dtypes import compute_dtype
 from xbench.lowering.case import Case
 from xbench.lowering.faults import NoKernel
+from xbench.ops import BUILTIN_OPS
 from xbench.plugin.adapter import Adapter, Function, Unsupported
 from xbench.plugin.discovery import Plugins
 from xbench.plugin.framework import Framework, Settings
+
+
+def _is_bundled(kernel: Function) -> bool:
+    package = getattr(kernel, "__module__", "").partition(".")[0]
+    return any(entry.module == package for entry in distribution("xbench-dl").entry_points)
 
 
 @dataclass(frozen=True)
@@ -31,7 +38,13 @@ class Backend:
             adapter_class = getattr(import_module(module), attribute)
         else:
             adapter_class = framework.adapter
-        kernels = dict(adapter_class.kernels)
+        # xbench's own kernels are for its own ops, and not for a plugin's of the same name.
+        taken = {name for name, op in BUILTIN_OPS.items() if plugins.ops[name] is not op}
+        kernels = {
+            op: kernel
+            for op, kernel in adapter_class.kernels.items()
+            if op not in taken or not _is_bundled(kernel)
+        }
         for plugin, added in plugins.ask("xbench_kernels", framework=framework.name):
             # A misspelt op would leave the original in place, to race against itself.
             for op in added.keys() - plugins.ops.keys():

@@ -37,7 +37,9 @@ class Case:
     def variables(self) -> list[str]:
         """The inputs and weights whose gradients this phase computes."""
         inputs = self.graph.differentiable_inputs if self.phase.has_input_gradients else []
-        return inputs + (self.graph.trainable if self.phase.has_weight_gradients else [])
+        return inputs + (
+            self.graph.differentiable_weights if self.phase.has_weight_gradients else []
+        )
 
     @property
     def negated(self) -> bool:
@@ -58,7 +60,8 @@ class Case:
         if self.phase.has_gradients:
             for node in graph.nodes:
                 inputs = sum(graph.tensors[name].needs_gradient for name in node.inputs)
-                weights = bool(graph.node_weights(node)) and self.phase.has_weight_gradients
+                trains = any(weight.trainable for weight in graph.node_weights(node).values())
+                weights = trains and self.phase.has_weight_gradients
                 inputs *= self.phase.has_input_gradients
                 macs += node.op.backward_macs(graph.input_shapes(node), inputs, weights)
         return 2 * macs
@@ -103,7 +106,8 @@ class Case:
 
         def described(name: str) -> list[object]:
             tensor = graph.tensors[name]
-            return [tensor.shape, tensor.kind, tensor.order, tensor.channels, name in self.files]
+            found = [tensor.shape, tensor.kind, tensor.order, tensor.channels, name in self.files]
+            return [*found, *(tensor.bounds if graph.nodes[1:] else ())]
 
         nodes = [
             [

@@ -10,9 +10,12 @@ from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from math import prod
+from types import MappingProxyType
 from typing import Any, Literal
 
-from xbench.graph.dtypes import compute_dtype, weight_dtype
+import numpy as np
+
+from xbench.graph.dtypes import compute_dtype, weight_dtype, within_range
 from xbench.graph.layout import operand_order
 from xbench.graph.model import Node, Order, Tensor
 from xbench.lowering.case import Case
@@ -23,7 +26,8 @@ from xbench.lowering.placement import (
     place_tensor,
     place_weight,
 )
-from xbench.ops.base import Array, Op, Shape
+from xbench.ops.base import Array, Kind, Op, Shape, kind_of
+from xbench.ops.builtin import Builtin, aligned_shapes, hooks
 from xbench.ops.structure import Contiguous, Reshape, Transpose
 from xbench.plugin.adapter import Adapter, Function, Unsupported
 
@@ -59,9 +63,12 @@ class Code:
         return function
 
 
+def kind_dtype(case: Case, kind: Kind, adapter: Adapter) -> str:
+    return {"float": compute_dtype(case.dtype), "int": adapter.index_dtype, "bool": "bool"}[kind]
+
+
 def input_dtype(case: Case, name: str, adapter: Adapter) -> str:
-    by_kind = {"float": compute_dtype(case.dtype), "int": adapter.index_dtype, "bool": "bool"}
-    return by_kind[case.graph.inputs[name].kind]
+    return kind_dtype(case, case.graph.inputs[name].kind, adapter)
 
 
 def generate(case: Case, adapter: Adapter, kernels: Mapping[str, Function]) -> Code:
@@ -151,6 +158,12 @@ class _Writer:
             self._slots[name] = Slot(symbol, kind, name, dtype, placement, constant)
         return self._slots[name]
 
+    def _constant(self, name: str, array: Array) -> Slot:
+        kind = kind_of(array)
+        dtype = kind_dtype(self._case, kind, self._adapter)
+        array = within_range(array, dtype) if kind == "float" else array
+        return self._slot("constant", name, dtype, Placement(tuple(range(array.ndim))), array)
+
     def _statement(self, node: Node, readers: Counter[str]) -> list[str]:
         graph = self._graph
         operands = [graph.tensors[name] for name in node.inputs]
@@ -159,10 +172,27 @@ class _Writer:
         held = [
             place_tensor(replace(t, order=order), self._adapter).shape(t.shape) for t in operands
         ]
-        op = node.op
+        op, shapes = node.op, graph.input_shapes(node)
+        placement = Placement(tuple(range(len(shapes[0]) if shapes else 0)))
         if order == "image":
-            axes = place_tensor(replace(operands[0], order=order), self._adapter).axes
-            op = op.on_axes(axes)
+            placement = place_tensor(replace(operands[0], order=order), self._adapter)
+        if op.traits.aligns_axes:
+            for index, wanted in enumerate(aligned_shapes(held)):
+                if wanted != held[index]:
+                    reshape, old = Reshape(shape=wanted[1:]), [held[index]]
+                    arguments[index] = self._call(reshape, [arguments[index]], old, old, wanted, {})
+            held, shapes = aligned_shapes(held), aligned_shapes(shapes)
+        if steps := hooks(op).first_step(shapes):
+            first, op = steps
+            made = first.output_shape(shapes)
+            first = first.on_axes(placement.axes)
+            arguments = [self._call(first, arguments, shapes, held, placement.shape(made), {})]
+            shapes, held = [made], [placement.shape(made)]
+        for number in hooks(op).number_operands(shapes):
+            array = np.array(number).astype(operands[0].kind)
+            arguments.append(self._constant(node.weight_name("number"), array).symbol)
+        if order == "image":
+            op = op.on_axes(placement.axes)
         if node.output.order == "flat" and order == "image" and self._strided_channels_last:
             shape, axes = held[0], channels_last_axes(len(held[0]))
             arguments = [self._transposed(arguments[0], shape, axes)]
@@ -175,7 +205,11 @@ class _Writer:
 
         tensors, updated = self._tensors(node)
         shape = place_tensor(node.output, self._adapter).shape(node.output.shape)
-        call = self._call(op, arguments, graph.input_shapes(node), held, shape, tensors)
+        kinds = {
+            "input_kinds": tuple(tensor.kind for tensor in operands),
+            "output_dtype": kind_dtype(self._case, node.output.kind, self._adapter),
+        }
+        call = self._call(op, arguments, shapes, held, shape, tensors, kinds)
 
         # Free each activation after its last reader, as code that rebinds `x` does.
         readers.subtract(node.inputs)
@@ -213,10 +247,9 @@ class _Writer:
             state += [slot] if weight.updated else []
         for name, array in node.op.constants(graph.input_shapes(node)).items():
             if name in wanted:
-                placement = Placement(tuple(range(array.ndim)))
-                full_name = node.weight_name(name)
-                slot = self._slot("constant", full_name, compute_dtype(dtype), placement, array)
-                tensors[name] = slot.symbol
+                # A plugin's table has the benchmark's dtype, whatever it holds.
+                array = array if isinstance(node.op, Builtin) else array.astype(float)
+                tensors[name] = self._constant(node.weight_name(name), array).symbol
         if "key" in wanted and node.op.random:
             slot = self._slot("key", node.weight_name("key"), "", Placement(()))
             tensors["key"] = slot.symbol
@@ -237,10 +270,15 @@ class _Writer:
         held: list[Shape],
         output_shape: Shape,
         tensors: dict[str, str],
+        kinds: Mapping[str, Any] = MappingProxyType({}),
     ) -> str:
         """`shapes` are the inputs' as written; `held` and `output_shape` are as they lie."""
         kernel = self._kernel(op.name)
-        name = op.name if op.name.isidentifier() else f"kernel{list(self._kernels).index(op.name)}"
+        parameters = inspect.signature(kernel).parameters
+        for keyword in sorted(hooks(op).needed_keywords(shapes) - parameters.keys()):
+            raise Unsupported(f"the adapter's kernel for {op.name} does not take `{keyword}`")
+        plain = op.name.isidentifier() and op.name != "cast"  # the adapter's own has that name
+        name = op.name if plain else f"kernel{list(self._kernels).index(op.name)}"
         self._used[name] = kernel
         settings = self._adapter.settings
         literals = {
@@ -249,12 +287,13 @@ class _Writer:
             "output_shape": output_shape,
             "mode": settings.mode,
             "key": None,
+            **kinds,
             **op.arguments(shapes),
             "bias": None,  # a tensor or None, never the attribute's true or false
         }
         offered = {**{key: repr(value) for key, value in literals.items()}, **tensors}
         keywords: dict[str, str] = {}
-        for parameter in inspect.signature(kernel).parameters.values():
+        for parameter in parameters.values():
             if parameter.kind is parameter.VAR_KEYWORD:
                 keywords |= tensors
             elif parameter.name in offered:

@@ -9,7 +9,7 @@ from xbench.graph.dtypes import representable
 from xbench.graph.phase import Phase
 from xbench.graph.values import Draw, Values
 from xbench.lowering.case import Case
-from xbench.lowering.codegen import Slot, generate, input_dtype
+from xbench.lowering.codegen import Slot, generate, input_dtype, kind_dtype
 from xbench.lowering.faults import Fault
 from xbench.lowering.feeding import make_feeders
 from xbench.lowering.placement import Placement, place_tensor
@@ -269,13 +269,14 @@ class Runnable(Work):
             for slot, tensor in zip(self.code.state, state, strict=False)
             if slot.kind == "weight"
         ]
+        floats = (kind := graph.output.kind) == "float"
         arrays = {
             OUTPUT: self._fetch(
                 OUTPUT,
                 output,
                 self._output_placement,
                 graph.output.shape,
-                self._values.output_dtype,
+                self._values.output_dtype if floats else kind_dtype(case, kind, self.adapter),
             )
         }
         for name, slot, tensor in found:

@@ -10,7 +10,7 @@ from xbench.graph.phase import Phase
 from xbench.host.probe import cpu_peaks
 from xbench.lowering.case import Case
 from xbench.measure.records import Findings
-from xbench.ops.activation import Relu
+from xbench.ops import BUILTIN_OPS
 from xbench.ops.base import Op, Shape
 from xbench.ops.linear import Dense
 from xbench.runtime.client import Client, Failure
@@ -29,12 +29,12 @@ def _single(op: Op, shape: Shape, phase: Phase = Phase.FORWARD) -> Case:
 
 
 def empty_call(phase: Phase) -> Case:
-    return _single(Relu(), (1, 1), phase)
+    return _single(BUILTIN_OPS["relu"](), (1, 1), phase)
 
 
 def memory_sweep() -> Case:
     """Measures bandwidth, and leaves nothing else in the caches."""
-    return _single(Relu(), _LARGE)
+    return _single(BUILTIN_OPS["relu"](), _LARGE)
 
 
 def long_product(features: int) -> Graph:

@@ -1,41 +1,73 @@
-"""The built-in ops. A class with a `name` in one of these modules is an op."""
+"""The built-in ops: the named classes of these modules, and the lines of their tables."""
+
+from collections.abc import Iterator
+from types import ModuleType
 
 from xbench.ops import (
     activation,
     arithmetic,
     attention,
     convolution,
+    einsum,
+    indexing,
     linear,
     loss,
     normalization,
+    pointwise,
     pooling,
+    rearranging,
     recurrent,
+    reduction,
     resampling,
-    scaling,
     structure,
+    tensors,
 )
 from xbench.ops.base import Op
 
-_FAMILIES = (
-    convolution,
-    pooling,
-    resampling,
-    linear,
-    normalization,
-    activation,
-    attention,
-    recurrent,
-    structure,
-    arithmetic,
-    scaling,
-    loss,
-)
 
-BUILTIN_OPS: dict[str, type[Op]] = {
-    member.name: member
-    for family in _FAMILIES
-    for member in vars(family).values()
-    if isinstance(member, type) and issubclass(member, Op) and "name" in vars(member)
+def _ops_in(*modules: ModuleType) -> Iterator[type[Op]]:
+    for module in modules:
+        for member in vars(module).values():
+            for op in member if isinstance(member, tuple) else (member,):
+                named = isinstance(op, type) and issubclass(op, Op) and "name" in vars(op)
+                if named and op.__module__ == module.__name__:
+                    yield op
+
+
+FAMILIES: dict[str, list[type[Op]]] = {
+    title: list(_ops_in(*modules))
+    for title, modules in {
+        "Convolutions, pools and resizing": (convolution, pooling, resampling),
+        "Products and tensors": (linear, einsum, tensors),
+        "Norms": (normalization,),
+        "Attention and recurrences": (attention, recurrent),
+        "Activations and functions of one value": (activation, pointwise),
+        "Arithmetic, comparisons and masks": (arithmetic,),
+        "Reductions": (reduction,),
+        "Indexing and sorting": (indexing,),
+        "Structure": (structure, rearranging),
+        "Losses": (loss,),
+    }.items()
 }
-# A plugin may have taken the name of a later op before it was built in, and then keeps it.
-RESERVED_OPS = BUILTIN_OPS.keys() - {"clone", "contiguous"}
+BUILTIN_OPS: dict[str, type[Op]] = {op.name: op for ops in FAMILIES.values() for op in ops}
+# Those of plugin API 1. A plugin may have taken the name of any later one, and then keeps it.
+RESERVED_OPS = frozenset(
+    (
+        *("conv1d", "conv2d", "conv3d", "conv_transpose2d", "max_pool2d", "avg_pool2d", "upsample"),
+        *("global_avg_pool", "adaptive_avg_pool2d", "dense", "matmul", "embedding", "parameter"),
+        *("layer_norm", "rms_norm", "group_norm", "batch_norm", "local_response_norm", "identity"),
+        *("dropout", "relu", "relu6", "leaky_relu", "gelu", "silu", "hardswish", "sigmoid", "tanh"),
+        *(
+            "softmax",
+            "attention",
+            "rotary",
+            "lstm",
+            "gru",
+            "flatten",
+            "reshape",
+            "transpose",
+            "concat",
+        ),
+        *("slice", "pad", "add", "mul", "mean", "scale", "softmax_cross_entropy", "mse"),
+    )
+)

@@ -1,21 +1,25 @@
-"""Activations, and dropout."""
+"""Activations that take more than a line of a table, and dropout."""
 
 from typing import Self
 
 import numpy as np
 
-from xbench.ops.attributes import Integer, Rate, Real
+from xbench.ops.attributes import Count, Rate
 from xbench.ops.base import (
     Array,
     Arrays,
     Gradients,
-    Op,
     Shape,
+    ShapeError,
     Shapes,
     Traits,
+    Weight,
     Weights,
-    resolve_axis,
+    resized,
+    sum_to,
 )
+from xbench.ops.builtin import ANY_KIND, AlongAxis, Builtin, Weighted
+from xbench.ops.domains import Domain, away_from
 
 
 def sigmoid(x: Array) -> Array:
@@ -32,18 +36,18 @@ def softmax_gradient(dy: Array, y: Array, axis: int = -1) -> Array:
     return np.asarray(y * (dy - (dy * y).sum(axis, keepdims=True)))
 
 
-class Activation(Op):
+class Activation(Builtin):
     layout = "any"
     elementwise = True
 
-    def value(self, x: Array) -> Array:
+    def at(self, x: Array) -> Array:
         raise NotImplementedError
 
     def derivative(self, x: Array) -> Array:
         raise NotImplementedError
 
     def forward(self, inputs: Arrays, weights: Weights) -> Array:
-        return self.value(inputs[0])
+        return self.at(inputs[0])
 
     def backward(self, dy: Array, inputs: Arrays, weights: Weights) -> Gradients:
         return [dy * self.derivative(inputs[0])], {}
@@ -53,13 +57,21 @@ class Identity(Activation):
     """The input, unchanged."""
 
     name = "identity"
+    kinds = ANY_KIND
     may_be_free = True
 
-    def value(self, x: Array) -> Array:
+    def at(self, x: Array) -> Array:
         return x
 
     def derivative(self, x: Array) -> Array:
         return np.ones(())
+
+
+class Detach(Identity):
+    """The input, with no gradient flowing back through it."""
+
+    name = "detach"
+    traits = Traits(no_gradient=True)
 
 
 class Dropout(Identity):
@@ -67,6 +79,7 @@ class Dropout(Identity):
 
     # Its reference is the identity, which holds at rate 0; other rates are checked by property.
     name = "dropout"
+    kinds = ("float",)
     traits = Traits(random_mask=True)
 
     rate: Rate
@@ -77,45 +90,6 @@ class Dropout(Identity):
 
     def without_randomness(self) -> Self:
         return self.model_copy(update={"rate": 0.0})
-
-
-class Relu(Activation):
-    """max(x, 0)."""
-
-    name = "relu"
-
-    def value(self, x: Array) -> Array:
-        return np.asarray(np.maximum(x, 0))
-
-    def derivative(self, x: Array) -> Array:
-        return x > 0
-
-
-class Relu6(Activation):
-    """x, clipped to [0, 6]."""
-
-    name = "relu6"
-    input_std = 4.0
-
-    def value(self, x: Array) -> Array:
-        return np.asarray(np.clip(x, 0, 6))
-
-    def derivative(self, x: Array) -> Array:
-        return (x > 0) & (x < 6)
-
-
-class LeakyRelu(Activation):
-    """x where it is positive, else slope * x."""
-
-    name = "leaky_relu"
-
-    slope: Real = 0.01
-
-    def value(self, x: Array) -> Array:
-        return np.asarray(x * self.derivative(x))
-
-    def derivative(self, x: Array) -> Array:
-        return np.where(x > 0, 1.0, self.slope)
 
 
 class Gelu(Activation):
@@ -132,7 +106,7 @@ class Gelu(Activation):
 
         return np.asarray(ndtr(x))
 
-    def value(self, x: Array) -> Array:
+    def at(self, x: Array) -> Array:
         return np.asarray(x * self._gate(x))
 
     def derivative(self, x: Array) -> Array:
@@ -144,72 +118,77 @@ class Gelu(Activation):
         return np.asarray(gate + x * density)
 
 
-class Silu(Activation):
-    """x * sigmoid(x)."""
+class Prelu(Weighted):
+    """x where it is positive, else a trained slope times x: one, or one for each channel."""
 
-    name = "silu"
+    name = "prelu"
+    layout = "image"
 
-    def value(self, x: Array) -> Array:
-        return np.asarray(x * sigmoid(x))
+    num_parameters: Count = 1
 
-    def derivative(self, x: Array) -> Array:
-        gate = sigmoid(x)
-        return np.asarray(gate * (1 + x * (1 - gate)))
+    def own_weights(self, shapes: Shapes) -> dict[str, Weight]:
+        if self.num_parameters not in (1, shapes[0][1]):
+            raise ShapeError(f"num_parameters must be 1, or the channels ({shapes[0][1]})")
+        return {"weight": Weight((self.num_parameters,), std=0.05, mean=0.25)}
 
+    def domain(self, position: int, shapes: Shapes) -> Domain:
+        return away_from(0)
 
-class Hardswish(Activation):
-    """x * relu6(x + 3) / 6."""
+    def _slopes(self, x: Array, weights: Weights) -> Array:
+        return weights["weight"].reshape(1, -1, *[1] * (x.ndim - 2))
 
-    name = "hardswish"
+    def forward(self, inputs: Arrays, weights: Weights) -> Array:
+        x = inputs[0]
+        return np.where(x > 0, x, x * self._slopes(x, weights))
 
-    def value(self, x: Array) -> Array:
-        return np.asarray(x * np.clip(x + 3, 0, 6) / 6)
-
-    def derivative(self, x: Array) -> Array:
-        return np.where(abs(x) < 3, x / 3 + 0.5, x > 0)
-
-
-class Sigmoid(Activation):
-    """1 / (1 + exp(-x))."""
-
-    name = "sigmoid"
-
-    def value(self, x: Array) -> Array:
-        return sigmoid(x)
-
-    def derivative(self, x: Array) -> Array:
-        y = sigmoid(x)
-        return np.asarray(y * (1 - y))
+    def backward(self, dy: Array, inputs: Arrays, weights: Weights) -> Gradients:
+        x = inputs[0]
+        slopes = self._slopes(x, weights)
+        dslopes = sum_to(dy * np.minimum(x, 0), slopes.shape)
+        return [np.where(x > 0, dy, dy * slopes)], {"weight": dslopes.ravel()}
 
 
-class Tanh(Activation):
-    """The hyperbolic tangent."""
+class Glu(AlongAxis):
+    """The first half of `axis`, times the sigmoid of the second."""
 
-    name = "tanh"
+    name = "glu"
 
-    def value(self, x: Array) -> Array:
-        return np.asarray(np.tanh(x))
+    def output_shape(self, shapes: Shapes) -> Shape:
+        size = shapes[0][self.axis]
+        if size % 2:
+            raise ShapeError(f"axis {self.axis} has {size} values; choose one of even size")
+        return resized(shapes[0], self.axis, size // 2)
 
-    def derivative(self, x: Array) -> Array:
-        return np.asarray(1 - np.tanh(x) ** 2)
+    def forward(self, inputs: Arrays, weights: Weights) -> Array:
+        a, b = np.split(inputs[0], 2, self.axis)
+        return np.asarray(a * sigmoid(b))
+
+    def backward(self, dy: Array, inputs: Arrays, weights: Weights) -> Gradients:
+        a, b = np.split(inputs[0], 2, self.axis)
+        gate = sigmoid(b)
+        return [np.concatenate([dy * gate, dy * a * gate * (1 - gate)], self.axis)], {}
 
 
-class Softmax(Op):
+class Softmax(AlongAxis):
     """Exponentials that sum to 1 along `axis`."""
 
     name = "softmax"
-    layout = "any"
-
-    axis: Integer = -1
-
-    def resolve(self, shapes: Shapes) -> Self:
-        return self.model_copy(update={"axis": resolve_axis(self.axis, shapes[0])})
-
-    def on_axes(self, order: Shape) -> Self:
-        return self.model_copy(update={"axis": order.index(self.axis)})
 
     def forward(self, inputs: Arrays, weights: Weights) -> Array:
         return softmax(inputs[0], self.axis)
 
     def backward(self, dy: Array, inputs: Arrays, weights: Weights) -> Gradients:
         return [softmax_gradient(dy, softmax(inputs[0], self.axis), self.axis)], {}
+
+
+class LogSoftmax(AlongAxis):
+    """The logarithm of the softmax."""
+
+    name = "log_softmax"
+
+    def forward(self, inputs: Arrays, weights: Weights) -> Array:
+        shifted = inputs[0] - inputs[0].max(self.axis, keepdims=True)
+        return np.asarray(shifted - np.log(np.exp(shifted).sum(self.axis, keepdims=True)))
+
+    def backward(self, dy: Array, inputs: Arrays, weights: Weights) -> Gradients:
+        return [dy - softmax(inputs[0], self.axis) * dy.sum(self.axis, keepdims=True)], {}

@@ -1,6 +1,6 @@
 """Scaled dot-product attention, and rotary position encoding."""
 
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from xbench.ops.base import (
     Arrays,
     Gradients,
     Kind,
-    Op,
+    Shape,
     ShapeError,
     Shapes,
     Traits,
@@ -20,6 +20,7 @@ from xbench.ops.base import (
     require_axes,
     sum_to,
 )
+from xbench.ops.builtin import Builtin
 
 
 def _head_size(features: int, heads: int) -> int:
@@ -28,16 +29,16 @@ def _head_size(features: int, heads: int) -> int:
     return features // heads
 
 
-class Attention(Op):
+class Attention(Builtin):
     """Attention without projections, over inputs q, k, v and an optional mask, or one for all.
 
-    The mask is [queries, keys] or [1, keys]: true lets a pair attend, a float is added to its
-    score. `causal` lets query i see keys 0 to i.
+    The mask is [queries, keys] or [heads, queries, keys], where 1 stands for all heads or queries:
+    true lets a pair attend, a float is added to its score. `causal` lets query i see keys 0 to i.
     """
 
     name = "attention"
     arity = (1, 4)
-    traits = Traits(holds_scores=True)
+    traits = Traits(holds_scores=True, shared_inputs=(3,))
 
     heads: Count
     kv_heads: Count | None = None
@@ -57,20 +58,39 @@ class Attention(Op):
         size, kv_heads = _head_size(q[2], self.heads), self.kv_heads or self.heads
         if self.heads % kv_heads:
             raise ShapeError(f"kv_heads ({kv_heads}) must divide heads ({self.heads})")
-        if k != v or k[2] != kv_heads * size:
+        if k[1] != v[1] or k[2] != kv_heads * size or v[2] % kv_heads:
             raise ShapeError(
                 f"k is {describe(k)} and v is {describe(v)}; give both as inputs of shape "
                 f"[{k[1]}, {kv_heads * size}], for {kv_heads} heads of size {size}"
             )
-        if len(shapes) == 4 and shapes[3][1:] not in ((q[1], k[1]), (1, k[1])):
+        masks = [(*h, n, k[1]) for h in ((), (1,), (self.heads,)) for n in (1, q[1])]
+        if len(shapes) == 4 and shapes[3][1:] not in masks:
             raise ShapeError(
-                f"the mask is {describe(shapes[3])}; make it [{q[1]}, {k[1]}] or [1, {k[1]}]"
+                f"the mask is {describe(shapes[3])}; make it [{q[1]}, {k[1]}] or [1, {k[1]}], "
+                f"with or without {self.heads} heads before those"
             )
         return self.model_copy(update={"kv_heads": kv_heads, "scale": self.scale or size**-0.5})
 
+    def output_shape(self, shapes: Shapes) -> Shape:
+        values = shapes[min(2, len(shapes) - 1)][2]
+        return (*shapes[0][:2], values // (self.kv_heads or self.heads) * self.heads)
+
+    def arguments(self, shapes: Shapes) -> dict[str, Any]:
+        head_mask = len(shapes) == 4 and len(shapes[3]) == 4
+        value_size = self.output_shape(shapes)[2] // self.heads
+        return {**dict(self), "head_mask": head_mask, "value_size": value_size}
+
+    def needed_keywords(self, shapes: Shapes) -> set[str]:
+        needs = {
+            "head_mask": self.arguments(shapes)["head_mask"],
+            "value_size": self.output_shape(shapes) != shapes[0],
+        }
+        return {keyword for keyword, needed in needs.items() if needed}
+
     def macs(self, shapes: Shapes) -> int:
         batch, queries, features = shapes[0]
-        return 2 * batch * queries * shapes[min(1, len(shapes) - 1)][1] * features
+        keys = shapes[min(1, len(shapes) - 1)][1]
+        return batch * queries * keys * (features + self.output_shape(shapes)[2])
 
     def backward_macs(self, shapes: Shapes, inputs: int, weights: bool) -> int:
         return 2 * self.macs(shapes) if inputs else 0
@@ -90,13 +110,18 @@ class Attention(Op):
     def _merged(x: Array) -> Array:
         return np.moveaxis(x, 3, 1).reshape(len(x), x.shape[3], -1)
 
+    def _by_head(self, mask: Array) -> Array:
+        if mask.ndim == 3 or mask.shape[1] == 1:
+            return mask.reshape(len(mask), 1, 1, *mask.shape[-2:])
+        return mask.reshape(len(mask), self.kv_heads or self.heads, -1, *mask.shape[-2:])
+
     def _attend(self, inputs: Arrays) -> tuple[Array, Array, Array, Array]:
-        size = inputs[0].shape[2] // self.heads
         operands = inputs[:3] if len(inputs) > 1 else [inputs[0]] * 3
-        q, k, v = (self._split(x, size) for x in operands)
+        counts = (self.heads, *[self.kv_heads or self.heads] * 2)
+        q, k, v = (self._split(x, x.shape[2] // n) for x, n in zip(operands, counts, strict=True))
         scores = q @ k.swapaxes(-1, -2) * self.scale
         if len(inputs) == 4:
-            mask = inputs[3][:, None, None]
+            mask = self._by_head(inputs[3])
             scores += np.where(mask, 0, -np.inf) if mask.dtype == bool else mask
         if self.causal:
             scores += np.triu(np.full(scores.shape[-2:], -np.inf), 1)
@@ -108,7 +133,7 @@ class Attention(Op):
 
     def backward(self, dy: Array, inputs: Arrays, weights: Weights) -> Gradients:
         q, k, v, shares = self._attend(inputs)
-        dy = self._split(dy, q.shape[-1])
+        dy = self._split(dy, v.shape[-1])
         dscores = softmax_gradient(dy @ v.swapaxes(-1, -2), shares)
         dq = self._merged(dscores @ k * self.scale)
         dk = self._merged(sum_to(dscores.swapaxes(-1, -2) @ q * self.scale, k.shape))
@@ -116,13 +141,15 @@ class Attention(Op):
         if len(inputs) == 1:
             return [dq + dk + dv], {}
         dmask = [
-            None if mask.dtype == bool else sum_to(dscores.sum((1, 2)), mask.shape)
+            None
+            if mask.dtype == bool
+            else sum_to(dscores, self._by_head(mask).shape).reshape(mask.shape)
             for mask in inputs[3:]
         ]
         return [dq, dk, dv, *dmask], {}
 
 
-class Rotary(Op):
+class Rotary(Builtin):
     """Turn each head's features by their token's position; feature i pairs with i + size / 2."""
 
     name = "rotary"

@@ -1,15 +1,24 @@
 """Attribute types that accept what people type: "128", 3x32x32, Same."""
 
 import re
+from math import isfinite, isnan
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field, PlainValidator, TypeAdapter, WithJsonSchema
+from pydantic import (
+    BeforeValidator,
+    Field,
+    PlainSerializer,
+    PlainValidator,
+    TypeAdapter,
+    WithJsonSchema,
+)
 
 MOST_AXES = 8
 _LARGEST = 2**40
 _SEPARATOR = re.compile(r"\s*[xX×,*]\s*|\s+")
 
 Pairs = tuple[tuple[int, int], ...]
+PaddingMode = Literal["constant", "reflect", "replicate", "circular"]
 PaddingName = Literal["valid", "same", "full"]
 
 
@@ -35,11 +44,28 @@ def folded(value: Any) -> Any:
 _LIST_SCHEMA = WithJsonSchema(
     {"type": ["integer", "string", "array"], "items": {"type": ["integer", "string"]}}
 )
+_NUMBERS_SCHEMA = WithJsonSchema({"type": ["number", "string", "array"]})
 
 Integer = Annotated[int, Field(ge=-_LARGEST, le=_LARGEST), BeforeValidator(_not_boolean)]
 Count = Annotated[int, Field(ge=1, le=_LARGEST), BeforeValidator(_not_boolean)]
 Natural = Annotated[int, Field(ge=0, le=_LARGEST), BeforeValidator(_not_boolean)]
 Real = Annotated[float, BeforeValidator(_not_boolean)]
+
+
+def _extended(value: Any) -> float:
+    number = float(str(_not_boolean(value)).lower().replace(".inf", "inf"))
+    if isnan(number):
+        raise ValueError("should be a number")
+    return number
+
+
+# Infinity too, which JSON holds only as text.
+Extended = Annotated[
+    float,
+    PlainValidator(_extended),
+    PlainSerializer(lambda number: number if isfinite(number) else str(number), when_used="json"),
+    WithJsonSchema({"type": ["number", "string"]}),
+]
 Positive = Annotated[float, Field(gt=0), BeforeValidator(_not_boolean)]
 Rate = Annotated[float, Field(ge=0, lt=1), BeforeValidator(_not_boolean)]
 
@@ -47,6 +73,7 @@ _AXES = Field(min_length=1, max_length=MOST_AXES)
 Counts = Annotated[tuple[Count, ...], _AXES, BeforeValidator(_as_list), _LIST_SCHEMA]
 Naturals = Annotated[tuple[Natural, ...], _AXES, BeforeValidator(_as_list), _LIST_SCHEMA]
 Integers = Annotated[tuple[Integer, ...], _AXES, BeforeValidator(_as_list), _LIST_SCHEMA]
+Factors = Annotated[tuple[Positive, ...], _AXES, BeforeValidator(_as_list), _NUMBERS_SCHEMA]
 
 _NATURAL: TypeAdapter[int] = TypeAdapter(Natural)
 

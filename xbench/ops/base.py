@@ -15,6 +15,8 @@ Arrays = Sequence[Array]
 Weights = Mapping[str, Array]
 Gradients = tuple[Sequence[Array | None], Weights]
 Kind = Literal["float", "int", "bool"]
+# A value this large is a mask's, and stands for infinity.
+MASKING = 1e30
 
 
 class ShapeError(ValueError):
@@ -61,6 +63,24 @@ class Traits:
     standardizes: Callable[[Any, Array, Weights], tuple[Array, Array]] | None = None
     # Its gates saturate, and a gradient is then a large input times 1 less nearly 1.
     gated: bool = False
+    # Each value of its output sums all those before it on an axis.
+    running_sum: bool = False
+    # Its gradient is the exponential of its input less its output, which was rounded.
+    undoes_exponential: bool = False
+    # Its output is a step function of its inputs, or is cut off from them.
+    no_gradient: bool = False
+    # Inputs with fewer axes get axes of size 1, after the batch.
+    aligns_axes: bool = False
+    # The inputs that may be the same for every sample. None is all of them.
+    shared_inputs: tuple[int, ...] | None = ()
+    # Its output holds values of its first input, so a limit on ids holds for that too.
+    moves_values: bool = False
+    # Axis 0 of its output may be another multiple of the batch than its input's.
+    reshapes_batch: bool = False
+    # Its output may hold a given number, such as a mask's -inf.
+    fills: bool = False
+    # Though it `may_be_free`, its gradient depends on its input.
+    bends: bool = False
 
 
 def fan_in_weight(shape: Shape, fan_in: float) -> Weight:
@@ -71,6 +91,10 @@ def fan_in_weight(shape: Shape, fan_in: float) -> Weight:
 def bias_weight(size: int) -> Weight:
     # Not zero, or the check could not see a bias that is left out.
     return Weight((size,), std=0.1)
+
+
+def kind_of(array: Array) -> Kind:
+    return "bool" if array.dtype == bool else "int" if array.dtype.kind in "iu" else "float"
 
 
 def describe(shape: Shape) -> str:
@@ -84,6 +108,14 @@ def require_axes(shape: Shape, *names: str) -> None:
             f"needs an input of shape [{', '.join(names)}] but gets {describe(shape)}; "
             "change the input or put a reshape before it"
         )
+
+
+def resolve_axes(axes: Sequence[int], shape: Shape) -> Shape:
+    return tuple(sorted({resolve_axis(axis, shape) for axis in axes}))
+
+
+def resized(shape: Shape, axis: int, *sizes: int) -> Shape:
+    return (*shape[:axis], *sizes, *shape[axis + 1 :])
 
 
 def resolve_axis(axis: int, shape: Shape) -> int:

@@ -1,9 +1,11 @@
-"""Convolutions in one to three dimensions, and the transposed one."""
+"""Convolutions in one to three dimensions, and transposed ones."""
 
 from math import prod
-from typing import Any, ClassVar, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
-from xbench.ops.attributes import Count, Counts, Naturals, Padding
+from pydantic import BeforeValidator
+
+from xbench.ops.attributes import Count, Counts, Naturals, Padding, folded
 from xbench.ops.base import (
     Array,
     Arrays,
@@ -19,11 +21,13 @@ from xbench.ops.base import (
     fan_in_weight,
     require_axes,
 )
+from xbench.ops.builtin import Weighted
 from xbench.ops.patches import Patches
+from xbench.ops.structure import Pad
 from xbench.ops.windows import AXIS_NAMES, dilated, explicit_padding, per_axis, split_padding
 
 
-class Convolution(Op):
+class Convolution(Weighted):
     layout = "image"
     traits = Traits(contracted_axis=1, image_weight=True)
     axes: ClassVar[int]
@@ -65,7 +69,7 @@ class Convolution(Op):
         shape = (self.filters, channels // self.groups, *self.kernel)
         return fan_in_weight(shape, prod(shape[1:]))
 
-    def weights(self, shapes: Shapes) -> dict[str, Weight]:
+    def own_weights(self, shapes: Shapes) -> dict[str, Weight]:
         bias = {"bias": bias_weight(self.filters)} if self.bias else {}
         return {"weight": self._weight(shapes[0][1]), **bias}
 
@@ -91,33 +95,60 @@ class Convolution(Op):
         return [dx], {"weight": dweight, **bias}
 
 
-class Conv1d(Convolution):
+class Direct(Convolution):
+    padding_mode: Annotated[
+        Literal["zeros", "reflect", "replicate", "circular"], BeforeValidator(folded)
+    ] = "zeros"
+
+    def resolve(self, shapes: Shapes) -> Self:
+        op = super().resolve(shapes)
+        op.first_step(shapes)
+        return op
+
+    def first_step(self, shapes: Shapes) -> tuple[Op, Op] | None:
+        """No framework's convolution pads with anything but zeros."""
+        if self.padding_mode == "zeros":
+            return None
+        pad = Pad(padding=((0, 0), *self.padding), mode=self.padding_mode).resolve(shapes)
+        rest = {"padding": ((0, 0),) * self.axes, "padding_mode": "zeros"}
+        return pad, self.model_copy(update=rest)
+
+    def forward(self, inputs: Arrays, weights: Weights) -> Array:
+        if steps := self.first_step([inputs[0].shape]):
+            return steps[1].forward([steps[0].forward(inputs, {})], weights)
+        return super().forward(inputs, weights)
+
+    def backward(self, dy: Array, inputs: Arrays, weights: Weights) -> Gradients:
+        if steps := self.first_step([inputs[0].shape]):
+            (dx,), dweights = steps[1].backward(dy, [steps[0].forward(inputs, {})], weights)
+            assert dx is not None
+            return steps[0].backward(dx, inputs, {})[0], dweights
+        return super().backward(dy, inputs, weights)
+
+
+class Conv1d(Direct):
     """Convolution over [channels, length]."""
 
     name = "conv1d"
     axes = 1
 
 
-class Conv2d(Convolution):
+class Conv2d(Direct):
     """Convolution over [channels, height, width]."""
 
     name = "conv2d"
     axes = 2
 
 
-class Conv3d(Convolution):
+class Conv3d(Direct):
     """Convolution over [channels, depth, height, width]."""
 
     name = "conv3d"
     axes = 3
 
 
-class ConvTranspose2d(Convolution):
-    """The adjoint of `conv2d`. With `same` padding the output is size x stride."""
-
-    name = "conv_transpose2d"
+class Transposed(Convolution):
     traits = Traits(image_weight=True)
-    axes = 2
 
     output_padding: Naturals = (0,)
 
@@ -160,3 +191,24 @@ class ConvTranspose2d(Convolution):
     def _adjoints(self, dy: Array, x: Array, weight: Array) -> tuple[Array, Array]:
         patches = self._patches(dy.shape)
         return patches.convolve(dy, weight), patches.weight_gradient(dy, x)
+
+
+class ConvTranspose1d(Transposed):
+    """The adjoint of `conv1d`. With `same` padding the output is size x stride."""
+
+    name = "conv_transpose1d"
+    axes = 1
+
+
+class ConvTranspose2d(Transposed):
+    """The adjoint of `conv2d`. With `same` padding the output is size x stride."""
+
+    name = "conv_transpose2d"
+    axes = 2
+
+
+class ConvTranspose3d(Transposed):
+    """The adjoint of `conv3d`. With `same` padding the output is size x stride."""
+
+    name = "conv_transpose3d"
+    axes = 3

@@ -1,16 +1,17 @@
-"""Dense layers, matrix products, embeddings and free parameters."""
+"""Dense layers, matrix products and embeddings."""
 
-from math import prod
+from collections.abc import Iterator
+from math import ceil, prod
+from typing import Self
 
 import numpy as np
 
-from xbench.ops.attributes import Count, Counts
+from xbench.ops.attributes import Count
 from xbench.ops.base import (
     Array,
     Arrays,
     Gradients,
     Kind,
-    Op,
     Shape,
     ShapeError,
     Shapes,
@@ -20,10 +21,15 @@ from xbench.ops.base import (
     bias_weight,
     describe,
     fan_in_weight,
+    require_axes,
+    sum_to,
 )
+from xbench.ops.builtin import Builtin, Weighted, aligned, aligned_shapes
+
+_BLOCK = 2**24
 
 
-class Dense(Op):
+class Dense(Weighted):
     """A fully connected layer, on the last axis."""
 
     name = "dense"
@@ -35,7 +41,7 @@ class Dense(Op):
     def output_shape(self, shapes: Shapes) -> Shape:
         return (*shapes[0][:-1], self.units)
 
-    def weights(self, shapes: Shapes) -> dict[str, Weight]:
+    def own_weights(self, shapes: Shapes) -> dict[str, Weight]:
         features = shapes[0][-1]
         bias = {"bias": bias_weight(self.units)} if self.bias else {}
         return {"weight": fan_in_weight((self.units, features), features), **bias}
@@ -45,7 +51,10 @@ class Dense(Op):
 
     def forward(self, inputs: Arrays, weights: Weights) -> Array:
         x = inputs[0]
-        y = x.reshape(-1, x.shape[-1]) @ weights["weight"].T
+        rows, weight = x.reshape(-1, x.shape[-1]), weights["weight"]
+        # NumPy widens a weight that is not float64 yet, and should not hold all of that at once.
+        blocks = np.array_split(weight, 1 + weight.size // _BLOCK * (weight.dtype != x.dtype))
+        y = np.hstack([rows @ block.T for block in blocks]) if blocks[1:] else rows @ weight.T
         if self.bias:
             y += weights["bias"]
         return np.reshape(y, (*x.shape[:-1], -1))
@@ -58,51 +67,114 @@ class Dense(Op):
         return [dx], {"weight": rows.T @ x.reshape(len(rows), -1), **bias}
 
 
+class GroupedDense(Weighted):
+    """A dense layer for each of `experts`. Its inputs are rows, and an expert's id for each row.
+
+    Every expert computes `capacity` rows of each sample, whatever its load. Its further rows give
+    zeros. The default is twice the mean load.
+    """
+
+    name = "grouped_dense"
+    arity = (2, 2)
+
+    experts: Count
+    units: Count
+    capacity: Count | None = None
+
+    def input_kinds(self, position: int) -> tuple[Kind, ...]:
+        return ("int",) if position else ("float",)
+
+    def id_limit(self, shapes: Shapes) -> int:
+        return self.experts
+
+    def resolve(self, shapes: Shapes) -> Self:
+        x, ids = shapes
+        require_axes(x, "rows", "features")
+        if ids[1:] != x[1:2]:
+            raise ShapeError(f"the ids are {describe(ids)}; give one for each of {x[1]} rows")
+        capacity = min(self.capacity or ceil(2 * x[1] / self.experts), x[1])
+        return self.model_copy(update={"capacity": capacity})
+
+    def output_shape(self, shapes: Shapes) -> Shape:
+        return (*shapes[0][:2], self.units)
+
+    def own_weights(self, shapes: Shapes) -> dict[str, Weight]:
+        features = shapes[0][2]
+        return {"weight": fan_in_weight((self.experts, self.units, features), features)}
+
+    def macs(self, shapes: Shapes) -> int:
+        batch, _, features = shapes[0]
+        return batch * self.experts * (self.capacity or 0) * features * self.units
+
+    def _rows(self, ids: Array) -> Iterator[tuple[int, Array]]:
+        for expert in range(self.experts):
+            own = ids == expert
+            yield expert, own & (own.cumsum(1) <= self.capacity)
+
+    def forward(self, inputs: Arrays, weights: Weights) -> Array:
+        x, ids = inputs
+        y = np.zeros((*ids.shape, self.units), x.dtype)
+        for expert, rows in self._rows(ids):
+            y[rows] = x[rows] @ weights["weight"][expert].T
+        return y
+
+    def backward(self, dy: Array, inputs: Arrays, weights: Weights) -> Gradients:
+        x, ids = inputs
+        dx, dweight = np.zeros_like(x), np.zeros_like(weights["weight"], dy.dtype)
+        for expert, rows in self._rows(ids):
+            dx[rows] = dy[rows] @ weights["weight"][expert]
+            dweight[expert] = dy[rows].T @ x[rows]
+        return [dx, None], {"weight": dweight}
+
+
 def _transposed(array: Array, really: bool = True) -> Array:
     return array.swapaxes(-1, -2) if really else array
 
 
-class Matmul(Op):
-    """The matrix product of two inputs, over their last two axes."""
+class Matmul(Builtin):
+    """The matrix product of two inputs, over their last two axes. The others broadcast."""
 
     name = "matmul"
     arity = (2, 2)
+    traits = Traits(aligns_axes=True, shared_inputs=None)
 
     transpose_a: bool = False
     transpose_b: bool = False
 
     def output_shape(self, shapes: Shapes) -> Shape:
-        a, b = shapes
-        if len(a) < 3 or len(a) != len(b) or a[:-2] != b[:-2]:
+        problem = f"cannot multiply {describe(shapes[0])} by {describe(shapes[1])}"
+        a, b = aligned_shapes(shapes)
+        outer = list(zip(a[:-2], b[:-2], strict=True))
+        if min(map(len, shapes)) < 3 or any(len({*sizes} - {1}) > 1 for sizes in outer):
             raise ShapeError(
-                f"cannot multiply {describe(a)} by {describe(b)}; both need two axes or more, "
-                "and equal sizes before the last two"
+                f"{problem}; both need two axes or more, and equal sizes or 1 before the last two"
             )
         rows, inner = a[:-3:-1] if self.transpose_a else a[-2:]
         other_inner, columns = b[:-3:-1] if self.transpose_b else b[-2:]
         if inner != other_inner:
             raise ShapeError(
-                f"cannot multiply {describe(a)} by {describe(b)}: {inner} columns meet "
-                f"{other_inner} rows; change a shape, or set transpose_a or transpose_b"
+                f"{problem}: {inner} columns meet {other_inner} rows; change a shape, or set "
+                "transpose_a or transpose_b"
             )
-        return (*a[:-2], rows, columns)
+        return (*map(max, outer), rows, columns)
 
     def macs(self, shapes: Shapes) -> int:
-        return prod(shapes[0]) * self.output_shape(shapes)[-1]
+        return prod(self.output_shape(shapes)) * shapes[0][-2 if self.transpose_a else -1]
 
     def _operands(self, inputs: Arrays) -> tuple[Array, Array]:
         return _transposed(inputs[0], self.transpose_a), _transposed(inputs[1], self.transpose_b)
 
     def forward(self, inputs: Arrays, weights: Weights) -> Array:
-        a, b = self._operands(inputs)
+        a, b = self._operands(aligned(inputs))
         return np.asarray(a @ b)
 
     def backward(self, dy: Array, inputs: Arrays, weights: Weights) -> Gradients:
-        a, b = self._operands(inputs)
-        return self._operands([dy @ _transposed(b), _transposed(a) @ dy]), {}
+        a, b = self._operands(aligned(inputs))
+        found = [sum_to(dy @ _transposed(b), a.shape), sum_to(_transposed(a) @ dy, b.shape)]
+        return [d.reshape(x.shape) for d, x in zip(self._operands(found), inputs, strict=True)], {}
 
 
-class Embedding(Op):
+class Embedding(Weighted):
     """Look up a row of a table for each id. Its gradient is a dense table."""
 
     name = "embedding"
@@ -120,7 +192,7 @@ class Embedding(Op):
     def output_shape(self, shapes: Shapes) -> Shape:
         return (*shapes[0], self.features)
 
-    def weights(self, shapes: Shapes) -> dict[str, Weight]:
+    def own_weights(self, shapes: Shapes) -> dict[str, Weight]:
         # Scaled like a dense layer's, since an output layer may share it.
         return {"weight": fan_in_weight((self.vocabulary, self.features), self.features)}
 
@@ -128,28 +200,6 @@ class Embedding(Op):
         return np.asarray(weights["weight"][inputs[0]])
 
     def backward(self, dy: Array, inputs: Arrays, weights: Weights) -> Gradients:
-        table = np.zeros_like(weights["weight"])
+        table = np.zeros_like(weights["weight"], dy.dtype)
         np.add.at(table, inputs[0], dy)
         return [None], {"weight": table}
-
-
-class Parameter(Op):
-    """A trainable tensor, the same for every sample. It takes no input."""
-
-    name = "parameter"
-    arity = (0, 0)
-    may_be_free = True
-
-    shape: Counts
-
-    def output_shape(self, shapes: Shapes) -> Shape:
-        return (1, *self.shape)  # the graph repeats it over the batch
-
-    def weights(self, shapes: Shapes) -> dict[str, Weight]:
-        return {"weight": Weight(self.shape, std=1.0)}
-
-    def forward(self, inputs: Arrays, weights: Weights) -> Array:
-        return weights["weight"][None]
-
-    def backward(self, dy: Array, inputs: Arrays, weights: Weights) -> Gradients:
-        return [], {"weight": dy.sum(0)}

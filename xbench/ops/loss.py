@@ -1,10 +1,12 @@
 """Losses. Each takes a prediction and a target, and gives the mean over all items."""
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, ClassVar
 
 import numpy as np
 
-from xbench.ops.activation import softmax
+from xbench.ops.activation import sigmoid, softmax
+from xbench.ops.attributes import Positive
 from xbench.ops.base import (
     Array,
     Arrays,
@@ -18,6 +20,8 @@ from xbench.ops.base import (
     Weights,
     describe,
 )
+from xbench.ops.builtin import Builtin, from_table
+from xbench.ops.domains import Domain, above, below_overflow, between, unlike_the_other
 
 
 class Loss(Op):
@@ -40,7 +44,7 @@ class Loss(Op):
         return ()
 
 
-class SoftmaxCrossEntropy(Loss):
+class SoftmaxCrossEntropy(Loss, Builtin):
     """Cross-entropy from logits and integer labels. Classes are on the last axis."""
 
     name = "softmax_cross_entropy"
@@ -68,15 +72,83 @@ class SoftmaxCrossEntropy(Loss):
         return [dx * (dy / labels.size), None], {}
 
 
-class Mse(Loss):
-    """The mean squared difference from a target of the same shape."""
+class NllLoss(SoftmaxCrossEntropy):
+    """The negative log-probability of each label. Classes are on the last axis."""
 
-    name = "mse"
-    layout = "any"
+    name = "nll_loss"
 
     def forward(self, inputs: Arrays, weights: Weights) -> Array:
-        return np.asarray(np.mean((inputs[0] - inputs[1]) ** 2))
+        return np.asarray(-np.take_along_axis(inputs[0], inputs[1][..., None], -1).mean())
 
     def backward(self, dy: Array, inputs: Arrays, weights: Weights) -> Gradients:
-        dx = (inputs[0] - inputs[1]) * (2 * dy / inputs[0].size)
-        return [dx, -dx], {}
+        dx, labels = np.zeros_like(inputs[0]), inputs[1]
+        dx[*np.indices(labels.shape), labels] = -dy / labels.size
+        return [dx, None], {}
+
+
+class ByValue(Loss, Builtin):
+    """The mean of a function of each value x and its target t, of the same shape."""
+
+    layout = "any"
+    function: ClassVar[Callable[..., Any]]
+    slopes_of: ClassVar[Callable[..., Any]]
+    domains: ClassVar[tuple[Domain | None, Domain | None]] = (None, None)
+
+    def domain(self, position: int, shapes: Shapes) -> Domain | None:
+        return self.domains[position]
+
+    def forward(self, inputs: Arrays, weights: Weights) -> Array:
+        return np.asarray(np.mean(type(self).function(*inputs, **dict(self))))
+
+    def backward(self, dy: Array, inputs: Arrays, weights: Weights) -> Gradients:
+        share = dy / inputs[0].size
+        return [slope * share for slope in type(self).slopes_of(*inputs, **dict(self))], {}
+
+
+def _loss(
+    name: str, doc: str, function: Any, slopes: Any, attributes: Any = None, **members: Any
+) -> type[Op]:
+    members |= {"function": function, "slopes_of": slopes}
+    return from_table(ByValue, name, doc, attributes or {}, **members)
+
+
+def _huber(x: Array, t: Array, delta: float) -> Any:
+    near = np.minimum(np.abs(x - t), delta)
+    return near * (np.abs(x - t) - near / 2)
+
+
+def _of_difference(slope: Array) -> tuple[Array, Array]:
+    return slope, -slope
+
+
+_PROBABILITY = between(0, 1)
+
+# fmt: off
+BY_VALUE = (
+    _loss("mse", "The mean squared difference from a target of the same shape.",
+          lambda x, t: (x - t) ** 2, lambda x, t: _of_difference(2 * (x - t))),
+    _loss("l1_loss", "The mean absolute difference.",
+          lambda x, t: np.abs(x - t), lambda x, t: _of_difference(np.sign(x - t)),
+          domains=(unlike_the_other(0), unlike_the_other(1))),
+    _loss("huber_loss", "Half the squared difference up to `delta`, and a straight line beyond.",
+          _huber, lambda x, t, delta: _of_difference(np.clip(x - t, -delta, delta)),
+          {"delta": (Positive, 1.0)}),
+    _loss("smooth_l1_loss", "`huber_loss` with a delta of `beta`, divided by `beta`.",
+          lambda x, t, beta: _huber(x, t, beta) / beta,
+          lambda x, t, beta: _of_difference(np.clip((x - t) / beta, -1, 1)),
+          {"beta": (Positive, 1.0)}),
+    _loss("binary_cross_entropy", "Cross-entropy of probabilities, against targets from 0 to 1.",
+          lambda x, t: -t * np.log(x) - (1 - t) * np.log1p(-x),
+          lambda x, t: ((x - t) / (x * (1 - x)), np.log1p(-x) - np.log(x)),
+          domains=(_PROBABILITY, _PROBABILITY)),
+    _loss("binary_cross_entropy_with_logits", "The same, from logits.",
+          lambda x, t: np.logaddexp(0, x) - x * t, lambda x, t: (sigmoid(x) - t, -x),
+          domains=(None, _PROBABILITY)),
+    _loss("kl_div", "The mean of t * (log(t) - x), for log-probabilities x and probabilities t.",
+          lambda x, t: t * (np.log(t) - x), lambda x, t: (-t, np.log(t) + 1 - x),
+          domains=(None, _PROBABILITY)),
+    _loss("poisson_nll_loss", "The mean of exp(x) - t * x, for log-rates x and counts t.",
+          lambda x, t: np.exp(x) - t * x, lambda x, t: (np.exp(x) - t, -x),
+          domains=(below_overflow, above(0))),
+)
+# fmt: on

@@ -1,52 +1,57 @@
 """Normalization layers."""
 
 from math import prod
-from typing import Annotated, ClassVar, Self
+from typing import Annotated, Any, ClassVar, Self
 
 import numpy as np
 from pydantic import Field
 
-from xbench.ops.attributes import Count, Positive, Real
+from xbench.ops.attributes import Count, Integers, Positive, Real
 from xbench.ops.base import (
     Array,
     Arrays,
     Gradients,
-    Op,
     Shape,
     ShapeError,
     Shapes,
     Traits,
     Weight,
     Weights,
-    bias_weight,
     require_axes,
+    resolve_axes,
 )
+from xbench.ops.builtin import Builtin, Weighted
 
 
-class Normalization(Op):
-    """Standardize over some axes, then scale and shift along one."""
+class Normalization(Weighted):
+    """Standardize over some axes, then scale and shift along some."""
 
     float32_weights = True
     traits = Traits(standardizes=lambda op, x, weights: op.scale_and_mean(x, weights))
-    feature_axis: ClassVar[int]
     centred: ClassVar[bool] = True
 
     eps: Positive = 1e-5
 
-    def weights(self, shapes: Shapes) -> dict[str, Weight]:
-        size = shapes[0][self.feature_axis]
-        bias = {"bias": bias_weight(size)} if self.centred else {}
-        return {"weight": Weight((size,), std=0.1, mean=1.0), **bias}
+    @property
+    def _learned(self) -> tuple[str, ...]:
+        raise NotImplementedError
+
+    def _feature_axes(self, rank: int) -> Shape:
+        return (1,)
+
+    def own_weights(self, shapes: Shapes) -> dict[str, Weight]:
+        shape = tuple(shapes[0][axis] for axis in self._feature_axes(len(shapes[0])))
+        return {name: Weight(shape, 0.1, mean=float(name == "weight")) for name in self._learned}
 
     def _grouped(self, x: Array) -> tuple[Array, Shape]:
         """`x`, shaped so that statistics run over the returned axes."""
-        return x, (-1,)
+        return x, self._feature_axes(x.ndim)
 
-    def _along_features(self, vector: Array, x: Array) -> Array:
-        return vector.reshape(-1, *[1] * (x.ndim - 1 - self.feature_axis % x.ndim))
+    def _along_features(self, weight: Array, x: Array) -> Array:
+        return np.expand_dims(weight, self._other_axes(x))
 
     def _other_axes(self, x: Array) -> Shape:
-        return tuple(axis for axis in range(x.ndim) if axis != self.feature_axis % x.ndim)
+        return tuple(axis for axis in range(x.ndim) if axis not in self._feature_axes(x.ndim))
 
     def _standardized(self, x: Array, weights: Weights) -> tuple[Array, Array]:
         x, axes = self._grouped(x)
@@ -68,41 +73,83 @@ class Normalization(Op):
     def forward(self, inputs: Arrays, weights: Weights) -> Array:
         x = inputs[0]
         y = self._standardized(x, weights)[0].reshape(x.shape)
-        y *= self._along_features(weights["weight"], x)
-        if self.centred:
+        if "weight" in weights:
+            y *= self._along_features(weights["weight"], x)
+        if "bias" in weights:
             y += self._along_features(weights["bias"], x)
         return y
 
     def backward(self, dy: Array, inputs: Arrays, weights: Weights) -> Gradients:
         x = inputs[0]
         unit, scale = self._standardized(x, weights)
-        dx = self._through_statistics(dy * self._along_features(weights["weight"], x), unit) * scale
-        others = self._other_axes(x)
-        bias = {"bias": dy.sum(others)} if self.centred else {}
-        return [dx.reshape(x.shape)], {"weight": (dy * unit.reshape(x.shape)).sum(others), **bias}
+        scaled = dy * self._along_features(weights["weight"], x) if self._learned else dy
+        dx = self._through_statistics(scaled, unit) * scale
+        terms = {"weight": dy * unit.reshape(x.shape), "bias": dy}
+        return [dx.reshape(x.shape)], {n: terms[n].sum(self._other_axes(x)) for n in self._learned}
 
 
-class LayerNorm(Normalization):
-    """Standardize the last axis."""
+class OverAxes(Normalization):
+    axes: Integers = (-1,)
+    elementwise_affine: bool = True
+
+    def resolve(self, shapes: Shapes) -> Self:
+        axes = resolve_axes(self.axes, shapes[0])
+        return self.model_copy(update={"axes": (-1,) if axes == (len(shapes[0]) - 1,) else axes})
+
+    def _feature_axes(self, rank: int) -> Shape:
+        return tuple(axis % rank for axis in self.axes)
+
+    def arguments(self, shapes: Shapes) -> dict[str, Any]:
+        return {**dict(self), "axes": self._feature_axes(len(shapes[0])), "weight": None}
+
+    def needed_keywords(self, shapes: Shapes) -> set[str]:
+        usual = self.axes == (-1,) and len(self._learned) == 1 + self.centred
+        return set() if usual else {"axes"}
+
+
+class LayerNorm(OverAxes):
+    """Standardize `axes`."""
 
     name = "layer_norm"
-    feature_axis = -1
+
+    bias: bool = True
+
+    @property
+    def _learned(self) -> tuple[str, ...]:
+        return ("weight", "bias")[: self.elementwise_affine * (1 + self.bias)]
 
 
-class RmsNorm(Normalization):
-    """Divide the last axis by its root mean square. It has no bias."""
+class RmsNorm(OverAxes):
+    """Divide by the root mean square over `axes`. It has no bias."""
 
     name = "rms_norm"
-    feature_axis = -1
     centred = False
 
+    @property
+    def _learned(self) -> tuple[str, ...]:
+        return ("weight",) * self.elementwise_affine
 
-class GroupNorm(Normalization):
+
+class OverChannels(Normalization):
+    layout = "image"
+
+    affine: bool = True
+
+    @property
+    def _learned(self) -> tuple[str, ...]:
+        return ("weight", "bias") * self.affine
+
+    def arguments(self, shapes: Shapes) -> dict[str, Any]:
+        return {**dict(self), "weight": None}
+
+    def needed_keywords(self, shapes: Shapes) -> set[str]:
+        return set() if self.affine else {"affine"}
+
+
+class GroupNorm(OverChannels):
     """Standardize each group of channels, sample by sample."""
 
     name = "group_norm"
-    layout = "image"
-    feature_axis = 1
 
     groups: Count
 
@@ -115,15 +162,32 @@ class GroupNorm(Normalization):
         return x.reshape(len(x), self.groups, -1), (-1,)
 
 
-class BatchNorm(Normalization):
+class InstanceNorm(OverChannels):
+    """Standardize each channel, sample by sample."""
+
+    name = "instance_norm"
+
+    affine: bool = False
+
+    def resolve(self, shapes: Shapes) -> Self:
+        if prod(shapes[0][2:]) < 2:
+            raise ShapeError("needs two values or more per channel; use a larger input")
+        return self
+
+    def arguments(self, shapes: Shapes) -> dict[str, Any]:
+        return {**super().arguments(shapes), "groups": shapes[0][1]}
+
+    def _grouped(self, x: Array) -> tuple[Array, Shape]:
+        return x.reshape(*x.shape[:2], -1), (-1,)
+
+
+class BatchNorm(OverChannels):
     """Standardize each channel over the batch, and update the running statistics.
 
     The running variance is the unbiased one. `frozen` uses them and leaves them unchanged.
     """
 
     name = "batch_norm"
-    layout = "image"
-    feature_axis = 1
 
     momentum: Annotated[Real, Field(ge=0, le=1)] = 0.1
     frozen: bool = False
@@ -136,10 +200,10 @@ class BatchNorm(Normalization):
     def for_inference(self) -> Self:
         return self.model_copy(update={"frozen": True})
 
-    def weights(self, shapes: Shapes) -> dict[str, Weight]:
+    def own_weights(self, shapes: Shapes) -> dict[str, Weight]:
         shape, updated = (shapes[0][1],), not self.frozen
         return {
-            **super().weights(shapes),
+            **super().own_weights(shapes),
             "running_mean": Weight(shape, std=0.1, trainable=False, updated=updated),
             "running_var": Weight(shape, std=0.1, mean=1.0, trainable=False, updated=updated),
         }
@@ -167,7 +231,7 @@ class BatchNorm(Normalization):
         }
 
 
-class LocalResponseNorm(Op):
+class LocalResponseNorm(Builtin):
     """x / (k + alpha * the mean square of `size` neighbouring channels) ^ beta."""
 
     name = "local_response_norm"

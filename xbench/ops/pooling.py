@@ -1,8 +1,9 @@
 """Pools with a sliding window, and the global average."""
 
 from collections.abc import Iterator
+from functools import reduce
 from math import prod
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
@@ -19,11 +20,21 @@ from xbench.ops.base import (
     describe,
     require_axes,
 )
-from xbench.ops.windows import explicit_padding, interior, kernel_cells, per_axis, window_counts
+from xbench.ops.builtin import Builtin, from_table
+from xbench.ops.windows import (
+    AXIS_NAMES,
+    dilated,
+    explicit_padding,
+    interior,
+    kernel_cells,
+    per_axis,
+    window_counts,
+)
 
 
-class Pool2d(Op):
+class Pool(Builtin):
     layout = "image"
+    axes: ClassVar[int]
 
     kernel: Counts
     stride: Counts | None = None
@@ -34,19 +45,33 @@ class Pool2d(Op):
     def _stride(self) -> Shape:
         return self.stride or self.kernel
 
+    @property
+    def _dilation(self) -> Shape:
+        return (1,) * self.axes
+
+    @property
+    def _span(self) -> Shape:
+        return dilated(per_axis("kernel", self.kernel, self.axes), self._dilation)
+
     def resolve(self, shapes: Shapes) -> Self:
-        require_axes(shapes[0], "channels", "height", "width")
-        kernel = per_axis("kernel", self.kernel, 2)
-        stride = per_axis("stride", self._stride, 2)
-        padding = explicit_padding(self.padding, shapes[0][2:], kernel, stride)
-        if any(max(pair) >= k for pair, k in zip(padding, kernel, strict=True)):
+        require_axes(shapes[0], "channels", *AXIS_NAMES[self.axes])
+        kernel = per_axis("kernel", self.kernel, self.axes)
+        stride = per_axis("stride", self._stride, self.axes)
+        padding = explicit_padding(self.padding, shapes[0][2:], self._span, stride)
+        op = self.model_copy(update={"kernel": kernel, "stride": stride, "padding": padding})
+        if any(
+            max(pair) >= span or (gap > size and any(pair))
+            for pair, span, gap, size in zip(
+                padding, self._span, self._dilation, shapes[0][2:], strict=True
+            )
+        ):
             raise ShapeError(
                 f"a window would hold only padding; keep padding below kernel {list(kernel)}"
             )
-        return self.model_copy(update={"kernel": kernel, "stride": stride, "padding": padding})
+        return op
 
     def _counts(self, image: Shape) -> Shape:
-        return window_counts(image[2:], self.kernel, self._stride, self.padding, self.ceil_mode)
+        return window_counts(image[2:], self._span, self._stride, self.padding, self.ceil_mode)
 
     def output_shape(self, shapes: Shapes) -> Shape:
         return (*shapes[0][:2], *self._counts(shapes[0]))
@@ -54,7 +79,7 @@ class Pool2d(Op):
     def _reach(self, image: Shape) -> Pairs:
         """The padding, and beyond it the cells that ceil_mode's last window hangs over."""
         axes = zip(
-            image[2:], self.kernel, self._stride, self.padding, self._counts(image), strict=True
+            image[2:], self._span, self._stride, self.padding, self._counts(image), strict=True
         )
         return tuple(
             (before, max(after, (count - 1) * s + k - size - before))
@@ -75,14 +100,22 @@ class Pool2d(Op):
         return padded[:, :, *interior(image[2:], self.padding)]
 
     def _cells(self, padded: Array, image: Shape) -> Iterator[Array]:
-        for cell in kernel_cells(self.kernel, self._stride, (1, 1), self._counts(image)):
+        for cell in kernel_cells(self.kernel, self._stride, self._dilation, self._counts(image)):
             yield padded[:, :, *cell]
 
 
-class MaxPool2d(Pool2d):
-    """The largest value of each window. A tie goes to the first."""
+class MaxPool(Pool):
+    dilation: Counts = (1,)
 
-    name = "max_pool2d"
+    @property
+    def _dilation(self) -> Shape:
+        return per_axis("dilation", self.dilation, self.axes)
+
+    def arguments(self, shapes: Shapes) -> dict[str, Any]:
+        return {**super().arguments(shapes), "dilation": self._dilation}
+
+    def needed_keywords(self, shapes: Shapes) -> set[str]:
+        return {"dilation"} if max(self.dilation) > 1 else set()
 
     def forward(self, inputs: Arrays, weights: Weights) -> Array:
         cells = self._cells(self._padded(inputs[0], -np.inf), inputs[0].shape)
@@ -104,11 +137,7 @@ class MaxPool2d(Pool2d):
         return [self._cropped(dx, x.shape)], {}
 
 
-class AvgPool2d(Pool2d):
-    """The mean of each window."""
-
-    name = "avg_pool2d"
-
+class AvgPool(Pool):
     count_padding: bool = True
 
     def _divisor(self, image: Shape) -> Array:
@@ -118,7 +147,7 @@ class AvgPool2d(Pool2d):
             start = np.arange(count) * self._stride[axis] - self.padding[axis][0]
             stop = np.minimum(start + self.kernel[axis], image[axis + 2] + after)
             cells.append(stop - np.maximum(start, -before))
-        return np.outer(cells[0], cells[1]).astype(np.float64)
+        return np.asarray(reduce(np.multiply.outer, cells), np.float64)
 
     def constants(self, shapes: Shapes) -> dict[str, Array]:
         return {"divisor": self._divisor(shapes[0])}
@@ -136,7 +165,17 @@ class AvgPool2d(Pool2d):
         return [self._cropped(dx, image)], {}
 
 
-class GlobalAvgPool(Op):
+POOLS: tuple[type[Op], ...] = tuple(
+    from_table(base, f"{kind}_pool{axes}d", doc, {}, axes=axes)
+    for kind, base, doc in (
+        ("max", MaxPool, "The largest value of each window. A tie goes to the first."),
+        ("avg", AvgPool, "The mean of each window."),
+    )
+    for axes in AXIS_NAMES
+)
+
+
+class GlobalAvgPool(Builtin):
     """The mean of each channel: [channels, ...] becomes [channels]."""
 
     name = "global_avg_pool"

@@ -1,26 +1,30 @@
-"""LSTM and GRU, with cuDNN's conventions: two biases, and the GRU's reset after the product."""
+"""Recurrences, with cuDNN's conventions: two biases, and the GRU's reset after the product."""
 
 from collections.abc import Callable
-from typing import ClassVar
+from typing import Annotated, Any, ClassVar, Literal
 
 import numpy as np
+from pydantic import BeforeValidator
 
 from xbench.ops.activation import sigmoid
-from xbench.ops.attributes import Count
+from xbench.ops.attributes import Count, folded
 from xbench.ops.base import (
     Array,
     Arrays,
     Gradients,
-    Op,
     Shape,
+    ShapeError,
     Shapes,
     Traits,
     Weight,
     Weights,
     bias_weight,
+    describe,
     fan_in_weight,
     require_axes,
 )
+from xbench.ops.builtin import Weighted
+from xbench.ops.domains import Domain, between
 
 # From the gradients of a step's hidden and cell state to those of its two gate products and
 # of the previous hidden (apart from the product) and cell state.
@@ -28,12 +32,14 @@ StepGradient = Callable[[Array, Array], tuple[Array, Array, Array, Array]]
 _WEIGHT_NAMES = ("weight_ih", "weight_hh", "bias_ih", "bias_hh")
 
 
-class Recurrence(Op):
+class Recurrence(Weighted):
     traits = Traits(gated=True)
+    arity = (1, 2)
     gates: ClassVar[int]
 
     units: Count
     bidirectional: bool = False
+    bias: bool = True
 
     @property
     def _directions(self) -> dict[str, slice]:
@@ -41,22 +47,40 @@ class Recurrence(Op):
         reverse = {"_reverse": slice(None, None, -1)} if self.bidirectional else {}
         return {"": slice(None), **reverse}
 
+    @property
+    def _gives_cell(self) -> bool:
+        return False
+
     def output_shape(self, shapes: Shapes) -> Shape:
         require_axes(shapes[0], "tokens", "features")
-        return (*shapes[0][:2], self.units * len(self._directions))
+        width = self.units * len(self._directions)
+        if len(shapes) not in (1, self.arity[1]):
+            raise ShapeError("takes the sequence alone, or with the hidden and the cell state")
+        for state in (shape for shape in shapes[1:] if shape[1:] != (width,)):
+            raise ShapeError(f"a state is {describe(state)}; make it [{width}]")
+        return (shapes[0][0], shapes[0][1] + self._gives_cell, width)
 
-    def weights(self, shapes: Shapes) -> dict[str, Weight]:
+    def arguments(self, shapes: Shapes) -> dict[str, Any]:
+        return {**dict(self), "biased": self.bias, "from_state": len(shapes) > 1}
+
+    def domain(self, position: int, shapes: Shapes) -> Domain | None:
+        return between(-1, 1) if position else None
+
+    def needed_keywords(self, shapes: Shapes) -> set[str]:
+        needs = {"biased": not self.bias, "from_state": shapes[1:], "last_cell": self._gives_cell}
+        return {keyword for keyword, needed in needs.items() if needed}
+
+    def own_weights(self, shapes: Shapes) -> dict[str, Weight]:
         features, rows = shapes[0][2], self.gates * self.units
         one_direction = (
             fan_in_weight((rows, features), features),
             fan_in_weight((rows, self.units), self.units),
-            bias_weight(rows),
-            bias_weight(rows),
+            *[bias_weight(rows)] * 2 * self.bias,
         )
         return {
             name + suffix: weight
             for suffix in self._directions
-            for name, weight in zip(_WEIGHT_NAMES, one_direction, strict=True)
+            for name, weight in zip(_WEIGHT_NAMES, one_direction, strict=False)
         }
 
     def macs(self, shapes: Shapes) -> int:
@@ -74,57 +98,103 @@ class Recurrence(Op):
     ) -> tuple[Array, Array, StepGradient]:
         raise NotImplementedError
 
-    def _run(self, x: Array, weights: Weights, suffix: str) -> tuple[Array, list[StepGradient]]:
-        w_ih, w_hh, b_ih, b_hh = (weights[name + suffix] for name in _WEIGHT_NAMES)
+    def _run(
+        self, inputs: Arrays, weights: Weights, suffix: str
+    ) -> tuple[Array, Array, list[StepGradient]]:
+        """In that direction's order: the hidden states from the start on, and the last cell."""
+        w_ih, w_hh, b_ih, b_hh = (
+            weights.get(name + suffix, np.zeros(())) for name in _WEIGHT_NAMES
+        )
+        x = inputs[0][:, self._directions[suffix]]
         from_input = np.tensordot(x, w_ih, (2, 1)) + b_ih
-        hidden = cell = np.zeros((len(x), self.units))
-        outputs, gradients = [], []
+        given = [self._half(state, suffix) for state in inputs[1:]]
+        hidden, cell = [*given, *[np.zeros((len(x), self.units))] * 2][:2]
+        states, gradients = [hidden], []
         for token in range(x.shape[1]):
             hidden, cell, gradient = self._step(
                 from_input[:, token], hidden @ w_hh.T + b_hh, hidden, cell
             )
-            outputs.append(hidden)
+            states.append(hidden)
             gradients.append(gradient)
-        return np.stack(outputs, 1), gradients
+        return np.stack(states, 1), cell, gradients
+
+    def _half(self, both: Array, suffix: str) -> Array:
+        return both[..., self.units :] if suffix else both[..., : self.units]
 
     def forward(self, inputs: Arrays, weights: Weights) -> Array:
-        outputs = [
-            self._run(inputs[0][:, order], weights, suffix)[0][:, order]
-            for suffix, order in self._directions.items()
-        ]
+        outputs = []
+        for suffix, order in self._directions.items():
+            states, cell, _ = self._run(inputs, weights, suffix)
+            parts = [states[:, 1:][:, order], *[cell[:, None]] * self._gives_cell]
+            outputs.append(np.concatenate(parts, 1))
         return np.concatenate(outputs, -1)
 
     def backward(self, dy: Array, inputs: Arrays, weights: Weights) -> Gradients:
-        dx = np.zeros_like(inputs[0])
+        dx, tokens = np.zeros_like(inputs[0]), inputs[0].shape[1]
         dweights: dict[str, Array] = {}
-        parts = np.split(dy, len(self._directions), -1)
-        for (suffix, order), part in zip(self._directions.items(), parts, strict=True):
-            x, doutputs = inputs[0][:, order], part[:, order]
-            outputs, gradients = self._run(x, weights, suffix)
+        dstarts = []
+        for suffix, order in self._directions.items():
+            part = self._half(dy, suffix)
+            x, doutputs = inputs[0][:, order], part[:, :tokens][:, order]
+            states, _, gradients = self._run(inputs, weights, suffix)
             dinput = np.empty((*x.shape[:2], self.gates * self.units))
             drecurrent = np.empty_like(dinput)
-            dhidden = dcell = np.zeros((len(x), self.units))
-            for token in reversed(range(x.shape[1])):
+            dhidden, dcell = np.zeros((len(x), self.units)), part[:, tokens:].sum(1)
+            for token in reversed(range(tokens)):
                 dinput[:, token], drecurrent[:, token], direct, dcell = gradients[token](
                     dhidden + doutputs[:, token], dcell
                 )
                 dhidden = direct + drecurrent[:, token] @ weights["weight_hh" + suffix]
+            dstarts.append((dhidden, dcell))
             dx += np.tensordot(dinput, weights["weight_ih" + suffix], 1)[:, order]
             steps = ((0, 1), (0, 1))
             dweights |= {
                 "weight_ih" + suffix: np.tensordot(dinput, x, steps),
-                "weight_hh" + suffix: np.tensordot(drecurrent[:, 1:], outputs[:, :-1], steps),
+                "weight_hh" + suffix: np.tensordot(drecurrent, states[:, :-1], steps),
                 "bias_ih" + suffix: dinput.sum((0, 1)),
                 "bias_hh" + suffix: drecurrent.sum((0, 1)),
             }
-        return [dx], dweights
+        dstates = [np.hstack(halves) for halves in zip(*dstarts, strict=True)]
+        return [dx, *dstates][: len(inputs)], {name: dweights[name] for name in weights}
+
+
+class Rnn(Recurrence):
+    """A plain recurrence, giving the whole sequence. A second input is its first state."""
+
+    name = "rnn"
+    gates = 1
+
+    nonlinearity: Annotated[Literal["tanh", "relu"], BeforeValidator(folded)] = "tanh"
+
+    def _step(
+        self, from_input: Array, from_hidden: Array, hidden: Array, cell: Array
+    ) -> tuple[Array, Array, StepGradient]:
+        total, squashes = from_input + from_hidden, self.nonlinearity == "tanh"
+        new = np.tanh(total) if squashes else np.maximum(total, 0)
+
+        def gradient(dhidden: Array, dcell: Array) -> tuple[Array, Array, Array, Array]:
+            dtotal = dhidden * (1 - new**2 if squashes else new > 0)
+            return dtotal, dtotal, np.zeros(()), dcell
+
+        return new, cell, gradient
 
 
 class Lstm(Recurrence):
-    """An LSTM from a zero state, giving the whole sequence. Gates: input, forget, cell, output."""
+    """An LSTM, giving the whole sequence. Gates: input, forget, cell, output.
+
+    Two more inputs are its first hidden and cell state. `last_cell` adds the final cell state as
+    one more token.
+    """
 
     name = "lstm"
+    arity = (1, 3)
     gates = 4
+
+    last_cell: bool = False
+
+    @property
+    def _gives_cell(self) -> bool:
+        return self.last_cell
 
     def _step(
         self, from_input: Array, from_hidden: Array, hidden: Array, cell: Array
@@ -145,7 +215,7 @@ class Lstm(Recurrence):
 
 
 class Gru(Recurrence):
-    """A GRU from a zero state, giving the whole sequence. Gates: reset, update, new."""
+    """A GRU, giving the whole sequence. Gates: reset, update, new. A second input is its state."""
 
     name = "gru"
     gates = 3

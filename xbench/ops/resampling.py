@@ -1,59 +1,146 @@
-"""Ops that change an image's size by mixing its rows, then its columns."""
+"""Ops that give an image another size, one axis after the other."""
 
-from typing import Annotated, Literal, Self
+from math import floor
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 import numpy as np
 from pydantic import BeforeValidator
 
-from xbench.ops.attributes import Counts, folded
-from xbench.ops.base import Array, Arrays, Gradients, Op, Shape, Shapes, Weights, require_axes
-from xbench.ops.windows import per_axis
+from xbench.ops.attributes import Counts, Factors, folded
+from xbench.ops.base import (
+    Array,
+    Arrays,
+    Gradients,
+    Op,
+    Shape,
+    ShapeError,
+    Shapes,
+    Weights,
+    describe,
+    require_axes,
+)
+from xbench.ops.builtin import Builtin, from_table
+from xbench.ops.domains import Domain, without_ties
+from xbench.ops.windows import AXIS_NAMES, per_axis
+
+# The tables of an image's axes go to a kernel under the last of these names.
+_TABLES = ("planes", "rows", "columns")
+_CUBIC = -0.75
 
 
-class Resampling(Op):
+def _windows(size: int, new_size: int) -> list[range]:
+    return [range(n * size // new_size, -(-(n + 1) * size // new_size)) for n in range(new_size)]
+
+
+def _averaging(size: int, new_size: int) -> Array:
+    matrix = np.zeros((new_size, size))
+    for cell, window in enumerate(_windows(size, new_size)):
+        matrix[cell, window] = 1 / len(window)
+    return matrix
+
+
+def _blending(size: int, new_size: int, align_corners: bool, cubic: bool) -> Array:
+    cells = np.arange(new_size)
+    if align_corners:
+        centres = cells * (size - 1) / max(new_size - 1, 1)
+    else:
+        centres = (cells + 0.5) * size / new_size - 0.5
+    matrix = np.zeros((new_size, size))
+    for offset in (-1, 0, 1, 2):
+        source = np.floor(centres).astype(int) + offset
+        t = np.abs(centres - source)
+        near = ((_CUBIC + 2) * t - (_CUBIC + 3)) * t * t + 1
+        far = _CUBIC * (((t - 5) * t + 8) * t - 4)
+        share = np.where(t <= 1, near, far) if cubic else np.maximum(1 - t, 0)
+        np.add.at(matrix, (cells, np.clip(source, 0, size - 1)), share)
+    return matrix
+
+
+def _along(x: Array, matrix: Array, axis: int) -> Array:
+    return np.moveaxis(np.tensordot(x, matrix, (axis, 1)), -1, axis)
+
+
+class Resampling(Builtin):
     layout = "image"
 
     def _mixing(self, size: int, new_size: int) -> Array:
         """[new_size, size]: the share of each old cell in each new one."""
         raise NotImplementedError
 
-    def _matrices(self, image: Shape) -> tuple[Array, Array]:
-        output = self.output_shape([image])
-        return self._mixing(image[2], output[2]), self._mixing(image[3], output[3])
+    def _matrices(self, image: Shape) -> list[Array]:
+        return list(map(self._mixing, image[2:], self.output_shape([image])[2:]))
+
+    def constants(self, shapes: Shapes) -> dict[str, Array]:
+        matrices = self._matrices(shapes[0])
+        return dict(zip(_TABLES[-len(matrices) :], matrices, strict=True))
 
     def forward(self, inputs: Arrays, weights: Weights) -> Array:
-        rows, columns = self._matrices(inputs[0].shape)
-        return np.asarray(rows @ inputs[0] @ columns.T)
+        y = inputs[0]
+        for axis, matrix in enumerate(self._matrices(y.shape), 2):
+            y = _along(y, matrix, axis)
+        return y
 
     def backward(self, dy: Array, inputs: Arrays, weights: Weights) -> Gradients:
-        rows, columns = self._matrices(inputs[0].shape)
-        return [rows.T @ dy @ columns], {}
+        for axis, matrix in enumerate(self._matrices(inputs[0].shape), 2):
+            dy = _along(dy, matrix.T, axis)
+        return [dy], {}
 
 
-class AdaptiveAvgPool2d(Resampling):
-    """Means over windows chosen to give an output of `size`."""
-
-    name = "adaptive_avg_pool2d"
+class AdaptiveAvgPool(Resampling):
     may_be_free = True
+    axes: ClassVar[int]
 
     size: Counts
 
     def resolve(self, shapes: Shapes) -> Self:
-        require_axes(shapes[0], "channels", "height", "width")
-        return self.model_copy(update={"size": per_axis("size", self.size, 2)})
+        require_axes(shapes[0], "channels", *AXIS_NAMES[self.axes])
+        return self.model_copy(update={"size": per_axis("size", self.size, self.axes)})
 
     def output_shape(self, shapes: Shapes) -> Shape:
         return (*shapes[0][:2], *self.size)
 
-    def constants(self, shapes: Shapes) -> dict[str, Array]:
-        return dict(zip(("rows", "columns"), self._matrices(shapes[0]), strict=True))
-
     def _mixing(self, size: int, new_size: int) -> Array:
-        matrix = np.zeros((new_size, size))
-        for cell in range(new_size):
-            start, stop = cell * size // new_size, -(-(cell + 1) * size // new_size)
-            matrix[cell, start:stop] = 1 / (stop - start)
-        return matrix
+        return _averaging(size, new_size)
+
+
+class AdaptiveMaxPool(AdaptiveAvgPool):
+    def _mixing(self, size: int, new_size: int) -> Array:
+        """[new_size, longest window]: the cells of each window, a short one's last repeated."""
+        windows = _windows(size, new_size)
+        steps = np.arange(max(map(len, windows)))
+        return np.array([np.minimum(window.start + steps, window[-1]) for window in windows])
+
+    def domain(self, position: int, shapes: Shapes) -> Domain:
+        return without_ties(tuple(range(2, len(shapes[0]))))
+
+    def _winners(self, x: Array) -> Array:
+        """Of each window, the flat position of its largest value."""
+        places = np.arange(x.size).reshape(x.shape)
+        for axis, cells in reversed(list(enumerate(self._matrices(x.shape), 2))):
+            rivals = places.take(cells, axis)
+            best = x.take(rivals).argmax(axis + 1, keepdims=True)
+            places = np.take_along_axis(rivals, best, axis + 1).squeeze(axis + 1)
+        return places
+
+    def forward(self, inputs: Arrays, weights: Weights) -> Array:
+        return np.asarray(inputs[0].take(self._winners(inputs[0])))
+
+    def backward(self, dy: Array, inputs: Arrays, weights: Weights) -> Gradients:
+        x = inputs[0]
+        return [np.bincount(self._winners(x).ravel(), dy.ravel(), x.size).reshape(x.shape)], {}
+
+
+ADAPTIVE_POOLS: tuple[type[Op], ...] = tuple(
+    from_table(
+        base,
+        f"adaptive_{kind}_pool{axes}d",
+        f"{what} over windows chosen to give an output of `size`.",
+        {},
+        axes=axes,
+    )
+    for kind, base, what in (("avg", AdaptiveAvgPool, "Means"), ("max", AdaptiveMaxPool, "Maxima"))
+    for axes in AXIS_NAMES
+)
 
 
 class Upsample(Resampling):
@@ -75,5 +162,59 @@ class Upsample(Resampling):
     def _mixing(self, size: int, new_size: int) -> Array:
         if self.method == "nearest":
             return np.repeat(np.eye(size), new_size // size, axis=0)
-        centres = np.clip((np.arange(new_size) + 0.5) * size / new_size - 0.5, 0, size - 1)
-        return np.asarray(np.maximum(1 - abs(centres[:, None] - np.arange(size)), 0))
+        return _blending(size, new_size, align_corners=False, cubic=False)
+
+
+def _method(value: Any) -> Any:
+    value = folded(value)
+    return "linear" if value in ("bilinear", "trilinear") else value
+
+
+class Interpolate(Resampling):
+    """Resize 1 to 3 axes to `size`, or by `scale`, as torch's does without antialiasing.
+
+    `method` is `nearest`, `nearest_exact`, `linear`, `bicubic` or `area`.
+    """
+
+    name = "interpolate"
+    may_be_free = True
+
+    size: Counts | None = None
+    scale: Factors | None = None
+    method: Annotated[
+        Literal["nearest", "nearest_exact", "linear", "bicubic", "area"], BeforeValidator(_method)
+    ] = "nearest"
+    align_corners: bool = False
+
+    def resolve(self, shapes: Shapes) -> Self:
+        old = shapes[0][2:]
+        if len(old) not in ((2,) if self.method == "bicubic" else AXIS_NAMES):
+            raise ShapeError(
+                f"gets {describe(shapes[0])}; give it channels and 1 to 3 more axes, 2 for bicubic"
+            )
+        if (self.size is None) == (self.scale is None):
+            raise ShapeError("needs `size` or `scale`; give one of them")
+        if self.align_corners and self.method not in ("linear", "bicubic"):
+            raise ShapeError("only linear and bicubic can align corners; drop align_corners")
+        factors = per_axis("scale", self.scale or (1.0,), len(old))
+        scaled = tuple(max(floor(n * factor), 1) for n, factor in zip(old, factors, strict=True))
+        size = per_axis("size", self.size or scaled, len(old))
+        return self.model_copy(update={"size": size, "scale": None})
+
+    def output_shape(self, shapes: Shapes) -> Shape:
+        return (*shapes[0][:2], *(self.size or ()))
+
+    def _mixing(self, size: int, new_size: int) -> Array:
+        if self.method == "area":
+            return _averaging(size, new_size)
+        if not self.method.startswith("nearest"):
+            return _blending(size, new_size, self.align_corners, self.method == "bicubic")
+        # In float32 as in torch, whose rounding decides where a cell lies on a border.
+        cells = np.arange(new_size, dtype=np.float32) + (self.method == "nearest_exact") / 2
+        sources = (cells * (np.float32(size) / np.float32(new_size))).astype(int)
+        return np.asarray(np.eye(size)[np.minimum(sources, size - 1)])
+
+    def constants(self, shapes: Shapes) -> dict[str, Array]:
+        """For the nearest cell, a table holds its index."""
+        tables, nearest = super().constants(shapes), self.method.startswith("nearest")
+        return {name: table.argmax(1) if nearest else table for name, table in tables.items()}

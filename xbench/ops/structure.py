@@ -1,33 +1,48 @@
 """Ops that move values without computing on them."""
 
 from math import prod
-from typing import Self
+from typing import Annotated, Any, Self
 
 import numpy as np
+from pydantic import BeforeValidator
 
-from xbench.ops.attributes import Count, Integer, Integers, PairList, Real
+from xbench.ops.attributes import (
+    Count,
+    Counts,
+    Integer,
+    Integers,
+    PaddingMode,
+    PairList,
+    Real,
+    folded,
+)
 from xbench.ops.base import (
     Array,
     Arrays,
     Gradients,
-    Op,
     Shape,
     ShapeError,
     Shapes,
     Traits,
     Weights,
     describe,
+    resized,
     resolve_axis,
 )
+from xbench.ops.builtin import ANY_KIND, AlongAxis, Builtin
 from xbench.ops.windows import interior, per_axis
 
 
-class Flatten(Op):
+class Moving(Builtin):
+    kinds = ANY_KIND
+    may_be_free = True
+
+
+class Flatten(Moving):
     """All of a sample's values on one axis."""
 
     name = "flatten"
-    traits = Traits(flattens=True)
-    may_be_free = True
+    traits = Traits(flattens=True, moves_values=True)
 
     def output_shape(self, shapes: Shapes) -> Shape:
         return (shapes[0][0], prod(shapes[0][1:]))
@@ -63,12 +78,28 @@ class Reshape(Flatten):
         return (shapes[0][0], *self.shape)
 
 
-class Transpose(Op):
+class ReshapeBatch(Flatten):
+    """A reshape in which axis 0 takes up the rest, as when a video's frames become a batch."""
+
+    name = "reshape_batch"
+    traits = Traits(reshapes_batch=True, moves_values=True)
+
+    shape: Counts
+
+    def output_shape(self, shapes: Shapes) -> Shape:
+        rows, left_over = divmod(prod(shapes[0]), prod(self.shape))
+        if left_over:
+            raise ShapeError(f"shape {list(self.shape)} does not divide {describe(shapes[0])}")
+        return (rows, *self.shape)
+
+
+class Transpose(Moving):
     """Reorder the axes. The batch, axis 0, stays first and may be left out of `axes`."""
 
     name = "transpose"
-    traits = Traits(permutes_axes=True, strided_output=True, strided_gradients=True)
-    may_be_free = True
+    traits = Traits(
+        permutes_axes=True, strided_output=True, strided_gradients=True, moves_values=True
+    )
 
     axes: Integers
 
@@ -96,11 +127,11 @@ class Transpose(Op):
         return [dy.transpose(np.argsort(self.axes))], {}
 
 
-class Contiguous(Op):
+class Contiguous(Moving):
     """The same values, dense in the order of their axes. It copies only if they are not."""
 
     name = "contiguous"
-    may_be_free = True
+    traits = Traits(moves_values=True)
 
     def forward(self, inputs: Arrays, weights: Weights) -> Array:
         return inputs[0]
@@ -116,36 +147,22 @@ class Clone(Contiguous):
     layout = "any"
 
 
-class AlongAxis(Op):
-    layout = "any"
-    may_be_free = True
-
-    axis: Integer = 1
-
-    def resolve(self, shapes: Shapes) -> Self:
-        return self.model_copy(update={"axis": resolve_axis(self.axis, shapes[0])})
-
-    def on_axes(self, order: Shape) -> Self:
-        return self.model_copy(update={"axis": order.index(self.axis)})
-
-    def _resized(self, shape: Shape, size: int) -> Shape:
-        return (*shape[: self.axis], size, *shape[self.axis + 1 :])
-
-
-class Concat(AlongAxis):
+class Concat(AlongAxis, Moving):
     """Join the inputs along `axis`."""
 
     name = "concat"
     traits = Traits(strided_gradients=True)
     arity = (2, None)
 
+    axis: Integer = 1
+
     def output_shape(self, shapes: Shapes) -> Shape:
-        if len({(len(shape), self._resized(shape, 0)) for shape in shapes}) > 1:
+        if len({(len(shape), resized(shape, self.axis, 0)) for shape in shapes}) > 1:
             raise ShapeError(
                 f"cannot join {' and '.join(map(describe, shapes))}; "
                 f"they may differ only on axis {self.axis}"
             )
-        return self._resized(shapes[0], sum(shape[self.axis] for shape in shapes))
+        return resized(shapes[0], self.axis, sum(shape[self.axis] for shape in shapes))
 
     def forward(self, inputs: Arrays, weights: Weights) -> Array:
         return np.concatenate(inputs, self.axis)
@@ -154,12 +171,13 @@ class Concat(AlongAxis):
         return np.split(dy, np.cumsum([x.shape[self.axis] for x in inputs[:-1]]), self.axis), {}
 
 
-class Slice(AlongAxis):
+class Slice(AlongAxis, Moving):
     """Keep start:stop:step of `axis`, as Python slices do."""
 
     name = "slice"
-    traits = Traits(strided_output=True, strided_gradients=True)
+    traits = Traits(strided_output=True, strided_gradients=True, moves_values=True)
 
+    axis: Integer = 1
     start: Integer = 0
     stop: Integer | None = None
     step: Count = 1
@@ -178,7 +196,7 @@ class Slice(AlongAxis):
         return (*[slice(None)] * self.axis, slice(self.start, self.stop, self.step))
 
     def output_shape(self, shapes: Shapes) -> Shape:
-        return self._resized(shapes[0], len(range(shapes[0][self.axis])[self._index[-1]]))
+        return resized(shapes[0], self.axis, len(range(shapes[0][self.axis])[self._index[-1]]))
 
     def forward(self, inputs: Arrays, weights: Weights) -> Array:
         return inputs[0][self._index]
@@ -189,19 +207,36 @@ class Slice(AlongAxis):
         return [dx], {}
 
 
-class Pad(Op):
-    """Surround with `value`. `padding` has one entry per axis after the batch, or one for all."""
+class Pad(Moving):
+    """Surround with `value`, or by `mode`: `reflect`, `replicate` or `circular`.
+
+    `padding` has one entry per axis after the batch, or one for all.
+    """
 
     name = "pad"
     layout = "any"
-    may_be_free = True
+    kinds = ("float",)
 
     padding: PairList
     value: Real = 0.0
+    mode: Annotated[PaddingMode, BeforeValidator(folded)] = "constant"
 
     def resolve(self, shapes: Shapes) -> Self:
         padding = per_axis("padding", self.padding, len(shapes[0]) - 1)
+        if self.mode != "constant" and np.any(padding[:-3]):
+            raise ShapeError(f"{self.mode} pads only the last three axes; give the others 0")
+        for size, pair in zip(shapes[0][1:], padding, strict=True):
+            most = {"reflect": size - 1, "circular": size}.get(self.mode, max(pair))
+            if max(pair) > most:
+                raise ShapeError(f"{self.mode} can pad {size} cells by {most}; use less padding")
         return self.model_copy(update={"padding": padding})
+
+    def arguments(self, shapes: Shapes) -> dict[str, Any]:
+        # A kernel's `mode` is the target's.
+        return {"padding": self.padding, "value": self.value, "padding_mode": self.mode}
+
+    def needed_keywords(self, shapes: Shapes) -> set[str]:
+        return set() if self.mode == "constant" else {"padding_mode"}
 
     def on_axes(self, order: Shape) -> Self:
         return self.model_copy(update={"padding": tuple(self.padding[i - 1] for i in order[1:])})
@@ -210,8 +245,20 @@ class Pad(Op):
         batch, *sizes = shapes[0]
         return (batch, *(n + sum(pair) for n, pair in zip(sizes, self.padding, strict=True)))
 
+    def _sources(self, shape: Shape) -> tuple[Array, ...]:
+        """For each axis, the cell that each of the output's repeats."""
+        mode: Any = {"replicate": "edge", "circular": "wrap"}.get(self.mode, self.mode)
+        pairs = zip(shape, ((0, 0), *self.padding), strict=True)
+        return np.ix_(*(np.pad(np.arange(size), pair, mode) for size, pair in pairs))
+
     def forward(self, inputs: Arrays, weights: Weights) -> Array:
+        if self.mode != "constant":
+            return np.asarray(inputs[0][self._sources(inputs[0].shape)])
         return np.pad(inputs[0], ((0, 0), *self.padding), constant_values=self.value)
 
     def backward(self, dy: Array, inputs: Arrays, weights: Weights) -> Gradients:
-        return [dy[:, *interior(inputs[0].shape[1:], self.padding)]], {}
+        if self.mode == "constant":
+            return [dy[:, *interior(inputs[0].shape[1:], self.padding)]], {}
+        dx = np.zeros_like(inputs[0])
+        np.add.at(dx, self._sources(dx.shape), dy)
+        return [dx], {}

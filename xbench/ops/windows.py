@@ -50,7 +50,7 @@ def window_counts(
     counts = []
     for size, k, s, (before, after) in zip(sizes, span, stride, padding, strict=True):
         room = before + size + after - k
-        if room < 0:
+        if room < 0 and not (ceil_mode and room > -s):
             padded = [n + sum(pair) for n, pair in zip(sizes, padding, strict=True)]
             raise ShapeError(
                 f"the kernel spans {list(span)}, larger than its padded input {padded}; "

@@ -45,13 +45,14 @@ class Optimizer:
     weight_decay: float = 0.01
 
 
-def kernels_in(module: ModuleType) -> dict[str, Function]:
-    """The public functions of a module, by name: one for each op."""
+def kernels_in(module: ModuleType, *others: ModuleType) -> dict[str, Function]:
+    """The public functions of the modules, by name: one for each op."""
     return {
         name: member
-        for name, member in vars(module).items()
+        for home in (module, *others)
+        for name, member in vars(home).items()
         if inspect.isfunction(member)
-        and member.__module__ == module.__name__
+        and member.__module__ == home.__name__
         and not name.startswith("_")
     }
 

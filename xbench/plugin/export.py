@@ -1,15 +1,18 @@
 """A model as `xbench import` reads it: plain steps, with the values of one real forward pass."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
 import numpy as np
 
 from xbench.errors import InputError
-from xbench.ops.base import Array, Shape
+from xbench.ops.base import MASKING, Array, Shape
 
 Origin = Literal["constant", "parameter", "input"]
+# Inputs are tried in these, until the model is defined on them: floats, and the most ids.
+_RANGES = ((None, 2**31), ((0.1, 0.9), 2**31), ((1.1, 3.0), 2**31), (None, 1), ((0.1, 0.9), 1))
+_SAME = 1e-3
 _ORIGINS: tuple[Origin, ...] = ("constant", "parameter", "input")
 
 
@@ -19,6 +22,8 @@ class ExportedTensor:
     # What it is computed from. An input outranks a parameter, which outranks a constant.
     origin: Origin = "constant"
     name: str = ""
+    # Of parameters: none that it is computed from is trained.
+    frozen: bool = False
 
     @property
     def shape(self) -> Shape:
@@ -27,6 +32,27 @@ class ExportedTensor:
     @property
     def varies(self) -> bool:
         return self.origin == "input"
+
+
+def result_of(inputs: Sequence[Any], array: Array) -> ExportedTensor:
+    given: list[ExportedTensor] = [tensor for tensor in inputs if tensor is not None and array.size]
+    origin = max((tensor.origin for tensor in given), key=_ORIGINS.index, default="constant")
+    frozen = all(tensor.frozen for tensor in given if tensor.origin == "parameter")
+    return ExportedTensor(np.asarray(array), origin, frozen=frozen)
+
+
+def distance(found: Array, expected: Array) -> float:
+    """The relative L2 error. A mask's huge values need only be huge in both."""
+    if found.shape != expected.shape:
+        return np.inf
+    with np.errstate(all="ignore"):
+        found, expected = found.astype(np.float64), expected.astype(np.float64)
+        masked = (np.abs(expected) >= MASKING) & (np.sign(expected) * found >= MASKING)
+        masked |= np.isnan(expected) & np.isnan(found)
+        found[masked] = expected[masked] = 0
+        # Below this, float32 has lost its digits.
+        floor = 1e-34 * expected.size**0.5
+        return float(np.linalg.norm(found - expected) / max(np.linalg.norm(expected), floor))
 
 
 @dataclass(frozen=True)
@@ -77,6 +103,15 @@ class Export:
     outputs: list[tuple[ExportedTensor, Array]] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     _site: Site = field(default_factory=Site)
+    # Inputs that the user fixed, by name.
+    constants: Mapping[str, Array] = field(default_factory=dict)
+    # False if the inputs have no common batch axis, or the outputs show that samples mix.
+    per_sample: bool = True
+    # The lowest and highest value of each input that is not a normal one.
+    bounds: dict[str, tuple[float, float]] = field(default_factory=dict)
+    # Some of it is computed in 16 bits.
+    coarse: bool = False
+    _range: int = 0
 
     def error(self, problem: str) -> InputError:
         return InputError(f"{self.source}: {problem}")
@@ -87,27 +122,51 @@ class Export:
         The steps see the first `batch` samples and the source sees all, so a model that depends
         on the size of its batch fails the proof.
         """
+        return self.whole_sample(
+            name, (self.batch + (not self.fixed_batch), *shape), dtype, ids_below
+        )
+
+    def whole_sample(self, name: str, shape: Shape, dtype: str, ids_below: int = 2) -> Array:
         generator = np.random.default_rng(list(name.encode(errors="replace")))
-        size = (self.batch + (not self.fixed_batch), *shape)
-        if dtype == "bool":
-            mask = generator.random(size) < 0.8
-            mask[..., 0] = True
-            return mask
-        if np.dtype(dtype).kind in "iu":
-            return generator.integers(ids_below, size=size).astype(dtype)
-        return generator.standard_normal(size).astype(dtype)
+        (floats, most_ids), whole = _RANGES[self._range], np.dtype(dtype).kind in "iu"
+        ids_below = min(ids_below, most_ids)
+        self.bounds.pop(name, None)
+        if dtype != "bool" and (whole or floats):
+            self.bounds[name] = (0, ids_below - 1) if whole or not floats else floats
+        if dtype == "bool" or (whole and ids_below == 2):
+            mask = np.atleast_1d(generator.random(shape) < 0.8)
+            mask[..., -1], mask[..., 0] = False, True  # whichever hides a key, some are left
+            return mask.reshape(shape).astype(dtype)
+        if whole:
+            return np.asarray(generator.integers(ids_below, size=shape), dtype)
+        values = generator.uniform(*floats, shape) if floats else generator.standard_normal(shape)
+        return np.asarray(values, dtype)
+
+    def ranges(self) -> Iterator[None]:
+        """Each pass makes `sample` draw from another range. Stop where the model is defined."""
+        for self._range in range(len(_RANGES)):
+            yield
+        self._range = 0
+
+    def changed_precision(self, old: str, new: str) -> None:
+        self.coarse |= "16" in old + new
+        self.notes.append("The source casts between kinds of float; a suite has one dtype.")
 
     def add_input(self, name: str, array: Array) -> ExportedTensor:
         self.inputs.append(ExportedTensor(array, "input", name))
         return self.inputs[-1]
 
-    def add_parameter(self, name: str, array: Array) -> ExportedTensor:
-        self.parameters.append(ExportedTensor(array, "parameter", name))
+    def add_parameter(self, name: str, array: Array, frozen: bool = False) -> ExportedTensor:
+        self.parameters.append(ExportedTensor(array, "parameter", name, frozen))
         return self.parameters[-1]
 
     def add_output(self, tensor: ExportedTensor, returned: Array) -> None:
+        grown = sum(a != b for a, b in zip(returned.shape, tensor.shape, strict=False))
         if returned.ndim == tensor.array.ndim:
             returned = np.asarray(returned[tuple(map(slice, tensor.shape))])
+        if tensor.varies and not self.fixed_batch and self.per_sample:
+            limit = _SAME * (20 if self.coarse or returned.dtype == np.float16 else 1)
+            self.per_sample = grown < 2 and distance(tensor.array, returned) <= limit
         self.outputs.append((tensor, returned))
 
     def enter(self, scope: Sequence[str], op: str, place: str) -> None:
@@ -118,8 +177,7 @@ class Export:
         self, op: str, inputs: Sequence[Any], result: Array, **attributes: Any
     ) -> ExportedTensor:
         """Record that `op` gives `result`. A step on constants alone is folded away."""
-        origins = [tensor.origin for tensor in inputs if tensor is not None]
-        output = ExportedTensor(result, max(origins, key=_ORIGINS.index, default="constant"))
+        output = result_of(inputs, result)
         if output.origin != "constant":
             self.steps.append(Step(op, tuple(inputs), output, attributes, self._site))
         return output

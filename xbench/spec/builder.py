@@ -9,6 +9,7 @@ from xbench.errors import unknown
 from xbench.graph.layout import assign_orders
 from xbench.graph.model import Graph, Node, Tensor
 from xbench.ops.base import Op, Shape, ShapeError
+from xbench.ops.builtin import hooks
 from xbench.spec import limits
 from xbench.spec.expansion import WIRING_KEYS, Entry
 from xbench.spec.models import Input
@@ -42,7 +43,10 @@ class GraphBuilder:
         self._input_names = list(inputs)
         # What an input holds is settled by the first layer that reads it.
         self._unread = set(inputs)
-        self._tensors = {name: Tensor((batch, *spec.shape)) for name, spec in inputs.items()}
+        self._tensors = {
+            name: Tensor((batch, *spec.shape), bounds=spec.range or ())
+            for name, spec in inputs.items()
+        }
         self._nodes: dict[str, Node] = {}
         self._places: dict[str, Place] = {}
         # The path of a layer or a group -> the tensor that it gives.
@@ -122,26 +126,45 @@ class GraphBuilder:
         sources = self._operands(op, sources, entry)
         shapes = [self._tensors[source].shape for source in sources]
         try:
+            per_sample = self._per_sample(op, sources)
             op = op.resolve(shapes)
-            shape = op.output_shape(shapes)
+            shape, weights = op.output_shape(shapes), op.weights(shapes)
+            if op.traits.reshapes_batch and per_sample:
+                per_sample, left_over = divmod(shape[0], self._batch)
+                if left_over:
+                    raise ShapeError("its shape must divide the values of one sample")
+            shape = (self._batch * per_sample, *shape[1:]) if shape and per_sample else shape
+            check_size(shape, "its output", place)
+            for weight in weights.values():
+                check_size(weight.shape, "a weight", place)
+            for position, source in enumerate(sources):
+                self._read(op, position, source, shapes, place)
+            kind = hooks(op).output_kind([self._tensors[source].kind for source in sources])
         except ShapeError as error:
             raise place.error(str(error)) from None
-        shape = (self._batch, *shape[1:]) if shape else shape
-        weights = op.weights(shapes)
-        check_size(shape, "its output", place)
-        for weight in weights.values():
-            check_size(weight.shape, "a weight", place)
-        for position, source in enumerate(sources):
-            self._read(op, position, source, shapes, place)
-        needs_gradient = self._train and (
+        needs_gradient = (self._train and kind == "float" and not op.traits.no_gradient) and (
             any(weight.trainable for weight in weights.values())
             or any(self._tensors[source].needs_gradient for source in sources)
         )
-        self._tensors[name] = Tensor(shape, needs_gradient=needs_gradient)
+        self._tensors[name] = Tensor(
+            shape, kind, needs_gradient=needs_gradient, per_sample=per_sample
+        )
         shared = self._shared(entry, path, op, shapes) if entry.wiring.share else {}
         self._nodes[name] = Node(path, op, tuple(sources), self._tensors[name], shared)
         self._places[name] = place
         return name
+
+    def _per_sample(self, op: Op, sources: list[str]) -> int:
+        """How many items of axis 0 each sample has, on which the inputs must agree."""
+        operands, shared = [self._tensors[source] for source in sources], op.traits.shared_inputs
+        most = max(((tensor.per_sample, tensor.shape[0]) for tensor in operands), default=(0, 1))
+        for position, (source, tensor) in enumerate(zip(sources, operands, strict=True)):
+            own = (tensor.per_sample, tensor.shape[0])
+            if own == (0, 1) != most and shared is not None and position not in shared:
+                raise ShapeError(f"all samples share {source!r}; put an `expand` after it")
+            if own not in (most, (0, 1)):
+                raise ShapeError(f"{source!r} has another axis 0; put a `reshape_batch` after it")
+        return most[0] or int(hooks(op).fills_batch and most[1] == 1)
 
     def _operands(self, op: Op, sources: list[str], entry: Entry) -> list[str]:
         fewest, most = op.arity
@@ -150,8 +173,10 @@ class GraphBuilder:
         if any(not self._tensors[source].shape for source in sources):
             raise entry.place.error("comes after a loss, which must be the last layer")
         if op.traits.loss_target and len(sources) == 1:
-            shape = op.traits.loss_target(self._tensors[sources[0]].shape)
-            return [*sources, self._add_target(Tensor(shape, op.input_kinds(1)[0]))]
+            prediction = self._tensors[sources[0]]
+            shape, kind = op.traits.loss_target(prediction.shape), op.input_kinds(1)[0]
+            target = Tensor(shape, kind, per_sample=prediction.per_sample)
+            return [*sources, self._add_target(target)]
         if not fewest <= len(sources) <= (len(sources) if most is None else most):
             wanted = f"{fewest} or more" if most is None else f"{fewest} to {most}"
             raise entry.place.at("inputs").error(
@@ -177,12 +202,22 @@ class GraphBuilder:
         if tensor.kind not in kinds:
             raise place.error(
                 f"{op.name} needs {_KIND_WORDS[kinds[0]]} but {source!r} holds "
-                f"{_KIND_WORDS[tensor.kind]}; give it an input of dtype {kinds[0]}"
+                f"{_KIND_WORDS[tensor.kind]}; give it an input of dtype {kinds[0]}, or a `cast`"
             )
-        if tensor.kind == "int":
-            limit = op.id_limit(shapes)
-            tensor = replace(tensor, limit=min(tensor.limit or limit, limit))
         self._tensors[source] = tensor
+        if tensor.kind == "int" and hooks(op).takes_ids(position):
+            self._limit(source, op.id_limit(shapes))
+
+    def _limit(self, name: str, limit: int) -> None:
+        """Back to the input, through layers that only move the ids."""
+        while True:
+            tensor, node = self._tensors[name], self._nodes.get(name)
+            self._tensors[name] = replace(tensor, limit=min(tensor.limit or limit, limit))
+            if node:
+                self._nodes[name] = replace(node, output=self._tensors[name])
+            if not (node and node.op.traits.moves_values):
+                return
+            name = node.inputs[0]
 
     def _shared(self, entry: Entry, path: Path, op: Op, shapes: list[Shape]) -> dict[str, str]:
         place = entry.place.at("share")
@@ -191,7 +226,7 @@ class GraphBuilder:
         common = {
             name: weight
             for name, weight in op.weights(shapes).items()
-            if weight.trainable and name in offered
+            if (weight.trainable or hooks(op).is_frozen(name)) and name in offered
         }
         if not owner or not common:
             raise place.error(f"{entry.wiring.share!r} has no weight that {op.name} could share")

@@ -2,13 +2,17 @@
 
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from functools import partial
 from math import prod
 from numbers import Integral
 from typing import Any
 
+import numpy as np
+
 from xbench.errors import InputError, brief, unknown
 from xbench.ops.attributes import MOST_AXES
+from xbench.ops.base import Array
 from xbench.plugin.export import InputShape
 
 _FORM = "write [NAME=]SHAPE[:DTYPE] without the batch, as in 3,224,224 or ids=128:int64"
@@ -59,3 +63,21 @@ def _read_one(flag: str, scalars: bool, item: Any, name: str = "") -> InputShape
             "use a smaller size"
         )
     return InputShape(name or written.strip(), tuple(map(int, sizes)), _DTYPES.get(dtype, ""))
+
+
+def read_constants(given: Any) -> dict[str, Array]:
+    """From NAME=1,2 or a list of such texts, or from a mapping of names to numbers."""
+    if not isinstance(given, Mapping):
+        texts = [given] if isinstance(given, str) else given or []
+        pairs = (str(text).rpartition("=") for text in texts)
+        given = {name.strip(): re.findall(r"[^\s,\[\]()]+", values) for name, _, values in pairs}
+    constants = {}
+    for name, values in given.items():
+        with suppress(TypeError, ValueError):
+            array = np.asarray(values)
+            constants[name] = array if array.dtype.kind in "fiub" else array.astype(float)
+        if not name or name not in constants:
+            raise InputError(
+                f"--constant {brief(name or values)}: write NAME=VALUES, as in axes=1,2"
+            )
+    return constants

@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     BaseModel,
@@ -16,7 +16,7 @@ from pydantic import (
 
 from xbench.graph.benchmark import Feed, OptimizerName
 from xbench.graph.dtypes import DType
-from xbench.ops.attributes import Count, Counts, Natural, folded
+from xbench.ops.attributes import Count, Counts, Natural, Real, folded
 from xbench.ops.base import Kind
 from xbench.spec import limits
 from xbench.spec.place import Place
@@ -57,6 +57,13 @@ class Input(Spec):
 
     shape: Counts
     dtype: Annotated[Kind, Folded] | None = None
+    range: tuple[Real, Real] | None = None
+
+    @model_validator(mode="after")
+    def _in_order(self) -> Self:
+        if self.range and not -(2**31) < self.range[0] <= self.range[1] < 2**31:
+            raise ValueError("range should be [lowest, highest], both within 2³¹")
+        return self
 
     @model_validator(mode="before")
     @classmethod

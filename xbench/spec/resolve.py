@@ -203,7 +203,12 @@ class _Point:
             raise self.place.at(key).error(unknown("key", key, choices))
         if list(inputs) == ["input"] and spec.inputs is None and not op.traits.loss_target:
             # An op of two operands gets two of that shape.
-            inputs |= {f"input {i + 1}": inputs["input"] for i in range(1, op.arity[0])}
+            numbers = (
+                {"other", "exponent"} & op.model_fields.keys() if op.traits.aligns_axes else ()
+            )
+            given = {*attributes, *self.values}
+            count = 2 if numbers and given.isdisjoint(numbers) else op.arity[0]
+            inputs |= {f"input {i + 1}": inputs["input"] for i in range(1, count)}
         names = spec.inputs if self._wired_by_name else list(inputs)[: op.arity[1] and len(inputs)]
         wiring = self.place.validate(Wiring, {"inputs": names})
         return Entry(self.name, wiring, self.place, op, attributes)

@@ -37,7 +37,8 @@ def wide_case(case: Case) -> Case | None:
     if is_whole(case) or not case.graph.nodes or second_draw(case) == "wide":
         return None
     op = case.graph.nodes[0].op
-    if op.traits.contracted_axis is not None or op.traits.random_mask or op.may_be_free:
+    linear = op.traits.contracted_axis is not None or op.traits.random_mask
+    if linear or (op.may_be_free and not op.traits.bends):
         return None
     return replace(case, graph=case.graph.without_randomness(), draw="wide")
 

@@ -50,6 +50,16 @@ def deviation(
     return f"{label} is {how}: {wrong_value(index, actual[index], expected[index])}"
 
 
+def first_difference(label: str, actual: Array, expected: Array) -> str | None:
+    """Ids and masks must be equal."""
+    wrong = np.asarray(actual != expected)
+    if not wrong.any():
+        return None
+    index = np.unravel_index(np.argmax(wrong), wrong.shape)
+    value = wrong_value(index, actual[index], expected[index])
+    return f"{label} differs in {int(wrong.sum()):,} of {wrong.size:,} values: {value}"
+
+
 def wrong_value(index: tuple[np.intp, ...], actual: float, expected: float) -> str:
     place = f"at {list(map(int, index))} " if index else ""
     return f"{place}it is {float(actual):.7g}, not {float(expected):.7g}"

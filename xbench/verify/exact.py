@@ -79,8 +79,11 @@ class ProjectedCheck(ExactCheck):
         axis = node.op.traits.contracted_axis
         if axis is None or graph.macs <= _MOST_EXACT_MACS or graph.batch <= 3:
             return False
+        weights = graph.node_weights(node)
+        if len({weight.trainable for weight in weights.values()}) > 1:
+            return False
         # With groups, a weight meets only some of the channels.
-        return graph.node_weights(node)["weight"].shape[1] == graph.input_shapes(node)[0][axis]
+        return weights["weight"].shape[1] == graph.input_shapes(node)[0][axis]
 
     def on(self, draw: Draw) -> Self:
         other = super().on(draw)

@@ -15,9 +15,9 @@ from xbench.graph.reference import Reference, has_backward, widened
 from xbench.host.machine import available_bytes
 from xbench.lowering.case import Case
 from xbench.lowering.runnable import OUTPUT, gradient_label, update_label
-from xbench.ops.base import Array
+from xbench.ops.base import MASKING, Array
 from xbench.verify.base import Observation
-from xbench.verify.deviation import Limit, deviation
+from xbench.verify.deviation import Limit, deviation, first_difference
 from xbench.verify.numerical import numerical_deviation
 from xbench.verify.tolerance import Outcome, relative_error, rms
 
@@ -109,6 +109,8 @@ class Expectation:
                 change = partial(_nudged, precision=precision, run=run, nudge=nudge)
                 found = self._computed(change, precision)
                 for label, expected in self.tensors.items():
+                    if expected.dtype.kind != "f":
+                        continue
                     with np.errstate(all="ignore"):
                         moved = np.nan_to_num(found[label] - expected, posinf=0, neginf=0)
                         squares[label] = squares[label] + np.square(moved / nudge)
@@ -145,7 +147,11 @@ class Expectation:
             if of_input:
                 return np.asarray(scale * (1 + mean))
             summed = sqrt(x.size / self.tensors[label].size) * rms(mean)
-            return mean if label == OUTPUT else summed * (label == gradient_label(names["weight"]))
+            return (
+                mean
+                if label == OUTPUT
+                else summed * (label == gradient_label(names.get("weight", "")))
+            )
         if op.traits.holds_scores and case.draw == "wide" and label != OUTPUT:
             # Where a softmax saturates, the rounding of keys times values is left. At a tie a
             # gradient peaks, and rounded scores take it off the peak.
@@ -154,6 +160,11 @@ class Expectation:
             # TensorFlow adds up a strided convolution's terms in the dtype itself.
             terms = case.graph.macs / x.size
             return SUM_NOISE / 2 * sqrt(terms) * rms(self.tensors[label])
+        if op.traits.undoes_exponential and label != OUTPUT:
+            return np.asarray(rms(x) * np.hypot(self.tensors[label], rms(self.tensors[label])))
+        if op.traits.running_sum:
+            length = x.shape[op.arguments([x.shape])["axis"]]
+            return SUM_NOISE * sqrt(length) * rms(self.tensors[label])
         if op.traits.gated and case.draw == "wide" and label != OUTPUT:
             return sqrt(rms(x)) if of_input else rms(x)
         if op.elementwise and of_input and x.shape == node.output.shape:
@@ -181,7 +192,9 @@ class Expectation:
         with np.errstate(all="ignore"):
             arrays = {**self.tensors, **Reference.of(case.values).activations}
             sizes = {name: np.abs(a).max() for name, a in arrays.items() if a.dtype.kind == "f"}
-        for name, size in sizes.items():
+        for name, size in sorted(sizes.items(), key=lambda item: item[0] in self.tensors):
+            if np.isnan(size):
+                return f"{name} is not defined on the values that it gets; give the input a `range`"
             if not size < largest(case.dtype) / _HEADROOM:
                 return (
                     f"the true values do not fit {compute_dtype(case.dtype)}: {name} reaches "
@@ -194,6 +207,13 @@ class Expectation:
     ) -> Outcome:
         """Only a case's first call shows the statistics that it updates."""
         shown = {label: array for label, array in self.tensors.items() if label in observed}
+        observed = dict(observed)
+        for label, expected in list(shown.items()):
+            if expected.dtype.kind != "f":
+                if found := first_difference(label, observed[label], shown.pop(label)):
+                    return Outcome(check, None, found)
+            elif label == OUTPUT and expected.size and np.abs(expected).max() >= MASKING:
+                observed[label], shown[label] = self._unmasked(observed[label], expected)
         errors = [relative_error(observed[n], a, limits(n).least_size) for n, a in shown.items()]
         worst = max(errors, default=0.0) if np.isfinite(errors).all() else None
         doubt = None
@@ -219,6 +239,14 @@ class Expectation:
             if found:
                 return Outcome(check, worst, found)
         return Outcome(check, worst, doubt=doubt)
+
+    def _unmasked(self, actual: Array, expected: Array) -> tuple[Array, Array]:
+        """With zeros where both hold a mask's huge value, which would drown all the others."""
+        if not any(node.op.traits.fills for node in self.case.graph.nodes):
+            return actual, expected
+        huge = np.sign(expected) * actual >= min(MASKING, largest(self.case.dtype) / 2)
+        masked = huge & (np.abs(expected) >= MASKING)
+        return np.where(masked, 0, actual), np.where(masked, 0, expected)
 
     def _share(self, limits: Callable[[str], Limit], tf32: bool, name: str) -> float:
         """The limit on a gradient that has no reference to estimate its noise from."""

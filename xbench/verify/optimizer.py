@@ -8,7 +8,7 @@ from xbench.graph.phase import Phase
 from xbench.graph.reference import Reference, widened
 from xbench.lowering.case import Case
 from xbench.lowering.runnable import update_label
-from xbench.ops.activation import Tanh
+from xbench.ops import BUILTIN_OPS
 from xbench.ops.linear import Dense
 from xbench.plugin.adapter import Optimizer
 from xbench.verify.base import SideRun
@@ -25,7 +25,7 @@ def check_optimizer(name: OptimizerName, dtype: str, run: SideRun) -> str | None
     output = Tensor((8, 4), needs_gradient=True)
     nodes = (
         Node(("dense",), Dense(units=4), ("input",), output),
-        Node(("tanh",), Tanh(), ("dense",), output),
+        Node(("tanh",), BUILTIN_OPS["tanh"](), ("dense",), output),
     )
     graph = Graph({"input": Tensor((8, 6))}, nodes)
     case = Case(graph, Phase.STEP, dtype, optimizer=name, learning_rate=_LEARNING_RATE)

@@ -10,13 +10,14 @@ from typing import Any
 import numpy as np
 
 from xbench.ops import BUILTIN_OPS
-from xbench.ops.base import Array
+from xbench.ops.base import MASKING, Array
 from xbench.plugin.export import ExportedTensor, Step
 
 _WIDE = np.geomspace(1e-6, 1e12, 200)
 _GRID = np.concatenate([np.linspace(-8, 8, 321), _WIDE, -_WIDE])
 # Room for constants that were rounded to float32. The two GELUs differ by 200 times this.
 _TOLERANCE = 1e-6
+_KEPT = ("relu", "relu6", "sigmoid", "tanh", "softplus")
 _SPELLED_OUT: tuple[tuple[str, dict[str, Any]], ...] = (
     ("relu", {}),
     ("relu6", {}),
@@ -25,6 +26,7 @@ _SPELLED_OUT: tuple[tuple[str, dict[str, Any]], ...] = (
     ("silu", {}),
     ("hardswish", {}),
     ("sigmoid", {}),
+    ("mish", {}),
 )
 
 
@@ -49,7 +51,7 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "erf": _erf,
     "clip": lambda x, low, high: np.clip(x, low, high),
     "hardsigmoid": lambda x, slope, offset: np.clip(slope * x + offset, 0, 1),
-    **{op: _activation(op) for op in ("relu", "relu6", "sigmoid", "tanh")},
+    **{op: _activation(op) for op in _KEPT},
 }
 
 
@@ -71,7 +73,7 @@ class Formulas:
                 operands = [known[x][root] if x.varies else x.array.item() for x in step.inputs]
                 with np.errstate(all="ignore"):
                     curves[root] = _FUNCTIONS[step.op](*operands, **step.attributes)
-        if step.op in ("relu", "relu6", "sigmoid", "tanh"):
+        if step.op in _KEPT:
             return None
         for root, curve in reversed(curves.items()):
             for op, attributes in _SPELLED_OUT:
@@ -86,7 +88,7 @@ def _is_pointwise(step: Step) -> bool:
     return all(
         x.shape == step.output.shape and x.array.dtype.kind == "f"
         if x.varies
-        else x.origin == "constant" and x.array.size == 1
+        else x.origin == "constant" and x.array.size == 1 and abs(x.array.item()) < MASKING
         for x in step.inputs
     )
 

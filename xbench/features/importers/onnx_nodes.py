@@ -1,4 +1,5 @@
-"""The steps that each ONNX op stands for."""
+"""The steps that ONNX's ops on values and axes stand for. A reader gives None where it does not
+apply, and the op's function body is read instead."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -7,10 +8,9 @@ from math import inf, prod
 from typing import Any
 
 import numpy as np
+from onnx import TensorProto, helper
 
-from xbench.ops.attributes import Pairs
-from xbench.ops.base import Array
-from xbench.ops.windows import dilated, explicit_padding
+from xbench.ops.base import Array, Shape, kind_of, resized
 from xbench.plugin.export import Export, ExportedTensor
 
 
@@ -21,11 +21,21 @@ class Node:
     inputs: Sequence[Any]
     results: Sequence[Array]
     attributes: Mapping[str, Any]
+    # Record another ONNX op, given its name, operands and attributes.
+    op: Callable[..., ExportedTensor]
+    # Run this one, unrecorded, on other arrays.
+    again: Callable[..., Array]
+    # Record a graph that is one of its attributes, on these operands.
+    body: Callable[[Any, Sequence[ExportedTensor]], list[ExportedTensor]]
 
     @property
     def x(self) -> ExportedTensor:
         first: ExportedTensor = self.inputs[0]
         return first
+
+    @property
+    def rank(self) -> int:
+        return len(self.x.shape)
 
     def operands(self, count: int) -> list[Any]:
         return [*self.inputs, *[None] * count][:count]
@@ -36,25 +46,35 @@ class Node:
         return self.attributes.get(name, default) if operand is None else operand.array.tolist()
 
     def step(self, op: str, inputs: Sequence[Any] = (), **attributes: Any) -> ExportedTensor:
-        """On the first operand, unless others are given. The rest have to be settings."""
-        if not inputs and any(x is not None and x.varies for x in self.inputs[1:]):
-            return self.refuse("its settings depend on the input")
+        """On the first operand, unless others are given."""
         return self.export.step(op, inputs or [self.x], self.results[0], **attributes)
 
     def refuse(self, reason: str) -> ExportedTensor:
         return self.export.refuse(self.inputs, self.results[0], reason)
 
-    def transposed(self, matrix: ExportedTensor, really: Any) -> ExportedTensor:
-        if not really:
-            return matrix
-        return self.export.step("transpose", [matrix], matrix.array.T, axes=(1, 0))
+    def reshaped(self, x: ExportedTensor, shape: Sequence[int]) -> ExportedTensor:
+        return self.export.step("reshape", [x], x.array.reshape(shape))
+
+    def transposed(self, x: ExportedTensor, *axes: int) -> ExportedTensor:
+        """Without axes, its last two."""
+        axes = axes or (*range(len(x.shape) - 2), len(x.shape) - 1, len(x.shape) - 2)
+        return self.export.step("transpose", [x], x.array.transpose(axes), axes=axes)
+
+    def cut(self, x: ExportedTensor, axis: int, cut: slice) -> ExportedTensor:
+        axis %= len(x.shape)
+        return self.export.step(
+            "slice", [x], x.array[(slice(None),) * axis + (cut,)], cuts={axis: cut}
+        )
+
+    def like(self, x: ExportedTensor, other: ExportedTensor) -> ExportedTensor:
+        return self.op("Cast", x, to=helper.np_dtype_to_tensor_dtype(other.array.dtype))
 
 
 Reader = Callable[[Node], Any]
 READERS: dict[str, Reader] = {}
 
 
-def _reads(*ops: str) -> Callable[[Reader], Reader]:
+def reads(*ops: str) -> Callable[[Reader], Reader]:
     def register(reader: Reader) -> Reader:
         READERS.update(dict.fromkeys(ops, reader))
         return reader
@@ -66,201 +86,336 @@ def _on_all_operands(op: str) -> Reader:
     return lambda node: node.step(op, node.inputs)
 
 
-_PLAIN = (
-    *("Add", "Sub", "Mul", "Div", "Pow", "Neg", "Exp"),
-    *("Erf", "Sqrt", "MatMul", "Where", "Relu", "Sigmoid", "Tanh", "HardSwish"),
-)
-READERS |= {op: _on_all_operands(op.lower()) for op in _PLAIN}
+def _pairwise(op: str) -> Reader:
+    def read(node: Node) -> ExportedTensor:
+        y = node.x
+        for other in node.inputs[1:]:
+            y = node.export.step(op, [y, other], getattr(np, op)(y.array, other.array))
+        return y
 
+    return read
+
+
+def _reduction(op: str, **attributes: Any) -> Reader:
+    def read(node: Node) -> Any:
+        axes = node.get("axes", None, 1)
+        if not axes and node.get("noop_with_empty_axes"):
+            return node.op("Abs", node.x) if op == "norm" else node.x
+        name = {"amax": "any", "amin": "all"}[op] if node.x.array.dtype == bool else op
+        return node.step(name, axes=axes or range(node.rank), **attributes)
+
+    return read
+
+
+_SAME_NAME = (
+    *("Add", "Sub", "Mul", "Pow", "MatMul", "Where", "Neg", "Abs", "Exp", "Log", "Erf", "Sqrt"),
+    *("Reciprocal", "Sin", "Cos", "Tan", "Asin", "Acos", "Atan", "Sinh", "Cosh", "Asinh", "Acosh"),
+    *("Atanh", "Floor", "Ceil", "Round", "Sign", "Relu", "Sigmoid", "Tanh", "HardSwish", "Mish"),
+    *("Softplus", "Softsign"),
+)
+_OTHER_NAME = {
+    **{"Equal": "eq", "Less": "lt", "LessOrEqual": "le", "Greater": "gt", "GreaterOrEqual": "ge"},
+    **{op: f"logical_{op.lower()}" for op in ("Not", "And", "Or", "Xor")},
+}
+READERS |= {op: _on_all_operands(op.lower()) for op in _SAME_NAME}
+READERS |= {op: _on_all_operands(name) for op, name in _OTHER_NAME.items()}
+READERS |= {f"Reduce{op}": _reduction(op.lower()) for op in ("Mean", "Sum", "Prod", "LogSumExp")}
 READERS |= {
+    "ReduceMax": _reduction("amax"),
+    "ReduceMin": _reduction("amin"),
+    "ReduceL1": _reduction("norm", p=1.0),
+    "ReduceL2": _reduction("norm", p=2.0),
+    "Max": _pairwise("maximum"),
+    "Min": _pairwise("minimum"),
     "Identity": lambda node: node.x,
     "Sum": lambda node: node.step("add", node.inputs) if node.inputs[1:] else node.x,
+    "Mean": lambda node: node.op("Div", node.op("Sum", *node.inputs), float(len(node.inputs))),
+    "Mod": lambda node: node.step("fmod" if node.get("fmod") else "remainder", node.inputs),
     "Concat": lambda node: node.step("concat", node.inputs, axis=node.get("axis", 1)),
     "LeakyRelu": lambda node: node.step("leaky_relu", slope=node.get("alpha", 0.01)),
+    "Elu": lambda node: node.step("elu", alpha=node.get("alpha", 1.0)),
+    "Celu": lambda node: node.step("celu", alpha=node.get("alpha", 1.0)),
+    "Selu": lambda node: None if node.attributes else node.step("selu"),
+    "ThresholdedRelu": lambda node: node.step("threshold", threshold=node.get("alpha", 1.0)),
+    "HardSigmoid": lambda node: node.step(
+        "hardsigmoid", slope=node.get("alpha", 0.2), offset=node.get("beta", 0.5)
+    ),
     "Gelu": lambda node: node.step("gelu", approximate=node.get("approximate") == "tanh"),
-    "Dropout": lambda node: node.step("dropout", rate=node.get("ratio", 0.5, 1)),
+    "IsNaN": lambda node: node.step("ne", [node.x, node.x]),
     "Expand": lambda node: node.step("expand"),
-    "GlobalAveragePool": lambda node: node.step("adaptive_avg_pool"),
+    "Tile": lambda node: node.step("tile"),
+    "Trilu": lambda node: node.step(
+        "triu" if node.get("upper", 1) else "tril", diagonal=int(np.sum(node.get("k", 0, 1)))
+    ),
+    "Einsum": lambda node: node.step("einsum", node.inputs, equation=node.get("equation")),
 }
 
 
-@_reads("Reshape", "Flatten", "Squeeze", "Unsqueeze")
+@reads("Reshape", "Flatten", "Squeeze", "Unsqueeze")
 def _reshape(node: Node) -> ExportedTensor:
     return node.step("reshape")
 
 
-@_reads("Transpose")
+@reads("Transpose")
 def _transpose(node: Node) -> ExportedTensor:
-    return node.step("transpose", axes=node.get("perm", range(node.x.array.ndim)[::-1]))
+    return node.step("transpose", axes=node.get("perm", range(node.rank)[::-1]))
 
 
-@_reads("Cast", "CastLike")
+@reads("Cast", "CastLike")
 def _cast(node: Node) -> ExportedTensor:
-    old, new = node.x.array.dtype, node.results[0].dtype
-    if old == new or {old.name, new.name} == {"int32", "int64"}:
-        return node.x
-    return node.export.refuse([node.x], node.results[0], f"from {old} to {new}")
+    old, new = node.x.array, node.results[0]
+    if new.dtype.kind not in "fiub" and new.dtype.name != "bfloat16":
+        return node.refuse(f"to {new.dtype}")
+    if kind_of(old) == kind_of(new) == "float" and old.dtype != new.dtype:
+        node.export.changed_precision(old.dtype.name, new.dtype.name)
+    return (
+        node.x
+        if old.dtype == new.dtype
+        else node.step("reshape" if kind_of(old) == kind_of(new) else "cast")
+    )
 
 
-@_reads("Clip")
+@reads("Div")
+def _divide(node: Node) -> ExportedTensor:
+    a, b = node.inputs
+    if kind_of(a.array) == "float":
+        return node.step("div", node.inputs)
+    if (a.array * b.array >= 0).all():
+        return node.step("floor_divide", node.inputs)
+    return node.step("trunc", [node.export.step("div", node.inputs, a.array / b.array)])
+
+
+@reads("Dropout")
+def _dropout(node: Node) -> Any:
+    if node.get("training_mode", False, 2) and node.get("ratio", 0.5, 1):
+        return node.refuse("it is random")
+    kept = [ExportedTensor(mask) for mask in node.results[1:] if mask is not None]
+    return [node.step("dropout", rate=node.get("ratio", 0.5, 1)), *kept]
+
+
+@reads("Clip")
 def _clip(node: Node) -> ExportedTensor:
-    return node.step("clip", low=node.get("min", -inf, 1), high=node.get("max", inf, 2))
+    y, low, high = node.operands(3)
+    if not any(bound and bound.origin != "constant" for bound in (low, high)):
+        bounds = (node.get("min", -inf, 1), node.get("max", inf, 2))
+        return node.step("clip", low=float(np.sum(bounds[0])), high=float(np.sum(bounds[1])))
+    y = node.op("Max", y, low) if low else y
+    return node.op("Min", y, high) if high else y
 
 
-@_reads("HardSigmoid")
-def _hard_sigmoid(node: Node) -> ExportedTensor:
-    return node.step("hardsigmoid", slope=node.get("alpha", 0.2), offset=node.get("beta", 0.5))
-
-
-@_reads("Softmax")
-def _softmax(node: Node) -> ExportedTensor:
-    if node.opset >= 13:
-        return node.step("softmax", axis=node.get("axis", -1))
-    # Until then it ran over all axes from `axis` on.
-    x, axis = node.x, node.get("axis", 1)
-    if prod(x.shape[axis:]) == x.shape[axis]:
-        return node.step("softmax", axis=axis)
-    shape = (*x.shape[:axis], -1)
-    flat = node.export.step("reshape", [x], x.array.reshape(shape))
-    shares = node.export.step("softmax", [flat], node.results[0].reshape(shape), axis=-1)
-    return node.step("reshape", [shares])
-
-
-def _window(node: Node, kernel: Sequence[int]) -> dict[str, Any]:
-    axes, mode = len(kernel), node.get("auto_pad", "NOTSET")
-    stride, dilation = (tuple(node.get(key, [1] * axes)) for key in ("strides", "dilations"))
-    pads = node.get("pads", [0] * 2 * axes)
-    padding: Pairs = tuple(zip(pads[:axes], pads[axes:], strict=True))
-    if mode.startswith("SAME"):
-        same = explicit_padding("same", node.x.shape[2:], dilated(tuple(kernel), dilation), stride)
-        padding = same if mode == "SAME_UPPER" else tuple((b, a) for a, b in same)
-    return {"stride": stride, "padding": padding, "dilation": dilation}
-
-
-@_reads("Conv")
-def _conv(node: Node) -> ExportedTensor:
-    window = _window(node, node.inputs[1].shape[2:])
-    return node.step("conv", node.operands(3), **window, groups=node.get("group", 1))
-
-
-@_reads("ConvTranspose")
-def _conv_transpose(node: Node) -> ExportedTensor:
-    if node.get("output_shape") or node.get("auto_pad", "").startswith("SAME"):
-        return node.refuse("its padding is not given as pads")
-    window = _window(node, node.inputs[1].shape[2:])
-    extra, groups = node.get("output_padding", [0]), node.get("group", 1)
-    return node.step(
-        "conv_transpose", node.operands(3), **window, output_padding=extra, groups=groups
+@reads("IsInf")
+def _is_infinite(node: Node) -> ExportedTensor:
+    signs = [
+        sign for sign, name in ((-1, "negative"), (1, "positive")) if node.get(f"detect_{name}", 1)
+    ]
+    return (
+        node.op("Equal", node.op("Abs", node.x), inf)
+        if signs[1:]
+        else node.op("Equal", node.x, signs[0] * inf)
     )
 
 
-def _pool(node: Node, op: str, **attributes: Any) -> ExportedTensor:
-    kernel = node.get("kernel_shape")
-    window = _window(node, kernel)
-    if max(window.pop("dilation")) > 1:
-        return node.refuse("it is dilated")
-    return node.step(
-        op, kernel=kernel, **window, ceil_mode=bool(node.get("ceil_mode")), **attributes
+@reads("PRelu")
+def _prelu(node: Node) -> Any:
+    x, slope = node.inputs
+    by_channel = node.rank > 1 and (1, *slope.shape)[-node.rank :] == (
+        1,
+        x.shape[1],
+        *[1] * (node.rank - 2),
+    )
+    if not slope.varies and (by_channel or slope.array.size == 1):
+        return node.step("prelu", node.inputs)
+    return node.op("Where", node.op("Less", x, 0.0), node.op("Mul", x, slope), x)
+
+
+def _along_axis(op: str) -> Reader:
+    def read(node: Node) -> ExportedTensor:
+        x, axis = node.x, node.get("axis", -1 if node.opset >= 13 else 1) % node.rank
+        # Before opset 13 it ran over all axes from `axis` on.
+        if node.opset >= 13 or prod(x.shape[axis:]) == x.shape[axis]:
+            return _normalized(node, op, x, axis, node.results[0])
+        shape = (*x.shape[:axis], -1)
+        flat = _normalized(node, op, node.reshaped(x, shape), axis, node.results[0].reshape(shape))
+        return node.step("reshape", [flat])
+
+    return read
+
+
+def _normalized(node: Node, op: str, x: ExportedTensor, axis: int, result: Array) -> ExportedTensor:
+    if op != "hardmax":
+        return node.export.step(op, [x], result, axis=axis)
+    places = np.arange(x.shape[axis]).reshape(-1, *[1] * (len(x.shape) - axis - 1))
+    return node.like(node.op("Equal", node.op("ArgMax", x, axis=axis), places), x)
+
+
+READERS |= {
+    "Softmax": _along_axis("softmax"),
+    "LogSoftmax": _along_axis("log_softmax"),
+    "Hardmax": _along_axis("hardmax"),
+}
+
+
+def _place_of(op: str) -> Reader:
+    def read(node: Node) -> ExportedTensor:
+        axis, keeps = node.get("axis", 0), node.get("keepdims", 1)
+        if not node.get("select_last_index"):
+            return node.step(op.lower(), axis=axis)
+        from_the_end = node.op(
+            op, node.cut(node.x, axis, slice(None, None, -1)), axis=axis, keepdims=keeps
+        )
+        return node.op("Sub", node.x.shape[axis] - 1, from_the_end)
+
+    return read
+
+
+def _running(op: str, neutral: int) -> Reader:
+    def read(node: Node) -> ExportedTensor:
+        axis, order = (
+            int(np.sum(node.get("axis", 0, 1))) % node.rank,
+            slice(None, None, -1 if node.get("reverse") else 1),
+        )
+        x = node.cut(node.x, axis, order)
+        if node.get("exclusive"):
+            first = np.full(resized(x.shape, axis, 1), neutral, x.array.dtype)
+            x = node.op("Concat", first, node.cut(x, axis, slice(-1)), axis=axis)
+        return node.cut(
+            node.export.step(op, [x], getattr(np, op)(x.array, axis), axis=axis), axis, order
+        )
+
+    return read
+
+
+READERS |= {op: _place_of(op) for op in ("ArgMax", "ArgMin")}
+READERS |= {"CumSum": _running("cumsum", 0), "CumProd": _running("cumprod", 1)}
+
+
+@reads("TopK")
+def _topk(node: Node) -> list[ExportedTensor]:
+    (values, places), axis = node.results, node.get("axis", -1) % node.rank
+    largest, k = bool(node.get("largest", 1)), places.shape[axis]
+    ids = node.export.step("topk", [node.x], places, k=k, axis=axis, largest=largest, indices=True)
+    return [node.export.step("gather", [node.x, ids], values, axis=axis), ids]
+
+
+@reads("LpNormalization")
+def _normalize(node: Node) -> ExportedTensor:
+    return node.op(
+        "Div", node.x, node.op(f"ReduceL{node.get('p', 2)}", node.x, [node.get("axis", -1)])
     )
 
 
-@_reads("MaxPool")
-def _max_pool(node: Node) -> ExportedTensor:
-    return _pool(node, "max_pool")
-
-
-@_reads("AveragePool")
-def _average_pool(node: Node) -> ExportedTensor:
-    return _pool(node, "avg_pool", count_padding=bool(node.get("count_include_pad")))
-
-
-@_reads("GlobalMaxPool")
-def _global_max_pool(node: Node) -> ExportedTensor:
-    sizes = node.x.shape[2:]
-    return node.step("max_pool", kernel=sizes, stride=sizes, padding=[(0, 0)] * len(sizes))
-
-
-@_reads("Gemm")
-def _gemm(node: Node) -> ExportedTensor:
-    a, b, bias = node.operands(3)
-    if node.get("alpha", 1) != 1 or (bias is not None and node.get("beta", 1) != 1):
-        return node.refuse("its alpha or beta is not 1")
-    x, weight = node.transposed(a, node.get("transA")), node.transposed(b, not node.get("transB"))
-    return node.step("dense", [x, weight, bias])
-
-
-@_reads("BatchNormalization")
-def _batch_norm(node: Node) -> ExportedTensor:
-    if node.get("training_mode") or not node.get("spatial", 1):
-        return node.refuse("it is in training mode, or not spatial")
-    momentum = round(1 - node.get("momentum", 0.9), 6)
-    return node.step("batch_norm", node.inputs, eps=node.get("epsilon", 1e-5), momentum=momentum)
-
-
-@_reads("InstanceNormalization")
-def _instance_norm(node: Node) -> ExportedTensor:
-    groups = node.x.shape[1]
-    return node.step("group_norm", node.inputs, groups=groups, eps=node.get("epsilon", 1e-5))
-
-
-@_reads("GroupNormalization")
-def _group_norm(node: Node) -> ExportedTensor:
-    groups = node.get("num_groups")
-    return node.step("group_norm", node.inputs, groups=groups, eps=node.get("epsilon", 1e-5))
-
-
-def _last_axes_norm(op: str) -> Reader:
-    return lambda node: node.step(
-        op,
-        node.operands(3),
-        axes=len(node.x.shape[node.get("axis", -1) :]),
-        eps=node.get("epsilon", 1e-5),
+@reads("OneHot")
+def _one_hot(node: Node) -> ExportedTensor:
+    ids, depth, values = node.inputs
+    classes, axis = int(depth.array.item()), node.get("axis", -1) % (node.rank + 1)
+    ids = _from_the_start(node, node.op("Cast", ids, to=TensorProto.INT64), classes)
+    places = np.arange(classes).reshape(-1, *[1] * (node.rank - axis))
+    return node.op(
+        "Where", node.op("Equal", node.op("Unsqueeze", ids, [axis]), places), *values.array[::-1]
     )
 
 
-READERS["LayerNormalization"] = _last_axes_norm("layer_norm")
-READERS["RMSNormalization"] = _last_axes_norm("rms_norm")
+def _from_the_start(node: Node, ids: ExportedTensor, size: int) -> ExportedTensor:
+    if ids.array.min() >= 0:
+        return ids
+    return node.export.step("remainder", [ids, ExportedTensor(np.array(size))], ids.array % size)
 
 
-@_reads("LRN")
-def _local_response_norm(node: Node) -> ExportedTensor:
-    settings = {"alpha": node.get("alpha", 1e-4), "beta": node.get("beta", 0.75)}
-    return node.step(
-        "local_response_norm", size=node.get("size"), **settings, k=node.get("bias", 1)
-    )
+@reads("DepthToSpace", "SpaceToDepth", "ReverseSequence", "Compress")
+def _moved(node: Node) -> ExportedTensor:
+    """It only moves values, so running it on their positions tells how."""
+    if node.get("mode") == "CRD" and node.results[0].shape[1] < node.x.shape[1]:
+        return node.step("pixel_shuffle", upscale_factor=node.get("blocksize"))
+    numbers = np.arange(1, node.x.array.size + 1, dtype=np.float64).reshape(node.x.shape)
+    zeros = ExportedTensor(np.zeros_like(node.results[0]))
+    return node.step("overlay", [zeros, node.x], positions=node.again(numbers).astype(int) - 1)
 
 
-@_reads("ReduceMean")
-def _mean(node: Node) -> ExportedTensor:
-    axes = node.get("axes", None, 1)
-    if not axes and node.get("noop_with_empty_axes"):
-        return node.x
-    return node.step("mean", axes=axes or range(node.x.array.ndim))
-
-
-@_reads("Gather")
+@reads("Gather")
 def _gather(node: Node) -> ExportedTensor:
     x, ids = node.inputs
-    axis = node.get("axis", 0) % x.array.ndim
-    if not x.varies and axis == 0 and ids.array.ndim:
+    axis = node.get("axis", 0) % node.rank
+    ids = _from_the_start(node, ids, x.shape[axis])
+    if not x.varies and axis == 0 and ids.shape:
         return node.step("embedding", [ids, x])
-    picked = ids.array.ravel() % x.shape[axis]
-    if ids.varies or not picked.size or (np.diff(picked) != 1).any():
-        return node.refuse("it is neither an embedding nor a slice")
-    return node.step("slice", cuts={axis: slice(int(picked[0]), int(picked[-1]) + 1)})
+    picked = ids.array.ravel()
+    if ids.origin == "constant" and (np.diff(picked) == 1).all():
+        return node.step("slice", cuts={axis: slice(int(picked[0]), int(picked[-1]) + 1)})
+    return node.step("index_select", [x, ids], axis=axis)
 
 
-@_reads("Slice")
+def _cut_to(node: Node, x: ExportedTensor, shape: Shape, but: int) -> ExportedTensor:
+    for axis, size in enumerate(shape):
+        x = x if axis == but else node.cut(x, axis, slice(size))
+    return x
+
+
+@reads("GatherElements")
+def _gather_elements(node: Node) -> ExportedTensor:
+    (x, ids), axis = node.inputs, node.get("axis", 0) % node.rank
+    operands = [_cut_to(node, x, ids.shape, axis), _from_the_start(node, ids, x.shape[axis])]
+    return node.step("gather", operands, axis=axis)
+
+
+@reads("ScatterElements", "Scatter")
+def _scatter_elements(node: Node) -> ExportedTensor:
+    (x, ids, source), axis = node.inputs, node.get("axis", 0) % node.rank
+    if (reduction := node.get("reduction", "none")) not in ("none", "add"):
+        return node.refuse(f"its reduction is {reduction}")
+    operands = [x, _from_the_start(node, ids, x.shape[axis]), source]
+    return node.step("scatter" if reduction == "none" else "scatter_add", operands, axis=axis)
+
+
+def _as_rows(node: Node, batch_axes: int) -> tuple[ExportedTensor, ExportedTensor]:
+    """The first operand with its indexed axes joined, and the places along that axis."""
+    x, ids = node.inputs[:2]
+    last = batch_axes + ids.shape[-1]
+    sizes = np.array(x.shape[batch_axes:last])
+    ids = node.op("Mod", ids, sizes) if ids.array.min() < 0 else ids
+    strides = np.array([prod(x.shape[axis + 1 : last]) for axis in range(batch_axes, last)])
+    flat = node.op("ReduceSum", node.op("Mul", ids, strides), [-1], keepdims=0)
+    if batch_axes:
+        first = np.arange(prod(x.shape[:batch_axes])) * sizes.prod()
+        flat = node.op(
+            "Add", flat, first.reshape(*x.shape[:batch_axes], *[1] * (len(flat.shape) - batch_axes))
+        )
+    return node.reshaped(x, (-1, *x.shape[last:])), flat
+
+
+@reads("GatherND")
+def _gather_nd(node: Node) -> ExportedTensor:
+    if node.inputs[1].origin == "constant":
+        return _moved(node)
+    return node.op("Gather", *_as_rows(node, node.get("batch_dims", 0)))
+
+
+@reads("ScatterND")
+def _scatter_nd(node: Node) -> ExportedTensor:
+    if (reduction := node.get("reduction", "none")) not in ("none", "add"):
+        return node.refuse(f"its reduction is {reduction}")
+    rows, flat = _as_rows(node, 0)
+    operands = [
+        rows,
+        node.reshaped(flat, [-1]),
+        node.reshaped(node.inputs[2], (-1, *rows.shape[1:])),
+    ]
+    op = "index_copy" if reduction == "none" else "index_add"
+    return node.step(
+        "reshape", [node.export.step(op, operands, node.results[0].reshape(rows.shape), axis=0)]
+    )
+
+
+@reads("Slice")
 def _slice(node: Node) -> ExportedTensor:
     starts, stops = node.get("starts", None, 1), node.get("ends", None, 2)
-    axes = [axis % node.x.array.ndim for axis in node.get("axes", range(len(starts)), 3)]
+    axes = [axis % node.rank for axis in node.get("axes", range(len(starts)), 3)]
     cuts = map(slice, starts, stops, node.get("steps", [1] * len(starts), 4))
     return node.step("slice", cuts=dict(zip(axes, cuts, strict=True)))
 
 
-@_reads("Split")
+@reads("Split")
 def _split(node: Node) -> list[ExportedTensor]:
-    axis = node.get("axis", 0) % node.x.array.ndim
+    axis = node.get("axis", 0) % node.rank
     stops = accumulate(part.shape[axis] for part in node.results)
     return [
         node.export.step("slice", [node.x], part, cuts={axis: slice(stop - part.shape[axis], stop)})
@@ -268,26 +423,34 @@ def _split(node: Node) -> list[ExportedTensor]:
     ]
 
 
-@_reads("Pad")
+@reads("Pad")
 def _pad(node: Node) -> ExportedTensor:
-    if node.get("mode", "constant") != "constant":
-        return node.refuse(f"its mode is {node.get('mode')}")
-    pads, padding = node.get("pads", None, 1), [(0, 0)] * node.x.array.ndim
+    pads, padding = node.get("pads", None, 1), [(0, 0)] * node.rank
     for index, axis in enumerate(node.get("axes", range(len(padding)), 3)):
         padding[axis] = (pads[index], pads[index + len(pads) // 2])
-    return node.step("pad", padding=padding, value=float(np.sum(node.get("value", 0.0, 2))))
+    mode = node.get("mode", "constant")
+    mode = {"edge": "replicate", "wrap": "circular"}.get(mode, mode)
+    return node.step(
+        "pad", padding=padding, value=float(np.sum(node.get("value", 0.0, 2))), mode=mode
+    )
 
 
-@_reads("Resize", "Upsample")
-def _resize(node: Node) -> ExportedTensor:
-    mode, old = node.get("mode", "nearest"), node.opset < 11
-    grid = node.get("coordinate_transformation_mode", "asymmetric" if old else "half_pixel")
-    rounding = node.get("nearest_mode", "floor" if old else "round_prefer_floor")
-    centred = grid in ("half_pixel", "pytorch_half_pixel")
-    if mode == "linear" and centred:
-        return node.step("upsample", method="bilinear")
-    if mode == "nearest" and (
-        (grid, rounding) == ("asymmetric", "floor") or (centred and rounding.startswith("round"))
-    ):
-        return node.step("upsample", method="nearest")
-    return node.refuse(f"its mode is {mode}, on {grid} coordinates")
+@reads("If")
+def _branch(node: Node) -> Any:
+    if node.x.origin != "constant":
+        return None
+    return node.body(node.get("then_branch" if node.x.array.item() else "else_branch"), [])
+
+
+@reads("Scan")
+def _unrolled_scan(node: Node) -> Any:
+    if node.attributes.keys() != {"body", "num_scan_inputs"} or node.opset < 9:
+        return None
+    carried = len(node.inputs) - node.get("num_scan_inputs")
+    states, scanned, made = list(node.inputs[:carried]), node.inputs[carried:], []
+    for index in range(scanned[0].shape[0]):
+        items = [node.op("Gather", x, index) for x in scanned]
+        outputs = node.body(node.get("body"), [*states, *items])
+        states = outputs[:carried]
+        made.append([node.reshaped(y, (1, *y.shape)) for y in outputs[carried:]])
+    return [*states, *(node.op("Concat", *parts, axis=0) for parts in zip(*made, strict=True))]

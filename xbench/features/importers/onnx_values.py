@@ -1,70 +1,70 @@
-"""The values of an ONNX model's tensors, from ONNX Runtime."""
+"""The values of ONNX nodes, one node at a time, so that no model has to fit one message."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from math import prod
 from typing import Any
 
 import numpy as np
 import onnxruntime
-from onnx import TensorProto, defs, helper, numpy_helper
-
-from xbench.ops.base import Array
+from onnx import defs, helper, numpy_helper
+from onnx.reference import ReferenceEvaluator
 
 # The newest file format that every supported onnxruntime opens. Later ones add only dtypes.
 _IR_VERSION = 10
-_SETTLED_OPSET = 21
+Opsets = Mapping[str, int]
 
 
-def evaluate(
-    model: Any, feeds: Mapping[str, Array], batch: int, notes: list[str]
-) -> tuple[dict[str, Array], dict[str, Array]]:
-    """Every node's outputs for the first `batch` samples, and the model's for all of them."""
-    graph = model.graph
-    made = [name for node in graph.node for name in node.output if name]
-    outputs = [output.name for output in graph.output if output.name in made]
-    graph.output.extend(helper.make_empty_tensor_value_info(n) for n in made if n not in outputs)
-    model.ir_version = min(max(model.ir_version, 4), _IR_VERSION)
-    _fit_opset(model, notes)
-    session = _session(model)
-
-    def run(names: list[str], samples: int | None) -> dict[str, Array]:
-        found = session.run(names, {name: x[:samples] for name, x in feeds.items()})
-        # A sequence has no array; whatever makes one is refused by name.
-        arrays = (x if isinstance(x, np.ndarray) else np.zeros(0) for x in found)
-        return dict(zip(names, arrays, strict=False))
-
-    values = run(made, batch)
-    more = any(len(x) > batch for x in feeds.values())
-    return values, run(outputs, None) if more else values
+def opsets_of(proto: Any) -> dict[str, int]:
+    return {"" if o.domain == "ai.onnx" else o.domain: o.version for o in proto.opset_import}
 
 
-def _fit_opset(model: Any, notes: list[str]) -> None:
-    """onnx writes, by default, an opset that onnxruntime does not accept yet."""
-    for opset in model.opset_import:
-        declared = opset.version
-        if opset.domain or not _SETTLED_OPSET < declared <= defs.onnx_opset_version():
-            continue
-        opset.version = next(
-            filter(_is_accepted, range(declared, _SETTLED_OPSET, -1)), _SETTLED_OPSET
-        )
-        ops = {n.op_type for n in model.graph.node if not n.domain and defs.has(n.op_type)}
-        revised = [op for op in ops if defs.get_schema(op, declared).since_version > opset.version]
-        if revised:
-            notes.append(
-                f"onnxruntime lacks opset {declared}, so the proof ran "
-                f"{', '.join(sorted(revised))} as opset {opset.version} defines it."
-            )
+def operands_of(node: Any) -> Iterator[str]:
+    """With those that the body of an If or a Loop reads."""
+    yield from filter(None, node.input)
+    for attribute in node.attribute:
+        for inner in attribute.g.node:
+            yield from operands_of(inner)
 
 
-def _is_accepted(opset: int) -> bool:
-    x, y = (helper.make_tensor_value_info(name, TensorProto.FLOAT, [1]) for name in "xy")
-    graph = helper.make_graph([helper.make_node("Relu", ["x"], ["y"])], "probe", [x], [y])
-    opsets = [helper.make_opsetid("", opset)]
+def type_of(value: Any) -> Any:
+    if isinstance(value, list):
+        return helper.make_sequence_type_proto(type_of(value[0] if value else np.zeros(0, "f")))
+    return helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(value.dtype), value.shape)
+
+
+def evaluate(node: Any, opsets: Opsets, values: Mapping[str, Any]) -> dict[str, Any]:
+    """By ONNX Runtime, or where that has no kernel, by ONNX's own reference."""
+    names = [name for name in node.output if name]
+    if node.op_type == "Constant" and node.attribute[0].name == "value":
+        return {names[0]: numpy_helper.to_array(node.attribute[0].t)}
+    feeds = {name: values[name] for name in operands_of(node) if name in values}
+    inputs = [helper.make_value_info(name, type_of(value)) for name, value in feeds.items()]
+    graph = helper.make_graph(
+        [node], "node", inputs, map(helper.make_empty_tensor_value_info, names)
+    )
+    versions = {"com.microsoft": 1, **opsets}
+    # onnx writes, by default, an opset that onnxruntime does not accept yet.
+    if (
+        not node.domain
+        and defs.has(node.op_type, opsets[""])
+        and not any(a.g.node for a in node.attribute)
+    ):
+        since = defs.get_schema(node.op_type, opsets[""]).since_version
+        versions[""] = min(opsets[""], max(since, 21))
+    imports = [helper.make_opsetid(domain, version) for domain, version in versions.items()]
+    model = helper.make_model(graph, opset_imports=imports, ir_version=_IR_VERSION)
     try:
-        _session(helper.make_model(graph, opset_imports=opsets, ir_version=_IR_VERSION))
-    except Exception:
-        return False
-    return True
+        found = _session(model).run(names, feeds)
+    except Exception as error:
+        try:
+            with np.errstate(all="ignore"):
+                found = ReferenceEvaluator(model).run(names, feeds)
+        except Exception:
+            raise error from None
+    return {
+        name: y if isinstance(y, list) else np.asarray(y)
+        for name, y in zip(names, found, strict=True)
+    }
 
 
 def _session(model: Any) -> Any:
@@ -75,7 +75,7 @@ def _session(model: Any) -> Any:
     options.intra_op_num_threads = 1
     options.enable_cpu_mem_arena = False
     return onnxruntime.InferenceSession(
-        model.SerializeToString(), options, providers=["CPUExecutionProvider"]
+        model.SerializeToString(), options, ["CPUExecutionProvider"], enable_fallback=False
     )
 
 

@@ -1,65 +1,29 @@
 """Find the ops of a suite that a source spells as several steps."""
 
-from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from xbench.features.importers.drafting import COPYING
-from xbench.features.importers.formulas import Formulas
-from xbench.features.importers.rules import MASKED
+from xbench.features.importers.layer_rules import MASKED
+from xbench.features.importers.rewriting import Steps, rewritten
+from xbench.features.importers.spelling import spelled
+from xbench.ops.attention import Rotary
+from xbench.ops.base import MASKING
 from xbench.plugin.export import Export, ExportedTensor, Step
 
 
 def simplified(export: Export) -> list[Step]:
     """The steps that the outputs need, with each pattern as one step."""
-    outputs = [tensor for tensor, _ in export.outputs]
-    steps = _needed(export.steps, outputs)
-    for rewrite in (_uncopied, _unexpanded, _norm, _formula, _plain, _attention, _dense_bias):
-        graph = _Steps(steps, outputs)
-        for step in steps:
-            graph.producers[step.output] = rewrite(graph, step) or step
-        steps = _needed(list(graph.producers.values()), outputs)
+    outputs, steps = [tensor for tensor, _ in export.outputs], export.steps
+    for rewrite in (
+        *(_plain, _lean, spelled, _unexpanded, _norm, _rotary, _masking, _formula),
+        *(_attention, _grouped_heads, _dense_bias),
+    ):
+        steps = rewritten(steps, outputs, rewrite)
     return steps
-
-
-def _needed(steps: Sequence[Step], outputs: Sequence[ExportedTensor]) -> list[Step]:
-    wanted, needed = set(outputs), []
-    for step in reversed(steps):
-        if step.output in wanted:
-            wanted.update(step.inputs)
-            needed.append(step)
-    return needed[::-1]
-
-
-class _Steps:
-    def __init__(self, steps: Sequence[Step], outputs: Sequence[ExportedTensor]) -> None:
-        # The steps so far, rewritten, in an order in which they can run.
-        self.producers: dict[ExportedTensor, Step] = {}
-        self.readers = Counter([*outputs, *(x for step in steps for x in step.inputs)])
-        self.formulas = Formulas()
-
-    def made_by(self, tensor: ExportedTensor, *ops: str) -> Step | None:
-        step = self.producers.get(tensor)
-        # A copy between the steps of a pattern becomes part of its op.
-        while step and step.op in COPYING:
-            step = self.producers.get(step.inputs[0])
-        return step if step and step.op in ops else None
-
-    def only_for(self, tensor: ExportedTensor, *ops: str) -> Step | None:
-        """The step that makes the tensor, if nothing else reads it."""
-        return self.made_by(tensor, *ops) if self.readers[tensor] == 1 else None
-
-    def derived(
-        self, op: str, tensor: ExportedTensor, array: Any, like: Step, **attributes: Any
-    ) -> ExportedTensor:
-        """A weight that is computed from another."""
-        output = ExportedTensor(array, tensor.origin)
-        if tensor.origin == "parameter":
-            self.producers[output] = Step(op, (tensor,), output, attributes, like.site)
-        return output
 
 
 def _split(step: Step) -> tuple[ExportedTensor, ExportedTensor] | None:
@@ -70,16 +34,21 @@ def _split(step: Step) -> tuple[ExportedTensor, ExportedTensor] | None:
     return (a, b) if a.varies else (b, a)
 
 
-def _uncopied(graph: _Steps, step: Step) -> Step | None:
+def _plain(graph: Steps, step: Step) -> Step | None:
     """Only copies of activations are kept: weights are placed beforehand, and so are ids."""
     if step.op in COPYING and not (step.output.varies and step.output.array.dtype.kind == "f"):
         return replace(step, op="reshape")
+    if step.op == "slice" and step.inputs[0].shape == step.output.shape:
+        forwards = all((cut.step or 1) > 0 for cut in step.attributes["cuts"].values())
+        return replace(step, op="reshape") if forwards else None
+    if step.op == "concat" and len(filled := [x for x in step.inputs if x.array.size]) == 1:
+        return replace(step, op="reshape", inputs=tuple(filled), attributes={})
     return None
 
 
-def _unexpanded(graph: _Steps, step: Step) -> Step | None:
+def _unexpanded(graph: Steps, step: Step) -> Step | None:
     """Sums and products broadcast by themselves."""
-    if step.op not in ("add", "sub", "mul", "div"):
+    if step.op not in ("add", "sub", "mul", "div", "where"):
         return None
     inputs = [e.inputs[0] if (e := graph.made_by(x, "expand")) else x for x in step.inputs]
     if np.broadcast_shapes(*(x.shape for x in inputs)) != step.output.shape:
@@ -87,43 +56,97 @@ def _unexpanded(graph: _Steps, step: Step) -> Step | None:
     return replace(step, inputs=tuple(inputs))
 
 
-def _formula(graph: _Steps, step: Step) -> Step | None:
+def _formula(graph: Steps, step: Step) -> Step | None:
     return graph.formulas.recognized(step)
 
 
-def _plain(graph: _Steps, step: Step) -> Step | None:
-    """Steps that a fixed operand turns into simpler ones."""
-    if step.op == "embedding" and not step.inputs[0].varies:
-        ids, table = step.inputs[0].array, step.inputs[1]
-        if ids.ndim and ids.size and (ids == ids.flat[0] + np.arange(ids.shape[-1])).all():
-            cut = slice(int(ids.flat[0]), int(ids.flat[0]) + ids.shape[-1])
-            return replace(step, op="slice", inputs=(table,), attributes={"cuts": {0: cut}})
-    if step.op == "concat" and len(filled := [x for x in step.inputs if x.array.size]) == 1:
-        return replace(step, op="reshape", inputs=tuple(filled), attributes={})
-    if step.op not in ("matmul", "div", "sub") or not step.inputs[0].varies:
-        return None
-    x, fixed = step.inputs
-    if step.op == "matmul" and not fixed.varies and fixed.array.ndim == 2:
-        weight = graph.derived("transpose", fixed, fixed.array.T, step, axes=(1, 0))
-        return replace(step, op="dense", inputs=(x, weight, None))
-    if step.op == "sub" and not fixed.varies:
-        return replace(
-            step, op="add", inputs=(x, graph.derived("reshape", fixed, -fixed.array, step))
+def _lean(graph: Steps, step: Step) -> Step | None:
+    """Drop what an op gives beside its values, where nothing reads that."""
+    if step.op == "gather" and (ids := graph.only_for(step.inputs[1], "topk", "argsort")):
+        same = ids.inputs[0] is step.inputs[0] and ids.attributes["axis"] == step.attributes["axis"]
+        op, more = ("sort", {}) if ids.op == "argsort" else ("topk", {"indices": False})
+        return (
+            Step(op, ids.inputs, step.output, {**ids.attributes, **more}, step.site)
+            if same
+            else None
         )
-    if step.op == "div" and not fixed.varies and fixed.array.all():
-        return replace(
-            step, op="mul", inputs=(x, graph.derived("div", fixed, 1 / fixed.array, step))
-        )
+    lstm = graph.only_for(step.inputs[0], "lstm") if step.op == "slice" else None
+    if lstm and lstm.attributes.get("last_cell") and step.attributes["cuts"] == {1: slice(-1)}:
+        return replace(lstm, output=step.output, attributes={**lstm.attributes, "last_cell": False})
     return None
 
 
-def _dense_bias(graph: _Steps, step: Step) -> Step | None:
+def _masking(graph: Steps, step: Step) -> Step | None:
+    """A mask of 0 and 1 times the lowest float, which would overflow on any other values."""
+    if step.op != "mul" or not (pair := _split(step)) or abs(_number(pair[1]) or 0) < MASKING:
+        return None
+    x, zero = pair[0], ExportedTensor(np.zeros((), pair[0].array.dtype))
+    if not np.isin(x.array, (0, 1)).all():
+        return None
+    return replace(step, op="where", inputs=(graph.add("ne", [x, zero], x.array != 0), pair[1], x))
+
+
+def _rotary(graph: Steps, step: Step) -> Step | None:
+    """x * cos + (its halves swapped, one negated) * sin, by the tables of some base."""
+    products = [graph.only_for(x, "mul") for x in step.inputs] if step.op == "add" else []
+    pairs = [pair for product in products if product and (pair := _split(product))]
+    if len(pairs) != 2 or len(step.output.shape) != 4 or not graph.made_by(pairs[1][0], "concat"):
+        return None
+    (x, cos), (turned, sin) = pairs
+    tokens, size = x.shape[-2:]
+    if (
+        x.shape != turned.shape
+        or size % 2
+        or size < 4
+        or tokens < 2
+        or "parameter" in (cos.origin, sin.origin)
+    ):
+        return None
+    first, second = np.split(x.array, 2, -1)
+    if not np.array_equal(np.concatenate([-second, first], -1), turned.array):
+        return None
+    found = [np.broadcast_to(table.array, x.shape).astype(float) for table in (cos, sin)]
+    angle = float(np.arctan2(found[1][0, 0, 1, 1], found[0][0, 0, 1, 1]))
+    if not 1e-4 < angle < 1 or (base := float(f"{angle ** (-size / 2):.4g}")) > 1e12:
+        return None
+    tables = Rotary(heads=1, base=base).constants([(1, tokens, size)]).values()
+    wanted = [np.tile(table[:, 0], 2) for table in tables]
+    if not all(
+        np.allclose(a, b, 0, 2e-7 * tokens + 1e-6) for a, b in zip(found, wanted, strict=True)
+    ):
+        return None
+    return Step("rotary", (x,), step.output, {"base": base}, step.site)
+
+
+def _grouped_heads(graph: Steps, step: Step) -> Step | None:
+    """Keys and values whose heads are repeated for attention, which can share them by itself."""
+    if step.op != "attention" or len(step.output.shape) != 4:
+        return None
+
+    def unrepeated(x: ExportedTensor) -> ExportedTensor:
+        source = x
+        while made := graph.made_by(source, "reshape", "transpose", "expand", "repeat_interleave"):
+            source = made.inputs[0]
+            times = x.array.size // source.array.size
+            fits = times > 1 and source.shape[:1] + source.shape[2:] == x.shape[:1] + x.shape[2:]
+            if fits and np.array_equal(np.repeat(source.array, times, 1), x.array):
+                return source
+        return x
+
+    q, k, v, mask = step.inputs
+    k, v = unrepeated(k), unrepeated(v)
+    return replace(step, inputs=(q, k, v, mask)) if k.shape[1] == v.shape[1] else None
+
+
+def _dense_bias(graph: Steps, step: Step) -> Step | None:
     if step.op != "add" or not (pair := _split(step)):
         return None
     dense, bias = graph.only_for(pair[0], "dense"), pair[1]
     if not dense or dense.inputs[2] is not None or dense.output.shape != step.output.shape:
         return None
-    if not bias.shape[-1:] == (bias.array.size,) == step.output.shape[-1:]:
+    if not bias.shape[-1:] == (bias.array.size,) == step.output.shape[-1:] or not graph.is_stored(
+        bias
+    ):
         return None
     return replace(dense, inputs=(*dense.inputs[:2], bias), output=step.output)
 
@@ -132,7 +155,7 @@ def _number(tensor: ExportedTensor) -> float | None:
     return tensor.array.item() if tensor.origin == "constant" and tensor.array.size == 1 else None
 
 
-def _norm(graph: _Steps, step: Step) -> Step | None:
+def _norm(graph: Steps, step: Step) -> Step | None:
     """x / sqrt(mean(x^2) + eps) * weight; with x centred and a bias, that is a layer norm."""
     if step.op not in ("add", "mul") or not (pair := _split(step)):
         return None
@@ -172,7 +195,7 @@ def _norm(graph: _Steps, step: Step) -> Step | None:
     return Step(op, (raw or x, fixed, None), step.output, {"axes": 1, "eps": eps}, step.site)
 
 
-def _attention(graph: _Steps, step: Step) -> Step | None:
+def _attention(graph: Steps, step: Step) -> Step | None:
     """softmax(q k^T * scale + mask) v, with or without dropout."""
     if step.op != "matmul" or len(step.output.shape) not in (3, 4):
         return None
@@ -189,12 +212,9 @@ def _attention(graph: _Steps, step: Step) -> Step | None:
     (q, q_scale), (turned, k_scale) = (_unscaled(graph, x) for x in product.inputs)
     if not (q.varies and turned.varies and v.varies) or q.shape[:-2] != v.shape[:-2]:
         return None
-    if turned.array.ndim < 3 or turned.array.swapaxes(-1, -2).shape != v.shape:
+    if turned.shape[:-2] != v.shape[:-2] or len(v.shape) != len(step.output.shape):
         return None
-    k = ExportedTensor(turned.array.swapaxes(-1, -2), "input")
-    rank = len(v.shape)
-    axes = (*range(rank - 2), rank - 1, rank - 2)
-    graph.producers[k] = Step("transpose", (turned,), k, {"axes": axes}, step.site)
+    k = graph.swapped(turned)
     attributes = {
         "causal": False,
         "scale": scale * q_scale * k_scale,
@@ -203,24 +223,27 @@ def _attention(graph: _Steps, step: Step) -> Step | None:
     return Step("attention", (q, k, v, mask), step.output, attributes, step.site)
 
 
-def _unscaled(graph: _Steps, tensor: ExportedTensor) -> tuple[ExportedTensor, float]:
+def _unscaled(graph: Steps, tensor: ExportedTensor) -> tuple[ExportedTensor, float]:
     step = graph.only_for(tensor, "scale")
     if step and step.attributes["factor"] > 0 and not step.attributes["offset"]:
         return step.inputs[0], step.attributes["factor"]
     return tensor, 1.0
 
 
-def _unmasked(graph: _Steps, scores: ExportedTensor) -> tuple[ExportedTensor, Any]:
+def _unmasked(graph: Steps, scores: ExportedTensor) -> tuple[ExportedTensor, Any]:
     step = graph.only_for(scores, "add", "where")
-    if step and step.op == "add" and (pair := _split(step)):
-        array = pair[1].array
-        if ((array == 0) | (array <= MASKED)).all() and (
-            array.any() or pair[1].origin == "constant"
-        ):
-            return pair
-    if step and step.op == "where" and not step.inputs[0].varies:
+    if step and step.op == "add" and len(step.inputs) == 2:
+        for product, mask in (step.inputs, step.inputs[::-1]):
+            if (
+                graph.made_by(_unscaled(graph, product)[0], "matmul")
+                and mask.shape[-1:] == scores.shape[-1:]
+            ):
+                return product, mask
+    if step and step.op == "where" and step.inputs[0].shape[-1:] == scores.shape[-1:]:
         condition, *choices = step.inputs
         for kept, fill, seen in ((*choices, condition.array), (*choices[::-1], ~condition.array)):
-            if not fill.varies and (fill.array <= MASKED).all():
-                return kept, ExportedTensor(seen)
+            # A query that sees no key would get another result.
+            if fill.origin == "constant" and (fill.array <= MASKED).all() and seen.any(-1).all():
+                inverted = seen is not condition.array
+                return kept, graph.add("logical_not", [condition], seen) if inverted else condition
     return scores, None

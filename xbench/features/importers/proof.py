@@ -8,14 +8,12 @@ from xbench.features.importers.naming import Tree
 from xbench.features.importers.translation import Translation
 from xbench.graph.reference import Reference
 from xbench.ops import BUILTIN_OPS
-from xbench.ops.base import Array
-from xbench.plugin.export import Export
+from xbench.plugin.export import Export, distance
 from xbench.spec.models import Suite
 from xbench.spec.resolve import resolve
 
 # The suite runs in float64, so this is room for the source's own rounding.
-_TOLERANCES = {"float16": 2e-2}
-_TOLERANCE = 1e-4
+_TOLERANCE, _IN_16_BITS = 1e-4, 2e-2
 
 
 @dataclass(frozen=True)
@@ -28,9 +26,9 @@ class Proof:
 
 
 def prove(export: Export, translation: Translation, tree: Tree, suite: Suite) -> Proof:
-    graph = resolve(suite, BUILTIN_OPS, {"batch": export.batch, "train": False})[0][0].graph
+    graph = resolve(suite, BUILTIN_OPS, {"batch": translation.batch, "train": False})[0][0].graph
     inputs = {
-        tree.path(draft): tensor.array
+        tree.path(draft): tensor.array.reshape(translation.batch, *draft.shape).astype(draft.kind)
         for draft, tensor in zip(translation.inputs, export.inputs, strict=True)
     }
     weights = {
@@ -44,27 +42,25 @@ def prove(export: Export, translation: Translation, tree: Tree, suite: Suite) ->
 
     # Inner tensors count too: a saturated softmax or a weight of zero hides a fault upstream.
     errors = []
+    coarse = export.coarse or any(x.array.dtype == np.float16 for x in export.inputs)
+    tolerance = _IN_16_BITS if coarse else _TOLERANCE
     for index, (view, expected) in enumerate([*translation.checks, *translation.outputs]):
         path = tree.path(view.layer)
         what = f"layer {path!r}" if index < len(translation.checks) else "the output"
-        if not np.isfinite(expected).all():
+        inner = index < len(translation.checks)
+        if inner and np.isnan(expected).any():
+            continue
+        if np.isnan(expected).any() or not np.isfinite(expected).any() and not inner:
             raise export.error(
                 f"the model gives NaN or infinity at {what} for a random input, so nothing can "
                 "be proven; check its weights"
             )
         fits = computed[path].shape[1:] == view.layer.shape and expected.shape == view.shape
-        errors.append(_error(view.read(computed[path]), expected) if fits else np.inf)
-        tolerance = _TOLERANCES.get(expected.dtype.name, _TOLERANCE)
+        errors.append(distance(view.read(computed[path]), expected) if fits else np.inf)
         if not errors[-1] <= tolerance:
             raise export.error(
                 f"the proof failed: {what} differs from the source by {errors[-1]:.1e} (relative; "
-                f"the limit is {tolerance:g}); if the model is random in inference, keeps state, "
-                "or depends on the size of its batch, remove that"
+                f"the limit is {tolerance:g}); if the model is random in inference or keeps state, "
+                "remove that, or time it as it is with `xbench race`"
             )
-    return Proof(max(errors[len(translation.checks) :]), max(errors), len(errors))
-
-
-def _error(found: Array, expected: Array) -> float:
-    expected = expected.astype(np.float64)
-    size = max(float(np.linalg.norm(expected)), float(np.finfo(np.float32).tiny))
-    return float(np.linalg.norm(found - expected)) / size
+    return Proof(max(errors[-len(translation.outputs) :]), max(errors), len(errors))

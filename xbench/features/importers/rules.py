@@ -1,347 +1,361 @@
-"""How each kind of step is written as layers. A rule returns the view of the step's output."""
+"""How each kind of step is written as layers. A rule returns the view of the step's output.
 
-from collections.abc import Callable
-from math import prod
+Here are the ops on values and axes; those with weights or windows are in `layer_rules`.
+"""
+
+from collections.abc import Callable, Collection, Sequence
+from string import ascii_letters
 from typing import Any
 
 import numpy as np
 
-from xbench.features.importers.drafting import Drafting, WeightSource
-from xbench.features.importers.views import Draft, Frame, Untranslatable, View
-from xbench.ops.base import Array, Shape
+from xbench.features.importers.drafting import Drafting, raised
+from xbench.features.importers.views import WHOLE, AcrossBatch, Draft, Frame, Untranslatable, View
+from xbench.ops import BUILTIN_OPS
+from xbench.ops.arithmetic import BINARY
+from xbench.ops.base import MASKING, Kind, Shape, kind_of, resized
+from xbench.ops.einsum import spelled_out
+from xbench.ops.pointwise import ACTIVATIONS, MATHS
+from xbench.ops.reduction import REDUCTIONS
 from xbench.plugin.export import ExportedTensor, Step
 
 Rule = Callable[[Drafting, Step], View]
 RULES: dict[str, Rule] = {}
-# A score this far down has no share left after the softmax, in any dtype.
-MASKED = -1e4
+_KINDS: tuple[Kind, ...] = ("bool", "int", "float")
 
 
-def _rule(*ops: str) -> Callable[[Rule], Rule]:
-    def register(rule: Rule) -> Rule:
-        RULES.update(dict.fromkeys(ops, rule))
-        return rule
+def rule(*ops: str) -> Callable[[Rule], Rule]:
+    def register(function: Rule) -> Rule:
+        RULES.update(dict.fromkeys(ops, function))
+        return function
 
     return register
 
 
-def _single(
-    suite: Drafting, step: Step, op: str, shape: Shape | None = None, /, **attributes: Any
+def single(
+    suite: Drafting, step: Step, op: str, frame: Frame | None = None, /, **attributes: Any
 ) -> View:
-    """One layer on the first operand. `shape` is the output's, with the operand's axes."""
-    x, shape = suite.view(step.inputs[0]), shape or step.output.shape
-    layer = suite.write(op, [suite.held(x)], x.frame.sample_shape(shape), **attributes)
-    return x.frame.view(layer, shape).reshaped(step.output.shape)
+    """One layer on the first operand, whose output has the same axes up to the batch."""
+    frame = frame or suite.frame(step.inputs[:1])
+    layer = suite.write(op, [suite.operand(step.inputs[0], frame)], **attributes)
+    return frame.view(layer, step.inputs[0].shape).reshaped(step.output.shape)
 
 
-def _image(suite: Drafting, step: Step, *ranks: int) -> Shape:
-    """The shape of the first operand, which has to be [batch, channels, ...]."""
-    x = suite.view(step.inputs[0])
-    if x.frame.axis or x.frame.merged:
-        raise Untranslatable("the first axis of its input is not the batch alone")
-    if ranks and len(x.shape) not in ranks:
-        raise Untranslatable(f"its input has {len(x.shape) - 2} spatial axes")
-    return x.shape
+def along(suite: Drafting, step: Step, axes: Sequence[int]) -> tuple[Frame, list[int]]:
+    """A frame for working along these axes of the first operand, and the suite's numbers."""
+    axes = [axis % max(len(step.inputs[0].shape), 1) for axis in axes]
+    frame = suite.frame(step.inputs[:1], axes)
+    return frame, [frame.suite_axis(axis) for axis in axes]
 
 
-def _suite_axis(suite: Drafting, step: Step, axis: int) -> int:
-    x = suite.view(step.inputs[0])
-    return x.frame.suite_axis(axis % len(x.shape))
+def _resizing(suite: Drafting, step: Step, op: str, frame: Frame, /, **attributes: Any) -> View:
+    layer = suite.write(op, [suite.operand(step.inputs[0], frame)], **attributes)
+    return frame.view(layer, step.output.shape)
 
 
-@_rule("unsupported")
+@rule("unsupported")
 def _unsupported(suite: Drafting, step: Step) -> View:
     raise Untranslatable(step.attributes["reason"])
 
 
-@_rule("reshape", "expand")
+@rule("reshape", "cast")
 def _reshape(suite: Drafting, step: Step) -> View:
-    if step.output.array.size != step.inputs[0].array.size:
-        raise Untranslatable("it repeats values")
     x = suite.view(step.inputs[0])
     return x if x.shape == step.output.shape else x.reshaped(step.output.shape)
 
 
-@_rule("transpose")
+@rule("expand")
+def _expand(suite: Drafting, step: Step) -> View:
+    x, shape = step.inputs[0], step.output.shape
+    if step.output.array.size == x.array.size:
+        return _reshape(suite, step)
+    before = raised(x.shape, len(shape))
+    view = suite.view(x).reshaped(before)
+    frame = view.frame if view.tracked or before[0] == shape[0] else WHOLE
+    if frame.axis >= 0 and before[frame.axis] != shape[frame.axis]:
+        raise AcrossBatch
+    layer = suite.held(view, frame.sample_shape(before), frame.rows)
+    sizes = list(frame.sample_shape(shape))
+    return frame.view(suite.write("expand", [layer], shape=sizes, batched=not layer.shared), shape)
+
+
+@rule("transpose")
 def _transpose(suite: Drafting, step: Step) -> View:
     return suite.transposed(suite.view(step.inputs[0]), step.attributes["axes"])
 
 
-@_rule("contiguous", "clone")
+@rule("contiguous", "clone")
 def _copy(suite: Drafting, step: Step) -> View:
     x = suite.view(step.inputs[0])
-    turned = any(op == "transpose" for op, _, _ in x.moves(x.frame.sample_shape(x.shape)))
-    if step.op == "contiguous" and x.layer.op == "attention" and not turned:
+    frame = x.frame
+    turned = any(op == "transpose" for op, _ in x.moves(frame.sample_shape(x.shape), frame.rows))
+    if step.op == "contiguous" and x.layer.op in ("attention", "rotary") and not turned:
         return x  # joining the heads is part of that op
     # A suite's batch stays first, so where the source moves it, only the copy can be kept.
-    moves_batch = x.frame.axis and not turned
-    return _single(suite, step, "clone" if moves_batch else step.op)
+    moves_batch = frame.axis > 0 and not turned
+    return single(suite, step, "clone" if moves_batch else step.op)
 
 
-@_rule("relu", "relu6", "leaky_relu", "gelu", "silu", "hardswish", "sigmoid", "tanh")
-@_rule("scale", "dropout")
+@rule(*(op.name for op in (*ACTIVATIONS, *MATHS)), "gelu", "dropout", "detach")
 def _pointwise(suite: Drafting, step: Step) -> View:
-    return _single(suite, step, step.op, **step.attributes)
+    return single(suite, step, step.op, **step.attributes)
 
 
-@_rule("softmax")
-def _softmax(suite: Drafting, step: Step) -> View:
-    axis = step.attributes["axis"]
-    last = axis % len(step.output.shape) == len(step.output.shape) - 1
-    moved = _suite_axis(suite, step, axis)
-    return _single(suite, step, "softmax", axis=-1 if last else moved)
+@rule("hardsigmoid")
+def _hardsigmoid(suite: Drafting, step: Step) -> View:
+    slope, offset = step.attributes["slope"], step.attributes["offset"]
+    if np.allclose([slope, offset], [1 / 6, 0.5], 1e-6):
+        return single(suite, step, "hardsigmoid")
+    frame = suite.frame(step.inputs)
+    line = single(suite, step, "scale", frame, factor=slope, offset=offset).layer
+    return frame.view(suite.write("clamp", [line], min=0, max=1), step.output.shape)
 
 
-@_rule("conv", "conv_transpose")
-def _convolution(suite: Drafting, step: Step) -> View:
-    _, weight, bias = step.inputs
-    shape = _image(suite, step, *((3, 4, 5) if step.op == "conv" else (4,)))
-    sizes = {"filters": step.output.shape[1], "kernel": weight.shape[2:]}
-    op = f"{step.op}{len(shape) - 2}d"
-    y = _single(suite, step, op, **sizes, **step.attributes, bias=bias is not None)
-    suite.give_weights(y.layer, weight=weight, bias=bias)
-    return y
+@rule("clip")
+def _clip(suite: Drafting, step: Step) -> View:
+    low, high, frame = step.attributes["low"], step.attributes["high"], suite.frame(step.inputs)
+    layer = suite.operand(step.inputs[0], frame)
+    usual = [None if np.isinf(bound) else float(bound) for bound in (low, high)]
+    if layer.kind == "float" and all(abs(bound or 0) < MASKING for bound in usual):
+        layer = suite.write("clamp", [layer], min=usual[0], max=usual[1])
+    else:  # these keep ids whole, and a huge bound within the dtype
+        for op, bound in zip(("maximum", "minimum"), usual, strict=True):
+            layer = layer if bound is None else suite.write(op, [layer], other=bound)
+    return frame.view(layer, step.output.shape)
 
 
-@_rule("max_pool", "avg_pool")
-def _pool(suite: Drafting, step: Step) -> View:
-    shape, attributes = _image(suite, step, 3, 4), dict(step.attributes)
-    if not np.any(attributes["padding"]):
-        attributes.pop("count_padding", None)
-    if len(shape) == 4:
-        return _single(suite, step, f"{step.op}2d", **attributes)
-    # A line is an image of one row.
-    for key, neutral in (("kernel", 1), ("stride", 1), ("padding", (0, 0))):
-        attributes[key] = [neutral, *attributes[key]]
-    row = suite.held(suite.view(step.inputs[0]), (shape[1], 1, shape[2]))
-    layer = suite.write(f"{step.op}2d", [row], (shape[1], 1, step.output.shape[2]), **attributes)
-    return View.batch_first(layer, suite.batch, step.output.shape)
+@rule("softmax", "log_softmax", "glu", "cumsum", "cumprod", "logcumsumexp", "cummax", "cummin")
+@rule("sort", "argsort", "topk", "repeat_interleave")
+def _along_an_axis(suite: Drafting, step: Step) -> View:
+    frame, (axis,) = along(suite, step, [step.attributes["axis"]])
+    last = axis == len(frame.sample_shape(step.inputs[0].shape))
+    return _resizing(
+        suite, step, step.op, frame, **{**step.attributes, "axis": -1 if last else axis}
+    )
 
 
-@_rule("adaptive_avg_pool")
-def _adaptive_pool(suite: Drafting, step: Step) -> View:
-    if prod(step.output.shape[2:]) == 1:
-        return _single(suite, step, "global_avg_pool", _image(suite, step)[:2])
-    _image(suite, step, 4)
-    return _single(suite, step, "adaptive_avg_pool2d", size=step.output.shape[2:])
+@rule("flip", "roll")
+def _along_axes(suite: Drafting, step: Step) -> View:
+    frame, axes = along(suite, step, step.attributes["axes"])
+    return single(suite, step, step.op, frame, **{**step.attributes, "axes": axes})
 
 
-@_rule("upsample")
-def _upsample(suite: Drafting, step: Step) -> View:
-    old, new = _image(suite, step, 4), step.output.shape
-    if old[:2] != new[:2] or new[2] % old[2] or new[3] % old[3]:
-        raise Untranslatable("it does not enlarge height and width by whole factors")
-    scale = (new[2] // old[2], new[3] // old[3])
-    return _single(suite, step, "upsample", scale=scale, **step.attributes)
+@rule("tril", "triu")
+def _triangle(suite: Drafting, step: Step) -> View:
+    return single(suite, step, step.op, along(suite, step, (-2, -1))[0], **step.attributes)
 
 
-@_rule("local_response_norm")
-def _local_response_norm(suite: Drafting, step: Step) -> View:
-    _image(suite, step, 4)
-    return _single(suite, step, step.op, **step.attributes)
+@rule("tile")
+def _tile(suite: Drafting, step: Step) -> View:
+    """The operand has as many axes as the output."""
+    old, new = step.inputs[0].shape, step.output.shape
+    frame, _ = along(suite, step, [axis for axis, size in enumerate(old) if size != new[axis]])
+    dims = np.floor_divide(frame.sample_shape(new), frame.sample_shape(old)).tolist()
+    return _resizing(suite, step, "tile", frame, dims=dims)
 
 
-@_rule("batch_norm", "group_norm", "layer_norm", "rms_norm")
-def _normalization(suite: Drafting, step: Step) -> View:
-    x, weight, bias, *statistics = step.inputs
-    attributes = dict(step.attributes)
-    if step.op in ("batch_norm", "group_norm"):
-        size = _image(suite, step)[1]
-    elif attributes.pop("axes") == 1:
-        _suite_axis(suite, step, -1)
-        size = x.shape[-1]
-    else:
-        raise Untranslatable("it normalizes more than the last axis")
-    weights: dict[str, WeightSource] = {}
-    for name, tensor, neutral in (("weight", weight, 1.0), ("bias", bias, 0.0)):
-        if tensor is not None and tensor.array.size != size:
-            raise Untranslatable(f"its {name} does not have one value a feature")
-        if tensor is not None:
-            weights[name] = (tensor, tensor.array.ravel())
-        elif (step.op, name) != ("rms_norm", "bias"):
-            weights[name] = ExportedTensor(np.full(size, neutral))
-            suite.notes.append(
-                f"{step.site.op} at {step.site.place} has no {name}; the suite's {step.op} has one."
-            )
-    if not suite.train:
-        attributes.pop("frozen", None)
-    y = _single(suite, step, step.op, **attributes)
-    running = dict(zip(("running_mean", "running_var"), statistics, strict=False))
-    suite.give_weights(y.layer, **weights, **running)
-    return y
+@rule(*(op.name for op in REDUCTIONS), "argmax", "argmin")
+def _reduction(suite: Drafting, step: Step) -> View:
+    old, attributes = step.inputs[0].shape, dict(step.attributes)
+    given = [attributes.pop("axis")] if "axis" in attributes else list(attributes.pop("axes"))
+    frame, axes = along(suite, step, given or [0])
+    reduced = {axis % max(len(old), 1) for axis in given}
+    kept = tuple(1 if axis in reduced else size for axis, size in enumerate(old))
+    x = suite.operand(step.inputs[0], frame)
+    attributes |= {"axis": axes[0]} if step.op.startswith("arg") else {"axes": sorted(axes)}
+    keep_axes = kept == step.output.shape or len(axes) == len(x.shape)
+    layer = suite.write(step.op, [x], **attributes, keep_axes=keep_axes)
+    return frame.view(layer, kept).reshaped(step.output.shape)
 
 
-@_rule("dense")
-def _dense(suite: Drafting, step: Step) -> View:
-    _, weight, bias = step.inputs
-    if weight.array.ndim != 2 or (bias is not None and bias.array.size != weight.shape[0]):
-        raise Untranslatable("its weight is not a matrix, or its bias not one value a unit")
-    _suite_axis(suite, step, -1)
-    y = _single(suite, step, "dense", units=weight.shape[0], bias=bias is not None)
-    suite.give_weights(y.layer, weight=weight, bias=bias and (bias, bias.array.ravel()))
-    return y
+def _operands(
+    suite: Drafting,
+    tensors: Sequence[ExportedTensor],
+    touched: Collection[int] = (),
+    short: bool = False,
+) -> tuple[Frame, list[Draft]]:
+    rank, frame = max(len(x.shape) for x in tensors), suite.frame(tensors, touched)
+    return frame, [suite.operand(x, frame, raised(x.shape, rank), short) for x in tensors]
 
 
-@_rule("embedding")
-def _embedding(suite: Drafting, step: Step) -> View:
-    table = step.inputs[1]
-    if table.array.ndim != 2:
-        raise Untranslatable("its table is not a matrix")
-    y = _single(suite, step, "embedding", vocabulary=table.shape[0], features=table.shape[1])
-    suite.give_weights(y.layer, weight=table)
-    return y
+def _as_kind(x: ExportedTensor, kind: Kind) -> ExportedTensor:
+    """A constant is cast beforehand."""
+    convert = x.origin == "constant" and kind_of(x.array) != kind
+    return ExportedTensor(x.array.astype(kind)) if convert else x
 
 
-def _operands(suite: Drafting, step: Step) -> tuple[Frame, list[Draft]]:
-    """Layers for all operands, with as many axes as the output."""
-    rank = len(step.output.shape)
-    tensors = [x for x in step.inputs if x.array.size]
-    views = {
-        x: suite.view(x).reshaped((1,) * (rank - len(x.shape)) + x.shape)
-        for x in tensors
-        if x.varies
-    }
-    frames = {view.frame for view in views.values()}
-    if len(frames) > 1:
-        raise Untranslatable("its operands have the batch on different axes")
-    frame = frames.pop()
-    if any(view.shape[frame.axis] != step.output.shape[frame.axis] for view in views.values()):
-        raise Untranslatable("it works across the batch")
-    held = {x: suite.held(view) for x, view in views.items()}
-    return frame, [held.get(x) or suite.parameter(x, frame, rank) for x in tensors]
+def _number(x: ExportedTensor, step: Step) -> Any:
+    """If it is a constant of one value, and adds no axis to the output."""
+    others = [other.shape for other in step.inputs if other is not x]
+    plain = x.origin == "constant" and x.array.size and (x.array == x.array.flat[0]).all()
+    fits = plain and np.prod(np.broadcast_shapes(*others)) == step.output.array.size
+    return x.array.flat[0].item() + 0 if fits else None
 
 
 def _combined(
-    suite: Drafting, step: Step, op: str, frame: Frame, layers: list[Draft], **attributes: Any
+    suite: Drafting,
+    step: Step,
+    op: str,
+    tensors: Sequence[Any],
+    kinds: Sequence[Kind],
+    **attributes: Any,
 ) -> View:
-    shape = step.output.shape
-    return frame.view(suite.write(op, layers, frame.sample_shape(shape), **attributes), shape)
+    tensors = list(map(_as_kind, tensors, kinds))
+    shape = np.broadcast_shapes(*(x.shape for x in tensors))
+    frame, layers = _operands(suite, tensors, short=any(x.varies for x in tensors))
+    layer = suite.write(op, list(map(suite.cast, layers, kinds)), **attributes)
+    if frame.tracked and frame.sample_shape(shape) != raised(
+        layer.shape, len(frame.sample_shape(shape))
+    ):
+        raise AcrossBatch
+    if (
+        frame.tracked
+        and next(raised(x.shape, len(shape)) for x in tensors if x.varies)[frame.axis]
+        != shape[frame.axis]
+    ):
+        raise AcrossBatch
+    return frame.view(layer, shape).reshaped(step.output.shape)
 
 
-@_rule("add", "mul")
-def _add(suite: Drafting, step: Step) -> View:
-    return _combined(suite, step, step.op, *_operands(suite, step))
+@rule("add", "mul", "pow", *(op.name for op in BINARY))
+def _binary(suite: Drafting, step: Step) -> View:
+    op, kind = (
+        step.op,
+        max((kind_of(x.array) for x in (*step.inputs, step.output)), key=_KINDS.index),
+    )
+    if kind == "bool":
+        either, both = "logical_or", "logical_and"
+        op = {"add": either, "maximum": either, "mul": both, "minimum": both}.get(op, op)
+    allowed = BUILTIN_OPS[op].model_construct().input_kinds(0)
+    kind = kind if kind in allowed else "int" if "int" in allowed else allowed[0]
+    first, *others = step.inputs
+    if op in ("add", "mul", "maximum", "minimum", "eq", "ne") and first.origin == "constant":
+        first, others = others[0], [first, *others[1:]]
+    number = _number(others[0], step) if len(others) == 1 else None
+    if number is None or (op in ("add", "mul") and (kind != "float" or abs(number) >= MASKING)):
+        return _combined(suite, step, op, step.inputs, [kind] * len(step.inputs))
+    key = {"add": "offset", "mul": "factor", "pow": "exponent"}.get(op, "other")
+    op = "scale" if op in ("add", "mul") else op
+    return _combined(suite, step, op, [first], [kind], **{key: number})
 
 
-@_rule("sub")
-def _subtract(suite: Drafting, step: Step) -> View:
-    frame, (a, b) = _operands(suite, step)
-    return _combined(suite, step, "add", frame, [a, suite.write("scale", [b], b.shape, factor=-1)])
+@rule("where")
+def _where(suite: Drafting, step: Step) -> View:
+    (mask, a, b), kind = step.inputs, kind_of(step.output.array)
+    if kind != "bool" and (value := _number(a, step)) is not None:
+        return _combined(suite, step, "masked_fill", [b, mask], [kind, "bool"], value=value)
+    return _combined(suite, step, "where", step.inputs, ["bool", kind, kind])
 
 
-@_rule("concat")
+@rule("concat")
 def _concat(suite: Drafting, step: Step) -> View:
-    frame, layers = _operands(suite, step)
-    axis = frame.suite_axis(step.attributes["axis"] % len(step.output.shape))
-    return _combined(suite, step, "concat", frame, layers, axis=axis)
+    kind, axis = kind_of(step.output.array), step.attributes["axis"] % len(step.output.shape)
+    frame, layers = _operands(
+        suite, [_as_kind(x, kind) for x in step.inputs if x.array.size], [axis]
+    )
+    layer = suite.write(
+        "concat", [suite.cast(x, kind) for x in layers], axis=frame.suite_axis(axis)
+    )
+    return frame.view(layer, step.output.shape)
 
 
-@_rule("matmul")
+@rule("matmul")
 def _matmul(suite: Drafting, step: Step) -> View:
-    rank = len(step.output.shape)
-    if min(x.array.ndim for x in step.inputs) < 2:
-        raise Untranslatable("an operand is a vector")
-    frame, (a, b) = _operands(suite, step)
-    if frame.axis >= rank - 2:
-        raise Untranslatable("it works across the batch")
-    if a.shape[:-2] != b.shape[:-2]:
-        raise Untranslatable("it broadcasts an operand")
-    return _combined(suite, step, "matmul", frame, [a, b])
+    shape = step.output.shape
+    frame, layers = _operands(suite, step.inputs, (len(shape) - 2, len(shape) - 1))
+    return frame.view(suite.write("matmul", layers), shape)
 
 
-@_rule("slice")
+@rule("einsum")
+def _einsum(suite: Drafting, step: Step) -> View:
+    terms, output = spelled_out(step.attributes["equation"], [len(x.shape) for x in step.inputs])
+    frames, frame = [WHOLE] * len(terms), WHOLE
+    own = {n: suite.view(x).frame for n, x in enumerate(step.inputs) if x.varies}
+    if any(one.tracked for one in own.values()):
+        batch, *others = {terms[n][one.axis] for n, one in own.items()}
+        merged = any(one.merged for one in own.values())
+        if others or merged or batch not in output or "".join(terms).count(batch) > len(own):
+            raise AcrossBatch
+        frames = [own.get(n, WHOLE) for n in range(len(terms))]
+        frame = Frame(suite.batch, output.index(batch), 1, False)
+        *terms, output = (term.replace(batch, "") for term in (*terms, output))
+    layers = list(map(suite.operand, step.inputs, frames))
+    # A sample has at least one axis.
+    spare = next(letter for letter in ascii_letters if letter not in "".join(terms))
+    if not output and all(terms):
+        terms[0], layers[0] = (
+            spare + terms[0],
+            suite.write("reshape", layers[:1], shape=[1, *layers[0].shape]),
+        )
+    equation = f"{','.join(term or spare for term in terms)}->{output or spare}"
+    return frame.view(suite.write("einsum", layers, equation=equation), step.output.shape)
+
+
+@rule("slice")
 def _slice(suite: Drafting, step: Step) -> View:
     x = suite.view(step.inputs[0])
     for axis, cut in step.attributes["cuts"].items():
         kept = range(x.shape[axis])[cut]
-        if kept != range(x.shape[axis]):
-            shape = (*x.shape[:axis], len(kept), *x.shape[axis + 1 :])
-            x = x.frame.view(suite.slice(suite.held(x), x.frame.suite_axis(axis), cut), shape)
+        if kept == range(x.shape[axis]):
+            continue
+        frame = x.frame if x.tracked or axis else WHOLE
+        layer, moved = (
+            suite.held(x, frame.sample_shape(x.shape), frame.rows),
+            frame.suite_axis(axis),
+        )
+        forwards = kept[:: np.sign(kept.step)]
+        if len(kept) < x.shape[axis]:
+            bounds = {"start": forwards[0], "stop": forwards[-1] + 1, "step": forwards.step}
+            layer = suite.write("slice", [layer], axis=moved, **bounds)
+        layer = suite.write("flip", [layer], axes=[moved]) if kept.step < 0 else layer
+        x = frame.view(layer, resized(x.shape, axis, len(kept)))
     return x.reshaped(step.output.shape)
 
 
-@_rule("pad")
+@rule("pad")
 def _pad(suite: Drafting, step: Step) -> View:
-    frame, padding = suite.view(step.inputs[0]).frame, list(step.attributes["padding"])
-    if np.min(padding) < 0 or any(padding[frame.axis]):
-        raise Untranslatable("it crops, or pads the batch")
-    if not frame.merged:
+    padding = list(step.attributes["padding"])
+    frame, _ = along(suite, step, [axis for axis, pair in enumerate(padding) if any(pair)])
+    if frame.axis >= 0 and not frame.merged:
         del padding[frame.axis]
-    return _single(suite, step, "pad", padding=padding, value=step.attributes["value"])
-
-
-@_rule("mean")
-def _mean(suite: Drafting, step: Step) -> View:
-    x = suite.view(step.inputs[0])
-    axes = sorted(axis % len(x.shape) for axis in step.attributes["axes"])
-    moved = [x.frame.suite_axis(axis) for axis in axes]
-    kept = tuple(1 if axis in axes else size for axis, size in enumerate(x.shape))
-    held = suite.held(x)
-    keep_axes = kept == step.output.shape or len(moved) == len(held.shape)
-    shape = x.frame.sample_shape(kept)
-    shape = tuple(n for axis, n in enumerate(shape, 1) if keep_axes or axis not in moved)
-    layer = suite.write("mean", [held], shape, axes=moved, keep_axes=keep_axes)
-    return x.frame.view(layer, kept).reshaped(step.output.shape)
-
-
-@_rule("lstm", "gru")
-def _recurrence(suite: Drafting, step: Step) -> View:
-    """On [batch, tokens, features], from a state of zeros."""
-    _image(suite, step, 3)
-    weights = step.inputs[1:]
-    names = ("weight_ih", "weight_hh", "bias_ih", "bias_hh")
-    y = _single(suite, step, step.op, units=weights[1].shape[1], bidirectional=len(weights) == 8)
-    both_ways = [name + suffix for suffix in ("", "_reverse") for name in names]
-    suite.give_weights(y.layer, **dict(zip(both_ways, weights, strict=False)))
-    return y
-
-
-@_rule("attention")
-def _attention(suite: Drafting, step: Step) -> View:
-    """On [batch, heads, tokens, size], or on one head without that axis."""
-    *operands, mask = step.inputs
-    q, k, v = (suite.view(x) for x in operands)
-    if any(len(x.shape) not in (3, 4) or x.frame.axis or x.frame.outer > 1 for x in (q, k, v)):
-        raise Untranslatable("its operands are not [batch, heads, tokens, size]")
-    if k.shape != v.shape:
-        raise Untranslatable("its keys and values differ in shape")
-    layers, heads = [], []
-    for x in (q, k, v):
-        *outer, tokens, size = x.shape
-        heads.append(prod(outer) // suite.batch)
-        by_token = suite.transposed(
-            x.reshaped((suite.batch, heads[-1], tokens, size)), (0, 2, 1, 3)
-        )
-        layers.append(suite.held(by_token, (tokens, heads[-1] * size)))
-    (queries, size), keys = q.shape[-2:], k.shape[-2]
-    causal, scale = step.attributes["causal"], step.attributes["scale"]
-    if mask is not None and mask.varies:
-        if mask.array.size not in (suite.batch * keys, suite.batch * queries * keys):
-            raise Untranslatable("its mask differs from head to head")
-        layers.append(suite.held(suite.view(mask), (mask.array.size // suite.batch // keys, keys)))
-    elif mask is not None:
-        causal |= _is_causal(mask, queries, keys)
-    layer = suite.write(
-        "attention",
-        layers,
-        layers[0].shape,
-        heads=heads[0],
-        kv_heads=None if heads[1] == heads[0] else heads[1],
-        causal=causal,
-        scale=None if scale is None or np.isclose(scale, size**-0.5, 1e-6, 0) else scale,
-        dropout=step.attributes["dropout"],
+    return _resizing(
+        suite, step, "pad", frame, **{**step.attributes, "padding": padding or [(0, 0)]}
     )
-    y = View.batch_first(layer, suite.batch, (suite.batch, queries, heads[0], size))
-    return suite.transposed(y, (0, 2, 1, 3)).reshaped(step.output.shape)
 
 
-def _is_causal(mask: ExportedTensor, queries: int, keys: int) -> bool:
-    """Of a fixed mask, which has to be that or to hide nothing."""
-    array: Array = mask.array
-    seen, hidden = (array, ~array) if array.dtype == bool else (array == 0, array <= MASKED)
-    if seen.all() and mask.origin == "constant":
-        return False
-    past = np.tri(queries, keys, dtype=bool)
-    if not seen.all() and np.where(past, seen, hidden).all():
-        return True
-    raise Untranslatable("it has a fixed mask or bias that is not the causal mask")
+@rule("gather", "scatter", "scatter_add")
+def _by_value(suite: Drafting, step: Step) -> View:
+    axis = step.attributes["axis"] % len(step.output.shape)
+    frame, layers = _operands(suite, step.inputs, [axis])
+    return frame.view(suite.write(step.op, layers, axis=frame.suite_axis(axis)), step.output.shape)
+
+
+@rule("index_select", "index_copy", "index_add")
+def _by_slice(suite: Drafting, step: Step) -> View:
+    (x, ids, *source), axis = step.inputs, step.attributes["axis"] % len(step.inputs[0].shape)
+    frame = suite.frame([x, *source], [axis])
+    listed, result = WHOLE, frame
+    if ids.varies and suite.view(ids).tracked:
+        if x.varies or source or axis:
+            raise AcrossBatch
+        listed = result = suite.rows_frame(ids)
+    elif frame.tracked and frame.axis > axis and len(ids.shape) != 1:
+        raise AcrossBatch
+    elif ids.varies and frame.rows > 1:
+        frame = result = WHOLE
+    layers = [suite.operand(x, frame), suite.operand(ids, listed)]
+    layers += [suite.operand(tensor, frame) for tensor in source]
+    shape: Shape = step.output.shape
+    return result.view(suite.write(step.op, layers, axis=frame.suite_axis(axis)), shape)
+
+
+@rule(*(name for name, op in BUILTIN_OPS.items() if op.traits.loss_target))
+def _loss(suite: Drafting, step: Step) -> View:
+    x, target = step.inputs
+    frame = suite.frame([x], [len(x.shape) - 1] if x.shape != target.shape else ())
+    if frame.tracked and target.varies and suite.view(target).frame != frame:
+        raise AcrossBatch
+    labels = suite.operand(target, frame if frame.tracked else WHOLE)
+    shape = labels.shape + x.shape[len(target.shape) :]
+    layer = suite.write(step.op, [suite.held(suite.view(x), shape), labels], **step.attributes)
+    return View(layer, (), ())

@@ -6,13 +6,15 @@ from dataclasses import dataclass, replace
 from math import prod
 
 from xbench.errors import InputError
+from xbench.features.importers import layer_rules  # noqa: F401 (it adds to RULES)
 from xbench.features.importers.drafting import REARRANGING, Drafting
 from xbench.features.importers.patterns import simplified
 from xbench.features.importers.rules import RULES
-from xbench.features.importers.views import Draft, Untranslatable, View
-from xbench.ops import BUILTIN_OPS
-from xbench.ops.base import Array
+from xbench.features.importers.views import WHOLE, AcrossBatch, Draft, Untranslatable, View
+from xbench.ops.base import Array, kind_of
 from xbench.plugin.export import Export, Site, Step
+
+_MOST_PLACES = 6
 
 
 @dataclass(frozen=True)
@@ -23,35 +25,43 @@ class Translation:
     checks: list[tuple[View, Array]]
     outputs: list[tuple[View, Array]]
     notes: list[str]
+    # The suite's batch that holds what was recorded.
+    batch: int
 
 
 def refusal(export: Export, problems: Iterable[tuple[Site, str]]) -> InputError:
     places: dict[str, dict[str, None]] = defaultdict(dict)
     for site, reason in problems:
         places[f"{site.op} ({reason})" if reason else site.op][site.place] = None
-    lines = [f"  {op}: at {', '.join(found)}" for op, found in places.items()]
+    lines = [f"  {op}: at {_some(list(found))}" for op, found in places.items()]
     count = sum(map(len, places.values()))
     return export.error(
-        f"{count} op{'s' * (count > 1)} cannot be translated; replace "
-        f"{'them' if count > 1 else 'it'}, or import a part of the model:\n" + "\n".join(lines)
+        f"{count} op{'s' * (count > 1)} cannot be translated; time the model as it is with "
+        f"`xbench race`, or replace {'them' if count > 1 else 'it'}:\n" + "\n".join(lines)
     )
 
 
-def translate(export: Export) -> Translation:
+def _some(places: list[str]) -> str:
+    more = len(places) - _MOST_PLACES
+    return ", ".join(places[:_MOST_PLACES]) + f" and {more} more" * (more > 0)
+
+
+def translate(export: Export, tracked: bool) -> Translation:
+    """Raises AcrossBatch if the batch is to be `tracked`, and cannot be."""
     steps = simplified(export)
-    suite = Drafting(export, steps)
+    # A refusal needs no batch, and must not miss a cause for lack of one.
+    tracked = tracked and all(step.op != "unsupported" for step in steps)
+    suite = Drafting(export, steps, tracked, _translate_step)
     problems, checks = [], []
     for step in steps:
-        if not step.output.varies:
+        if not step.output.varies and step.op != "unsupported":
             continue
-        suite.step = step
+        suite.begin(step)
         try:
             view = _translate_step(suite, step)
         except Untranslatable as problem:
             problems.append((step.site, str(problem)))
-            view = None
-        if view is None:
-            _stand_in(suite, step)
+            suite.views[step.output] = _stand_in(step, tracked)
             continue
         unchanged = view is suite.views.get(step.inputs[0])
         suite.views[step.output] = view if unchanged else replace(view, step=step)
@@ -59,54 +69,64 @@ def translate(export: Export) -> Translation:
             checks.append((view, step.output.array))
     if problems:
         raise refusal(export, problems)
-    suite.step = None
+    suite.begin(None)
     try:
-        outputs = _finish(suite, export)
+        outputs, last = _finish(suite, export)
     except Untranslatable as problem:
         raise export.error(f"its output cannot be that of a suite: {problem}") from None
+    if held := list(dict.fromkeys(f"{s.site.op} at {s.site.place}" for s in suite.precomputed)):
+        suite.notes.append(
+            f"Weights that are computed from parameters alone ({held[0]}"
+            f"{f', and {len(held) - 1} more' * bool(held[1:])}) are held ready, and that is not timed."
+        )
+    needed = _needed_for(last)
+    layers = [layer for layer in suite.layers if layer in needed]
+    checks = [check for check in checks if check[0].layer in needed]
     notes = list(dict.fromkeys([*export.notes, *suite.notes]))
-    return Translation(suite.inputs, suite.layers, checks, outputs, notes)
+    return Translation(suite.inputs, layers, checks, outputs, notes, export.batch if tracked else 1)
 
 
-def _translate_step(suite: Drafting, step: Step) -> View | None:
+def _translate_step(suite: Drafting, step: Step) -> View:
     if step.op not in RULES:
         raise Untranslatable
-    known = all(x in suite.views for x in step.inputs if x is not None and x.varies)
-    if not known and step.op != "unsupported":
-        return None
     view = RULES[step.op](suite, step)
-    layer = view.layer
-    if layer.op and step.op not in REARRANGING:
-        # The op has limits of its own, which belong in the same list.
-        try:
-            op = BUILTIN_OPS[layer.op](**layer.attributes).for_inference()
-            op.resolve([(suite.batch, *source.shape) for source in layer.inputs])
-        except ValueError as error:
-            raise Untranslatable(" ".join(str(error).split("[type")[0].split())) from None
-    return view
+    kind = kind_of(step.output.array)
+    return view if view.layer.kind == kind else suite.as_kind(view, kind)
 
 
-def _stand_in(suite: Drafting, step: Step) -> None:
-    """Let later steps be judged, if the batch can be found in this one's output."""
-    shape = step.output.shape
-    if shape[:1] == (suite.batch,) and step.output.array.size:
-        suite.views[step.output] = View.batch_first(
-            Draft("", shape[1:] or (1,)), suite.batch, shape
-        )
+def _stand_in(step: Step, tracked: bool) -> View:
+    """So that later steps can be judged. It has no batch to follow."""
+    shape, kind = step.output.shape, kind_of(step.output.array)
+    if tracked:
+        raise AcrossBatch
+    return WHOLE.view(Draft("", shape or (1,), kind=kind), shape)
 
 
-def _finish(suite: Drafting, export: Export) -> list[tuple[View, Array]]:
+def _needed_for(last: Draft) -> set[Draft]:
+    needed, waiting = set[Draft](), [last]
+    while waiting:
+        if (layer := waiting.pop()) not in needed:
+            needed.add(layer)
+            waiting += layer.inputs
+    return needed
+
+
+def _finish(suite: Drafting, export: Export) -> tuple[list[tuple[View, Array]], Draft]:
     """Make the last layer the output. Several are joined, so that none of the work is dropped."""
     returned = [(suite.views[x], array) for x, array in export.outputs if x.varies]
     if not returned:
         raise Untranslatable("it does not depend on the input")
-    outputs = [(x.frame.view(suite.held(x), x.shape), array) for x, array in returned]
-    read = {source for layer in suite.layers for source in layer.inputs}
-    ends = list(dict.fromkeys(x.layer for x, _ in outputs if x.layer not in read))
+    outputs = [(suite.settled(x) if x.layer.shape else x, array) for x, array in returned]
+    given = list(dict.fromkeys(x.layer for x, _ in outputs))
+    read = set[Draft]().union(*(_needed_for(layer) - {layer} for layer in given))
+    ends = [layer for layer in given if layer not in read]
     if len(ends) > 1:
-        flat = [suite.held(View.batch_first(end, 1, ()), (prod(end.shape),)) for end in ends]
-        suite.write("concat", flat, (sum(layer.shape[0] for layer in flat),)).name = "outputs"
-        suite.notes.append(f"The layer `outputs` joins the model's {len(ends)} outputs into one.")
-    elif not ends[0].op:
-        suite.write("identity", ends, ends[0].shape)
-    return outputs
+        sizes = [end.rows * prod(end.shape) for end in ends]
+        flat = [
+            suite.cast(suite.held(WHOLE.view(end, (size,)), (size,)), "float")
+            for end, size in zip(ends, sizes, strict=True)
+        ]
+        ends = [suite.write("concat", flat)]
+        ends[0].name = "outputs"
+        suite.notes.append(f"The layer `outputs` joins the model's {len(flat)} outputs into one.")
+    return outputs, ends[0] if ends[0].op else suite.write("identity", ends)

@@ -1,6 +1,7 @@
 """Follow a source's reshapes and transposes on paper, and write only those that remain.
 
 A source may put its batch on any axis, or merge it with another; a suite keeps it on axis 0.
+Where the batch cannot be followed, or a tensor has none, all of it is one sample of the suite.
 """
 
 from collections.abc import Iterator, Sequence
@@ -12,12 +13,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from xbench.ops.base import Array, Shape
+from xbench.ops.base import Array, Kind, Shape
 from xbench.plugin.export import Step
 
 
 class Untranslatable(Exception):
     """A step has no equal in a suite. The message, if there is one, says what is in the way."""
+
+
+class AcrossBatch(Exception):
+    """A step has no equal while the source's samples are kept apart."""
 
 
 @dataclass(eq=False)
@@ -33,7 +38,11 @@ class Draft:
     share: "Draft | None" = None
     scope: tuple[str, ...] = ()
     name: str = ""
-    kind: str = "float"
+    kind: Kind = "float"
+    # The size of its axis 0, for each sample.
+    rows: int = 1
+    # It is the same for every sample, and is held once.
+    shared: bool = False
 
 
 class Run(NamedTuple):
@@ -52,29 +61,47 @@ class Frame:
     outer: int
     # The axis holds more than the batch, so the suite's tensor keeps the rest of it.
     merged: bool
+    # If not, `batch` is the size of the source's axis 0, which is also the layer's.
+    tracked: bool = True
+
+    @classmethod
+    def of_rows(cls, rows: int) -> "Frame":
+        return cls(rows, 0, 1, False, tracked=False)
+
+    @property
+    def rows(self) -> int:
+        return 1 if self.tracked else self.batch
 
     def sample_shape(self, shape: Shape) -> Shape:
+        if self.axis < 0:
+            return shape or (1,)
         rest = (max(shape[self.axis] // self.batch, 1),) if self.merged else ()
         return (*shape[: self.axis], *rest, *shape[self.axis + 1 :]) or (1,)
 
     def suite_axis(self, axis: int) -> int:
         if axis == self.axis:
-            raise Untranslatable("it works across the batch")
-        return axis + (axis < self.axis or self.merged)
+            raise AcrossBatch
+        return axis + (axis < self.axis or self.merged or self.axis < 0)
 
     def one_sample(self, array: Array) -> Array:
         """Of a fixed tensor that is broadcast over the batch, or repeated along it."""
-        if array.shape[self.axis] > 1:
+        if self.axis >= 0 and array.shape[self.axis] > 1:
             parts = array.reshape(prod(array.shape[: self.axis]) * self.outer, self.batch, -1)
             if not (parts == parts[:, :1]).all():
-                raise Untranslatable("its constant differs from sample to sample")
+                raise AcrossBatch
             return parts[:, 0].reshape(self.sample_shape(array.shape))
         return array.reshape(self.sample_shape(array.shape))
 
     def view(self, layer: Draft, shape: Shape) -> "View":
+        if not self.tracked:
+            return View(layer, shape, _joined([Run(layer.rows * prod(layer.shape), 1)]))
         outer = prod(shape[: self.axis]) * self.outer
         inner = prod(layer.shape) // outer
         return View(layer, shape, _joined([Run(outer, inner), Run(self.batch, 0), Run(inner, 1)]))
+
+
+# All of the source's axes come after the suite's axis 0.
+WHOLE = Frame(1, -1, 1, False, tracked=False)
 
 
 @dataclass(frozen=True)
@@ -92,7 +119,14 @@ class View:
         return cls(layer, shape, _joined([Run(batch, 0), Run(prod(layer.shape), 1)]))
 
     @property
+    def tracked(self) -> bool:
+        return any(not run.stride for run in self.runs)
+
+    @property
     def frame(self) -> Frame:
+        if not self.tracked:
+            as_held = len(self.shape) > 1 and self.shape[0] in (1, self.layer.rows)
+            return Frame.of_rows(self.shape[0]) if as_held else WHOLE
         position = [run.stride for run in self.runs].index(0)
         batch, outer = self.runs[position].size, prod(run.size for run in self.runs[:position])
         before = [1, *accumulate(self.shape, mul)]
@@ -102,7 +136,7 @@ class View:
             if outer % before[axis] == 0 and before[axis + 1] % (outer * batch) == 0
         ]
         if not axes:
-            raise Untranslatable("a reshape before it mixes the samples of the batch")
+            raise AcrossBatch
         # A batch of one fits in several places; an axis of its own is the likeliest.
         axis = next((axis for axis in axes if self.shape[axis] == batch), axes[-1])
         return Frame(batch, axis, outer // before[axis], self.shape[axis] > batch)
@@ -112,31 +146,37 @@ class View:
 
     def transposed(self, axes: Sequence[int]) -> "View | None":
         """None if earlier transposes have to be carried out first."""
-        groups = _grouped(self.runs, self.shape, self.frame.axis)
+        groups = _grouped(self.runs, self.shape, self.frame.axis if self.tracked else -1)
         if groups is None:
             return None
         runs = _joined([run for axis in axes for run in groups[axis]])
         return replace(self, shape=tuple(self.shape[axis] for axis in axes), runs=runs)
 
-    def moves(self, shape: Shape) -> Iterator[tuple[str, Shape, dict[str, Any]]]:
-        """The op, shape and attributes of each layer that gives these samples in `shape`."""
-        held = self.layer.shape
+    def moves(self, shape: Shape, rows: int = 1) -> Iterator[tuple[str, dict[str, Any]]]:
+        """The op and attributes of each layer that gives these samples as `rows` of `shape`."""
+        held, held_rows = self.layer.shape, self.layer.rows
         runs = _joined([run for run in self.runs if run.stride])
+        if len(runs) > 1 and held_rows > 1:
+            size, stride = runs[0]
+            if size * stride == held_rows * prod(held) and size % held_rows == 0:
+                runs = _joined([Run(size // held_rows, stride), *runs[1:]])
+            else:
+                held, held_rows = (held_rows, *held), 1
+                yield "reshape_batch", {"shape": list(held)}
         if len(runs) > 1:
             axes = _as_permutation(runs, held)
             if axes is None:
-                runs = tuple(
-                    run for group in _grouped(runs, shape) or [list(runs)] for run in group
-                )
+                groups = _grouped(runs, shape) if rows == held_rows else None
+                runs = tuple(run for group in groups or [list(runs)] for run in group)
                 stored = sorted(runs, key=lambda run: -run.stride)
                 held, axes = tuple(run.size for run in stored), list(map(stored.index, runs))
-                yield "reshape", held, {"shape": list(held)}
+                yield "reshape", {"shape": list(held)}
             held = tuple(held[axis] for axis in axes)
-            yield "transpose", held, {"axes": [axis + 1 for axis in axes]}
-        if held != shape:
-            yield (
-                ("reshape", shape, {"shape": list(shape)}) if shape[1:] else ("flatten", shape, {})
-            )
+            yield "transpose", {"axes": [axis + 1 for axis in axes]}
+        if rows != held_rows:
+            yield "reshape_batch", {"shape": list(shape)}
+        elif held != shape:
+            yield ("reshape", {"shape": list(shape)}) if shape[1:] else ("flatten", {})
 
     def read(self, output: Array) -> Array:
         """The source's tensor, given the layer's output."""

@@ -17,8 +17,26 @@ _PER_AXIS = ("kernel", "stride", "dilation", "padding", "output_padding", "size"
 _WORDS = ("true", "false", "null", "yes", "no", "on", "off", "y", "n")
 
 
+def input_keys(
+    inputs: Sequence[Draft], layers: Sequence[Draft], bounds: Mapping[str, tuple[float, float]]
+) -> dict[Draft, dict[str, Any]]:
+    """What has to be said of each input, beside its shape."""
+    found: dict[Draft, dict[str, Any]] = {x: {} for x in inputs}
+    for x, keys in found.items():
+        readers = [layer for layer in layers if x in layer.inputs]
+        if x.kind != "float" or any(r.op == "attention" and x in r.inputs[3:] for r in readers):
+            keys["dtype"] = x.kind
+        sizes = [reader.attributes.get("vocabulary") for reader in readers]
+        if x.name in bounds and bounds[x.name][1] + 1 not in sizes:
+            keys["range"] = bounds[x.name]
+    return found
+
+
 def suite_text(
-    tree: Tree, inputs: Sequence[Draft], settings: Mapping[str, Any], comments: Sequence[str] = ()
+    tree: Tree,
+    inputs: Mapping[Draft, dict[str, Any]],
+    settings: Mapping[str, Any],
+    comments: Sequence[str] = (),
 ) -> str:
     lines = [
         line
@@ -30,8 +48,7 @@ def suite_text(
     lines += [f"{key}: {_flow(value)}" for key, value in settings.items()]
     lines += ["benchmarks:", f"  - name: {_flow(settings['name'])}"]
     shapes = {
-        tree.path(x): x.shape if x.kind == "float" else {"shape": x.shape, "dtype": x.kind}
-        for x in inputs
+        tree.path(x): {"shape": x.shape, **keys} if keys else x.shape for x, keys in inputs.items()
     }
     key, value = ("input", shapes["input"]) if "input" in shapes else ("inputs", shapes)
     lines += [f"    {key}: {_flow(value)}", "    layers:"]
@@ -72,15 +89,15 @@ def _attributes(layer: Draft) -> dict[str, Any]:
 
 
 def _shortest(key: str, value: Any) -> Any:
-    if isinstance(value, float):
+    if isinstance(value, float) and abs(value) <= float(np.finfo(np.float32).max):
         # ONNX holds 1e-5 as 9.999999747e-06.
         return float(str(np.float32(value))) if float(np.float32(value)) == value else value
     if not isinstance(value, list | tuple):
         return value
-    items = np.array(value).tolist()
+    items = [_shortest("", item) for item in np.array(value).tolist()]
     if key == "padding" and all(before == after for before, after in items):
         items = [before for before, _ in items]
-    uniform = all(item == items[0] and isinstance(item, int) for item in items)
+    uniform = items and all(item == items[0] and isinstance(item, int) for item in items)
     return items[0] if key in _PER_AXIS and uniform else items
 
 
@@ -103,6 +120,8 @@ def _flow(value: Any) -> str:
     if isinstance(value, str):
         plain = re.fullmatch(r"[A-Za-z_][\w./-]*", value, re.ASCII) and value.lower() not in _WORDS
         return value if plain else json.dumps(value, ensure_ascii=False)
+    if isinstance(value, float) and np.isinf(value):
+        return repr(value).replace("inf", ".inf")
     if isinstance(value, float):
         # With a point, so that other YAML readers see a number too.
         return re.sub(r"^(-?\d+)e", r"\1.0e", repr(float(value)))

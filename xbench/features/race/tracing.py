@@ -10,7 +10,7 @@ import numpy as np
 
 from xbench.features.race.nesting import Arguments, Slot, is_tensor, leaves, mapped
 from xbench.features.race.trial import ModuleCall, Route, Value
-from xbench.ops.activation import Gelu, Relu, Sigmoid, Silu, Tanh
+from xbench.ops import BUILTIN_OPS
 from xbench.ops.base import Array, Op
 from xbench.plugin.adapter import Adapter
 from xbench.plugin.model import ModulePath
@@ -23,12 +23,12 @@ _SETTINGS = {
     "dilation": ("dilation", "dilation_rate", "kernel_dilation"),
 }
 _ACTIVATIONS: dict[str, Op] = {
-    "the exact GELU": Gelu(),
-    "the tanh form of GELU": Gelu(approximate=True),
-    "ReLU": Relu(),
-    "SiLU": Silu(),
-    "tanh": Tanh(),
-    "a sigmoid": Sigmoid(),
+    "the exact GELU": BUILTIN_OPS["gelu"](),
+    "the tanh form of GELU": BUILTIN_OPS["gelu"].model_validate({"approximate": True}),
+    "ReLU": BUILTIN_OPS["relu"](),
+    "SiLU": BUILTIN_OPS["silu"](),
+    "tanh": BUILTIN_OPS["tanh"](),
+    "a sigmoid": BUILTIN_OPS["sigmoid"](),
 }
 _PLAIN = (type(None), bool, int, float, str, slice, Enum, type, np.dtype, Slot)
 

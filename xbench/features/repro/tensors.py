@@ -28,11 +28,17 @@ def input_array(name: str, placement: Placement, dtype: str, case: Case) -> str:
     tensor, nodes = case.graph.inputs[name], case.graph.nodes
     shape = placement.shape(tensor.shape)
     if tensor.kind == "int":
-        return f"rng.integers({int(tensor.limit) or 2}, size={shape!r}, dtype={dtype!r})"
+        ids = case.values.input(name)
+        low, high = (0, tensor.limit - 1) if tensor.limit else (ids.min(), ids.max())
+        return f"rng.integers({int(low)}, {int(high) + 1}, size={shape!r}, dtype={dtype!r})"
     if tensor.kind == "bool":
         # Each query keeps something to attend to.
         kept = float(case.values.input(name).mean())
         return f"(rng.random({shape!r}) < {kept:.2f}) | (np.arange({int(shape[-1])}) == 0)"
+    if case.values.domain(name):  # values of the same range and spread
+        points = np.quantile(case.values.input(name).astype(float), np.linspace(0, 1, 12))
+        levels = f"rng.random({_drawn(tensor.shape, placement)!r}), np.linspace(0, 1, 12)"
+        return _placed(f"np.interp({levels}, {points.round(4).tolist()!r})", placement, dtype)
     return _normal(tensor.shape, placement, dtype, nodes[0].op.input_std if len(nodes) == 1 else 1)
 
 
@@ -45,14 +51,19 @@ def _host(dtype: str) -> str:
     return str(representable(np.zeros(1), dtype).dtype)
 
 
-def _normal(shape: Shape, placement: Placement, dtype: str, std: float = 1, mean: float = 0) -> str:
+def _drawn(shape: Shape, placement: Placement) -> Shape:
     moved = placement.channels_last_strides
-    drawn = (shape[0], *shape[2:], shape[1]) if moved else placement.shape(shape)
+    return (shape[0], *shape[2:], shape[1]) if moved else placement.shape(shape)
+
+
+def _placed(text: str, placement: Placement, dtype: str, made: str = "") -> str:
+    text += f".astype({_host(dtype)!r})" * (_host(dtype) != made)
+    return f"np.moveaxis({text}, -1, 1)" if placement.channels_last_strides else text
+
+
+def _normal(shape: Shape, placement: Placement, dtype: str, std: float = 1, mean: float = 0) -> str:
     spread = f", std={std:.3g}" * (std != 1) + f", mean={mean:.3g}" * bool(mean)
-    text = f"normal({drawn!r}{spread})"
-    if _host(dtype) != "float32":
-        text += f".astype({_host(dtype)!r})"
-    return f"np.moveaxis({text}, -1, 1)" if moved else text
+    return _placed(f"normal({_drawn(shape, placement)!r}{spread})", placement, dtype, "float32")
 
 
 def _constant(array: Array, dtype: str) -> str:
@@ -61,6 +72,9 @@ def _constant(array: Array, dtype: str) -> str:
         return f"np.array({array.astype(str).tolist()!r}).astype({host!r})"
     if low == high:
         return f"np.full({array.shape!r}, {low!r}, {host!r})"
+    # Ids and masks decide what is read, and so are written out.
+    if array.dtype.kind != "f":
+        return f"np.array({array.tolist()!r}, {host!r})"
     if array.size <= _MOST_VALUES_WRITTEN:
         return f"np.array({array.astype(float).round(6).tolist()!r}, {host!r})"
     # A large table would bury the script, and its values do not change the time.

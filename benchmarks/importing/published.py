@@ -1,6 +1,6 @@
 """Import real models, prove each translation, and compare the counts of parameters.
 
-    python -m benchmarks.imported_models [MODEL...] [--run] [--batch 2] [--output FOLDER]
+    python -m benchmarks.importing.published [MODEL...] [--run] [--batch 2] [--output FOLDER]
 
 The transformers models are loaded by name from Hugging Face. The others ship inside the onnx
 package. With --run, each suite also runs on all three frameworks, as with --quick.

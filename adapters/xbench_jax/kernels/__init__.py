@@ -1,0 +1,20 @@
+"""Each op in JAX. Convolution weights are [..., in, out], and dense ones [in, out]."""
+
+from xbench.plugin import kernels_in
+from xbench_jax.kernels import (
+    images,
+    indexing,
+    linear,
+    losses,
+    norms,
+    pointwise,
+    reductions,
+    sequences,
+    structure,
+)
+
+KERNELS = kernels_in(
+    images, linear, norms, sequences, pointwise, reductions, indexing, structure, losses
+)
+# A plugin that wraps a kernel finds it here by its op's name.
+globals().update(KERNELS)

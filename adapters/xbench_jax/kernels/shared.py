@@ -1,0 +1,29 @@
+"""What several families of kernels use."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax.numpy as jnp
+from jax import Array
+
+Sizes = tuple[int, ...]
+Pairs = tuple[tuple[int, int], ...]
+Kernel = Callable[..., Any]
+
+
+def widened(x: Array) -> Array:
+    """Statistics need float32 at least, which the other frameworks' fused kernels also use."""
+    return x.astype(jnp.promote_types(x.dtype, jnp.float32))
+
+
+def per_channel(vector: Array, x: Array, channels_last: bool) -> Array:
+    return vector if channels_last else vector.reshape(-1, *[1] * (x.ndim - 2))
+
+
+def with_bias(y: Array, bias: Any, channels_last: bool) -> Array:
+    if bias is None:
+        return y
+    if y.dtype.itemsize > 2:
+        return y + per_channel(bias, y, channels_last)
+    # Otherwise the bias's gradient is summed in 16 bits, and comes out far off.
+    return (widened(y) + per_channel(widened(bias), y, channels_last)).astype(y.dtype)

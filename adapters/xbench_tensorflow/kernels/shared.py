@@ -1,0 +1,59 @@
+"""What several families of kernels use."""
+
+from collections.abc import Callable
+from typing import Any
+
+import tensorflow as tf
+from tensorflow import Tensor
+
+Sizes = tuple[int, ...]
+Pairs = tuple[tuple[int, int], ...]
+Kernel = Callable[..., Any]
+
+
+def widened(x: Tensor) -> Tensor:
+    """Statistics need float32 at least."""
+    return x if x.dtype == tf.float64 else tf.cast(x, tf.float32)
+
+
+def mean_of(x: Tensor, *axes: Any) -> Tensor:
+    # In float16, TensorFlow's own sum overflows long before the mean would.
+    if x.dtype == tf.float16:
+        return tf.cast(tf.reduce_mean(widened(x), *axes), x.dtype)
+    return tf.reduce_mean(x, *axes)
+
+
+def data_format(x: Tensor, channels_last: bool) -> str:
+    spatial = "DHW"[2 - len(x.shape) :]
+    return f"N{spatial}C" if channels_last else f"NC{spatial}"
+
+
+def per_channel(vector: Tensor, x: Tensor, channels_last: bool) -> Tensor:
+    return vector if channels_last else tf.reshape(vector, [-1, *[1] * (len(x.shape) - 2)])
+
+
+def with_bias(y: Tensor, bias: Any, channels_last: bool) -> Tensor:
+    if bias is None:
+        return y
+    layout = "N...C" if channels_last else "NC..."
+    if y.dtype != tf.bfloat16:
+        return tf.nn.bias_add(y, bias, layout)
+    # Otherwise the bias's gradient is summed in bfloat16, and comes out far off.
+    return tf.cast(tf.nn.bias_add(widened(y), widened(bias), layout), y.dtype)
+
+
+def in_float32(function: Kernel, x: Tensor, *others: Any, **keywords: Any) -> Tensor:
+    """For a kernel that 16 bits lack, or in which they would round a running total."""
+    if x.dtype.size > 2:
+        return function(x, *others, **keywords)
+    return tf.cast(function(widened(x), *others, **keywords), x.dtype)
+
+
+def moved(x: Tensor, source: int, place: int) -> Tensor:
+    axes = list(range(len(x.shape)))
+    axes.insert(place % len(axes), axes.pop(source))
+    return x if axes == sorted(axes) else tf.transpose(x, axes)
+
+
+def on_axis(x: Tensor, axis: int, start: Any, stop: Any, step: Any = None) -> Tensor:
+    return x[(*[slice(None)] * axis, slice(start, stop, step))]

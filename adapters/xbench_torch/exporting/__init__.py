@@ -1,0 +1,1 @@
+"""Read a module for `xbench import`."""

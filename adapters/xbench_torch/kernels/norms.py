@@ -1,0 +1,63 @@
+"""Norms."""
+
+from typing import Any
+
+import torch.nn.functional as F
+from torch import Tensor
+
+from xbench_torch.kernels.shared import Kernel, Sizes
+
+
+def _as(weight: Any, x: Tensor) -> Tensor:
+    """Under a mixed dtype, a norm's weights are wider than its input."""
+    return x if weight is None else x.to(weight.dtype)
+
+
+def batch_norm(
+    x: Tensor,
+    *,
+    weight: Any,
+    bias: Any,
+    running_mean: Tensor,
+    running_var: Tensor,
+    momentum: float,
+    eps: float,
+    frozen: bool,
+    affine: bool,
+) -> Any:
+    y = F.batch_norm(x, running_mean, running_var, weight, bias, not frozen, momentum, eps)
+    return y if frozen else (y, running_mean, running_var)
+
+
+def _over(axes: Sizes, norm: Kernel, x: Tensor, *others: Any) -> Tensor:
+    """torch's norms run over the last axes."""
+    first = x.ndim - len(axes)
+    if axes[0] == first:
+        return norm(x, x.shape[first:], *others)
+    last = tuple(range(first, x.ndim))
+    x = x.movedim(axes, last)
+    return norm(x, x.shape[first:], *others).movedim(last, axes)
+
+
+def layer_norm(x: Tensor, *, weight: Any, bias: Any, axes: Sizes, eps: float) -> Tensor:
+    return _over(axes, F.layer_norm, _as(weight, x), weight, bias, eps)
+
+
+def rms_norm(x: Tensor, *, weight: Any, axes: Sizes, eps: float) -> Tensor:
+    return _over(axes, F.rms_norm, _as(weight, x), weight, eps)
+
+
+def group_norm(
+    x: Tensor, *, weight: Any, bias: Any, groups: int, eps: float, affine: bool
+) -> Tensor:
+    if affine and (weight.requires_grad or bias.requires_grad) and not x.requires_grad and x.is_cpu:
+        x = x.contiguous()  # torch 2.13 crashes on channels-last, if only the weights get gradients
+    return F.group_norm(_as(weight, x), groups, weight, bias, eps)
+
+
+def instance_norm(x: Tensor, *, weight: Any, bias: Any, eps: float, affine: bool) -> Tensor:
+    return F.instance_norm(_as(weight, x), weight=weight, bias=bias, eps=eps)
+
+
+def local_response_norm(x: Tensor, *, size: int, alpha: float, beta: float, k: float) -> Tensor:
+    return F.local_response_norm(x, size, alpha, beta, k)

@@ -1,0 +1,103 @@
+"""Turn normal values into ones on which an op is defined, and all frameworks must agree.
+
+Frameworks differ, with no one at fault, on the slope at a kink and on which of two equal values
+wins. So seeded inputs keep off both.
+"""
+
+from collections.abc import Callable
+from math import log
+from typing import NamedTuple
+
+import numpy as np
+
+from xbench.ops.base import Array, Shape
+
+
+class Precision(NamedTuple):
+    """Of the dtype that the values will be rounded to."""
+
+    rounding: float
+    largest: float
+
+
+Domain = Callable[[Array, Precision], Array]
+_MARGIN = 0.125
+
+
+def above(low: float) -> Domain:
+    return lambda x, _: low + _MARGIN + np.abs(x)
+
+
+def between(low: float, high: float) -> Domain:
+    return lambda x, _: (low + high + (high - low) * 0.95 * x / np.hypot(1, x)) / 2
+
+
+def not_zero(x: Array, precision: Precision) -> Array:
+    return x + 1 if x.dtype.kind == "i" else np.asarray(x + np.copysign(_MARGIN, x))
+
+
+def below_overflow(x: Array, precision: Precision) -> Array:
+    """Of an exponential, with room for its gradient."""
+    most = log(precision.largest) - 5
+    return np.asarray(most * np.tanh(x / most))
+
+
+def away_from(*kinks: float | None) -> Domain:
+    def moved(x: Array, precision: Precision) -> Array:
+        for kink in kinks if x.dtype.kind == "f" else ():
+            if kink is not None:
+                gap = max(4 * precision.rounding * abs(kink), 1e-4)
+                x = np.where(np.abs(x - kink) < gap, kink + np.copysign(gap, x - kink), x)
+        return x
+
+    return moved
+
+
+def unlike_the_other(position: int) -> Domain:
+    """For two operands that must differ everywhere: the last bit tells them apart."""
+
+    def marked(x: Array, precision: Precision) -> Array:
+        if x.dtype.kind != "f":
+            return x
+        fraction, exponent = np.frexp(x.astype(np.float64))
+        steps = np.floor(np.abs(fraction) / (2 * precision.rounding)) * 2 + position % 2
+        return np.asarray(np.ldexp(np.copysign(steps * precision.rounding, x), exponent))
+
+    return marked
+
+
+def without_ties(axes: Shape, largest_first: bool = True) -> Domain:
+    """The same order along `axes`, spread out. In 16 bits, only the first thousands differ."""
+
+    def spread(x: Array, precision: Precision) -> Array:
+        if x.dtype.kind != "f":
+            return x
+        sign, last = (1 if largest_first else -1), tuple(range(-len(axes), 0))
+        moved = np.moveaxis(x, axes, last)
+        rows = moved.reshape(*moved.shape[: -len(axes)], -1)
+        ranks, count = np.argsort(np.argsort(-sign * rows)), rows.shape[-1]
+        if count * 4 * precision.rounding < 1:
+            values = 1 - (2 * ranks + 0.5) / count
+        else:
+            values = (1 - 5 * precision.rounding) ** ranks
+        values = sign * values * (1 + np.abs(rows[..., :1]))
+        return np.asarray(np.moveaxis(values.reshape(moved.shape), last, axes))
+
+    return spread
+
+
+def near_one(factors: int) -> Domain:
+    """So that a product of so many neither vanishes nor overflows."""
+    return lambda x, _: np.copysign(np.exp(np.sin(3 * x) / factors**0.5), x)
+
+
+def distinct_ids(axis: int, limit: int) -> Domain:
+    """No place is written twice, since nothing says which write would win."""
+
+    def drawn(ids: Array, precision: Precision) -> Array:
+        keys = np.random.RandomState(int(ids.sum()) % 2**32).random_sample(
+            (*ids.shape[:axis], limit, *ids.shape[axis + 1 :])
+        )
+        return np.take(np.argsort(keys, axis), range(ids.shape[axis]), axis)
+
+    return drawn
