@@ -9,7 +9,6 @@ build it small and run it on token ids, an image or sound.
 import inspect
 import sys
 from collections.abc import Iterator
-from contextlib import suppress
 from random import Random
 from typing import Any
 
@@ -45,14 +44,13 @@ _OWN: dict[str, dict[str, Any]] = {
 def _shrink(config: Any) -> None:
     for size, names in _SMALL.items():
         for name in names.split():
-            with suppress(Exception):  # some are derived, and cannot be set
-                if type(value := getattr(config, name, None)) is int and value > size:
-                    setattr(config, name, size)
+            if type(value := vars(config).get(name)) is int and value > size:
+                setattr(config, name, size)
     for name, value in list(vars(config).items()):
         if isinstance(value, transformers.PretrainedConfig):
             _shrink(value)
         elif name.endswith("layer_types") and value:
-            setattr(config, name, value[: config.num_hidden_layers])
+            setattr(config, name, value[:2])
 
 
 def small_model(kind: str) -> tuple[Any, dict[str, Any]]:

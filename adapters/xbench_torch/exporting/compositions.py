@@ -63,8 +63,11 @@ def _bucketize(a: Arguments) -> Any:
 @_composes("feature_dropout")
 def _dropped_channels(a: Arguments) -> Any:
     x = a["input"]
-    ones = torch.zeros_like(x).flatten(2)[..., :1].reshape(*x.shape[:2], *[1] * (x.ndim - 2)) + 1
-    return x * F.dropout(ones, a["p"], a["train"]) if a["train"] and a["p"] else x.view(x.shape)
+    if not (a["train"] and a["p"]):
+        return x.view(x.shape)
+    # Made from x, so that each sample gets a mask of its own.
+    ones = x[:, :, *[slice(1)] * (x.ndim - 2)].detach() * 0 + 1
+    return x * F.dropout(ones, a["p"], True)
 
 
 def fixed_nonzero(a: Arguments, count: int) -> Tensor:

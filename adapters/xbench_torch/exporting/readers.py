@@ -450,17 +450,8 @@ def _clamp(call: Call) -> Any:
 @_reads("dropout")
 def _dropout(call: Call) -> Any:
     # An inference suite keeps the rate, for whoever turns `train` on.
-    if not call["p"] or (call.training and not call["train"]):
-        return call.x
-    x = call.x
-    if x.origin == "constant":  # each sample gets a mask of its own
-        first = call.export.inputs[0]
-        row = call.reshaped(first, (len(first.array), -1))
-        column = call.export.step("slice", [row], row.array[:, :1], cuts={1: slice(1)})
-        seen = call.export.step("eq", [column, column], np.ones(column.shape, bool))
-        seen = call.reshaped(seen, (-1, *[1] * (call.rank - 1)))
-        x = call.export.step("mul", [seen, x], x.array) if len(x.array) == len(first.array) else x
-    return call.step("dropout", [x], rate=call["p"])
+    active = call["p"] and (call["train"] or not call.training)
+    return call.step("dropout", rate=call["p"]) if active else call.x
 
 
 @_reads("cat concat concatenate")

@@ -199,12 +199,14 @@ class _Recorder:
         first = target._schema.arguments[:1]
         if first and first[0].is_write:
             return self._in_place(target, args, kwargs)
+        if isinstance(kwargs.get("out"), Tensor):
+            settings = {key: value for key, value in kwargs.items() if key != "out"}
+            new = self._spelled(target, partial(target.overloadpacket, *args, **settings))
+            self.memory.write(kwargs["out"].resize_(new.shape), new)
+            return kwargs["out"]
         if _is_random(target, named):
             return self._refuse(self._export.inputs, target(*args, **kwargs), "it is random")
-        keeps_rate = (
-            name in ("dropout", "feature_dropout") and read[0].origin == "constant" and self._open
-        )
-        if all(x.origin == "constant" for x in read) and not keeps_rate:
+        if all(x.origin == "constant" for x in read):
             value = self._evaluated(target, args, kwargs)
             return value.zero_() if "empty" in name else value
         value = self._recorded(target, args, kwargs, read)
@@ -292,17 +294,11 @@ class _Recorder:
         name = f"__{name[3:]}" if name.startswith("__i") else name
         overloads = getattr(getattr(torch.ops, target.namespace), name, None)
         functional = getattr(overloads, target._overloadname, None)
-        if (
-            functional is None
-            or torch.Tag.nondeterministic_seeded in target.tags
-            and name not in _KEPT_RANDOM
-            and name not in ("rrelu", "alpha_dropout")
-        ):
-            random = torch.Tag.nondeterministic_seeded in target.tags
+        random = _is_random(target, _bound(target, args, kwargs))
+        if functional is None or random:
             read = self._export.inputs if random else self._read([args, kwargs])
-            new = self._refuse(
-                read, target(tensor.clone(), *args[1:], **kwargs), "it is random" * random
-            )
+            value = target(tensor.clone(), *args[1:], **kwargs)
+            new = self._refuse(read, value, "it is random" * random)
         else:
             new = self.call(functional, args, kwargs)
         if torch.Tag.inplace_view in target.tags:

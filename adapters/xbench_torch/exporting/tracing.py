@@ -12,6 +12,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn.parameter import is_lazy
 
 from xbench.plugin import Export
 from xbench_torch.exporting.recording import as_array, first_random_op, record
@@ -89,7 +90,8 @@ class ModuleExporter:
             except Exception as error:
                 if "more than 1 value" in str(error):  # only at this batch
                     raise export.error(f"the model fails in training ({_cause(error)})") from None
-                self._untrainable = _cause(error, 100)
+                branches = "DataDependent" in type(error).__name__
+                self._untrainable = "it branches on a value" if branches else _cause(error, 100)
             if not self._untrainable:
                 return program, True
         if export.train:
@@ -104,8 +106,9 @@ class ModuleExporter:
 
 def _copied(module: Any) -> Any:
     weights = list(module.parameters())
-    shares = sum(weight.nbytes for weight in weights) > _MOST_COPIED_BYTES
+    shares = sum(weight.nbytes for weight in weights if not is_lazy(weight)) > _MOST_COPIED_BYTES
     memo = {id(w): torch.nn.Parameter(w.data, w.requires_grad) for w in weights if shares}
+    memo |= {id(b): type(b)(dtype=b.dtype) for b in module.buffers() if is_lazy(b)}
     # A weight norm leaves a computed tensor on its module, which deepcopy refuses.
     held = chain.from_iterable(vars(part).values() for part in module.modules())
     memo |= {id(x): x.detach() for x in held if isinstance(x, Tensor) and not x.is_leaf}

@@ -87,10 +87,15 @@ class Inputs:
             raise export.error(f"--constant: {unknown('input', name, values)}")
         # Inputs that are no inputs of the suite.
         self.constants = {name: self._constant(values.pop(name)) for name in export.constants}
+        for name, value in list(values.items()):
+            dims = value.type.tensor_type.shape.dim
+            if any(dim.HasField("dim_value") and not dim.dim_value for dim in dims):
+                shape = [dim.dim_value for dim in dims]
+                self.constants[name] = np.zeros(shape, self._dtype(values.pop(name)))
         self._require_settings(values)
         self.weights = self._weights(values)
         if not values:
-            raise export.error("the model has no input; export it with one")
+            raise export.error("the model has no input that holds values; export it with one")
         self._declared = self._settled(values)
         self._settle_batch()
         kinds = [helper.tensor_dtype_to_np_dtype(t.data_type).name for t in graph.initializer]
@@ -198,10 +203,6 @@ class Inputs:
         )
         if given and given.dtype not in ("", dtype):
             raise export.error(f"input {name!r} holds {dtype}, not {given.dtype}; correct --input")
-        if any(dim.HasField("dim_value") and not dim.dim_value for dim in dims):
-            raise export.error(
-                f"input {name!r} is empty; export the model with a size for each axis"
-            )
         sizes = [max(dim.dim_value, 0) for dim in dims]
         written = ",".join(str(max(d.dim_value, 0) or d.dim_param or "?") for d in dims[1:])
         if not given:

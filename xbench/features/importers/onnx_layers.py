@@ -1,11 +1,13 @@
 """The steps that ONNX's convolutions, pools, norms, recurrences and attention stand for."""
 
 from collections.abc import Sequence
+from functools import partial, reduce
 from itertools import product
 from math import prod
 from typing import Any
 
 import numpy as np
+from onnx import TensorProto
 
 from xbench.features.importers.onnx_nodes import READERS, Node, Reader, reads
 from xbench.ops import BUILTIN_OPS
@@ -151,7 +153,7 @@ def _gemm(node: Node) -> ExportedTensor:
 
 
 @reads("BatchNormalization")
-def _batch_norm(node: Node) -> ExportedTensor:
+def _batch_norm(node: Node) -> Any:
     if node.get("training_mode") or not node.get("spatial", 1):
         return node.refuse("it is in training mode, or not spatial")
     momentum = round(1 - node.get("momentum", 0.9), 6)
@@ -198,7 +200,7 @@ def _local_response_norm(node: Node) -> ExportedTensor:
 
 
 @reads("Resize", "Upsample")
-def _resize(node: Node) -> ExportedTensor:
+def _resize(node: Node) -> Any:
     """ONNX has dozens of ways to place the cells, so its values say which this is."""
     x, y = node.x.array, node.results[0]
     probe = np.random.default_rng(0).standard_normal(x.shape).astype(x.dtype)
@@ -232,6 +234,38 @@ def _mixed(node: Node) -> ExportedTensor:
             mixed = node.op("MatMul", node.transposed(x, *order), matrix)
             x = node.transposed(mixed, *np.argsort(order).tolist())
     return x
+
+
+@reads("GridSample")
+def _grid_sample(node: Node) -> Any:
+    (x, grid), op = node.inputs, node.op
+    mode, outside = node.get("mode", "linear"), node.get("padding_mode", "zeros")
+    if "cubic" in mode or outside == "reflection":
+        return node.refuse("it is cubic, or reflects")
+    points = node.reshaped(grid, (len(grid.array), 1, -1, node.rank - 2))
+    # For each axis, the offsets of the neighbouring cells, and their shares.
+    neighbours = []
+    for axis, size in enumerate(x.shape[2:]):
+        unit = op("Gather", points, node.rank - 3 - axis, axis=3)
+        reach = (size - bool(node.get("align_corners"))) / 2
+        place = op("Add", op("Mul", unit, reach), (size - 1) / 2)
+        place = op("Clip", place, 0.0, size - 1.0) if outside == "border" else place
+        low = op("Round" if mode == "nearest" else "Floor", place)
+        beyond = op("Sub", place, low)
+        cells = [(low, 1.0)] if mode == "nearest" else [(low, op("Sub", 1.0, beyond)), (op("Add", low, 1.0), beyond)]
+        own = []
+        for cell, share in cells:
+            inside = op("Clip", cell, 0.0, size - 1.0)
+            offset = op("Mul", op("Cast", inside, to=TensorProto.INT64), prod(x.shape[axis + 3 :]))
+            own.append((offset, op("Mul", node.like(op("Equal", cell, inside), x), share)))
+        neighbours.append(own)
+    flat, terms = node.reshaped(x, (*x.shape[:2], -1)), []
+    for corner in product(*neighbours):
+        offsets, shares = zip(*corner, strict=True)
+        ids = reduce(partial(op, "Add"), offsets)
+        values = node.export.step("gather", [flat, ids], np.take_along_axis(flat.array, ids.array, 2), axis=2)
+        terms.append(op("Mul", values, reduce(partial(op, "Mul"), shares)))
+    return node.step("reshape", [op("Sum", *terms)])
 
 
 def _recurrence(op: str) -> Reader:

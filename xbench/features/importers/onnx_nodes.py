@@ -49,8 +49,8 @@ class Node:
         """On the first operand, unless others are given."""
         return self.export.step(op, inputs or [self.x], self.results[0], **attributes)
 
-    def refuse(self, reason: str) -> ExportedTensor:
-        return self.export.refuse(self.inputs, self.results[0], reason)
+    def refuse(self, reason: str) -> Any:
+        return [y if y is None else self.export.refuse(self.inputs, y, reason) for y in self.results]
 
     def reshaped(self, x: ExportedTensor, shape: Sequence[int]) -> ExportedTensor:
         return self.export.step("reshape", [x], x.array.reshape(shape))
@@ -162,7 +162,7 @@ def _transpose(node: Node) -> ExportedTensor:
 
 
 @reads("Cast", "CastLike")
-def _cast(node: Node) -> ExportedTensor:
+def _cast(node: Node) -> Any:
     old, new = node.x.array, node.results[0]
     if new.dtype.kind not in "fiub" and new.dtype.name != "bfloat16":
         return node.refuse(f"to {new.dtype}")
@@ -358,7 +358,7 @@ def _gather_elements(node: Node) -> ExportedTensor:
 
 
 @reads("ScatterElements", "Scatter")
-def _scatter_elements(node: Node) -> ExportedTensor:
+def _scatter_elements(node: Node) -> Any:
     (x, ids, source), axis = node.inputs, node.get("axis", 0) % node.rank
     if (reduction := node.get("reduction", "none")) not in ("none", "add"):
         return node.refuse(f"its reduction is {reduction}")
@@ -390,7 +390,7 @@ def _gather_nd(node: Node) -> ExportedTensor:
 
 
 @reads("ScatterND")
-def _scatter_nd(node: Node) -> ExportedTensor:
+def _scatter_nd(node: Node) -> Any:
     if (reduction := node.get("reduction", "none")) not in ("none", "add"):
         return node.refuse(f"its reduction is {reduction}")
     rows, flat = _as_rows(node, 0)

@@ -11,7 +11,7 @@ from xbench.features.importers.layer_rules import MASKED
 from xbench.features.importers.rewriting import Steps, rewritten
 from xbench.features.importers.spelling import spelled
 from xbench.ops.attention import Rotary
-from xbench.ops.base import MASKING
+from xbench.ops.base import MASKING, kind_of
 from xbench.plugin.export import Export, ExportedTensor, Step
 
 
@@ -19,7 +19,7 @@ def simplified(export: Export) -> list[Step]:
     """The steps that the outputs need, with each pattern as one step."""
     outputs, steps = [tensor for tensor, _ in export.outputs], export.steps
     for rewrite in (
-        *(_plain, _lean, spelled, _unexpanded, _norm, _rotary, _masking, _formula),
+        *(_plain, _lean, _whole_numbers, spelled, _unexpanded, _norm, _rotary, _masking, _formula),
         *(_attention, _grouped_heads, _dense_bias),
     ):
         steps = rewritten(steps, outputs, rewrite)
@@ -73,6 +73,15 @@ def _lean(graph: Steps, step: Step) -> Step | None:
     lstm = graph.only_for(step.inputs[0], "lstm") if step.op == "slice" else None
     if lstm and lstm.attributes.get("last_cell") and step.attributes["cuts"] == {1: slice(-1)}:
         return replace(lstm, output=step.output, attributes={**lstm.attributes, "last_cell": False})
+    return None
+
+
+def _whole_numbers(graph: Steps, step: Step) -> Step | None:
+    """Counts that pass through floats on their way to ids, which 16 bits would round."""
+    if step.op in ("cast", "cumsum") and kind_of(step.output.array) == "int":
+        cast = graph.made_by(step.inputs[0], "cast")
+        if cast and kind_of(cast.inputs[0].array) == "int":
+            return replace(step, inputs=cast.inputs)
     return None
 
 
