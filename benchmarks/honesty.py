@@ -16,10 +16,17 @@ import xbench
 from xbench import InputError, Layer, Network
 from xbench.graph.dtypes import DTYPES
 from xbench.ops import BUILTIN_OPS
+from xbench.ops.arithmetic import Broadcasting
+from xbench.ops.builtin import AlongAxis
+from xbench.ops.indexing import Scatter
+from xbench.ops.recurrent import Recurrence
+from xbench.ops.reduction import Reduction
 from xbench.results.schema import FAILED
 from xbench.spec.resolve import resolve
 
 _PER_FILE = 50
+_PADDING_MODES = ("zeros", "zeros", "zeros", "reflect", "replicate", "circular")
+_METHODS = ("nearest", "nearest_exact", "linear", "bicubic", "area")
 _ACTIVATIONS = ("relu", "relu6", "leaky_relu", "gelu", "silu", "hardswish", "sigmoid", "tanh")
 
 
@@ -54,16 +61,19 @@ class _Maker(Random):
                 "dilation": self.choice([1, 1, 2]),
                 "bias": self.flag(),
                 **self.window(),
+                **({} if "transpose" in op else {"padding_mode": self.choice(_PADDING_MODES)}),
             }
-        pool = {"input": image, "ceil_mode": self.flag(), **self.window()}
+        if op[-6:-2] == "pool":
+            size = {"input": self.shape(int(op[-2]) + 1)}
+            if op.startswith("adaptive"):
+                return {**size, "size": self.size(5)}
+            own = {"dilation": self.size(2)} if "max" in op else {"count_padding": self.flag()}
+            return {**size, "ceil_mode": self.flag(), **self.window(), **own}
         recurrent = {"input": tokens, "units": self.size(), "bidirectional": self.flag()}
         by_head = {"input": [tokens[0], heads * 2 * self.size(4)], "heads": heads}
         pair = {"inputs": {"a": free, "b": [self.choice([1, size]) for size in free]}}
         by_op: dict[str, dict[str, Any]] = {
-            "max_pool2d": pool,
-            "avg_pool2d": {**pool, "count_padding": self.flag()},
             "global_avg_pool": {"input": image},
-            "adaptive_avg_pool2d": {"input": image, "size": self.size(5)},
             "upsample": {"input": image, "method": self.choice(["nearest", "bilinear"])},
             "dense": {"units": self.size(), "bias": self.flag()},
             "matmul": {"inputs": {"a": tokens, "b": [tokens[1], self.size()]}},
@@ -77,19 +87,47 @@ class _Maker(Random):
             "softmax": {"axis": axis},
             "attention": {**by_head, "causal": self.flag(), "dropout": self.choice([0, 0, 0.2])},
             "rotary": by_head,
-            "lstm": recurrent,
-            "gru": recurrent,
             "reshape": {"shape": [-1, free[0]]},
             "transpose": {"axes": self.sample(range(1, len(free) + 1), len(free))},
             "concat": {"inputs": {"a": free, "b": free}, "axis": axis},
             "slice": {"axis": axis, "start": self.randint(0, 1), "step": self.size(3)},
             "pad": {"padding": self.size(2), "value": self.choice([0, -1.5])},
-            "add": pair,
-            "mul": pair,
-            "mean": {"axes": [axis], "keep_axes": self.flag()},
+            "interpolate": {"input": image, "size": self.size(), "method": self.choice(_METHODS)},
+            "pixel_shuffle": {"input": [heads**2 * 2, *tokens], "upscale_factor": heads},
+            "pixel_unshuffle": {"input": [n * heads for n in image], "downscale_factor": heads},
+            "grouped_dense": {
+                "inputs": {"x": tokens, "ids": tokens[:1]},
+                "experts": heads,
+                "units": 3,
+            },
+            "einsum": {"inputs": {"a": image, "b": image[::2]}, "equation": "ijk,ik->ji"},
+            "constant": {"shape": tokens},
+            "threshold": {"threshold": self.choice([0, 0.3]), "value": -1},
+            "clamp": {"min": self.choice([0, -0.3]), "max": self.choice([None, 1.7])},
+            "cast": {"to": self.choice(["int", "bool"])},
+            "where": {"inputs": {"mask": free, **pair["inputs"]}},
+            "pow": pair if self.flag() else {"exponent": self.choice([2, 3, -1, 0.5])},
+            "topk": {"axis": axis, "k": self.size(4), "indices": self.flag()},
+            "gather": {"inputs": {"x": free, "ids": free}, "axis": axis},
+            "index_select": {"inputs": {"x": free, "ids": [self.size()]}, "axis": axis},
+            "reshape_batch": {"shape": free[-1:]},
+            "expand": {"input": [1, *tokens], "shape": [self.size(), -1, -1]},
+            "tile": {"dims": self.size(3)},
+            "repeat_interleave": {"axis": axis, "repeats": self.size(3)},
+            "roll": {"axes": axis, "shifts": self.size()},
             "scale": {"factor": self.choice([-3, 0.1, 1]), "offset": self.choice([0, 2])},
         }
-        found = by_op.get(op, {})
+        made = BUILTIN_OPS[op]
+        written = free[axis - 1 : axis] if op.startswith("index") else free
+        by_family: dict[type, dict[str, Any]] = {
+            Recurrence: recurrent,
+            Broadcasting: pair,
+            Reduction: {"axes": [axis], "keep_axes": self.flag()},
+            Scatter: {"inputs": {"x": free, "ids": written, "source": free}, "axis": axis},
+            AlongAxis: {"axis": axis},
+        }
+        usual = (keys for family, keys in by_family.items() if issubclass(made, family))
+        found = by_op.get(op) or next(usual, {})
         return found if "inputs" in found else {"input": free, **found}
 
     def benchmark(self, name: str) -> Layer | Network:

@@ -7,6 +7,7 @@ from pathlib import Path
 from pydantic.fields import FieldInfo
 
 from xbench.features.doctor.inventory import support, take_inventory
+from xbench.ops import FAMILIES
 from xbench.plugin.discovery import Plugins
 from xbench.spec.schema import suite_schema
 
@@ -20,6 +21,14 @@ _INTRO = """# Ops
 (kernel − 1) or `[[before, after], ...]`. A pool's `stride` defaults to its kernel. In `attention`,
 `kv_heads` defaults to `heads`, and `scale` to 1/√head size. An `axis` counts the batch as 0.
 
+Ops on several inputs broadcast as NumPy does, with the batch kept first. They take one kind of
+value: floats, ids or masks, between which `cast` converts. A binary op takes a number as `other` in
+place of its second input. Any op with weights takes `freeze`: true, or a list of the weights that
+are not trained.
+
+An op that is not defined everywhere, such as `log`, is timed and checked on values from its domain.
+Values at a kink, and ties whose winner frameworks choose differently, are left out too.
+
 "Partly" means that one of the gaps below applies. A row that meets a gap is `unsupported`.
 ONNX Runtime has no gradients.
 """
@@ -28,7 +37,7 @@ ONNX Runtime has no gradients.
 def _attribute(name: str, field: FieldInfo) -> str:
     default = field.default
     while isinstance(default, tuple):
-        default = default[0]
+        default = default[0] if default else None
     return f"`{name}`" + ("" if field.is_required() else f" ({json.dumps(default).strip(chr(34))})")
 
 
@@ -40,13 +49,17 @@ def generated() -> dict[Path, str]:
     plugins = Plugins()
     inventory = take_inventory(plugins)
     names = [entry.framework.name for entry in inventory]
-    lines = [_INTRO, f"| op | attributes (defaults) | {' | '.join(names)} | what it computes |"]
-    lines.append("| --- " * (len(names) + 3) + "|")
-    for name, op in plugins.ops.items():
-        attributes = ", ".join(_attribute(key, field) for key, field in op.model_fields.items())
-        supported = " | ".join(support(entry, name) for entry in inventory)
-        text = " ".join((inspect.getdoc(op) or "").split()).replace(" * ", " × ")
-        lines.append(f"| `{name}` | {attributes} | {supported} | {text} |")
+    lines = [_INTRO.rstrip()]
+    for title, ops in FAMILIES.items():
+        lines += ["", f"## {title}", ""]
+        lines.append(f"| op | attributes (defaults) | {' | '.join(names)} | what it computes |")
+        lines.append("| --- " * (len(names) + 3) + "|")
+        for op in ops:
+            own = (item for item in op.model_fields.items() if item[0] != "freeze")
+            attributes = ", ".join(_attribute(key, field) for key, field in own)
+            supported = " | ".join(support(entry, op.name) for entry in inventory)
+            text = " ".join((inspect.getdoc(op) or "").split()).replace(" * ", " × ")
+            lines.append(f"| `{op.name}` | {attributes} | {supported} | {text} |")
     lines += ["", "## Known gaps", "", "| framework | ops | gap |", "| --- | --- | --- |"]
     lines += [
         f"| {entry.framework.name} | {_listed(gap.ops) or 'all'} | {gap.reason} |"

@@ -106,6 +106,10 @@ def _mutated(op: str, kernel: Callable[..., Any]) -> Callable[..., Any]:
             return run(lambda x: _Through.apply(x, torch.clone, noted))
         found = kernel(*inputs, **keywords)
         output, *state = found if isinstance(found, tuple) else (found,)
+        if not output.is_floating_point():
+            wrong = fault(output.double()).to(output.dtype) if fault.site == "output" else output
+            _note(output.double(), wrong.double())
+            return wrong
         if fault.site == "output":
             output = _Through.apply(output, noted, torch.clone)
         elif fault.kind == "skipped term":

@@ -5,10 +5,13 @@ from pathlib import Path
 
 import numpy as np
 import onnx
+import onnxruntime
 import pytest
+import torch
 from onnx import TensorProto, helper, numpy_helper
 from onnx.helper import make_node as node
 
+from benchmarks.importing import require_runs
 from tests.support import assert_refused, xbench_command
 from xbench.errors import InputError
 from xbench.features.importers import conversion
@@ -165,18 +168,18 @@ def test_the_newest_opset(saved):
     assert ops_of(import_source(path)) == ["dense", "relu"]
 
 
-@pytest.mark.parametrize(("last", "domain"), [("Sin", ""), ("Secret", "acme")])
+@pytest.mark.parametrize(("last", "domain"), [("Det", ""), ("Secret", "acme")])
 def test_every_untranslatable_op_is_listed_at_once(saved, tmp_path, last, domain):
     nodes = [
-        node("Elu", ["x"], ["a"], "first"),
+        node("Det", ["x"], ["a"], "first"),
         node("Relu", ["a"], ["b"], "fine"),
-        node("Elu", ["b"], ["c"]),
+        node("Det", ["b"], ["c"]),
         node(last, ["c"], ["y"], "last", domain=domain),
     ]
     output = tmp_path / "kept.yaml"
     output.write_text("mine")
-    finished = xbench_command("import", saved(nodes, [1, 4]), "--output", output)
-    assert_refused(finished, "3 ops", "Elu: at 'first', node 3", f"{last}: at 'last'")
+    finished = xbench_command("import", saved(nodes, [1, *[2] * 6]), "--output", output)
+    assert_refused(finished, "3 ops", "Det: at 'first', node 3", "'last'", "xbench race")
     assert "fine" not in finished.stderr
     assert output.read_text() == "mine"
 
@@ -220,3 +223,102 @@ def test_import_show_and_run(classifier, tmp_path):
     assert run.returncode == 0, run.stderr
     rows = json.loads(result.read_text())["rows"]
     assert [row["layer"] for row in rows if row["layer"]] == ["stem/0", "stem/1", "pool", "head"]
+
+
+def test_a_function_body_stands_in_for_its_op(saved):
+    nodes = [node("Shrink", ["x"], ["a"], bias=0.2), node("ReduceLogSum", ["e", "axes"], ["y"])]
+    nodes.insert(1, node("Exp", ["a"], ["e"]))
+    assert ops_of(import_source(saved(nodes, ["N", 3, 4], axes=[2])))[-3:] == ["exp", "sum", "log"]
+
+
+@pytest.fixture
+def with_inputs(tmp_path):
+    def save(nodes, **inputs):
+        given = [helper.make_tensor_value_info(name, *kind) for name, kind in inputs.items()]
+        graph = helper.make_graph(nodes, "g", given, [helper.make_empty_tensor_value_info("y")])
+        onnx.save(helper.make_model(graph, opset_imports=[helper.make_opsetid("", 18)]), path)
+        return path
+
+    path = tmp_path / "inputs.onnx"
+    return save
+
+
+def test_an_input_that_gives_axes_is_fixed_on_the_command_line(with_inputs, tmp_path):
+    inputs = {"x": (TensorProto.FLOAT, ["N", 3, 4]), "axes": (TensorProto.INT64, [1])}
+    path = with_inputs([node("ReduceSum", ["x", "axes"], ["y"])], **inputs)
+    assert_refused(xbench_command("show", path), "gives a setting of ReduceSum", "--constant axes=")
+    shown = xbench_command("show", path, "--constant", "axes=-1", "--format=json")
+    assert json.loads(shown.stdout)["benchmarks"][0]["layers"][0]["output_shape"] == [8, 3, 1]
+    for given, phrase in (("axes=1,2", "give 1"), ("axis=1", "did you mean"), ("axes=a", "NAME=")):
+        with pytest.raises(InputError, match=phrase):
+            import_source(path, constant=given)
+
+
+def test_inputs_without_a_common_batch_are_one_sample(with_inputs):
+    inputs = {"x": (TensorProto.FLOAT, [3, 2, 5, 5]), "w": (TensorProto.FLOAT, [4, 2, 3, 3])}
+    nodes = [node("Conv", ["x", "w"], ["c"]), node("Div", ["c", "s"], ["y"])]
+    imported = import_source(with_inputs(nodes, **inputs, s=(TensorProto.FLOAT, [])))
+    assert (imported.suite.batch, imported.params) == (1, 72)
+    assert "conv2d" in ops_of(imported)
+
+
+def test_external_data(classifier):
+    onnx.save(
+        onnx.load(classifier),
+        classifier,
+        save_as_external_data=True,
+        location="w",
+        size_threshold=0,
+    )
+    assert import_source(classifier, "3,6,8").params == 132
+    classifier.with_name("w").unlink()
+    with pytest.raises(InputError, match="keep a model's data files in its folder"):
+        import_source(classifier, "3,6,8")
+
+
+@pytest.mark.parametrize("kind", ["LSTM", "GRU", "RNN"])
+def test_exported_recurrences(kind, tmp_path):
+    layer = getattr(torch.nn, kind)(3, 4, 2, batch_first=True, bidirectional=True)
+    axes = {"input_names": ["x"], "dynamic_axes": {"x": {0: "batch", 1: "tokens"}}}
+    torch.onnx.export(layer, (torch.ones(1, 5, 3),), tmp_path / "m.onnx", dynamo=False, **axes)
+    imported = import_source(tmp_path / "m.onnx", "6,3")
+    assert imported.params == sum(weight.numel() for weight in layer.parameters())
+    assert ops_of(imported).count(kind.lower()) == 2
+    assert imported.suite.batch == 8
+
+
+@pytest.mark.parametrize("mode", ["asymmetric", "half_pixel", "align_corners"])
+def test_resizing_is_known_by_its_values(saved, mode):
+    how = {"mode": "linear", "coordinate_transformation_mode": mode}
+    path = saved(
+        [node("Resize", ["x", "", "s"], ["y"], **how)],
+        ["N", 2, 4, 6],
+        s=np.float32([1, 1, 1.5, 0.5]),
+    )
+    assert ("interpolate" in ops_of(import_source(path))) == (mode != "asymmetric")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("optimizer", ["none", "session", "transformers"])
+def test_a_published_encoder(optimizer, tmp_path):
+    from huggingface_hub import hf_hub_download
+    from onnxruntime.transformers.optimizer import optimize_model
+
+    path = tmp_path / "model.onnx"
+    path.write_bytes(
+        Path(hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")).read_bytes()
+    )
+    if optimizer == "session":
+        options = onnxruntime.SessionOptions()
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
+        options.optimized_model_filepath = str(tmp_path / "fused.onnx")
+        onnxruntime.InferenceSession(path, options)
+    elif optimizer == "transformers":
+        optimize_model(str(path), "bert", 12, 384).save_model_to_file(str(tmp_path / "fused.onnx"))
+    path = path if optimizer == "none" else tmp_path / "fused.onnx"
+    assert (optimizer != "none") == any(n.domain for n in onnx.load(path).graph.node)
+    imported = import_source(path, "input_ids=16", batch=2)
+    assert imported.params == 22_565_376
+    assert (ops_of(imported).count("attention"), ops_of(imported).count("layer_norm")) == (6, 13)
+    if optimizer == "none":
+        require_runs(imported.suite.model_copy(update={"train": True}), "torch")

@@ -61,3 +61,11 @@ def test_a_function_in_the_current_folder(folder):
 def test_a_suite_takes_no_input():
     with pytest.raises(xbench.InputError, match="drop it"):
         xbench.run("cifar10", input=(3, 32, 32))
+
+
+def test_run_imports_a_function_in_one_step(folder):
+    options = ["--input=4", "--batch=3", "--framework=torch", "--quick", "--output=r.json"]
+    finished = xbench_command("run", "models.py:small", *options, cwd=folder)
+    assert finished.returncode == 0, finished.stderr
+    rows = xbench.load_result(folder / "r.json").rows
+    assert {(row["status"], row["batch"]) for row in rows} == {("ok", 3)}

@@ -9,6 +9,7 @@ import transformers
 from torch import nn
 
 import xbench
+from benchmarks.importing import architectures, require_runs, torch_layers
 from xbench.errors import InputError
 from xbench.features.importers.conversion import import_model
 from xbench.ops import BUILTIN_OPS
@@ -130,7 +131,7 @@ def test_image_layers():
     assert ops_of(imported) == [
         *("conv2d", "group_norm", "relu6", "max_pool2d", "conv_transpose2d", "hardswish"),
         *("upsample", "pad", "avg_pool2d", "adaptive_avg_pool2d", "reshape", "conv1d"),
-        *("reshape", "max_pool2d", "reshape", "softmax"),
+        *("max_pool1d", "softmax"),
     ]
 
 
@@ -142,7 +143,7 @@ def test_image_layers():
         (lambda x: x * F.relu6(x + 3) / 6, ["hardswish"]),
         (lambda x: x * torch.sigmoid(1.702 * x), ["scale", "sigmoid", "mul"]),
         (lambda x: 1 - x / 255, ["scale", "scale"]),
-        (lambda x: x - x.mean(-1, keepdim=True), ["mean", "scale", "add"]),
+        (lambda x: x - x.mean(-1, keepdim=True), ["mean", "sub"]),
         (lambda x: x.transpose(0, 1).relu().transpose(0, 1), ["relu"]),
         (lambda x: x.mT.reshape(-1, 4, 6).mT, ["transpose", "reshape", "transpose"]),
         (lambda x: x @ x.mT, ["transpose", "matmul"]),
@@ -210,38 +211,167 @@ def test_differences_in_parameters_are_noted():
 
 
 def test_every_untranslatable_op_is_listed_at_once():
-    model = nn.Sequential(
-        nn.Conv2d(1, 4, 1), nn.ELU(), nn.MaxPool2d(2, dilation=2), nn.ELU(), nn.PixelShuffle(2)
-    )
+    def odd(_, x):
+        return torch.fft.fft(x).real.relu() + torch.linalg.det(x)[:, None, None] + x.lgamma()
+
     with pytest.raises(InputError) as caught:
-        import_model(model, (1, 6, 6))
-    for phrase in ("4 ops", "aten.elu: at '1'", "'3'", "it is dilated", "pixel_shuffle: at '4'"):
+        import_model(nn.Sequential(nn.ELU(), Forward(odd)), (3, 3))
+    for phrase in ("aten.fft_fft", "aten.linalg_det", "aten.lgamma: at '1'", "`xbench race`"):
         assert phrase in str(caught.value)
-
-
-def _zero_a_column(x):
-    y = x.relu()
-    y[:, 0] = 0
-    return y
+    assert "relu" not in str(caught.value)
 
 
 @pytest.mark.parametrize(
     ("function", "phrase"),
     [
-        (lambda x: x - x.mean(0), "across the batch"),
-        (lambda x: x.softmax(0), "across the batch"),
-        (lambda x: x / len(x), "the proof failed: the output"),
         (lambda x: x + torch.rand(4), "it is random"),
-        (_zero_a_column, "writes into part of a tensor"),
         (lambda x: x if x.sum() > 0 else -x, "torch.export cannot trace"),
+        (lambda x: x * x.sum().item(), "the input decides"),
+        (lambda x: x[x > 0].sum() + x, "aten.index"),
         (lambda x: x @ torch.ones(5, 2), "fails on this input"),
         (lambda x: "text", "returns no tensor"),
-        (lambda x: x.half().float(), "from float32 to float16"),
+        (lambda x: (-1 - x.abs()).log(), "NaN or infinity"),
     ],
 )
 def test_refusals(function, phrase):
     with pytest.raises(InputError, match=phrase):
         import_model(Forward(lambda _, x: function(x)), [4])
+
+
+def _written_in_parts(x):
+    y = torch.zeros_like(x)
+    y[:, 1:] = x[:, :-1]
+    y[:, :, ::2] += x[:, :, 1::2]
+    view = y.mT
+    y[:, 0, 0] = 3
+    return view
+
+
+SPELLINGS = {
+    "maths": (lambda x: x.clamp(-1, 2).exp().log1p().sum(1), ["clamp", "exp", "log1p", "sum"]),
+    "mish": (lambda x: x * F.softplus(x).tanh(), ["mish"]),
+    "einsum": (lambda x: torch.einsum("bij,bkj->kbi", x, x), ["einsum"]),
+    "topk": (lambda x: x.topk(2).values, ["topk"]),
+    "sort": (lambda x: x.sort(1, descending=True).values, ["sort"]),
+    "places": (lambda x: x.max(-1).indices, ["argmax"]),
+    "reversed": (lambda x: x.flip(1).roll(2, 2).repeat(1, 2, 1), ["flip", "roll", "tile"]),
+    "chosen": (lambda x: x[:, [2, 0, 0]], ["constant", "index_select"]),
+    "masked": (lambda x: x.masked_fill(x > 1, -torch.inf), ["gt", "masked_fill"]),
+    "cropped": (lambda x: F.pad(x, (-1, 0)), ["slice"]),
+    "variance": (lambda x: x.var((1, 2), correction=0), ["var", "flatten"]),
+    "decomposed": (lambda x: F.normalize(x, dim=2), ["norm", "clamp", "div"]),
+    "stopped": (lambda x: x - x.detach().amax(1, True), ["detach", "amax", "sub"]),
+    "written": (_written_in_parts, None),
+    "windows": (lambda x: x.unfold(2, 3, 2).diagonal(0, 1, 3), None),
+    "scattered": (lambda x: torch.zeros_like(x).scatter(2, x.argmax(2, True), 1.0) * x, None),
+    "by sample": (lambda x: x[torch.arange(len(x)), x.sum(2).argmax(1)], None),
+    "frames": (lambda x: F.conv1d(x.reshape(-1, 1, 6), torch.ones(2, 1, 3)).view(len(x), -1), None),
+}
+
+
+@pytest.mark.parametrize("name", SPELLINGS)
+def test_spellings(name):
+    function, ops = SPELLINGS[name]
+    imported = import_model(Forward(lambda _, x: function(x)), (4, 6))
+    assert not imported.notes
+    assert imported.params == 0
+    assert ops in (None, ops_of(imported))
+
+
+@pytest.mark.parametrize(
+    "function", [lambda x: x - x.mean(0), lambda x: x / len(x), lambda x: x @ x.T]
+)
+def test_a_model_that_mixes_its_samples_is_one_sample(function):
+    imported = import_model(Forward(lambda _, x: function(x)), [4], batch=3)
+    assert (imported.suite.batch, imported.suite.benchmarks[0].input) == (1, [3, 4])
+    assert "cannot be kept apart" in imported.notes[0]
+
+
+def test_run_gives_such_a_model_its_batch_once():
+    model = Forward(lambda _, x: x.softmax(0))
+    rows = xbench.run(model, "torch", input=(4,), batch=3, quick=True, inference=True).rows
+    assert [(row["status"], row["output_shape"]) for row in rows[:1]] == [("ok", [1, 3, 4])]
+
+
+def test_inputs_come_from_where_the_model_is_defined():
+    imported = import_model(Forward(lambda _, x: (2 * x).sqrt()), [4])
+    assert "range: [0.1, 0.9]" in imported.text
+
+
+def test_constants_stay_constants_and_frozen_weights_frozen():
+    model = Forward(
+        lambda self, x: self.last(self.first(x) * self.table),
+        first=nn.Linear(3, 400).requires_grad_(False),
+        last=nn.Linear(400, 2),
+        table=nn.Buffer(torch.randn(400)),
+    )
+    model.last.bias.requires_grad = False
+    imported = import_model(model, [3])
+    assert (imported.params, imported.frozen_params, imported.notes) == (800, 1602, [])
+    graph = resolve(imported.suite, BUILTIN_OPS)[0][0].graph
+    assert graph.differentiable_weights == ["last.weight"]
+
+
+def test_a_random_training_graph_gives_way_to_that_of_inference():
+    imported = import_model(nn.Sequential(nn.Linear(3, 3), nn.RReLU(), nn.Dropout(0.2)), [3])
+    assert imported.suite.train
+    assert ops_of(imported) == ["dense", "leaky_relu", "dropout"]
+    assert "rrelu is random" in imported.notes[0]
+
+
+def test_experts_that_pick_their_rows_get_a_fixed_capacity():
+    def routed(self, x):
+        rows, y = x.flatten(0, 1), torch.zeros_like(x).flatten(0, 1)
+        chosen = self.router(rows).argmax(-1)
+        for index, expert in enumerate(self.experts):
+            (own,) = torch.where(chosen == index)
+            y.index_add_(0, own, expert(rows[own]))
+        return y.view_as(x)
+
+    experts = nn.ModuleList([nn.Linear(4, 4), nn.Linear(4, 4)])
+    imported = import_model(Forward(routed, router=nn.Linear(4, 2), experts=experts), (20, 4))
+    assert "fixed capacity" in imported.notes[0]
+    assert ops_of(imported).count("index_add") == 2
+
+
+def test_llama_keeps_its_high_level_ops():
+    model, inputs = architectures.small_model("llama")
+    imported = import_model(model, {"input_ids": inputs["input_ids"]})
+    layers = layers_of(imported)
+    assert (imported.params, imported.notes) == (count(model), [])
+    assert set(ops_of(imported)) == {
+        *("embedding", "rms_norm", "dense", "rotary", "attention", "add", "silu", "mul")
+    }
+    core = layers["layers/1/self_attn/attention"]
+    assert (core.heads, core.kv_heads, core.causal) == (4, 2, True)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", architectures.LISTED)
+def test_models_that_users_bring(kind):
+    model, inputs = architectures.small_model(kind)
+    imported = import_model(model, inputs, batch=2)
+    unused = 64 * (kind == "dinov2")  # its mask token
+    assert imported.params + imported.frozen_params == count(model) - unused
+    assert ("fixed capacity" in imported.text) == (kind == "mixtral")
+    if kind in ("t5", "mixtral", "clip"):
+        require_runs(imported.suite, "torch")
+
+
+@pytest.mark.slow
+def test_torchs_layers_and_losses():
+    refused = set()
+    for name, layer, inputs in torch_layers.layers():
+        try:
+            imported = import_model(layer, inputs, batch=3)
+        except InputError:
+            refused.add(name)
+        else:
+            assert imported.params == imported.source_params, name
+    assert refused == {
+        *("AdaptiveLogSoftmaxWithLoss", "CTCLoss", "GaussianNLLLoss"),
+        *("FractionalMaxPool2d", "FractionalMaxPool3d"),
+    }
 
 
 def test_run_takes_a_module_and_leaves_it_as_it_was():

@@ -24,15 +24,19 @@ def test_the_table_of_cases_has_every_op():
 def test_gradients_match_finite_differences(name):
     graph = GRAPHS[name].without_randomness()
     values = Values(graph, "float64")
+    if not graph.output.needs_gradient:
+        assert graph.differentiable_inputs == graph.differentiable_weights == []
+        return
     dy = values.output_gradient()
     start = {key: values.input(key) for key in graph.inputs}
     start |= {key: values.weight(key) for key in graph.weights}
     gradients = Reference.of(values).gradients(dy)
-    assert set(gradients) == {*graph.trainable, *graph.differentiable_inputs}
+    assert set(gradients) == {*graph.differentiable_weights, *graph.differentiable_inputs}
 
     def objective(key, change):
         given = {**start, key: start[key] + change}
-        return np.sum(Reference.of(Values(graph, "float64", given=given)).output * dy)
+        output = Reference.of(Values(graph, "float64", given=given)).output
+        return np.sum(output * dy, where=np.isfinite(output))
 
     for key, gradient in gradients.items():
         step = 1e-7 * np.random.default_rng(0).standard_normal(start[key].shape)

@@ -33,8 +33,10 @@ def planned_rows(plugins, only, phase):
     for row in plan(benchmarks, Selection()):
         if not row.benchmark.is_network:
             first = first_of_op.setdefault(row.op, row.benchmark) is row.benchmark
-            carries_state = row.op in ("batch_norm", "dropout")
-            if only or (first and (row.case.phase == phase or carries_state)):
+            every_phase = (
+                row.op in ("batch_norm", "dropout") or not row.case.graph.output.needs_gradient
+            )
+            if only or (first and (row.case.phase == phase or every_phase)):
                 yield row
         elif row.case.phase == "step" or row.op == "feed":
             yield row

@@ -23,6 +23,8 @@ benchmarks:
   - {name: strided, op: conv2d, input: [256, 14, 14], filters: 512, kernel: 3, stride: 2,
      batch: 1, dtype: bfloat16}
   - {name: large sum, op: mse, input: [320, 1, 4], batch: 8, dtype: float16}
+  - {name: unscaled, op: attention, inputs: {q: [6, 64], k: [16, 64], v: [16, 64]}, heads: 4,
+     scale: 1, batch: 2}
   - name: collapsed
     dtype: bfloat16
     batch: 1

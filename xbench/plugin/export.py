@@ -36,7 +36,7 @@ class ExportedTensor:
 
 def result_of(inputs: Sequence[Any], array: Array) -> ExportedTensor:
     given: list[ExportedTensor] = [tensor for tensor in inputs if tensor is not None and array.size]
-    origin = max((tensor.origin for tensor in given), key=_ORIGINS.index, default="constant")
+    origin = _ORIGINS[max((_ORIGINS.index(tensor.origin) for tensor in given), default=0)]
     frozen = all(tensor.frozen for tensor in given if tensor.origin == "parameter")
     return ExportedTensor(np.asarray(array), origin, frozen=frozen)
 

@@ -120,6 +120,10 @@ class Expectation:
     def _elementwise(self) -> bool:
         return all(node.op.elementwise for node in self.case.graph.nodes)
 
+    @property
+    def _fills(self) -> bool:
+        return any(node.op.traits.fills for node in self.case.graph.nodes[-1:])
+
     def _sum_noise(self, size: int, of_matrix: bool = False) -> float:
         """In roundings, for a tensor of that size whose values are each a long sum."""
         graph = self.case.graph
@@ -155,7 +159,9 @@ class Expectation:
         if op.traits.holds_scores and case.draw == "wide" and label != OUTPUT:
             # Where a softmax saturates, the rounding of keys times values is left. At a tie a
             # gradient peaks, and rounded scores take it off the peak.
-            return np.asarray(rms(x) ** 2 * np.hypot(1, self.tensors[label] / 8))
+            given = op.arguments(case.graph.input_shapes(node))
+            steepness = max(1.0, given["scale"] * sqrt(x.shape[-1] / given["heads"]))
+            return np.asarray(steepness * rms(x) ** 2 * np.hypot(1, self.tensors[label] / 8))
         if op.traits.image_weight and of_input:
             # TensorFlow adds up a strided convolution's terms in the dtype itself.
             terms = case.graph.macs / x.size
@@ -177,6 +183,8 @@ class Expectation:
     def noise(self, label: str, limit: Limit, tf32: bool = False) -> Array:
         """The standard deviation of an honest result, for each value."""
         case, expected, moved = self.case, self.tensors[label], self._sensitivity[label]
+        if self._fills:
+            expected, moved = (np.where(np.abs(expected) < MASKING, a, 0) for a in (expected, moved))
         of_matrix = expected.ndim > 1 and label in map(gradient_label, case.graph.weights)
         shared = self._sum_noise(expected.size, of_matrix) * max(rms(expected), limit.least_size)
         if case.draw == "wide" or (self._elementwise and expected.size < _FEW_VALUES):
@@ -212,7 +220,7 @@ class Expectation:
             if expected.dtype.kind != "f":
                 if found := first_difference(label, observed[label], shown.pop(label)):
                     return Outcome(check, None, found)
-            elif label == OUTPUT and expected.size and np.abs(expected).max() >= MASKING:
+            elif label == OUTPUT and self._fills:
                 observed[label], shown[label] = self._unmasked(observed[label], expected)
         errors = [relative_error(observed[n], a, limits(n).least_size) for n, a in shown.items()]
         worst = max(errors, default=0.0) if np.isfinite(errors).all() else None
@@ -242,8 +250,6 @@ class Expectation:
 
     def _unmasked(self, actual: Array, expected: Array) -> tuple[Array, Array]:
         """With zeros where both hold a mask's huge value, which would drown all the others."""
-        if not any(node.op.traits.fills for node in self.case.graph.nodes):
-            return actual, expected
         huge = np.sign(expected) * actual >= min(MASKING, largest(self.case.dtype) / 2)
         masked = huge & (np.abs(expected) >= MASKING)
         return np.where(masked, 0, actual), np.where(masked, 0, expected)

@@ -25,11 +25,14 @@ COMPOSITIONS: dict[str, Callable[[Arguments], Any]] = {
     "mv": lambda a: a["self"] @ a["vec"],
     "dot": lambda a: a["self"] @ a["tensor"],
     "hypot": lambda a: (a["self"].square() + a["other"].square()).sqrt(),
-    "native_dropout": lambda a: (F.dropout(a["input"], a["p"], a["train"]), torch.ones_like(a["input"], dtype=torch.bool)),
+    "native_dropout": lambda a: (
+        F.dropout(a["input"], a["p"], a["train"]),
+        torch.ones_like(a["input"], dtype=torch.bool),
+    ),
     "rrelu": lambda a: F.leaky_relu(a["self"], (a["lower"] + a["upper"]) / 2),
     "log_sigmoid_forward": lambda a: (F.logsigmoid(a["self"]), torch.zeros(0)),
     "_weight_norm": lambda a: a["v"] * (a["g"] / torch.norm_except_dim(a["v"], 2, a["dim"])),
-}  # fmt: skip
+}
 
 
 def _composes(ops: str) -> Callable[[Any], Any]:

@@ -18,11 +18,11 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from xbench.plugin import Export, ExportedTensor
+from xbench_torch.exporting.calls import READERS, Call
 from xbench_torch.exporting.compositions import COMPOSITIONS, fixed_nonzero
+from xbench_torch.exporting.layer_readers import LOSSES
 from xbench_torch.exporting.memory import Memory, as_array
-from xbench_torch.exporting.readers import LOSSES, READERS, Call, positions_of
-
-__all__ = ["as_array", "first_random_op", "record"]
+from xbench_torch.exporting.readers import positions_of
 
 # These read their operand's shape, and not its values.
 _SHAPE_ONLY = (
@@ -153,7 +153,7 @@ class _Recorder:
         for node in module.graph.nodes:
             args, kwargs = map_arg((node.args, node.kwargs), values.__getitem__)
             if node.op == "output":
-                return args[0]
+                break
             if node.op != "call_function":
                 is_given = node.op == "placeholder"
                 values[node] = next(given) if is_given else operator.attrgetter(node.target)(module)
@@ -169,6 +169,7 @@ class _Recorder:
                     self._refuse(sources, values[node], "it takes a number that the input decides")
             else:
                 values[node] = None
+        return args[0]
 
     def _enter(self, node: Any) -> None:
         stack = list((node.meta.get("nn_module_stack") or {}).values())

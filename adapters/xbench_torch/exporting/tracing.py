@@ -15,7 +15,8 @@ from torch import Tensor
 from torch.nn.parameter import is_lazy
 
 from xbench.plugin import Export
-from xbench_torch.exporting.recording import as_array, first_random_op, record
+from xbench_torch.exporting.memory import as_array
+from xbench_torch.exporting.recording import first_random_op, record
 
 _HALF = ("float16", "bfloat16")
 # A copy of a larger model shares its weights.

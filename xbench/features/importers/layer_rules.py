@@ -154,7 +154,7 @@ def _recurrence(suite: Drafting, step: Step) -> View:
 
 
 def _heads_frame(suite: Drafting, tensors: list[ExportedTensor]) -> Frame:
-    """Of [batch, heads, tokens, size], or of three axes, whose first may join the batch and heads."""
+    """Of [batch, heads, tokens, size], or of three axes, whose first may join batch and heads."""
     views = [suite.view(x) for x in tensors if x.varies]
     if not any(view.tracked for view in views):
         return Frame.of_rows(tensors[0].shape[0] if len(tensors[0].shape) == 4 else 1)

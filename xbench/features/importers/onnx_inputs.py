@@ -155,7 +155,7 @@ class Inputs:
             raise self._export.error(f"{causes}, which a suite must know; fix that with {flags}")
 
     def _weights(self, values: dict[str, Any]) -> dict[str, Array]:
-        found = {}
+        found: dict[str, Array] = {}
         for node in self._graph.node:
             for position in _WEIGHTS.get(node.op_type, ()):
                 for name in set(node.input[position : position + 1]) & values.keys():
@@ -168,7 +168,7 @@ class Inputs:
                         )
         if found:
             self._export.notes.append(
-                f"The file takes weights as inputs ({', '.join(found)}); the suite's layers hold them."
+                f"The file takes weights as inputs ({', '.join(found)}); the layers hold them."
             )
         return found
 
@@ -223,7 +223,8 @@ class Inputs:
             or any(n not in (0, m) for n, m in zip(sizes[1:], given.shape, strict=True))
         ):
             raise export.error(
-                f"input {name!r} is [{written}] without the batch, not {list(given.shape)}; correct --input"
+                f"input {name!r} is [{written}] without the batch, not {list(given.shape)}; "
+                "correct --input"
             )
         return Declared((sizes[0] if sizes else 0, *given.shape), dtype)
 

@@ -135,7 +135,7 @@ def _patches_to_image(node: Node) -> ExportedTensor:
     # One more place takes the padding.
     total = np.zeros((*patches.shape[:2], prod(sizes) + 1), patches.array.dtype)
     zeros = ExportedTensor(total.copy())
-    np.add.at(total, (..., ids), patches.array)
+    np.add.at(total.T, ids, patches.array.T)
     summed = node.export.step("index_add", [zeros, ExportedTensor(ids), patches], total, axis=2)
     return node.step("reshape", [node.cut(summed, 2, slice(-1))])
 
@@ -227,7 +227,7 @@ def _mixed(node: Node) -> ExportedTensor:
     inside = np.unravel_index(node.again(ones).argmax(), node.results[0].shape)
     for axis, size in enumerate(node.x.shape):
         lines = np.eye(size, dtype=ones.dtype).reshape(size, size, *[1] * (node.rank - axis - 1))
-        along = (*inside[:axis], slice(None), *inside[axis + 1 :])
+        along: Any = (*inside[:axis], slice(None), *inside[axis + 1 :])
         matrix = np.stack([node.again(ones * line)[along] for line in lines])
         if matrix.shape != (size, size) or not np.allclose(matrix, np.eye(size), 0, 1e-6):
             order = [*range(axis), *range(axis + 1, node.rank), axis]
@@ -252,7 +252,11 @@ def _grid_sample(node: Node) -> Any:
         place = op("Clip", place, 0.0, size - 1.0) if outside == "border" else place
         low = op("Round" if mode == "nearest" else "Floor", place)
         beyond = op("Sub", place, low)
-        cells = [(low, 1.0)] if mode == "nearest" else [(low, op("Sub", 1.0, beyond)), (op("Add", low, 1.0), beyond)]
+        cells = (
+            [(low, 1.0)]
+            if mode == "nearest"
+            else [(low, op("Sub", 1.0, beyond)), (op("Add", low, 1.0), beyond)]
+        )
         own = []
         for cell, share in cells:
             inside = op("Clip", cell, 0.0, size - 1.0)
@@ -263,7 +267,9 @@ def _grid_sample(node: Node) -> Any:
     for corner in product(*neighbours):
         offsets, shares = zip(*corner, strict=True)
         ids = reduce(partial(op, "Add"), offsets)
-        values = node.export.step("gather", [flat, ids], np.take_along_axis(flat.array, ids.array, 2), axis=2)
+        values = node.export.step(
+            "gather", [flat, ids], np.take_along_axis(flat.array, ids.array, 2), axis=2
+        )
         terms.append(op("Mul", values, reduce(partial(op, "Mul"), shares)))
     return node.step("reshape", [op("Sum", *terms)])
 
@@ -331,10 +337,8 @@ def _whole_sequence(
     ]
     states = states if any(s.origin != "constant" or s.array.any() for s in states) else []
     attributes: dict[str, Any] = {"bias": bias is not None}
-    attributes |= {
-        "LSTM": {"last_cell": True},
-        "RNN": {"nonlinearity": [*activations, "tanh"][0]},
-    }.get(op, {})
+    attributes |= {"last_cell": True} if op == "LSTM" else {}
+    attributes |= {"nonlinearity": activations[0]} if op == "RNN" and activations else {}
     layer = BUILTIN_OPS[op.lower()].model_validate(
         {"units": units, "bidirectional": ways > 1, **attributes}
     )

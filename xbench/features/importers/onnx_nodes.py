@@ -50,7 +50,9 @@ class Node:
         return self.export.step(op, inputs or [self.x], self.results[0], **attributes)
 
     def refuse(self, reason: str) -> Any:
-        return [y if y is None else self.export.refuse(self.inputs, y, reason) for y in self.results]
+        return [
+            y if y is None else self.export.refuse(self.inputs, y, reason) for y in self.results
+        ]
 
     def reshaped(self, x: ExportedTensor, shape: Sequence[int]) -> ExportedTensor:
         return self.export.step("reshape", [x], x.array.reshape(shape))

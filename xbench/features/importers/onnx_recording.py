@@ -171,7 +171,7 @@ def _instance(function: Any, proto: Any, schema: Any, absent: set[str]) -> Itera
 
 
 def _array(value: Any) -> Any:
-    """A sequence is held in an array of one object. Whatever makes one from the input is refused."""
+    """A sequence is held in an array of one object. One that the input decides is refused."""
     if not isinstance(value, list):
         return value
     (holder := np.empty((), object))[()] = value

@@ -132,7 +132,7 @@ def _grouped_heads(graph: Steps, step: Step) -> Step | None:
     if step.op != "attention" or len(step.output.shape) != 4:
         return None
 
-    def unrepeated(x: ExportedTensor) -> ExportedTensor:
+    def unrepeated(x: ExportedTensor) -> Any:
         source = x
         while made := graph.made_by(source, "reshape", "transpose", "expand", "repeat_interleave"):
             source = made.inputs[0]

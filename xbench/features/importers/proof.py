@@ -50,7 +50,7 @@ def prove(export: Export, translation: Translation, tree: Tree, suite: Suite) ->
         inner = index < len(translation.checks)
         if inner and np.isnan(expected).any():
             continue
-        if np.isnan(expected).any() or not np.isfinite(expected).any() and not inner:
+        if np.isnan(expected).any() or (not np.isfinite(expected).any() and not inner):
             raise export.error(
                 f"the model gives NaN or infinity at {what} for a random input, so nothing can "
                 "be proven; check its weights"

@@ -71,7 +71,8 @@ def _overlay(graph: Steps, step: Step) -> ExportedTensor:
 
 def _pad(graph: Steps, step: Step) -> ExportedTensor | None:
     """`pad` does not crop, and takes only floats and a finite value."""
-    x, padding, value = step.inputs[0], step.attributes["padding"], step.attributes.get("value", 0)
+    x: ExportedTensor = step.inputs[0]
+    padding, value = step.attributes["padding"], step.attributes.get("value", 0)
     usual = kind_of(x.array) == "float" and abs(value) < MASKING
     mode = step.attributes.get("mode", "constant")
     if usual and np.min(padding) >= 0 and mode == "constant":

@@ -75,9 +75,9 @@ def translate(export: Export, tracked: bool) -> Translation:
     except Untranslatable as problem:
         raise export.error(f"its output cannot be that of a suite: {problem}") from None
     if held := list(dict.fromkeys(f"{s.site.op} at {s.site.place}" for s in suite.precomputed)):
+        first = held[0] + f", and {len(held) - 1} more" * bool(held[1:])
         suite.notes.append(
-            f"Weights that are computed from parameters alone ({held[0]}"
-            f"{f', and {len(held) - 1} more' * bool(held[1:])}) are held ready, and that is not timed."
+            f"Weights that come from other weights are held ready, untimed: {first}."
         )
     needed = _needed_for(last)
     layers = [layer for layer in suite.layers if layer in needed]
