@@ -25,6 +25,7 @@ benchmarks:
   - {name: large sum, op: mse, input: [320, 1, 4], batch: 8, dtype: float16}
   - {name: unscaled, op: attention, inputs: {q: [6, 64], k: [16, 64], v: [16, 64]}, heads: 4,
      scale: 1, batch: 2}
+  - {name: low image, op: conv2d, input: [4, 1, 10], filters: 4, kernel: 2, stride: 2, padding: 1}
   - name: collapsed
     dtype: bfloat16
     batch: 1

@@ -258,7 +258,6 @@ benchmarks:
 
   - {name: conv1d circular, op: conv1d, input: [2, 7], filters: 3, kernel: 4, padding: same, padding_mode: circular}
   - {name: conv2d reflect, op: conv2d, input: [2, 5, 6], filters: 3, kernel: 3, stride: 2, padding: [1, 2], padding_mode: reflect}
-  - {name: conv2d lower than its kernel, op: conv2d, input: [4, 1, 10], filters: 4, kernel: 2, stride: 2, padding: 1}
   - {name: conv_transpose1d, op: conv_transpose1d, input: [3, 5], filters: 2, kernel: 3, stride: 2, padding: 1, output_padding: 1}
   - {name: conv_transpose3d, op: conv_transpose3d, input: [2, 2, 3, 4], filters: 3, kernel: [2, 3, 3], stride: [1, 2, 2], padding: same}
   - {name: max_pool1d, op: max_pool1d, input: [3, 10], kernel: 3, stride: 2, padding: 1}

@@ -385,7 +385,7 @@ def _as_rows(node: Node, batch_axes: int) -> tuple[ExportedTensor, ExportedTenso
 
 
 @reads("GatherND")
-def _gather_nd(node: Node) -> ExportedTensor:
+def _gather_nd(node: Node) -> Any:
     if node.inputs[1].origin == "constant":
         return _moved(node)
     return node.op("Gather", *_as_rows(node, node.get("batch_dims", 0)))
