@@ -342,6 +342,7 @@ def test_llama_keeps_its_high_level_ops():
     assert set(ops_of(imported)) == {
         *("embedding", "rms_norm", "dense", "rotary", "attention", "add", "silu", "mul")
     }
+    assert "spells out rms_norm, rotary." in imported.remarks[0]
     core = layers["layers/1/self_attn/attention"]
     assert (core.heads, core.kv_heads, core.causal) == (4, 2, True)
 

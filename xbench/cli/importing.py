@@ -55,7 +55,7 @@ def import_model(
     require_writable(output)
     imported = import_source(source, input, Options.read({"batch": batch}).batch, constant)
     write_atomically(output, imported.text.encode())
-    for note in imported.notes:
+    for note in imported.remarks:
         shared.say(f"note: {note}")
     shared.print_data(f"{imported.summary}\n")
     shared.say(f"Saved {output}. To time it: {shlex.join(['xbench', 'run', output])}")

@@ -182,7 +182,8 @@ class Interpolate(Resampling):
     size: Counts | None = None
     scale: Factors | None = None
     method: Annotated[
-        Literal["nearest", "nearest_exact", "linear", "bilinear", "trilinear", "bicubic", "area"], BeforeValidator(_method)
+        Literal["nearest", "nearest_exact", "linear", "bilinear", "trilinear", "bicubic", "area"],
+        BeforeValidator(_method),
     ] = "nearest"
     align_corners: bool = False
 

@@ -184,7 +184,9 @@ class Expectation:
         """The standard deviation of an honest result, for each value."""
         case, expected, moved = self.case, self.tensors[label], self._sensitivity[label]
         if self._fills:
-            expected, moved = (np.where(np.abs(expected) < MASKING, a, 0) for a in (expected, moved))
+            expected, moved = (
+                np.where(np.abs(expected) < MASKING, a, 0) for a in (expected, moved)
+            )
         of_matrix = expected.ndim > 1 and label in map(gradient_label, case.graph.weights)
         shared = self._sum_noise(expected.size, of_matrix) * max(rms(expected), limit.least_size)
         if case.draw == "wide" or (self._elementwise and expected.size < _FEW_VALUES):

@@ -39,6 +39,8 @@ class Imported:
     notes: list[str]
     # One sample of the suite is the source's whole batch.
     holds_batch: bool
+    # The notes, and why the suite may take another time than its source.
+    remarks: list[str]
 
     @property
     def summary(self) -> str:
@@ -152,7 +154,13 @@ def _convert(
             f"The suite has {graph.params:,} parameters where the source has {trained:,}. "
             "It holds only the weights that an output needs."
         )
-    comments = [f"Imported from {Path(export.source).name} by `xbench import`.", *notes]
+    remarks = list(notes)
+    if translation.fused:
+        remarks.append(
+            f"The source spells out {', '.join(translation.fused)}. The suite times each "
+            "framework's own kernels for that, which may be faster."
+        )
+    comments = [f"Imported from {Path(export.source).name} by `xbench import`.", *remarks]
     counts = len(graph.nodes), graph.params, graph.frozen_params, source_params
     text = suite_text(tree, inputs, settings, comments)
-    return Imported(text, suite, proof, *counts, notes, holds_batch)
+    return Imported(text, suite, proof, *counts, notes, holds_batch, remarks)

@@ -1,5 +1,6 @@
 """Find the ops of a suite that a source spells as several steps."""
 
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
@@ -15,15 +16,16 @@ from xbench.ops.base import MASKING, kind_of
 from xbench.plugin.export import Export, ExportedTensor, Step
 
 
-def simplified(export: Export) -> list[Step]:
-    """The steps that the outputs need, with each pattern as one step."""
+def simplified(export: Export) -> tuple[list[Step], list[str]]:
+    """The steps that the outputs need, with each pattern as one step; and those patterns' ops."""
     outputs, steps = [tensor for tensor, _ in export.outputs], export.steps
-    for rewrite in (
-        *(_plain, _lean, _whole_numbers, spelled, _unexpanded, _norm, _rotary, _masking, _formula),
-        *(_attention, _grouped_heads, _dense_bias),
-    ):
+    for rewrite in (_plain, _lean, _whole_numbers, spelled, _unexpanded, _masking, _dense_bias):
         steps = rewritten(steps, outputs, rewrite)
-    return steps
+    before = Counter(step.op for step in steps)
+    for rewrite in (_norm, _rotary, _formula, _attention, _grouped_heads):
+        steps = rewritten(steps, outputs, rewrite)
+    gained = Counter(step.op for step in steps) - before
+    return steps, [op for op in gained if op not in ("scale", "transpose", "logical_not")]
 
 
 def _split(step: Step) -> tuple[ExportedTensor, ExportedTensor] | None:

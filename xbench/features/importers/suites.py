@@ -41,7 +41,7 @@ def with_models_imported(
         read = import_source if _is_named_model(source) else import_model
         imported = read(source, input, batch, constant)
         say(f"Imported {imported.suite.name}: {imported.summary}")
-        for note in imported.notes:
+        for note in imported.remarks:
             say(f"note: {note}")
         suites[index] = imported.suite
         applied |= imported.holds_batch and all(models)

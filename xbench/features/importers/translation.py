@@ -27,6 +27,8 @@ class Translation:
     notes: list[str]
     # The suite's batch that holds what was recorded.
     batch: int
+    # Ops that the source spells out.
+    fused: list[str]
 
 
 def refusal(export: Export, problems: Iterable[tuple[Site, str]]) -> InputError:
@@ -48,7 +50,7 @@ def _some(places: list[str]) -> str:
 
 def translate(export: Export, tracked: bool) -> Translation:
     """Raises AcrossBatch if the batch is to be `tracked`, and cannot be."""
-    steps = simplified(export)
+    steps, fused = simplified(export)
     # A refusal needs no batch, and must not miss a cause for lack of one.
     tracked = tracked and all(step.op != "unsupported" for step in steps)
     suite = Drafting(export, steps, tracked, _translate_step)
@@ -83,7 +85,9 @@ def translate(export: Export, tracked: bool) -> Translation:
     layers = [layer for layer in suite.layers if layer in needed]
     checks = [check for check in checks if check[0].layer in needed]
     notes = list(dict.fromkeys([*export.notes, *suite.notes]))
-    return Translation(suite.inputs, layers, checks, outputs, notes, export.batch if tracked else 1)
+    return Translation(
+        suite.inputs, layers, checks, outputs, notes, export.batch if tracked else 1, fused
+    )
 
 
 def _translate_step(suite: Drafting, step: Step) -> View:
