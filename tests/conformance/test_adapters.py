@@ -48,7 +48,6 @@ TENSORFLOW = {
     *FEED_GAPS,
     "conv2d dilated and strided",
     "conv2d groups",
-    "conv3d dilated and strided",
     "conv3d groups",
     "conv_transpose2d dilated",
     "conv_transpose2d groups",
@@ -109,6 +108,13 @@ def test_tensorflow_runs_a_grouped_convolution_forward_whatever_follows_it():
     layers = [conv, {**conv, "bias": False}, "batch_norm"]
     network = xbench.Network(name="it", input=[6, 8, 8], layers=layers, train=False)
     assert {row["status"] for row in xbench.run(network, "tf", quick=True).rows} == {"ok"}
+
+
+def test_a_3d_convolution_with_stride_and_dilation_is_no_error_in_tensorflow():
+    # The kit leaves it out, since adapters of the first release raise on it.
+    layer = xbench.Layer(op="conv3d", input=[2, 5, 6, 5], filters=2, kernel=2, dilation=2, stride=2)
+    rows = xbench.run(layer, "tf", quick=True).rows
+    assert rows and {row["status"] for row in rows} <= {"ok", "unsupported"}
 
 
 def test_eager_jax_compiles_nothing_for_later_steps_of_adamw():

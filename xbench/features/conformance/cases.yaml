@@ -19,7 +19,6 @@ benchmarks:
   - {name: conv3d, op: conv3d, input: [2, 4, 6, 5], filters: 3, kernel: [2, 3, 2], stride: [1, 2, 1], padding: same}
   - {name: conv3d padded, op: conv3d, input: [2, 3, 4, 5], filters: 2, kernel: 2, padding: 1, bias: false}
   - {name: conv3d dilated, op: conv3d, input: [2, 5, 6, 5], filters: 2, kernel: 2, dilation: 2}
-  - {name: conv3d dilated and strided, op: conv3d, input: [2, 5, 6, 5], filters: 2, kernel: 2, dilation: 2, stride: 2}
   - {name: conv3d groups, op: conv3d, input: [4, 3, 4, 3], filters: 6, kernel: 2, groups: 2}
   - {name: conv_transpose2d, op: conv_transpose2d, input: [3, 4, 5], filters: 2, kernel: [3, 2], stride: 2}
   - {name: conv_transpose2d output padding, op: conv_transpose2d, input: [2, 4, 3], filters: 3, kernel: 3, stride: 2, padding: 1, output_padding: [1, 0]}
