@@ -26,6 +26,7 @@ benchmarks:
   - {name: unscaled, op: attention, inputs: {q: [6, 64], k: [16, 64], v: [16, 64]}, heads: 4,
      scale: 1, batch: 2}
   - {name: low image, op: conv2d, input: [4, 1, 10], filters: 4, kernel: 2, stride: 2, padding: 1}
+  - {name: wide gates, op: lstm, input: [25, 1024], units: 1024, batch: 1}
   - name: collapsed
     dtype: bfloat16
     batch: 1

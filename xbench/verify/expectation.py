@@ -191,6 +191,10 @@ class Expectation:
         shared = self._sum_noise(expected.size, of_matrix) * max(rms(expected), limit.least_size)
         if case.draw == "wide" or (self._elementwise and expected.size < _FEW_VALUES):
             shared = hypot(shared, self._operand_size(label))
+        first = case.graph.nodes[0]
+        if first.op.traits.gated and item_bytes(case.dtype) > 2:
+            # A gate's sum is rounded at each term, where moving the operands rounds it once.
+            moved = moved * hypot(1, SUM_NOISE * sqrt(case.graph.input_shapes(first)[0][-1]))
         # A value's own runs may be calm by chance.
         moved = np.hypot(np.maximum(moved, np.median(moved)), self._lost_within(label))
         underflow = _SMALLEST_FLOAT16 * (compute_dtype(case.dtype) == "float16")
