@@ -27,6 +27,7 @@ benchmarks:
      scale: 1, batch: 2}
   - {name: low image, op: conv2d, input: [4, 1, 10], filters: 4, kernel: 2, stride: 2, padding: 1}
   - {name: wide gates, op: lstm, input: [25, 1024], units: 1024, batch: 1}
+  - {name: ties, op: logaddexp, input: [64, 18], dtype: bfloat16}
   - name: collapsed
     dtype: bfloat16
     batch: 1

@@ -10,7 +10,7 @@ from typing import Literal
 import numpy as np
 
 from xbench.graph.dtypes import compute_dtype, largest, precision, representable, weight_dtype
-from xbench.graph.model import Graph, Tensor
+from xbench.graph.model import Graph, Node, Tensor
 from xbench.ops.base import Array, Shape
 from xbench.ops.builtin import hooks
 from xbench.ops.domains import Domain, between
@@ -46,6 +46,13 @@ def normal(name: str, shape: Shape, std: float = 1.0, seed: int = 0) -> Array:
         np.multiply(piece, np.float32(std), out=array[filled : filled + len(piece)])
         start, filled = 0, filled + len(piece)
     return array.reshape(shape)
+
+
+def steepness(graph: Graph, attention: Node) -> float:
+    """How many times the usual scale its scores have, if that is more."""
+    shapes = graph.input_shapes(attention)
+    given = attention.op.arguments(shapes)
+    return max(1.0, float(given["scale"]) * sqrt(shapes[0][-1] / given["heads"]))
 
 
 @dataclass(frozen=True)
@@ -102,8 +109,8 @@ class Values:
         if self.draw != "wide":
             return self._activation(name, tensor, nodes[0].op.input_std if len(nodes) == 1 else 1)
         width = log(largest(self.dtype)) / OVERFLOW_AT
-        # Attention takes the exponential of a product of two inputs.
-        width = sqrt(width) if nodes[0].op.traits.holds_scores else width
+        if nodes[0].op.traits.holds_scores:  # the exponential is of a product of two inputs
+            width = sqrt(width / steepness(self.graph, nodes[0]))
         array = self._activation(name, tensor, width)
         array += WIDE_SHIFT * width
         return array

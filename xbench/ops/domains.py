@@ -37,8 +37,8 @@ def not_zero(x: Array, precision: Precision) -> Array:
 
 
 def below_overflow(x: Array, precision: Precision) -> Array:
-    """Of an exponential, with room for its gradient."""
-    most = log(precision.largest) - 5
+    """Of an exponential, with room for its gradient; and where one rounding of x is only 2%."""
+    most = min(log(precision.largest) - 5, 0.02 / precision.rounding)
     return np.asarray(most * np.tanh(x / most))
 
 

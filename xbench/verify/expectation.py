@@ -12,6 +12,7 @@ import numpy as np
 
 from xbench.graph.dtypes import compute_dtype, item_bytes, largest, rounding
 from xbench.graph.reference import Reference, has_backward, widened
+from xbench.graph.values import steepness
 from xbench.host.machine import available_bytes
 from xbench.lowering.case import Case
 from xbench.lowering.runnable import OUTPUT, gradient_label, update_label
@@ -159,9 +160,8 @@ class Expectation:
         if op.traits.holds_scores and case.draw == "wide" and label != OUTPUT:
             # Where a softmax saturates, the rounding of keys times values is left. At a tie a
             # gradient peaks, and rounded scores take it off the peak.
-            given = op.arguments(case.graph.input_shapes(node))
-            steepness = max(1.0, given["scale"] * sqrt(x.shape[-1] / given["heads"]))
-            return np.asarray(steepness * rms(x) ** 2 * np.hypot(1, self.tensors[label] / 8))
+            spread = steepness(case.graph, node) * rms(x) ** 2
+            return np.asarray(spread * np.hypot(1, self.tensors[label] / 8))
         if op.traits.image_weight and of_input:
             # TensorFlow adds up a strided convolution's terms in the dtype itself.
             terms = case.graph.macs / x.size

@@ -106,10 +106,6 @@ logical_xor: Kernel = lambda a, b: tf.math.logical_xor(a, b)
 fmod: Kernel = lambda a, b: (
     a - _whole_part(a / b) * b if a.dtype.is_floating else tf.truncatemod(a, b)
 )
-logaddexp: Kernel = lambda a, b: (
-    tf.maximum(a, b) + tf.nn.softplus(tf.minimum(a, b) - tf.maximum(a, b))
-)
-
 eq: Kernel = lambda a, b: a == b
 ne: Kernel = lambda a, b: a != b
 lt: Kernel = lambda a, b: a < b
@@ -137,6 +133,11 @@ def gelu(x: Tensor, *, approximate: bool) -> Tensor:
     if approximate:
         return x * (1 + tf.tanh((2 / pi) ** 0.5 * (x + 0.044715 * x**3))) / 2
     return x * tf.math.erfc(-x / 2**0.5) / 2
+
+
+def logaddexp(a: Tensor, b: Tensor) -> Tensor:
+    top = tf.stop_gradient(tf.maximum(a, b))
+    return top + tf.math.log(tf.exp(a - top) + tf.exp(b - top))
 
 
 def prelu(x: Tensor, *, weight: Tensor, channels_last: bool) -> Tensor:
