@@ -104,8 +104,9 @@ class Values:
         if tensor.kind == "int":
             generator = np.random.RandomState(_hash(name, self.seed))
             low, high = map(int, tensor.bounds or (0, (tensor.limit or _SOME_NUMBERS) - 1))
-            high = min(high + 1, tensor.limit or high + 1)
-            return generator.randint(min(low, high - 1), high, size=tensor.shape, dtype=np.int64)
+            if tensor.limit:
+                low, high = (min(max(bound, 0), tensor.limit - 1) for bound in (low, high))
+            return generator.randint(low, high + 1, size=tensor.shape, dtype=np.int64)
         if self.draw != "wide":
             return self._activation(name, tensor, nodes[0].op.input_std if len(nodes) == 1 else 1)
         width = log(largest(self.dtype)) / OVERFLOW_AT

@@ -25,7 +25,7 @@ from xbench.ops.base import (
 from xbench.ops.builtin import Builtin, Weighted
 
 _STORED = {"float": "<f4", "int": "<i8", "bool": "?"}
-_MOST_PACKED_VALUES = 2**27
+_MOST_PACKED_VALUES = 2**25
 
 
 class Parameter(Weighted):

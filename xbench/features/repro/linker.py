@@ -16,6 +16,12 @@ from xbench.features.repro.scopes import Import, Meaning, NotPortable, Renamer, 
 from xbench.features.repro.trimming import trimmed, unannotated
 
 
+def _home(value: object, name: str) -> ModuleType | None:
+    """The module that defines a function which another has gathered under the same name."""
+    home = sys.modules.get(getattr(value, "__module__", ""))
+    return home if home and vars(home).get(name) is value else None
+
+
 class Linker:
     def __init__(
         self, copied: Collection[str], imported: Collection[str], reserved: Iterable[str]
@@ -72,6 +78,9 @@ class Linker:
             meaning = self.fresh(name)
         elif name.startswith("__"):
             return name
+        elif (home := _home(value, name)) and home is not module and self.copies(home.__name__):
+            self._uses[module].append(home)
+            meaning = self.meaning(home, name)
         else:
             raise NotPortable(f"{module.__file__} does not say where {name!r} comes from")
         self._meanings[module, name] = meaning
