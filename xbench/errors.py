@@ -20,7 +20,9 @@ def unknown(kind: str, name: object, choices: Iterable[str]) -> str:
     """Say that `name` is not among `choices`, and what was probably meant."""
     by_folded = {choice.casefold(): choice for choice in choices}
     problem = f"unknown {kind} {brief(name)}"
-    close = get_close_matches(str(name)[:100].casefold(), by_folded, n=1)
+    typed = str(name)[:100].casefold()
+    # Swapped letters are likelier than one too many.
+    close = sorted(get_close_matches(typed, by_folded), key=lambda c: sorted(c) != sorted(typed))
     if close:
         return f"{problem}; did you mean {by_folded[close[0]]!r}?"
     if not by_folded:
