@@ -71,3 +71,39 @@ def test_a_network_needs_its_layers_at_the_real_batch_and_order_blames_nobody(dt
     row = find_row(rows, target="wrong", phase="step")
     assert row["status"] == "mismatch"
     assert "its layer fc does not match the reference in forward" in row["message"]
+
+
+SLOW_NETWORKS = """
+import os, time
+import numpy as np
+from xbench.plugin import Adapter, Framework, hookimpl
+
+class Slow(Adapter):
+    kernels = {"relu": lambda x: np.maximum(x, 0), "tanh": lambda x: np.tanh(x)}
+    compiles_ahead = True
+    to_device = lambda self, array, dtype: array.astype(dtype)
+    to_host = lambda self, tensor: tensor
+
+    def compile(self, function, *arguments):
+        results = []
+
+        def network(*arguments):
+            time.sleep(0.12)
+            results.append(function(*arguments))
+            return results[0 if os.environ.get("STALE") else -1]
+
+        return network if {"relu", "tanh"} <= set(function.__code__.co_names) else function
+
+@hookimpl
+def xbench_frameworks():
+    return [Framework(name="slow", adapter=Slow)]
+"""
+
+
+def test_a_long_call_is_checked_on_new_values_while_it_is_timed(tmp_path):
+    (plugin := tmp_path / "slow.py").write_text(SLOW_NETWORKS)
+    network = Network(name="it", input=[8], layers=["relu", "tanh"], train=False)
+    rows = xbench.run(network, "slow,slow:env.STALE=1:label=stale", plugin=plugin, quick=True).rows
+    honest, stale = (row for row in rows if row["scope"] == "network")
+    assert (honest["status"], stale["status"]) == ("ok", "mismatch")
+    assert "those of earlier inputs" in stale["message"]

@@ -209,7 +209,10 @@ class SuiteChecker(Checker):
 
     def _second_draw(self, side: Side, checks: _Checks) -> None:
         client = self._clients[side.target.id]
-        client.ask(m.Refill(draw=second_draw(side.case)))
+        client.ask(m.Refill(draw=(draw := second_draw(side.case))))
+        dear = side.first and side.first.seconds > DEAR_SECONDS
+        if dear and draw == "new" and not side.case.files:
+            return  # the timed calls get these values, and the last of them is checked
         reply = client.ask(m.Call(show=_shown(checks.of(side.case)), keep=True))
         self._later_call(side, checks, reply)
         client.ask(m.Refill(draw="usual"))
