@@ -28,6 +28,8 @@ benchmarks:
   - {name: low image, op: conv2d, input: [4, 1, 10], filters: 4, kernel: 2, stride: 2, padding: 1}
   - {name: wide gates, op: lstm, input: [25, 1024], units: 1024, batch: 1}
   - {name: ties, op: logaddexp, input: [64, 18], dtype: bfloat16}
+  - {name: biased, op: attention, heads: 12, batch: 2,
+     inputs: {q: [16, 384], k: [16, 384], v: [16, 384], mask: {shape: [1, 16], dtype: float}}}
   - name: collapsed
     dtype: bfloat16
     batch: 1

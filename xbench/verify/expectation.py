@@ -161,7 +161,12 @@ class Expectation:
             # Where a softmax saturates, the rounding of keys times values is left. At a tie a
             # gradient peaks, and rounded scores take it off the peak.
             spread = steepness(case.graph, node) * rms(x) ** 2
-            return np.asarray(spread * np.hypot(1, self.tensors[label] / 8))
+            peak = self.tensors[label] / 8
+            if item_bytes(case.dtype) > 2:
+                # A fused backward sums each score anew, so a token's terms no longer cancel.
+                spread *= sqrt(x.shape[-1] / op.arguments(case.graph.input_shapes(node))["heads"])
+                peak = np.abs(self.tensors[label]).max(-1, keepdims=True) / 2
+            return np.asarray(spread * np.hypot(1, peak))
         if op.traits.image_weight and of_input:
             # TensorFlow adds up a strided convolution's terms in the dtype itself.
             terms = case.graph.macs / x.size
