@@ -43,8 +43,10 @@ def test_cifar10_on_three_frameworks(tmp_path):
         base = find_row(result.rows, target="torch", layer=row["layer"], phase=row["phase"])
         assert row["seconds_low"] <= row["seconds"] <= row["seconds_high"]
         assert row["first_call_seconds"] > 0
+        unlike = ("view" in row["flags"]) != ("view" in base["flags"])
+        assert not unlike or row["layer"] == "flatten"
         assert row["ratio"] == (
-            None if row is base else pytest.approx(row["seconds"] / base["seconds"])
+            None if row is base or unlike else pytest.approx(row["seconds"] / base["seconds"])
         )
     assert "tensorflow graph" in table
     for target in result.targets:

@@ -68,12 +68,13 @@ class WorkerExecutor:
             return
         (self._checker.before_timing if check else self._rebuild)(sides)
         yield
-        self._checker.after_timing(sides)
+        # Before the check replaces the inputs: JAX may free the old ones during a later call.
         for side in live(sides):
             with side.failing_alone():
                 if side.unweighed:
-                    reply = self._clients[side.target.id].ask(m.Call(weigh=True))
+                    reply = self._clients[side.target.id].ask(m.Call(weigh=True, keep=True))
                     side.record.readings |= reply.readings
+        self._checker.after_timing(sides)
         release = m.Release(collect=check or needed > _SMALL_BYTES, trim=needed > _LARGE_BYTES)
         ask_together({self._clients[side.target.id]: release for side in sides})
         self._checker.after_release(sides, check)
