@@ -53,6 +53,7 @@ BASE = """
         "import base\nSCALE = 5\ndef f(x): return base.relu(x) + SCALE",
         "import cmath as m\nfrom base import relu as r\ndef f(x): return r(x) + m.sqrt(-1)",
         "import base\ndef f(x):\n def relu(y): return base.relu(y) + 1\n return relu(x)",
+        "from base import *\ndef f(x): return relu(x)",
         "def f(x):\n from base import relu\n return relu(x)",
         "def f(x):\n import base\n return [base.relu(m) for m in (x, 1)]",
         "import base\ndef f(x): return base.slice(x), [1, 2][slice(1)]",
@@ -78,7 +79,7 @@ def test_a_copy_computes_what_the_original_does(modules, source):
     ("source", "phrase"),
     [
         ("import base\ndef f(x): return getattr(base, 'relu')(x)", "as a value"),
-        ("from base import *\ndef f(x): return relu(x)", "where 'relu' comes from"),
+        ("from base import *\ndef f(x): return SCALE * x", "where 'SCALE' comes from"),
     ],
 )
 def test_what_cannot_be_copied_is_refused(modules, source, phrase):

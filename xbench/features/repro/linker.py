@@ -16,6 +16,14 @@ from xbench.features.repro.scopes import Import, Meaning, NotPortable, Renamer, 
 from xbench.features.repro.trimming import trimmed, unannotated
 
 
+def _as_def(statement: ast.stmt) -> ast.stmt:
+    """A kernel of one line reads as the others do."""
+    match statement:
+        case ast.Assign(targets=[ast.Name(id=name)], value=ast.Lambda(args=args, body=body)):
+            return ast.parse(f"def {name}({ast.unparse(args)}): return {ast.unparse(body)}").body[0]
+    return statement
+
+
 def _home(value: object, name: str) -> ModuleType | None:
     """The module that defines a function which another has gathered under the same name."""
     home = sys.modules.get(getattr(value, "__module__", ""))
@@ -92,7 +100,7 @@ class Linker:
         place = statement.lineno * 1000 + statement.col_offset
         if place not in self._definitions[module]:
             self._definitions[module][place] = ""  # it may use itself
-            node = Renamer(module, self).visit(trimmed(unannotated(statement)))
+            node = Renamer(module, self).visit(_as_def(trimmed(unannotated(statement))))
             self._definitions[module][place] = ast.unparse(ast.fix_missing_locations(node))
 
     def copied(self, module: ModuleType, node: Import, alias: ast.alias) -> Meaning | None:
