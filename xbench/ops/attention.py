@@ -148,6 +148,24 @@ class Attention(Builtin):
         ]
         return [dq, dk, dv, *dmask], {}
 
+    def uncancelled(self, dy: Array, inputs: Arrays) -> list[Array]:
+        """The spread of the gradients of q, k and v, in roundings, if each sum of products
+        within them is rounded by itself."""
+        q, k, v, shares = self._attend(inputs)
+        dy = self._split(dy, v.shape[-1])
+        sizes = np.abs(q) @ np.abs(k).swapaxes(-1, -2) * self.scale
+        of_shares = np.square(shares * sizes)
+        dscores = softmax_gradient(dy @ v.swapaxes(-1, -2), shares)
+        # A saturated softmax's gradient is one sum of dy times v less another.
+        products = np.abs(dy) @ np.abs(v).swapaxes(-1, -2)
+        of_scores = np.square(np.hypot(dscores * sizes, shares * products) * self.scale)
+        variances = (
+            of_scores @ np.square(k),
+            sum_to(of_scores.swapaxes(-1, -2) @ np.square(q), k.shape),
+            sum_to(of_shares.swapaxes(-1, -2) @ np.square(dy), v.shape),
+        )
+        return [np.sqrt(self._merged(variance)) for variance in variances]
+
 
 class Rotary(Builtin):
     """Turn each head's features by their token's position; feature i pairs with i + size / 2."""

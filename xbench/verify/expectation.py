@@ -16,6 +16,7 @@ from xbench.graph.values import steepness
 from xbench.host.machine import available_bytes
 from xbench.lowering.case import Case
 from xbench.lowering.runnable import OUTPUT, gradient_label, update_label
+from xbench.ops.attention import Attention
 from xbench.ops.base import MASKING, Array
 from xbench.verify.base import Observation
 from xbench.verify.deviation import Limit, deviation, first_difference
@@ -161,12 +162,8 @@ class Expectation:
             # Where a softmax saturates, the rounding of keys times values is left. At a tie a
             # gradient peaks, and rounded scores take it off the peak.
             spread = steepness(case.graph, node) * rms(x) ** 2
-            peak = self.tensors[label] / 8
-            if item_bytes(case.dtype) > 2:
-                # A fused backward sums each score anew, so a token's terms no longer cancel.
-                spread *= sqrt(x.shape[-1] / op.arguments(case.graph.input_shapes(node))["heads"])
-                peak = np.abs(self.tensors[label]).max(-1, keepdims=True) / 2
-            return np.asarray(spread * np.hypot(1, peak))
+            lost = spread * np.hypot(1, self.tensors[label] / 8)
+            return np.hypot(lost, self._from_new_scores.get(label, 0.0))
         if op.traits.image_weight and of_input:
             # TensorFlow adds up a strided convolution's terms in the dtype itself.
             terms = case.graph.macs / x.size
@@ -184,6 +181,22 @@ class Expectation:
                 np.abs(values.output_gradient()) * np.minimum(np.abs(x), _SATURATED) / 2
             )
         return 0.0
+
+    @cached_property
+    def _from_new_scores(self) -> dict[str, Array]:
+        """In roundings. A fused backward sums each score anew, in float32 or wider. Its shares then
+        differ from those of forward, so terms that should cancel no longer do."""
+        node, values = self.case.graph.nodes[0], self.case.values
+        if item_bytes(self.case.dtype) == 2 or not isinstance(node.op, Attention):
+            return {}
+        inputs = [widened(values.input(name)) for name in node.inputs]
+        spreads = node.op.uncancelled(widened(values.output_gradient()), inputs)
+        summed = hypot(1, SUM_NOISE * sqrt(inputs[0].shape[-1] / node.op.heads))
+        found: dict[str, Array] = {}
+        for name, spread in zip((node.inputs * 3)[:3], spreads, strict=True):
+            label = gradient_label(name)
+            found[label] = np.hypot(found.get(label, 0.0), summed * spread)
+        return found
 
     def noise(self, label: str, limit: Limit, tf32: bool = False) -> Array:
         """The standard deviation of an honest result, for each value."""
