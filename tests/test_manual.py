@@ -66,6 +66,10 @@ def shrunk(command):
         words += [] if "--framework" in words else ["--framework", "torch"]
     if words[:2] == ["xbench", "race"]:
         words += ["--quick"]
+    if words[:2] == ["xbench", "explain"]:
+        words += [] if "--layer" in words else ["--layer", "loss"]
+    if words[:2] == ["xbench", "tune"]:
+        words += ["--budget", "1"]
     return shlex.join(words)
 
 

@@ -22,6 +22,7 @@ def test_the_exports():
         *("Unsupported", "hookimpl", "kernels_in", "Op", "ShapeError", "Weight", "ReportFormat"),
         *("Export", "ExportedTensor", "Probe", "Recorder", "Loss"),
         *("Bound", "Model", "ModelWeight", "Use", "Watcher"),
+        *("KernelRun", "Option", "Variant"),
     }
 
 
@@ -31,12 +32,12 @@ def test_what_an_adapter_may_define():
         *("pools_memory", "preload", "describe", "begin", "weight_axes", "to_device", "to_host"),
         *("dtype_of", "device_of", "cast", "random_key", "variable", "constant", "sync"),
         *("compile", "compilations", "record", "backward", "step", "train", "feeder", "peak_bytes"),
-        *("overwrite", "shares_memory", "function_model"),
+        *("overwrite", "shares_memory", "function_model", "profile_kernels"),
     }
     assert [[field.name for field in fields(cls)] for cls in (Framework, Gap, Settings)] == [
         [
             *("name", "adapter", "modes", "layout", "aliases", "mode_aliases", "requires"),
-            *("packages", "gaps", "environment", "forkable", "priority"),
+            *("packages", "gaps", "environment", "forkable", "priority", "options", "advice"),
         ],
         [
             *("reason", "ops", "dtypes", "devices", "modes", "layouts"),
@@ -44,7 +45,7 @@ def test_what_an_adapter_may_define():
             "when",
             "error",
         ],
-        ["mode", "device", "layout", "threads", "tf32", "cache", "user_code"],
+        ["mode", "device", "layout", "threads", "tf32", "cache", "user_code", "options"],
     ]
 
 

@@ -2,7 +2,8 @@
 
 import sys
 
-from xbench.plugin import Framework, Model, Probe, Settings, hookimpl
+from xbench.plugin import Framework, Model, Probe, Settings, Variant, hookimpl
+from xbench_jax.choices import ADVICE, OPTIONS, VARIANTS
 
 XBENCH_API = 1
 
@@ -33,8 +34,15 @@ def xbench_frameworks() -> list[Framework]:
             packages=("jax",),
             environment=_environment,
             priority=20,
+            options=OPTIONS,
+            advice=ADVICE,
         )
     ]
+
+
+@hookimpl
+def xbench_variants(framework: str) -> tuple[Variant, ...] | None:
+    return VARIANTS if framework == "jax" else None
 
 
 def _is_module(model: object, library: str) -> bool:

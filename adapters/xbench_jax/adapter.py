@@ -1,6 +1,7 @@
 """How JAX moves, differentiates, compiles and waits."""
 
-from collections.abc import Callable
+import os
+from collections.abc import Callable, Iterable
 from functools import partial
 from importlib.metadata import version
 from typing import Any
@@ -10,7 +11,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from xbench.plugin import Adapter, Optimizer, Program, Settings, Unsupported
+from xbench.plugin import Adapter, KernelRun, Optimizer, Program, Settings, Unsupported
+from xbench_jax.choices import xla_flags
+from xbench_jax.kernel_runs import kernel_runs
 from xbench_jax.kernels import KERNELS
 
 _WEIGHT_AXES = {
@@ -34,6 +37,9 @@ class JaxAdapter(Adapter):
         self.settings = settings
         self.on_gpu = settings.device == "cuda"
         self.compiles_ahead = settings.mode == "compile" and not self.on_gpu
+        if settings.options:  # XLA reads its flags when the first device starts
+            flags = [os.environ.get("XLA_FLAGS", ""), *xla_flags(settings.options)]
+            os.environ["XLA_FLAGS"] = " ".join(flags).strip()
         try:
             self.device = jax.devices(settings.device)[0]
         except (RuntimeError, AssertionError) as error:
@@ -188,6 +194,9 @@ class JaxAdapter(Adapter):
             return None
         held = memory.temp_size_in_bytes + memory.output_size_in_bytes
         return int(held - memory.alias_size_in_bytes)
+
+    def profile_kernels(self, call: Callable[[], Any]) -> Iterable[KernelRun]:
+        return kernel_runs(call, self.compiled.as_text() if self.compiled else "")
 
 
 def _sgd(optimizer: Optimizer, weights: Any, gradients: Any, moments: Any) -> Any:

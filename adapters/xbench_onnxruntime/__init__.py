@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from xbench.plugin import Framework, Gap, Model, Settings, hookimpl
+from xbench.plugin import Framework, Gap, Model, Option, Settings, hookimpl
 
 XBENCH_API = 1
 
@@ -20,6 +20,25 @@ _GAPS = (
         when=lambda op, shapes: op.dropout > 0,
     ),
 )
+
+_OPTIONS = (
+    Option(
+        name="optimization",
+        values=("all", "extended", "basic", "none"),
+        help="How far a session rewrites its graph.",
+    ),
+    Option(
+        name="parallel_ops",
+        values=("false", "true"),
+        help="Let several nodes run at once.",
+        devices=("cpu",),
+    ),
+)
+_ADVICE = {
+    "optimization": "Set the session's graph_optimization_level to {value}.",
+    "parallel_ops=true": "Set the session's execution_mode to ORT_PARALLEL.",
+    "threads": "Set the session's intra_op_num_threads to {value}.",
+}
 
 
 def _environment(settings: Settings) -> dict[str, str]:
@@ -39,6 +58,8 @@ def xbench_frameworks() -> list[Framework]:
             gaps=_GAPS,
             environment=_environment,
             priority=5,
+            options=_OPTIONS,
+            advice=_ADVICE,
         )
     ]
 

@@ -1,6 +1,7 @@
 """How ONNX Runtime moves an array, builds a session and runs it. It has no gradients."""
 
-from collections.abc import Callable, Sequence
+import weakref
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import Any
 
@@ -9,11 +10,18 @@ import onnx
 import onnxruntime
 from onnxruntime import OrtValue
 
-from xbench.plugin import Adapter, Settings, Unsupported
+from xbench.plugin import Adapter, KernelRun, Settings, Unsupported
 from xbench_onnxruntime.graph import Graph, Symbol, node
+from xbench_onnxruntime.kernel_runs import kernel_runs
 from xbench_onnxruntime.kernels import KERNELS
 
 _CUDA = "CUDAExecutionProvider"
+_LEVELS = {
+    "all": "ORT_ENABLE_ALL",
+    "extended": "ORT_ENABLE_EXTENDED",
+    "basic": "ORT_ENABLE_BASIC",
+    "none": "ORT_DISABLE_ALL",
+}
 
 
 class OnnxRuntimeAdapter(Adapter):
@@ -104,6 +112,11 @@ class OnnxRuntimeAdapter(Adapter):
     def session(self, model: bytes | str) -> Any:
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = self.settings.threads
+        level = _LEVELS[self.settings.options.get("optimization", "all")]
+        options.graph_optimization_level = getattr(onnxruntime.GraphOptimizationLevel, level)
+        if self.settings.options.get("parallel_ops") == "true":
+            options.execution_mode = onnxruntime.ExecutionMode.ORT_PARALLEL
+            options.inter_op_num_threads = self.settings.threads
         cuda = (_CUDA, {"use_tf32": int(self.settings.tf32)})
         session = onnxruntime.InferenceSession(
             model,
@@ -115,6 +128,7 @@ class OnnxRuntimeAdapter(Adapter):
         if self.on_gpu and _CUDA not in session.get_providers():
             raise Unsupported("onnxruntime could not load its CUDA libraries")
         session.disable_fallback()
+        self.latest = weakref.ref(session), options
         return session
 
     def feeder(self, feed: str, array: Any, dtype: str) -> Callable[[], OrtValue]:
@@ -131,3 +145,7 @@ class OnnxRuntimeAdapter(Adapter):
             return tensor
 
         return overwrite
+
+    def profile_kernels(self, call: Callable[[], Any]) -> Iterable[KernelRun]:
+        session, options = self.latest
+        return kernel_runs(call, session(), options)

@@ -2,7 +2,8 @@
 
 import sys
 
-from xbench.plugin import Framework, Probe, Settings, hookimpl
+from xbench.plugin import Framework, Probe, Settings, Variant, hookimpl
+from xbench_tensorflow.choices import ADVICE, OPTIONS, VARIANTS
 from xbench_tensorflow.gaps import GAPS
 
 XBENCH_API = 1
@@ -10,7 +11,9 @@ XBENCH_API = 1
 
 def _environment(settings: Settings) -> dict[str, str]:
     keras = {"KERAS_BACKEND": "tensorflow"} if settings.user_code else {}
-    return {"TF_CPP_MIN_LOG_LEVEL": "2", "TF_FORCE_GPU_ALLOW_GROWTH": "true", **keras}
+    switch = {"true": "1", "false": "0"}.get(settings.options.get("onednn", "auto"))
+    onednn = {"TF_ENABLE_ONEDNN_OPTS": switch} if switch else {}
+    return {"TF_CPP_MIN_LOG_LEVEL": "2", "TF_FORCE_GPU_ALLOW_GROWTH": "true", **keras, **onednn}
 
 
 @hookimpl
@@ -26,8 +29,15 @@ def xbench_frameworks() -> list[Framework]:
             gaps=GAPS,
             environment=_environment,
             priority=10,
+            options=OPTIONS,
+            advice=ADVICE,
         )
     ]
+
+
+@hookimpl
+def xbench_variants(framework: str) -> tuple[Variant, ...] | None:
+    return VARIANTS if framework == "tensorflow" else None
 
 
 @hookimpl

@@ -1,6 +1,6 @@
 """How TensorFlow moves, differentiates, compiles and waits."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any
 
@@ -8,7 +8,8 @@ import numpy as np
 import tensorflow as tf
 from tensorflow import Tensor
 
-from xbench.plugin import Adapter, Optimizer, Program, Settings, Unsupported
+from xbench.plugin import Adapter, KernelRun, Optimizer, Program, Settings, Unsupported
+from xbench_tensorflow.kernel_runs import kernel_runs
 from xbench_tensorflow.kernels import KERNELS
 from xbench_tensorflow.models import TensorFlowFunction
 
@@ -40,7 +41,8 @@ class TensorFlowAdapter(Adapter):
             raise Unsupported(f"tensorflow {tf.__version__} finds no CUDA device")
         tf.config.set_visible_devices(gpus[:1] if self.on_gpu else [], "GPU")
         tf.config.threading.set_intra_op_parallelism_threads(settings.threads)
-        tf.config.threading.set_inter_op_parallelism_threads(settings.threads)
+        one_by_one = settings.options.get("parallel_ops") == "false"
+        tf.config.threading.set_inter_op_parallelism_threads(1 if one_by_one else settings.threads)
         tf.config.experimental.enable_tensor_float_32_execution(settings.tf32)
         # A suite's op without a GPU kernel must fail, not move to the CPU.
         tf.config.set_soft_device_placement(settings.user_code)
@@ -182,6 +184,9 @@ class TensorFlowAdapter(Adapter):
         before = tf.config.experimental.get_memory_info(device)["current"]
         call()
         return int(tf.config.experimental.get_memory_info(device)["peak"] - before)
+
+    def profile_kernels(self, call: Callable[[], Any]) -> Iterable[KernelRun]:
+        return kernel_runs(call)
 
 
 def _dense(gradients: Any) -> tuple[Tensor, ...]:

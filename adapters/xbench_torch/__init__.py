@@ -4,7 +4,8 @@ import os
 import sys
 from collections.abc import Callable
 
-from xbench.plugin import Export, Framework, Gap, Model, Probe, Settings, hookimpl
+from xbench.plugin import Export, Framework, Gap, Model, Probe, Settings, Variant, hookimpl
+from xbench_torch.choices import ADVICE, OPTIONS, VARIANTS
 
 XBENCH_API = 1
 
@@ -45,8 +46,15 @@ def xbench_frameworks() -> list[Framework]:
             gaps=_GAPS,
             environment=_environment,
             priority=30,
+            options=OPTIONS,
+            advice=ADVICE,
         )
     ]
+
+
+@hookimpl
+def xbench_variants(framework: str) -> tuple[Variant, ...] | None:
+    return VARIANTS if framework == "torch" else None
 
 
 def _is_module(model: object) -> bool:

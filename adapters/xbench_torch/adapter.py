@@ -1,7 +1,7 @@
 """How PyTorch moves, differentiates, compiles and waits."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from importlib import import_module
 from typing import Any
@@ -9,7 +9,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from xbench.plugin import Adapter, Optimizer, Program, Settings, Unsupported
+from xbench.plugin import Adapter, KernelRun, Optimizer, Program, Settings, Unsupported
+from xbench_torch.kernel_runs import kernel_runs
 from xbench_torch.kernels import KERNELS
 from xbench_torch.models import TorchFunction
 
@@ -31,6 +32,8 @@ class TorchAdapter(Adapter):
         torch.backends.cudnn.allow_tf32 = settings.tf32
         # JAX and TensorFlow autotune their convolutions too.
         torch.backends.cudnn.benchmark = True
+        if settings.options:
+            _put_in_force(settings.options)
         if settings.mode == "compile":
             if "1" in map(os.environ.get, ("TORCHDYNAMO_DISABLE", "TORCH_COMPILE_DISABLE")):
                 raise Unsupported("TORCHDYNAMO_DISABLE or TORCH_COMPILE_DISABLE is set; unset it")
@@ -101,7 +104,10 @@ class TorchAdapter(Adapter):
     def compile(self, function: Callable[..., Any], *arguments: Any) -> Any:
         if self.settings.mode == "eager":
             return function
-        return torch.compile(function, fullgraph=not self.settings.user_code, dynamic=False)
+        mode = self.settings.options.get("compile_mode")
+        return torch.compile(
+            function, fullgraph=not self.settings.user_code, dynamic=False, mode=mode
+        )
 
     def compilations(self) -> int:
         if self.settings.mode == "eager":
@@ -167,6 +173,19 @@ class TorchAdapter(Adapter):
         before = torch.cuda.memory_allocated()
         call()
         return int(torch.cuda.max_memory_allocated() - before)
+
+    def profile_kernels(self, call: Callable[[], Any]) -> Iterable[KernelRun]:
+        return kernel_runs(call, self.on_gpu)
+
+
+def _put_in_force(options: Mapping[str, str]) -> None:
+    torch.backends.mkldnn.enabled = options.get("onednn") != "false"
+    # Whatever their module is called, these also hold on the CPU.
+    backend, switches = options.get("attention_backend", "auto"), torch.backends.cuda
+    switches.enable_flash_sdp(backend in ("auto", "flash"))
+    switches.enable_math_sdp(backend in ("auto", "math"))
+    switches.enable_mem_efficient_sdp(backend in ("auto", "efficient"))
+    switches.enable_cudnn_sdp(backend in ("auto", "cudnn"))
 
 
 def _any_gradients(output: Any, variables: Any, gradient: Any, retain_graph: bool = False) -> Any:

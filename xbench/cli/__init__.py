@@ -7,7 +7,20 @@ from typing import Annotated
 
 import typer
 
-from xbench.cli import adapter, compare, doctor, importing, listing, race, report, repro, run, show
+from xbench.cli import (
+    adapter,
+    compare,
+    doctor,
+    explain,
+    importing,
+    listing,
+    race,
+    report,
+    repro,
+    run,
+    show,
+    tune,
+)
 from xbench.cli.shared import BAD_INPUT, INTERRUPTED, discard, print_data, say
 from xbench.errors import InputError
 
@@ -22,6 +35,8 @@ app = typer.Typer(
 )
 app.command("run")(run.run)
 app.command("race")(race.race)
+app.command("explain")(explain.explain)
+app.command("tune")(tune.tune)
 app.command("show")(show.show)
 app.command("report")(report.report)
 app.command("compare")(compare.compare)

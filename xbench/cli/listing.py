@@ -1,11 +1,14 @@
 """xbench list"""
 
+from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from xbench.cli import shared
 
 if TYPE_CHECKING:
     from xbench.features.doctor.inventory import Installed
+    from xbench.plugin.discovery import Plugins
+    from xbench.plugin.framework import Framework
 
 
 def framework_lines(inventory: "list[Installed]", broken: dict[str, str]) -> list[str]:
@@ -19,8 +22,22 @@ def framework_lines(inventory: "list[Installed]", broken: dict[str, str]) -> lis
     return lines + [f"{name}: the plugin is broken: {cause}" for name, cause in broken.items()]
 
 
+def _options(framework: "Framework") -> Iterator[str]:
+    for option in framework.options:
+        where = [*option.modes, *option.devices, *["lowers precision"] * option.lowers_precision]
+        limits = f" ({', '.join(where)})" if where else ""
+        yield f"{framework.name}:{option.name}={'|'.join(option.values)}{limits}: {option.help}"
+
+
+def _variants(framework: str, plugins: "Plugins") -> Iterator[str]:
+    for variant in dict.fromkeys(
+        v for own in plugins.variants(framework).values() for v in own.values()
+    ):
+        yield f"{framework}:{'|'.join(variant.ops)}={variant.name}: {variant.help}"
+
+
 def list_all(plugin: shared.PluginOption = None) -> None:
-    """List the frameworks, the ops that each can run, and the bundled suites."""
+    """List the frameworks, their ops, options and variants, and the bundled suites."""
     from rich.text import Text
 
     from xbench.features.doctor.inventory import support, take_inventory
@@ -49,6 +66,10 @@ def list_all(plugin: shared.PluginOption = None) -> None:
         paragraph("Frameworks", framework_lines(inventory, plugins.broken)),
         list(laid_out(Grid("Ops", [Column("", "op", ops, False), *columns]), width)),
         paragraph("Known gaps", gaps),
+        paragraph(
+            "Options, with the default first", [t for e in usable for t in _options(e.framework)]
+        ),
+        paragraph("Variants", [t for e in usable for t in _variants(e.framework.name, plugins)]),
         paragraph("Bundled suites", suites, 14),
     ]
     shared.print_text(Text("\n\n").join(Text("\n").join(block) for block in blocks if block))

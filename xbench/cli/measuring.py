@@ -1,6 +1,7 @@
-"""What `run` and `race` have in common: options, and all that follows once a run is set up."""
+"""What `run`, `race` and `tune` share: options, and all that follows once a run is set up."""
 
 import shlex
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -9,6 +10,7 @@ from xbench.cli import shared
 from xbench.cli.shared import By, Texts, option
 
 if TYPE_CHECKING:
+    from xbench.measure.run import Listener, Run
     from xbench.measure.setup import Setup
     from xbench.results.schema import Document
 
@@ -31,6 +33,9 @@ DtypeOption = Annotated[
         "DTYPE",
         "float32, float64, bfloat16, float16, mixed_bfloat16 or mixed_float16.",
     ),
+]
+InferenceOption = Annotated[
+    bool, option("--inference", None, "As `train: false`: no dropout, forward rows only.")
 ]
 RoundsOption = Annotated[int | None, option("--rounds", "N", "Exactly N rounds.")]
 QuickOption = Annotated[
@@ -64,20 +69,31 @@ VerboseOption = Annotated[
 ]
 
 
-def measure(setup: "Setup", depth: int | None, by: By, details: bool) -> None:
+def measure(
+    setup: "Setup",
+    depth: int | None,
+    by: By,
+    details: bool,
+    new_run: "Callable[[Setup, Listener], Run] | None" = None,
+) -> None:
     from xbench.cli.progress import showing_progress
     from xbench.launch import run_for
     from xbench.report.sections import Style
-    from xbench.report.table import render_table
+    from xbench.report.table import render_passages, render_table
+    from xbench.report.tuning import tunings
     from xbench.report.view import View
     from xbench.results.schema import FAILED
 
     with showing_progress() as listener:
-        running = run_for(setup, listener, always_save=True)
+        running = (
+            new_run(setup, listener) if new_run else run_for(setup, listener, always_save=True)
+        )
         try:
             document = running.execute()
         except KeyboardInterrupt:
             if running.document:
+                if found := list(tunings(View(running.document))):
+                    shared.print_text(render_passages(found, shared.output_width()))
                 _say_how_to_finish("Interrupted", running.path)
             raise typer.Exit(shared.INTERRUPTED) from None
     for warning in document["warnings"]:

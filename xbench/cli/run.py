@@ -23,9 +23,7 @@ def run(
     input: InputOption = None,
     constant: ConstantOption = None,
     dtype: measuring.DtypeOption = None,
-    inference: Annotated[
-        bool, option("--inference", None, "As `train: false`: no dropout, forward rows only.")
-    ] = False,
+    inference: measuring.InferenceOption = False,
     device: shared.DeviceOption = None,
     threads: shared.ThreadsOption = None,
     rounds: measuring.RoundsOption = None,

@@ -1,26 +1,23 @@
 """A framework's adapter, loaded, with the kernels that plugins add and its known gaps."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from importlib import import_module
-from importlib.metadata import distribution
+from pkgutil import resolve_name
+from types import MappingProxyType
 
 from xbench.errors import InputError, unknown
 from xbench.graph.device import Device
 from xbench.graph.dtypes import compute_dtype
+from xbench.graph.model import Graph
 from xbench.lowering.case import Case
 from xbench.lowering.faults import NoKernel
-from xbench.ops import BUILTIN_OPS
 from xbench.plugin.adapter import Adapter, Function, Unsupported
 from xbench.plugin.discovery import Plugins
 from xbench.plugin.framework import Framework, Settings
-
-
-def _is_bundled(kernel: Function) -> bool:
-    package = getattr(kernel, "__module__", "").partition(".")[0]
-    return any(entry.module == package for entry in distribution("xbench-dl").entry_points)
+from xbench.plugin.variants import Variants, in_force
 
 
 @dataclass(frozen=True)
@@ -28,29 +25,38 @@ class Backend:
     framework: Framework
     adapter_class: type[Adapter]
     kernels: dict[str, Function]
+    variants: Variants
+    chosen: Mapping[str, str]
 
     @classmethod
-    def load(cls, name: str, plugins: Plugins) -> "Backend":
-        """This imports the framework."""
+    def load(
+        cls, name: str, plugins: Plugins, chosen: Mapping[str, str] = MappingProxyType({})
+    ) -> "Backend":
+        """This imports the framework. `chosen` are a target's variants."""
         framework = plugins.framework(name)
         if isinstance(framework.adapter, str):
             module, _, attribute = framework.adapter.partition(":")
             adapter_class = getattr(import_module(module), attribute)
         else:
             adapter_class = framework.adapter
-        # xbench's own kernels are for its own ops, and not for a plugin's of the same name.
-        taken = {name for name, op in BUILTIN_OPS.items() if plugins.ops[name] is not op}
-        kernels = {
-            op: kernel
-            for op, kernel in adapter_class.kernels.items()
-            if op not in taken or not _is_bundled(kernel)
-        }
+        kernels = {op: k for op, k in adapter_class.kernels.items() if plugins.serves(k, op)}
         for plugin, added in plugins.ask("xbench_kernels", framework=framework.name):
             # A misspelt op would leave the original in place, to race against itself.
             for op in added.keys() - plugins.ops.keys():
                 raise InputError(f"{plugin}: {unknown('op', op, plugins.ops)}")
             kernels |= added
-        return cls(framework, adapter_class, kernels)
+        variants = plugins.variants(framework.name) if chosen else {}
+        for key, variant in chosen.items():
+            if variant not in (known := variants.get(key.partition("@")[0], {})):
+                raise InputError(unknown(f"variant of {key}", variant, known))
+        return cls(framework, adapter_class, kernels, variants, chosen)
+
+    def variant_kernels(self, graph: Graph) -> dict[str, Function]:
+        """By the name of each layer that has one."""
+        return {
+            node.name: resolve_name(v.kernel) if isinstance(v.kernel, str) else v.kernel
+            for node, _, v in in_force(self.chosen, self.variants, graph)
+        }
 
     @contextmanager
     def known_refusals(self) -> Iterator[None]:

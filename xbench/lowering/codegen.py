@@ -31,6 +31,9 @@ from xbench.ops.builtin import Builtin, aligned_shapes, hooks
 from xbench.ops.structure import Contiguous, Reshape, Transpose
 from xbench.plugin.adapter import Adapter, Function, Unsupported
 
+Kernels = Mapping[str, Function]
+NONE: Mapping[str, Any] = MappingProxyType({})
+
 
 @dataclass(frozen=True)
 class Slot:
@@ -71,8 +74,9 @@ def input_dtype(case: Case, name: str, adapter: Adapter) -> str:
     return kind_dtype(case, case.graph.inputs[name].kind, adapter)
 
 
-def generate(case: Case, adapter: Adapter, kernels: Mapping[str, Function]) -> Code:
-    return _Writer(case, adapter, kernels).write()
+def generate(case: Case, adapter: Adapter, kernels: Kernels, variants: Kernels = NONE) -> Code:
+    """`kernels` are by op, and `variants` by the name of a layer."""
+    return _Writer(case, adapter, kernels, variants).write()
 
 
 def _as_tuple(symbols: list[str]) -> str:
@@ -80,7 +84,8 @@ def _as_tuple(symbols: list[str]) -> str:
 
 
 class _Writer:
-    def __init__(self, case: Case, adapter: Adapter, kernels: Mapping[str, Function]) -> None:
+    def __init__(self, case: Case, adapter: Adapter, kernels: Kernels, variants: Kernels) -> None:
+        self._variants = variants
         self._case, self._graph, self._adapter, self._kernels = case, case.graph, adapter, kernels
         self._mixed = compute_dtype(case.dtype) != case.dtype
         self._used: dict[str, Function] = {}
@@ -209,7 +214,9 @@ class _Writer:
             "input_kinds": tuple(tensor.kind for tensor in operands),
             "output_dtype": kind_dtype(self._case, node.output.kind, self._adapter),
         }
-        call = self._call(op, arguments, shapes, held, shape, tensors, kinds)
+        call = self._call(
+            op, arguments, shapes, held, shape, tensors, kinds, self._variants.get(node.name)
+        )
 
         # Free each activation after its last reader, as code that rebinds `x` does.
         readers.subtract(node.inputs)
@@ -231,7 +238,9 @@ class _Writer:
     def _tensors(self, node: Node) -> tuple[dict[str, str], list[str]]:
         """The node's own tensors by keyword, and the symbols that its kernel gives new values."""
         graph, dtype = self._graph, self._case.dtype
-        wanted = inspect.signature(self._kernel(node.op.name)).parameters
+        wanted = inspect.signature(
+            self._variants.get(node.name) or self._kernel(node.op.name)
+        ).parameters
         tensors, state = {}, []
         for local_name, weight in graph.node_weights(node).items():
             placement = place_weight(graph, node, local_name, self._adapter)
@@ -270,15 +279,18 @@ class _Writer:
         held: list[Shape],
         output_shape: Shape,
         tensors: dict[str, str],
-        kinds: Mapping[str, Any] = MappingProxyType({}),
+        kinds: Mapping[str, Any] = NONE,
+        variant: Function | None = None,
     ) -> str:
         """`shapes` are the inputs' as written; `held` and `output_shape` are as they lie."""
-        kernel = self._kernel(op.name)
+        kernel = variant or self._kernel(op.name)
         parameters = inspect.signature(kernel).parameters
         for keyword in sorted(hooks(op).needed_keywords(shapes) - parameters.keys()):
             raise Unsupported(f"the adapter's kernel for {op.name} does not take `{keyword}`")
         plain = op.name.isidentifier() and op.name != "cast"  # the adapter's own has that name
         name = op.name if plain else f"kernel{list(self._kernels).index(op.name)}"
+        if variant:
+            name += f"_variant{list(self._variants.values()).index(variant)}"
         self._used[name] = kernel
         settings = self._adapter.settings
         literals = {

@@ -1,6 +1,6 @@
 """Put a case's tensors on the device, and make its call."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -9,7 +9,7 @@ from xbench.graph.dtypes import representable
 from xbench.graph.phase import Phase
 from xbench.graph.values import Draw, Values
 from xbench.lowering.case import Case
-from xbench.lowering.codegen import Slot, generate, input_dtype, kind_dtype
+from xbench.lowering.codegen import NONE, Kernels, Slot, generate, input_dtype, kind_dtype
 from xbench.lowering.faults import Fault
 from xbench.lowering.feeding import make_feeders
 from xbench.lowering.placement import Placement, place_tensor
@@ -76,7 +76,9 @@ class Work:
 class Runnable(Work):
     """A case on one adapter. Constructing it moves data."""
 
-    def __init__(self, case: Case, adapter: Adapter, kernels: Mapping[str, Function]) -> None:
+    def __init__(
+        self, case: Case, adapter: Adapter, kernels: Kernels, variants: Kernels = NONE
+    ) -> None:
         super().__init__(adapter)
         self.case = case
         adapter.begin(case.dtype)
@@ -86,7 +88,7 @@ class Runnable(Work):
         self.feeders = {} if case.feed == "resident" else make_feeders(case, adapter)
         if not case.graph.nodes:
             return
-        self.code = generate(case, adapter, kernels)
+        self.code = generate(case, adapter, kernels, variants)
         self._output_placement = place_tensor(case.graph.output, adapter)
         output_gradient = None
         if case.phase.has_gradients:

@@ -92,9 +92,10 @@ class Checkpoint:
             )
             settings = {**record["settings"], "dtype": ", ".join(dtypes)}
             empty = empty_calls.get(target.id, {})
-            targets.append(
-                cast(TargetRecord, {**record, "settings": settings, "empty_call_seconds": empty})
-            )
+            own: dict[str, Any] = {"settings": settings, "empty_call_seconds": empty}
+            if tuning := setup.tunings.get(target.id):
+                own |= {"spec": tuning["spec"], "tuning": tuning}
+            targets.append(cast(TargetRecord, {**record, **own}))
         return {
             "format": FORMAT,
             "version": VERSION,

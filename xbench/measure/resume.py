@@ -52,7 +52,11 @@ def reopened(given: Given) -> tuple[Setup, Given]:
         )
         plugins = Plugins(files["plugin"])
     name, command = document["suite"]["name"], document["command"]
-    return Setup(name, origins, [], targets, options, plugins, command, previous=document), options
+    tunings = {
+        target["id"]: target["tuning"] for target in document["targets"] if "tuning" in target
+    }
+    setup = Setup(name, origins, [], targets, options, plugins, command, previous=document)
+    return replace(setup, tunings=tunings), options
 
 
 @contextmanager

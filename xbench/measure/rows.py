@@ -8,7 +8,7 @@ from typing import Any, cast
 from xbench.measure.plan import FEED, PlannedRow
 from xbench.measure.records import Measurement, Record
 from xbench.results.intervals import Intervals
-from xbench.results.schema import METRICS, Row, view_against_copy
+from xbench.results.schema import MEASURED_FIELDS, METRICS, Row, view_against_copy
 from xbench.runtime.usage import Usage
 from xbench.spec.targets import Target
 from xbench.stats.intervals import verdict
@@ -92,7 +92,7 @@ def _row(item: PlannedRow, measurement: Measurement, target: Target, record: Rec
         "retest_from": measurement.retest_from,
         "details": record.details,
     }
-    return cast(Row, dict.fromkeys(Row.__annotations__) | known)
+    return cast(Row, dict.fromkeys(MEASURED_FIELDS) | known)
 
 
 def _add_figures(

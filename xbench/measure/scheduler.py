@@ -114,6 +114,10 @@ class Scheduler:
                 m.pilot = m.rounds or None
         self._spend(efforts.wants(cases, effort))
 
+    def add_round(self) -> None:
+        for job in self._jobs:
+            self._round([m for m in job if m.live])
+
     @property
     def _retested(self) -> list[Measurement]:
         return [m for m in self._measurements if m.retest_from is not None]
@@ -169,7 +173,8 @@ class Scheduler:
 
     def _take(self, m: Measurement) -> None:
         """Add one round to each target's record, or mark it as failed."""
-        sides = m.sides(self._executor.targets)
+        if not (sides := m.sides(self._executor.targets)):
+            return
         # Going first is a small advantage or handicap, so it goes round.
         shift = m.rounds % len(sides)
         sides = sides[shift:] + sides[:shift]

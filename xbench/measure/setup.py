@@ -2,7 +2,7 @@
 
 import shlex
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -15,7 +15,8 @@ from xbench.host.machine import default_threads, usable_cpus
 from xbench.measure.options import Options
 from xbench.measure.plan import Selection
 from xbench.plugin.discovery import Plugins, missing
-from xbench.results.schema import Document
+from xbench.plugin.variants import in_force
+from xbench.results.schema import Document, Tuning
 from xbench.spec.loader import is_file, read_suite
 from xbench.spec.models import Suite
 from xbench.spec.resolve import resolve
@@ -44,6 +45,8 @@ class Setup:
     is_share: bool = False
     # What else `--resume` needs.
     stored: Mapping[str, Any] = field(default_factory=dict)
+    # How each tuned target came about, by its id.
+    tunings: Mapping[str, Tuning] = field(default_factory=dict)
 
     @property
     def selection(self) -> Selection:
@@ -81,8 +84,23 @@ def set_up(sources: Sequence[Source], options: Options) -> Setup:
         plugins=plugins,
         command=command_line(sources, options),
         all_installed=all_installed,
-        warnings=[f"The plugin {name} is broken: {why}" for name, why in plugins.broken.items()],
+        warnings=[
+            *(f"The plugin {name} is broken: {why}" for name, why in plugins.broken.items()),
+            *_idle_variants(targets, benchmarks, plugins),
+        ],
     )
+
+
+def _idle_variants(
+    targets: Sequence[Target], benchmarks: Sequence[Benchmark], plugins: Plugins
+) -> Iterator[str]:
+    for target in (target for target in targets if target.variants):
+        declared = plugins.variants(target.framework)
+        used = {
+            key for b in benchmarks for _, key, _ in in_force(target.variants, declared, b.graph)
+        }
+        for key in (key for key in target.variants if key not in used):
+            yield f"{key}={target.variants[key]} fits no layer, so {target.id} runs without it."
 
 
 def require_rivals(options: Options, targets: int, example: str = "") -> None:

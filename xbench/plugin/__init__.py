@@ -2,9 +2,9 @@
 
 from xbench.ops.base import Op, ShapeError, Weight
 from xbench.ops.loss import Loss
-from xbench.plugin.adapter import Adapter, Optimizer, Program, Unsupported, kernels_in
+from xbench.plugin.adapter import Adapter, KernelRun, Optimizer, Program, Unsupported, kernels_in
 from xbench.plugin.export import Export, ExportedTensor
-from xbench.plugin.framework import API_VERSION, Framework, Gap, Settings
+from xbench.plugin.framework import API_VERSION, Framework, Gap, Option, Settings, Variant
 from xbench.plugin.hooks import ReportFormat, hookimpl
 from xbench.plugin.model import Bound, Model, ModelWeight, Use, Watcher
 from xbench.plugin.profiling import Probe, Recorder
@@ -17,11 +17,13 @@ __all__ = [
     "ExportedTensor",
     "Framework",
     "Gap",
+    "KernelRun",
     "Loss",
     "Model",
     "ModelWeight",
     "Op",
     "Optimizer",
+    "Option",
     "Probe",
     "Program",
     "Recorder",
@@ -30,6 +32,7 @@ __all__ = [
     "ShapeError",
     "Unsupported",
     "Use",
+    "Variant",
     "Watcher",
     "Weight",
     "hookimpl",

@@ -1,7 +1,7 @@
 """The base class of adapters."""
 
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from types import ModuleType
 from typing import Any, ClassVar
@@ -43,6 +43,22 @@ class Optimizer:
     betas: tuple[float, float] = (0.9, 0.999)
     eps: float = 1e-8
     weight_decay: float = 0.01
+
+
+@dataclass(frozen=True)
+class KernelRun:
+    """One kernel's work, as the framework's profiler saw it. Runs may overlap."""
+
+    name: str
+    # In seconds, from any origin.
+    start: float
+    end: float
+    # The widest float dtype that it takes or gives, if that is known.
+    dtype: str = ""
+    # It moves or converts values, and computes nothing.
+    copies: bool = False
+    # It goes on with an earlier run, after a kernel that it called, and is not counted again.
+    resumed: bool = False
 
 
 def kernels_in(module: ModuleType, *others: ModuleType) -> dict[str, Function]:
@@ -181,4 +197,8 @@ class Adapter:
         """Run `call` once. Return the most memory that it held, beyond what was held before, if
         the framework counts that. On the CPU it is needed only of one with a pool of its own."""
         call()
+        return None
+
+    def profile_kernels(self, call: Callable[[], Any]) -> Iterable[KernelRun] | None:
+        """Run `call` once under the framework's profiler. None if it has no profiler."""
         return None

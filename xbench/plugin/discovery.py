@@ -1,10 +1,11 @@
 """Find plugins, and ask them what they offer. One that is broken never stops the others."""
 
+import re
 import shlex
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
-from importlib.metadata import entry_points
+from importlib.metadata import distribution, entry_points
 from importlib.util import find_spec
 from pathlib import Path
 from types import ModuleType
@@ -16,7 +17,7 @@ from xbench.errors import InputError, one_line, unknown
 from xbench.ops import BUILTIN_OPS, RESERVED_OPS
 from xbench.ops.base import Op
 from xbench.plugin import hooks
-from xbench.plugin.framework import API_VERSION, Framework
+from xbench.plugin.framework import API_VERSION, Framework, Variant
 
 
 class Plugins:
@@ -106,6 +107,29 @@ class Plugins:
             return isinstance(item, type) and issubclass(item, Op) and hasattr(item, "name")
 
         return {**BUILTIN_OPS, **self.offered("xbench_ops", is_op, RESERVED_OPS)}
+
+    def variants(self, framework: str) -> dict[str, dict[str, Variant]]:
+        """By op, and then by name."""
+        found: dict[str, dict[str, Variant]] = {}
+        for plugin, answer in self.ask("xbench_variants", framework=framework):
+            for item in answer if isinstance(answer, Iterable) else [answer]:
+                if not isinstance(item, Variant) or not re.fullmatch(r"[\w.-]+", item.name):
+                    self._fail(plugin, f"xbench_variants returned {item!r}; see docs/plugins.md")
+                    continue
+                for op in item.ops:
+                    if op not in self.ops:
+                        self._fail(plugin, unknown("op", op, self.ops))
+                    elif self.serves(item.kernel, op):
+                        found.setdefault(op, {})[item.name] = item
+        return found
+
+    def serves(self, kernel: object, op: str) -> bool:
+        """xbench's own kernels are for its own ops, and not for a plugin's of the same name."""
+        if op not in BUILTIN_OPS or self.ops[op] is BUILTIN_OPS[op]:
+            return True
+        module = kernel if isinstance(kernel, str) else getattr(kernel, "__module__", "")
+        bundled = (entry.module for entry in distribution("xbench-dl").entry_points)
+        return module.partition(".")[0] not in bundled
 
     def framework(self, name: str) -> Framework:
         known = {

@@ -24,6 +24,37 @@ class Settings:
     # It runs the user's own code, in a race. A program's output may then be a tuple, and a
     # variable may have no gradient.
     user_code: bool = False
+    # The framework's own options, where the target gives them a value.
+    options: Mapping[str, str] = field(default_factory=dict, hash=False)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Option:
+    """A switch of the framework's, which a target may set. An empty field matches everything."""
+
+    name: str
+    # The first is what the framework does by itself.
+    values: tuple[str, ...]
+    help: str
+    modes: tuple[str, ...] = ()
+    devices: tuple[str, ...] = ()
+    # It matters only to benchmarks that have one of these ops.
+    ops: tuple[str, ...] = ()
+    lowers_precision: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class Variant:
+    """Another way to write some ops, which a target may choose."""
+
+    name: str
+    ops: tuple[str, ...]
+    # The function, or "module:function" so that only workers import the framework.
+    kernel: Callable[..., Any] | str
+    # What to write in one's own code.
+    help: str
+    # Given the op and the shapes of its inputs. Other layers keep the usual kernel.
+    when: Callable[[Any, Any], bool] | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -65,3 +96,7 @@ class Framework:
     forkable: bool = True
     # When no target is named, the highest comes first and so is the baseline.
     priority: int = 0
+    options: tuple[Option, ...] = ()
+    # What to write in one's own code for a setting, by "name=value" or by name. In the text,
+    # {value} stands for the value.
+    advice: Mapping[str, str] = field(default_factory=dict)

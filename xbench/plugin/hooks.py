@@ -8,7 +8,7 @@ import pluggy
 
 from xbench.ops.base import Op
 from xbench.plugin.export import Export
-from xbench.plugin.framework import Framework
+from xbench.plugin.framework import Framework, Variant
 from xbench.plugin.model import Model
 from xbench.plugin.profiling import Probe
 
@@ -38,6 +38,11 @@ def xbench_ops() -> Iterable[type[Op]] | None:
 @_hookspec
 def xbench_kernels(framework: str) -> Mapping[str, Callable[..., Any]] | None:
     """Kernels to add to that framework's adapter, or to use in place of its own."""
+
+
+@_hookspec
+def xbench_variants(framework: str) -> Iterable[Variant] | None:
+    """Other ways to write that framework's kernels, for targets to choose and `tune` to try."""
 
 
 @_hookspec

@@ -1,7 +1,7 @@
 """What a result says, in plain sentences."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from xbench.graph.phase import Phase
@@ -25,11 +25,19 @@ def unproven(rows: Iterable[Row]) -> list[str]:
 
 
 def _answers(view: View) -> list[str]:
-    if len(view.benchmarks) > _MOST_ANSWERS and view.rivals:
-        return [_tally(view)]
+    groups = {"As written: ": view.as_written, "Tuned: ": list(view.tuned)}
+    if not (view.tuned and view.benchmarks):
+        groups = {"": list(view.targets)}
+    return [
+        start + text for start, targets in groups.items() for text in _of_targets(view, targets)
+    ]
+
+
+def _of_targets(view: View, targets: Sequence[str]) -> list[str]:
+    """The first is the baseline."""
     if len(view.benchmarks) > _MOST_ANSWERS:
-        return [_costliest(view)]
-    return [_answer(view, benchmark) for benchmark in view.benchmarks] or ["Nothing was measured."]
+        return [_tally(view, targets) if len(targets) > 1 else _costliest(view, targets)]
+    return [_answer(view, one, targets) for one in view.benchmarks] or ["Nothing was measured."]
 
 
 def headline(benchmark: BenchmarkView) -> tuple[str, Line]:
@@ -67,10 +75,11 @@ def _supported(benchmark: BenchmarkView, line: Line) -> Line:
     return benchmark.line(line.label, forward, kind=line.kind)
 
 
-def _answer(view: View, benchmark: BenchmarkView) -> str:
+def _answer(view: View, benchmark: BenchmarkView, targets: Sequence[str]) -> str:
     subject, line = headline(benchmark)
-    cells = {target: line.cell(target) or Cell("unfinished") for target in view.targets}
-    base = cells[view.baseline]
+    line = line.against(targets[0])
+    cells = {target: line.cell(target) or Cell("unfinished") for target in targets}
+    base = cells[targets[0]]
     parts = [
         f"{duration(cell.time)} in {view.title(target)}" + _comparison(cell)
         if cell.time
@@ -94,12 +103,13 @@ def _comparison(cell: Cell) -> str:
 
 
 def _main_cause(view: View, benchmark: BenchmarkView, cells: dict[str, Cell]) -> str:
-    if len(benchmark.layers) < 2:
+    baseline, *rivals = cells
+    if len(benchmark.layers) < 2 or baseline != view.baseline:
         return ""
-    if not view.rivals:
+    if not rivals:
         return f"; its costliest layer is {benchmark.by_cost()[0].name}"
-    rival = view.rivals[0]
-    if len(view.rivals) > 1 or cells[rival].verdict not in ("slower", "faster"):
+    rival = rivals[0]
+    if len(rivals) > 1 or cells[rival].verdict not in ("slower", "faster"):
         return ""
     sign = 1 if cells[rival].verdict == "slower" else -1
     gaps = {
@@ -110,10 +120,10 @@ def _main_cause(view: View, benchmark: BenchmarkView, cells: dict[str, Cell]) ->
     return f"; the widest gap is in {max(gaps, key=gaps.__getitem__)}" if gaps else ""
 
 
-def _tally(view: View) -> str:
+def _tally(view: View, targets: Sequence[str]) -> str:
     clauses = []
-    for rival in view.rivals:
-        cells = [headline(benchmark)[1].cell(rival) for benchmark in view.benchmarks]
+    for rival in targets[1:]:
+        cells = [headline(one)[1].against(targets[0]).cell(rival) for one in view.benchmarks]
         ratios = [cell.ratio for cell in cells if cell and cell.ratio]
         if not ratios:
             clauses.append(f"{view.title(rival)} has no valid ratio")
@@ -125,13 +135,15 @@ def _tally(view: View) -> str:
         )
         span = f"{view.title(rival)} takes {low} to {high} times as long"
         clauses.append(f"{span} ({verdicts or 'from one round'})")
-    opening = f"Against {view.title(view.baseline)}, over {len(view.benchmarks)} benchmarks"
+    opening = f"Against {view.title(targets[0])}, over {len(view.benchmarks)} benchmarks"
     return f"{opening}, {'; '.join(clauses)}."
 
 
-def _costliest(view: View) -> str:
-    benchmark = max(view.benchmarks, key=lambda b: headline(b)[1].seconds(view.baseline))
-    return f"The costliest of {len(view.benchmarks)} benchmarks: {_answer(view, benchmark)}"
+def _costliest(view: View, targets: Sequence[str]) -> str:
+    benchmark = max(view.benchmarks, key=lambda b: headline(b)[1].seconds(targets[0]))
+    return (
+        f"The costliest of {len(view.benchmarks)} benchmarks: {_answer(view, benchmark, targets)}"
+    )
 
 
 def setting_text(value: Any) -> str:
@@ -141,11 +153,11 @@ def setting_text(value: Any) -> str:
 
 
 def unequal_settings(view: View) -> list[str]:
-    """The mode is left out, as every table's header names it."""
+    """Every table's header names the mode, and a tuned target's changes are listed with it."""
     return [
         f"{key} differs: "
         + ", ".join(f"{setting_text(v)} in {target}" for target, v in values.items())
-        for key, values in view.differences().items()
+        for key, values in view.differences(view.as_written).items()
         if key != "mode"
     ]
 

@@ -6,9 +6,9 @@ import json
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from xbench.results.schema import Document, Row
+from xbench.results.schema import MEASURED_FIELDS, Document
 
-_COLUMNS = [name for name in Row.__annotations__ if name not in ("samples", "set_aside")]
+_COLUMNS = [name for name in MEASURED_FIELDS if name not in ("samples", "set_aside")]
 _STARTS_A_FORMULA = ("=", "+", "-", "@", "\t", "\r")
 
 

@@ -4,10 +4,12 @@ import re
 from collections.abc import Iterable
 
 from xbench.report.answer import answers, context, problems, unequal_settings
+from xbench.report.explanations import distinct_explanations
 from xbench.report.grid import Grid, detail_grids, host_profile_grids, section_grid
 from xbench.report.numbers import printable
 from xbench.report.sections import Style, sections
 from xbench.report.table import legend
+from xbench.report.tuning import tunings
 from xbench.report.view import View
 
 # GitHub refuses a comment of more than 65,536 characters.
@@ -57,6 +59,9 @@ def render_markdown(view: View, style: Style) -> str:
     if len(notes) > _MOST_NOTES:
         notes[_MOST_NOTES:] = [f"... and {len(notes) - _MOST_NOTES} more"]
     lines += [*(f"- {escaped(note)}" for note in notes), ""] if notes else []
+    for passage in (*tunings(view), *distinct_explanations(view)):
+        lines += [f"**{escaped(passage.title)}**", "", *(f"- {escaped(p)}" for p in passage.points)]
+        lines += ["", escaped(passage.command), ""] if passage.command else [""]
     grids = [
         section_grid(view, s, list(view.targets), s.phases, True) for s in sections(view, style)
     ]

@@ -1,11 +1,13 @@
 """A result as tables for the terminal."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from itertools import chain
 
 from rich.text import Text
 
 from xbench.report.answer import answers, context, problems, unequal_settings
+from xbench.report.explanations import Passage, distinct_explanations
 from xbench.report.grid import (
     DOUBT_MARK,
     DOUBTS,
@@ -14,8 +16,10 @@ from xbench.report.grid import (
     host_profile_grids,
     section_grid,
 )
+from xbench.report.numbers import printable
 from xbench.report.sections import Section, Style, sections
 from xbench.report.terminal import fits, laid_out, wrapped
+from xbench.report.tuning import tunings
 from xbench.report.view import View
 
 DEFAULT_WIDTH = 80
@@ -48,8 +52,25 @@ def render_table(view: View, style: Style, width: int = DEFAULT_WIDTH) -> Text:
             ),
             *(line for text in problems(view) for line in wrapped(text, width, "", "  ")),
         ],
+        *_passages([*distinct_explanations(view), *tunings(view)], width),
         [line for answer in answers(view) for line in wrapped(answer, width, "bold")],
     ]
+    return _joined(blocks)
+
+
+def render_passages(passages: Iterable[Passage], width: int) -> Text:
+    return _joined(_passages(passages, width))
+
+
+def _passages(passages: Iterable[Passage], width: int) -> Iterator[list[Text]]:
+    for passage in passages:
+        points = (wrapped(f"- {point}", width, indent="  ") for point in passage.points)
+        # What is to be copied stays on one line.
+        command = [Text(f"    {printable(passage.command)}")] if passage.command else []
+        yield [*wrapped(passage.title, width, "bold"), *chain(*points), *command]
+
+
+def _joined(blocks: Iterable[list[Text]]) -> Text:
     return Text("\n\n").join(Text("\n").join(block) for block in blocks if block)
 
 

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Literal
 
@@ -55,6 +55,11 @@ class Line:
     shape: Sequence[int] = ()
     # The full path of a layer or a group.
     name: str = ""
+    # Its baseline is not the result's, so the ratios in its rows do not hold.
+    rebased: bool = False
+
+    def against(self, baseline: str) -> "Line":
+        return replace(self, baseline=baseline, rebased=self.rebased or baseline != self.baseline)
 
     @cached_property
     def phases(self) -> list[str]:
@@ -85,7 +90,7 @@ class Line:
         one_op = compared and len({row["op"] for row in rows}) == 1
         if one_op and any(map(view_against_copy, rows, baseline)):
             return Cell(status, rows, self.intervals.time(rows), unlike=True)
-        if len(rows) == 1:
+        if len(rows) == 1 and not self.rebased:
             return Cell(
                 status, rows, row_estimate(rows[0], "seconds"), row_estimate(rows[0], "ratio")
             )
@@ -236,7 +241,10 @@ class View:
         rows = defaultdict(list)
         for row in document["rows"]:
             rows[row["benchmark"]].append(row)
-        intervals = Intervals(document["rows"])
+        self.intervals = intervals = Intervals(document["rows"])
+        # For each tuned target, the one that it came from.
+        origins = {name: t["tuning"]["of"] for name, t in self.targets.items() if "tuning" in t}
+        self.tuned = {name: origin for name, origin in origins.items() if origin in self.targets}
         self.benchmarks = [
             BenchmarkView(
                 record, rows[record["name"]], self.baseline, document["complete"], intervals
@@ -244,6 +252,10 @@ class View:
             for record in document["suite"]["benchmarks"]
             if record["name"] in rows
         ]
+
+    @property
+    def as_written(self) -> list[str]:
+        return [name for name in self.targets if name not in self.tuned]
 
     def mode(self, target: str) -> str:
         return str(self.targets[target]["settings"].get("mode", ""))
@@ -253,13 +265,14 @@ class View:
         mode = self.mode(target)
         return target if mode in target.replace("#", ":").split(":") else f"{target} {mode}"
 
-    def differences(self) -> dict[str, dict[str, Any]]:
-        """Each setting that is not the same in all targets, with each target's value."""
+    def differences(self, among: Iterable[str] = ()) -> dict[str, dict[str, Any]]:
+        """Each setting that is not the same in these targets, or in all, with each one's value."""
         settings = {}
-        for name, target in self.targets.items():
-            own = dict(target["settings"])
+        for name in among or self.targets:
+            own = dict(self.targets[name]["settings"])
             variables = own.pop("env", None) or {}
-            settings[name] = own | {f"env.{key}": value for key, value in variables.items()}
+            chosen = {**(own.pop("options", None) or {}), **(own.pop("variants", None) or {})}
+            settings[name] = own | chosen | {f"env.{k}": value for k, value in variables.items()}
         keys = dict.fromkeys(key for own in settings.values() for key in own)
         values = {key: {name: own.get(key) for name, own in settings.items()} for key in keys}
         return {

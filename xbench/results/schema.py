@@ -25,6 +25,24 @@ _open = with_config(ConfigDict(extra="allow"))
 
 
 @_open
+class Kernel(TypedDict):
+    """Its time and count are per call."""
+
+    name: str
+    seconds: float
+    calls: float
+
+
+@_open
+class Finding(TypedDict):
+    # What it is about, such as `weight_gradient`.
+    topic: str
+    text: str
+    # It accounts for much of a gap. Other findings only describe the row.
+    cause: bool
+
+
+@_open
 class Row(TypedDict):
     benchmark: str
     scope: Literal["layer", "group", "network"]
@@ -82,9 +100,13 @@ class Row(TypedDict):
     servers: NotRequired[Annotated[float, Field(ge=1)]]
     retest_from: NotRequired[Annotated[int, Field(ge=1)] | None]
     details: NotRequired[str | None]
+    kernels: NotRequired[list[Kernel] | None]
+    findings: NotRequired[list[Finding] | None]
 
 
 METRICS = declared_on(Row)
+# `explain` adds the others.
+MEASURED_FIELDS = [name for name in Row.__annotations__ if name not in ("kernels", "findings")]
 
 
 def view_against_copy(row: Row, other: Row) -> bool:
@@ -98,6 +120,25 @@ def row_name(row: Row, with_benchmark: bool) -> str:
 
 
 @_open
+class Change(TypedDict):
+    # As a target is written, such as `layout=channels_first`.
+    setting: str
+    # For one that was kept, what to change in one's own code. For another, why it was dropped.
+    text: str
+
+
+@_open
+class Tuning(TypedDict):
+    # The id of the target as written.
+    of: str
+    spec: str
+    kept: list[Change]
+    dropped: list[Change]
+    # False if the time ran out with candidates left.
+    finished: bool
+
+
+@_open
 class TargetRecord(TypedDict):
     id: str
     framework: str
@@ -107,6 +148,8 @@ class TargetRecord(TypedDict):
     libraries: dict[str, Any]
     # The time of a call that computes nothing, by phase.
     empty_call_seconds: dict[str, float]
+    spec: NotRequired[str]
+    tuning: NotRequired[Tuning]
 
 
 @_open

@@ -68,7 +68,9 @@ class Client:
         code: UserCode | None = None,
     ) -> None:
         """Starts the server, and does not wait for it. `echo` is given what the processes print."""
-        self.target, self._timeout, self._code = target, timeout, code
+        self.target, self._code = target, code
+        # The limits for a row's request, and for set-up.
+        self.timeout, self.start_timeout = timeout, max(timeout, _START_SECONDS)
         self._plugins, self._folder = plugins, folder
         self._framework = plugins.framework(target.framework)
         self._echo = echo and (lambda line: echo(f"[{target.id}] {line}"))
@@ -91,6 +93,7 @@ class Client:
             "protocol": PROTOCOL,
             "framework": target.framework,
             "settings": asdict(settings),
+            "variants": target.variants,
             "code": self._code and asdict(self._code),
             "plugins": [*self._plugins.files, *filter(None, [target.plugin])],
             "own_plugin": target.plugin,
@@ -135,7 +138,7 @@ class Client:
         python = self.target.python or sys.executable
         cure = f"run: {install_command(python, *packages_of(self._framework))}"
         try:
-            greeting = self._control.receive(_START_SECONDS)
+            greeting = self._control.receive(self.start_timeout)
         except (EOFError, TimeoutError):
             self._log.relay()
             output = self._log.last_words()
@@ -209,7 +212,7 @@ class Client:
             self._worker.send(encode(request))
 
     def _collect(self, patient: bool) -> object:
-        timeout = max(self._timeout, _START_SECONDS) if patient else self._timeout
+        timeout = self.start_timeout if patient else self.timeout
         try:
             reply = decode(self._await_reply(timeout))
         except EOFError:

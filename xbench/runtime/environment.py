@@ -26,6 +26,7 @@ def settings_of(target: Target, cache: str = "", user_code: bool = False) -> Set
         target.tf32,
         cache,
         user_code,
+        target.options,
     )
 
 

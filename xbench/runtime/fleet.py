@@ -65,12 +65,12 @@ def started(
                 fleet.failures[target.id] = f"{failure}{cure}"
             else:
                 fleet.clients.append(client)
-                fleet.records.append(_record(target, client.description))
+                fleet.records.append(target_record(target, client.description))
         fleet.start_seconds = monotonic() - start
         yield fleet
 
 
-def _record(target: Target, description: Json) -> TargetRecord:
+def target_record(target: Target, description: Json) -> TargetRecord:
     asked = {key: value for key, value in target.encode().items() if key not in ("id", "framework")}
     reported = {
         key: value for key, value in description.items() if key not in ("version", "libraries")

@@ -1,6 +1,6 @@
 """All that the main process can ask of a worker, and the reply to each."""
 
-from typing import Any, ClassVar, Generic, Literal, TypeVar
+from typing import Any, ClassVar, Generic, Literal, NamedTuple, TypeVar
 
 from pydantic import BaseModel, ConfigDict
 
@@ -86,6 +86,22 @@ class Profiled(Message):
     profile: dict[str, Any]
 
 
+class KernelTime(NamedTuple):
+    name: str
+    dtype: str
+    copies: bool
+    # Both per call.
+    seconds: float
+    calls: float
+
+
+class Listed(Message):
+    # None if the adapter has no profiler.
+    kernels: list[KernelTime] | None
+    # Of a call under the profiler.
+    seconds: float
+
+
 Reply = TypeVar("Reply", bound=Message)
 
 
@@ -162,6 +178,11 @@ class WaitAndRead(Request[Waited]):
 
 class Profile(Request[Profiled]):
     file: str
+
+
+class ListKernels(Request[Listed]):
+    # About how long a call takes.
+    seconds: float
 
 
 class Release(Request[Done]):

@@ -67,7 +67,7 @@ class _Server:
         if cause := missing(framework, sys.executable):
             raise InputError(cause)
         self._forks = framework.forkable and sys.platform == "linux"
-        self.backend = Backend.load(framework.name, self._plugins)
+        self.backend = Backend.load(framework.name, self._plugins, config["variants"])
         self._check_own_plugin(config["own_plugin"])
         self.backend.adapter_class.preload(self._settings)
         normal_tape()

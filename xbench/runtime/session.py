@@ -27,6 +27,7 @@ from xbench.runtime import messages as m
 from xbench.runtime.arrays import save_arrays
 from xbench.runtime.channel import Channel
 from xbench.runtime.host_profile import profile_calls
+from xbench.runtime.kernels import list_kernels
 from xbench.runtime.memory import host_peak_bytes, release_free_memory
 from xbench.runtime.timing import DEAR_SECONDS, Timer, waited_and_late
 from xbench.runtime.usage import Usage
@@ -253,6 +254,10 @@ class Session:
     @answer.register
     def _profile(self, request: m.Profile) -> m.Profiled:
         return m.Profiled(profile=profile_calls(self._timer, request.file))
+
+    @answer.register
+    def _list_kernels(self, request: m.ListKernels) -> m.Listed:
+        return list_kernels(self._adapter, self._timer, request.seconds)
 
     @answer.register
     def _release(self, request: m.Release) -> m.Done:

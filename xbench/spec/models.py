@@ -129,6 +129,9 @@ class TargetSpec(Spec):
     plugin: Text | None = None
     env: dict[str, Text] = {}
     label: Name | None = None
+    # The framework's own options, and variants of its kernels.
+    __pydantic_extra__: dict[str, Text]
+    model_config = ConfigDict(extra="allow")
 
 
 class Suite(Defaults):

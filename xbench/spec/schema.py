@@ -70,7 +70,10 @@ def suite_schema(ops: Ops) -> Schema:
     bare = {"type": "string", "examples": list(ops)}
     entry = _by_key("op", _by_op(ops, wiring), _by_key("block", use, {"anyOf": [bare, group]}))
     block = _object({"args": {"type": "object"}, "layers": layers}, "layers")
-    target = {"anyOf": [{"type": "string"}, _object(_properties(TargetSpec), "framework")]}
+    options = {"additionalProperties": {"type": ["string", "number", "boolean"]}}
+    target = {
+        "anyOf": [{"type": "string"}, _object(_properties(TargetSpec), "framework") | options]
+    }
     suite = {
         **_properties(Suite),
         "targets": {"type": ["array", "object"], "items": target, "additionalProperties": target},

@@ -6,7 +6,8 @@ import shlex
 import shutil
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
+from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
@@ -14,8 +15,9 @@ from xbench.errors import InputError, brief, unknown
 from xbench.graph.device import Device
 from xbench.graph.dtypes import DTYPES
 from xbench.installation import install_command
+from xbench.ops.attributes import folded
 from xbench.plugin.discovery import Plugins, missing, packages_of
-from xbench.plugin.framework import Framework
+from xbench.plugin.framework import Framework, Option, Settings
 from xbench.spec.models import Suite, TargetSpec, as_text, place_of
 from xbench.spec.place import Place
 
@@ -36,12 +38,25 @@ class Target:
     python: str | None = None
     plugin: str | None = None
     env: dict[str, str] = field(default_factory=dict)
+    options: dict[str, str] = field(default_factory=dict)
+    variants: dict[str, str] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "device", Device(self.device))  # files and options hold text
 
     def encode(self) -> dict[str, Any]:
-        return {**asdict(self), "device": self.device.value}
+        unset = [key for key in ("options", "variants") if not getattr(self, key)]
+        found = {key: value for key, value in asdict(self).items() if key not in unset}
+        return {**found, "device": self.device.value}
+
+    def spec(self, framework: Framework, threads: int) -> str:
+        """As `--framework` takes it, on a machine whose default is so many threads."""
+        usual = Target("", self.framework, "", Device.CPU, threads, framework.layout)
+        own = {k: v for k, v in vars(self).items() if k in _SETTINGS and v != getattr(usual, k)}
+        mode = own.pop("mode")
+        own |= {f"env.{name}": value for name, value in self.env.items()}
+        parts = [f"{k}={as_text(v)}" for k, v in {**own, **self.options, **self.variants}.items()]
+        return ":".join([self.framework, *sorted([mode] * (mode != framework.modes[0]) + parts)])
 
 
 @dataclass(frozen=True)
@@ -73,7 +88,7 @@ def resolve_targets(
     targets = []
     seen: Counter[str] = Counter()
     for request in requests or declared:
-        settings = _settings(request, plugins, here)
+        settings = {"device": device, "threads": threads, **_settings(request, plugins, here)}
         name = settings.pop("id")
         seen[name] += 1
         while seen[name] > 1 and f"{name}#{seen[name]}" in seen:
@@ -81,13 +96,74 @@ def resolve_targets(
         if seen[name] > 1:
             name = f"{name}#{seen[name]}"
             seen[name] += 1
-        targets.append(Target(name, **{"device": device, "threads": threads, **settings}))
+        targets.append(target := Target(name, **settings))
+        if problem := unfit_option(plugins.framework(target.framework), target):
+            raise request.place.error(problem)
     return targets
 
 
 def check_declared(suite: Suite) -> None:
     """Refuse malformed `targets`, whether or not their frameworks are here."""
-    _declared(suite)
+    for request in (request for request in _declared(suite) if request.spec.model_extra):
+        plugins = Plugins()
+        if framework := plugins.frameworks.get(request.spec.framework):
+            known = [*_SETTINGS, *(option.name for option in framework.options)]
+            for key in request.spec.model_extra or ():
+                if key not in known and get_close_matches(key, known, cutoff=0.8):
+                    raise request.place.at(key).error(unknown("setting", key, known))
+
+
+def options_for(framework: Framework, target: Target) -> list[Option]:
+    """Those that mean something in its mode and on its device."""
+    return [
+        option
+        for option in framework.options
+        if target.mode in (option.modes or framework.modes)
+        and target.device in (option.devices or Device)
+    ]
+
+
+def unfit_option(framework: Framework, target: Target) -> str | None:
+    """Why one of its options would not take effect."""
+    fitting = {option.name: option for option in options_for(framework, target)}
+    for name, value in target.options.items():
+        if name not in fitting:
+            option = next(option for option in framework.options if option.name == name)
+            if option.modes and target.mode not in option.modes:
+                written = f"{framework.name}:{option.modes[0]}:{name}={value}"
+                return f"{name} is for another mode; write {written}"
+            return f"{name} is for another device; add device={option.devices[0]}, or drop it"
+        if value not in fitting[name].values:
+            return unknown(name, value, fitting[name].values)
+    if framework.environment and target.options:
+        plain = Settings(target.mode, target.device.value)
+        usual, own = map(framework.environment, (plain, replace(plain, options=target.options)))
+        for name in (name for name in target.env if usual.get(name) != own.get(name)):
+            return f"env.{name} would undo one of its options; keep one of the two"
+    return None
+
+
+def _own_settings(request: _Request, framework: Framework, plugins: Plugins) -> dict[str, Any]:
+    found: dict[str, dict[str, str]] = {"options": {}, "variants": {}}
+    given = request.spec.model_extra or {}
+    variants = plugins.variants(framework.name) if given else {}
+    names = [option.name for option in framework.options]
+    for key, value in given.items():
+        place, (op, at, shape) = request.place.at(key), key.partition("@")
+        if key in names:
+            values = (
+                v for option in framework.options if option.name == key for v in option.values
+            )
+            found["options"][key] = next((v for v in values if folded(v) == folded(value)), value)
+        elif op not in variants:
+            raise place.error(unknown("setting", op, [*names, *_SETTINGS, "env.NAME", *variants]))
+        elif at and not re.fullmatch(r"[1-9]\d*(x[1-9]\d*)*", shape):
+            raise place.error(f"{brief(shape)} is not a shape; write it as in {op}@3x32x32={value}")
+        elif value not in variants[op]:
+            raise place.error(unknown(f"variant of {op}", value, variants[op]))
+        else:
+            found["variants"][key] = value
+    return found
 
 
 def _declared(suite: Suite) -> list[_Request]:
@@ -119,7 +195,7 @@ def _parsed(text: str, place: Place) -> _Request:
     keys = {"framework": framework}
     for part in parts:
         key, _, value = part.partition("=") if "=" in part else ("mode", "", part)
-        if key not in _SETTINGS and not key.startswith("env."):
+        if key in ("framework", "env"):
             raise place.error(unknown("setting", key, [*_SETTINGS, "env.NAME"]))
         if key in keys:
             raise place.error(f"{key} is given twice; keep one")
@@ -158,7 +234,8 @@ def _settings(request: _Request, plugins: Plugins, here: bool) -> dict[str, Any]
     mode = mode or framework.modes[0]
     return {
         "layout": framework.layout,
-        **given,
+        **{key: value for key, value in given.items() if key in _SETTINGS},
+        **_own_settings(request, framework, plugins),
         "id": spec.label or name,
         "framework": framework.name,
         "mode": mode,

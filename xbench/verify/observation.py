@@ -14,7 +14,7 @@ from xbench.plugin.adapter import Adapter
 
 def prepare(backend: Backend, adapter: Adapter, case: Case) -> Runnable:
     backend.require_support(case, adapter.settings)
-    return Runnable(case, adapter, backend.kernels)
+    return Runnable(case, adapter, backend.kernels, backend.variant_kernels(case.graph))
 
 
 def checksum(arrays: Iterable[Array]) -> int:

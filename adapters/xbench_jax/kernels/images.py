@@ -1,6 +1,5 @@
 """Convolutions, pools and resizing."""
 
-from functools import reduce
 from math import prod
 from typing import Any
 
@@ -10,11 +9,7 @@ import numpy as np
 from jax import Array, lax
 
 from xbench_jax.kernels.shared import Pairs, Sizes, with_bias
-
-
-def _on_image(spatial: Any, other: Any, channels_last: bool) -> tuple[Any, ...]:
-    """One entry per axis of an image, with `other` for the batch and the channels."""
-    return (other, *spatial, other) if channels_last else (other, other, *spatial)
+from xbench_jax.kernels.windows import max_of_cells, on_image, padded
 
 
 def _dimensions(x: Array, channels_last: bool) -> tuple[str, str, str]:
@@ -38,7 +33,7 @@ def conv2d(
     sizes = x.shape[1:-1] if channels_last else x.shape[2:]
     if any(n < k and s > 1 for n, k, s in zip(sizes, weight.shape, stride, strict=False)):
         # XLA can abort on the input's gradient, if it pads such an axis itself.
-        x, padding = jnp.pad(x, _on_image(padding, (0, 0), channels_last)), ((0, 0),) * len(sizes)
+        x, padding = padded(x, padding, channels_last), ((0, 0),) * len(sizes)
     y = lax.conv_general_dilated(x, weight, stride, padding, None, dilation, dimensions, groups)
     return with_bias(y, bias, channels_last)
 
@@ -84,9 +79,9 @@ def _pool(x: Array, start: float, combine: Any, window: Any, channels_last: bool
         x,
         np.array(start, x.dtype),
         combine,
-        _on_image(kernel, 1, channels_last),
-        _on_image(stride, 1, channels_last),
-        _on_image(padding, (0, 0), channels_last),
+        on_image(kernel, 1, channels_last),
+        on_image(stride, 1, channels_last),
+        on_image(padding, (0, 0), channels_last),
     )
 
 
@@ -96,15 +91,9 @@ def max_pool2d(
     if max(dilation) == 1:
         return _pool(x, -np.inf, lax.max, (kernel, stride, reach), channels_last)
     # A dilated window has no gradient, so each cell of the kernel is a slice.
-    x = jnp.pad(x, _on_image(reach, (0, 0), channels_last), constant_values=-np.inf)
-    cells = []
-    for cell in np.ndindex(*kernel):
-        cuts = (
-            slice(i * d, (i + 1 - k) * d or None, s)
-            for i, k, s, d in zip(cell, kernel, stride, dilation, strict=True)
-        )
-        cells.append(x[_on_image(cuts, slice(None), channels_last)])
-    return reduce(lambda first, later: jnp.where(first >= later, first, later), cells)
+    return max_of_cells(
+        x, kernel=kernel, stride=stride, dilation=dilation, reach=reach, channels_last=channels_last
+    )
 
 
 max_pool1d = max_pool3d = max_pool2d

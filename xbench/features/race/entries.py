@@ -142,6 +142,8 @@ def _target(entry: Entry, spec: str, options: Options, plugins: Plugins) -> Targ
         raise InputError(f"{entry.name}: a contender has one target; give it again for another")
     device, threads = options.device or Device.CPU, options.threads or default_threads()
     (target,) = resolve_targets([spec], [], plugins, device, threads)
+    for key in target.variants:
+        raise InputError(f"{entry.name}: a race runs your code, not xbench's kernels; drop {key}")
     # Unless the user says otherwise, code gets its inputs as they are written.
     layout = target.layout if "layout=" in spec else "channels_first"
     return replace(target, id=target.id if "label=" in spec else entry.name, layout=layout)

@@ -39,6 +39,8 @@ def _target(document: Document, given: str | None) -> str:
         _require_one(ids, "targets", "--framework")
     if given is None or given in ids:
         return given or ids[0]
+    for target in (target for target in targets if target.get("spec") == given):
+        return target["id"]
     names = {given.casefold()}
     names |= {f.name for f in Plugins().frameworks.values() if given.casefold() in f.aliases}
     matching = [target["id"] for target in targets if target["framework"] in names]

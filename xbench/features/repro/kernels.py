@@ -48,6 +48,13 @@ def kernel_expression(
     return f"{linker.name(plugin, _HOOK)}({argument})[{op!r}]"
 
 
+def variant_expression(kernel: object, linker: Linker) -> str:
+    home = sys.modules[kernel.__module__]
+    if name := _name_in(home, kernel):
+        return linker.name(home, name)
+    raise NotPortable("a variant's kernel has no name at the top of its file")
+
+
 def _name_in(module: ModuleType, kernel: object) -> str | None:
     defined = statements_by_name(module)
     return next((n for n, value in vars(module).items() if value is kernel and n in defined), None)

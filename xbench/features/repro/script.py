@@ -10,12 +10,12 @@ from types import ModuleType
 from xbench.features.repro import driver
 from xbench.features.repro.classes import class_source, settled_attributes
 from xbench.features.repro.driver import Driver, namespace
-from xbench.features.repro.kernels import kernel_expression, kernel_plugins
+from xbench.features.repro.kernels import kernel_expression, kernel_plugins, variant_expression
 from xbench.features.repro.linker import Linker
 from xbench.features.repro.tensors import NORMAL
 from xbench.lowering.backend import Backend
 from xbench.lowering.case import Case
-from xbench.lowering.codegen import Code, generate
+from xbench.lowering.codegen import Code, Kernels, generate
 from xbench.measure import calibration
 from xbench.plugin.adapter import Adapter
 from xbench.plugin.discovery import Plugins
@@ -83,15 +83,20 @@ def write_script(
 ) -> str:
     """Raises Unsupported or NotPortable."""
     backend.require_support(case, adapter.settings)
-    return _Script(backend, adapter, plugins).write(case, around)
+    return _Script(backend, adapter, plugins, backend.variant_kernels(case.graph)).write(
+        case, around
+    )
 
 
 class _Script:
-    def __init__(self, backend: Backend, adapter: Adapter, plugins: Plugins) -> None:
-        self._backend, self._adapter = backend, adapter
+    def __init__(
+        self, backend: Backend, adapter: Adapter, plugins: Plugins, variants: Kernels
+    ) -> None:
+        self._backend, self._adapter, self._variants = backend, adapter, variants
         self._plugins = kernel_plugins(plugins, backend.framework.name)
         modules = [cls.__module__ for cls in type(adapter).__mro__[:-1]]
         modules += [p.__name__ for p in self._plugins.values() if isinstance(p, ModuleType)]
+        modules += [kernel.__module__ for kernel in variants.values()]
         self._linker = Linker(
             copied={name.partition(".")[0] for name in modules},
             imported={"numpy", *backend.framework.requires},
@@ -135,7 +140,10 @@ class _Script:
         adapter, linker = self._adapter, self._linker
         if not case.graph.nodes:
             return [Driver(case, None, "", adapter, linker).source(name)]
-        code, network = generate(case, adapter, self._backend.kernels), linker.fresh("network")
+        code = generate(
+            case, adapter, self._backend.kernels, self._backend.variant_kernels(case.graph)
+        )
+        network = linker.fresh("network")
         return [
             self._network(code, network),
             Driver(case, code, network, adapter, linker).source(name),
@@ -154,7 +162,9 @@ class _Script:
     def _kernel(self, used: str, kernel: object) -> str:
         kernels = self._backend.kernels
         ops = [op for op in (used, *kernels) if kernels.get(op) is kernel]
-        if ops:
+        if kernel in self._variants.values():
+            expression = variant_expression(kernel, self._linker)
+        elif ops:
             plugin = self._plugins.get(ops[0])
             found = kernel_expression(ops[0], self._backend, plugin, self._linker)
             expression = found or f"adapter.kernels[{ops[0]!r}]"
@@ -177,7 +187,9 @@ class _Script:
         del settings["cache"]
         known = settled_attributes(self._adapter)
         for holder in ("settings", "self.settings"):
-            known |= {f"{holder}.{key}": value for key, value in settings.items()}
+            known |= {
+                f"{holder}.{key}": value for key, value in settings.items() if key != "options"
+            }
         name, source = class_source(type(self._adapter), {"sync", *wanted}, known, self._linker)
         given = namespace(settings)
         if ".cache" in source:

@@ -102,7 +102,7 @@ def _answer(document: Document, cache: str) -> dict[str, Any]:
         raise InputError(cause)
     cpus = usable_cpus()  # loading a framework may pin this thread
     os.environ.update(run.variables)
-    backend = Backend.load(run.target.framework, run.plugins)
+    backend = Backend.load(run.target.framework, run.plugins, run.target.variants)
     adapter = backend.adapter_class(settings_of(run.target, cache))
     warnings = list(_warnings(document, adapter.describe().get("version")))
     around = Circumstances(

@@ -10,7 +10,7 @@ from xbench.report.page.templates import template
 from xbench.report.sections import Style, sections
 from xbench.report.table import legend
 from xbench.report.view import View
-from xbench.results.schema import Document, Row
+from xbench.results.schema import MEASURED_FIELDS, Document
 
 
 def render_notebook(document: Document) -> str:
@@ -32,4 +32,4 @@ def data_frame(document: Document) -> Any:
     except ImportError as error:
         raise ImportError("to_pandas() needs pandas; run `pip install pandas`") from error
     rows = deepcopy(document["rows"])  # the frame's lists must not be the result's
-    return pandas.DataFrame(rows, columns=None if rows else list(Row.__annotations__))
+    return pandas.DataFrame(rows, columns=None if rows else MEASURED_FIELDS)

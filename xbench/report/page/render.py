@@ -11,6 +11,7 @@ from xbench.report.answer import answers, context, problems, unequal_settings
 from xbench.report.charts.canvas import Chart
 from xbench.report.charts.history import HISTORY_NOTE, history_charts
 from xbench.report.charts.selection import Selection
+from xbench.report.explanations import distinct_explanations
 from xbench.report.findings.history import find_history
 from xbench.report.grid import host_profile_grids
 from xbench.report.page import evidence
@@ -19,6 +20,7 @@ from xbench.report.page.tables import layer_tables, table_of
 from xbench.report.page.templates import template
 from xbench.report.sections import Style
 from xbench.report.table import legend
+from xbench.report.tuning import tunings
 from xbench.report.view import View
 from xbench.results.schema import Document
 
@@ -58,6 +60,8 @@ def render_page(documents: Sequence[Document], style: Style) -> str:
         answers=answers(view),
         caveats=[*unequal_settings(view), *problems(view)],
         context=context(view),
+        tunings=list(tunings(view)),
+        explanations=distinct_explanations(view),
         legend=legend(view),
         history=history,
         history_note=HISTORY_NOTE,

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from itertools import groupby
 from typing import NamedTuple
 
+from xbench.report.explanations import Passage, explanations
 from xbench.report.grid import DOUBT_MARK, Grid, section_grid
 from xbench.report.sections import Style, sections
 from xbench.report.view import Line, View
@@ -45,6 +46,7 @@ class TableRow:
     words: str = ""
     # Lines that it shows on request.
     more: Sequence[str] = ()
+    passages: Sequence[Passage] = ()
 
 
 @dataclass(frozen=True)
@@ -107,6 +109,12 @@ def _words(line: Line) -> str:
 
 def layer_tables(view: View, style: Style) -> Iterator[Table]:
     """They hold every layer; `style.depth` says only which groups start folded."""
+    explained = {id(row): passage for row, passage in explanations(view)}
+
+    def passages(line: Line) -> list[Passage]:
+        rows = [row for own in line.rows.values() for row in own if id(row) in explained]
+        return [explained[id(row)] for row in rows] if line.kind in ("layer", "whole") else []
+
     for section in sections(view, replace(style, depth=_EVERY_LEVEL)):
         table = table_of(section_grid(view, section, list(view.targets), section.phases, True))
         lines, depth = section.lines, style.depth or _open_depth(section.lines)
@@ -115,6 +123,7 @@ def layer_tables(view: View, style: Style) -> Iterator[Table]:
                 row,
                 folded=line.depth + 1 >= depth if line.kind == "group" else None,
                 words=_words(line),
+                passages=passages(line),
             )
             for row, line in zip(table.body, lines, strict=True)
         ]

@@ -1,0 +1,57 @@
+"""The kernels of a call, from TensorFlow's profiler."""
+
+import re
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import tensorflow as tf
+
+from xbench.plugin import KernelRun
+
+_COPIES = re.compile(r"(_Mkl(Native)?)?(Cast|Transpose|Pad|ConcatV2|DeepCopy|copy|wrapped_copy)\b")
+# They only hold other kernels.
+_CONTAINER = re.compile(
+    r"__|(Stateless|Stateful)?(While|If|PartitionedCall)$|(while|call|conditional)\b"
+)
+
+
+def kernel_runs(call: Callable[[], Any]) -> Iterator[KernelRun]:
+    from tensorflow.tsl.profiler.protobuf.xplane_pb2 import XSpace
+
+    profiler = tf.profiler.experimental
+    with TemporaryDirectory() as folder:
+        with profiler.Profile(folder, profiler.ProfilerOptions(python_tracer_level=0)):
+            call()
+        space = XSpace.FromString(next(Path(folder).rglob("*.xplane.pb")).read_bytes())
+    on_device = [plane for plane in space.planes if plane.name.startswith("/device")]
+    for plane in on_device or space.planes:
+        events = sorted(_events(plane))
+        # A kernel of XLA's that hands its work to other threads ends at an event of its own.
+        ends: dict[str, deque[float]] = defaultdict(deque)
+        for start, _, name, _ in events:
+            if name.startswith("end: "):
+                ends[name.removeprefix("end: ")].append(start)
+        for start, end, name, is_kernel in events:
+            if (is_kernel or on_device) and not _CONTAINER.match(name):
+                last = max(end, ends[name].popleft() if ends[name] else 0)
+                yield KernelRun(name, start, last, copies=bool(_COPIES.match(name)))
+
+
+def _events(plane: Any) -> Iterator[tuple[float, float, str, bool]]:
+    origin = min((line.timestamp_ns for line in plane.lines), default=0)
+    for line in plane.lines:
+        for event in line.events:
+            metadata = plane.event_metadata[event.metadata_id]
+            of_xla = any(plane.stat_metadata[s.metadata_id].name == "hlo_op" for s in event.stats)
+            start = (line.timestamp_ns - origin) / 1e9 + event.offset_ps / 1e12
+            # Only an op has a name to display: its type.
+            name = metadata.display_name or metadata.name
+            yield (
+                start,
+                start + event.duration_ps / 1e12,
+                name,
+                of_xla or bool(metadata.display_name),
+            )

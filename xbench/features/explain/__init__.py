@@ -1,0 +1,1 @@
+"""xbench explain: measure why the rows that make a gap differ."""

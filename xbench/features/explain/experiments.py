@@ -1,0 +1,83 @@
+"""A row with one thing changed, on both sides."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from pydantic import ValidationError
+
+from xbench.graph.model import Graph
+from xbench.lowering.case import Case
+from xbench.ops.base import ShapeError
+from xbench.spec.models import as_text
+from xbench.spec.targets import Target
+
+# A change of the layer may make it only this many times as large, as a smaller stride does.
+_MOST_GROWTH = 5
+
+
+@dataclass(frozen=True)
+class Experiment:
+    topic: str
+    # It ends a sentence such as "The ratio is 3 ...".
+    condition: str
+    case: Case
+    targets: Sequence[Target]
+
+
+def experiments(case: Case, targets: Sequence[Target]) -> Iterator[Experiment]:
+    def on_both(**settings: Any) -> list[Target]:
+        suffix = " ".join(map(str, settings.values()))
+        return [replace(target, id=f"{target.id} with {suffix}", **settings) for target in targets]
+
+    graph = case.graph
+    if any(target.threads > 1 and target.device.is_host for target in targets):
+        yield Experiment("threads", "on one thread each", case, on_both(threads=1))
+    if any(node.op.layout == "image" for node in graph.nodes):
+        layout = "channels_first" if targets[0].layout == "channels_last" else "channels_last"
+        yield Experiment("layout", f"with layout={layout} on both", case, on_both(layout=layout))
+    dtypes = [target.dtype or case.dtype for target in targets]
+    if set(dtypes) != {"float64"}:
+        wider = "float64" if set(dtypes) == {"float32"} else "float32"
+        alike = on_both(dtype=None) if any(target.dtype for target in targets) else targets
+        yield Experiment("dtype", f"with both in {wider}", replace(case, dtype=wider), alike)
+    seen = {case.key}
+    for name, value, shown in _other_attributes(graph) if len(graph.nodes) == 1 else ():
+        other = _with_attribute(case, name, value)
+        if other and other.key not in seen:
+            seen.add(other.key)
+            yield Experiment(name, f"with `{name}: {shown}`", other, targets)
+
+
+def _other_attributes(graph: Graph) -> Iterator[tuple[str, Any, str]]:
+    """Each switch flipped, and each other attribute as it is when a suite leaves it out."""
+    op = graph.nodes[0].op
+    for name, field in type(op).model_fields.items():
+        value, plain = getattr(op, name), field.default
+        if name == "padding":
+            yield from ((name, other, other) for other in ("valid", "same"))
+        elif isinstance(value, bool):
+            yield name, not value, as_text(not value)
+        elif isinstance(plain, tuple) and len(plain) == 1:
+            yield name, plain, str(plain[0])
+        elif isinstance(plain, int | str) or (plain == 0 and value):
+            yield name, plain, str(plain)
+
+
+def _with_attribute(case: Case, name: str, value: Any) -> Case | None:
+    """None if the layer cannot be built so."""
+    graph, node = case.graph, case.graph.nodes[0]
+    shapes = graph.input_shapes(node)
+    try:
+        op = type(node.op).model_validate({**node.op.model_dump(), name: value}).resolve(shapes)
+        output = replace(node.output, shape=op.output_shape(shapes))
+    except (ShapeError, ValidationError):
+        return None
+    other = replace(case, graph=Graph(graph.inputs, (replace(node, op=op, output=output),)))
+    grown = other.flops > _MOST_GROWTH * case.flops or other.bytes > _MOST_GROWTH * case.bytes
+    differentiable = other.variables or not case.phase.has_gradients
+    return (
+        other
+        if differentiable and not grown and len(output.shape) == len(node.output.shape)
+        else None
+    )

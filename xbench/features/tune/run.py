@@ -1,0 +1,129 @@
+"""Search for every target in turn, then run each as written and tuned."""
+
+from collections.abc import Sequence
+from contextlib import closing
+from dataclasses import replace
+from time import monotonic
+from typing import Any
+
+from xbench.errors import InputError
+from xbench.features.tune.candidates import Space
+from xbench.features.tune.search import Clock, OutOfTime, Search
+from xbench.host.lock import exclusive_use
+from xbench.host.machine import default_threads
+from xbench.measure.checkpoint import Checkpoint
+from xbench.measure.plan import PlannedRow
+from xbench.measure.run import Listener, Run
+from xbench.measure.setup import Setup
+from xbench.measure.trials import Trials
+from xbench.results.schema import Document, TargetRecord, Tuning
+from xbench.runtime.fleet import target_record
+
+DEFAULT_BUDGET = 300.0
+# As shares of the budget. The rest is for the final run.
+_SEARCH_SHARE, _CHECKS_SHARE, _FINAL_SHARE = 0.5, 0.6, 0.9
+# A short search need not be followed by a long run.
+_ENOUGH_FINAL_SECONDS = 30.0
+
+
+class TuneRun(Run):
+    """The search only proposes. Every figure comes from the final run, in new processes."""
+
+    def __init__(self, setup: Setup, listener: Listener, lower_precision: bool) -> None:
+        ids = {target.id for target in setup.targets}
+        for name in sorted(ids & {f"{name}-tuned" for name in ids}):
+            raise InputError(f"the label {name!r} is needed for a tuned target; choose another")
+        command = setup.command.replace("xbench run", "xbench tune", 1)
+        setup = replace(setup, command=command + " --lower-precision" * lower_precision)
+        super().__init__(setup, listener, always_save=True)
+        self._lower_precision = lower_precision
+        self._budget = setup.options.budget or DEFAULT_BUDGET
+
+    def _carry_out(self, planned: Sequence[PlannedRow], batches: Any) -> Document:
+        plugins, options = self._setup.plugins, self._setup.options
+        echo = self._listener.say if options.verbose else None
+        with (
+            exclusive_use(self._listener.say) as scratch,
+            closing(Trials(plugins, scratch, options.timeout, echo)) as trials,
+        ):
+            start = monotonic()
+            self._listener.progress("starting", None)
+            failures = {name: str(f) for name, f in trials.start(self._setup.targets).items()}
+            records = [target_record(c.target, c.description) for c in trials.clients.values()]
+            self._setup = self._with_started_targets(records, failures)
+            searches = self._searches(planned, trials, start)
+            try:
+                _take_turns(searches)
+            finally:
+                self._setup = self._with_tuned_targets(searches, monotonic() - start)
+                self._save_unmeasured(planned, records, start)
+        return super()._carry_out(planned, batches)
+
+    def _searches(
+        self, planned: Sequence[PlannedRow], trials: Trials, start: float
+    ) -> list[Search]:
+        setup, budget = self._setup, self._budget
+        clock = Clock(
+            start + _SEARCH_SHARE * budget,
+            start + _CHECKS_SHARE * budget,
+            lambda text: self._listener.progress(text, max(start + budget - monotonic(), 0)),
+        )
+        spaces = (
+            Space(
+                target,
+                setup.plugins.framework(target.framework),
+                setup.plugins.variants(target.framework),
+                setup.benchmarks,
+                self._lower_precision,
+            )
+            for target in setup.targets
+        )
+        return [Search(space, planned, trials, clock) for space in spaces]
+
+    def _with_tuned_targets(self, searches: Sequence[Search], spent: float) -> Setup:
+        setup, tuned, tunings = self._setup, [], dict[str, Tuning]()
+        for search in searches:
+            space, best = search.space, search.best
+            tuned.append(replace(best, id=f"{space.stock.id}-tuned"))
+            tunings[tuned[-1].id] = {
+                "of": space.stock.id,
+                "spec": best.spec(space.framework, default_threads()),
+                "kept": space.changes(best),
+                "dropped": search.dropped,
+                "finished": search.finished,
+            }
+        left = min(_FINAL_SHARE * self._budget - spent, max(spent, _ENOUGH_FINAL_SECONDS))
+        options = setup.options.model_copy(update={"budget": round(max(left, 1.0), 1)})
+        targets = [*setup.targets, *tuned]
+        return replace(
+            setup, targets=targets, tunings=tunings, options=options, all_installed=False
+        )
+
+    def _save_unmeasured(
+        self, planned: Sequence[PlannedRow], records: Sequence[TargetRecord], start: float
+    ) -> None:
+        """After Ctrl-C this holds the best so far, which `--resume` can measure."""
+        tuned = [
+            target_record(target, {"version": stock["version"]})
+            for target, stock in zip(self._setup.targets[len(records) :], records, strict=True)
+        ]
+        self._save_first(
+            Checkpoint(self._setup, planned, [*records, *tuned], start).document(False)
+        )
+
+
+def _take_turns(searches: Sequence[Search]) -> None:
+    """The next step goes to the search that has had the least time."""
+    steps = {search: search.steps() for search in searches}
+    spent = dict.fromkeys(searches, 0.0)
+    try:
+        while spent:
+            search, begun = min(spent, key=spent.__getitem__), monotonic()
+            try:
+                next(steps[search])
+                spent[search] += monotonic() - begun
+            except (StopIteration, OutOfTime):
+                del spent[search]
+    finally:
+        for unfinished in steps.values():
+            unfinished.close()

@@ -1,0 +1,298 @@
+"""The search for one target: variants layer by layer, then options on the whole, and again.
+
+Candidates are timed unchecked, since most of them lose. A winner is checked before it is kept.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from statistics import median
+from time import monotonic
+
+from xbench.features.tune.candidates import Setting, Space, written
+from xbench.features.tune.contest import Contest
+from xbench.graph.phase import Phase
+from xbench.lowering.case import Case
+from xbench.measure.checking import SuiteChecker
+from xbench.measure.plan import PlannedRow
+from xbench.measure.records import Record, Side
+from xbench.measure.trials import Trials, measurement
+from xbench.plugin.variants import fits, key_of
+from xbench.results.schema import Change
+from xbench.runtime.client import Failure
+from xbench.runtime.messages import Build, Call
+from xbench.runtime.timing import DEAR_SECONDS
+from xbench.spec.targets import Target
+from xbench.stats.intervals import MARGIN
+from xbench.verify.choice import layers_of
+
+# Layers that take less of the time than this together are left as they are.
+_LEAST_SHARE = 0.02
+# If variants speed the layers up this much, the whole need not be timed to confirm it.
+_OBVIOUS = 2.0
+_LEAST_LIMIT_SECONDS, _CALLS_IN_A_LIMIT = 10.0, 10
+
+
+class OutOfTime(Exception):
+    pass
+
+
+@dataclass(frozen=True)
+class Clock:
+    """When timing must end, and when a winner's check must."""
+
+    search_ends: float
+    checks_end: float
+    progress: Callable[[str], None]
+
+    def tick(self, text: str, checking: bool = False) -> None:
+        if monotonic() > (self.checks_end if checking else self.search_ends):
+            raise OutOfTime
+        self.progress(text)
+
+
+@dataclass
+class _Part:
+    """A case, and what a second of it weighs. All benchmarks weigh the same."""
+
+    case: Case
+    name: str
+    weight: float
+
+
+class Search:
+    def __init__(
+        self, space: Space, planned: Sequence[PlannedRow], trials: Trials, clock: Clock
+    ) -> None:
+        self.space, self._planned, self._trials, self._clock = space, planned, trials, clock
+        self.best = space.changed(space.stock)
+        # Why each was dropped, by its setting.
+        self._dropped: dict[str, str] = {}
+        self.finished = False
+        # The layers that one key of a variant stands for, and their weighted time.
+        self._groups: dict[str, list[_Part]] = defaultdict(list)
+        self._costs: dict[str, float] = defaultdict(float)
+        self._wholes: list[_Part] = []
+        self._longest_call = 0.0
+        self._mine: set[str] = set()
+
+    @property
+    def dropped(self) -> list[Change]:
+        kept = {change["setting"] for change in self.space.changes(self.best)}
+        return [{"setting": s, "text": why} for s, why in self._dropped.items() if s not in kept]
+
+    def steps(self) -> Generator[None, None, None]:
+        """It pauses often, so that other targets can have their share of the time."""
+        yield from self._survey()
+        tried: set[Setting] = set()
+        changed = bool(self._wholes)
+        while changed:
+            yield from self._try_variants()
+            changed = yield from self._try_settings(tried)
+        self.finished = True
+        self._stop_all()
+
+    def _survey(self) -> Iterator[None]:
+        """A call or two of each layer, to find the costliest and those that cannot run."""
+        seconds: dict[str, float | None] = {}
+        for benchmark in self.space.benchmarks:
+            rows = [item for item in self._planned if item.benchmark is benchmark]
+            layers = [i for i in rows if i.scope == "layer" and i.case.graph.nodes]
+            for item in (item for item in layers if item.identity not in seconds):
+                self._clock.tick(f"{self.space.stock.id}: {item}")
+                seconds[item.identity] = self._glance(item.case)
+                yield
+            failed = {item.case.phase for item in layers if not seconds[item.identity]}
+            if Phase.FORWARD in failed:
+                continue
+            rows = [item for item in rows if not (failed and item.case.phase.has_gradients)]
+            times = [(item, seconds[item.identity] or 0.0) for item in layers if item in rows]
+            total = sum(taken for _, taken in times)
+            self._longest_call = max(self._longest_call, total)
+            for item, taken in times:
+                self._add_layer(item, 1 / total, taken)
+            wholes = [item for item in rows if item.scope == "network"][-1:] or rows
+            self._wholes += [_Part(item.case, str(item), 1 / total) for item in wholes]
+
+    def _add_layer(self, item: PlannedRow, weight: float, seconds: float) -> None:
+        key = key_of(item.case.graph, item.case.graph.nodes[0])
+        self._costs[key] += weight * seconds
+        for part in (part for part in self._groups[key] if part.case.key == item.case.key):
+            part.weight += weight
+            return
+        self._groups[key].append(_Part(item.case, str(item), weight))
+
+    def _glance(self, case: Case) -> float | None:
+        client = self._trials.clients[self.space.stock.id]
+        try:
+            built = client.ask(Build(case=case.on_target("", client.target.dtype).encode()))
+            first = client.ask(Call()).usage.seconds
+            return (
+                first if built.ready and first > DEAR_SECONDS else client.ask(Call()).usage.seconds
+            )
+        except Failure:
+            return None
+
+    def _try_variants(self) -> Iterator[None]:
+        before, total = self.best, sum(self._costs.values())
+        waiting = set(self._groups)
+        while waiting:
+            key = max(sorted(waiting), key=self._costs.__getitem__)
+            waiting.remove(key)
+            if self._costs[key] > _LEAST_SHARE * sum(self._costs.values()):
+                yield from self._try_variants_of(key)
+        self._stop_all()
+        if self.best != before and sum(self._costs.values()) > total / _OBVIOUS:
+            new = {k: v for k, v in self.best.variants.items() if before.variants.get(k) != v}
+            contest = yield from self._contest(
+                self._wholes, before, {written(*new.items()): self.best}
+            )
+            if not contest.winner:
+                self.best = before
+
+    def _try_variants_of(self, key: str) -> Iterator[None]:
+        op, space, parts = key.partition("@")[0], self.space, self._groups[key]
+        if {op, key} & space.stock.variants.keys():
+            return
+        # They name the op alone, so that the same processes serve all its layers.
+        written_as = {f"{key} as written": space.with_variants(self.best, {})}
+        for name, variant in space.variants.get(op, {}).items():
+            if any(fits(variant, part.case.graph, part.case.graph.nodes[0]) for part in parts):
+                written_as[f"{key}={name}"] = space.with_variants(self.best, {op: name})
+        now = self.best.variants.get(key)
+        holder = written_as.pop(f"{key}={now}" if now else f"{key} as written")
+        if found := (yield from self._checked_winner(parts, holder, written_as)):
+            winner, contest = found
+            others = {k: v for k, v in self.best.variants.items() if k != key}
+            own = {key: winner.variants[op]} if winner.variants else {}
+            self.best = space.with_variants(self.best, {**others, **own})
+            self._costs[key] *= contest.ratio(winner.id)
+
+    def _try_settings(self, tried: set[Setting]) -> Generator[None, None, bool]:
+        """Returns whether one was kept. Then others that gained are tried again, on top of it."""
+        settings = [setting for setting in self.space.settings(self.best) if setting not in tried]
+        rivals = {written(setting): self.space.changed(self.best, setting) for setting in settings}
+        found = yield from self._checked_winner(self._wholes, self.best, rivals)
+        if found:
+            winner, contest = found
+            for setting, rival in zip(settings, rivals.values(), strict=True):
+                if rival.id not in contest.logs or contest.ratio(rival.id) > 1 - MARGIN:
+                    tried.add(setting)
+                elif rival == winner:  # there is no going back
+                    name = setting[0]
+                    tried.update(
+                        s for s in [*settings, *self.space.settings(winner)] if s[0] == name
+                    )
+            self.best = winner
+        self._stop_all()
+        return bool(found)
+
+    def _checked_winner(
+        self, parts: Sequence[_Part], holder: Target, rivals: Mapping[str, Target]
+    ) -> Generator[None, None, tuple[Target, Contest] | None]:
+        """`rivals` are by their settings."""
+        rivals = dict(rivals)
+        while rivals:
+            contest = yield from self._contest(parts, holder, rivals)
+            label = next((k for k, rival in rivals.items() if rival.id == contest.winner), None)
+            if label is None:
+                break
+            self._dropped[label] = "it was faster, but the time ran out before it was checked"
+            if not (failed := (yield from self._check(parts, rivals[label]))):
+                self._dropped[label] = "a later change did better without it"
+                return rivals[label], contest
+            self._dropped[label] = _reason(failed.status, failed.message)
+            del rivals[label]
+            rivals = {
+                label: rival
+                for label, rival in rivals.items()
+                if rival.id in contest.logs and contest.ratio(rival.id) < 1
+            }
+        return None
+
+    def _contest(
+        self, parts: Sequence[_Part], holder: Target, rivals: Mapping[str, Target]
+    ) -> Generator[None, None, Contest]:
+        labels, targets = {rival.id: k for k, rival in rivals.items()}, [holder, *rivals.values()]
+        self._clock.tick(f"{self.space.stock.id}: starting candidates")
+        failures = {name: _reason(f.status, str(f)) for name, f in self._start(targets).items()}
+        contest = Contest(holder.id, running=[t.id for t in targets if t.id not in failures])
+        cases = [measurement(part.case, part.name, targets) for part in parts]
+
+        def drop_failed() -> None:
+            """At once, or one that hangs would hang on every case."""
+            for m in cases:
+                for name, record in m.records.items():
+                    if record.status != "ok":
+                        failures[name] = _reason(record.status, record.message)
+            for m in cases:
+                m.records = {n: m.records[n] for n in contest.running if n not in failures}
+
+        def before_case(name: str) -> None:
+            self._clock.tick(f"{self.space.stock.id}: {len(contest.running)} candidates on {name}")
+            drop_failed()
+
+        try:
+            while contest.running:
+                drop_failed()
+                self._trials.take_round(cases, before_case, check=False)
+                drop_failed()
+                weighted = list(zip(parts, cases, strict=True))
+                contest.add_round(
+                    {
+                        name: sum(
+                            p.weight * median(m.records[name].samples[-1]) for p, m in weighted
+                        )
+                        for name in cases[0].records
+                    }
+                )
+                yield
+        finally:
+            for name, label in labels.items():
+                self._dropped[label] = failures.get(name) or _loss(contest, name)
+        for name in failures:
+            contest.logs.pop(name, None)
+        return contest
+
+    def _check(
+        self, parts: Sequence[_Part], target: Target
+    ) -> Generator[None, None, Record | None]:
+        """The record of the first case that fails."""
+        checker, cases = SuiteChecker([self._trials.clients[target.id]]), dict[str, Case]()
+        for part in parts:
+            case = part.case.on_target(target.id, target.dtype)
+            cases |= {layer.key: layer for _, layer in layers_of(case)} | {case.key: case}
+        for number, case in enumerate(cases.values(), 1):
+            text = f"{self.space.stock.id}: checking a candidate, {number} of {len(cases)}"
+            self._clock.tick(text, checking=True)
+            checker.untimed([side := Side(target, Record(), case)])
+            if side.record.status != "ok":
+                return side.record
+            yield
+        return None
+
+    def _start(self, targets: Sequence[Target]) -> dict[str, Failure]:
+        self._mine.update(target.id for target in targets)
+        # One candidate that hangs must leave time for the others.
+        half = (self._clock.search_ends - monotonic()) / 2
+        limit = max(half, _LEAST_LIMIT_SECONDS, _CALLS_IN_A_LIMIT * self._longest_call)
+        return self._trials.start(targets, round(limit))
+
+    def _stop_all(self) -> None:
+        self._trials.stop(self._mine)
+        self._mine.clear()
+
+
+def _reason(status: str, message: str | None) -> str:
+    if status == "timeout":
+        return f"timeout: {(message or '').partition(';')[0]}; a larger --budget gives it longer"
+    return f"{status}: {message}"
+
+
+def _loss(contest: Contest, name: str) -> str:
+    """Without a figure, as its times were not checked."""
+    if name not in contest.logs or contest.holder not in contest.logs or name in contest.running:
+        return "the time ran out" if contest.running else "the target itself fails here"
+    if contest.winner and contest.ratio(name) < 1 - MARGIN:
+        return "another candidate was faster"
+    return "slower" if contest.ratio(name) > 1 + MARGIN else "no clear gain"

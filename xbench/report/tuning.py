@@ -1,0 +1,74 @@
+"""What `tune` has found, as text. A gain is claimed only if the result's own rows show it."""
+
+import shlex
+from collections import defaultdict
+from collections.abc import Iterator
+
+from xbench.report.answer import headline
+from xbench.report.explanations import Passage
+from xbench.report.numbers import ratio_text
+from xbench.report.view import View
+from xbench.results.schema import FAILED, Row, Tuning
+from xbench.stats.intervals import Estimate, verdict
+
+_MOST_NAMED = 3
+
+
+def gain(view: View, tuned: str) -> Estimate | None:
+    """The tuned target's time over its time as written, for all benchmarks together."""
+    sides: tuple[list[Row], list[Row]] = ([], [])
+    for benchmark in view.benchmarks:
+        line = headline(benchmark)[1]
+        for phase in (None, "forward"):  # a framework may have no gradients
+            cells = [line.cell(target, phase) for target in (tuned, view.tuned[tuned])]
+            if all(cell and cell.time for cell in cells):
+                for side, cell in zip(sides, cells, strict=True):
+                    side += cell.rows if cell else ()
+                break
+    return view.intervals.ratio(*sides) if sides[0] else None
+
+
+def tunings(view: View) -> Iterator[Passage]:
+    for name, record in view.targets.items():
+        if name in view.tuned:
+            tuning = record["tuning"]
+            title, advised = _outcome(view, name, tuning)
+            points = [f"{c['setting']}: {c['text']}" for c in tuning["kept"] if advised]
+            points += _dropped(tuning)
+            if not tuning["finished"]:
+                points.append("The search did not finish; a larger --budget may find more.")
+            yield Passage(title, points, f"--framework {shlex.quote(tuning['spec'])}" * advised)
+
+
+def _outcome(view: View, name: str, tuning: Tuning) -> tuple[str, bool]:
+    """And whether to advise its changes."""
+    stock, ratio = tuning["of"], gain(view, name)
+    if not tuning["kept"]:
+        return f"Nothing that was tried beats {stock} as written.", False
+    failed = (r for r in view.document["rows"] if r["target"] == name and r["status"] in FAILED)
+    if row := next(failed, None):
+        return (
+            f"{name} fails in the final run ({row['status']}), so keep {stock} as written.",
+            False,
+        )
+    if not view.document["complete"] and not (ratio and verdict(ratio) == "faster"):
+        return f"The best so far for {stock}, not yet confirmed on fresh rounds:", True
+    if not ratio:
+        return f"{name} has no time to hold against {stock}.", False
+    if verdict(ratio) != "faster":
+        taken = f"tuned, it takes {ratio_text(ratio)} times as long"
+        return f"No gain is confirmed for {stock}: {taken}. Keep it as written.", False
+    speed = Estimate(1 / ratio.value, 1 / (ratio.high or 1), 1 / (ratio.low or 1))
+    return f"Tuning makes {stock} {ratio_text(speed)} times as fast, with these changes:", True
+
+
+def _dropped(tuning: Tuning) -> list[str]:
+    settings = defaultdict(list)
+    for change in tuning["dropped"]:
+        settings[change["text"]].append(change["setting"])
+    return [f"Dropped {_named(same)}: {why.rstrip('.')}." for why, same in settings.items()]
+
+
+def _named(settings: list[str]) -> str:
+    more = f" and {len(settings) - _MOST_NAMED} more" * (len(settings) > _MOST_NAMED)
+    return ", ".join(settings[:_MOST_NAMED]) + more
