@@ -146,10 +146,10 @@ def flat(x: Array, *, weight: Array, bias: Any) -> Array:
     return dense(x.reshape(-1, x.shape[-1]), weight=weight, bias=bias).reshape(*x.shape[:-1], -1)
 
 
-def heads_first(*inputs: Array, heads: int, causal: bool, scale: float) -> Array:
+def heads_first(*inputs: Array, heads: int, causal: bool, scale: float, value_size: int) -> Array:
     q, k, v = (x.reshape(*x.shape[:2], heads, -1).swapaxes(1, 2) for x in (inputs * 3)[:3])
     scores = jnp.matmul(q, k.mT, preferred_element_type=widened(q).dtype) * scale
     if causal:
         scores = jnp.where(jnp.tri(*scores.shape[2:], dtype=bool), scores, -np.inf)
     y = (jax.nn.softmax(scores).astype(v.dtype) @ v).swapaxes(1, 2)
-    return y.reshape(*y.shape[:2], -1)
+    return y.reshape(*y.shape[:2], heads * value_size)

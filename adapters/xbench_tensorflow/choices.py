@@ -33,7 +33,7 @@ VARIANTS = (
         ops=("conv2d",),
         kernel="xbench_tensorflow.variants:pad_first",
         help="Pad with tf.pad, and convolve with VALID padding.",
-        when=lambda op, shapes: any(map(any, op.padding)),
+        when=lambda op, shapes: op.groups == 1 and any(map(any, op.padding)),
     ),
     Variant(
         name="einsum",

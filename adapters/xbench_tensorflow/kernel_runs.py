@@ -16,6 +16,7 @@ _COPIES = re.compile(r"(_Mkl(Native)?)?(Cast|Transpose|Pad|ConcatV2|DeepCopy|cop
 _CONTAINER = re.compile(
     r"__|(Stateless|Stateful)?(While|If|PartitionedCall)$|(while|call|conditional)\b"
 )
+_EAGER_OP = "EagerLocalExecute: "
 
 
 def kernel_runs(call: Callable[[], Any]) -> Iterator[KernelRun]:
@@ -43,15 +44,17 @@ def kernel_runs(call: Callable[[], Any]) -> Iterator[KernelRun]:
 def _events(plane: Any) -> Iterator[tuple[float, float, str, bool]]:
     origin = min((line.timestamp_ns for line in plane.lines), default=0)
     for line in plane.lines:
-        for event in line.events:
+        eager_op = ""
+        for event in sorted(line.events, key=lambda event: event.offset_ps):
             metadata = plane.event_metadata[event.metadata_id]
-            of_xla = any(plane.stat_metadata[s.metadata_id].name == "hlo_op" for s in event.stats)
             start = (line.timestamp_ns - origin) / 1e9 + event.offset_ps / 1e12
-            # Only an op has a name to display: its type.
-            name = metadata.display_name or metadata.name
-            yield (
-                start,
-                start + event.duration_ps / 1e12,
-                name,
-                of_xla or bool(metadata.display_name),
-            )
+            end = start + event.duration_ps / 1e12
+            if metadata.name.startswith(_EAGER_OP):
+                eager_op = metadata.name.removeprefix(_EAGER_OP)
+            elif metadata.name == "EagerKernelExecute":
+                yield start, end, eager_op, True
+            elif metadata.display_name:  # only a graph's op has one: its type
+                yield start, end, metadata.display_name, True
+            else:
+                stats = (plane.stat_metadata[stat.metadata_id].name for stat in event.stats)
+                yield start, end, metadata.name, "hlo_op" in stats

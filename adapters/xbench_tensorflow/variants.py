@@ -36,10 +36,11 @@ def pad_first(
     )
 
 
-def einsum(*inputs: Tensor, heads: int, causal: bool, scale: float) -> Tensor:
+def einsum(*inputs: Tensor, heads: int, causal: bool, scale: float, value_size: int) -> Tensor:
     q, k, v = (tf.reshape(x, [*x.shape[:2], heads, -1]) for x in (inputs * 3)[:3])
     scores = tf.einsum("nqhd,nkhd->nhqk", q * scale, k)
     if causal:
         past = tf.range(q.shape[1])[:, None] >= tf.range(k.shape[1])
         scores += tf.where(past, tf.zeros((), q.dtype), tf.constant(-inf, q.dtype))
-    return tf.reshape(tf.einsum("nhqk,nkhd->nqhd", tf.nn.softmax(scores), v), [*q.shape[:2], -1])
+    y = tf.einsum("nhqk,nkhd->nqhd", tf.nn.softmax(scores), v)
+    return tf.reshape(y, [*q.shape[:2], heads * value_size])

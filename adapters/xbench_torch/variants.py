@@ -29,9 +29,9 @@ def linear(x: Tensor, *, weight: Tensor, bias: Any, stride: Sizes, channels_last
     return y if channels_last else y.contiguous()
 
 
-def written_out(*inputs: Tensor, heads: int, causal: bool, scale: float) -> Tensor:
+def written_out(*inputs: Tensor, heads: int, causal: bool, scale: float, value_size: int) -> Tensor:
     q, k, v = (x.unflatten(2, (heads, -1)).transpose(1, 2) for x in (inputs * 3)[:3])
     scores = (q * scale) @ k.mT
     if causal:
         scores = scores + scores.new_full(scores.shape[2:], -torch.inf).triu(1)
-    return (scores.softmax(-1) @ v).transpose(1, 2).flatten(2)
+    return (scores.softmax(-1) @ v).transpose(1, 2).reshape(len(q), -1, heads * value_size)

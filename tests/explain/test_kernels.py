@@ -1,5 +1,6 @@
 """Each framework's profiler, which also shows that its options take effect."""
 
+import re
 from contextlib import closing
 
 import pytest
@@ -18,6 +19,7 @@ from xbench.spec.resolve import resolve
 from xbench.spec.targets import resolve_targets
 
 CONVOLUTION = xbench.Layer(op="conv2d", input=[16, 24, 24], filters=16, kernel=3, batch=8)
+DENSE = xbench.Layer(op="dense", input=[256], units=256, batch=256)
 ATTENTION = xbench.Layer(op="attention", input=[16, 32], heads=2, batch=2)
 
 
@@ -40,7 +42,7 @@ def kernels(spec, folder, layer=CONVOLUTION, dtype="float32"):
     [
         (CONVOLUTION, "torch", "torch:onednn=false", "aten::mkldnn_convolution"),
         (ATTENTION, "torch", "torch:attention_backend=math", "flash_attention"),
-        (CONVOLUTION, "jax", "jax:ynn_fusion=none", "ynn_fusion"),
+        (DENSE, "jax", "jax:ynn_fusion=none", "ynn_fusion"),
         (CONVOLUTION, "tensorflow:onednn=true", "tensorflow:onednn=false", "_Mkl"),
         (CONVOLUTION, "onnxruntime", "onnxruntime:optimization=basic", "ReorderOutput"),
     ],
@@ -56,6 +58,12 @@ def test_an_option_changes_the_kernels_that_run(layer, having, lacking, kernel, 
 def test_a_kernel_has_its_dtype(spec, tmp_path):
     costliest = next(iter(kernels(spec, tmp_path, dtype="float64").values()))
     assert costliest.dtype == "float64"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("spec", ["torch:compile", "jax:eager", "tf:eager", "tf:compile"])
+def test_other_modes_have_kernels_too(spec, tmp_path):
+    assert any(re.search("conv|ynn", name, re.I) for name in kernels(spec, tmp_path))
 
 
 def test_kernels_that_overlap_share_that_time():

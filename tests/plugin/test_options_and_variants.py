@@ -4,7 +4,7 @@ import sys
 import pytest
 
 import xbench
-from tests.support import PLUGINS, QUICK_XLA, statuses, written, xbench_command
+from tests.support import PLUGINS, QUICK_XLA, assert_refused, statuses, written, xbench_command
 from xbench.plugin.discovery import Plugins
 from xbench.plugin.variants import fits
 from xbench.spec.loader import read_suite
@@ -72,8 +72,9 @@ def test_a_mistake_is_refused(text, phrase):
 def test_a_suite_gives_options_as_keys(tmp_path):
     text = "targets: [{framework: torch, onednn: false}]\nbenchmarks: [{op: relu, input: [2]}]"
     assert target("", [read_suite(written(tmp_path, text))]).options == {"onednn": "false"}
-    with pytest.raises(xbench.InputError, match=r"suite.yaml:1: .*did you mean 'onednn'"):
-        xbench.load_suite(written(tmp_path, text.replace("onednn", "onedn")))
+    mistyped = written(tmp_path, text.replace("onednn", "onedn"))
+    for command in ("show", "run"):
+        assert_refused(xbench_command(command, mistyped), "suite.yaml:1", "did you mean 'onednn'")
 
 
 def test_a_variant_is_checked_and_is_only_for_the_layers_that_it_names_and_fits(tmp_path):

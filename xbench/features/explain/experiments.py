@@ -75,9 +75,7 @@ def _with_attribute(case: Case, name: str, value: Any) -> Case | None:
         return None
     other = replace(case, graph=Graph(graph.inputs, (replace(node, op=op, output=output),)))
     grown = other.flops > _MOST_GROWTH * case.flops or other.bytes > _MOST_GROWTH * case.bytes
-    differentiable = other.variables or not case.phase.has_gradients
-    return (
-        other
-        if differentiable and not grown and len(output.shape) == len(node.output.shape)
-        else None
-    )
+    # Freezing a weight leaves work out, and says nothing of why that work is slow.
+    frozen = (other.graph.weights.keys() - other.graph.trainable) & set(graph.trainable)
+    idle = case.phase.has_gradients and not other.variables
+    return None if grown or frozen or idle or len(output.shape) != len(node.output.shape) else other

@@ -61,8 +61,7 @@ class Space:
         for option in options_for(self.framework, target):
             wanted = self.lower_precision or not option.lowers_precision
             if wanted and option.name not in self.stock.options and ops & set(option.ops or ops):
-                values = option.values[0 if option.name in target.options else 1 :]
-                yield from ((option.name, value) for value in values)
+                yield from ((option.name, value) for value in option.values[1:])
         yield from (("mode", mode) for mode in self.framework.modes)
         if any(node.op.layout == "image" for node in nodes):
             yield from (("layout", layout) for layout in _LAYOUTS)

@@ -31,6 +31,8 @@ _LEAST_SHARE = 0.02
 # If variants speed the layers up this much, the whole need not be timed to confirm it.
 _OBVIOUS = 2.0
 _LEAST_LIMIT_SECONDS, _CALLS_IN_A_LIMIT = 10.0, 10
+# In place of a setting, for a candidate that is no single change.
+_UNNAMED = ""
 
 
 class OutOfTime(Exception):
@@ -66,8 +68,9 @@ class Search:
     ) -> None:
         self.space, self._planned, self._trials, self._clock = space, planned, trials, clock
         self.best = space.changed(space.stock)
-        # Why each was dropped, by its setting.
+        # Why each was dropped, by its setting. Those that failed are not tried again.
         self._dropped: dict[str, str] = {}
+        self._failed: dict[str, str] = {}
         self.finished = False
         # The layers that one key of a variant stands for, and their weighted time.
         self._groups: dict[str, list[_Part]] = defaultdict(list)
@@ -79,7 +82,10 @@ class Search:
     @property
     def dropped(self) -> list[Change]:
         kept = {change["setting"] for change in self.space.changes(self.best)}
-        return [{"setting": s, "text": why} for s, why in self._dropped.items() if s not in kept]
+        reasons = {**self._dropped, **self._failed}
+        return [
+            {"setting": s, "text": why} for s, why in reasons.items() if s not in {*kept, _UNNAMED}
+        ]
 
     def steps(self) -> Generator[None, None, None]:
         """It pauses often, so that other targets can have their share of the time."""
@@ -134,7 +140,7 @@ class Search:
             return None
 
     def _try_variants(self) -> Iterator[None]:
-        before, total = self.best, sum(self._costs.values())
+        before, costs = self.best, dict(self._costs)
         waiting = set(self._groups)
         while waiting:
             key = max(sorted(waiting), key=self._costs.__getitem__)
@@ -142,25 +148,24 @@ class Search:
             if self._costs[key] > _LEAST_SHARE * sum(self._costs.values()):
                 yield from self._try_variants_of(key)
         self._stop_all()
-        if self.best != before and sum(self._costs.values()) > total / _OBVIOUS:
-            new = {k: v for k, v in self.best.variants.items() if before.variants.get(k) != v}
-            contest = yield from self._contest(
-                self._wholes, before, {written(*new.items()): self.best}
-            )
+        if self.best != before and sum(self._costs.values()) > sum(costs.values()) / _OBVIOUS:
+            contest = yield from self._contest(self._wholes, before, {_UNNAMED: self.best})
             if not contest.winner:
-                self.best = before
+                for setting in self.best.variants.items() - before.variants.items():
+                    self._dropped[written(setting)] = "its layers gained, but the whole did not"
+                self.best, self._costs = before, costs
 
     def _try_variants_of(self, key: str) -> Iterator[None]:
         op, space, parts = key.partition("@")[0], self.space, self._groups[key]
         if {op, key} & space.stock.variants.keys():
             return
         # They name the op alone, so that the same processes serve all its layers.
-        written_as = {f"{key} as written": space.with_variants(self.best, {})}
+        written_as = {_UNNAMED: space.with_variants(self.best, {})}
         for name, variant in space.variants.get(op, {}).items():
             if any(fits(variant, part.case.graph, part.case.graph.nodes[0]) for part in parts):
                 written_as[f"{key}={name}"] = space.with_variants(self.best, {op: name})
         now = self.best.variants.get(key)
-        holder = written_as.pop(f"{key}={now}" if now else f"{key} as written")
+        holder = written_as.pop(f"{key}={now}" if now else _UNNAMED)
         if found := (yield from self._checked_winner(parts, holder, written_as)):
             winner, contest = found
             others = {k: v for k, v in self.best.variants.items() if k != key}
@@ -191,7 +196,7 @@ class Search:
         self, parts: Sequence[_Part], holder: Target, rivals: Mapping[str, Target]
     ) -> Generator[None, None, tuple[Target, Contest] | None]:
         """`rivals` are by their settings."""
-        rivals = dict(rivals)
+        rivals = {k: rival for k, rival in rivals.items() if k == _UNNAMED or k not in self._failed}
         while rivals:
             contest = yield from self._contest(parts, holder, rivals)
             label = next((k for k, rival in rivals.items() if rival.id == contest.winner), None)
@@ -201,7 +206,7 @@ class Search:
             if not (failed := (yield from self._check(parts, rivals[label]))):
                 self._dropped[label] = "a later change did better without it"
                 return rivals[label], contest
-            self._dropped[label] = _reason(failed.status, failed.message)
+            self._failed[label] = _reason(failed.status, failed.message)
             del rivals[label]
             rivals = {
                 label: rival
@@ -249,7 +254,10 @@ class Search:
                 yield
         finally:
             for name, label in labels.items():
-                self._dropped[label] = failures.get(name) or _loss(contest, name)
+                if name in failures:
+                    self._failed[label] = failures[name]
+                elif not (name in contest.running and label in self._dropped):
+                    self._dropped[label] = _loss(contest, name)
         for name in failures:
             contest.logs.pop(name, None)
         return contest
