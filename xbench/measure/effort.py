@@ -36,6 +36,8 @@ class Effort:
     # The half-width to aim for, and the seconds allowed for the whole run.
     interval: float | None = None
     budget: float | None = None
+    # An answer gets these rounds, whatever the time.
+    answer_rounds: int = 0
 
     @property
     def adaptive(self) -> bool:

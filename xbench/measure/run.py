@@ -121,7 +121,7 @@ class Run:
         executor = WorkerExecutor(fleet.clients, checker, checkpoint.findings, fleet.start_seconds)
         checkpoint.allowance.spent = checkpoint.elapsed
         scheduler = Scheduler(
-            executor, checkpoint.jobs, options.effort, checkpoint.allowance, between_cases
+            executor, checkpoint.jobs, self._setup.effort, checkpoint.allowance, between_cases
         )
         self._save_first(checkpoint.document(complete=False))
         try:

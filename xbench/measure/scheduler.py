@@ -104,6 +104,7 @@ class Scheduler:
         cases, effort = self._measurements, self._effort
         self._reach(dict.fromkeys(cases, 1))
         self._reach(dict.fromkeys(cases, effort.least_rounds(cases)))
+        self._reach({m: effort.answer_rounds for m in cases if m.is_answer})
         if not effort.adaptive or self._retested:
             return
         if self._allowance.seconds is None:

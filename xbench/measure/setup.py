@@ -12,6 +12,7 @@ from xbench.graph.benchmark import Benchmark
 from xbench.graph.device import Device
 from xbench.graph.phase import DEFAULT_PHASES
 from xbench.host.machine import default_threads, usable_cpus
+from xbench.measure.effort import PILOT_ROUNDS, Effort
 from xbench.measure.options import Options
 from xbench.measure.plan import Selection
 from xbench.plugin.discovery import Plugins, missing
@@ -47,6 +48,11 @@ class Setup:
     stored: Mapping[str, Any] = field(default_factory=dict)
     # How each tuned target came about, by its id.
     tunings: Mapping[str, Tuning] = field(default_factory=dict)
+
+    @property
+    def effort(self) -> Effort:
+        """Two rounds could seldom confirm a tuned target's gain."""
+        return replace(self.options.effort, answer_rounds=PILOT_ROUNDS if self.tunings else 0)
 
     @property
     def selection(self) -> Selection:

@@ -9,14 +9,15 @@ from xbench.lowering.case import Case
 from xbench.measure.checking import SuiteChecker
 from xbench.measure.effort import Effort
 from xbench.measure.executor import WorkerExecutor
-from xbench.measure.records import Findings, Measurement, Record, Side, Use
+from xbench.measure.records import Findings, Measurement, Record, Side, Use, live
 from xbench.measure.scheduler import Allowance, Scheduler
 from xbench.plugin.discovery import Plugins
 from xbench.runtime.client import Client, Failure, start_workers
-from xbench.runtime.messages import Start
+from xbench.runtime.messages import Build, Call, Start
 from xbench.spec.targets import Target
 
 _LEAST_START_SECONDS = 30.0
+_GLANCED_CALLS, _GLANCE_SECONDS = 3, 0.2
 
 
 class _Unchecked(SuiteChecker):
@@ -59,6 +60,23 @@ class Trials:
 
     def close(self) -> None:
         self.stop(self.clients)
+
+    def glance(self, m: Measurement) -> dict[str, float]:
+        """The time of one call on each target: rough, unchecked, and for no user to see."""
+        sides = m.sides([self.clients[name].target for name in m.live])
+        checker = _Unchecked([self.clients[name] for name in m.live])
+        built = checker.together({side: Build(case=side.case.encode()) for side in sides})
+        # A first call may compile, which the targets can do at once.
+        checker.together({side: Call() for side in built if not built[side].ready})
+        found = {}
+        for side in live(sides):
+            with side.failing_alone():
+                client = self.clients[side.target.id]
+                times = [client.ask(Call()).usage.seconds]
+                while len(times) < _GLANCED_CALLS and sum(times) < _GLANCE_SECONDS:
+                    times.append(client.ask(Call()).usage.seconds)
+                found[side.target.id] = min(times)
+        return found
 
     def take_round(
         self, cases: Sequence[Measurement], before_case: Callable[[str], None], check: bool = True

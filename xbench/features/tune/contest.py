@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from math import exp, log
+from math import exp, inf, log
 from statistics import fmean
 
 from xbench.stats.intervals import MARGIN, estimate
@@ -21,16 +21,31 @@ class Contest:
     holder: str
     # By contender, the log of its time in each round.
     logs: dict[str, list[float]] = field(default_factory=dict)
+    rough: dict[str, float] = field(default_factory=dict)
     # Those that need another round. None do, once it is decided.
     running: list[str] = field(default_factory=list)
     winner: str | None = None
 
     def ratio(self, contender: str, other: str | None = None) -> float:
         """To the holder, unless another is named."""
-        return exp(fmean(self._paired(contender, other or self.holder)))
+        other = other or self.holder
+        if contender in self.logs and other in self.logs:
+            return exp(fmean(self._paired(contender, other)))
+        return self.rough.get(contender, inf) / self.rough.get(other, 1.0)
 
     def _paired(self, contender: str, other: str) -> list[float]:
         return [a - b for a, b in zip(self.logs[contender], self.logs[other], strict=False)]
+
+    def screen(self, seconds: Mapping[str, float]) -> None:
+        """Rough times settle only what is beyond doubt."""
+        best = min(seconds.values(), default=0.0)
+        self.rough = dict(seconds)
+        self.running = [name for name, taken in seconds.items() if taken < _ROUTED * best]
+        if self.holder not in seconds or self.running == [self.holder]:
+            self.running = []
+        elif self.holder not in self.running:
+            self.logs[self.holder] = [log(seconds[self.holder])]
+            self.running = [name for name in self.running if seconds[name] < _LAG * best]
 
     def add_round(self, seconds: Mapping[str, float]) -> None:
         """A contender without a time has failed."""
@@ -52,9 +67,10 @@ class Contest:
             return
         leader = min(rivals, key=lambda name: fmean(self.logs[name]))
         gain = estimate(self._paired(leader, self.holder), confidence=_CONFIDENCE)
-        routed = gain.value < 1 / _ROUTED
+        # Once the holder is out, its last time stands, and the rivals only race each other.
+        routed = gain.value < 1 / (_ROUTED if self.holder in seconds else _LAG)
         clear = routed or (gain.value < 1 - MARGIN and (gain.high or 1) < 1)
-        if clear and (rounds >= _LEAST_ROUNDS or (routed and len(rivals) == 1)):
+        if clear and (rounds >= _LEAST_ROUNDS or (len(rivals) == 1 and gain.value < 1 / _LAG)):
             self.winner = leader
         elif rounds < _MOST_ROUNDS:
             self.running = rivals + [self.holder] * (not routed and self.holder in seconds)

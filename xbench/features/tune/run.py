@@ -113,12 +113,12 @@ class TuneRun(Run):
 
 
 def _take_turns(searches: Sequence[Search]) -> None:
-    """The next step goes to the search that has had the least time."""
+    """The next step goes to the search that has had the least time, and modes wait for all else."""
     steps = {search: search.steps() for search in searches}
     spent = dict.fromkeys(searches, 0.0)
     try:
         while spent:
-            search, begun = min(spent, key=spent.__getitem__), monotonic()
+            search, begun = min(spent, key=lambda one: (one.on_modes, spent[one])), monotonic()
             try:
                 next(steps[search])
                 spent[search] += monotonic() - begun

@@ -20,14 +20,12 @@ from xbench.measure.trials import Trials, measurement
 from xbench.plugin.variants import fits, key_of
 from xbench.results.schema import Change
 from xbench.runtime.client import Failure
-from xbench.runtime.messages import Build, Call
-from xbench.runtime.timing import DEAR_SECONDS
 from xbench.spec.targets import Target
 from xbench.stats.intervals import MARGIN
 from xbench.verify.choice import layers_of
 
-# Layers that take less of the time than this together are left as they are.
-_LEAST_SHARE = 0.02
+# Of the time, for equal layers together. Those with less than the least are left as they are.
+_LARGE_SHARE, _LEAST_SHARE = 0.1, 0.02
 # If variants speed the layers up this much, the whole need not be timed to confirm it.
 _OBVIOUS = 2.0
 _LEAST_LIMIT_SECONDS, _CALLS_IN_A_LIMIT = 10.0, 10
@@ -72,6 +70,10 @@ class Search:
         self._dropped: dict[str, str] = {}
         self._failed: dict[str, str] = {}
         self.finished = False
+        # Another mode can take minutes to compile, so it is tried last.
+        self.on_modes = False
+        # Each key whose variants have been tried, with the options that were then in force.
+        self._settled: set[tuple[str, str]] = set()
         # The layers that one key of a variant stands for, and their weighted time.
         self._groups: dict[str, list[_Part]] = defaultdict(list)
         self._costs: dict[str, float] = defaultdict(float)
@@ -91,22 +93,27 @@ class Search:
         """It pauses often, so that other targets can have their share of the time."""
         yield from self._survey()
         tried: set[Setting] = set()
-        changed = bool(self._wholes)
-        while changed:
-            yield from self._try_variants()
-            changed = yield from self._try_settings(tried)
+        # An option changes which variants are best, so only the costliest layers come before.
+        yield from self._try_variants(_LARGE_SHARE)
+        for modes in (False, True) if self._wholes else ():
+            self.on_modes = modes
+            yield
+            while (yield from self._try_settings(tried)):
+                yield from self._try_variants(_LEAST_SHARE)
+            yield from self._try_variants(_LEAST_SHARE)
         self.finished = True
         self._stop_all()
 
     def _survey(self) -> Iterator[None]:
         """A call or two of each layer, to find the costliest and those that cannot run."""
-        seconds: dict[str, float | None] = {}
+        stock, seconds = self.space.stock, dict[str, float | None]()
         for benchmark in self.space.benchmarks:
             rows = [item for item in self._planned if item.benchmark is benchmark]
             layers = [i for i in rows if i.scope == "layer" and i.case.graph.nodes]
             for item in (item for item in layers if item.identity not in seconds):
                 self._clock.tick(f"{self.space.stock.id}: {item}")
-                seconds[item.identity] = self._glance(item.case)
+                alone = measurement(item.case, str(item), [stock])
+                seconds[item.identity] = self._trials.glance(alone).get(stock.id)
                 yield
             failed = {item.case.phase for item in layers if not seconds[item.identity]}
             if Phase.FORWARD in failed:
@@ -128,24 +135,15 @@ class Search:
             return
         self._groups[key].append(_Part(item.case, str(item), weight))
 
-    def _glance(self, case: Case) -> float | None:
-        client = self._trials.clients[self.space.stock.id]
-        try:
-            built = client.ask(Build(case=case.on_target("", client.target.dtype).encode()))
-            first = client.ask(Call()).usage.seconds
-            return (
-                first if built.ready and first > DEAR_SECONDS else client.ask(Call()).usage.seconds
-            )
-        except Failure:
-            return None
-
-    def _try_variants(self) -> Iterator[None]:
+    def _try_variants(self, least_share: float) -> Iterator[None]:
         before, costs = self.best, dict(self._costs)
-        waiting = set(self._groups)
-        while waiting:
-            key = max(sorted(waiting), key=self._costs.__getitem__)
-            waiting.remove(key)
-            if self._costs[key] > _LEAST_SHARE * sum(self._costs.values()):
+        options = self.space.with_variants(before, {}).id
+        for key in sorted(costs, key=lambda key: -costs[key]):
+            if (
+                costs[key] > least_share * sum(costs.values())
+                and (key, options) not in self._settled
+            ):
+                self._settled.add((key, options))
                 yield from self._try_variants_of(key)
         self._stop_all()
         if self.best != before and sum(self._costs.values()) > sum(costs.values()) / _OBVIOUS:
@@ -175,13 +173,19 @@ class Search:
 
     def _try_settings(self, tried: set[Setting]) -> Generator[None, None, bool]:
         """Returns whether one was kept. Then others that gained are tried again, on top of it."""
-        settings = [setting for setting in self.space.settings(self.best) if setting not in tried]
+        settings = [
+            setting
+            for setting in self.space.settings(self.best)
+            if setting not in tried and (self.on_modes or setting[0] != "mode")
+        ]
         rivals = {written(setting): self.space.changed(self.best, setting) for setting in settings}
         found = yield from self._checked_winner(self._wholes, self.best, rivals)
-        if found:
+        if not found:
+            tried.update(settings)
+        else:
             winner, contest = found
             for setting, rival in zip(settings, rivals.values(), strict=True):
-                if rival.id not in contest.logs or contest.ratio(rival.id) > 1 - MARGIN:
+                if contest.ratio(rival.id) > 1 - MARGIN:
                     tried.add(setting)
                 elif rival == winner:  # there is no going back
                     name = setting[0]
@@ -211,7 +215,7 @@ class Search:
             rivals = {
                 label: rival
                 for label, rival in rivals.items()
-                if rival.id in contest.logs and contest.ratio(rival.id) < 1
+                if label not in self._failed and contest.ratio(rival.id) < 1
             }
         return None
 
@@ -223,6 +227,9 @@ class Search:
         failures = {name: _reason(f.status, str(f)) for name, f in self._start(targets).items()}
         contest = Contest(holder.id, running=[t.id for t in targets if t.id not in failures])
         cases = [measurement(part.case, part.name, targets) for part in parts]
+
+        def weighed(seconds: Sequence[float]) -> float:
+            return sum(part.weight * taken for part, taken in zip(parts, seconds, strict=True))
 
         def drop_failed() -> None:
             """At once, or one that hangs would hang on every case."""
@@ -238,19 +245,23 @@ class Search:
             drop_failed()
 
         try:
+            rough = []
+            for m in cases:
+                before_case(m.name)
+                rough.append(self._trials.glance(m))
+                yield
+            drop_failed()
+            contest.screen(
+                {name: weighed([one[name] for one in rough]) for name in cases[0].records}
+            )
             while contest.running:
                 drop_failed()
                 self._trials.take_round(cases, before_case, check=False)
                 drop_failed()
-                weighted = list(zip(parts, cases, strict=True))
-                contest.add_round(
-                    {
-                        name: sum(
-                            p.weight * median(m.records[name].samples[-1]) for p, m in weighted
-                        )
-                        for name in cases[0].records
-                    }
-                )
+                times = {
+                    n: [median(m.records[n].samples[-1]) for m in cases] for n in cases[0].records
+                }
+                contest.add_round({name: weighed(own) for name, own in times.items()})
                 yield
         finally:
             for name, label in labels.items():
@@ -258,8 +269,6 @@ class Search:
                     self._failed[label] = failures[name]
                 elif not (name in contest.running and label in self._dropped):
                     self._dropped[label] = _loss(contest, name)
-        for name in failures:
-            contest.logs.pop(name, None)
         return contest
 
     def _check(
@@ -299,7 +308,7 @@ def _reason(status: str, message: str | None) -> str:
 
 def _loss(contest: Contest, name: str) -> str:
     """Without a figure, as its times were not checked."""
-    if name not in contest.logs or contest.holder not in contest.logs or name in contest.running:
+    if name in contest.running or contest.holder not in contest.rough:
         return "the time ran out" if contest.running else "the target itself fails here"
     if contest.winner and contest.ratio(name) < 1 - MARGIN:
         return "another candidate was faster"
