@@ -45,7 +45,7 @@ class Backend:
             for op in added.keys() - plugins.ops.keys():
                 raise InputError(f"{plugin}: {unknown('op', op, plugins.ops)}")
             kernels |= added
-        variants = plugins.variants(framework.name) if chosen else {}
+        variants = plugins.variants(framework.name)
         for key, variant in chosen.items():
             if variant not in (known := variants.get(key.partition("@")[0], {})):
                 raise InputError(unknown(f"variant of {key}", variant, known))

@@ -20,6 +20,7 @@ from xbench.runtime import messages as m
 from xbench.runtime.arrays import take_arrays
 from xbench.runtime.client import Client, Failure, ask_together
 from xbench.runtime.timing import DEAR_SECONDS
+from xbench.spec.targets import Target
 from xbench.verify.base import Check, Observation, Seen
 from xbench.verify.choice import check_for, is_whole, layers_of, second_draw, wide_case
 from xbench.verify.tolerance import Outcome
@@ -100,9 +101,13 @@ class Checker:
 class SuiteChecker(Checker):
     def __init__(self, clients: Sequence[Client]) -> None:
         super().__init__(clients)
-        # Both by target and key: of side runs, and of every layer that was checked.
+        # Of side runs, by target and key.
         self._outcomes: dict[tuple[str, str], Outcome | None] = {}
+        # Of every layer that was checked.
         self._layers: dict[tuple[str, str], Record] = {}
+
+    def _layer_key(self, target: Target, case: Case) -> tuple[str, str]:
+        return target.id, case.key
 
     def host_bytes(self, sides: Sequence[Side]) -> int:
         return host_bytes([side.case for side in sides], [side.target.device for side in sides])
@@ -120,7 +125,9 @@ class SuiteChecker(Checker):
         checks = _Checks()
         for side in live(sides):
             if not is_whole(side.case):
-                self._layers[side.target.id, replace(side.case, files={}).key] = side.record
+                self._layers[self._layer_key(side.target, replace(side.case, files={}))] = (
+                    side.record
+                )
             with self._judging(side):
                 self._first_calls(side, checks.of(side.case))
                 self._second_draw(side, checks)
@@ -178,15 +185,15 @@ class SuiteChecker(Checker):
         """A whole passes only if its layers do, whether or not they have rows."""
         for layers in zip(*(layers_of(side.case) for side in sides), strict=True):
             cases = {s: layer for s, layer in zip(sides, layers, strict=True) if s in live(sides)}
-            unchecked = [
-                Side(side.target, Record(), case)
+            unchecked = {
+                key: Side(side.target, Record(), case)
                 for side, (_, case) in cases.items()
-                if (side.target.id, case.key) not in self._layers
-            ]
+                if (key := self._layer_key(side.target, case)) not in self._layers
+            }
             if unchecked:
-                self.untimed(unchecked)
+                self.untimed(list(unchecked.values()))
             for side, (name, case) in cases.items():
-                layer = self._layers[side.target.id, case.key]
+                layer = self._layers[self._layer_key(side.target, case)]
                 if layer.status != "ok":
                     side.record.fail(layer.failure_of_whole(name, case.phase))
 

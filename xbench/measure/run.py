@@ -86,7 +86,10 @@ class Run:
                     }
                     planned = plan(setup.benchmarks, setup.selection, files)
                 checkpoint = Checkpoint(setup, planned, fleet.records, start)
-                return self._measure(checkpoint, fleet, SuiteChecker(fleet.clients), scratch)
+                return self._measure(checkpoint, fleet, self._checker(fleet), scratch)
+
+    def _checker(self, fleet: Fleet) -> Checker:
+        return SuiteChecker(fleet.clients)
 
     def _with_started_targets(
         self, records: Sequence[TargetRecord], failures: Mapping[str, str]

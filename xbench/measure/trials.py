@@ -17,6 +17,8 @@ from xbench.runtime.messages import Build, Call, Start
 from xbench.spec.targets import Target
 
 _LEAST_START_SECONDS = 30.0
+# Each holds a framework's memory.
+_MOST_IDLE = 10
 _GLANCED_CALLS, _GLANCE_SECONDS = 3, 0.2
 
 
@@ -31,6 +33,7 @@ class Trials:
     ) -> None:
         self._plugins, self._folder, self._timeout, self._echo = plugins, folder, timeout, echo
         self.clients: dict[str, Client] = {}
+        self._idle: list[Client] = []
         self.findings = Findings()
         # What each new target's workers are asked first.
         self.opening = Start()
@@ -43,23 +46,40 @@ class Trials:
         new = []
         for target in targets:
             if target.id not in self.clients:
-                folder = self._folder / f"trial{next(self._numbers)}"
-                new.append(Client(target, self._plugins, folder, self._timeout, self._echo))
+                new.append(self._client_for(target))
                 self.clients[target.id], new[-1].start = new[-1], self.opening
             if limit:
                 client = self.clients[target.id]
                 client.timeout = min(limit, self._timeout)
                 client.start_timeout = max(client.timeout, _LEAST_START_SECONDS)
         failures = start_workers(new)
-        self.stop(failures)
+        for name in failures:
+            self.clients.pop(name).close()
         return failures
 
-    def stop(self, ids: Iterable[str]) -> None:
+    def lift_limit(self, target: Target) -> None:
+        if target.id in self.clients:
+            self.clients[target.id].timeout = self._timeout
+
+    def _client_for(self, target: Target) -> Client:
+        for client in (client for client in self._idle if client.can_serve(target)):
+            self._idle.remove(client)
+            client.target = target
+            return client
+        folder = self._folder / f"trial{next(self._numbers)}"
+        return Client(target, self._plugins, folder, self._timeout, self._echo)
+
+    def release(self, ids: Iterable[str]) -> None:
+        """Their servers may then serve other targets."""
         for name in [name for name in ids if name in self.clients]:
-            self.clients.pop(name).close()
+            self._idle.append(self.clients.pop(name))
+            self._idle[-1].end_worker()
+        while len(self._idle) > _MOST_IDLE:
+            self._idle.pop(0).close()
 
     def close(self) -> None:
-        self.stop(self.clients)
+        for client in (*self.clients.values(), *self._idle):
+            client.close()
 
     def glance(self, m: Measurement) -> dict[str, float]:
         """The time of one call on each target: rough, unchecked, and for no user to see."""

@@ -103,7 +103,10 @@ class Adapter:
 
     @classmethod
     def preload(cls, settings: Settings) -> None:
-        """Import what every round would otherwise import again. Start no thread or device."""
+        """Import what every round would otherwise import again. Start no thread or device.
+
+        It does not get the options, which may differ from worker to worker.
+        """
 
     def describe(self) -> dict[str, Any]:
         """What is really in force: `version`, and any of `threads`, `tf32`, `autotune`,

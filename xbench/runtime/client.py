@@ -7,7 +7,7 @@ import subprocess
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from time import monotonic, sleep
 from typing import Any, cast
@@ -19,6 +19,7 @@ from xbench.host.machine import available_bytes, out_of_memory_kills, usable_cpu
 from xbench.installation import install_command
 from xbench.lowering.faults import Fault
 from xbench.plugin.discovery import Plugins, packages_of
+from xbench.plugin.framework import Settings
 from xbench.results.schema import Status
 from xbench.runtime.channel import PROTOCOL, SHOW_STACKS, Channel
 from xbench.runtime.environment import settings_of, target_variables
@@ -73,7 +74,7 @@ class Client:
         self.timeout, self.start_timeout = timeout, max(timeout, _START_SECONDS)
         self._plugins, self._folder = plugins, folder
         self._framework = plugins.framework(target.framework)
-        self._echo = echo and (lambda line: echo(f"[{target.id}] {line}"))
+        self._echo = echo and (lambda line: echo(f"[{self.target.id}] {line}"))
         self._log = WorkerLog(folder / "log", self._echo)
         # All that each worker with a failure printed.
         self.failure_logs: list[str] = []
@@ -85,20 +86,35 @@ class Client:
         (folder / "cache").mkdir(parents=True)
         self._start_server()
 
-    def _start_server(self) -> None:
-        target = self.target
+    def _settings_and_variables(self, target: Target) -> tuple[Settings, dict[str, str]]:
         settings = settings_of(target, str(self._folder / "cache"), bool(self._code))
-        variables = target_variables(target, self._framework, settings)
-        self._config = {
+        return settings, target_variables(target, self._framework, settings)
+
+    @property
+    def _config(self) -> Json:
+        target = self.target
+        return {
             "protocol": PROTOCOL,
             "framework": target.framework,
-            "settings": asdict(settings),
+            "settings": asdict(self._settings_and_variables(target)[0]),
             "variants": target.variants,
             "code": self._code and asdict(self._code),
             "plugins": [*self._plugins.files, *filter(None, [target.plugin])],
             "own_plugin": target.plugin,
             "folder": str(self._folder),
         }
+
+    def can_serve(self, target: Target) -> bool:
+        """Whether it may become `self.target`: only what a worker settles for itself differs."""
+        own = self.target
+        alike = replace(target, id=own.id, options=own.options, variants=own.variants) == own
+        return (
+            alike
+            and self._settings_and_variables(target)[1] == self._settings_and_variables(own)[1]
+        )
+
+    def _start_server(self) -> None:
+        target, (_, variables) = self.target, self._settings_and_variables(self.target)
         ours, theirs = socket.socketpair()
         python = target.python or sys.executable
         arguments = [
@@ -169,7 +185,8 @@ class Client:
         self._worker = Channel(ours)
         try:
             with theirs:
-                self._control.send({}, theirs.fileno())
+                chosen = {"options": self.target.options, "variants": self.target.variants}
+                self._control.send(chosen, theirs.fileno())
             self._pid = self._control.receive(_START_SECONDS)["pid"]
             if not self.greeting["forks"]:
                 self._worker.send({**self._config, "role": "worker"})

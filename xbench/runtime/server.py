@@ -14,8 +14,9 @@ import socket
 import subprocess
 import sys
 import traceback
+from collections.abc import Callable
 from contextlib import suppress
-from functools import partial
+from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
 from pkgutil import resolve_name
@@ -69,14 +70,22 @@ class _Server:
         self._forks = framework.forkable and sys.platform == "linux"
         self.backend = Backend.load(framework.name, self._plugins, config["variants"])
         self._check_own_plugin(config["own_plugin"])
-        self.backend.adapter_class.preload(self._settings)
+        self.backend.adapter_class.preload(replace(self._settings, options={}))
         normal_tape()
-        folder = Path(config["folder"])
-        arguments = (self.backend, self._settings, self._plugins.ops, folder)
-        self._new_session = partial(Session, *arguments)
+        self._session_class: Callable[..., Session] = Session
         if code := config["code"]:
-            self._new_session = partial(resolve_name(code["session"]), *arguments, code["argument"])
+            self._session_class = resolve_name(code["session"])
             self._import_for_workers(code["libraries"] if self._forks else [])
+
+    def _new_session(self) -> Session:
+        folder, code = Path(self._config["folder"]), self._config["code"]
+        own = [code["argument"]] if code else []
+        return self._session_class(self.backend, self._settings, self._plugins.ops, folder, *own)
+
+    def _choose(self, options: dict[str, str], variants: dict[str, str]) -> None:
+        """For the next worker. A search then need not import the framework for each candidate."""
+        self._settings = replace(self._settings, options=options)
+        self.backend = replace(self.backend, chosen=variants)
 
     def _import_for_workers(self, libraries: list[str]) -> None:
         """A library that starts a thread as it loads would leave a forked worker without it."""
@@ -111,7 +120,7 @@ class _Server:
         worker = None
         try:
             while True:
-                control.receive()
+                self._choose(**control.receive())
                 worker = self._start(control)
                 control.send({"pid": worker})
                 control.receive()

@@ -8,7 +8,9 @@ from typing import Any
 
 from xbench.errors import InputError
 from xbench.features.tune.candidates import Space
+from xbench.features.tune.checking import Checked, SharedChecker
 from xbench.features.tune.search import Clock, OutOfTime, Search
+from xbench.graph.phase import Phase
 from xbench.host.lock import exclusive_use
 from xbench.host.machine import default_threads
 from xbench.measure.checkpoint import Checkpoint
@@ -17,13 +19,16 @@ from xbench.measure.run import Listener, Run
 from xbench.measure.setup import Setup
 from xbench.measure.trials import Trials
 from xbench.results.schema import Document, TargetRecord, Tuning
-from xbench.runtime.fleet import target_record
+from xbench.runtime.client import Client
+from xbench.runtime.fleet import Fleet, target_record
 
 DEFAULT_BUDGET = 300.0
 # As shares of the budget. The rest is for the final run.
-_SEARCH_SHARE, _CHECKS_SHARE, _FINAL_SHARE = 0.5, 0.6, 0.9
+_SEARCH_SHARE, _CHECKS_SHARE, _FINAL_SHARE = 0.55, 0.65, 0.9
 # A short search need not be followed by a long run.
 _ENOUGH_FINAL_SECONDS = 30.0
+# A final run with a row for each layer takes about this many times as long as timing each once.
+_SURVEYS_IN_A_RUN = 12
 
 
 class TuneRun(Run):
@@ -37,6 +42,7 @@ class TuneRun(Run):
         setup = replace(setup, command=command + " --lower-precision" * lower_precision)
         super().__init__(setup, listener, always_save=True)
         self._lower_precision = lower_precision
+        self._checked: Checked = {}
         self._budget = setup.options.budget or DEFAULT_BUDGET
 
     def _carry_out(self, planned: Sequence[PlannedRow], batches: Any) -> Document:
@@ -55,9 +61,16 @@ class TuneRun(Run):
             try:
                 _take_turns(searches)
             finally:
-                self._setup = self._with_tuned_targets(searches, monotonic() - start)
+                self._setup = self._with_tuned_targets(searches, planned, monotonic() - start)
+                planned, _ = self._plan()
                 self._save_unmeasured(planned, records, start)
         return super()._carry_out(planned, batches)
+
+    def _shared_checker(self, clients: Sequence[Client]) -> SharedChecker:
+        return SharedChecker(clients, self._setup.plugins, self._checked)
+
+    def _checker(self, fleet: Fleet) -> SharedChecker:
+        return self._shared_checker(fleet.clients)
 
     def _searches(
         self, planned: Sequence[PlannedRow], trials: Trials, start: float
@@ -78,9 +91,11 @@ class TuneRun(Run):
             )
             for target in setup.targets
         )
-        return [Search(space, planned, trials, clock) for space in spaces]
+        return [Search(space, planned, trials, clock, self._shared_checker) for space in spaces]
 
-    def _with_tuned_targets(self, searches: Sequence[Search], spent: float) -> Setup:
+    def _with_tuned_targets(
+        self, searches: Sequence[Search], planned: Sequence[PlannedRow], spent: float
+    ) -> Setup:
         setup, tuned, tunings = self._setup, [], dict[str, Tuning]()
         for search in searches:
             space, best = search.space, search.best
@@ -93,7 +108,13 @@ class TuneRun(Run):
                 "finished": search.finished,
             }
         left = min(_FINAL_SHARE * self._budget - spent, max(spent, _ENOUGH_FINAL_SECONDS))
-        options = setup.options.model_copy(update={"budget": round(max(left, 1.0), 1)})
+        changes: dict[str, Any] = {"budget": round(max(left, 1.0), 1)}
+        surveyed = sum(search.survey_seconds for search in searches)
+        if _SURVEYS_IN_A_RUN * surveyed > max(self._budget - spent, _ENOUGH_FINAL_SECONDS):
+            steps = {item.benchmark.name for item in planned if item.case.phase is Phase.STEP}
+            if len(steps) == len(setup.benchmarks) and all(s.has_gradients for s in searches):
+                changes["phase"] = [Phase.STEP]
+        options = setup.options.model_copy(update=changes)
         targets = [*setup.targets, *tuned]
         return replace(
             setup, targets=targets, tunings=tunings, options=options, all_installed=False
@@ -113,12 +134,12 @@ class TuneRun(Run):
 
 
 def _take_turns(searches: Sequence[Search]) -> None:
-    """The next step goes to the search that has had the least time, and modes wait for all else."""
+    """The next step goes to the search that has had the least time. Late stages wait."""
     steps = {search: search.steps() for search in searches}
     spent = dict.fromkeys(searches, 0.0)
     try:
         while spent:
-            search, begun = min(spent, key=lambda one: (one.on_modes, spent[one])), monotonic()
+            search, begun = min(spent, key=lambda one: (one.late, spent[one])), monotonic()
             try:
                 next(steps[search])
                 spent[search] += monotonic() - begun

@@ -10,16 +10,16 @@ from statistics import median
 from time import monotonic
 
 from xbench.features.tune.candidates import Setting, Space, written
+from xbench.features.tune.checking import SharedChecker
 from xbench.features.tune.contest import Contest
 from xbench.graph.phase import Phase
 from xbench.lowering.case import Case
-from xbench.measure.checking import SuiteChecker
 from xbench.measure.plan import PlannedRow
 from xbench.measure.records import Record, Side
 from xbench.measure.trials import Trials, measurement
 from xbench.plugin.variants import fits, key_of
 from xbench.results.schema import Change
-from xbench.runtime.client import Failure
+from xbench.runtime.client import Client, Failure
 from xbench.spec.targets import Target
 from xbench.stats.intervals import MARGIN
 from xbench.verify.choice import layers_of
@@ -62,16 +62,22 @@ class _Part:
 
 class Search:
     def __init__(
-        self, space: Space, planned: Sequence[PlannedRow], trials: Trials, clock: Clock
+        self,
+        space: Space,
+        planned: Sequence[PlannedRow],
+        trials: Trials,
+        clock: Clock,
+        new_checker: Callable[[Sequence[Client]], SharedChecker],
     ) -> None:
+        self._new_checker = new_checker
         self.space, self._planned, self._trials, self._clock = space, planned, trials, clock
         self.best = space.changed(space.stock)
         # Why each was dropped, by its setting. Those that failed are not tried again.
         self._dropped: dict[str, str] = {}
         self._failed: dict[str, str] = {}
-        self.finished = False
-        # Another mode can take minutes to compile, so it is tried last.
-        self.on_modes = False
+        self.finished, self.has_gradients, self.survey_seconds = False, True, 0.0
+        # It has come to modes, which can take minutes to compile, and to the unlikely options.
+        self.late = False
         # Each key whose variants have been tried, with the options that were then in force.
         self._settled: set[tuple[str, str]] = set()
         # The layers that one key of a variant stands for, and their weighted time.
@@ -79,7 +85,7 @@ class Search:
         self._costs: dict[str, float] = defaultdict(float)
         self._wholes: list[_Part] = []
         self._longest_call = 0.0
-        self._mine: set[str] = set()
+        self._mine = {space.stock.id}
 
     @property
     def dropped(self) -> list[Change]:
@@ -95,14 +101,14 @@ class Search:
         tried: set[Setting] = set()
         # An option changes which variants are best, so only the costliest layers come before.
         yield from self._try_variants(_LARGE_SHARE)
-        for modes in (False, True) if self._wholes else ():
-            self.on_modes = modes
+        for late in (False, True) if self._wholes else ():
+            self.late = late
             yield
             while (yield from self._try_settings(tried)):
                 yield from self._try_variants(_LEAST_SHARE)
             yield from self._try_variants(_LEAST_SHARE)
         self.finished = True
-        self._stop_all()
+        self._release()
 
     def _survey(self) -> Iterator[None]:
         """A call or two of each layer, to find the costliest and those that cannot run."""
@@ -112,10 +118,12 @@ class Search:
             layers = [i for i in rows if i.scope == "layer" and i.case.graph.nodes]
             for item in (item for item in layers if item.identity not in seconds):
                 self._clock.tick(f"{self.space.stock.id}: {item}")
-                alone = measurement(item.case, str(item), [stock])
+                alone, begun = measurement(item.case, str(item), [stock]), monotonic()
                 seconds[item.identity] = self._trials.glance(alone).get(stock.id)
+                self.survey_seconds += monotonic() - begun
                 yield
             failed = {item.case.phase for item in layers if not seconds[item.identity]}
+            self.has_gradients &= not failed
             if Phase.FORWARD in failed:
                 continue
             rows = [item for item in rows if not (failed and item.case.phase.has_gradients)]
@@ -145,7 +153,6 @@ class Search:
             ):
                 self._settled.add((key, options))
                 yield from self._try_variants_of(key)
-        self._stop_all()
         if self.best != before and sum(self._costs.values()) > sum(costs.values()) / _OBVIOUS:
             contest = yield from self._contest(self._wholes, before, {_UNNAMED: self.best})
             if not contest.winner:
@@ -157,7 +164,6 @@ class Search:
         op, space, parts = key.partition("@")[0], self.space, self._groups[key]
         if {op, key} & space.stock.variants.keys():
             return
-        # They name the op alone, so that the same processes serve all its layers.
         written_as = {_UNNAMED: space.with_variants(self.best, {})}
         for name, variant in space.variants.get(op, {}).items():
             if any(fits(variant, part.case.graph, part.case.graph.nodes[0]) for part in parts):
@@ -173,11 +179,9 @@ class Search:
 
     def _try_settings(self, tried: set[Setting]) -> Generator[None, None, bool]:
         """Returns whether one was kept. Then others that gained are tried again, on top of it."""
-        settings = [
-            setting
-            for setting in self.space.settings(self.best)
-            if setting not in tried and (self.on_modes or setting[0] != "mode")
-        ]
+        settings = [setting for setting in self.space.settings(self.best) if setting not in tried]
+        if not self.late:
+            settings = yield from self._promising([s for s in settings if s[0] != "mode"])
         rivals = {written(setting): self.space.changed(self.best, setting) for setting in settings}
         found = yield from self._checked_winner(self._wholes, self.best, rivals)
         if not found:
@@ -193,14 +197,23 @@ class Search:
                         s for s in [*settings, *self.space.settings(winner)] if s[0] == name
                     )
             self.best = winner
-        self._stop_all()
         return bool(found)
+
+    def _promising(self, settings: Sequence[Setting]) -> Generator[None, None, list[Setting]]:
+        """The one that does best on the costliest layer, which compiles sooner than the whole."""
+        parts = self._groups[max(self._costs, key=self._costs.__getitem__)]
+        rivals = {written(s): self.space.changed(self.best, s) for s in settings}
+        contest = yield from self._contest(parts, self.best, self._unfailed(rivals))
+        return [s for s in settings if rivals[written(s)].id == contest.winner]
+
+    def _unfailed(self, rivals: Mapping[str, Target]) -> dict[str, Target]:
+        return {k: rival for k, rival in rivals.items() if k == _UNNAMED or k not in self._failed}
 
     def _checked_winner(
         self, parts: Sequence[_Part], holder: Target, rivals: Mapping[str, Target]
     ) -> Generator[None, None, tuple[Target, Contest] | None]:
         """`rivals` are by their settings."""
-        rivals = {k: rival for k, rival in rivals.items() if k == _UNNAMED or k not in self._failed}
+        rivals = self._unfailed(rivals)
         while rivals:
             contest = yield from self._contest(parts, holder, rivals)
             label = next((k for k, rival in rivals.items() if rival.id == contest.winner), None)
@@ -222,6 +235,8 @@ class Search:
     def _contest(
         self, parts: Sequence[_Part], holder: Target, rivals: Mapping[str, Target]
     ) -> Generator[None, None, Contest]:
+        if not rivals:
+            return Contest(holder.id)
         labels, targets = {rival.id: k for k, rival in rivals.items()}, [holder, *rivals.values()]
         self._clock.tick(f"{self.space.stock.id}: starting candidates")
         failures = {name: _reason(f.status, str(f)) for name, f in self._start(targets).items()}
@@ -275,13 +290,15 @@ class Search:
         self, parts: Sequence[_Part], target: Target
     ) -> Generator[None, None, Record | None]:
         """The record of the first case that fails."""
-        checker, cases = SuiteChecker([self._trials.clients[target.id]]), dict[str, Case]()
+        checker, cases = self._new_checker([self._trials.clients[target.id]]), dict[str, Case]()
         for part in parts:
             case = part.case.on_target(target.id, target.dtype)
             cases |= {layer.key: layer for _, layer in layers_of(case)} | {case.key: case}
         for number, case in enumerate(cases.values(), 1):
             text = f"{self.space.stock.id}: checking a candidate, {number} of {len(cases)}"
             self._clock.tick(text, checking=True)
+            if checker.has_passed(target, case):
+                continue
             checker.untimed([side := Side(target, Record(), case)])
             if side.record.status != "ok":
                 return side.record
@@ -289,14 +306,18 @@ class Search:
         return None
 
     def _start(self, targets: Sequence[Target]) -> dict[str, Failure]:
+        """The first is the holder."""
+        self._release()
         self._mine.update(target.id for target in targets)
         # One candidate that hangs must leave time for the others.
         half = (self._clock.search_ends - monotonic()) / 2
         limit = max(half, _LEAST_LIMIT_SECONDS, _CALLS_IN_A_LIMIT * self._longest_call)
-        return self._trials.start(targets, round(limit))
+        failures = self._trials.start(targets, round(limit))
+        self._trials.lift_limit(targets[0])
+        return failures
 
-    def _stop_all(self) -> None:
-        self._trials.stop(self._mine)
+    def _release(self) -> None:
+        self._trials.release(sorted(self._mine))
         self._mine.clear()
 
 
