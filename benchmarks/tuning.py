@@ -18,7 +18,7 @@ from xbench.results.storage import read_document
 ALL = ("--framework", "torch,jax,tensorflow")
 ARGUMENTS = {
     "cifar10": ("--framework", "torch,jax"),
-    "resnet18": (*ALL, "--batch", "4", "--budget", "600"),
+    "resnet18": (*ALL, "--batch", "4", "--budget", "420"),
     "transformer_block": ALL,
 }
 

@@ -31,6 +31,7 @@ _OBVIOUS = 2.0
 _LEAST_LIMIT_SECONDS, _CALLS_IN_A_LIMIT = 10.0, 10
 # In place of a setting, for a candidate that is no single change.
 _UNNAMED = ""
+_NO_TIME = "the time ran out"
 
 
 class OutOfTime(Exception):
@@ -90,7 +91,8 @@ class Search:
     @property
     def dropped(self) -> list[Change]:
         kept = {change["setting"] for change in self.space.changes(self.best)}
-        reasons = {**self._dropped, **self._failed}
+        left = [] if self.finished else self.space.settings(self.best)
+        reasons = {**dict.fromkeys(map(written, left), _NO_TIME), **self._dropped, **self._failed}
         return [
             {"setting": s, "text": why} for s, why in reasons.items() if s not in {*kept, _UNNAMED}
         ]
@@ -146,7 +148,8 @@ class Search:
     def _try_variants(self, least_share: float) -> Iterator[None]:
         before, costs = self.best, dict(self._costs)
         options = self.space.with_variants(before, {}).id
-        for key in sorted(costs, key=lambda key: -costs[key]):
+        earlier = {key for key, _ in self._settled}
+        for key in sorted(costs, key=lambda key: (key in earlier, -costs[key])):
             if (
                 costs[key] > least_share * sum(costs.values())
                 and (key, options) not in self._settled
@@ -330,7 +333,7 @@ def _reason(status: str, message: str | None) -> str:
 def _loss(contest: Contest, name: str) -> str:
     """Without a figure, as its times were not checked."""
     if name in contest.running or contest.holder not in contest.rough:
-        return "the time ran out" if contest.running else "the target itself fails here"
+        return _NO_TIME if contest.running else "the target itself fails here"
     if contest.winner and contest.ratio(name) < 1 - MARGIN:
         return "another candidate was faster"
     return "slower" if contest.ratio(name) > 1 + MARGIN else "no clear gain"
