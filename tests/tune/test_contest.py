@@ -31,6 +31,18 @@ def test_a_holder_that_is_far_slower_is_timed_once():
     assert (contest.winner, rounds(contest)["holder"]) == ("best", 1)
 
 
+def test_one_call_each_puts_out_only_those_that_are_far_behind():
+    contest = Contest("holder")
+    contest.screen({"holder": 1.2, "near": 2.0, "best": 1.0, "far": 3.0})
+    assert contest.running == ["holder", "near", "best"]
+    assert contest.ratio("far") == 2.5
+    contest = Contest("holder")
+    contest.screen({"holder": 9.0, "near": 2.0, "best": 1.0})
+    assert contest.running == ["best"]
+    contest.add_round({"best": 1.0})
+    assert contest.winner == "best"
+
+
 def test_a_gain_within_the_margin_wins_nothing():
     assert played({"holder": 1, "barely": 0.97}).winner is None
 

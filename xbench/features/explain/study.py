@@ -23,7 +23,7 @@ _MOST_ROUNDS, _LEAST_ROUNDS = 10, 3
 _STAGE_SECONDS = 6.0
 # A slower layer is studied at a smaller batch, as long as that keeps a gap of this ratio.
 _QUICK_SECONDS, _KEPT_RATIO = 0.1, 2.0
-_MOST_PROFILES, _PROFILING_SECONDS = 7, 1.5
+_MOST_PROFILES, _PROFILING_SECONDS, _DISTURBED = 7, 1.5, 1.1
 
 
 @dataclass
@@ -92,12 +92,17 @@ class Student:
             targets = targets[::-1]
             whole.measured.records = dict(reversed(whole.measured.records.items()))
         study = Study(targets, whole)
-        for target, seconds in zip(targets, whole.seconds, strict=True):
-            self._profile(study, target, seconds)
+        study.profiles, study.functions = [None] * len(targets), [{} for _ in targets]
+        for side in range(len(targets)):
+            self._profile(study, side)
         if study.has_gap or len(targets) == 1:
             reference = self._split(study, self._quicker(study))
             if study.has_gap:
                 self._experiment(study, reference)
+        # A busy spell can outlast all the profiles of a quick call.
+        for side, (profile, seconds) in enumerate(zip(study.profiles, whole.seconds, strict=True)):
+            if profile and _DISTURBED * seconds < profile.seconds and seconds < _QUICK_SECONDS:
+                self._profile(study, side)
         return study
 
     def _timing(self, case: Case, targets: Sequence[Target]) -> Timing:
@@ -118,7 +123,9 @@ class Student:
             cases = dict.fromkeys(t.measured for t in (timings[0], *pending))
             self._trials.take_round(list(cases), self._progress)
 
-    def _profile(self, study: Study, target: Target, seconds: float) -> None:
+    def _profile(self, study: Study, side: int) -> None:
+        """It takes the place of an earlier profile, if that was slower."""
+        target, seconds = study.targets[side], study.whole.seconds[side]
         self._progress(f"{self._name}: kernels of {target.id}")
         client, listed, functions = self._trials.clients[target.id], None, {}
         try:
@@ -136,8 +143,14 @@ class Student:
             study.problems.append(f"The profiler of {target.id} failed: {failure}")
         finally:
             client.end_worker()
-        study.profiles.append(listed if listed and listed.kernels is not None else None)
-        study.functions.append(functions)
+        earlier = study.profiles[side]
+        if (
+            listed
+            and listed.kernels is not None
+            and not (earlier and earlier.seconds < listed.seconds)
+        ):
+            study.profiles[side] = listed
+        study.functions[side] = functions
 
     def _at_batch(self, study: Study, batch: int) -> Timing | None:
         case = study.whole.case
