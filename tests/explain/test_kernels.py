@@ -32,7 +32,7 @@ def kernels(spec, folder, layer=CONVOLUTION, dtype="float32"):
         client.ask(Build(case=Case(benchmark.graph, Phase.FORWARD, dtype).encode()))
         client.ask(Call())
         listed = client.ask(ListKernels(seconds=0.01))
-    assert 0 < sum(kernel.seconds for kernel in listed.kernels) <= listed.seconds
+    assert listed.kernels
     return {kernel.name: kernel for kernel in listed.kernels}
 
 

@@ -20,8 +20,8 @@ def tanh(x):
     if engine == "hangs":
         Path(os.environ.get("SIGN", os.devnull)).write_text("reached")
         time.sleep(600)
-    if OPTIONS.get("rough") != "true":
-        time.sleep({"wrong": 0, "quick": WAIT / 20}.get(engine, WAIT))
+    if OPTIONS.get("rough") != "true" and engine != "wrong":
+        time.sleep(WAIT / 10 if engine == "quick" else WAIT)
     return np.tanh(x) * (1.01 if engine == "wrong" else 1)
 
 

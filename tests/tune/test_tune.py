@@ -21,7 +21,7 @@ benchmarks:
 """
 TUNABLE = ("--plugin", str(PLUGINS / "tunable.py"))
 ARGUMENTS = ("tune", "suite.yaml", *TUNABLE, "--threads", "1", "--output", "out.json")
-BEST = "tunable:engine=quick:relu@8=clipped:threads=1"
+BEST = "tunable:engine=quick:relu@8=clipped"
 
 
 def tuned(folder, *arguments, engines="quick"):
@@ -43,7 +43,7 @@ def test_it_keeps_what_is_faster_and_right_and_says_why_it_drops_the_rest(done):
     _, printed, document = done
     assert [target["id"] for target in document["targets"]] == ["tunable", "tunable-tuned"]
     record = document["targets"][1]
-    assert record["spec"] == BEST or os.cpu_count() == 1
+    assert record["spec"].removesuffix(":threads=1") == BEST
     dropped = {change["setting"]: change["text"] for change in record["tuning"]["dropped"]}
     assert dropped["engine=crashes"].startswith("error: the worker crashed")
     assert dropped["engine=hangs"].startswith("timeout: ")

@@ -9,7 +9,8 @@ from typing import Any
 from xbench.errors import InputError
 from xbench.features.tune.candidates import Space
 from xbench.features.tune.checking import Checked, SharedChecker
-from xbench.features.tune.search import Clock, OutOfTime, Search
+from xbench.features.tune.referee import Clock, OutOfTime, Referee
+from xbench.features.tune.search import Search
 from xbench.graph.phase import Phase
 from xbench.host.lock import exclusive_use
 from xbench.host.machine import default_threads
@@ -91,7 +92,10 @@ class TuneRun(Run):
             )
             for target in setup.targets
         )
-        return [Search(space, planned, trials, clock, self._shared_checker) for space in spaces]
+        return [
+            Search(space, planned, Referee(space.stock, trials, clock, self._shared_checker))
+            for space in spaces
+        ]
 
     def _with_tuned_targets(
         self, searches: Sequence[Search], planned: Sequence[PlannedRow], spent: float
