@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from random import Random
+from types import SimpleNamespace
 
 import pytest
 
@@ -9,12 +10,12 @@ import xbench
 from xbench.features.explain.experiments import experiments
 from xbench.features.explain.findings import findings
 from xbench.features.explain.ratios import Ratio
-from xbench.features.explain.study import Study, Timing
+from xbench.features.explain.study import Student, Study, Timing
 from xbench.graph.phase import HALVES_OF_BACKWARD, Phase
 from xbench.lowering.case import Case
 from xbench.measure.trials import measurement
 from xbench.ops import BUILTIN_OPS
-from xbench.runtime.messages import KernelTime, Listed
+from xbench.runtime.messages import KernelTime, Listed, ListKernels
 from xbench.runtime.usage import Usage
 from xbench.spec.resolve import resolve
 from xbench.spec.targets import Target
@@ -116,3 +117,29 @@ def test_noise_is_seldom_a_gap_though_it_is_looked_at_after_every_round():
     for noise in (0.05, 0.2):
         assert sum(is_ever_a_gap(seed, noise) for seed in range(1000)) <= 10
     assert sum(is_ever_a_gap(seed, 0.2, 0.7) for seed in range(1000)) > 990
+
+
+@pytest.mark.parametrize(
+    ("workers", "listed", "left"),
+    [
+        ([1.05, 1], 1.05, 1),
+        ([0.6, 1.5, 0.95, 1], 0.95, 1),
+        ([2, 1.3, 0.5, 3, 1], 1.3, 1),
+    ],
+)
+def test_the_profile_is_of_the_worker_most_like_the_row(workers, listed, left):
+    row, speeds = 0.125, list(workers)
+
+    def ask(request):
+        if isinstance(request, ListKernels):
+            return Listed(kernels=[taking(row * speeds[0])], seconds=row * speeds[0])
+
+    def take_round(cases, progress):
+        for record in (record for case in cases for record in case.records.values()):
+            record.samples.append([row])
+
+    client = SimpleNamespace(ask=ask, end_worker=lambda: speeds.pop(0))
+    trials = SimpleNamespace(clients={"slow": client}, take_round=take_round)
+    made = Student(trials, "", {"slow": row}, print).study(CASE, TARGETS[:1])
+    assert made.profiles[0].kernels == [taking(row * listed)]
+    assert len(speeds) == left

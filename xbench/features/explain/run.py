@@ -77,7 +77,8 @@ class Explainer:
             for question, case in zip(self._asked, self._cases, strict=True):
                 rows = [row for row in (question.row, question.other) if row]
                 name = row_name(question.row, with_benchmark=True)
-                student = Student(trials, name, lambda text: listener.progress(text, None))
+                seconds = {row["target"]: row["seconds"] or 0.0 for row in rows}
+                student = Student(trials, name, seconds, lambda text: listener.progress(text, None))
                 study = student.study(case, [self._targets[row["target"]] for row in rows])
                 self._keep(study, question, trials)
 

@@ -1,8 +1,9 @@
 """All that is measured to explain one row. Both sides pass the check before a ratio counts."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from math import log2
+from functools import partial
+from math import log, log2
 from os import devnull
 from time import monotonic
 
@@ -23,7 +24,10 @@ _MOST_ROUNDS, _LEAST_ROUNDS = 10, 3
 _STAGE_SECONDS = 6.0
 # A slower layer is studied at a smaller batch, as long as that keeps a gap of this ratio.
 _QUICK_SECONDS, _KEPT_RATIO = 0.1, 2.0
-_MOST_PROFILES, _PROFILING_SECONDS, _DISTURBED = 7, 1.5, 1.1
+_MOST_PROFILES, _PROFILING_SECONDS = 7, 1.5
+# A worker's speed differs from the next one's, and a busy spell can outlast all its profiles.
+# So a quick call that is this far from its row's time is profiled in a new worker.
+_UNLIKE_ITS_ROW, _MOST_RETRIES = log(1.1), 3
 
 
 @dataclass
@@ -80,8 +84,15 @@ class Study:
 
 
 class Student:
-    def __init__(self, trials: Trials, name: str, progress: Callable[[str], None]) -> None:
+    def __init__(
+        self,
+        trials: Trials,
+        name: str,
+        row_seconds: Mapping[str, float],
+        progress: Callable[[str], None],
+    ) -> None:
         self._trials, self._name, self._progress = trials, name, progress
+        self._row_seconds = row_seconds
 
     def study(self, case: Case, targets: Sequence[Target]) -> Study:
         whole = self._timing(case, targets)
@@ -99,9 +110,9 @@ class Student:
             reference = self._split(study, self._quicker(study))
             if study.has_gap:
                 self._experiment(study, reference)
-        # A busy spell can outlast all the profiles of a quick call.
-        for side, (profile, seconds) in enumerate(zip(study.profiles, whole.seconds, strict=True)):
-            if profile and _DISTURBED * seconds < profile.seconds and seconds < _QUICK_SECONDS:
+        for side in list(range(len(targets))) * _MOST_RETRIES:
+            profile, quick = study.profiles[side], whole.seconds[side] < 2 * _QUICK_SECONDS
+            if profile and quick and self._distance(targets[side], profile) > _UNLIKE_ITS_ROW:
                 self._profile(study, side)
         return study
 
@@ -123,34 +134,29 @@ class Student:
             cases = dict.fromkeys(t.measured for t in (timings[0], *pending))
             self._trials.take_round(list(cases), self._progress)
 
+    def _distance(self, target: Target, profile: Listed) -> float:
+        return abs(log(profile.seconds / self._row_seconds[target.id]))
+
     def _profile(self, study: Study, side: int) -> None:
-        """It takes the place of an earlier profile, if that was slower."""
+        """Of all profiled calls, the one that took most nearly the row's time stands for it."""
         target, seconds = study.targets[side], study.whole.seconds[side]
         self._progress(f"{self._name}: kernels of {target.id}")
-        client, listed, functions = self._trials.clients[target.id], None, {}
+        client, found = self._trials.clients[target.id], [study.profiles[side]]
         try:
             client.ask(Build(case=study.whole.measured.case_for(target).encode()))
             client.ask(Call())
             if seconds < _QUICK_SECONDS:
                 client.ask(WarmUp())
-                profile = client.ask(Profile(file=devnull)).profile
-                functions = {f["name"]: f["own_seconds"] for f in profile["functions"]}
+                functions = client.ask(Profile(file=devnull)).profile["functions"]
+                study.functions[side] = {f["name"]: f["own_seconds"] for f in functions}
             repeats = max(1, min(int(_PROFILING_SECONDS / seconds), _MOST_PROFILES))
-            found = [client.ask(ListKernels(seconds=seconds)) for _ in range(repeats)]
-            # As with a row's time, disturbed calls are left out.
-            listed = sorted(found, key=lambda one: one.seconds)[repeats // 3]
+            found += [client.ask(ListKernels(seconds=seconds)) for _ in range(repeats)]
         except Failure as failure:
             study.problems.append(f"The profiler of {target.id} failed: {failure}")
         finally:
             client.end_worker()
-        earlier = study.profiles[side]
-        if (
-            listed
-            and listed.kernels is not None
-            and not (earlier and earlier.seconds < listed.seconds)
-        ):
-            study.profiles[side] = listed
-        study.functions[side] = functions
+        listed = [one for one in found if one and one.kernels is not None]
+        study.profiles[side] = min(listed, key=partial(self._distance, target), default=None)
 
     def _at_batch(self, study: Study, batch: int) -> Timing | None:
         case = study.whole.case
