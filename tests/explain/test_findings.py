@@ -15,7 +15,7 @@ from xbench.graph.phase import HALVES_OF_BACKWARD, Phase
 from xbench.lowering.case import Case
 from xbench.measure.trials import measurement
 from xbench.ops import BUILTIN_OPS
-from xbench.runtime.messages import KernelTime, Listed, ListKernels
+from xbench.runtime.messages import KernelTime, Listed
 from xbench.runtime.usage import Usage
 from xbench.spec.resolve import resolve
 from xbench.spec.targets import Target
@@ -131,8 +131,7 @@ def test_the_profile_is_of_the_worker_most_like_the_row(workers, listed, left):
     row, speeds = 0.125, list(workers)
 
     def ask(request):
-        if isinstance(request, ListKernels):
-            return Listed(kernels=[taking(row * speeds[0])], seconds=row * speeds[0])
+        return Listed(kernels=[taking(row * speeds[0])], seconds=row * speeds[0])
 
     def take_round(cases, progress):
         for record in (record for case in cases for record in case.records.values()):
