@@ -7,6 +7,8 @@ import pytest
 
 import xbench
 from tests.support import PLUGINS, TOY, assert_refused, written, xbench_command
+from xbench.features.conformance.waiting import waited_and_late
+from xbench.runtime.messages import Waited
 
 LAZY = PLUGINS / "lazy.py"
 HASTY_JAX = """
@@ -51,6 +53,20 @@ def test_a_backward_that_hands_back_its_last_results():
     found = failures(xbench.check_adapter("lazy:env.FAULT=stale", "dense", [LAZY]))
     assert list(found) == [("sync", "backward")]
     assert "anew" in found["sync", "backward"]
+
+
+@pytest.mark.parametrize(
+    ("tries", "expected"),
+    [
+        ([(2, 1, 1), (2, 9, 1), (2, 7, 1)], (2, 0)),
+        ([(0, 209, 216), (0, 190, 147), (0, 194, 182)], (0, 0)),
+        ([(0, 3, 1), (0, 3, 8), (2, 1, 1)], (0, 2)),
+    ],
+    ids=["slow reads", "large copies that vary", "late work in disturbed tries"],
+)
+def test_a_busy_machine_does_not_change_what_sync_is_blamed_for(tries, expected):
+    replies = [Waited(seconds=s, read_seconds=r, reread_seconds=again) for s, r, again in tries]
+    assert waited_and_late(replies) == expected
 
 
 def test_a_gradient_that_is_one_percent_off():

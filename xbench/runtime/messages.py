@@ -77,9 +77,10 @@ class Called(Message):
 
 
 class Waited(Message):
-    # For the call and its sync, and then still for reading its results.
+    # For the call and its sync, for reading its results, and for reading them again.
     seconds: float
-    late_seconds: float
+    read_seconds: float
+    reread_seconds: float
 
 
 class Profiled(Message):

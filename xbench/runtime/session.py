@@ -29,7 +29,7 @@ from xbench.runtime.channel import Channel
 from xbench.runtime.host_profile import profile_calls
 from xbench.runtime.kernels import list_kernels
 from xbench.runtime.memory import host_peak_bytes, release_free_memory
-from xbench.runtime.timing import DEAR_SECONDS, Timer, waited_and_late
+from xbench.runtime.timing import DEAR_SECONDS, Timer, wait_and_read
 from xbench.runtime.usage import Usage
 from xbench.stats.turns import Block
 from xbench.verify.observation import Untouched, checksum, finished, observe, prepare
@@ -248,8 +248,8 @@ class Session:
     @answer.register
     def _wait_and_read(self, request: m.WaitAndRead) -> m.Waited:
         self._runnable.before_call()
-        waited, late = waited_and_late(self._timer, self._runnable.read)
-        return m.Waited(seconds=waited, late_seconds=late)
+        waited, read, reread = wait_and_read(self._timer, self._runnable.read)
+        return m.Waited(seconds=waited, read_seconds=read, reread_seconds=reread)
 
     @answer.register
     def _profile(self, request: m.Profile) -> m.Profiled:

@@ -105,13 +105,12 @@ class Timer:
         return settled or [block]
 
 
-def waited_and_late(timer: Timer, read: Callable[[Any], Any]) -> tuple[float, float]:
-    """The seconds of one call with its sync, and of the work that reading its results then
-    still waited for. Reading them a second time shows what the copy alone costs."""
+def wait_and_read(timer: Timer, read: Callable[[Any], Any]) -> tuple[float, float, float]:
+    """The seconds of one call with its sync, of reading its results, and of reading them again."""
     start = timer.clock()
     timer.sync(results := timer.call())
     synced = timer.clock()
     read(results)
     read_once = timer.clock()
     read(results)
-    return synced - start, max((read_once - synced) - (timer.clock() - read_once), 0.0)
+    return synced - start, read_once - synced, timer.clock() - read_once

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from statistics import median
 
 from xbench.features.conformance.outcome import Finding
 from xbench.graph.phase import Phase
@@ -10,7 +9,7 @@ from xbench.lowering.case import Case
 from xbench.measure import calibration
 from xbench.measure.warnings import impossible
 from xbench.runtime.client import Client, Failure
-from xbench.runtime.messages import Build, WaitAndRead
+from xbench.runtime.messages import Build, WaitAndRead, Waited
 
 # A call this long dwarfs dispatch, and the scheduler's hiccups.
 _LONG_ENOUGH_SECONDS = 0.02
@@ -18,7 +17,10 @@ _MOST_BYTES = 2**29
 _TRIES = 5
 _MOST_LATE_SHARE = 0.3
 _WAIT = "Mend `sync`: it must return only when every tensor that it is given is computed."
-_COMPUTE = "Mend `compile` or `backward`: each call must compute its results anew."
+_COMPUTE = (
+    "Mend `compile` or `backward`: each call must compute its results anew. "
+    "If it does, `sync` must wait for them."
+)
 
 
 def check_waiting(client: Client, passed: Sequence[Case]) -> Iterator[Finding]:
@@ -61,13 +63,24 @@ def _growing(usable: Sequence[Case]) -> Iterator[Case]:
         size *= 4
 
 
+def waited_and_late(tries: Sequence[Waited]) -> tuple[float, float]:
+    """The seconds of a call with its sync, and of the work that reading still waited for.
+
+    A second read shows what the copy alone costs. Noise only adds, so each span's least counts.
+    """
+    waited = min(one.seconds for one in tries)
+    until_read = min(one.seconds + one.read_seconds for one in tries)
+    copy = min(one.reread_seconds for one in tries)
+    late = until_read - waited - copy
+    # The page faults of a large copy vary by a good part of its time.
+    return waited, late if late > copy else 0.0
+
+
 def _fault(client: Client, cases: Iterator[Case]) -> tuple[str | None, str | None]:
     for case in cases:
         client.ask(Build(case=case.encode()))
         # The first call may compile.
-        replies = [client.ask(WaitAndRead()) for _ in range(1 + _TRIES)][1:]
-        waited = median(reply.seconds for reply in replies)
-        late = median(reply.late_seconds for reply in replies)
+        waited, late = waited_and_late([client.ask(WaitAndRead()) for _ in range(1 + _TRIES)][1:])
         if waited + late > _LONG_ENOUGH_SECONDS:
             break
     if late > _MOST_LATE_SHARE * (waited + late) and not impossible(case, client.target, late):
