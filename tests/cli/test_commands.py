@@ -79,6 +79,7 @@ def test_the_dropout_example_races_with_a_host_profile(tmp_path):
         assert pstats.Stats(str(tmp_path / "reports" / profile["file"])).total_calls > 0
 
 
+@pytest.mark.slow
 def test_groups_split_gradients_feeds_and_sweeps(tmp_path):
     phases = "forward,backward_input,backward_weights"
     arguments = [
@@ -206,6 +207,7 @@ def test_a_terminal_gets_a_progress_bar(tmp_path):
     assert " left" in on_a_terminal("run", written(tmp_path, TOY_SUITE), *arguments)
 
 
+@pytest.mark.slow
 def test_doctor_races_a_plugins_framework():
     finished = xbench_command("doctor", "--framework", "toy", "--plugin", TOY)
     assert finished.returncode == 0

@@ -97,6 +97,7 @@ def run_alone(script):
     return before
 
 
+@pytest.mark.slow
 def test_a_whole_network_runs_with_its_plugin_and_settings_and_names_stay_text(result, tmp_path):
     def edit(document):
         document["options"].update(cold_cache=True, data="batch.npz")

@@ -188,6 +188,7 @@ def test_a_run_that_loses_every_node_is_resumed_on_equal_ones(cluster, tmp_path)
     assert any("its toy version is 2.0, not 1.0" in warning for warning in result.warnings)
 
 
+@pytest.mark.slow
 def test_a_local_cluster_stays_on_loopback_and_ends_with_its_run(tmp_path):
     np.save(tmp_path / "x.npy", np.ones((4, 8), np.float32))
     target = f"toy:env.FAULT=wait:env.SIGNS={tmp_path}"

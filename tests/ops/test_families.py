@@ -134,6 +134,7 @@ def test_bad_layers(layers, phrase):
         graph_of(Network(input=[4], layers=layers))
 
 
+@pytest.mark.slow
 def test_a_network_that_leaves_an_ops_domain_blames_nobody():
     network = Network(name="n", input=[8], layers=["neg", "log"], train=False)
     rows = xbench.run(network, "torch", quick=True).rows

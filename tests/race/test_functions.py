@@ -66,6 +66,7 @@ def race(folder, *arguments):
     return xbench_command("race", *arguments, "--threads", 1, cwd=folder)
 
 
+@pytest.mark.slow
 def test_shortcuts_get_no_ratio():
     def late(x, calls=[]):  # noqa: B006
         calls.append(None)

@@ -102,6 +102,7 @@ def test_the_real_weights_are_used():
     ]
 
 
+@pytest.mark.slow
 def test_a_mapping_settles_what_names_get_wrong():
     class Two(nn.Module):
         def __init__(self, order):
