@@ -32,6 +32,8 @@ benchmarks:
      inputs: {q: [16, 384], k: [16, 384], v: [16, 384], mask: {shape: [1, 16], dtype: float}}}
   - {name: many tokens, op: attention, heads: 8, batch: 1,
      inputs: {q: [1024, 320], k: [1024, 320], v: [1024, 320]}}
+  - {name: rounded scores, op: attention, heads: 8, batch: 1, dtype: bfloat16,
+     inputs: {q: [1024, 320], k: [1024, 320], v: [1024, 320]}}
   - name: collapsed
     dtype: bfloat16
     batch: 1

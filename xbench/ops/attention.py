@@ -148,6 +148,15 @@ class Attention(Builtin):
         ]
         return [dq, dk, dv, *dmask], {}
 
+    def from_rounded_scores(self, inputs: Arrays) -> Array:
+        """The spread of the output, in roundings, if each score is rounded before the softmax."""
+        q, k, v, shares = self._attend(inputs)
+        output, moved = shares @ v, np.square(shares * (q @ k.swapaxes(-1, -2)) * self.scale)
+        # Each share that moves pulls the output towards its own value.
+        total = moved.sum(-1, keepdims=True)
+        variance = moved @ np.square(v) - 2 * output * (moved @ v) + np.square(output) * total
+        return np.sqrt(self._merged(np.maximum(variance, 0)))
+
     def uncancelled(self, dy: Array, inputs: Arrays) -> list[Array]:
         """The spread of the gradients of q, k and v, in roundings, if each sum of products
         within them is rounded by itself."""

@@ -164,6 +164,9 @@ class Expectation:
             spread = steepness(case.graph, node) * rms(x) ** 2
             lost = spread * np.hypot(1, self.tensors[label] / 8)
             return np.hypot(lost, self._from_new_scores.get(label, 0.0))
+        if isinstance(op, Attention) and case.draw == "wide" and item_bytes(case.dtype) == 2:
+            # TensorFlow's products give the scores in 16 bits.
+            return op.from_rounded_scores([widened(values.input(name)) for name in node.inputs])
         if op.traits.image_weight and of_input:
             # TensorFlow adds up a strided convolution's terms in the dtype itself.
             terms = case.graph.macs / x.size
