@@ -4,6 +4,8 @@ import gc
 
 import pytest
 
+from xbench.features.conformance.waiting import waited_and_late
+from xbench.runtime.messages import Waited
 from xbench.runtime.timing import Timer, block_calls, wait_and_read
 from xbench.stats.turns import joined
 
@@ -86,7 +88,7 @@ def test_emptying_the_caches_stays_outside_the_clock():
     assert device.now == pytest.approx(device.calls * 0.0021)
 
 
-@pytest.mark.parametrize(("waits", "expected"), [(True, (2, 0.5, 0.5)), (False, (0, 2.5, 0.5))])
+@pytest.mark.parametrize(("waits", "expected"), [(True, (2.0, 0.0)), (False, (0.0, 2.0))])
 def test_work_that_sync_leaves_to_the_reader_is_told_from_the_copy(waits, expected):
     device, pending = Device(2.0), []
 
@@ -98,4 +100,6 @@ def test_work_that_sync_leaves_to_the_reader_is_told_from_the_copy(waits, expect
         device.sync(0.5)
 
     timer = Timer(lambda: pending.append(2.0), finish if waits else id, device.clock)
-    assert wait_and_read(timer, read) == expected
+    waited, first, second = wait_and_read(timer, read)
+    reply = Waited(seconds=waited, read_seconds=first, reread_seconds=second)
+    assert waited_and_late([reply]) == expected
