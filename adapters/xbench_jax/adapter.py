@@ -11,10 +11,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from xbench.plugin import Adapter, KernelRun, Optimizer, Program, Settings, Unsupported
+from xbench.plugin import Adapter, KernelRun, Optimizer, Program, Quantized, Settings, Unsupported
 from xbench_jax.choices import xla_flags
 from xbench_jax.kernel_runs import kernel_runs
 from xbench_jax.kernels import KERNELS
+from xbench_xla import copies_for
 
 _WEIGHT_AXES = {
     "conv1d": (2, 1, 0),
@@ -48,6 +49,7 @@ class JaxAdapter(Adapter):
             precision = "tensorfloat32" if settings.tf32 else "highest"
             jax.config.update("jax_default_matmul_precision", precision)
         self.compiled: Any = None
+        self.uncompiled: Any = None
         # A row records anew for each new output gradient, with the programs that it has.
         self.passes: dict[Any, Any] = {}
         self.compile_count = 0
@@ -68,7 +70,7 @@ class JaxAdapter(Adapter):
         return description
 
     def begin(self, dtype: str) -> None:
-        self.compiled, self.passes = None, {}
+        self.compiled, self.uncompiled, self.passes = None, None, {}
         # Left on, it would also make dropout draw its random numbers in float64.
         jax.config.update("jax_enable_x64", dtype == "float64")
         # JAX keeps every program that it has compiled, and a sweep has thousands.
@@ -77,6 +79,8 @@ class JaxAdapter(Adapter):
             jax.clear_caches()
 
     def weight_axes(self, op: str, weight: str) -> tuple[int, ...] | None:
+        if (op, weight) == ("attention", "key_cache"):
+            return (0, 2, 1)
         return _WEIGHT_AXES.get(op) if weight.startswith("weight") else None
 
     def to_device(self, array: Any, dtype: str) -> Array:
@@ -102,14 +106,33 @@ class JaxAdapter(Adapter):
     def random_key(self, seed: int) -> Array:
         return jax.device_put(jax.random.key(seed), self.device)
 
+    def pack(self, weights: Quantized) -> Any:
+        op, _, dtype = weights.kernel.partition("_")
+        integers = self.to_device(weights.integers.transpose(_WEIGHT_AXES[op]), "int8")
+        if dtype == "int4":  # only a cast on the device puts two in each byte
+            return integers.astype(jnp.int4), self.to_device(weights.scales.T, "float32")
+        sums = weights.integers.reshape(len(weights.scales), -1).sum(1)
+        scales = self.to_device(weights.scales[:, 0], "float32")
+        return integers, scales, self.to_device(sums, "int32")
+
     def sync(self, outputs: Any) -> None:
         jax.block_until_ready(outputs)
 
     def compile(self, function: Callable[..., Any], *arguments: Any, donate: Any = ()) -> Any:
         if self.settings.mode == "eager":
+            self.uncompiled = function, arguments
             return function
         self.compiled = jax.jit(function, donate_argnums=donate).lower(*arguments).compile()
         return self.compiled
+
+    def compile_in_place(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        return self.compile(function, *arguments, donate=(2,))
+
+    def copies(self, kernel: str) -> bool:
+        if self.settings.mode == "eager" and not kernel.endswith("int8"):
+            return True  # each op makes a new array
+        compiled = self.compiled or jax.jit(self.uncompiled[0]).lower(*self.uncompiled[1]).compile()
+        return copies_for(kernel, compiled.as_text())
 
     def compilations(self) -> int:
         return self.compile_count

@@ -19,6 +19,16 @@ _GAPS = (
         ops=("attention",),
         when=lambda op, shapes: op.dropout > 0,
     ),
+    Gap(
+        reason="on a GPU, ONNX Runtime would run dynamic quantization on the CPU",
+        ops=("dense_int8", "conv1d_int8", "conv2d_int8", "conv3d_int8"),
+        devices=("cuda",),
+    ),
+    Gap(
+        reason="this release of ONNX Runtime cannot write to a cache in place; upgrade it",
+        ops=("cached_attention",),
+        error="Opset 24 is under development|implementation for TensorScatter",
+    ),
 )
 
 _OPTIONS = (

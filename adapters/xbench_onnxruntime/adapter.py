@@ -10,10 +10,13 @@ import onnx
 import onnxruntime
 from onnxruntime import OrtValue
 
-from xbench.plugin import Adapter, KernelRun, Settings, Unsupported
-from xbench_onnxruntime.graph import Graph, Symbol, node
+from xbench.plugin import Adapter, KernelRun, Quantized, Settings, Unsupported
+from xbench_onnxruntime.graph import Graph
 from xbench_onnxruntime.kernel_runs import kernel_runs
 from xbench_onnxruntime.kernels import KERNELS
+
+# For each input of a session: its name, its group of arguments, and its index there.
+Places = list[tuple[str, int, int]]
 
 _CUDA = "CUDAExecutionProvider"
 _LEVELS = {
@@ -71,10 +74,23 @@ class OnnxRuntimeAdapter(Adapter):
         """As in a deployed model, weights are initializers, which a session packs once."""
         return self.to_host(tensor)
 
-    def compile(self, function: Callable[..., Any], *arguments: Any) -> Callable[..., Any]:
+    def pack(self, weights: Quantized) -> Any:
+        integers, scales = weights.integers, weights.scales.ravel()
+        if weights.kernel == "dense_int8":
+            return np.ascontiguousarray(integers.T), scales
+        if weights.kernel == "dense_int4":
+            groups = (integers + 8).astype(np.uint8).reshape(*weights.scales.shape, -1)
+            return groups[..., ::2] | groups[..., 1::2] << 4, scales.astype(self.dtype)
+        # ConvInteger is several times as fast on unsigned weights.
+        return (integers.astype(np.int16) + 128).astype(np.uint8), scales
+
+    def _traced(self, function: Callable[..., Any], arguments: Any) -> tuple[Any, Places]:
+        """A session, and where each of its inputs is among the arguments."""
         graph, inputs = Graph(self.dtype), []
 
-        def symbol(tensor: Any, group: int, index: int) -> Symbol:
+        def symbol(tensor: Any, group: int, index: int) -> Any:
+            if isinstance(tensor, tuple):
+                return tuple(map(graph.initializer, tensor))
             if isinstance(tensor, np.ndarray):
                 return graph.initializer(tensor)
             made = graph.input(tensor.element_type(), tensor.shape())
@@ -84,13 +100,34 @@ class OnnxRuntimeAdapter(Adapter):
         output, state = function(
             *([symbol(t, g, i) for i, t in enumerate(group)] for g, group in enumerate(arguments))
         )
-        # A graph's output must come from a node. The optimizer removes those that are not needed.
-        outputs = [node("Identity", result).name for result in (output, *state)]
-        run = self.runner(self.session(graph.serialized(outputs)), [n for n, _, _ in inputs])
+        return self.session(graph.serialized([output, *state])), inputs
+
+    def compile(self, function: Callable[..., Any], *arguments: Any) -> Callable[..., Any]:
+        session, inputs = self._traced(function, arguments)
+        run = self.runner(session, [name for name, _, _ in inputs])
 
         def call(*groups: Any) -> Any:
             output, *state = run([groups[group][index] for _, group, index in inputs])
             return output, tuple(state)
+
+        return call
+
+    def compile_in_place(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        """Each cache is bound once, as both an input and an output."""
+        session, inputs = self._traced(function, arguments)
+        (output, *updated), binding = [o.name for o in session.get_outputs()], session.io_binding()
+        binding.bind_output(output, self.settings.device)
+        held = [name for name, group, _ in inputs if group == 2]
+        for before, after, tensor in zip(held, updated, arguments[2], strict=True):
+            binding.bind_ortvalue_input(before, tensor)
+            binding.bind_ortvalue_output(after, tensor)
+
+        def call(*groups: Any) -> Any:
+            for name, group, index in inputs[: -len(held)]:
+                binding.bind_ortvalue_input(name, groups[group][index])
+            binding.bind_output(output, self.settings.device)
+            session.run_with_iobinding(binding)
+            return binding.get_outputs()[0], groups[2]
 
         return call
 

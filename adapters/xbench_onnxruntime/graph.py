@@ -8,7 +8,9 @@ from onnx import helper, numpy_helper
 
 # The first with Attention, RMSNormalization and RotaryEmbedding.
 _OPSET = 23
+_WITH_TENSOR_SCATTER = 24
 _IR_VERSION = 11
+OWN_DOMAIN = "com.microsoft"
 
 
 class Graph:
@@ -39,10 +41,15 @@ class Graph:
         self._nodes.append(helper.make_node(op, operands, names, **attributes))
         return [Symbol(self, name) for name in names]
 
-    def serialized(self, outputs: list[str]) -> bytes:
-        untyped = [helper.make_empty_tensor_value_info(name) for name in outputs]
+    def serialized(self, results: list["Symbol"]) -> bytes:
+        # An output must come from a node. The optimizer removes those that are not needed, but
+        # would have a cache that is also read copied.
+        caches = {made.output[0] for made in self._nodes if made.op_type == "TensorScatter"}
+        outputs = [r if r.name in caches else node("Identity", r) for r in results]
+        untyped = [helper.make_empty_tensor_value_info(output.name) for output in outputs]
         graph = helper.make_graph(self._nodes, "row", self._inputs, untyped, self._initializers)
-        opsets = [helper.make_opsetid("", _OPSET)]
+        version = _WITH_TENSOR_SCATTER if caches else _OPSET
+        opsets = [helper.make_opsetid("", version), helper.make_opsetid(OWN_DOMAIN, 1)]
         model = helper.make_model(graph, opset_imports=opsets, ir_version=_IR_VERSION)
         return bytes(model.SerializeToString())
 

@@ -8,10 +8,11 @@ import numpy as np
 import tensorflow as tf
 from tensorflow import Tensor
 
-from xbench.plugin import Adapter, KernelRun, Optimizer, Program, Settings, Unsupported
+from xbench.plugin import Adapter, KernelRun, Optimizer, Program, Quantized, Settings, Unsupported
 from xbench_tensorflow.kernel_runs import kernel_runs
 from xbench_tensorflow.kernels import KERNELS
 from xbench_tensorflow.models import TensorFlowFunction
+from xbench_xla import copies_for
 
 _WEIGHT_AXES = {
     "conv1d": (2, 1, 0),
@@ -48,6 +49,7 @@ class TensorFlowAdapter(Adapter):
         tf.config.set_soft_device_placement(settings.user_code)
         self.device = "/GPU:0" if self.on_gpu else "/CPU:0"
         self.function: Any = None
+        self.arguments: Any = ()
         self.recorded: dict[Any, Any] = {}
 
     def describe(self) -> dict[str, Any]:
@@ -69,7 +71,7 @@ class TensorFlowAdapter(Adapter):
         return description
 
     def begin(self, dtype: str) -> None:
-        self.recorded = {}
+        self.recorded, self.arguments = {}, ()
 
     def weight_axes(self, op: str, weight: str) -> tuple[int, ...] | None:
         return _WEIGHT_AXES.get(op) if weight.startswith("weight") else None
@@ -98,6 +100,19 @@ class TensorFlowAdapter(Adapter):
     def cast(self, tensor: Tensor, dtype: str) -> Tensor:
         return tf.cast(tensor, dtype)
 
+    def pack(self, weights: Quantized) -> Any:
+        op, _, dtype = weights.kernel.partition("_")
+        integers, scales = weights.integers.transpose(_WEIGHT_AXES[op]), weights.scales.T
+        sums = self.to_device(integers.reshape(-1, integers.shape[-1]).sum(0), "int32")
+        if dtype == "int4":  # TensorFlow has no kernel for it, so two go in each byte
+            nibbles = (integers + 8).astype(np.uint8)
+            held = self.to_device(nibbles[::2] | nibbles[1::2] << 4, "uint8")
+        elif self.settings.mode == "compile":
+            held = self.to_device(integers, "int8")
+        else:
+            held = tf.bitcast(self.to_device(integers.astype(np.int16) + 128, "uint8"), tf.quint8)
+        return held, self.to_device(scales if dtype == "int4" else scales[0], "float32"), sums
+
     def sync(self, outputs: Any) -> None:
         # On the CPU a call returns only when it is done.
         if self.on_gpu:
@@ -106,9 +121,29 @@ class TensorFlowAdapter(Adapter):
     def compile(self, function: Callable[..., Any], *arguments: Any) -> Any:
         if self.settings.mode == "eager":
             return function
-        jit = self.settings.mode == "compile"
+        jit, self.arguments = self.settings.mode == "compile", arguments
         self.function = tf.function(function, autograph=False, jit_compile=jit)
         return self.function
+
+    def compile_in_place(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        with tf.device(self.device):
+            held = tuple(map(tf.Variable, arguments[2]))
+
+        def forward(variables: Any, fixed: Any) -> Tensor:
+            output, state = function(variables, fixed, held)
+            for variable, new in zip(held, state, strict=True):
+                if new is not variable:
+                    variable.assign(new)
+            return output
+
+        compiled = self.compile(forward, *arguments[:2])
+        return lambda variables, fixed, state: (compiled(variables, fixed), held)
+
+    def copies(self, kernel: str) -> bool:
+        if kernel == "dense_int4" or self.settings.mode != "compile":
+            return kernel == "dense_int4"
+        program = self.function.experimental_get_compiler_ir(*self.arguments)
+        return copies_for(kernel, program(stage="optimized_hlo"))
 
     def compilations(self) -> int:
         return int(self.function.experimental_get_tracing_count()) if self.function else 0

@@ -50,4 +50,25 @@ GAPS = (
         dtypes=("float64",),
         when=lambda op, shapes: op.method == "bilinear",
     ),
+    Gap(
+        reason="TensorFlow's int8 convolution has one stride, and no groups or dilation",
+        ops=("conv2d_int8",),
+        when=lambda op, shapes: len(set(op.stride)) > 1 or max(op.groups, *op.dilation) > 1,
+    ),
+    Gap(
+        reason="TensorFlow's int8 convolution is channels-last",
+        ops=("conv2d_int8",),
+        layouts=("channels_first",),
+    ),
+    Gap(
+        reason="XLA cannot compile TensorFlow's int8 convolution",
+        ops=("conv2d_int8",),
+        modes=("compile",),
+    ),
+    Gap(
+        reason="TensorFlow's quantized kernels are for the CPU",
+        ops=("dense_int8", "conv2d_int8"),
+        devices=("cuda",),
+        modes=("graph", "eager"),
+    ),
 )

@@ -9,6 +9,7 @@ from xbench_torch.choices import ADVICE, OPTIONS, VARIANTS
 
 XBENCH_API = 1
 
+_INT8_CONVOLUTIONS = ("conv1d_int8", "conv2d_int8", "conv3d_int8")
 _GAPS = (
     Gap(
         reason="torch has no 16-bit local response norm on the CPU",
@@ -19,6 +20,21 @@ _GAPS = (
         reason="torch.compile cannot trace torch's fused recurrent kernels",
         ops=("rnn", "lstm", "gru"),
         modes=("compile",),
+    ),
+    Gap(
+        reason="torch.compile cannot trace the packed weights of an int8 convolution",
+        ops=_INT8_CONVOLUTIONS,
+        modes=("compile",),
+    ),
+    Gap(
+        reason="the adapter has torch's quantized kernels for the CPU only",
+        ops=("dense_int8", "dense_int4", *_INT8_CONVOLUTIONS),
+        devices=("cuda",),
+    ),
+    Gap(
+        reason="torch's int4 kernel needs a multiple of 16 units",
+        ops=("dense_int4",),
+        when=lambda op, shapes: op.units % 16 > 0,
     ),
 )
 

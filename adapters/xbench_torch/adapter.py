@@ -9,10 +9,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from xbench.plugin import Adapter, KernelRun, Optimizer, Program, Settings, Unsupported
+from xbench.plugin import Adapter, KernelRun, Optimizer, Program, Quantized, Settings, Unsupported
 from xbench_torch.kernel_runs import kernel_runs
 from xbench_torch.kernels import KERNELS
 from xbench_torch.models import TorchFunction
+from xbench_torch.packing import packed
 
 
 class TorchAdapter(Adapter):
@@ -64,6 +65,7 @@ class TorchAdapter(Adapter):
         return description
 
     def begin(self, dtype: str) -> None:
+        self.dtype = dtype
         if self.settings.user_code:  # a race changes both
             torch.set_grad_enabled(True)
             torch.set_default_dtype(torch.float32)
@@ -96,6 +98,9 @@ class TorchAdapter(Adapter):
 
     def variable(self, tensor: Tensor) -> Tensor:
         return tensor.detach().requires_grad_()
+
+    def pack(self, weights: Quantized) -> Any:
+        return packed(weights, self.settings.mode, self.dtype)
 
     def sync(self, outputs: Any) -> None:
         if self.on_gpu:

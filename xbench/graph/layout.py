@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from xbench.graph.model import Graph, Node, Order, Tensor
+from xbench.ops.builtin import hooks
 
 
 def operand_order(node: Node, operands: Sequence[Tensor]) -> Order:
@@ -68,7 +69,9 @@ def _look_downstream(graph: Graph) -> tuple[set[str], dict[str, bool]]:
         if layout == "image" or (layout == "any" and node.name in feeds_image_op):
             feeds_image_op.update(node.inputs)
         any_order = (node.op.elementwise and feeds_only_dense[node.name]) or (
-            node.op.traits.any_feature_order and node.weight_name("weight") not in shared
+            node.op.traits.any_feature_order
+            and node.weight_name("weight") not in shared
+            and hooks(node.op).scheme != "int4"  # its scales are for groups of neighbours
         )
         for name in node.inputs:
             feeds_only_dense[name] &= any_order

@@ -117,6 +117,14 @@ class Graph:
     def random(self) -> bool:
         return any(node.op.random for node in self.nodes)
 
+    @cached_property
+    def caches(self) -> set[str]:
+        return {node.weight_name(name) for node in self.nodes for name in hooks(node.op).caches}
+
+    @property
+    def quantized(self) -> bool:
+        return any(hooks(node.op).scheme for node in self.nodes)
+
     def node_params(self, node: Node) -> int:
         """A shared weight counts for the layer that owns it."""
         return sum(
@@ -168,4 +176,13 @@ class Graph:
 
     def without_randomness(self) -> "Graph":
         nodes = tuple(replace(node, op=node.op.without_randomness()) for node in self.nodes)
+        return Graph(self.inputs, nodes)
+
+    def without_quantization(self) -> "Graph":
+        nodes = tuple(
+            replace(node, op=node.op.model_copy(update={"quantize": None}))
+            if hooks(node.op).scheme
+            else node
+            for node in self.nodes
+        )
         return Graph(self.inputs, nodes)

@@ -123,7 +123,11 @@ class Values:
         array = self._normal(name, weight.shape, weight.std)
         if weight.mean:
             array += weight.mean
-        return representable(array, weight_dtype(self.dtype))
+        return representable(array, self.dtype_of_weight(name))
+
+    def dtype_of_weight(self, name: str) -> str:
+        """A cache holds activations."""
+        return (compute_dtype if name in self.graph.caches else weight_dtype)(self.dtype)
 
     @property
     def output_dtype(self) -> str:

@@ -14,6 +14,8 @@ from xbench.graph.dtypes import compute_dtype
 from xbench.graph.model import Graph
 from xbench.lowering.case import Case
 from xbench.lowering.faults import NoKernel
+from xbench.ops import OTHER_KERNELS
+from xbench.ops.builtin import kernel_name
 from xbench.plugin.adapter import Adapter, Function, Unsupported
 from xbench.plugin.discovery import Plugins
 from xbench.plugin.framework import Framework, Settings
@@ -42,8 +44,8 @@ class Backend:
         kernels = {op: k for op, k in adapter_class.kernels.items() if plugins.serves(k, op)}
         for plugin, added in plugins.ask("xbench_kernels", framework=framework.name):
             # A misspelt op would leave the original in place, to race against itself.
-            for op in added.keys() - plugins.ops.keys():
-                raise InputError(f"{plugin}: {unknown('op', op, plugins.ops)}")
+            for op in added.keys() - (names := [*plugins.ops, *OTHER_KERNELS]):
+                raise InputError(f"{plugin}: {unknown('op', op, names)}")
             kernels |= added
         variants = plugins.variants(framework.name)
         for key, variant in chosen.items():
@@ -75,9 +77,11 @@ class Backend:
             raise Unsupported("TF32 exists only on GPUs")
         if case.optimizer == "adamw" and case.dtype == "float16":
             raise Unsupported("AdamW's epsilon is zero in float16; use mixed_float16")
+        if case.dtype == "float64" and case.graph.quantized:
+            raise Unsupported("quantized kernels give float32 at most; use that dtype")
         own = self.adapter_class.kernels
         for node in case.graph.nodes:
-            op = node.op.name
+            op = kernel_name(node.op)
             if op not in self.kernels:
                 raise NoKernel(f"the {self.framework.name} adapter has no kernel for {op}")
             differentiated = case.phase.has_gradients and node.output.needs_gradient

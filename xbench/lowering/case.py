@@ -5,6 +5,7 @@ import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
+from math import prod
 
 import numpy as np
 
@@ -15,6 +16,9 @@ from xbench.graph.model import Graph
 from xbench.graph.phase import Phase
 from xbench.graph.values import Draw, Values
 from xbench.ops.base import Shape
+from xbench.ops.builtin import hooks
+from xbench.ops.linear import Embedding
+from xbench.ops.quantization import quantized_bytes
 
 
 @dataclass(frozen=True)
@@ -66,14 +70,31 @@ class Case:
                 macs += node.op.backward_macs(graph.input_shapes(node), inputs, weights)
         return 2 * macs
 
-    @property
+    @cached_property
     def bytes(self) -> int:
         """The size of what the call takes and gives: the least that it could move."""
         graph = self.graph
         sizes = {name: tensor.size for name, tensor in graph.inputs.items()}
         sizes |= {name: int(np.prod(weight.shape)) for name, weight in graph.weights.items()}
-        values = sum(sizes.values()) + sum(sizes[name] for name in self.variables)
-        return (values + (graph.output.size if graph.nodes else 0)) * item_bytes(self.dtype)
+        values = sum(tensor.size for tensor in graph.inputs.values())
+        values += sum(sizes[name] for name in self.variables)
+        values += graph.output.size if graph.nodes else 0
+        return values * item_bytes(self.dtype) + self._weight_bytes
+
+    @property
+    def _weight_bytes(self) -> int:
+        graph, read = self.graph, dict[tuple[str, str | None], int]()
+        for node in graph.nodes:
+            for local_name, weight in graph.node_weights(node).items():
+                size = prod(weight.shape)
+                if scheme := hooks(node.op).scheme if local_name == "weight" else None:
+                    held = quantized_bytes(weight.shape, scheme)
+                else:  # a lookup reads only the rows that it gives
+                    size = min(size, node.output.size) if isinstance(node.op, Embedding) else size
+                    held = size * item_bytes(self.dtype)
+                key = node.weight_name(local_name), scheme
+                read[key] = max(read.get(key, 0), held)
+        return sum(read.values())
 
     @property
     def batch(self) -> int:

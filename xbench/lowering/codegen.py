@@ -15,7 +15,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from xbench.graph.dtypes import compute_dtype, weight_dtype, within_range
+from xbench.graph.dtypes import compute_dtype, within_range
 from xbench.graph.layout import operand_order
 from xbench.graph.model import Node, Order, Tensor
 from xbench.lowering.case import Case
@@ -27,7 +27,7 @@ from xbench.lowering.placement import (
     place_weight,
 )
 from xbench.ops.base import Array, Kind, Op, Shape, kind_of
-from xbench.ops.builtin import Builtin, aligned_shapes, hooks
+from xbench.ops.builtin import Builtin, aligned_shapes, hooks, kernel_name
 from xbench.ops.structure import Contiguous, Reshape, Transpose
 from xbench.plugin.adapter import Adapter, Function, Unsupported
 
@@ -40,11 +40,13 @@ class Slot:
     """One tensor that the function takes."""
 
     symbol: str
-    kind: Literal["input", "weight", "constant", "key"]
+    kind: Literal["input", "weight", "constant", "key", "packed"]
     name: str
     dtype: str
     placement: Placement
     constant: Array | None = None
+    # The layer whose weights are packed.
+    node: Node | None = None
 
 
 @dataclass(frozen=True)
@@ -88,6 +90,7 @@ class _Writer:
         self._variants = variants
         self._case, self._graph, self._adapter, self._kernels = case, case.graph, adapter, kernels
         self._mixed = compute_dtype(case.dtype) != case.dtype
+        self._values = case.values
         self._used: dict[str, Function] = {}
         self._slots: dict[str, Slot] = {}
         self._state: list[Slot] = []
@@ -239,18 +242,20 @@ class _Writer:
         """The node's own tensors by keyword, and the symbols that its kernel gives new values."""
         graph, dtype = self._graph, self._case.dtype
         wanted = inspect.signature(
-            self._variants.get(node.name) or self._kernel(node.op.name)
+            self._variants.get(node.name) or self._kernel(kernel_name(node.op))
         ).parameters
         tensors, state = {}, []
         for local_name, weight in graph.node_weights(node).items():
+            if local_name == "weight" and hooks(node.op).scheme:
+                tensors[local_name] = self._packed(node).symbol
+                continue
             placement = place_weight(graph, node, local_name, self._adapter)
-            slot = self._slot(
-                "weight", node.weight_name(local_name), weight_dtype(dtype), placement
-            )
+            name = node.weight_name(local_name)
+            slot = self._slot("weight", name, self._values.dtype_of_weight(name), placement)
             held = slot.placement
             axes = tuple(map(held.axes.index, placement.axes))
             expression = self._transposed(slot.symbol, held.shape(weight.shape), axes)
-            if self._mixed and not node.op.float32_weights:
+            if slot.dtype != compute_dtype(dtype) and not node.op.float32_weights:
                 expression = self._cast(expression, compute_dtype(dtype))
             tensors[local_name] = expression
             state += [slot] if weight.updated else []
@@ -265,6 +270,14 @@ class _Writer:
             state.append(slot)
         self._state += state
         return tensors, [slot.symbol for slot in state]
+
+    def _packed(self, node: Node) -> Slot:
+        source = place_tensor(self._graph.tensors[node.inputs[0]], self._adapter)
+        rank = len(self._graph.node_weights(node)["weight"].shape)
+        placement = Placement(tuple(range(rank)), source.flat_channels)
+        name = f"{node.name} packed"
+        self._slots[name] = replace(self._slot("packed", name, "", placement), node=node)
+        return self._slots[name]
 
     def _kernel(self, op: str) -> Function:
         if op not in self._kernels:
@@ -283,12 +296,14 @@ class _Writer:
         variant: Function | None = None,
     ) -> str:
         """`shapes` are the inputs' as written; `held` and `output_shape` are as they lie."""
-        kernel = variant or self._kernel(op.name)
+        name = kernel_name(op)
+        kernel = variant or self._kernel(name)
         parameters = inspect.signature(kernel).parameters
-        for keyword in sorted(hooks(op).needed_keywords(shapes) - parameters.keys()):
-            raise Unsupported(f"the adapter's kernel for {op.name} does not take `{keyword}`")
-        plain = op.name.isidentifier() and op.name != "cast"  # the adapter's own has that name
-        name = op.name if plain else f"kernel{list(self._kernels).index(op.name)}"
+        for needed in sorted(hooks(op).needed_keywords(shapes)):
+            if parameters.keys().isdisjoint(needed.split(" or ")):
+                raise Unsupported(f"the adapter's kernel for {name} does not take `{needed}`")
+        if not name.isidentifier() or name == "cast":  # the adapter's own has that name
+            name = f"kernel{list(self._kernels).index(name)}"
         if variant:
             name += f"_variant{list(self._variants.values()).index(variant)}"
         self._used[name] = kernel

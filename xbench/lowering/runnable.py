@@ -12,12 +12,15 @@ from xbench.lowering.case import Case
 from xbench.lowering.codegen import NONE, Kernels, Slot, generate, input_dtype, kind_dtype
 from xbench.lowering.faults import Fault
 from xbench.lowering.feeding import make_feeders
+from xbench.lowering.packing import quantized
 from xbench.lowering.placement import Placement, place_tensor
 from xbench.ops.base import Array
+from xbench.ops.builtin import hooks, kernel_name
 from xbench.plugin.adapter import Adapter, Function, Optimizer, Program
 
 Call = Callable[[], Any]
 OUTPUT = "output"
+WIDENED, CACHE_COPIED = "widened", "cache_copied"
 _OUTPUT_GRADIENT = "the output's gradient"
 
 
@@ -66,6 +69,10 @@ class Work:
     @property
     def statistics(self) -> set[str]:
         """The labels of what each call takes over from the last, and changes."""
+        return set()
+
+    def copies(self) -> set[str]:
+        """The flags for what the framework must widen or copy on each call."""
         return set()
 
     def gives_view(self, results: Any) -> bool:
@@ -118,6 +125,8 @@ class Runnable(Work):
         return self.adapter.variable(tensor)
 
     def _fixed_tensor(self, slot: Slot) -> Any:
+        if slot.kind == "packed":
+            return self.adapter.pack(quantized(slot, self._values))
         tensor = self._tensor(slot)
         held = tensor if slot.kind == "input" else self.adapter.constant(tensor)
         if held is tensor:
@@ -151,7 +160,8 @@ class Runnable(Work):
             return adapter.backward(program, self._saved)
         arguments = [program.variables, program.fixed, program.state]
         if case.phase is Phase.FORWARD:
-            function = adapter.compile(program.function, *arguments)
+            compile = adapter.compile_in_place if case.graph.caches else adapter.compile
+            function = compile(program.function, *arguments)
         else:
             arguments.append(program.output_gradient)
             if case.optimizer == "none":
@@ -204,7 +214,16 @@ class Runnable(Work):
     @property
     def statistics(self) -> set[str]:
         state = self.code.state if self.case.graph.nodes else ()
-        return {update_label(slot.name) for slot in state}
+        # A cache is written at the same positions each time, so every call can show it.
+        return {update_label(s.name) for s in state if s.name not in self.case.graph.caches}
+
+    def copies(self) -> set[str]:
+        ops = {kernel_name(node.op): hooks(node.op) for node in self.case.graph.nodes}
+        return {
+            CACHE_COPIED if op.caches else WIDENED
+            for kernel, op in ops.items()
+            if (op.caches or op.scheme) and self.adapter.copies(kernel)
+        }
 
     def _carrying(self, function: Function, arguments: list[Any]) -> Call:
         """A call that feeds fresh inputs, and hands each call's new state on to the next."""

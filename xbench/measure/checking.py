@@ -71,7 +71,7 @@ class Checker:
         first = client.ask(m.Call(show=show, weigh=built.ready))
         side.first = first.usage if built.ready else None
         side.unweighed = not (built.ready and first.usage.seconds > DEAR_SECONDS)
-        record.flags |= {VIEW} if first.view else set()
+        record.flags |= {VIEW, *first.flags} if first.view else set(first.flags)
         record.readings |= first.readings
         record.readings.setdefault("first_call_seconds", built.seconds + first.usage.seconds)
         return first
@@ -235,6 +235,8 @@ class SuiteChecker(Checker):
 
     def _settle(self, side: Side, outcome: Outcome, call: int | None = None) -> None:
         side.record.check, side.record.check_error = outcome.check, outcome.error
+        if outcome.from_float is not None:
+            side.record.readings["quantization_error"] = outcome.from_float
         if outcome.failure or outcome.doubt:
             raise self._failure(side, outcome, call)
 

@@ -142,7 +142,7 @@ def restore(
             row["message"],
             row["check"],
             row["check_error"],
-            readings={name: values[name] for name in METRICS if values[name] is not None},
+            readings={name: values[name] for name in METRICS if values.get(name) is not None},
             details=row.get("details"),
             samples=list(row["samples"]),
             set_aside=list(row.get("set_aside", ())),

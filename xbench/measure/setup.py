@@ -12,6 +12,7 @@ from xbench.graph.benchmark import Benchmark
 from xbench.graph.device import Device
 from xbench.graph.phase import DEFAULT_PHASES
 from xbench.host.machine import default_threads, usable_cpus
+from xbench.measure.caches import misplaced_tokens, require_room
 from xbench.measure.effort import PILOT_ROUNDS, Effort
 from xbench.measure.options import Options
 from xbench.measure.plan import Selection
@@ -81,6 +82,7 @@ def set_up(sources: Sequence[Source], options: Options) -> Setup:
     require_rivals(options, len(targets), ", as in --framework torch,torch:compile")
     if here:
         require_cpus(targets)
+        require_room(benchmarks, targets)
     return Setup(
         name="+".join(suite.name for suite in suites),
         sources=[_findable(source) for source in sources],
@@ -93,6 +95,7 @@ def set_up(sources: Sequence[Source], options: Options) -> Setup:
         warnings=[
             *(f"The plugin {name} is broken: {why}" for name, why in plugins.broken.items()),
             *_idle_variants(targets, benchmarks, plugins),
+            *misplaced_tokens(benchmarks),
         ],
     )
 

@@ -50,6 +50,11 @@ FAMILIES: dict[str, list[type[Op]]] = {
     }.items()
 }
 BUILTIN_OPS: dict[str, type[Op]] = {op.name: op for ops in FAMILIES.values() for op in ops}
+# Kernels that an attribute chooses, in place of the op's own.
+OTHER_KERNELS = (
+    *("cached_attention", "dense_int8", "dense_int4"),
+    *("conv1d_int8", "conv2d_int8", "conv3d_int8"),
+)
 # Those of plugin API 1. A plugin may have taken the name of any later one, and then keeps it.
 RESERVED_OPS = frozenset(
     (

@@ -1,11 +1,12 @@
 """Scaled dot-product attention, and rotary position encoding."""
 
-from typing import Any, Self
+from collections.abc import Sequence
+from typing import Any, Self, TypeVar
 
 import numpy as np
 
 from xbench.ops.activation import softmax, softmax_gradient
-from xbench.ops.attributes import Count, Positive, Rate
+from xbench.ops.attributes import Count, Natural, Positive, Rate
 from xbench.ops.base import (
     Array,
     Arrays,
@@ -15,12 +16,15 @@ from xbench.ops.base import (
     ShapeError,
     Shapes,
     Traits,
+    Weight,
     Weights,
     describe,
     require_axes,
     sum_to,
 )
 from xbench.ops.builtin import Builtin
+
+Operand = TypeVar("Operand")
 
 
 def _head_size(features: int, heads: int) -> int:
@@ -29,11 +33,17 @@ def _head_size(features: int, heads: int) -> int:
     return features // heads
 
 
+def _qkv(operands: Sequence[Operand]) -> Sequence[Operand]:
+    return operands[:3] if len(operands) > 1 else [operands[0]] * 3
+
+
 class Attention(Builtin):
     """Attention without projections, over inputs q, k, v and an optional mask, or one for all.
 
     The mask is [queries, keys] or [heads, queries, keys], where 1 stands for all heads or queries:
     true lets a pair attend, a float is added to its score. `causal` lets query i see keys 0 to i.
+    With `cache`, that many earlier keys and values come first, and the new ones are written after
+    them.
     """
 
     name = "attention"
@@ -45,6 +55,22 @@ class Attention(Builtin):
     causal: bool = False
     scale: Positive | None = None
     dropout: Rate = 0.0
+    cache: Natural | None = None
+
+    @property
+    def own_kernel(self) -> str | None:
+        return None if self.cache is None else "cached_attention"
+
+    @property
+    def inference_only(self) -> str | None:
+        return None if self.cache is None else "cache"
+
+    @property
+    def caches(self) -> tuple[str, ...]:
+        return () if self.cache is None else ("key_cache", "value_cache")
+
+    def _keys(self, shapes: Shapes) -> int:
+        return (self.cache or 0) + _qkv(shapes)[1][1]
 
     def input_kinds(self, position: int) -> tuple[Kind, ...]:
         return ("bool", "float") if position == 3 else ("float",)
@@ -52,7 +78,7 @@ class Attention(Builtin):
     def resolve(self, shapes: Shapes) -> Self:
         if len(shapes) == 2:
             raise ShapeError("takes one input, or three (q, k, v), or four with a mask; not two")
-        q, k, v = shapes[:3] if len(shapes) > 1 else [shapes[0]] * 3
+        (q, k, v), keys = _qkv(shapes), self._keys(shapes)
         for shape in (q, k, v):
             require_axes(shape, "tokens", "features")
         size, kv_heads = _head_size(q[2], self.heads), self.kv_heads or self.heads
@@ -63,10 +89,10 @@ class Attention(Builtin):
                 f"k is {describe(k)} and v is {describe(v)}; give both as inputs of shape "
                 f"[{k[1]}, {kv_heads * size}], for {kv_heads} heads of size {size}"
             )
-        masks = [(*h, n, k[1]) for h in ((), (1,), (self.heads,)) for n in (1, q[1])]
+        masks = [(*h, n, keys) for h in ((), (1,), (self.heads,)) for n in (1, q[1])]
         if len(shapes) == 4 and shapes[3][1:] not in masks:
             raise ShapeError(
-                f"the mask is {describe(shapes[3])}; make it [{q[1]}, {k[1]}] or [1, {k[1]}], "
+                f"the mask is {describe(shapes[3])}; make it [{q[1]}, {keys}] or [1, {keys}], "
                 f"with or without {self.heads} heads before those"
             )
         return self.model_copy(update={"kv_heads": kv_heads, "scale": self.scale or size**-0.5})
@@ -74,6 +100,19 @@ class Attention(Builtin):
     def output_shape(self, shapes: Shapes) -> Shape:
         values = shapes[min(2, len(shapes) - 1)][2]
         return (*shapes[0][:2], values // (self.kv_heads or self.heads) * self.heads)
+
+    def weights(self, shapes: Shapes) -> dict[str, Weight]:
+        heads = self.kv_heads or self.heads
+        # Batch and heads are one axis, as XLA copies a cache to drop an axis of size 1.
+        return {
+            name: Weight(
+                (batch * heads, self._keys(shapes), features // heads),
+                std=1.0,
+                trainable=False,
+                updated=True,
+            )
+            for name, (batch, _, features) in zip(self.caches, _qkv(shapes)[1:], strict=False)
+        }
 
     def arguments(self, shapes: Shapes) -> dict[str, Any]:
         head_mask = len(shapes) == 4 and len(shapes[3]) == 4
@@ -89,8 +128,7 @@ class Attention(Builtin):
 
     def macs(self, shapes: Shapes) -> int:
         batch, queries, features = shapes[0]
-        keys = shapes[min(1, len(shapes) - 1)][1]
-        return batch * queries * keys * (features + self.output_shape(shapes)[2])
+        return batch * queries * self._keys(shapes) * (features + self.output_shape(shapes)[2])
 
     def backward_macs(self, shapes: Shapes, inputs: int, weights: bool) -> int:
         return 2 * self.macs(shapes) if inputs else 0
@@ -116,7 +154,7 @@ class Attention(Builtin):
         return mask.reshape(len(mask), self.kv_heads or self.heads, -1, *mask.shape[-2:])
 
     def _attend(self, inputs: Arrays) -> tuple[Array, Array, Array, Array]:
-        operands = inputs[:3] if len(inputs) > 1 else [inputs[0]] * 3
+        operands = _qkv(inputs)
         counts = (self.heads, *[self.kv_heads or self.heads] * 2)
         q, k, v = (self._split(x, x.shape[2] // n) for x, n in zip(operands, counts, strict=True))
         scores = q @ k.swapaxes(-1, -2) * self.scale
@@ -124,11 +162,27 @@ class Attention(Builtin):
             mask = self._by_head(inputs[3])
             scores += np.where(mask, 0, -np.inf) if mask.dtype == bool else mask
         if self.causal:
-            scores += np.triu(np.full(scores.shape[-2:], -np.inf), 1)
+            scores += np.triu(np.full(scores.shape[-2:], -np.inf), 1 + (self.cache or 0))
         return q, k, v, softmax(scores)
 
+    def next_state(self, inputs: Arrays, weights: Weights) -> Weights:
+        found = {}
+        for name, new in zip(self.caches, _qkv(inputs)[1:], strict=False):
+            earlier = weights[name][:, : self.cache]
+            by_head = self._split(new, earlier.shape[2]).reshape(len(earlier), new.shape[1], -1)
+            found[name] = np.concatenate([earlier, by_head], 1)
+        return found
+
+    def _with_earlier(self, inputs: Arrays, weights: Weights) -> Arrays:
+        """The inputs of a full pass, of which only the last queries are kept."""
+        whole = [
+            self._merged(cache.reshape(len(inputs[0]), -1, 1, *cache.shape[1:]))
+            for cache in self.next_state(inputs, weights).values()
+        ]
+        return [inputs[0], *whole, *inputs[3:]] if whole else inputs
+
     def forward(self, inputs: Arrays, weights: Weights) -> Array:
-        _, _, v, shares = self._attend(inputs)
+        _, _, v, shares = self._attend(self._with_earlier(inputs, weights))
         return self._merged(shares @ v)
 
     def backward(self, dy: Array, inputs: Arrays, weights: Weights) -> Gradients:
@@ -148,9 +202,9 @@ class Attention(Builtin):
         ]
         return [dq, dk, dv, *dmask], {}
 
-    def from_rounded_scores(self, inputs: Arrays) -> Array:
+    def from_rounded_scores(self, inputs: Arrays, weights: Weights) -> Array:
         """The spread of the output, in roundings, if each score is rounded before the softmax."""
-        q, k, v, shares = self._attend(inputs)
+        q, k, v, shares = self._attend(self._with_earlier(inputs, weights))
         output, moved = shares @ v, np.square(shares * (q @ k.swapaxes(-1, -2)) * self.scale)
         # Each share that moves pulls the output towards its own value.
         total = moved.sum(-1, keepdims=True)
@@ -177,12 +231,19 @@ class Attention(Builtin):
 
 
 class Rotary(Builtin):
-    """Turn each head's features by their token's position; feature i pairs with i + size / 2."""
+    """Turn each head's features by their token's position; feature i pairs with i + size / 2.
+
+    The first token is at position `offset`.
+    """
 
     name = "rotary"
 
     heads: Count
     base: Positive = 10000.0
+    offset: Natural = 0
+
+    def needed_keywords(self, shapes: Shapes) -> set[str]:
+        return {"offset or cos"} if self.offset else set()
 
     def resolve(self, shapes: Shapes) -> Self:
         require_axes(shapes[0], "tokens", "features")
@@ -194,7 +255,8 @@ class Rotary(Builtin):
     def constants(self, shapes: Shapes) -> dict[str, Array]:
         _, tokens, features = shapes[0]
         half = features // self.heads // 2
-        angles = np.arange(tokens)[:, None, None] * self.base ** (-np.arange(half) / half)
+        positions = self.offset + np.arange(tokens)
+        angles = positions[:, None, None] * self.base ** (-np.arange(half) / half)
         return {"cos": np.cos(angles), "sin": np.sin(angles)}
 
     def _turned(self, x: Array, direction: int) -> Array:

@@ -50,7 +50,8 @@ class Builtin(Op):
         return []
 
     def needed_keywords(self, shapes: Shapes) -> set[str]:
-        """A kernel that does not take these was written before the op could do this."""
+        """A kernel that does not take these was written before the op could do this. One of the
+        form `a or b` is met by either."""
         return set()
 
     def first_step(self, shapes: Shapes) -> "tuple[Op, Op] | None":
@@ -64,6 +65,26 @@ class Builtin(Op):
 
     def is_frozen(self, weight: str) -> bool:
         return False
+
+    @property
+    def own_kernel(self) -> str | None:
+        """The name of its kernel, if an attribute makes that another one than the op's."""
+        return None
+
+    @property
+    def inference_only(self) -> str | None:
+        """The attribute that rules out training, if one does."""
+        return None
+
+    @property
+    def scheme(self) -> str | None:
+        """How its weight is quantized."""
+        return None
+
+    @property
+    def caches(self) -> tuple[str, ...]:
+        """Its weights that each call writes in place, and always at the same positions."""
+        return ()
 
 
 class _OfPlugin(Builtin):
@@ -80,6 +101,10 @@ _OF_PLUGIN = _OfPlugin.model_construct()
 
 def hooks(op: Op) -> Builtin:
     return op if isinstance(op, Builtin) else _OF_PLUGIN
+
+
+def kernel_name(op: Op) -> str:
+    return hooks(op).own_kernel or op.name
 
 
 def one_kind(kinds: Sequence[Kind]) -> Kind:

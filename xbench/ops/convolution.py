@@ -21,13 +21,13 @@ from xbench.ops.base import (
     fan_in_weight,
     require_axes,
 )
-from xbench.ops.builtin import Weighted
 from xbench.ops.patches import Patches
+from xbench.ops.quantization import Int8, Quantizable
 from xbench.ops.structure import Pad
 from xbench.ops.windows import AXIS_NAMES, dilated, explicit_padding, per_axis, split_padding
 
 
-class Convolution(Weighted):
+class Convolution(Quantizable):
     layout = "image"
     traits = Traits(contracted_axis=1, image_weight=True)
     axes: ClassVar[int]
@@ -83,7 +83,7 @@ class Convolution(Weighted):
         patches = self._patches(x.shape)
         return patches.image_gradient(dy, weight), patches.weight_gradient(x, dy)
 
-    def forward(self, inputs: Arrays, weights: Weights) -> Array:
+    def in_float(self, inputs: Arrays, weights: Weights) -> Array:
         y = self._linear(inputs[0], weights["weight"])
         if self.bias:
             y += weights["bias"].reshape(-1, *[1] * self.axes)
@@ -99,13 +99,14 @@ class Direct(Convolution):
     padding_mode: Annotated[
         Literal["zeros", "reflect", "replicate", "circular"], BeforeValidator(folded)
     ] = "zeros"
+    quantize: Int8 = None
 
     def resolve(self, shapes: Shapes) -> Self:
         op = super().resolve(shapes)
         op.first_step(shapes)
         return op
 
-    def first_step(self, shapes: Shapes) -> tuple[Op, Op] | None:
+    def first_step(self, shapes: Shapes) -> tuple[Op, Self] | None:
         """No framework's convolution pads with anything but zeros."""
         if self.padding_mode == "zeros":
             return None
@@ -113,10 +114,10 @@ class Direct(Convolution):
         rest = {"padding": ((0, 0),) * self.axes, "padding_mode": "zeros"}
         return pad, self.model_copy(update=rest)
 
-    def forward(self, inputs: Arrays, weights: Weights) -> Array:
+    def in_float(self, inputs: Arrays, weights: Weights) -> Array:
         if steps := self.first_step([inputs[0].shape]):
-            return steps[1].forward([steps[0].forward(inputs, {})], weights)
-        return super().forward(inputs, weights)
+            return steps[1].in_float([steps[0].forward(inputs, {})], weights)
+        return super().in_float(inputs, weights)
 
     def backward(self, dy: Array, inputs: Arrays, weights: Weights) -> Gradients:
         if steps := self.first_step([inputs[0].shape]):

@@ -25,18 +25,28 @@ from xbench.ops.base import (
     sum_to,
 )
 from xbench.ops.builtin import Builtin, Weighted, aligned, aligned_shapes
+from xbench.ops.quantization import INT4_GROUP, Int8OrInt4, Quantizable
 
 _BLOCK = 2**24
 
 
-class Dense(Weighted):
-    """A fully connected layer, on the last axis."""
+class Dense(Quantizable):
+    """A fully connected layer, on the last axis. `quantize` is `int8` or `int4`."""
 
     name = "dense"
     traits = Traits(contracted_axis=-1, any_feature_order=True)
 
     units: Count
     bias: bool = True
+    quantize: Int8OrInt4 = None
+
+    def resolve(self, shapes: Shapes) -> Self:
+        if self.quantize == "int4" and shapes[0][-1] % INT4_GROUP:
+            raise ShapeError(
+                f"int4 has a scale for each {INT4_GROUP} features, and there are {shapes[0][-1]}; "
+                f"make them a multiple of {INT4_GROUP}, or use int8"
+            )
+        return self
 
     def output_shape(self, shapes: Shapes) -> Shape:
         return (*shapes[0][:-1], self.units)
@@ -49,7 +59,7 @@ class Dense(Weighted):
     def macs(self, shapes: Shapes) -> int:
         return prod(shapes[0]) * self.units
 
-    def forward(self, inputs: Arrays, weights: Weights) -> Array:
+    def in_float(self, inputs: Arrays, weights: Weights) -> Array:
         x = inputs[0]
         rows, weight = x.reshape(-1, x.shape[-1]), weights["weight"]
         # NumPy widens a weight that is not float64 yet, and should not hold all of that at once.

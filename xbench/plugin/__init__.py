@@ -2,7 +2,15 @@
 
 from xbench.ops.base import Op, ShapeError, Weight
 from xbench.ops.loss import Loss
-from xbench.plugin.adapter import Adapter, KernelRun, Optimizer, Program, Unsupported, kernels_in
+from xbench.plugin.adapter import (
+    Adapter,
+    KernelRun,
+    Optimizer,
+    Program,
+    Quantized,
+    Unsupported,
+    kernels_in,
+)
 from xbench.plugin.export import Export, ExportedTensor
 from xbench.plugin.framework import API_VERSION, Framework, Gap, Option, Settings, Variant
 from xbench.plugin.hooks import ReportFormat, hookimpl
@@ -26,6 +34,7 @@ __all__ = [
     "Option",
     "Probe",
     "Program",
+    "Quantized",
     "Recorder",
     "ReportFormat",
     "Settings",

@@ -46,6 +46,21 @@ class Optimizer:
 
 
 @dataclass(frozen=True)
+class Quantized:
+    """A quantized layer's weights, for `Adapter.pack`."""
+
+    # The kernel that will get them, such as `dense_int8`.
+    kernel: str
+    # int8, with the weight's axes as documented.
+    integers: Array
+    # float32, as [outputs, groups]. For int8 there is one group.
+    scales: Array
+    # For a kernel that packs it too. Others take `bias` as usual.
+    bias: Array | None
+    attributes: Mapping[str, Any]
+
+
+@dataclass(frozen=True)
 class KernelRun:
     """One kernel's work, as the framework's profiler saw it. Runs may overlap."""
 
@@ -163,12 +178,27 @@ class Adapter:
         """Mark a weight or a table that no call changes. An inference engine may pack it."""
         return tensor
 
+    def pack(self, weights: Quantized) -> Any:
+        """What a quantized layer's kernel gets as `weight`. It is made once, outside the clock."""
+        integers = self.to_device(weights.integers, "int8")
+        return self.constant(integers), self.constant(self.to_device(weights.scales, "float32"))
+
     def sync(self, outputs: Any) -> None:
         """Return when all `outputs` (nested tuples of tensors) are computed. Copy nothing."""
 
     def compile(self, function: Function, *arguments: Any) -> Function:
         """`function` as this mode runs it, for arguments like these."""
         return function
+
+    def compile_in_place(self, function: Function, *arguments: Any) -> Function:
+        """As `compile`, where the last argument, the state, holds caches. Each call gets the state
+        that the last one returned, and may write to it."""
+        return self.compile(function, *arguments)
+
+    def copies(self, kernel: str) -> bool:
+        """Whether each call of this row widens all of that kernel's quantized weight, or copies
+        all of its cache. It is asked after the first call."""
+        return False
 
     def compilations(self) -> int:
         """A count that grows whenever the framework compiles."""

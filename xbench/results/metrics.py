@@ -6,9 +6,9 @@ it from there.
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any, Literal, get_type_hints
+from typing import Any, Literal, get_args, get_type_hints
 
-Unit = Literal["seconds", "bytes", "rate", "calls"]
+Unit = Literal["seconds", "bytes", "rate", "calls", "share"]
 
 
 @dataclass(frozen=True)
@@ -26,6 +26,7 @@ def declared_on(record: type) -> dict[str, Metric]:
     return {
         field: mark
         for field, hint in get_type_hints(record, include_extras=True).items()
-        for mark in getattr(hint, "__metadata__", ())
+        for part in (hint, *get_args(hint))  # that of a later key is inside `NotRequired`
+        for mark in getattr(part, "__metadata__", ())
         if isinstance(mark, Metric)
     }

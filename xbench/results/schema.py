@@ -102,6 +102,7 @@ class Row(TypedDict):
     details: NotRequired[str | None]
     kernels: NotRequired[list[Kernel] | None]
     findings: NotRequired[list[Finding] | None]
+    quantization_error: NotRequired[Annotated[float | None, Metric("share")]]
 
 
 METRICS = declared_on(Row)

@@ -71,6 +71,7 @@ class Called(Message):
     # Of its results, if they were to be shown.
     checksum: int = 0
     view: bool = False
+    flags: list[str] = []
     # By the field of a row that each is for.
     readings: dict[str, int | float | None] = {}
     arrays: dict[str, SavedArray] = {}

@@ -173,7 +173,9 @@ class Session:
             arrays = {label: np.array(rms(array)) for label, array in arrays.items()}
         saved = save_arrays(arrays, self._folder)
         view = self._runnable.gives_view(results)
-        return reply.model_copy(update={"checksum": found, "arrays": saved, "view": view})
+        flags = sorted(self._runnable.copies()) if reply.number == 1 else []
+        shown = {"checksum": found, "arrays": saved, "view": view, "flags": flags}
+        return reply.model_copy(update=shown)
 
     @answer.register
     def _refill(self, request: m.Refill) -> m.Done:

@@ -122,6 +122,11 @@ class GraphBuilder:
         attributes = {**entry.attributes, **self._swept.get(name, {})}
         attributes = {key: value for key, value in attributes.items() if key not in WIRING_KEYS}
         op = place.validate(entry.op, attributes, other_keys=WIRING_KEYS)
+        if self._train and (key := hooks(op).inference_only):
+            raise place.at(key).error(
+                f"`{key}` is for inference, and this benchmark trains; set `train: false`, or "
+                "run it with --inference"
+            )
         op = op if self._train else op.for_inference()
         sources = self._operands(op, sources, entry)
         shapes = [self._tensors[source].shape for source in sources]

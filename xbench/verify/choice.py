@@ -8,6 +8,7 @@ from xbench.graph.values import Draw
 from xbench.lowering.case import Case
 from xbench.verify.base import Check
 from xbench.verify.exact import ExactCheck, ProjectedCheck
+from xbench.verify.quantized import QuantizedCheck, QuantizedWiringCheck
 from xbench.verify.randomness import DropoutCheck, RandomOpCheck
 from xbench.verify.wiring import WiringCheck
 
@@ -18,6 +19,8 @@ def is_whole(case: Case) -> bool:
 
 def check_for(case: Case) -> Check:
     nodes = case.graph.nodes
+    if case.graph.quantized:
+        return QuantizedWiringCheck(case) if is_whole(case) else QuantizedCheck(case)
     if is_whole(case):
         return WiringCheck(case)
     if case.graph.random:

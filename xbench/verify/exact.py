@@ -80,7 +80,7 @@ class ProjectedCheck(ExactCheck):
         if axis is None or graph.macs <= _MOST_EXACT_MACS or graph.batch <= 3:
             return False
         weights = graph.node_weights(node)
-        if len({weight.trainable for weight in weights.values()}) > 1:
+        if graph.quantized or len({weight.trainable for weight in weights.values()}) > 1:
             return False
         # With groups, a weight meets only some of the channels.
         return weights["weight"].shape[1] == graph.input_shapes(node)[0][axis]

@@ -18,6 +18,7 @@ from xbench.lowering.case import Case
 from xbench.lowering.runnable import OUTPUT, gradient_label, update_label
 from xbench.ops.attention import Attention
 from xbench.ops.base import MASKING, Array
+from xbench.ops.quantization import Quantizable
 from xbench.verify.base import Observation
 from xbench.verify.deviation import Limit, deviation, first_difference
 from xbench.verify.numerical import numerical_deviation
@@ -76,7 +77,9 @@ class Expectation:
         inputs = {name: change(values.input(name)) for name in graph.inputs}
         if not graph.nodes:
             return inputs
-        weights = {name: change(values.weight(name)) for name in graph.weights}
+        # A quantized weight is the same integers everywhere, which no rounding moves.
+        of_weights = partial(widened, precision=precision) if graph.quantized else change
+        weights = {name: of_weights(values.weight(name)) for name in graph.weights}
         found = {}
         with np.errstate(all="ignore"):
             reference = Reference(graph, inputs, weights, precision)
@@ -146,10 +149,15 @@ class Expectation:
             return 0.0
         x, op = widened(values.input(node.inputs[0])), node.op
         of_input = label == gradient_label(node.inputs[0])
+        names = {local: node.weight_name(local) for local in case.graph.node_weights(node)}
+
+        def weights() -> dict[str, Array]:
+            return {local: widened(values.weight(name)) for local, name in names.items()}
+
+        if isinstance(op, Quantizable) and op.scheme == "int8":
+            return op.from_ties(x, weights()) / rounding(case.dtype)
         if op.traits.standardizes:
-            names = {local: node.weight_name(local) for local in case.graph.node_weights(node)}
-            weights = {local: widened(values.weight(name)) for local, name in names.items()}
-            scale, mean = op.traits.standardizes(op, x, weights)
+            scale, mean = op.traits.standardizes(op, x, weights())
             if of_input:
                 return np.asarray(scale * (1 + mean))
             summed = sqrt(x.size / self.tensors[label].size) * rms(mean)
@@ -166,7 +174,8 @@ class Expectation:
             return np.hypot(lost, self._from_new_scores.get(label, 0.0))
         if isinstance(op, Attention) and case.draw == "wide" and item_bytes(case.dtype) == 2:
             # TensorFlow's products give the scores in 16 bits.
-            return op.from_rounded_scores([widened(values.input(name)) for name in node.inputs])
+            inputs = [widened(values.input(name)) for name in node.inputs]
+            return op.from_rounded_scores(inputs, weights())
         if op.traits.image_weight and of_input:
             # TensorFlow adds up a strided convolution's terms in the dtype itself.
             terms = case.graph.macs / x.size

@@ -22,6 +22,8 @@ class Outcome:
     failure: str | None = None
     # Why the case cannot be judged, through no fault of the target.
     doubt: str | None = None
+    # Of a quantized case: the error of its output against the same case in floating point.
+    from_float: float | None = None
 
 
 def tolerance(dtype: str, tf32: bool = False) -> float:

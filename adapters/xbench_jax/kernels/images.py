@@ -8,14 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from xbench_jax.kernels.shared import Pairs, Sizes, with_bias
+from xbench_jax.kernels.shared import Pairs, Sizes, dimension_names, with_bias
 from xbench_jax.kernels.windows import max_of_cells, on_image, padded
-
-
-def _dimensions(x: Array, channels_last: bool) -> tuple[str, str, str]:
-    spatial = "DHW"[2 - x.ndim :]
-    image = f"N{spatial}C" if channels_last else f"NC{spatial}"
-    return image, f"{spatial}IO", image
 
 
 def conv2d(
@@ -29,7 +23,7 @@ def conv2d(
     groups: int,
     channels_last: bool,
 ) -> Array:
-    dimensions = _dimensions(x, channels_last)
+    dimensions = dimension_names(x, channels_last)
     sizes = x.shape[1:-1] if channels_last else x.shape[2:]
     if any(n < k and s > 1 for n, k, s in zip(sizes, weight.shape, stride, strict=False)):
         # XLA can abort on the input's gradient, if it pads such an axis itself.
@@ -63,7 +57,7 @@ def conv_transpose2d(
             kernel, dilation, padding, output_padding, strict=True
         )
     ]
-    dimensions = _dimensions(x, channels_last)
+    dimensions = dimension_names(x, channels_last)
     y = lax.conv_general_dilated(
         x, weight, (1,) * len(kernel), edges, stride, dilation, dimensions, groups
     )

@@ -6,6 +6,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from xbench_jax.kernels.shared import widened
+
 
 def attention(
     *inputs: Array,
@@ -43,6 +45,42 @@ def attention(
         shares = jnp.where(kept, shares / (1 - dropout), 0)
     y = jnp.einsum("nhqk,nkhd->nqhd", shares, v).reshape(shape)
     return (y, next_key) if dropout else y
+
+
+def cached_attention(
+    *inputs: Array,
+    key_cache: Array,
+    value_cache: Array,
+    cache: int,
+    heads: int,
+    kv_heads: int,
+    causal: bool,
+    scale: float,
+    head_mask: bool,
+    value_size: int,
+) -> tuple[Array, Array, Array]:
+    """Keys are held as [heads, size, tokens]. In any other order, and in the library's attention,
+    XLA copies the caches for its products."""
+    q, k, v = inputs[:3] if len(inputs) > 1 else inputs * 3
+    (batch, queries, _), (stacked, _, keys) = q.shape, key_cache.shape
+
+    def by_head(x: Array, count: int) -> Array:
+        x = x.reshape(*x.shape[:2], count, -1).swapaxes(1, 2)
+        return x.reshape(stacked, -1, x.shape[3])
+
+    key_cache = lax.dynamic_update_slice_in_dim(key_cache, by_head(k, kv_heads).mT, cache, 2)
+    value_cache = lax.dynamic_update_slice_in_dim(value_cache, by_head(v, kv_heads), cache, 1)
+    scores = widened(by_head(q, heads) @ key_cache) * scale
+    if len(inputs) == 4 or (causal and keys > cache + 1):
+        scores = scores.reshape(batch, heads, queries, keys)
+        for mask in inputs[3:]:
+            mask = mask if head_mask else mask[:, None]
+            scores = jnp.where(mask, scores, -jnp.inf) if mask.dtype == bool else scores + mask
+        if causal:
+            scores = jnp.where(jnp.tri(queries, keys, cache, dtype=bool), scores, -jnp.inf)
+    y = jax.nn.softmax(scores.reshape(stacked, -1, keys)).astype(q.dtype) @ value_cache
+    y = y.reshape(batch, heads, queries, value_size).swapaxes(1, 2)
+    return y.reshape(batch, queries, -1), key_cache, value_cache
 
 
 def rotary(x: Array, *, heads: int, cos: Array, sin: Array) -> Array:

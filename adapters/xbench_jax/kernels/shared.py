@@ -27,3 +27,9 @@ def with_bias(y: Array, bias: Any, channels_last: bool) -> Array:
         return y + per_channel(bias, y, channels_last)
     # Otherwise the bias's gradient is summed in 16 bits, and comes out far off.
     return (widened(y) + per_channel(widened(bias), y, channels_last)).astype(y.dtype)
+
+
+def dimension_names(x: Array, channels_last: bool) -> tuple[str, str, str]:
+    spatial = "DHW"[2 - x.ndim :]
+    image = f"N{spatial}C" if channels_last else f"NC{spatial}"
+    return image, f"{spatial}IO", image

@@ -5,7 +5,7 @@ from typing import Any
 import tensorflow as tf
 from tensorflow import Tensor
 
-from xbench_tensorflow.kernels.shared import Sizes, with_bias
+from xbench_tensorflow.kernels.shared import Sizes, reshaped, with_bias
 
 
 def dense(x: Tensor, *, weight: Tensor, bias: Any) -> Tensor:
@@ -13,7 +13,7 @@ def dense(x: Tensor, *, weight: Tensor, bias: Any) -> Tensor:
         return with_bias(tf.matmul(x, weight), bias, True)
     # One large product; left to broadcast, the weight's gradient is computed per sample.
     y = with_bias(tf.matmul(tf.reshape(x, [-1, x.shape[-1]]), weight), bias, True)
-    return tf.reshape(y, [*x.shape[:-1], -1])
+    return reshaped(y, x, -1, weight.shape[1])
 
 
 def grouped_dense(x: Tensor, ids: Tensor, *, weight: Tensor, experts: int, capacity: int) -> Tensor:

@@ -57,3 +57,13 @@ def moved(x: Tensor, source: int, place: int) -> Tensor:
 
 def on_axis(x: Tensor, axis: int, start: Any, stop: Any, step: Any = None) -> Tensor:
     return x[(*[slice(None)] * axis, slice(start, stop, step))]
+
+
+def sizes(x: Tensor) -> list[Any]:
+    """Numbers, but tensors for the axes that a function with dynamic shapes leaves open."""
+    return [tf.shape(x)[axis] if size is None else size for axis, size in enumerate(x.shape)]
+
+
+def reshaped(y: Tensor, like: Tensor, kept: int, *last: int) -> Tensor:
+    """`y`, with the first `kept` axes of `like`, and then those sizes."""
+    return tf.reshape(y, [*sizes(like)[:kept], *last])

@@ -8,13 +8,14 @@ from xbench_torch.kernels import (
     losses,
     norms,
     pointwise,
+    quantized,
     reductions,
     sequences,
     structure,
 )
 
 KERNELS = kernels_in(
-    images, linear, norms, sequences, pointwise, reductions, indexing, structure, losses
+    images, linear, norms, sequences, pointwise, reductions, indexing, structure, losses, quantized
 )
 # A plugin that wraps a kernel finds it here by its op's name.
 globals().update(KERNELS)

@@ -7,15 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from xbench_torch.kernels.shared import Kernel, Pairs, Sizes, last_axis_first
-
-
-def _even_padding(x: Tensor, padding: Pairs) -> tuple[Tensor, list[int]]:
-    """torch pads both ends alike, so anything else takes an explicit pad first."""
-    before = [pair[0] for pair in padding]
-    if before == [pair[1] for pair in padding]:
-        return x, before
-    return F.pad(x, last_axis_first(padding)), [0] * len(padding)
+from xbench_torch.kernels.shared import Kernel, Pairs, Sizes, even_padding, last_axis_first
 
 
 def _convolution(function: Kernel) -> Kernel:
@@ -29,7 +21,7 @@ def _convolution(function: Kernel) -> Kernel:
         dilation: Sizes,
         groups: int,
     ) -> Tensor:
-        x, cells = _even_padding(x, padding)
+        x, cells = even_padding(x, padding)
         return function(x, weight, bias, stride, cells, dilation, groups)
 
     return convolve

@@ -7,6 +7,13 @@ import torch.nn.functional as F
 from torch import Tensor
 
 
+def _without_future(mask: Any, q: Tensor, keys: int, earlier: int) -> Tensor:
+    past = torch.ones(q.shape[1], keys, dtype=torch.bool, device=q.device).tril(earlier)
+    if mask is None:
+        return past
+    return mask & past if mask.dtype == torch.bool else torch.where(past, mask, -torch.inf)
+
+
 def attention(
     *inputs: Tensor,
     heads: int,
@@ -20,8 +27,7 @@ def attention(
     q, k, v = inputs[:3] if len(inputs) > 1 else inputs * 3
     mask = None if len(inputs) < 4 else inputs[3] if head_mask else inputs[3][:, None]
     if causal and mask is not None:
-        future = torch.ones(q.shape[1], k.shape[1], dtype=torch.bool, device=q.device).triu(1)
-        mask = mask & ~future if mask.dtype == torch.bool else torch.where(future, -torch.inf, mask)
+        mask = _without_future(mask, q, k.shape[1], 0)
     y = F.scaled_dot_product_attention(
         q.unflatten(2, (heads, -1)).transpose(1, 2),
         k.unflatten(2, (kv_heads, -1)).transpose(1, 2),
@@ -33,6 +39,41 @@ def attention(
         enable_gqa=kv_heads != heads,
     )
     return y.transpose(1, 2).flatten(2)
+
+
+def cached_attention(
+    *inputs: Tensor,
+    key_cache: Tensor,
+    value_cache: Tensor,
+    cache: int,
+    heads: int,
+    kv_heads: int,
+    causal: bool,
+    scale: float,
+    head_mask: bool,
+    value_size: int,
+) -> tuple[Tensor, Tensor, Tensor]:
+    q, k, v = inputs[:3] if len(inputs) > 1 else inputs * 3
+    batch, new, _ = k.shape
+    # Written through a view, a cache would be copied whole by torch.compile.
+    for held, x in ((key_cache, k), (value_cache, v)):
+        held[:, cache:] = x.reshape(batch, new, kv_heads, -1).transpose(1, 2).flatten(0, 1)
+    keys = key_cache.view(batch, kv_heads, cache + new, -1)
+    values = value_cache.view(batch, kv_heads, cache + new, value_size)
+    mask = None if len(inputs) < 4 else inputs[3] if head_mask else inputs[3][:, None]
+    hides = causal and new > 1  # a lone new token sees all that there is
+    if hides and (cache or mask is not None):
+        mask = _without_future(mask, q, cache + new, cache)
+    y = F.scaled_dot_product_attention(
+        q.unflatten(2, (heads, -1)).transpose(1, 2),
+        keys,
+        values,
+        mask,
+        is_causal=hides and mask is None,
+        scale=scale,
+        enable_gqa=kv_heads != heads,
+    )
+    return y.transpose(1, 2).flatten(2), key_cache, value_cache
 
 
 def rotary(x: Tensor, *, heads: int, cos: Tensor, sin: Tensor) -> Tensor:

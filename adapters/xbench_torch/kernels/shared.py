@@ -3,6 +3,9 @@
 from collections.abc import Callable
 from typing import Any
 
+import torch.nn.functional as F
+from torch import Tensor
+
 Sizes = tuple[int, ...]
 Pairs = tuple[tuple[int, int], ...]
 Kernel = Callable[..., Any]
@@ -10,3 +13,11 @@ Kernel = Callable[..., Any]
 
 def last_axis_first(padding: Pairs) -> list[int]:
     return [cells for pair in reversed(padding) for cells in pair]
+
+
+def even_padding(x: Tensor, padding: Pairs) -> tuple[Tensor, list[int]]:
+    """torch pads both ends alike, so anything else takes an explicit pad first."""
+    before = [pair[0] for pair in padding]
+    if before == [pair[1] for pair in padding]:
+        return x, before
+    return F.pad(x, last_axis_first(padding)), [0] * len(padding)

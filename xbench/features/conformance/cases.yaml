@@ -284,6 +284,15 @@ benchmarks:
   - {name: instance_norm, op: instance_norm, input: [3, 4, 5]}
   - {name: instance_norm with weights, op: instance_norm, input: [3, 9], affine: true}
   - {name: attention biased by head, op: attention, inputs: {q: [3, 8], k: [4, 4], v: [4, 4], mask: {shape: [4, 3, 4], dtype: float}}, heads: 4, kv_heads: 2}
+  - {name: attention decoding, op: attention, inputs: {q: [1, 16], k: [1, 8], v: [1, 8]}, heads: 4, kv_heads: 2, causal: true, cache: 6, train: false}
+  - {name: attention after a cache, op: attention, inputs: {q: [3, 8], k: [3, 8], v: [3, 12], mask: [1, 7]}, heads: 2, causal: true, cache: 4, train: false}
+  - {name: attention filling a cache, op: attention, input: [5, 8], heads: 2, causal: true, cache: 0, train: false}
+  - {name: rotary with an offset, op: rotary, input: [2, 12], heads: 2, offset: 9, train: false}
+  - {name: dense int8, op: dense, input: [2, 24], units: 7, quantize: int8, train: false}
+  - {name: dense int4, op: dense, input: [2, 64], units: 16, quantize: int4, train: false}
+  - {name: conv1d int8, op: conv1d, input: [4, 9], filters: 6, kernel: 3, groups: 2, dilation: 2, padding: 1, quantize: int8, train: false}
+  - {name: conv2d int8, op: conv2d, input: [3, 6, 7], filters: 4, kernel: 3, stride: 2, padding: same, quantize: int8, train: false}
+  - {name: conv3d int8, op: conv3d, input: [2, 4, 5, 4], filters: 3, kernel: 2, padding: 1, bias: false, quantize: int8, train: false}
   - {name: attention with wider values, op: attention, inputs: {q: [3, 4], k: [5, 4], v: [5, 6]}, heads: 2}
   - {name: rnn, op: rnn, input: [4, 3], units: 5}
   - {name: rnn from a state, op: rnn, inputs: {x: [3, 4], h: [6]}, units: 3, nonlinearity: relu, bidirectional: true}

@@ -16,6 +16,7 @@ from xbench.measure.options import Options
 from xbench.measure.plan import PlannedRow, plan
 from xbench.measure.records import Record, Side
 from xbench.measure.setup import Setup, set_up
+from xbench.ops.builtin import kernel_name
 from xbench.runtime.fleet import require_all, started
 
 CASES = Path(__file__).with_name("cases.yaml")
@@ -45,7 +46,7 @@ def check_target(
             checker.untimed([Side(client.target, record, row.case)])
             findings.append(finding(row, record))
             if record.fault is Fault.NO_KERNEL:
-                ops = (node.op.name for node in row.case.graph.nodes)
+                ops = (kernel_name(node.op) for node in row.case.graph.nodes)
                 lacking[str(record.message)] = next(
                     o for o in ops if o not in client.greeting["ops"]
                 )

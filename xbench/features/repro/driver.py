@@ -8,7 +8,12 @@ from collections.abc import Iterator
 from dataclasses import asdict
 
 from xbench.features.repro.linker import Linker
-from xbench.features.repro.tensors import input_array, output_gradient_array, slot_array
+from xbench.features.repro.tensors import (
+    input_array,
+    output_gradient_array,
+    quantized_weights,
+    slot_array,
+)
 from xbench.graph.phase import Phase
 from xbench.lowering import feeding
 from xbench.lowering.case import Case
@@ -90,6 +95,8 @@ class Driver:
     def _tensor(self, slot: Slot, code: Code) -> str:
         if slot.kind == "key":
             return f"adapter.random_key({self._case.seed + code.state.index(slot)})"
+        if slot.kind == "packed":
+            return f"adapter.pack({quantized_weights(slot, self._case)})"
         tensor = f"adapter.to_device({slot_array(slot, self._case)}, {slot.dtype!r})"
         marks = type(self._adapter).constant is not Adapter.constant
         constant = marks and slot.kind != "input" and any(slot is other for other in code.fixed)
@@ -98,7 +105,8 @@ class Driver:
     def _call(self, code: Code) -> Iterator[str]:
         case, arguments = self._case, "variables, fixed, state"
         if case.phase is Phase.FORWARD:
-            yield f"function = adapter.compile({self._network}, {arguments})"
+            compile = "compile_in_place" if case.graph.caches else "compile"
+            yield f"function = adapter.{compile}({self._network}, {arguments})"
         else:
             arguments += ", output_gradient"
             held = ", ".join(f"{name}={name}" for name in arguments.split(", "))

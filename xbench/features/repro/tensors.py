@@ -5,6 +5,7 @@ import numpy as np
 from xbench.graph.dtypes import representable
 from xbench.lowering.case import Case
 from xbench.lowering.codegen import Slot
+from xbench.lowering.packing import quantized
 from xbench.lowering.placement import Placement
 from xbench.ops.base import Array, Shape
 
@@ -22,6 +23,19 @@ def slot_array(slot: Slot, case: Case) -> str:
         return input_array(slot.name, slot.placement, slot.dtype, case)
     weight = case.graph.weights[slot.name]
     return _normal(weight.shape, slot.placement, slot.dtype, weight.std, weight.mean)
+
+
+def quantized_weights(slot: Slot, case: Case) -> str:
+    given = quantized(slot, case.values)
+    most, scale = int(np.abs(given.integers).max()), float(given.scales.mean())
+    fields = {
+        "kernel": repr(given.kernel),
+        "integers": f"rng.integers({-most}, {most + 1}, {given.integers.shape!r}, 'int8')",
+        "scales": f"np.full({given.scales.shape!r}, {scale:.3g}, 'float32')",
+        "bias": "None" if given.bias is None else f"normal({given.bias.shape!r}, std=0.1)",
+        "attributes": repr(given.attributes),
+    }
+    return f"SimpleNamespace({', '.join(f'{key}={text}' for key, text in fields.items())})"
 
 
 def input_array(name: str, placement: Placement, dtype: str, case: Case) -> str:

@@ -18,8 +18,16 @@ def edits(old: BenchmarkRecord, new: BenchmarkRecord, group: str | None = None) 
             found.append(f"{name} ({', '.join(changed)})")
     found += _unequal(_outside(old), _outside(new))
     # Shapes and wiring follow from any edit above, and would bury it.
-    rewired = [f"{name} (shape or inputs)" for name in after if after[name] != before.get(name)]
-    return found or rewired
+    return found or [
+        f"{name} (shape or inputs)"
+        for name in after
+        if _wiring(after[name]) != _wiring(before[name])
+    ]
+
+
+def _wiring(node: Mapping[str, Any]) -> dict[str, Any]:
+    """Without its attributes, of which a later release may have more."""
+    return {key: value for key, value in node.items() if key != "attributes"}
 
 
 def _layers(record: Mapping[str, Any], group: str | None) -> dict[str, Any]:

@@ -1,0 +1,64 @@
+"""Quantized layers. Their `weight` is the integers, the scales, and each output's sum."""
+
+from typing import Any
+
+import tensorflow as tf
+from tensorflow import Tensor
+
+from xbench_tensorflow.kernels.linear import dense
+from xbench_tensorflow.kernels.shared import Pairs, Sizes, reshaped, with_bias
+
+
+def _steps(x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """From 0 to 255, as floats, with their scale and zero point."""
+    x = tf.cast(x, tf.float32)
+    low, high = tf.minimum(tf.reduce_min(x), 0), tf.maximum(tf.reduce_max(x), 0)
+    scale = tf.where(high > low, (high - low) / 255, 1.0)
+    zero = tf.round(-low / scale)
+    return tf.clip_by_value(tf.round(x / scale) + zero, 0, 255), scale, zero
+
+
+def _unsigned(steps: Tensor) -> Tensor:
+    return tf.bitcast(tf.cast(steps, tf.uint8), tf.quint8)
+
+
+def _scaled(products: Tensor, scales: Tensor, dtype: Any, bias: Any) -> Tensor:
+    y = tf.cast(tf.bitcast(products, tf.int32), tf.float32) * scales
+    return with_bias(tf.cast(y, dtype), bias, True)
+
+
+def dense_int8(x: Tensor, *, weight: Any, bias: Any, units: int, mode: str) -> Tensor:
+    integers, scales, sums = weight
+    steps, scale, zero = _steps(tf.reshape(x, [-1, x.shape[-1]]))
+    if mode == "compile":  # XLA has no kernels for the quantized dtypes
+        products = tf.matmul(tf.cast(steps - 128, tf.int8), integers, output_type=tf.int32)
+        products -= tf.cast(zero - 128, tf.int32) * sums
+    else:  # ranges of 255 make a step worth 1
+        products = tf.raw_ops.QuantizedMatMul(
+            a=_unsigned(steps), b=integers, min_a=-zero, max_a=255 - zero, min_b=-128, max_b=127
+        ).out
+    return reshaped(_scaled(products, scale * scales, x.dtype, bias), x, -1, units)
+
+
+def dense_int4(x: Tensor, *, weight: Any, bias: Any) -> Tensor:
+    pairs, scales, _ = weight
+    nibbles = tf.stack([tf.bitwise.bitwise_and(pairs, 15), tf.bitwise.right_shift(pairs, 4)], 1)
+    groups = tf.reshape(tf.cast(nibbles, tf.float32) - 8, (scales.shape[0], -1, scales.shape[1]))
+    wide = tf.reshape(groups * scales[:, None], (-1, scales.shape[1]))
+    return dense(x, weight=tf.cast(wide, x.dtype), bias=bias)
+
+
+def conv2d_int8(x: Tensor, *, weight: Any, bias: Any, stride: Sizes, padding: Pairs) -> Tensor:
+    integers, scales, _ = weight
+    steps, scale, zero = _steps(tf.pad(x, [(0, 0), *padding, (0, 0)]))
+    products = tf.raw_ops.QuantizedConv2D(
+        input=_unsigned(steps),
+        filter=integers,
+        min_input=-zero,
+        max_input=255 - zero,
+        min_filter=-128,
+        max_filter=127,
+        strides=(1, *stride, 1),
+        padding="VALID",
+    ).output
+    return _scaled(products, scale * scales, x.dtype, bias)
