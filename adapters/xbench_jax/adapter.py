@@ -50,6 +50,7 @@ class JaxAdapter(Adapter):
             jax.config.update("jax_default_matmul_precision", precision)
         self.compiled: Any = None
         self.uncompiled: Any = None
+        self.varies = False
         # A row records anew for each new output gradient, with the programs that it has.
         self.passes: dict[Any, Any] = {}
         self.compile_count = 0
@@ -71,12 +72,17 @@ class JaxAdapter(Adapter):
 
     def begin(self, dtype: str) -> None:
         self.compiled, self.uncompiled, self.passes = None, None, {}
+        self.varies = False
         # Left on, it would also make dropout draw its random numbers in float64.
         jax.config.update("jax_enable_x64", dtype == "float64")
         # JAX keeps every program that it has compiled, and a sweep has thousands.
         if self.compile_count > 100:
             self.compile_count = 0
             jax.clear_caches()
+
+    def vary(self, shapes: Any) -> bool:
+        self.varies = True
+        return True
 
     def weight_axes(self, op: str, weight: str) -> tuple[int, ...] | None:
         if (op, weight) == ("attention", "key_cache"):
@@ -108,30 +114,34 @@ class JaxAdapter(Adapter):
 
     def pack(self, weights: Quantized) -> Any:
         op, _, dtype = weights.kernel.partition("_")
-        integers = self.to_device(weights.integers.transpose(_WEIGHT_AXES[op]), "int8")
-        if dtype == "int4":  # only a cast on the device puts two in each byte
-            return integers.astype(jnp.int4), self.to_device(weights.scales.T, "float32")
+        integers = weights.integers.transpose(_WEIGHT_AXES[op])
+        if dtype == "int4":  # two in each byte, as a compiled program may refuse JAX's own int4
+            nibbles = (integers + 8).astype(np.uint8)
+            pairs = self.to_device(nibbles[::2] | nibbles[1::2] << 4, "uint8")
+            return pairs, self.to_device(weights.scales.T, "float32")
         sums = weights.integers.reshape(len(weights.scales), -1).sum(1)
         scales = self.to_device(weights.scales[:, 0], "float32")
-        return integers, scales, self.to_device(sums, "int32")
+        return self.to_device(integers, "int8"), scales, self.to_device(sums, "int32")
 
     def sync(self, outputs: Any) -> None:
         jax.block_until_ready(outputs)
 
     def compile(self, function: Callable[..., Any], *arguments: Any, donate: Any = ()) -> Any:
-        if self.settings.mode == "eager":
-            self.uncompiled = function, arguments
-            return function
-        self.compiled = jax.jit(function, donate_argnums=donate).lower(*arguments).compile()
+        jitted = jax.jit(function, donate_argnums=donate)
+        if self.settings.mode == "eager" or self.varies:
+            self.uncompiled = partial(jitted.lower, *arguments)
+            return function if self.settings.mode == "eager" else jitted
+        self.compiled = jitted.lower(*arguments).compile()
         return self.compiled
 
     def compile_in_place(self, function: Callable[..., Any], *arguments: Any) -> Any:
         return self.compile(function, *arguments, donate=(2,))
 
     def copies(self, kernel: str) -> bool:
-        if self.settings.mode == "eager" and not kernel.endswith("int8"):
-            return True  # each op makes a new array
-        compiled = self.compiled or jax.jit(self.uncompiled[0]).lower(*self.uncompiled[1]).compile()
+        eager = self.settings.mode == "eager"
+        if kernel == "dense_int4" or (eager and kernel == "cached_attention"):
+            return True
+        compiled = self.compiled or self.uncompiled().compile()
         return copies_for(kernel, compiled.as_text())
 
     def compilations(self) -> int:

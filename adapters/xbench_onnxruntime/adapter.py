@@ -11,7 +11,7 @@ import onnxruntime
 from onnxruntime import OrtValue
 
 from xbench.plugin import Adapter, KernelRun, Quantized, Settings, Unsupported
-from xbench_onnxruntime.graph import Graph
+from xbench_onnxruntime.graph import Graph, Size, Symbol, node
 from xbench_onnxruntime.kernel_runs import kernel_runs
 from xbench_onnxruntime.kernels import KERNELS
 
@@ -39,7 +39,9 @@ class OnnxRuntimeAdapter(Adapter):
         self.on_gpu = settings.device == "cuda"
         if self.on_gpu and _CUDA not in onnxruntime.get_available_providers():
             raise Unsupported(f"onnxruntime {onnxruntime.__version__} finds no CUDA device")
-        self.dtype = "float32"
+        self.dtype, self.sessions = "float32", 0
+        # The shapes of the arguments that change from call to call, by their ids.
+        self.open_shapes: dict[int, Any] = {}
 
     def describe(self) -> dict[str, Any]:
         return {
@@ -50,7 +52,17 @@ class OnnxRuntimeAdapter(Adapter):
         }
 
     def begin(self, dtype: str) -> None:
-        self.dtype = dtype
+        self.dtype, self.open_shapes = dtype, {}
+
+    def vary(self, shapes: Any) -> bool:
+        self.open_shapes = {id(tensor): shape for tensor, shape in shapes}
+        return True
+
+    def size_of(self, tensor: Symbol, axis: int) -> Size:
+        return Size(node("Shape", tensor, start=axis, end=axis + 1))
+
+    def compilations(self) -> int:
+        return self.sessions
 
     def weight_axes(self, op: str, weight: str) -> tuple[int, ...] | None:
         return (1, 0) if (op, weight) == ("dense", "weight") else None
@@ -93,13 +105,19 @@ class OnnxRuntimeAdapter(Adapter):
                 return tuple(map(graph.initializer, tensor))
             if isinstance(tensor, np.ndarray):
                 return graph.initializer(tensor)
-            made = graph.input(tensor.element_type(), tensor.shape())
+            made = graph.input(
+                tensor.element_type(), self.open_shapes.get(id(tensor), tensor.shape())
+            )
             inputs.append((made.name, group, index))
             return made
 
-        output, state = function(
-            *([symbol(t, g, i) for i, t in enumerate(group)] for g, group in enumerate(arguments))
-        )
+        symbols = [[symbol(t, g, i) for i, t in enumerate(one)] for g, one in enumerate(arguments)]
+        try:
+            output, state = function(*symbols)
+        except (TypeError, ValueError) as error:
+            if not self.open_shapes:
+                raise
+            raise Unsupported("a kernel needs to know its sizes") from error
         return self.session(graph.serialized([output, *state])), inputs
 
     def compile(self, function: Callable[..., Any], *arguments: Any) -> Callable[..., Any]:
@@ -127,7 +145,7 @@ class OnnxRuntimeAdapter(Adapter):
                 binding.bind_ortvalue_input(name, groups[group][index])
             binding.bind_output(output, self.settings.device)
             session.run_with_iobinding(binding)
-            return binding.get_outputs()[0], groups[2]
+            return binding.get_outputs()[0], arguments[2]
 
         return call
 
@@ -165,6 +183,7 @@ class OnnxRuntimeAdapter(Adapter):
         if self.on_gpu and _CUDA not in session.get_providers():
             raise Unsupported("onnxruntime could not load its CUDA libraries")
         session.disable_fallback()
+        self.sessions += 1
         self.latest = weakref.ref(session), options
         return session
 

@@ -32,11 +32,16 @@ class Graph:
         self._initializers.append(numpy_helper.from_array(array, name))
         return Symbol(self, name)
 
+    def _operand(self, value: Any) -> "Symbol":
+        if isinstance(value, Size):
+            return node("Squeeze", value.vector)
+        if isinstance(value, tuple | list) and any(isinstance(part, Size) for part in value):
+            parts = [part.vector if isinstance(part, Size) else (part,) for part in value]
+            return self.add("Concat", parts, 1, {"axis": 0})[0]
+        return value if isinstance(value, Symbol) else self.initializer(value)
+
     def add(self, op: str, inputs: Any, outputs: int, attributes: Any) -> list["Symbol"]:
-        operands = [
-            "" if x is None else x.name if isinstance(x, Symbol) else self.initializer(x).name
-            for x in inputs
-        ]
+        operands = ["" if x is None else self._operand(x).name for x in inputs]
         names = [f"value{len(self._nodes)}_{index}" for index in range(outputs)]
         self._nodes.append(helper.make_node(op, operands, names, **attributes))
         return [Symbol(self, name) for name in names]
@@ -60,6 +65,31 @@ class Symbol:
 
     graph: Graph
     name: str
+
+
+class Size:
+    """The size of an axis that changes from call to call. Asking for its value is a TypeError."""
+
+    def __init__(self, vector: Symbol) -> None:
+        self.vector = vector
+
+    def _with(self, op: str, other: "Size | int") -> "Size":
+        return Size(node(op, self.vector, other.vector if isinstance(other, Size) else other))
+
+    def __mul__(self, other: "Size | int") -> "Size":
+        return self._with("Mul", other)
+
+    def __add__(self, other: "Size | int") -> "Size":
+        return self._with("Add", other)
+
+    def __floordiv__(self, other: "Size | int") -> "Size":
+        return self._with("Div", other)
+
+    def _unknown(self, *others: Any, **keywords: Any) -> Any:
+        raise TypeError("the size is not known yet")
+
+    __rmul__, __radd__ = __mul__, __add__
+    __eq__ = __bool__ = __array__ = _unknown
 
 
 def node(op: str, x: Symbol, *others: Any, **attributes: Any) -> Symbol:

@@ -11,6 +11,7 @@ from tensorflow import Tensor
 from xbench.plugin import Adapter, KernelRun, Optimizer, Program, Quantized, Settings, Unsupported
 from xbench_tensorflow.kernel_runs import kernel_runs
 from xbench_tensorflow.kernels import KERNELS
+from xbench_tensorflow.kernels.shared import sizes
 from xbench_tensorflow.models import TensorFlowFunction
 from xbench_xla import copies_for
 
@@ -48,8 +49,11 @@ class TensorFlowAdapter(Adapter):
         # A suite's op without a GPU kernel must fail, not move to the CPU.
         tf.config.set_soft_device_placement(settings.user_code)
         self.device = "/GPU:0" if self.on_gpu else "/CPU:0"
-        self.function: Any = None
+        # The row's functions, and the arguments of the latest.
+        self.functions: list[Any] = []
         self.arguments: Any = ()
+        # With dynamic shapes: those of the arguments that change, by their ids.
+        self.open_shapes: dict[int, Any] = {}
         self.recorded: dict[Any, Any] = {}
 
     def describe(self) -> dict[str, Any]:
@@ -71,7 +75,15 @@ class TensorFlowAdapter(Adapter):
         return description
 
     def begin(self, dtype: str) -> None:
-        self.recorded, self.arguments = {}, ()
+        self.recorded, self.functions, self.arguments, self.open_shapes = {}, [], (), {}
+
+    def vary(self, shapes: Any) -> bool:
+        if self.settings.options.get("dynamic") == "true":
+            self.open_shapes = {id(tensor): shape for tensor, shape in shapes}
+        return True
+
+    def size_of(self, tensor: Tensor, axis: int) -> Any:
+        return sizes(tensor)[axis]
 
     def weight_axes(self, op: str, weight: str) -> tuple[int, ...] | None:
         return _WEIGHT_AXES.get(op) if weight.startswith("weight") else None
@@ -122,8 +134,18 @@ class TensorFlowAdapter(Adapter):
         if self.settings.mode == "eager":
             return function
         jit, self.arguments = self.settings.mode == "compile", arguments
-        self.function = tf.function(function, autograph=False, jit_compile=jit)
-        return self.function
+        if not (self.open_shapes and arguments):
+            self.functions.append(tf.function(function, autograph=False, jit_compile=jit))
+            return self.functions[-1]
+        signature = tf.nest.map_structure(
+            lambda x: tf.TensorSpec(self.open_shapes.get(id(x), x.shape), x.dtype), arguments
+        )
+        self.functions.append(tf.function(function, input_signature=signature, autograph=False))
+        try:
+            self.functions[-1].get_concrete_function()
+        except (TypeError, ValueError) as error:
+            raise Unsupported("a kernel needs to know its sizes") from error
+        return self.functions[-1]
 
     def compile_in_place(self, function: Callable[..., Any], *arguments: Any) -> Any:
         with tf.device(self.device):
@@ -142,11 +164,11 @@ class TensorFlowAdapter(Adapter):
     def copies(self, kernel: str) -> bool:
         if kernel == "dense_int4" or self.settings.mode != "compile":
             return kernel == "dense_int4"
-        program = self.function.experimental_get_compiler_ir(*self.arguments)
+        program = self.functions[-1].experimental_get_compiler_ir(*self.arguments)
         return copies_for(kernel, program(stage="optimized_hlo"))
 
     def compilations(self) -> int:
-        return int(self.function.experimental_get_tracing_count()) if self.function else 0
+        return sum(function.experimental_get_tracing_count() for function in self.functions)
 
     def record(self, program: Program) -> tuple[Tensor, Any]:
         # A row records anew for each new output gradient, which need not be traced again.
@@ -175,7 +197,8 @@ class TensorFlowAdapter(Adapter):
         return step
 
     def step(self, program: Program) -> Any:
-        return self.compile(self._gradients(program))
+        arguments = (program.variables, program.fixed, program.state, program.output_gradient)
+        return self.compile(self._gradients(program), *arguments)
 
     def train(self, program: Program, optimizer: Optimizer) -> Callable[..., Any]:
         step = self._gradients(program)
@@ -192,7 +215,7 @@ class TensorFlowAdapter(Adapter):
             update(gradients)
             return output, state
 
-        compiled = self.compile(train)
+        compiled = self.compile(train, program.fixed, program.state, program.output_gradient)
 
         def call(variables: Any, *others: Any) -> Any:
             output, state = compiled(*others)

@@ -14,12 +14,20 @@ OPTIONS = (
         values=("true", "false"),
         help="Let several ops run at once.",
     ),
+    Option(
+        name="dynamic",
+        values=("false", "true"),
+        help="For `vary`: trace once, with None for the axes that change.",
+        modes=("graph",),
+        varying_only=True,
+    ),
 )
 
 ADVICE = {
     "onednn=true": "Set TF_ENABLE_ONEDNN_OPTS=1.",
     "onednn=false": "Set TF_ENABLE_ONEDNN_OPTS=0.",
     "parallel_ops=false": "Call tf.config.threading.set_inter_op_parallelism_threads(1).",
+    "dynamic=true": "Give tf.function an input_signature, with None for the axes that change.",
     "mode=graph": "Wrap the whole call in tf.function, without jit_compile.",
     "mode=compile": "Wrap the whole call in tf.function, with jit_compile=True.",
     "mode=eager": "Leave out tf.function.",

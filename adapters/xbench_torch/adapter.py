@@ -15,12 +15,16 @@ from xbench_torch.kernels import KERNELS
 from xbench_torch.models import TorchFunction
 from xbench_torch.packing import packed
 
+# Of one function. More than a `vary` has shapes, so that no call falls back to eager.
+_MOST_COMPILATIONS = 1024
+
 
 class TorchAdapter(Adapter):
     kernels = KERNELS
     strided = True
     index_dtype = "int64"
     function_model = TorchFunction
+    dynamic: bool | None = False
 
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
@@ -65,13 +69,22 @@ class TorchAdapter(Adapter):
         return description
 
     def begin(self, dtype: str) -> None:
-        self.dtype = dtype
+        self.dtype, self.dynamic = dtype, False
         if self.settings.user_code:  # a race changes both
             torch.set_grad_enabled(True)
             torch.set_default_dtype(torch.float32)
         if self.settings.mode == "compile":
             # After eight shapes of one function, torch.compile would fall back to eager.
             torch.compiler.reset()
+
+    def vary(self, shapes: Any) -> bool:
+        if self.settings.mode == "compile":
+            self.dynamic = {"true": True, "false": False}.get(
+                self.settings.options.get("dynamic", "")
+            )
+            limits = torch._dynamo.config
+            limits.recompile_limit = limits.accumulated_recompile_limit = _MOST_COMPILATIONS
+        return True
 
     def to_device(self, array: Any, dtype: str) -> Tensor:
         return torch.from_numpy(array).to(self.settings.device, getattr(torch, dtype), copy=True)
@@ -111,7 +124,7 @@ class TorchAdapter(Adapter):
             return function
         mode = self.settings.options.get("compile_mode")
         return torch.compile(
-            function, fullgraph=not self.settings.user_code, dynamic=False, mode=mode
+            function, fullgraph=not self.settings.user_code, dynamic=self.dynamic, mode=mode
         )
 
     def compilations(self) -> int:

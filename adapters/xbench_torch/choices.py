@@ -12,6 +12,13 @@ OPTIONS = (
         modes=("compile",),
     ),
     Option(
+        name="dynamic",
+        values=("auto", "true", "false"),
+        help="For `vary`: the `dynamic` of torch.compile.",
+        modes=("compile",),
+        varying_only=True,
+    ),
+    Option(
         name="onednn",
         values=("true", "false"),
         help="Use oneDNN's kernels where torch has them.",
@@ -37,6 +44,7 @@ ADVICE = {
     "mode=compile": "Wrap the model in torch.compile.",
     "mode=eager": "Leave out torch.compile.",
     "compile_mode": 'Pass mode="{value}" to torch.compile.',
+    "dynamic": "Pass dynamic={value} to torch.compile.",
     "onednn=false": "Set torch.backends.mkldnn.enabled = False.",
     "attention_backend": "Choose the {value} back end with torch.nn.attention.sdpa_kernel.",
     "layout=channels_first": "Leave the model and its inputs in torch.contiguous_format.",

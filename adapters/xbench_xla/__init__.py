@@ -1,4 +1,4 @@
-"""For the adapters that compile with XLA: read from a program whether it widens a quantized
+"""For the adapters that compile with XLA: read from a program whether it widens an int8
 weight, or copies a cache."""
 
 import re
@@ -6,13 +6,12 @@ from collections.abc import Callable, Iterator
 from math import prod
 from typing import NamedTuple
 
-_INSTRUCTION = re.compile(r"%?([\w.-]+) = ([a-z]+(\d+))\[([\d,]*)\]\S* ([\w-]+)\(([^)]*)\)(.*)")
+_INSTRUCTION = re.compile(r"%?([\w.-]+) = (\w+)\[([\d,]*)\]\S* ([\w-]+)\(([^)]*)\)(.*)")
 
 
 class _Step(NamedTuple):
     name: str
     dtype: str
-    bits: int
     size: int
     opcode: str
     operands: list[str]
@@ -21,12 +20,12 @@ class _Step(NamedTuple):
 
 
 def _steps(program: str) -> Iterator[_Step]:
-    for name, dtype, bits, sizes, opcode, operands, rest in _INSTRUCTION.findall(
+    for name, dtype, sizes, opcode, operands, rest in _INSTRUCTION.findall(
         program.partition("\nENTRY")[2]
     ):
         size = prod(map(int, re.findall(r"\d+", sizes)))
         moves = opcode in ("convert", "copy", "transpose") or "kLoop" in rest
-        yield _Step(name, dtype, int(bits), size, opcode, re.findall(r"[\w.-]+", operands), moves)
+        yield _Step(name, dtype, size, opcode, re.findall(r"[\w.-]+", operands), moves)
 
 
 def _descendants(program: str, chosen: Callable[[_Step], bool]) -> Iterator[_Step]:
@@ -49,6 +48,5 @@ def copies_for(kernel: str, program: str) -> bool:
         donated = re.findall(r"\((\d+), \{\}, \w+-alias\)", program.partition("\n")[0])
         steps = _descendants(program, lambda parameter: parameter.operands[0] in donated)
         return any("dynamic-update-slice" not in step.name for step in steps)
-    bits = int(kernel[-1])
-    steps = _descendants(program, lambda parameter: parameter.dtype == f"s{bits}")
-    return any(step.bits > bits for step in steps)
+    steps = _descendants(program, lambda parameter: parameter.dtype == "s8")
+    return any(step.dtype != "s8" for step in steps)

@@ -55,6 +55,12 @@ HostProfileOption = Annotated[
 ColdCacheOption = Annotated[
     bool, option("--cold-cache", None, "Empty the device's caches before every call.")
 ]
+LatencyOption = Annotated[
+    int | None, option("--latency", "N", "Also time N single calls, for p50, p90 and p99.")
+]
+CallsOption = Annotated[
+    int | None, option("--calls", "N", "Give the total of N calls with set-up. Default: 1000.")
+]
 ResumeOption = Annotated[str | None, option("--resume", "RESULT", "Finish an interrupted run.")]
 FailAboveOption = Annotated[
     str | None,

@@ -62,6 +62,8 @@ def race(
     plugin: shared.PluginOption = None,
     host_profile: measuring.HostProfileOption = False,
     cold_cache: measuring.ColdCacheOption = False,
+    latency: measuring.LatencyOption = None,
+    calls: measuring.CallsOption = None,
     resume: measuring.ResumeOption = None,
     fail_above: measuring.FailAboveOption = None,
     verbose: measuring.VerboseOption = False,

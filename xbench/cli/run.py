@@ -37,6 +37,8 @@ def run(
     plugin: shared.PluginOption = None,
     host_profile: measuring.HostProfileOption = False,
     cold_cache: measuring.ColdCacheOption = False,
+    latency: measuring.LatencyOption = None,
+    calls: measuring.CallsOption = None,
     resume: measuring.ResumeOption = None,
     ray: Annotated[
         str | None,

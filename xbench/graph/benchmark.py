@@ -24,6 +24,8 @@ class Benchmark:
     # The values of this sweep point, and the name that all the points share.
     sweep: dict[str, Any] = field(default_factory=dict)
     family: str = ""
+    # With `vary`: a graph for each call of a pass. `graph` is the last of them.
+    varied: tuple[Graph, ...] = ()
 
     def summary(self) -> dict[str, Any]:
         """What `xbench show` prints."""

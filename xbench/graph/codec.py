@@ -13,7 +13,7 @@ Json = dict[str, Any]
 Ops = Mapping[str, type[Op]]
 
 _TENSOR_DEFAULTS = vars(Tensor(()))
-_SETTINGS = [field.name for field in fields(Benchmark) if field.name != "graph"]
+_SETTINGS = [field.name for field in fields(Benchmark) if field.name not in ("graph", "varied")]
 
 
 def _encode_tensor(tensor: Tensor) -> Json:
@@ -59,9 +59,11 @@ def decode_graph(data: Json, ops: Ops) -> Graph:
 
 def encode_benchmark(benchmark: Benchmark) -> Json:
     settings = {name: getattr(benchmark, name) for name in _SETTINGS}
-    return {**benchmark.summary(), **settings, "graph": encode_graph(benchmark.graph)}
+    varied = {"varied": list(map(encode_graph, benchmark.varied))} if benchmark.varied else {}
+    return {**benchmark.summary(), **settings, "graph": encode_graph(benchmark.graph), **varied}
 
 
 def decode_benchmark(data: Json, ops: Ops) -> Benchmark:
     settings = {name: data[name] for name in _SETTINGS if name in data}
-    return Benchmark(graph=decode_graph(data["graph"], ops), **settings)
+    varied = tuple(decode_graph(graph, ops) for graph in data.get("varied", ()))
+    return Benchmark(graph=decode_graph(data["graph"], ops), varied=varied, **settings)

@@ -8,6 +8,7 @@ from typing import Literal
 
 from xbench.ops.base import Kind, Op, Shape, Weight
 from xbench.ops.builtin import hooks
+from xbench.ops.linear import Embedding
 
 # "image" follows the target's layout. "flat" is an image that was flattened as it lay.
 Order = Literal["plain", "image", "flat"]
@@ -124,6 +125,18 @@ class Graph:
     @property
     def quantized(self) -> bool:
         return any(hooks(node.op).scheme for node in self.nodes)
+
+    @property
+    def tokens(self) -> int:
+        """The ids of the largest input from which an embedding's ids come."""
+        looked_up: set[str] = set()
+        for node in reversed(self.nodes):
+            if isinstance(node.op, Embedding) or (
+                node.name in looked_up and node.output.kind == "int"
+            ):
+                looked_up.update(node.inputs)
+        ids = (t for name, t in self.inputs.items() if name in looked_up and t.kind == "int")
+        return max((tensor.size for tensor in ids), default=0)
 
     def node_params(self, node: Node) -> int:
         """A shared weight counts for the layer that owns it."""

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from math import prod
@@ -36,6 +36,41 @@ class Case:
     # The .npy files that stand in for seeded values, by the name of an input or a weight.
     files: Mapping[str, str] = field(default_factory=dict)
     draw: Draw = "usual"
+    # With `vary`, the engine's call is a pass over these graphs. `graph` is the one at `index`:
+    # the last, but for a check of an earlier one.
+    varied: tuple[Graph, ...] = ()
+    index: int = -1
+
+    def __post_init__(self) -> None:
+        # A copy with another graph is a case of that graph alone. So is one whose shapes are equal.
+        graph, varied = self.graph, self.varied
+        if varied and (varied[self.index] != graph or all(other == graph for other in varied)):
+            object.__setattr__(self, "varied", ())
+            object.__setattr__(self, "index", -1)
+
+    @property
+    def shapes(self) -> int:
+        """How many of the user's calls make one of the engine's."""
+        return len(self.varied) or 1
+
+    @property
+    def at_each_shape(self) -> "list[Case]":
+        earlier = enumerate(self.varied[:-1])
+        return [*(replace(self, graph=graph, index=index) for index, graph in earlier), self]
+
+    @cached_property
+    def apart(self) -> "list[Case]":
+        """Each shape as a case by itself."""
+        return [replace(self, graph=graph, varied=(), index=-1) for graph in self.varied]
+
+    def with_graphs(self, change: Callable[[Graph], Graph]) -> "Case":
+        varied = tuple(map(change, self.varied))
+        return replace(
+            self, graph=varied[self.index] if varied else change(self.graph), varied=varied
+        )
+
+    def of_layer(self, position: int) -> "Case":
+        return self.with_graphs(lambda graph: graph.alone(graph.nodes[position]))
 
     @property
     def variables(self) -> list[str]:
@@ -59,6 +94,8 @@ class Case:
 
     @cached_property
     def flops(self) -> int:
+        if self.varied:
+            return sum(one.flops for one in self.apart)
         graph = self.graph
         macs = graph.macs if self.phase.runs_forward else 0
         if self.phase.has_gradients:
@@ -73,6 +110,8 @@ class Case:
     @cached_property
     def bytes(self) -> int:
         """The size of what the call takes and gives: the least that it could move."""
+        if self.varied:
+            return sum(one.bytes for one in self.apart)
         graph = self.graph
         sizes = {name: tensor.size for name, tensor in graph.inputs.items()}
         sizes |= {name: int(np.prod(weight.shape)) for name, weight in graph.weights.items()}
@@ -100,6 +139,16 @@ class Case:
     def batch(self) -> int:
         return self.graph.batch
 
+    @property
+    def total_batch(self) -> int:
+        """In one of the engine's calls."""
+        return sum(graph.batch for graph in self.varied) or self.batch
+
+    @cached_property
+    def tokens(self) -> int:
+        """In one of the engine's calls: the ids of an input that an embedding looks up."""
+        return sum(graph.tokens for graph in self.varied or [self.graph])
+
     def on_target(self, target: str, dtype: str | None) -> "Case":
         """As that target runs it, given the dtype that it asks for."""
         return replace(self, dtype=dtype) if dtype else self
@@ -111,17 +160,21 @@ class Case:
 
     def encode(self) -> Json:
         settings = {item.name: getattr(self, item.name) for item in fields(self)}
-        return {**settings, "graph": encode_graph(self.graph)}
+        varied = list(map(encode_graph, self.varied))
+        return {**settings, "graph": encode_graph(self.graph), "varied": varied}
 
     @classmethod
     def decode(cls, data: Json, ops: Ops) -> "Case":
+        graph, *varied = (decode_graph(one, ops) for one in (data["graph"], *data["varied"]))
         return cls(
-            **{**data, "graph": decode_graph(data["graph"], ops), "phase": Phase(data["phase"])}
+            **{**data, "graph": graph, "varied": tuple(varied), "phase": Phase(data["phase"])}
         )
 
     @cached_property
     def key(self) -> str:
         """Equal for cases that compute the same thing, whatever their layers are called."""
+        if self.varied:
+            return _digest([self.index, *(one.key for one in self.apart)])
         graph = self.graph
         numbers = {name: i for i, name in enumerate([*graph.tensors, *graph.weights])}
 
@@ -141,5 +194,8 @@ class Case:
         ]
         variables = [numbers[name] for name in self.variables]
         settings = [self.phase, self.dtype, self.feed, self.optimizer]
-        text = json.dumps([list(map(described, graph.inputs)), nodes, variables, settings])
-        return hashlib.sha256(text.encode()).hexdigest()[:16]
+        return _digest([list(map(described, graph.inputs)), nodes, variables, settings])
+
+
+def _digest(facts: list[object]) -> str:
+    return hashlib.sha256(json.dumps(facts).encode()).hexdigest()[:16]

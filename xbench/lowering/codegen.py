@@ -50,6 +50,19 @@ class Slot:
 
 
 @dataclass(frozen=True)
+class Site:
+    """One call of a kernel in the source."""
+
+    # The shapes of the tensors that are at hand there, by symbol, the kernel's operands first.
+    shapes: dict[str, Shape]
+    literals: dict[str, Any]
+
+
+# Expressions to write in place of literals, by the number of a site and a keyword.
+Sizes = Mapping[tuple[int, str], str]
+
+
+@dataclass(frozen=True)
 class Code:
     source: str
     # The functions that the source calls, by the names that it uses.
@@ -57,6 +70,7 @@ class Code:
     variables: list[Slot]
     fixed: list[Slot]
     state: list[Slot]
+    sites: list[Site]
 
     def function(self) -> Function:
         filename = f"<xbench program {hash(self.source):x}>"
@@ -76,9 +90,15 @@ def input_dtype(case: Case, name: str, adapter: Adapter) -> str:
     return kind_dtype(case, case.graph.inputs[name].kind, adapter)
 
 
-def generate(case: Case, adapter: Adapter, kernels: Kernels, variants: Kernels = NONE) -> Code:
+def generate(
+    case: Case,
+    adapter: Adapter,
+    kernels: Kernels,
+    variants: Kernels = NONE,
+    sizes: Sizes | None = None,
+) -> Code:
     """`kernels` are by op, and `variants` by the name of a layer."""
-    return _Writer(case, adapter, kernels, variants).write()
+    return _Writer(case, adapter, kernels, variants, sizes or {}).write()
 
 
 def _as_tuple(symbols: list[str]) -> str:
@@ -86,8 +106,12 @@ def _as_tuple(symbols: list[str]) -> str:
 
 
 class _Writer:
-    def __init__(self, case: Case, adapter: Adapter, kernels: Kernels, variants: Kernels) -> None:
-        self._variants = variants
+    def __init__(
+        self, case: Case, adapter: Adapter, kernels: Kernels, variants: Kernels, sizes: Sizes
+    ) -> None:
+        self._variants, self._sizes = variants, sizes
+        self._sites: list[Site] = []
+        self._input_shapes: dict[str, Shape] = {}
         self._case, self._graph, self._adapter, self._kernels = case, case.graph, adapter, kernels
         self._mixed = compute_dtype(case.dtype) != case.dtype
         self._values = case.values
@@ -102,6 +126,7 @@ class _Writer:
             dtype = input_dtype(self._case, name, self._adapter)
             slot = self._slot("input", name, dtype, place_tensor(tensor, self._adapter))
             self._symbols[name] = slot.symbol
+            self._input_shapes[slot.symbol] = slot.placement.shape(tensor.shape)
         readers = Counter(name for node in graph.nodes for name in node.inputs)
         strided_output, strided_gradients = self._may_give_views()
         body = [
@@ -123,7 +148,8 @@ class _Writer:
         lines += [line for statement in body for line in statement]
         lines.append(f"return {output}, {symbols['state']}")
         source = "def network(variables, fixed, state):\n" + "".join(f"    {x}\n" for x in lines)
-        return Code(source, self._used, variables, fixed, self._state)
+        used = {**self._used, "size_of": self._adapter.size_of} if self._sizes else self._used
+        return Code(source, used, variables, fixed, self._state, self._sites)
 
     def _may_give_views(self) -> tuple[bool, bool]:
         """Whether the output, and the inputs' gradients, may lie otherwise than the next row takes
@@ -302,7 +328,7 @@ class _Writer:
         for needed in sorted(hooks(op).needed_keywords(shapes)):
             if parameters.keys().isdisjoint(needed.split(" or ")):
                 raise Unsupported(f"the adapter's kernel for {name} does not take `{needed}`")
-        if not name.isidentifier() or name == "cast":  # the adapter's own has that name
+        if not name.isidentifier() or name in ("cast", "size_of"):  # the adapter's own
             name = f"kernel{list(self._kernels).index(name)}"
         if variant:
             name += f"_variant{list(self._variants.values()).index(variant)}"
@@ -318,7 +344,12 @@ class _Writer:
             **op.arguments(shapes),
             "bias": None,  # a tensor or None, never the attribute's true or false
         }
-        offered = {**{key: repr(value) for key, value in literals.items()}, **tensors}
+        literals = {key: value for key, value in literals.items() if key in parameters}
+        site = len(self._sites)
+        named = {x: shape for x, shape in zip(arguments, held, strict=False) if x.isidentifier()}
+        self._sites.append(Site({**named, **self._input_shapes}, literals))
+        written = {key: self._sizes.get((site, key), repr(v)) for key, v in literals.items()}
+        offered = {**written, **tensors}
         keywords: dict[str, str] = {}
         for parameter in parameters.values():
             if parameter.kind is parameter.VAR_KEYWORD:

@@ -20,7 +20,7 @@ from xbench.plugin.adapter import Adapter, Function, Optimizer, Program
 
 Call = Callable[[], Any]
 OUTPUT = "output"
-WIDENED, CACHE_COPIED = "widened", "cache_copied"
+WIDENED, CACHE_COPIED, BUILT_PER_SHAPE = "widened", "cache_copied", "built_per_shape"
 _OUTPUT_GRADIENT = "the output's gradient"
 
 
@@ -58,6 +58,10 @@ class Work:
         """Trace and compile."""
         raise NotImplementedError
 
+    def single_calls(self) -> list[Call]:
+        """If the built call is a pass over several shapes: the call of each."""
+        return []
+
     def refill(self, draw: Draw) -> Call:
         """The same compiled call on other values, in the same buffers if they can be written."""
         raise NotImplementedError
@@ -71,8 +75,8 @@ class Work:
         """The labels of what each call takes over from the last, and changes."""
         return set()
 
-    def copies(self) -> set[str]:
-        """The flags for what the framework must widen or copy on each call."""
+    def flags(self) -> set[str]:
+        """For what the framework could not avoid, such as a copy on each call."""
         return set()
 
     def gives_view(self, results: Any) -> bool:
@@ -110,9 +114,12 @@ class Runnable(Work):
             output_gradient,
         )
         adapter.sync((self._program.variables, self._program.fixed, self._program.state))
-        if not case.phase.runs_forward:
+        self._prepare_backward()
+
+    def _prepare_backward(self) -> None:
+        if not self.case.phase.runs_forward:
             self._record()
-            self.prelude = self._record if adapter.single_use_record else None
+            self.prelude = self._record if self.adapter.single_use_record else None
 
     def _record(self) -> None:
         self._recorded_output, self._saved = self.adapter.record(self._program)
@@ -158,18 +165,19 @@ class Runnable(Work):
             return lambda: adapter.backward(program, self._saved)()
         if not case.phase.runs_forward:
             return adapter.backward(program, self._saved)
-        arguments = [program.variables, program.fixed, program.state]
+        self._arguments = [program.variables, program.fixed, program.state]
+        self._arguments += [program.output_gradient] if case.phase is Phase.STEP else []
+        self._function = self._compiled()
+        return self._bound()
+
+    def _compiled(self) -> Function:
+        case, adapter, program = self.case, self.adapter, self._program
         if case.phase is Phase.FORWARD:
             compile = adapter.compile_in_place if case.graph.caches else adapter.compile
-            function = compile(program.function, *arguments)
-        else:
-            arguments.append(program.output_gradient)
-            if case.optimizer == "none":
-                function = adapter.step(program)
-            else:
-                function = adapter.train(program, Optimizer(case.optimizer, case.learning_rate))
-        self._function, self._arguments = function, arguments
-        return self._bound()
+            return compile(program.function, program.variables, program.fixed, program.state)
+        if case.optimizer == "none":
+            return adapter.step(program)
+        return adapter.train(program, Optimizer(case.optimizer, case.learning_rate))
 
     def _bound(self) -> Call:
         if not self._program.state and not self.feeders and self.case.optimizer == "none":
@@ -217,7 +225,7 @@ class Runnable(Work):
         # A cache is written at the same positions each time, so every call can show it.
         return {update_label(s.name) for s in state if s.name not in self.case.graph.caches}
 
-    def copies(self) -> set[str]:
+    def flags(self) -> set[str]:
         ops = {kernel_name(node.op): hooks(node.op) for node in self.case.graph.nodes}
         return {
             CACHE_COPIED if op.caches else WIDENED

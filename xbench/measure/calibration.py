@@ -1,6 +1,7 @@
 """Small cases that measure a target or its device, not a user's layer."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from math import ceil
 from statistics import median
 
@@ -57,6 +58,7 @@ def calibrate(
         findings.peaks[Device.CPU.value] = dict(cpu_peaks(max(threads)))
     empty = {p.value: empty_call(p) for p in (Phase.FORWARD, Phase.BACKWARD)[: 1 + gradients]}
     for client in clients:
+        findings.startups[client.target.id] = _startup(client)
         flush = memory_sweep().encode() if cold_cache else None
         client.start = Start(primers=[case.encode() for case in empty.values()], flush=flush)
         if cold_cache:
@@ -65,6 +67,19 @@ def calibrate(
         findings.empty_calls[client.target.id] = {p: s for p, s in found.items() if s}
         if not client.target.device.is_host:
             _measure_device(client, findings.peaks.setdefault(client.target.device.value, {}))
+
+
+def _startup(client: Client) -> dict[str, float]:
+    """A process's first call starts threads and loads code, which later rows find done."""
+    first_call = 0.0
+    with suppress(Failure):
+        built = client.ask(Build(case=empty_call(Phase.FORWARD).encode()), patient=True)
+        called = client.ask(Call(), patient=True)
+        first_call = built.prepare_seconds + built.seconds + called.usage.seconds
+    return {
+        "import_seconds": client.greeting.get("import_seconds", 0.0),
+        "start_seconds": client.start_seconds + first_call,
+    }
 
 
 def _measure_device(client: Client, peaks: dict[str, float]) -> None:

@@ -68,12 +68,14 @@ class Checker:
         """Notes what the first call tells beyond its results."""
         client, record = self._clients[side.target.id], side.record
         built = client.ask(m.Build(case=side.case.encode(), checked=bool(show)))
-        first = client.ask(m.Call(show=show, weigh=built.ready))
+        shape = 0 if side.case.varied else None
+        first = client.ask(m.Call(show=show, weigh=built.ready, shape=shape))
         side.first = first.usage if built.ready else None
         side.unweighed = not (built.ready and first.usage.seconds > DEAR_SECONDS)
         record.flags |= {VIEW, *first.flags} if first.view else set(first.flags)
         record.readings |= first.readings
         record.readings.setdefault("first_call_seconds", built.seconds + first.usage.seconds)
+        record.readings.setdefault("build_seconds", built.prepare_seconds)
         return first
 
     def _failure(
@@ -197,22 +199,40 @@ class SuiteChecker(Checker):
                 if layer.status != "ok":
                     side.record.fail(layer.failure_of_whole(name, case.phase))
 
-    def _first_calls(self, side: Side, check: Check) -> None:
+    def _first_calls(self, side: Side, last: Check) -> None:
+        """With `vary`, these are the first pass, and each shape has a check of its own."""
         client, record, tf32 = self._clients[side.target.id], side.record, side.target.tf32
-        key = (side.target.id, check.before_key)
-        if key not in self._outcomes:
-            self._outcomes[key] = check.before(partial(_side_run, client), tf32)
-        if before := self._outcomes[key]:
-            self._settle(side, before)
-        call = m.Call(show=_shown(check))
-        first = self._built_and_called(side, call.show)
-        replies = [first, *(client.ask(call) for _ in range(check.calls - 1))]
-        observed = [take_arrays(reply.arrays) for reply in replies]
-        outcome = check.judge(observed, tf32)
-        if before:
-            outcome = replace(outcome, check=before.check, error=before.error)
-        self._settle(side, outcome, first.number)
+        shapes = side.case.at_each_shape
+        befores = [self._before(side, check_for(case)) for case in shapes[:-1]]
+        befores.append(self._before(side, last))
+        first = self._built_and_called(side, _shown(last))
+        seconds, errors = record.readings["first_call_seconds"] or 0.0, []
+        for index, (case, before) in enumerate(zip(shapes, befores, strict=True)):
+            check = last if case is side.case else check_for(case)
+            call = m.Call(show=_shown(check), shape=index if case.varied else None)
+            if index:
+                first = client.ask(call)
+                seconds += first.usage.seconds
+            replies = [first, *(client.ask(call) for _ in range(check.calls - 1))]
+            observed = [take_arrays(reply.arrays) for reply in replies]
+            outcome = check.judge(observed, tf32)
+            if before:
+                outcome = replace(outcome, check=before.check, error=before.error)
+            self._settle(side, _naming_shape(outcome, case), first.number)
+            errors += [] if outcome.error is None else [outcome.error]
+        record.check_error = max(errors, default=None)
         record.passed = {"usual": Seen(first.checksum, observed[0] if check.summarized else {})}
+        if side.case.varied:
+            record.readings.setdefault("first_pass_seconds", seconds)
+            record.readings.setdefault("compilations", first.compilations)
+
+    def _before(self, side: Side, check: Check) -> Outcome | None:
+        if (key := (side.target.id, check.before_key)) not in self._outcomes:
+            run = partial(_side_run, self._clients[side.target.id])
+            self._outcomes[key] = check.before(run, side.target.tf32)
+        if outcome := self._outcomes[key]:
+            self._settle(side, _naming_shape(outcome, check.case))
+        return outcome
 
     def _second_draw(self, side: Side, checks: _Checks) -> None:
         client = self._clients[side.target.id]
@@ -220,17 +240,24 @@ class SuiteChecker(Checker):
         dear = side.first and side.first.seconds > DEAR_SECONDS
         if dear and draw == "new" and not side.case.files:
             return  # the timed calls get these values, and the last of them is checked
-        reply = client.ask(m.Call(show=_shown(checks.of(side.case)), keep=True))
-        self._later_call(side, checks, reply)
+        show = _shown(checks.of(side.case))
+        for index, case in enumerate(side.case.at_each_shape[:-1]):
+            reply = client.ask(m.Call(show=show, shape=index))
+            self._judge_later(side, check_for(case).on(draw), reply, {})
+        self._later_call(side, checks, client.ask(m.Call(show=show, keep=True)))
         client.ask(m.Refill(draw="usual"))
 
     def _later_call(self, side: Side, checks: _Checks, reply: m.Called) -> None:
-        check, passed = checks.of(side.case, reply.draw), side.record.passed
+        self._judge_later(side, checks.of(side.case, reply.draw), reply, side.record.passed)
+
+    def _judge_later(
+        self, side: Side, check: Check, reply: m.Called, passed: dict[Draw, Seen]
+    ) -> None:
         observed = take_arrays(reply.arrays)
         outcome = check.judge_later(observed, reply.checksum, passed, side.target.tf32)
         # Wide inputs may be more than a dtype can take, and the usual ones have passed.
         if outcome.failure or (outcome.doubt and reply.draw != "wide"):
-            raise self._failure(side, outcome, reply.number, reply.draw)
+            raise self._failure(side, _naming_shape(outcome, check.case), reply.number, reply.draw)
         passed.setdefault(reply.draw, Seen(reply.checksum, observed if check.summarized else {}))
 
     def _settle(self, side: Side, outcome: Outcome, call: int | None = None) -> None:
@@ -239,6 +266,13 @@ class SuiteChecker(Checker):
             side.record.readings["quantization_error"] = outcome.from_float
         if outcome.failure or outcome.doubt:
             raise self._failure(side, outcome, call)
+
+
+def _naming_shape(outcome: Outcome, case: Case) -> Outcome:
+    if not (case.varied and outcome.failure):
+        return outcome
+    shapes = " and ".join(str(list(tensor.shape)) for tensor in case.graph.inputs.values())
+    return replace(outcome, failure=f"on input {shapes}, {outcome.failure}")
 
 
 def _shown(check: Check) -> m.Shown:

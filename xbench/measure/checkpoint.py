@@ -84,7 +84,8 @@ class Checkpoint:
         for measurement in self.measurements.values():
             for target in setup.targets:
                 flag(measurement, target, empty_calls.get(target.id, {}))
-        rows = build_rows(self.planned, self.measurements, setup.targets)
+        startups, calls = self.findings.startups, setup.options.calls
+        rows = build_rows(self.planned, self.measurements, setup.targets, startups, calls)
         targets = []
         for target, record in zip(setup.targets, self._records, strict=True):
             dtypes = dict.fromkeys(
@@ -93,6 +94,7 @@ class Checkpoint:
             settings = {**record["settings"], "dtype": ", ".join(dtypes)}
             empty = empty_calls.get(target.id, {})
             own: dict[str, Any] = {"settings": settings, "empty_call_seconds": empty}
+            own |= startups.get(target.id, {})
             if tuning := setup.tunings.get(target.id):
                 own |= {"spec": tuning["spec"], "tuning": tuning}
             targets.append(cast(TargetRecord, {**record, **own}))
@@ -146,4 +148,5 @@ def _use(item: PlannedRow) -> Use:
     # Beside a network's step, its forward pass is one more view of it.
     beside_step = benchmark.train and item.case.phase is Phase.FORWARD
     is_answer = not benchmark.is_network or (item.scope == "network" and not beside_step)
-    return Use(benchmark.name, benchmark.family, is_answer, is_part)
+    is_whole = not benchmark.is_network or item.scope == "network"
+    return Use(benchmark.name, benchmark.family, is_answer, is_part, is_whole)

@@ -23,6 +23,11 @@ _FORMS = "give an .npz with arrays x and y, an .npy, or a CIFAR-10 binary batch"
 def read_batches(file: str, benchmarks: Sequence[Benchmark]) -> dict[str, dict[str, Array]]:
     """By benchmark and input: the first samples of the file, checked against each."""
     arrays = read_arrays(Path(file))
+    for benchmark in (benchmark for benchmark in benchmarks if benchmark.varied):
+        raise InputError(
+            f"{file}: it has one shape, and the benchmark {benchmark.name!r} has `vary`; "
+            "drop --data, or choose other benchmarks with --only"
+        )
     return {b.name: _fitted(arrays, b.graph, f"{file}: benchmark {b.name!r}") for b in benchmarks}
 
 

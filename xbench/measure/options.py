@@ -10,10 +10,12 @@ from xbench.graph.dtypes import DType
 from xbench.graph.phase import Phase
 from xbench.measure.effort import Effort
 from xbench.ops.attributes import Count, Positive, folded
+from xbench.results.schema import DEFAULT_CALLS
 from xbench.spec.models import DeviceName, Folded, Spec
 from xbench.spec.place import explained
 
 _LONGEST_SECONDS = 1e6
+_MOST_SINGLE_CALLS = 10**7
 
 
 def _texts(value: Any) -> list[str]:
@@ -68,6 +70,8 @@ class Options(Spec):
     plugin: Texts = []
     host_profile: bool = False
     cold_cache: bool = False
+    latency: Annotated[Count, Field(le=_MOST_SINGLE_CALLS)] | None = None
+    calls: Count = DEFAULT_CALLS
     resume: File = None
     verbose: bool = False
     fail_above: Annotated[float, BeforeValidator(share)] | None = None

@@ -2,11 +2,12 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Literal
 
 from xbench.errors import InputError
 from xbench.graph.benchmark import Benchmark
-from xbench.graph.model import Graph, Node
+from xbench.graph.model import Graph
 from xbench.graph.phase import DEFAULT_PHASES, Phase
 from xbench.lowering.case import Case
 from xbench.spec.selection import layer_names, select
@@ -116,37 +117,39 @@ def _rows(
     graph = benchmark.graph
     of_parts = [phase for phase in phases if phase is not Phase.STEP]
 
-    def cases(part: Graph, sources: Sequence[str], wanted: Sequence[Phase]) -> Iterator[Case]:
+    whole = Case(graph, Phase.FORWARD, benchmark.dtype, benchmark.seed, varied=benchmark.varied)
+
+    def cases(part: Case, sources: Sequence[str], wanted: Sequence[Phase]) -> Iterator[Case]:
         """`sources` are the part's inputs, by the names that they have in the whole."""
-        real = {
-            new: files[old] for new, old in zip(part.inputs, sources, strict=True) if old in files
-        }
+        names = zip(part.graph.inputs, sources, strict=True)
+        real = {new: files[old] for new, old in names if old in files}
         for phase in wanted:
-            case = Case(part, phase, benchmark.dtype, benchmark.seed, files=real)
+            case = replace(part, phase=phase, files=real)
             if phase is Phase.FORWARD or (benchmark.train and case.variables):
                 yield case
 
     if benchmark.feed != "resident" and Phase.FORWARD in phases:
-        for case in cases(Graph(graph.inputs, ()), list(graph.inputs), [Phase.FORWARD]):
+        inputs = whole.with_graphs(lambda one: Graph(one.inputs, ()))
+        for case in cases(inputs, list(graph.inputs), [Phase.FORWARD]):
             yield PlannedRow(benchmark, "layer", FEED, FEED, 0, replace(case, feed=benchmark.feed))
-    for node in graph.nodes:
-        for case in cases(graph.alone(node), list(dict.fromkeys(node.inputs)), of_parts):
+    for position, node in enumerate(graph.nodes):
+        for case in cases(whole.of_layer(position), list(dict.fromkeys(node.inputs)), of_parts):
             yield PlannedRow(
                 benchmark, "layer", node.name, node.op.name, graph.node_params(node), case
             )
     for path in groups:
-        part = graph.part(_members(graph, path))
-        for case in cases(part, list(part.inputs), of_parts):
-            yield PlannedRow(benchmark, "group", "/".join(path), None, part.params, case)
+        part = whole.with_graphs(partial(_group, path=path))
+        for case in cases(part, list(part.graph.inputs), of_parts):
+            yield PlannedRow(benchmark, "group", "/".join(path), None, part.graph.params, case)
     if benchmark.is_network:
         of_whole = [phase for phase in phases if phase.runs_forward]
-        for case in cases(graph, list(graph.inputs), of_whole):
+        for case in cases(whole, list(graph.inputs), of_whole):
             optimizer = benchmark.optimizer if case.phase is Phase.STEP else "none"
             case = replace(case, feed=benchmark.feed, optimizer=optimizer)
             yield PlannedRow(benchmark, "network", None, None, graph.params, case)
 
 
-def _members(graph: Graph, path: tuple[str, ...]) -> list[Node]:
+def _group(graph: Graph, path: tuple[str, ...]) -> Graph:
     members = [node for node in graph.nodes if node.path[: len(path)] == path]
     read = {name for node in members for name in node.inputs}
     for node in members[:-1]:
@@ -155,4 +158,4 @@ def _members(graph: Graph, path: tuple[str, ...]) -> list[Node]:
                 f"--whole: the group {'/'.join(path)!r} has a second output, {node.name!r}, "
                 "which a compiler would drop; choose a group around it"
             )
-    return members
+    return graph.part(members)

@@ -48,6 +48,8 @@ class Record:
     burst_rounds: dict[int, tuple[float, list[float]]] = field(default_factory=dict)
     # The rounds in which a long stall came and did not come back.
     stalled_rounds: int = 0
+    # How many single calls took each time.
+    latencies: Counter[float] = field(default_factory=Counter)
 
     def add_round(self, turns: list[float], mean_with_bursts: float | None) -> None:
         """A busy machine can fake bursts now and then. The code's own come in most rounds."""
@@ -91,7 +93,7 @@ class Record:
     def fail(self, failure: Failure) -> None:
         self.status, self.message = failure.status, str(failure)
         self.fault, self.details = failure.fault, failure.details
-        self.samples, self.set_aside = [], []
+        self.samples, self.set_aside, self.latencies = [], [], Counter()
 
     def failure_of_whole(self, layer: str, phase: str) -> Failure:
         """Of a network or a group, given that this record of one of its layers has failed."""
@@ -116,6 +118,8 @@ class Use:
     is_answer: bool
     # It is one of the layers that add up to the benchmark.
     is_part: bool
+    # A user calls it by itself: a lone layer, or a network in any phase.
+    is_whole: bool = False
 
 
 @dataclass(eq=False)
@@ -198,3 +202,5 @@ class Findings:
     peaks: dict[str, dict[str, float]] = field(default_factory=dict)
     # By target, and by phase.
     empty_calls: dict[str, dict[str, float]] = field(default_factory=dict)
+    # By target: the seconds to import its framework, and to start it.
+    startups: dict[str, dict[str, float]] = field(default_factory=dict)

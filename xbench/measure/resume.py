@@ -20,7 +20,7 @@ from xbench.spec.loader import is_file
 from xbench.spec.targets import Target
 
 # These may differ from the first attempt's, since they change no sample.
-_FREE_OPTIONS = {"resume", "output", "timeout", "budget", "verbose"}
+_FREE_OPTIONS = {"resume", "output", "timeout", "budget", "verbose", "calls"}
 Given = TypeVar("Given", bound=Options)
 
 

@@ -1,17 +1,22 @@
 """Turn measurements into the rows of a result, and back."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from math import ceil
+from types import MappingProxyType
 from typing import Any, cast
 
+from xbench.lowering.case import Case
 from xbench.measure.plan import FEED, PlannedRow
 from xbench.measure.records import Measurement, Record
+from xbench.measure.startup import Startup, add_startup
 from xbench.results.intervals import Intervals
-from xbench.results.schema import MEASURED_FIELDS, METRICS, Row, view_against_copy
+from xbench.results.schema import DEFAULT_CALLS, MEASURED_FIELDS, METRICS, Row, view_against_copy
 from xbench.runtime.usage import Usage
 from xbench.spec.targets import Target
 from xbench.stats.intervals import verdict
+from xbench.stats.percentiles import PERCENTILES, is_rough, percentile
 
 _EAGER = "eager"
 # All servers before an interrupt count as one.
@@ -22,6 +27,8 @@ def build_rows(
     planned: Sequence[PlannedRow],
     measurements: Mapping[str, Measurement],
     targets: Sequence[Target],
+    startups: Mapping[str, Startup] = MappingProxyType({}),
+    calls: int = DEFAULT_CALLS,
 ) -> list[Row]:
     """Rows that have had no turn yet are left out."""
     found: list[dict[str, tuple[Row, Record]]] = []
@@ -39,11 +46,14 @@ def build_rows(
                 found[-1][target.id] = _row(item, measurement, target, record), record
     rows = [row for by_target in found for row, _ in by_target.values()]
     intervals = Intervals(rows)
-    for by_target in found:
+    for item, by_target in zip(planned, found, strict=True):
         timed = {target: row for target, (row, _) in by_target.items() if row["samples"]}
         for target in (target for target in targets if target.id in timed):
             baseline = None if target is targets[0] else timed.get(targets[0].id)
-            _add_figures(*by_target[target.id], target, baseline, intervals)
+            row, record = by_target[target.id]
+            _add_figures(row, record, item.case, target, baseline, intervals)
+            _add_percentiles(row, record.latencies)
+            add_startup(row, startups.get(target.id, {}), calls, baseline)
         _add_break_even(timed, targets, intervals)
     return rows
 
@@ -79,15 +89,17 @@ def _row(item: PlannedRow, measurement: Measurement, target: Target, record: Rec
         "dtype": case.dtype,
         "output_shape": list(case.output_shape),
         "params": item.params,
-        "flops": case.flops,
-        "bytes": case.bytes,
+        "flops": case.flops // case.shapes,
+        "bytes": case.bytes // case.shapes,
+        "tokens": case.tokens / case.shapes or None,
+        "shapes": len(case.varied) or None,
         "check": record.check,
         "check_error": record.check_error,
         "flags": sorted(record.flags),
         "key": case.key,
         "pilot_rounds": measurement.pilot,
-        "samples": list(record.samples),
-        "set_aside": list(record.set_aside),
+        "samples": _scaled(record.samples, 1 / case.shapes),
+        "set_aside": _scaled(record.set_aside, 1 / case.shapes),
         "servers": measurement.effective_servers,
         "retest_from": measurement.retest_from,
         "details": record.details,
@@ -95,8 +107,24 @@ def _row(item: PlannedRow, measurement: Measurement, target: Target, record: Rec
     return cast(Row, dict.fromkeys(MEASURED_FIELDS) | known)
 
 
+def _scaled(rounds: Sequence[list[float]], factor: float) -> list[list[float]]:
+    """A record's times are of a pass over all shapes, and a row's of one call."""
+    if factor == 1:
+        return list(rounds)
+    return [[float(f"{seconds * factor:.5g}") for seconds in one] for one in rounds]
+
+
+def _add_percentiles(row: Row, counts: Counter[float]) -> None:
+    if counts:
+        row["latencies"] = [[seconds, counts[seconds]] for seconds in sorted(counts)]
+        row["rough_percentiles"] = [f"p{p}" for p in PERCENTILES if is_rough(counts.total(), p)]
+        cast(dict[str, Any], row).update(
+            {f"p{p}_seconds": percentile(counts, p) for p in PERCENTILES}
+        )
+
+
 def _add_figures(
-    row: Row, record: Record, target: Target, baseline: Row | None, intervals: Intervals
+    row: Row, record: Record, case: Case, target: Target, baseline: Row | None, intervals: Intervals
 ) -> None:
     time, fields = intervals.time([row]), cast(dict[str, Any], row)
     row["seconds"], row["seconds_low"], row["seconds_high"] = time.value, time.low, time.high
@@ -106,10 +134,13 @@ def _add_figures(
         row["verdict"] = verdict(ratio)
     for name, metric in METRICS.items():
         fields[name] = metric.formula(row) if metric.formula else record.readings.get(name)
-    if row["first_call_seconds"] and target.mode != _EAGER and row["op"] != FEED:
-        row["compile_seconds"] = max(row["first_call_seconds"] - time.value, 0.0)
+    if case.varied:
+        row["seconds_per_sample"] = time.value * case.shapes / case.total_batch
+    first = row["first_pass_seconds"] or row["first_call_seconds"]
+    if first and target.mode != _EAGER and row["op"] != FEED:
+        row["compile_seconds"] = max(first - time.value * case.shapes, 0.0)
     if record.usage.calls:
-        row["page_faults"] = round(record.usage.page_faults / record.usage.calls, 1)
+        row["page_faults"] = round(record.usage.page_faults / record.usage.calls / case.shapes, 1)
 
 
 def _add_break_even(
@@ -136,7 +167,7 @@ def restore(
     for row in rows:
         measurement = measurements[identities[row["benchmark"], row["layer"], row["phase"]]]
         measurement.pilot, measurement.retest_from = row["pilot_rounds"], row.get("retest_from")
-        faults, values = row["page_faults"], dict[str, Any](row)
+        faults, values, shapes = row["page_faults"], dict[str, Any](row), measurement.case.shapes
         measurement.records[row["target"]] = Record(
             row["status"],
             row["message"],
@@ -144,10 +175,11 @@ def restore(
             row["check_error"],
             readings={name: values[name] for name in METRICS if values.get(name) is not None},
             details=row.get("details"),
-            samples=list(row["samples"]),
-            set_aside=list(row.get("set_aside", ())),
-            usage=Usage() if faults is None else Usage(calls=10, page_faults=10 * faults),
+            samples=_scaled(row["samples"], shapes),
+            set_aside=_scaled(row.get("set_aside", ()), shapes),
+            usage=Usage() if faults is None else Usage(calls=10, page_faults=10 * faults * shapes),
             flags=set(row["flags"]),
+            latencies=Counter({time: int(calls) for time, calls in row.get("latencies") or ()}),
         )
     for measurement in measurements.values():
         # An interrupt may have fallen between two targets of one round.

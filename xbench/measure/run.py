@@ -16,6 +16,7 @@ from xbench.measure.checkpoint import Checkpoint
 from xbench.measure.data import read_batches, write_activations
 from xbench.measure.executor import WorkerExecutor
 from xbench.measure.host_profiles import take_host_profiles
+from xbench.measure.latency import time_single_calls
 from xbench.measure.plan import PlannedRow, plan
 from xbench.measure.resume import refusal
 from xbench.measure.scheduler import Scheduler
@@ -134,6 +135,10 @@ class Run:
             checkpoint.warnings += scheduler.shortfall()
             if (threshold := options.fail_above) is not None:
                 scheduler.retest(lambda: checkpoint.doubtful(threshold), threshold)
+            if options.latency:
+                for job in checkpoint.jobs:
+                    wholes = [m for m in job if any(use.is_whole for use in m.uses)]
+                    time_single_calls(executor, wholes, options.latency, between_cases)
             if options.host_profile:
                 self._listener.progress("host profiles", None)
                 checkpoint.host_profiles, warnings = take_host_profiles(

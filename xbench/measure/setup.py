@@ -166,10 +166,12 @@ def chosen_benchmarks(
 
 def _prefixed(benchmark: Benchmark, suite: str) -> Benchmark:
     """Two suites may use one name for different benchmarks."""
-    name, graph = f"{suite}/{benchmark.name}", benchmark.graph
-    if not benchmark.is_network:
-        graph = replace(graph, nodes=(replace(graph.nodes[0], path=(name,)),))
-    return replace(benchmark, name=name, family=f"{suite}/{benchmark.family}", graph=graph)
+    name, family = f"{suite}/{benchmark.name}", f"{suite}/{benchmark.family}"
+    graph, *varied = (
+        one if benchmark.is_network else replace(one, nodes=(replace(one.nodes[0], path=(name,)),))
+        for one in (benchmark.graph, *benchmark.varied)
+    )
+    return replace(benchmark, name=name, family=family, graph=graph, varied=tuple(varied))
 
 
 def _agreed(key: str, suites: Sequence[Suite]) -> Any:

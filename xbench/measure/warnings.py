@@ -49,7 +49,7 @@ def flag(measurement: Measurement, target: Target, empty_calls: Mapping[str, flo
     busy = usage.cpu_seconds
     empty = empty_calls.get(Phase.BACKWARD if case.phase.has_gradients else Phase.FORWARD, 0.0)
     found = {
-        "dispatch": bool(case.graph.nodes) and seconds < 2 * empty,
+        "dispatch": bool(case.graph.nodes) and seconds < 2 * empty * case.shapes,
         "impossible": impossible(case, target, seconds),
         "float16": target.device.is_host and case.dtype in ("float16", "mixed_float16"),
     }

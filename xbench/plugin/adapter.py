@@ -1,7 +1,7 @@
 """The base class of adapters."""
 
 import inspect
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from types import ModuleType
 from typing import Any, ClassVar
@@ -130,6 +130,19 @@ class Adapter:
 
     def begin(self, dtype: str) -> None:
         """A new row starts, in this dtype."""
+
+    def vary(self, shapes: Sequence[tuple[Any, tuple[int | None, ...]]]) -> bool:
+        """This row's calls will have several shapes. `shapes` pairs each argument that changes
+        with its shape, in which None is an axis that changes.
+
+        Return True to compile one function for all of them. Otherwise, or if compiling that one
+        raises Unsupported, each shape gets a function of its own.
+        """
+        return False
+
+    def size_of(self, tensor: Any, axis: int) -> Any:
+        """Within such a function: the size of an axis, for `output_shape` and its like."""
+        return tensor.shape[axis]
 
     def weight_axes(self, op: str, weight: str) -> tuple[int, ...] | None:
         """The order in which the kernel wants a weight's axes; None for the order as documented."""

@@ -41,6 +41,8 @@ class Option:
     # It matters only to benchmarks that have one of these ops.
     ops: tuple[str, ...] = ()
     lowers_precision: bool = False
+    # It matters only to benchmarks with `vary`.
+    varying_only: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)

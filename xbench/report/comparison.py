@@ -10,10 +10,9 @@ from xbench.report.terminal import laid_out, wrapped
 
 def comparison_table(wording: Wording, width: int = DEFAULT_WIDTH) -> Text:
     """The answer comes last, where the prompt leaves it in view."""
-    grid = wording.grid()
     notes = ((wording.untimed(), ""), (wording.differences(), ""), (wording.cautions(), "yellow"))
     blocks = [
-        list(laid_out(grid, width)) if grid else [],
+        *(list(laid_out(grid, width)) for grid in (wording.grid(), wording.percentiles()) if grid),
         *(
             [line for text in texts for line in wrapped(text, width, style, "  ")]
             for texts, style in notes
@@ -37,5 +36,6 @@ def comparison_markdown(wording: Wording) -> str:
     lines = [line for answer in wording.answers() for line in (f"**{escaped(answer)}**", "")]
     notes = [*wording.cautions(), *wording.untimed(), *wording.differences()]
     lines += [*(f"- {escaped(note)}" for note in notes), ""] if notes else []
-    grid = wording.grid()
-    return within_comment([*lines, *(markdown_grid(grid) if grid else [])])
+    for grid in filter(None, (wording.percentiles(), wording.grid())):
+        lines += [*markdown_grid(grid), ""]
+    return within_comment(lines)

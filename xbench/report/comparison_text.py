@@ -7,10 +7,12 @@ from math import exp
 from xbench.report.answer import setting_text, unproven
 from xbench.report.grid import DOUBT_MARK, DOUBTS, Column, Grid
 from xbench.report.numbers import duration, ratio_text
+from xbench.report.serving import ROUGH_NOTE, percentile_text
 from xbench.report.view import row_estimate
 from xbench.results.comparison.gate import Judgement
 from xbench.results.comparison.model import Change, Comparison, Kind
 from xbench.results.schema import Row, row_name
+from xbench.stats.percentiles import PERCENTILES
 
 _MOST_NAMED = 3
 _MOST_LISTED = 10
@@ -152,6 +154,30 @@ class Wording:
         ]
         strong = [index for index, change in enumerate(timed) if id(change) in failing]
         return Grid("", columns, strong=strong, note=" ".join(self._legend(timed)))
+
+    def percentiles(self) -> Grid | None:
+        """Of the rows that have single calls on both sides."""
+        found = [
+            (change, change.old, change.new)
+            for change in self._comparison.of_kind("timed")
+            if change.old
+            and change.new
+            and change.old.get("latencies")
+            and change.new.get("latencies")
+        ]
+        if not found:
+            return None
+        changes, *sides = zip(*found, strict=True)
+        names = ("first", "this") if self._comparison.interleaved else ("old", "new")
+        columns = [
+            Column(f"p{percent}", name, [percentile_text(row, percent) for row in rows])
+            for percent in PERCENTILES
+            for name, rows in zip(names, sides, strict=True)
+        ]
+        rough = any(row.get("rough_percentiles") for rows in sides for row in rows)
+        note = "Percentiles have no intervals, and no gate uses them." + f" {ROUGH_NOTE}" * rough
+        label = Column("", "row", list(map(self._name, changes)), right=False)
+        return Grid("Single calls", [label, *columns], note=note)
 
     def _legend(self, timed: Sequence[Change]) -> Iterator[str]:
         comparison = self._comparison

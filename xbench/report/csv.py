@@ -8,7 +8,7 @@ from typing import Any
 
 from xbench.results.schema import MEASURED_FIELDS, Document
 
-_COLUMNS = [name for name in MEASURED_FIELDS if name not in ("samples", "set_aside")]
+_COLUMNS = [name for name in MEASURED_FIELDS if name not in ("samples", "set_aside", "latencies")]
 _STARTS_A_FORMULA = ("=", "+", "-", "@", "\t", "\r")
 
 

@@ -63,7 +63,9 @@ def _extra(cell: Cell | None, kind: str) -> str:
         return ""
     if kind == "GB/s":
         return rounded(cell.rows[0]["bytes"] / cell.time.value / 1e9, 2)
-    batch, time = cell.rows[0]["batch"], cell.time
+    row, time = cell.rows[0], cell.time
+    # With `vary`, the batch is a mean.
+    batch = (row["seconds"] or 1) / (row["seconds_per_sample"] or 1)
     return duration(
         Estimate(time.value / batch, time.low and time.low / batch, time.high and time.high / batch)
     )
@@ -113,8 +115,7 @@ def _shown(value: float | None, text: Callable[[float], str]) -> str:
     return "" if value is None else text(value)
 
 
-def details_grid(view: View, rows: Sequence[Row], title: str) -> Grid:
-    """What each row costs beyond its time."""
+def row_labels(view: View, rows: Sequence[Row]) -> Column:
     several = len(view.benchmarks) > 1
     names = [row_name(row, several) for row in rows]
     alone = len(set(names)) == 1
@@ -122,14 +123,20 @@ def details_grid(view: View, rows: Sequence[Row], title: str) -> Grid:
         view.title(row["target"]) if alone else f"{n}, {row['target']}"
         for n, row in zip(names, rows, strict=True)
     ]
+    return Column("", names[0] if alone else "row", labels, right=False)
+
+
+def details_grid(view: View, rows: Sequence[Row], title: str) -> Grid:
+    """What each row costs beyond its time."""
     values: Sequence[Mapping[str, Any]] = rows
     columns = [
         Column(*metric.heading, [_shown(row.get(name), _WRITERS[metric.unit]) for row in values])
         for name, metric in METRICS.items()
         if metric.heading
     ]
-    label = Column("", names[0] if alone else "row", labels, right=False)
-    return Grid(title, [label, *(column for column in columns if any(column.texts))])
+    return Grid(
+        title, [row_labels(view, rows), *(column for column in columns if any(column.texts))]
+    )
 
 
 def _calls(count: float) -> str:

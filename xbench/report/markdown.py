@@ -8,6 +8,7 @@ from xbench.report.explanations import distinct_explanations
 from xbench.report.grid import Grid, detail_grids, host_profile_grids, section_grid
 from xbench.report.numbers import printable
 from xbench.report.sections import Style, sections
+from xbench.report.serving import flag_notes, serving_grids
 from xbench.report.table import legend
 from xbench.report.tuning import tunings
 from xbench.report.view import View
@@ -56,6 +57,7 @@ def within_comment(lines: Iterable[str], ending: str = "") -> str:
 def render_markdown(view: View, style: Style) -> str:
     lines = [line for answer in answers(view) for line in (f"**{escaped(answer)}**", "")]
     notes = [*unequal_settings(view), *problems(view), *view.document["warnings"]]
+    notes += flag_notes(view)
     if len(notes) > _MOST_NOTES:
         notes[_MOST_NOTES:] = [f"... and {len(notes) - _MOST_NOTES} more"]
     lines += [*(f"- {escaped(note)}" for note in notes), ""] if notes else []
@@ -65,7 +67,8 @@ def render_markdown(view: View, style: Style) -> str:
     grids = [
         section_grid(view, s, list(view.targets), s.phases, True) for s in sections(view, style)
     ]
-    for grid in [*grids, *detail_grids(view, style.details), *host_profile_grids(view)]:
+    grids += [*detail_grids(view, style.details), *serving_grids(view, style.details)]
+    for grid in [*grids, *host_profile_grids(view)]:
         lines += [*markdown_grid(grid), ""]
     footer = escaped(" ".join([f"{context(view)}.", *legend(view)]))
     return within_comment(lines, f"\n{footer}\n\n    {printable(view.document['command'])[:2000]}")

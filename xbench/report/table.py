@@ -18,6 +18,7 @@ from xbench.report.grid import (
 )
 from xbench.report.numbers import printable
 from xbench.report.sections import Section, Style, sections
+from xbench.report.serving import flag_notes, serving_grids
 from xbench.report.terminal import fits, laid_out, wrapped
 from xbench.report.tuning import tunings
 from xbench.report.view import View
@@ -39,7 +40,8 @@ def legend(view: View) -> list[str]:
 
 def render_table(view: View, style: Style, width: int = DEFAULT_WIDTH) -> Text:
     grids = [grid for section in sections(view, style) for grid in _fitted(view, section, width)]
-    grids += [*detail_grids(view, style.details), *host_profile_grids(view)]
+    grids += [*detail_grids(view, style.details), *serving_grids(view, style.details)]
+    grids += host_profile_grids(view)
     blocks = [
         list(wrapped(context(view), width)),
         *(list(laid_out(grid, width)) for grid in grids),
@@ -50,7 +52,11 @@ def render_table(view: View, style: Style, width: int = DEFAULT_WIDTH) -> Text:
                 for text in unequal_settings(view)
                 for line in wrapped(text, width, "yellow", "  ")
             ),
-            *(line for text in problems(view) for line in wrapped(text, width, "", "  ")),
+            *(
+                line
+                for text in (*flag_notes(view), *problems(view))
+                for line in wrapped(text, width, "", "  ")
+            ),
         ],
         *_passages([*distinct_explanations(view), *tunings(view)], width),
         [line for answer in answers(view) for line in wrapped(answer, width, "bold")],

@@ -12,6 +12,8 @@ FORMAT = "xbench-result"
 VERSION = 1
 # How times are taken. It goes up with each change that can move them; 1 if a result has none.
 TIMING = 2
+# For a total with set-up, where a run's options give no `calls`.
+DEFAULT_CALLS = 1000
 
 Status = Literal["ok", "mismatch", "unsupported", "error", "timeout", "out_of_memory"]
 # The flag of a row whose result is its operand's memory.
@@ -103,6 +105,37 @@ class Row(TypedDict):
     kernels: NotRequired[list[Kernel] | None]
     findings: NotRequired[list[Finding] | None]
     quantization_error: NotRequired[Annotated[float | None, Metric("share")]]
+    tokens: NotRequired[float | None]
+    tokens_per_second: NotRequired[
+        Annotated[
+            float | None,
+            Metric("rate", formula=lambda r: r["tokens"] and r["tokens"] / r["seconds"]),
+        ]
+    ]
+    # Pairs of a time, and how many single calls took it.
+    latencies: NotRequired[
+        list[Annotated[list[Positive], Field(min_length=2, max_length=2)]] | None
+    ]
+    p50_seconds: NotRequired[Positive | None]
+    p90_seconds: NotRequired[Positive | None]
+    p99_seconds: NotRequired[Positive | None]
+    # Such as `p99`: those that the calls were too few for.
+    rough_percentiles: NotRequired[list[str] | None]
+    # With `vary`: the calls of a pass. Times, FLOPs, bytes and tokens are their means.
+    shapes: NotRequired[int | None]
+    first_pass_seconds: NotRequired[Annotated[float | None, Metric("seconds")]]
+    later_pass_seconds: NotRequired[
+        Annotated[
+            float | None,
+            Metric("seconds", formula=lambda r: r["shapes"] and r["shapes"] * r["seconds"]),
+        ]
+    ]
+    compilations: NotRequired[Annotated[int | None, Metric("calls")]]
+    build_seconds: NotRequired[Annotated[float | None, Metric("seconds")]]
+    first_result_seconds: NotRequired[float | None]
+    # Of the run's `calls`, with set-up; and the calls at which that equals the baseline's.
+    total_seconds: NotRequired[float | None]
+    equal_total_calls: NotRequired[int | None]
 
 
 METRICS = declared_on(Row)
@@ -149,6 +182,8 @@ class TargetRecord(TypedDict):
     libraries: dict[str, Any]
     # The time of a call that computes nothing, by phase.
     empty_call_seconds: dict[str, float]
+    import_seconds: NotRequired[float]
+    start_seconds: NotRequired[float]
     spec: NotRequired[str]
     tuning: NotRequired[Tuning]
 

@@ -83,6 +83,7 @@ class Client:
         # What every fresh worker is asked first, and what the latest answered.
         self.start = Start()
         self.description: Json = {}
+        self.start_seconds = 0.0
         (folder / "cache").mkdir(parents=True)
         self._start_server()
 
@@ -216,7 +217,8 @@ class Client:
             self._begin_start()
             self._finish_start()
         else:
-            self.description = cast(Started, reply).description
+            started = cast(Started, reply)
+            self.description, self.start_seconds = started.description, started.seconds
 
     def _post(self, request: Request[Any]) -> None:
         if request.opens and self._pid is None:

@@ -41,12 +41,16 @@ class Done(Message):
 class Started(Message):
     # As `Adapter.describe` gives it.
     description: dict[str, Any]
+    # For putting the settings in force, and starting the device.
+    seconds: float = 0.0
 
 
 class Built(Message):
     seconds: float
     # Its first call prepares nothing, and so can be a sample.
     ready: bool
+    # For making its tensors and moving them, which `seconds` leaves out.
+    prepare_seconds: float = 0.0
 
 
 class Observed(Message):
@@ -72,6 +76,8 @@ class Called(Message):
     checksum: int = 0
     view: bool = False
     flags: list[str] = []
+    # Since the case's build began.
+    compilations: int = 0
     # By the field of a row that each is for.
     readings: dict[str, int | float | None] = {}
     arrays: dict[str, SavedArray] = {}
@@ -152,6 +158,8 @@ class Call(Request[Called]):
     weigh: bool = False
     # If the call proves too long to repeat for a check, hold on to the latest results from now on.
     keep: bool = False
+    # Of a case with `vary`: only the call of this shape, and not a pass over all.
+    shape: int | None = None
 
 
 class Recheck(Request[Called]):
@@ -172,6 +180,13 @@ class Loop(Request[Timed]):
 
     blocks: int
     calls: int
+
+
+class SingleCalls(Request[Timed]):
+    """Time each of so many calls by itself, after some that are not timed."""
+
+    calls: int
+    untimed: int
 
 
 class WaitAndRead(Request[Waited]):

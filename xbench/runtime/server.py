@@ -20,6 +20,7 @@ from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
 from pkgutil import resolve_name
+from time import process_time
 from typing import NoReturn
 
 import psutil
@@ -68,9 +69,12 @@ class _Server:
         if cause := missing(framework, sys.executable):
             raise InputError(cause)
         self._forks = framework.forkable and sys.platform == "linux"
+        # CPU time, as all targets import at once and may wait for each other.
+        start = process_time()
         self.backend = Backend.load(framework.name, self._plugins, config["variants"])
         self._check_own_plugin(config["own_plugin"])
         self.backend.adapter_class.preload(replace(self._settings, options={}))
+        self._import_seconds = process_time() - start
         normal_tape()
         self._session_class: Callable[..., Session] = Session
         if code := config["code"]:
@@ -146,7 +150,12 @@ class _Server:
         return pid
 
     def greeting(self) -> Json:
-        return {"protocol": PROTOCOL, "forks": self._forks, "ops": list(self.backend.kernels)}
+        return {
+            "protocol": PROTOCOL,
+            "forks": self._forks,
+            "ops": list(self.backend.kernels),
+            "import_seconds": self._import_seconds,
+        }
 
 
 def _end(worker: int) -> int:

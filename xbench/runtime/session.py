@@ -7,6 +7,7 @@ import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial, singledispatchmethod
+from itertools import count
 from pathlib import Path
 from time import perf_counter
 from typing import Any
@@ -21,6 +22,7 @@ from xbench.lowering.backend import Backend
 from xbench.lowering.case import Case
 from xbench.lowering.faults import Fault, NoKernel
 from xbench.lowering.runnable import Runnable, Work, WrongTensor
+from xbench.lowering.varying import Varying
 from xbench.plugin.adapter import Unsupported
 from xbench.plugin.framework import Settings
 from xbench.runtime import messages as m
@@ -78,7 +80,11 @@ class Session:
 
     def __init__(self, backend: Backend, settings: Settings, ops: Ops, folder: Path) -> None:
         self._backend, self._ops, self._folder = backend, ops, folder
+        start = perf_counter()
         self._adapter = backend.adapter_class(settings)
+        self._start_seconds = perf_counter() - start
+        # A side run with `vary`, which is asked for one shape after another.
+        self._side: tuple[Json, Work] | None = None
         self._flush: Callable[[], Any] | None = None
         self._untouched: Untouched | None = None
         self._draw: Draw = "usual"
@@ -108,25 +114,40 @@ class Session:
         if request.flush:
             runnable = self._prepared(request.flush)
             self._flush = partial(finished, runnable, runnable.build())
-        return m.Started(description={**description, "libraries": libraries})
+        description = {**description, "libraries": libraries}
+        return m.Started(description=description, seconds=self._start_seconds)
 
     @answer.register
     def _side_run(self, request: m.SideRun) -> m.Observed:
-        arrays = observe(self._prepared(request.case), request.calls)
+        case, held, self._side = request.case, self._side, None
+        if not case.get("varied"):
+            arrays = observe(self._prepared(case), request.calls)
+        else:
+            whole = {**case, "graph": None, "index": None}
+            if not held or held[0] != whole:
+                held = whole, self._prepared(case)
+                held[1].build()
+            arrays = observe(held[1], request.calls, held[1].single_calls()[case["index"]])
+            self._side = held if case["index"] >= 0 else None
         return m.Observed(arrays=save_arrays(arrays, self._folder))
 
     @answer.register
     def _build(self, request: m.Build) -> m.Built:
-        self._runnable = self._prepared(request.case)
+        start, self._side = perf_counter(), None
+        work = self._runnable = self._prepared(request.case)
+        prepare_seconds = perf_counter() - start
         self._draw, self._single_calls, self._kept = "usual", 0, []
-        if request.checked and isinstance(self._runnable, Runnable):
-            check_feed(self._runnable)
-        self._untouched = Untouched(self._runnable) if request.checked else None
-        start = perf_counter()
-        call = self._runnable.build()
+        self._shapes_called: set[int | None] = set()
+        for part in work.parts if isinstance(work, Varying) else [work]:
+            if request.checked and isinstance(part, Runnable):
+                check_feed(part)
+        self._untouched = Untouched(work) if request.checked else None
+        start, self._compilations = perf_counter(), self._adapter.compilations()
+        call = work.build()
         seconds = perf_counter() - start
         self._timer = Timer(call, self._adapter.sync, prelude=self._prelude())
-        return m.Built(seconds=seconds, ready=self._adapter.compiles_ahead and not self._flush)
+        ready = self._adapter.compiles_ahead and not (self._flush or work.single_calls())
+        return m.Built(seconds=seconds, ready=ready, prepare_seconds=prepare_seconds)
 
     def _prelude(self) -> Callable[[], Any] | None:
         record, flush = self._runnable.prelude, self._flush
@@ -137,11 +158,15 @@ class Session:
         results, usage = None, Usage()
         self._kept.clear()
         self._single_calls += 1
+        shape = request.shape
+        call = self._timer.call if shape is None else self._runnable.single_calls()[shape]
+        first = self._calls == 1 if shape is None else shape not in self._shapes_called
+        self._shapes_called.add(shape)
 
         def once() -> Any:
             nonlocal results, usage
             before = Usage.now(0)
-            results = finished(self._runnable, self._timer.call)
+            results = finished(self._runnable, call)
             usage = Usage.now(1) - before
             return results
 
@@ -153,27 +178,33 @@ class Session:
             once()
         if request.keep and usage.seconds > DEAR_SECONDS / 2:
             self._kept.append((results, self._draw))
-        reply = m.Called(usage=usage, number=self._calls, draw=self._draw, readings=readings)
-        return self._showing(reply, results, request.show) if request.show else reply
+        reply = m.Called(
+            usage=usage,
+            number=self._calls,
+            draw=self._draw,
+            readings=readings,
+            compilations=self._adapter.compilations() - self._compilations,
+        )
+        return self._showing(reply, results, request.show, first) if request.show else reply
 
     @property
     def _calls(self) -> int:
         return self._single_calls + self._timer.calls
 
     def _showing(
-        self, reply: m.Called, results: Any, show: m.Shown, known: int | None = None
+        self, reply: m.Called, results: Any, show: m.Shown, first: bool, known: int | None = None
     ) -> m.Called:
         if self._untouched:
             self._untouched.require(reply.number)
         arrays, statistics = self._runnable.read(results), self._runnable.statistics
         repeatable = {label: array for label, array in arrays.items() if label not in statistics}
         found = checksum(repeatable.values())
-        arrays = {} if found == known else arrays if reply.number == 1 else repeatable
+        arrays = {} if found == known else arrays if first else repeatable
         if show == "summary":
             arrays = {label: np.array(rms(array)) for label, array in arrays.items()}
         saved = save_arrays(arrays, self._folder)
         view = self._runnable.gives_view(results)
-        flags = sorted(self._runnable.copies()) if reply.number == 1 else []
+        flags = sorted(self._runnable.flags()) if reply.number == 1 else []
         shown = {"checksum": found, "arrays": saved, "view": view, "flags": flags}
         return reply.model_copy(update=shown)
 
@@ -196,7 +227,7 @@ class Session:
             self._runnable.before_call()
             results = finished(self._runnable, self._timer.call)
         reply = m.Called(usage=Usage(), number=self._calls, draw=self._draw)
-        return self._showing(reply, results, request.show, request.known.get(self._draw))
+        return self._showing(reply, results, request.show, False, request.known.get(self._draw))
 
     def _weighed(self, call: Callable[[], Any]) -> int | None:
         if not Device(self._adapter.settings.device).is_host:
@@ -218,6 +249,19 @@ class Session:
     def _loop(self, request: m.Loop) -> m.Timed:
         loop, calls = self._timer.loop, request.calls
         return self._metered(lambda: [Block(calls, s) for s in loop(request.blocks, calls)])
+
+    @answer.register
+    def _time_singly(self, request: m.SingleCalls) -> m.Timed:
+        self._kept.clear()
+        whole, shapes = self._timer.call, self._runnable.single_calls()
+        if shapes:
+            turn = count(self._timer.calls)
+            self._timer.call = lambda: shapes[next(turn) % len(shapes)]()
+        try:
+            loop = partial(self._timer.loop, request.untimed + request.calls, 1)
+            return self._metered(lambda: [Block(1, s) for s in loop()[request.untimed :]])
+        finally:
+            self._timer.call = whole
 
     def _metered(self, measure: Callable[[], list[Block]]) -> m.Timed:
         compilations, before = self._adapter.compilations(), Usage.now(self._timer.calls)
@@ -265,7 +309,7 @@ class Session:
     def _release(self, request: m.Release) -> m.Done:
         vars(self).pop("_runnable", None)
         vars(self).pop("_timer", None)
-        self._untouched, self._kept = None, []
+        self._untouched, self._side, self._kept = None, None, []
         if request.collect:
             gc.collect()
         if request.trim:

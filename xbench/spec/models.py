@@ -89,6 +89,7 @@ class BenchmarkSpec(Defaults):
     inputs: Any = None
     input_grad: bool | None = None
     sweep: dict[str, Any] | None = None
+    vary: dict[str, Any] | None = None
 
 
 class Layer(BenchmarkSpec):

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -14,7 +14,7 @@ from xbench.spec.builder import GraphBuilder, check_size
 from xbench.spec.expansion import RESERVED_NAMES, WIRING_KEYS, Entry, Expander, Wiring, find_op
 from xbench.spec.models import BenchmarkSpec, Defaults, Input, Layer, Network, Suite, place_of
 from xbench.spec.place import Place
-from xbench.spec.sweep import point_name, sweep_points
+from xbench.spec.sweep import point_name, sweep_points, varied_points
 
 _DEFAULTS: dict[str, Any] = {
     "batch": 32,
@@ -49,13 +49,15 @@ def resolve(
             raise place.at("name").error(f"the name {name!r} is {fault}; choose another")
         sweep = {key: values for key, values in (spec.sweep or {}).items() if key not in overrides}
         settings = {**_DEFAULTS, **_settings(suite), **_settings(spec), **overrides}
+        vary = {key: values for key, values in (spec.vary or {}).items() if key not in overrides}
+        shapes = varied_points(vary, place.at("vary"))
         families[name] = [
-            _Point(suite, spec, name, place, settings, point, ops)
+            _Point(suite, spec, name, place, settings, point, ops, shapes)
             for point in sweep_points(sweep, place.at("sweep"))
         ]
         # Count before building, so that too much is refused at once.
         for count in _layer_counts(suite, families[name]):
-            if (layers := layers + count) > limits.SUITE_LAYERS:
+            if (layers := layers + count * len(shapes)) > limits.SUITE_LAYERS:
                 raise place.error(
                     f"over the limit of {limits.SUITE_LAYERS:,} layers in a suite, sweeps "
                     "expanded; sweep fewer values, or split the suite"
@@ -89,6 +91,9 @@ class _Point:
     settings: dict[str, Any]
     values: dict[str, Any]
     ops: Ops
+    # What `vary` sets for each call, and the one of those that is being built.
+    shapes: Sequence[dict[str, Any]]
+    shape: dict[str, Any] = field(default_factory=dict)
 
     @property
     def name(self) -> str:
@@ -96,7 +101,8 @@ class _Point:
 
     @property
     def place(self) -> Place:
-        return self.origin.about(f"benchmark {self.name!r}")
+        at = f" at {point_name('vary', self.shape)}" if self.shape else ""
+        return self.origin.about(f"benchmark {self.name!r}{at}")
 
     @cached_property
     def _expanded(self) -> tuple[dict[str, Input], dict[str, Any], list[Entry], set[str]]:
@@ -110,9 +116,32 @@ class _Point:
         return max(sum(entry.layers for entry in entries), len(paths) // 2)
 
     def build(self) -> Benchmark:
+        if not self.shapes[0]:
+            return self._build_one()
+        inputs, place = self._inputs(), self.place.at("vary")
+        for key in self.shapes[0]:
+            if key not in (choices := ["batch", *self._shape_keys(inputs)]):
+                raise place.error(unknown("vary key", key, choices))
+            if key in self.values:
+                raise place.error(f"{key} is both swept and varied; drop one")
+        first, *others = built = [replace(self, shape=one)._build_one() for one in self.shapes]
+        for shape, other in zip(self.shapes[1:], others, strict=True):
+            for name, weight in other.graph.weights.items():
+                if weight.shape != (before := first.graph.weights[name].shape):
+                    raise place.error(
+                        f"{point_name('vary', shape)} changes the weight {name} from "
+                        f"{list(before)} to {list(weight.shape)}, and all calls share their "
+                        "weights; vary an axis that no weight depends on, or use `sweep`"
+                    )
+        graphs = tuple(benchmark.graph for benchmark in built)
+        return replace(built[-1], varied=graphs) if others else first
+
+    def _build_one(self) -> Benchmark:
         spec, place = self.spec, self.place
         swept_settings = {key: value for key, value in self.values.items() if key in _DEFAULTS}
         settings = self.settings | _settings(place.at("sweep").validate(Defaults, swept_settings))
+        varied = {key: value for key, value in self.shape.items() if key == "batch"}
+        settings |= _settings(place.at("vary").validate(Defaults, varied))
         batch = settings.pop("batch")
         inputs, swept, entries, paths = self._expanded
         for given in inputs.values():
@@ -135,13 +164,13 @@ class _Point:
         )
 
     def _inputs(self) -> dict[str, Input]:
-        spec, place = self.spec, self.place
+        spec, place, values = self.spec, self.place, self.values | self.shape
         if isinstance(spec.inputs, dict) and spec.inputs and spec.input is None:
             written = {
                 name: (given, place.at("inputs", name)) for name, given in spec.inputs.items()
             }
         elif spec.input is not None and (spec.inputs is None or self._wired_by_name):
-            written = {"input": (self.values.get("input", spec.input), place.at("input"))}
+            written = {"input": (values.get("input", spec.input), place.at("input"))}
         else:
             raise place.error(
                 "give either `input: [...]`, a shape without the batch, "
@@ -151,21 +180,25 @@ class _Point:
         for name, (given, at) in written.items():
             shape = list(at.validate(Input, given).shape)
             for axis in range(1, len(shape) + 1):
-                shape[axis - 1] = self.values.get(f"{name}.{axis}", shape[axis - 1])
+                shape[axis - 1] = values.get(f"{name}.{axis}", shape[axis - 1])
             keys = given if isinstance(given, dict) else {}
-            inputs[name] = place.at("sweep").validate(Input, {**keys, "shape": shape})
+            origin = place.at("vary" if self.shape else "sweep")
+            inputs[name] = origin.validate(Input, {**keys, "shape": shape})
         return inputs
 
     @property
     def _wired_by_name(self) -> bool:
         return isinstance(self.spec, Layer) and isinstance(self.spec.inputs, list)
 
-    def _swept(self, inputs: Mapping[str, Input]) -> dict[str, dict[str, Any]]:
-        """The swept attributes, by the path of their layer."""
+    def _shape_keys(self, inputs: Mapping[str, Input]) -> list[str]:
         axes = [
             f"{name}.{i + 1}" for name, given in inputs.items() for i in range(len(given.shape))
         ]
-        elsewhere = [*_DEFAULTS, *axes, *(["input"] if self.spec.input is not None else [])]
+        return [*axes, *(["input"] if self.spec.input is not None else [])]
+
+    def _swept(self, inputs: Mapping[str, Input]) -> dict[str, dict[str, Any]]:
+        """The swept attributes, by the path of their layer."""
+        elsewhere = [*_DEFAULTS, *self._shape_keys(inputs)]
         swept: dict[str, dict[str, Any]] = defaultdict(dict)
         for key, value in self.values.items():
             if key in elsewhere:

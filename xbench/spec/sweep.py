@@ -1,4 +1,4 @@
-"""Turn a `sweep` into its points."""
+"""Turn a `sweep` or a `vary` into its points."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -14,20 +14,29 @@ from xbench.spec.place import Place
 _RANGE = re.compile(r"\s*(-?\d{1,18})\s*\.\.\s*(-?\d{1,18})\s*")
 
 
-def sweep_points(sweep: Mapping[str, Any], place: Place) -> list[dict[str, Any]]:
+def sweep_points(
+    sweep: Mapping[str, Any], place: Place, word: str = "sweep", most: int = limits.SWEEP_POINTS
+) -> list[dict[str, Any]]:
     """Every combination; the last key changes fastest."""
-    axes = {key: _parts(values, key, place.at(key)) for key, values in sweep.items()}
+    axes = {key: _parts(values, key, place.at(key), word) for key, values in sweep.items()}
     count = prod(sum(map(len, parts)) for parts in axes.values())
-    if count > limits.SWEEP_POINTS:
+    if count > most:
         raise place.error(
-            f"the sweep has {count:,} points, over the limit of {limits.SWEEP_POINTS:,}; "
-            "list fewer values"
+            f"the {word} has {count:,} points, over the limit of {most:,}; list fewer values"
         )
     lists = {key: [_tidy(v) for part in parts for v in part] for key, parts in axes.items()}
     for key, values in lists.items():
         if len(set(map(_label, values))) < len(values):
-            raise place.at(key).error(f"the sweep of {key} repeats a value; list each once")
+            raise place.at(key).error(f"the {word} of {key} repeats a value; list each once")
     return [dict(zip(lists, point, strict=True)) for point in product(*lists.values())]
+
+
+def varied_points(vary: Mapping[str, Any], place: Place) -> list[dict[str, Any]]:
+    """A key may list several axes, which then have the same size."""
+    return [
+        {axis.strip(): size for key, size in point.items() for axis in key.split(",")}
+        for point in sweep_points(vary, place, "vary", limits.VARIED_SHAPES)
+    ]
 
 
 def point_name(name: str, point: Mapping[str, Any]) -> str:
@@ -35,16 +44,16 @@ def point_name(name: str, point: Mapping[str, Any]) -> str:
     return f"{name}[{labels}]" if point else name
 
 
-def _parts(values: Any, key: str, place: Place) -> list[Sequence[Any]]:
+def _parts(values: Any, key: str, place: Place, word: str) -> list[Sequence[Any]]:
     """Ranges stay ranges until it is known that they are not too many."""
     parts: list[Sequence[Any]] = []
     for value in values if isinstance(values, list | tuple | range) else [values]:
         match = _RANGE.fullmatch(value) if isinstance(value, str) else None
         parts.append(range(int(match[1]), int(match[2]) + 1) if match else [value])
         if not parts[-1] or value is None or isinstance(value, dict):
-            raise place.error(f"cannot sweep {key} over {brief(value)}; give a list, or LOW..HIGH")
+            raise place.error(f"cannot {word} {key} over {brief(value)}; give a list, or LOW..HIGH")
     if not parts:
-        raise place.error(f"the sweep of {key} is empty; give a list, or LOW..HIGH")
+        raise place.error(f"the {word} of {key} is empty; give a list, or LOW..HIGH")
     return parts
 
 

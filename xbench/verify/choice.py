@@ -43,14 +43,15 @@ def wide_case(case: Case) -> Case | None:
     linear = op.traits.contracted_axis is not None or op.traits.random_mask
     if linear or (op.may_be_free and not op.traits.bends):
         return None
-    return replace(case, graph=case.graph.without_randomness(), draw="wide")
+    return replace(case, graph=case.graph.without_randomness(), draw="wide", varied=())
 
 
 def layers_of(whole: Case) -> Iterator[tuple[str, Case]]:
     """By name, in each phase that the whole runs, and at its batch and dtype."""
     backward = Phase.BACKWARD if whole.phase is Phase.STEP else whole.phase
-    for node in whole.graph.nodes if is_whole(whole) else ():
+    plain = Case(whole.graph, whole.phase, whole.dtype, whole.seed, varied=whole.varied)
+    for position, node in enumerate(whole.graph.nodes) if is_whole(whole) else ():
         for phase in dict.fromkeys((Phase.FORWARD, backward)):
-            case = Case(whole.graph.alone(node), phase, whole.dtype, whole.seed)
+            case = replace(plain.of_layer(position), phase=phase)
             if phase is Phase.FORWARD or case.variables:
                 yield node.name, case

@@ -8,13 +8,16 @@ import numpy as np
 from xbench.lowering.backend import Backend
 from xbench.lowering.case import Case
 from xbench.lowering.runnable import Call, Runnable, Work, WrongTensor
+from xbench.lowering.varying import Varying
 from xbench.ops.base import Array
 from xbench.plugin.adapter import Adapter
 
 
-def prepare(backend: Backend, adapter: Adapter, case: Case) -> Runnable:
-    backend.require_support(case, adapter.settings)
-    return Runnable(case, adapter, backend.kernels, backend.variant_kernels(case.graph))
+def prepare(backend: Backend, adapter: Adapter, case: Case) -> Work:
+    for one in case.apart or [case]:
+        backend.require_support(one, adapter.settings)
+    kind = Varying if case.varied else Runnable
+    return kind(case, adapter, backend.kernels, backend.variant_kernels(case.graph))
 
 
 def checksum(arrays: Iterable[Array]) -> int:
@@ -47,9 +50,9 @@ def finished(runnable: Work, call: Call) -> object:
     return results
 
 
-def observe(runnable: Work, calls: int = 1) -> dict[str, Array]:
+def observe(runnable: Work, calls: int = 1, call: Call | None = None) -> dict[str, Array]:
     """What the last of so many calls gives."""
-    call = runnable.build()
+    call = call or runnable.build()
     for _ in range(calls - 1):
         finished(runnable, call)
         runnable.before_call()

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
 
+from xbench.graph.model import Graph
 from xbench.lowering.case import Case
 from xbench.lowering.runnable import OUTPUT
 from xbench.verify.base import Observation, SideRun
@@ -21,7 +22,7 @@ _ENOUGH_VALUES = 32
 
 
 def _in_float(case: Case) -> Case:
-    return replace(case, graph=case.graph.without_quantization())
+    return case.with_graphs(Graph.without_quantization)
 
 
 class QuantizedCheck(ExactCheck):

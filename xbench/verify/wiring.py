@@ -13,6 +13,7 @@ from math import inf
 import numpy as np
 
 from xbench.graph.dtypes import item_bytes
+from xbench.graph.model import Graph
 from xbench.graph.values import Draw
 from xbench.lowering.case import Case
 from xbench.lowering.runnable import OUTPUT, gradient_label
@@ -50,10 +51,13 @@ class WiringCheck(Check):
         return Expectation(replace(self.case, graph=self.case.graph.without_randomness()))
 
     def _small(self, dtype: str) -> Case:
-        graph = self.case.graph
-        batch = min(graph.batch, 4 if graph.macs / graph.batch < _SMALL_MACS else 2)
-        small = graph.with_batch(batch).without_randomness()
-        return Case(small, self.case.phase, dtype, self.case.seed)
+        case = self.case
+        *others, last = case.varied or [case.graph]
+        batch = min(last.batch, 4 if last.macs / last.batch < _SMALL_MACS else 2)
+        plain = Case(case.graph, case.phase, dtype, case.seed, varied=case.varied, index=case.index)
+        if all(other.batch == last.batch for other in others):  # or the batch is what varies
+            plain = plain.with_graphs(lambda graph: graph.with_batch(batch))
+        return plain.with_graphs(Graph.without_randomness)
 
     @property
     def before_key(self) -> str:

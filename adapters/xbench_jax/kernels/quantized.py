@@ -30,9 +30,10 @@ def dense_int8(x: Array, *, weight: Any, bias: Any) -> Array:
 
 
 def dense_int4(x: Array, *, weight: Any, bias: Any) -> Array:
-    integers, scales = weight
-    groups = integers.reshape(len(scales), -1, scales.shape[1]).astype(jnp.float32)
-    wide = (groups * scales[:, None]).astype(x.dtype).reshape(integers.shape)
+    pairs, scales = weight
+    nibbles = jnp.stack([pairs & 15, pairs >> 4], 1).reshape(len(scales), -1, scales.shape[1])
+    wide = ((nibbles.astype(jnp.float32) - 8) * scales[:, None]).astype(x.dtype)
+    wide = wide.reshape(-1, scales.shape[1])
     return with_bias(x @ wide, bias, True)
 
 

@@ -75,7 +75,7 @@ def cached_attention(
 def rotary(x: Symbol, *, heads: int, cos: Symbol, sin: Symbol, output_shape: Sizes) -> Symbol:
     batch, tokens, _ = output_shape
     tables = [node("Squeeze", table, (1,)) for table in (cos, sin)]
-    positions = np.tile(np.arange(tokens), (batch, 1))
+    positions = node("Expand", node("Range", x.graph.initializer(0), tokens, 1), (batch, 1))
     return node("RotaryEmbedding", x, *tables, positions, num_heads=heads)
 
 

@@ -28,6 +28,11 @@ class Question:
 def questions(document: Document, only: Sequence[str], layers: Sequence[str]) -> list[Question]:
     wanted = RowFilter(only, layers).on([document])
     timed = [row for row in document["rows"] if row["status"] == "ok" and wanted(row)]
+    if timed and not (timed := [row for row in timed if not row.get("shapes")]):
+        raise InputError(
+            "an explanation is of one shape, and these rows have `vary`; run them with `sweep` in "
+            "place of that"
+        )
     rows = [row for row in timed if row["scope"] == "layer" and row["op"] != FEED] or timed
     phases = without_overlap(list({row["phase"] for row in rows}))
     places = {_place(row, row["target"]): row for row in rows if row["phase"] in phases}

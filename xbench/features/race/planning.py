@@ -66,7 +66,15 @@ class CodeCase(Case):
     def flops(self) -> int:
         return 0
 
-    @property
+    @cached_property
+    def tokens(self) -> int:
+        """A model that takes a row of whole numbers for each sample, and no floats, takes ids."""
+        inputs = self.graph.inputs.values()
+        if self.name or any(tensor.kind == "float" for tensor in inputs):
+            return 0
+        return max((t.size for t in inputs if t.kind == "int" and len(t.shape) == 2), default=0)
+
+    @cached_property
     def bytes(self) -> int:
         return self.size * item_bytes(self.dtype) * (1 + self.phase.has_gradients)
 

@@ -44,6 +44,11 @@ def _restored(document: Document, row: Row, cache: str) -> _Run:
     whole = [str(row["layer"])] if row["scope"] == "group" else []
     planned = plan([benchmark], Selection(phases=[Phase(row["phase"])], whole=whole))
     case = {(item.scope, item.layer): item.case for item in planned}[row["scope"], row["layer"]]
+    if case.varied:
+        raise InputError(
+            "a script times one shape, and this row has `vary`; run it with `sweep` in place of "
+            "that, and choose a point"
+        )
     if case.key != row["key"] and not options.get("data"):
         raise InputError(
             f"this xbench would not compute what the row did; use xbench {document['xbench']}, "

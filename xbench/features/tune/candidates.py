@@ -60,6 +60,7 @@ class Space:
         ops = {node.op.name for node in nodes}
         for option in options_for(self.framework, target):
             wanted = self.lower_precision or not option.lowers_precision
+            wanted &= not option.varying_only or any(b.varied for b in self.benchmarks)
             if wanted and option.name not in self.stock.options and ops & set(option.ops or ops):
                 yield from ((option.name, value) for value in option.values[1:])
         yield from (("mode", mode) for mode in self.framework.modes)

@@ -2,10 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import islice
 
 from xbench.report.charts.canvas import Chart
 from xbench.report.charts.costs import metric_charts
 from xbench.report.charts.gap import gap_charts
+from xbench.report.charts.latency import histogram_charts, throughput_charts
 from xbench.report.charts.layers import layer_charts
 from xbench.report.charts.roofline import roofline_charts
 from xbench.report.charts.samples import sample_charts
@@ -15,6 +17,7 @@ from xbench.report.view import BenchmarkView, Line, View
 
 _MOST_NETWORKS = 5
 _MOST_SWEEP_CHARTS = 16
+_MOST_HISTOGRAMS = 12
 _MOST_SAMPLED = 2
 _FEW_ROWS, _MOST_ROWS = 30, 250
 
@@ -29,12 +32,14 @@ class Selection:
         networks = [b for b in self._standing if b.record["is_network"] and b.layers]
         self._networks = networks[:_MOST_NETWORKS]
         self._sweeps = list(sweep_charts(view))
+        self._histograms = histogram_charts(view)
         every = sum(b.record["is_network"] and bool(b.layers) for b in view.benchmarks)
         self.notes = {
             "times": _limit_note(
                 len(self._networks), every, "networks have charts of their layers"
             ),
             "sweeps": _limit_note(_MOST_SWEEP_CHARTS, len(self._sweeps), "charts are drawn"),
+            "latency": _limit_note(_MOST_HISTOGRAMS, len(self._histograms), "histograms are drawn"),
         }
 
     def _subjects(self) -> list[tuple[str, Sequence[Line]]]:
@@ -56,6 +61,8 @@ class Selection:
             *(chart for network in self._networks for chart in gap_charts(view, network)),
             *(c for subject in self._subjects() for c in layer_charts(view, *subject, _FEW_ROWS)),
             *self._sweeps[:_MOST_SWEEP_CHARTS],
+            *islice(throughput_charts(view), _MOST_SWEEP_CHARTS),
+            *self._histograms[:_MOST_HISTOGRAMS],
             *metric_charts(view),
             *roofline_charts(view),
             *(c for one in self._standing[:_MOST_SAMPLED] for c in sample_charts(view, one)),

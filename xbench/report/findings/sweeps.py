@@ -58,10 +58,10 @@ def _axis(points: Sequence[BenchmarkView]) -> str | None:
     return max(counts, key=counts.__getitem__, default=None)
 
 
-def curves(family: str, points: Sequence[BenchmarkView]) -> Iterator[Curve]:
+def curves(family: str, points: Sequence[BenchmarkView], key: str | None = None) -> Iterator[Curve]:
     """One for each phase and each combination of the other keys; none if no key is a number."""
-    key = _axis(points)
-    if key is None:
+    key = key or _axis(points)
+    if key is None or key not in points[0].record["sweep"]:
         return
     found: dict[tuple[str, str], list[tuple[float, Line]]] = {}
     for point in sorted(points, key=lambda point: point.record["sweep"][key]):

@@ -19,6 +19,7 @@ from xbench.report.page.figures import Figures
 from xbench.report.page.tables import layer_tables, table_of
 from xbench.report.page.templates import template
 from xbench.report.sections import Style
+from xbench.report.serving import flag_notes, serving_grids
 from xbench.report.table import legend
 from xbench.report.tuning import tunings
 from xbench.report.view import View
@@ -50,6 +51,7 @@ def render_page(documents: Sequence[Document], style: Style) -> str:
         "layers": of_kind("times", "ratios"),
         "long": drawn(selection.long_charts()),
         "sweeps": of_kind("sweeps"),
+        "serving": of_kind("latency", "throughput"),
         "costs": of_kind("memory", "compile"),
         "roofline": of_kind("roofline"),
         "samples": of_kind("samples"),
@@ -58,7 +60,7 @@ def render_page(documents: Sequence[Document], style: Style) -> str:
     return template("page.html").render(
         document=view.document,
         answers=answers(view),
-        caveats=[*unequal_settings(view), *problems(view)],
+        caveats=[*unequal_settings(view), *flag_notes(view), *problems(view)],
         context=context(view),
         tunings=list(tunings(view)),
         explanations=distinct_explanations(view),
@@ -70,6 +72,7 @@ def render_page(documents: Sequence[Document], style: Style) -> str:
         pictures=pictures,
         notes=selection.notes,
         layer_tables=list(layer_tables(view, style)),
+        serving=[table_of(grid) for grid in serving_grids(view, style.details)],
         cost_tables=evidence.cost_tables(view),
         profiles=[table_of(grid) for grid in host_profile_grids(view)],
         checks=evidence.checks_table(view),

@@ -42,7 +42,8 @@ def _facts(node: Mapping[str, Any]) -> dict[str, Any]:
 def _outside(record: Mapping[str, Any]) -> dict[str, Any]:
     inputs = record["graph"].get("inputs", {})
     shapes = {name: tensor["shape"][1:] for name, tensor in inputs.items()}
-    return {**shapes, **{key: record.get(key) for key in _SETTINGS}}
+    varied = {"shapes": len(record.get("varied", ())) or 1}
+    return {**shapes, **varied, **{key: record.get(key) for key in _SETTINGS}}
 
 
 def _unequal(old: Mapping[str, Any], new: Mapping[str, Any]) -> Iterator[str]:

@@ -1,0 +1,25 @@
+"""Percentiles of single calls, from a histogram that keeps three digits of each time."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from itertools import accumulate
+from math import ceil
+
+PERCENTILES = (50, 90, 99)
+_CONFIDENCE = 0.95
+
+
+def histogram(seconds: Iterable[float]) -> Counter[float]:
+    return Counter(float(f"{one:.3g}") for one in seconds)
+
+
+def percentile(counts: Mapping[float, int], percent: int) -> float:
+    """The least time that this share of the calls did not exceed."""
+    rank, times = ceil(sum(counts.values()) * percent / 100), sorted(counts)
+    reached = accumulate(counts[time] for time in times)
+    return next(time for time, calls in zip(times, reached, strict=True) if calls >= rank)
+
+
+def is_rough(calls: int, percent: int) -> bool:
+    """Whether so few calls may well all lie below the true percentile."""
+    return (percent / 100) ** calls > 1 - _CONFIDENCE
