@@ -28,6 +28,13 @@ benchmarks:
     feed: new
     layers: [{op: embedding, name: embedding, vocabulary: 10000, features: 512}]
 
+  - name: changing_ids
+    batch: 1
+    input: [7]
+    feed: new
+    layers: [{op: embedding, name: embedding, vocabulary: 10000, features: 512}]
+    vary: {input.1: [7, 14]}
+
   - name: pointwise
     input: [512, 20, 20]
     feed: new

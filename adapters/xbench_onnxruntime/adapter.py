@@ -118,7 +118,7 @@ class OnnxRuntimeAdapter(Adapter):
             if not self.open_shapes:
                 raise
             raise Unsupported("a kernel needs to know its sizes") from error
-        return self.session(graph.serialized([output, *state])), inputs
+        return self.session(graph.serialized([output, *state]), graph.external), inputs
 
     def compile(self, function: Callable[..., Any], *arguments: Any) -> Callable[..., Any]:
         session, inputs = self._traced(function, arguments)
@@ -164,8 +164,11 @@ class OnnxRuntimeAdapter(Adapter):
 
         return run
 
-    def session(self, model: bytes | str) -> Any:
+    def session(self, model: bytes | str, weights: dict[str, Any] | None = None) -> Any:
         options = onnxruntime.SessionOptions()
+        values = list(map(OrtValue.ortvalue_from_numpy, (weights or {}).values()))
+        if weights:
+            options.add_external_initializers(list(weights), values)
         options.intra_op_num_threads = self.settings.threads
         level = _LEVELS[self.settings.options.get("optimization", "all")]
         options.graph_optimization_level = getattr(onnxruntime.GraphOptimizationLevel, level)
@@ -183,6 +186,7 @@ class OnnxRuntimeAdapter(Adapter):
         if self.on_gpu and _CUDA not in session.get_providers():
             raise Unsupported("onnxruntime could not load its CUDA libraries")
         session.disable_fallback()
+        session.weights = values  # its options only point to them
         self.sessions += 1
         self.latest = weakref.ref(session), options
         return session

@@ -4,13 +4,14 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from onnx import helper, numpy_helper
+from onnx import TensorProto, helper, numpy_helper
 
 # The first with Attention, RMSNormalization and RotaryEmbedding.
 _OPSET = 23
 _WITH_TENSOR_SCATTER = 24
 _IR_VERSION = 11
 OWN_DOMAIN = "com.microsoft"
+_LARGEST_INLINE_BYTES = 2**16
 
 
 class Graph:
@@ -19,6 +20,8 @@ class Graph:
         self._nodes: list[Any] = []
         self._inputs: list[Any] = []
         self._initializers: list[Any] = []
+        # Weights stay out of the model, which is copied several times and cannot pass 2 GB.
+        self.external: dict[str, Any] = {}
 
     def input(self, element_type: int, shape: Any) -> "Symbol":
         name = f"input{len(self._inputs)}"
@@ -29,7 +32,15 @@ class Graph:
         """A Python float takes the row's dtype, and whole numbers become int64."""
         array = np.asarray(value, self._dtype if isinstance(value, float) else None)
         name = f"constant{len(self._initializers)}"
-        self._initializers.append(numpy_helper.from_array(array, name))
+        if array.nbytes <= _LARGEST_INLINE_BYTES:
+            tensor = numpy_helper.from_array(array, name)
+        else:
+            kind = helper.np_dtype_to_tensor_dtype(array.dtype)
+            tensor = TensorProto(name=name, data_type=kind, dims=array.shape)
+            tensor.data_location = TensorProto.EXTERNAL
+            tensor.external_data.add(key="location", value=name)
+            self.external[name] = np.ascontiguousarray(array)
+        self._initializers.append(tensor)
         return Symbol(self, name)
 
     def _operand(self, value: Any) -> "Symbol":

@@ -32,7 +32,8 @@ def report(
         option(
             "--chart",
             "A,B",
-            "For svg, png and pdf: gap, times, ratios, sweeps, memory, compile, roofline, "
+            "For svg, png and pdf: gap, times, ratios, sweeps, latency, throughput, memory, "
+            "compile, roofline, "
             "samples, history. Default: the first four; with several results, history.",
         ),
     ] = None,

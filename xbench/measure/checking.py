@@ -19,6 +19,7 @@ from xbench.results.schema import VIEW
 from xbench.runtime import messages as m
 from xbench.runtime.arrays import take_arrays
 from xbench.runtime.client import Client, Failure, ask_together
+from xbench.runtime.memory import release_free_memory
 from xbench.runtime.timing import DEAR_SECONDS
 from xbench.spec.targets import Target
 from xbench.verify.base import Check, Observation, Seen
@@ -230,6 +231,8 @@ class SuiteChecker(Checker):
         if (key := (side.target.id, check.before_key)) not in self._outcomes:
             run = partial(_side_run, self._clients[side.target.id])
             self._outcomes[key] = check.before(run, side.target.tf32)
+            if is_whole(check.case):  # its reference has held all weights in float64
+                release_free_memory()
         if outcome := self._outcomes[key]:
             self._settle(side, _naming_shape(outcome, check.case))
         return outcome

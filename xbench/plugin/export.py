@@ -112,6 +112,8 @@ class Export:
     # Some of it is computed in 16 bits.
     coarse: bool = False
     _range: int = 0
+    # Weights whose layers get `quantize`, with its value. The steps are in floating point.
+    quantized: dict[ExportedTensor, str] = field(default_factory=dict)
 
     def error(self, problem: str) -> InputError:
         return InputError(f"{self.source}: {problem}")

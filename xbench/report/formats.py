@@ -17,7 +17,19 @@ from xbench.results.schema import Document
 
 TABLE = "table"
 PICTURES = ("svg", "png", "pdf")
-CHARTS = ("gap", "times", "ratios", "sweeps", "memory", "compile", "roofline", "samples", "history")
+CHARTS = (
+    "gap",
+    "times",
+    "ratios",
+    "sweeps",
+    "latency",
+    "throughput",
+    "memory",
+    "compile",
+    "roofline",
+    "samples",
+    "history",
+)
 
 
 def _built_in(style: Style, charts: Sequence[str]) -> list[ReportFormat]:

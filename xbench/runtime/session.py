@@ -32,7 +32,7 @@ from xbench.runtime.host_profile import profile_calls
 from xbench.runtime.kernels import list_kernels
 from xbench.runtime.memory import host_peak_bytes, release_free_memory
 from xbench.runtime.timing import DEAR_SECONDS, Timer, wait_and_read
-from xbench.runtime.usage import Usage
+from xbench.runtime.usage import Usage, resident_bytes
 from xbench.stats.turns import Block
 from xbench.verify.observation import Untouched, checksum, finished, observe, prepare
 from xbench.verify.sharing import check_feed
@@ -42,6 +42,7 @@ _OUT_OF_MEMORY = re.compile(
     r"out ?of ?memory|resource_?exhausted|bad_alloc|can(no|')t allocate memory|MemoryError",
     re.IGNORECASE,
 )
+_TRIMMED_BYTES = 2**28
 
 
 def serve(channel: Channel, backend: Backend, new_session: Callable[[], "Session"]) -> None:
@@ -120,6 +121,7 @@ class Session:
     @answer.register
     def _side_run(self, request: m.SideRun) -> m.Observed:
         case, held, self._side = request.case, self._side, None
+        resident = resident_bytes()
         if not case.get("varied"):
             arrays = observe(self._prepared(case), request.calls)
         else:
@@ -129,7 +131,13 @@ class Session:
                 held[1].build()
             arrays = observe(held[1], request.calls, held[1].single_calls()[case["index"]])
             self._side = held if case["index"] >= 0 else None
-        return m.Observed(arrays=save_arrays(arrays, self._folder))
+        saved = save_arrays(arrays, self._folder)
+        del arrays
+        # A network in float64 would stay resident beside the timed one.
+        if resident_bytes() - resident > _TRIMMED_BYTES:
+            gc.collect()
+            release_free_memory()
+        return m.Observed(arrays=saved)
 
     @answer.register
     def _build(self, request: m.Build) -> m.Built:

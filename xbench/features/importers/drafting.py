@@ -33,6 +33,7 @@ class Drafting:
     ) -> None:
         """Unless the batch is `tracked`, all that was recorded is one sample."""
         self.batch, self.train, self._translate = export.batch, export.train, translate
+        self._quantized = export.quantized
         self.notes: list[str] = []
         self.inputs: list[Draft] = []
         self.views: dict[ExportedTensor, View] = {}
@@ -215,6 +216,8 @@ class Drafting:
             if not name.startswith("running_"):
                 roots[name] = self._root(tensor)
                 frozen += [name] * (tensor.frozen or tensor.origin == "constant")
+        if scheme := self._quantized.get(roots["weight"]) if "weight" in roots else None:
+            layer.attributes |= {"quantize": scheme} if "quantize" in _fields(layer.op) else {}
         if frozen:
             layer.attributes["freeze"] = len(frozen) == len(roots) or frozen
         for name, root in list(roots.items())[:1]:
@@ -258,6 +261,10 @@ class Drafting:
         )
         layer.weights["weight"] = array
         return layer
+
+
+def _fields(op: str) -> Collection[str]:
+    return BUILTIN_OPS[op].model_fields
 
 
 def _validated(op: str, attributes: dict[str, Any]) -> Any:

@@ -11,11 +11,12 @@ from onnx import numpy_helper
 from xbench.errors import one_line
 from xbench.features.importers.onnx_inputs import Inputs, weight_names
 from xbench.features.importers.onnx_names import sites
+from xbench.features.importers.onnx_quantized import Dequantized
 from xbench.features.importers.onnx_recording import Recorder, is_known
 from xbench.features.importers.onnx_values import evaluate, fill_stripped_weights, opsets_of
 from xbench.features.importers.translation import refusal
 from xbench.ops.base import Array
-from xbench.plugin.export import Export, ExportedTensor
+from xbench.plugin.export import Export, ExportedTensor, distance
 
 
 def read(path: Path, export: Export) -> None:
@@ -32,9 +33,18 @@ def read(path: Path, export: Export) -> None:
         if n.op_type == "Identity" and n.input[0] in stored
     }
     stored |= copies
-    feeds, returned = _defined_samples(
-        graph, opsets, inputs, {**stored, **inputs.constants}, export
-    )
+    try:
+        dequantized = Dequantized(graph, opsets, stored)
+    except Exception as error:
+        raise export.error(
+            f"its quantized weights cannot be read ({one_line(error, 160)}); time the file as it "
+            "is with `xbench race`"
+        ) from None
+    fixed = {**stored, **inputs.constants}
+    feeds, returned = _defined_samples(graph, opsets, inputs, fixed, export)
+    if dequantized.original:
+        own = _values(dequantized.original, opsets, {**fixed, **feeds})
+        export.notes += dequantized.notes(max(distance(own[n], y) for n, y in returned.items()))
 
     traced = slice(export.batch if export.per_sample else None)
     tensors = {
@@ -46,6 +56,7 @@ def read(path: Path, export: Export) -> None:
         tensors[name] = (
             export.add_parameter(name, array) if name in weights else ExportedTensor(array)
         )
+    export.quantized |= {tensors[name]: scheme for name, scheme in dequantized.schemes.items()}
     recorder = Recorder(export, opsets)
     for node, site in zip(graph.node, sites(graph), strict=True):
         if node.output[0] not in copies:
@@ -61,6 +72,12 @@ def read(path: Path, export: Export) -> None:
         export.add_output(tensors[name], array if isinstance(array, np.ndarray) else np.zeros(1))
 
 
+def _values(nodes: Any, opsets: Mapping[str, int], values: dict[str, Any]) -> dict[str, Any]:
+    for node in nodes:
+        values |= evaluate(node, opsets, values)
+    return values
+
+
 def _defined_samples(
     graph: Any,
     opsets: Mapping[str, int],
@@ -72,10 +89,8 @@ def _defined_samples(
     found, failure = None, ""
     for _ in export.ranges():
         feeds = inputs.samples()
-        values = {**fixed, **feeds}
         try:
-            for node in graph.node:
-                values |= evaluate(node, opsets, values)
+            values = _values(graph.node, opsets, {**fixed, **feeds})
             found = feeds, {output.name: values[output.name] for output in graph.output}
         except Exception as error:
             failure = failure or one_line(error, 240)

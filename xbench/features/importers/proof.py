@@ -27,6 +27,7 @@ class Proof:
 
 def prove(export: Export, translation: Translation, tree: Tree, suite: Suite) -> Proof:
     graph = resolve(suite, BUILTIN_OPS, {"batch": translation.batch, "train": False})[0][0].graph
+    graph = graph.without_quantization()
     inputs = {
         tree.path(draft): tensor.array.reshape(translation.batch, *draft.shape).astype(draft.kind)
         for draft, tensor in zip(translation.inputs, export.inputs, strict=True)
