@@ -43,6 +43,7 @@ reports: $(INSTALLED)
 	$(BIN)/xbench run transformer_block --framework torch,jax --output $(EXAMPLES)/transformer_block.json
 	$(BIN)/xbench run feed --only alone,classifier --framework torch,jax --output $(EXAMPLES)/feed.json
 	$(BIN)/xbench run resnet18 --inference --batch 8 --framework torch,jax,tensorflow,onnxruntime --output $(EXAMPLES)/inference.json
+	$(BIN)/xbench run llm_serving --framework torch,jax,onnxruntime --latency 300 --output $(EXAMPLES)/llm_serving.json
 	$(PYTHON) -m venv $(OLD_JAX) && $(OLD_JAX)/bin/python -m pip install --quiet . "jax==0.7.2"
 	$(BIN)/xbench run cifar10 --framework jax:python=$(OLD_JAX):label=jax-0.7,jax:label=jax-0.10 --rounds 10 --output $(EXAMPLES)/jax_releases.json
 	for result in $(EXAMPLES)/*.json; do $(BIN)/xbench report $$result --output $${result%.json}.html || exit; done

@@ -2,52 +2,83 @@
 
 python -m benchmarks.by_hand layers [FRAMEWORK...]    CIFAR-10's layers
 python -m benchmarks.by_hand steps [FRAMEWORK...]     steps of ResNet-18 and a transformer block
+python -m benchmarks.by_hand decode [FRAMEWORK...]    the decoding step of llm_serving
+python -m benchmarks.by_hand int8 [FRAMEWORK...]      quantized layers
 
 Just before each of a row's rounds, a warmed-up process runs the hand-written call in an unbroken
 loop, so that the machine's drift falls on both. Exits 1 if a target is missed.
 """
 
-import subprocess
 import sys
-from collections import defaultdict
+from contextlib import ExitStack
+from functools import partial
 from math import exp, log
 from statistics import median
-from time import sleep
+from subprocess import PIPE
 from typing import Any
 
+import psutil
+
 import xbench
-from benchmarks.handwritten import RESNET_BATCH
+from benchmarks.handwritten import INT8_CONV, INT8_DENSE, RESNET_BATCH
 from xbench.measure.options import Options
 from xbench.measure.run import Listener, Run
 from xbench.measure.setup import set_up
 from xbench.stats.intervals import Estimate, estimate, paired_logs
 
 LAYER_TOLERANCE, STEP_TOLERANCE = 0.05, 0.10
-_LAYER_ROUNDS, _STEP_ROUNDS = 12, 10
-_SPINNING_SECONDS = 0.03
+_LAYER_ROUNDS, _STEP_ROUNDS, _INT8_ROUNDS = 12, 10, 20
 
 
-def ratios(framework: str, kind: str, suites: list[Any], **options: Any) -> dict[str, Estimate]:
-    by_hand: dict[str, list[list[float]]] = defaultdict(list)
-    command = [sys.executable, "-m", "benchmarks.handwritten.on_request", framework, kind]
-    with subprocess.Popen(
-        command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
-    ) as hand:
+class _ByHand:
+    """A process that times hand-written calls on request. It is suspended in between."""
+
+    def __init__(self, module: str, kind: str, stack: ExitStack) -> None:
+        command = [sys.executable, "-m", "benchmarks.handwritten.on_request", module, kind]
+        self._process = stack.enter_context(
+            psutil.Popen(command, stdin=PIPE, stdout=PIPE, text=True)
+        )
+        names = self._process.stdout.readline().strip().split(",")
+        self.rounds: dict[str, list[list[float]]] = {name: [] for name in names}
+        self._process.suspend()
+        stack.callback(self._process.resume)
+
+    def time(self, name: str) -> None:
+        if name in self.rounds:
+            self._process.resume()
+            print(name, file=self._process.stdin, flush=True)
+            self.rounds[name].append([float(self._process.stdout.readline())])
+            self._process.suspend()
+
+
+def ratios(
+    framework: str, kind: str, suites: list[Any], *modules: str, **options: Any
+) -> dict[str, Estimate]:
+    """xbench's times over those of each module, which are printed. Returns the first module's."""
+    with ExitStack() as stack:
+        hands = {m: _ByHand(m, kind, stack) for m in modules or [f"in_{framework}"]}
 
         def before_case(upcoming: str, seconds_left: float | None) -> None:
-            name = " ".join(upcoming.split()[-2:])
-            if upcoming != "starting" and hand.stdin and hand.stdout:
-                print(name, file=hand.stdin, flush=True)
-                by_hand[name].append([float(hand.stdout.readline())])
-                sleep(_SPINNING_SECONDS)
+            for hand in hands.values():
+                hand.time(" ".join(upcoming.split()[-2:]))
 
         setup = set_up(suites, Options.read({"frameworks": framework, **options}))
         rows = Run(setup, Listener(progress=before_case)).execute()["rows"]
     named = {f"{row['layer'] or row['benchmark']} {row['phase']}": row for row in rows}
-    found = {n: estimate(paired_logs(row["samples"], by_hand[n])) for n, row in named.items()}
-    for name, ratio in found.items():
-        print(f"  {name} in {framework}: {ratio.value:.2f} ({ratio.low:.2f}–{ratio.high:.2f})")
-    return found
+    found: dict[str, dict[str, Estimate]] = {module: {} for module in hands}
+    for module, hand in hands.items():
+        for name in filter(named.__contains__, hand.rounds):
+            ratio = estimate(paired_logs(named[name]["samples"], hand.rounds[name]))
+            found[module][name] = ratio
+            print(
+                f"  {name}, {1000 * (named[name]['seconds'] or 0):.3g} ms in {framework}, over "
+                f"{module}: {ratio.value:.2f} ({ratio.low:.2f}–{ratio.high:.2f})"
+            )
+    return next(iter(found.values()))
+
+
+def _within_tolerance(found: dict[str, Estimate]) -> bool:
+    return all(abs(ratio.value - 1) <= STEP_TOLERANCE for ratio in found.values())
 
 
 def layers_agree(framework: str) -> bool:
@@ -62,13 +93,37 @@ def steps_agree(framework: str) -> bool:
     resnet = xbench.load_suite("resnet18")
     resnet.batch, resnet.optimizer = RESNET_BATCH, "sgd"
     suites = [resnet, "transformer_block"]
-    found = ratios(framework, "steps", suites, phase="step", rounds=_STEP_ROUNDS)
-    return all(abs(ratio.value - 1) <= STEP_TOLERANCE for ratio in found.values())
+    return _within_tolerance(ratios(framework, "steps", suites, phase="step", rounds=_STEP_ROUNDS))
+
+
+def decoding_agrees(framework: str) -> bool:
+    modules = [f"serving_{framework}", *["serving_transformers"] * (framework == "torch")]
+    options = {"only": "decode", "rounds": _STEP_ROUNDS}
+    return _within_tolerance(ratios(framework, "decode", ["llm_serving"], *modules, **options))
+
+
+def int8_agrees(framework: str) -> bool:
+    layer, (batch, channels, size) = partial(xbench.Layer, quantize="int8", train=False), INT8_CONV
+    window = {"filters": channels, "kernel": 3, "padding": 1}
+    layers = [
+        *(
+            layer(name=name, op="dense", batch=rows, input=[features], units=units)
+            for name, (rows, features, units) in INT8_DENSE.items()
+        ),
+        layer(name="conv", op="conv2d", batch=batch, input=[channels, size, size], **window),
+    ]
+    found = ratios(framework, "int8", layers, f"serving_{framework}", rounds=_INT8_ROUNDS)
+    return _within_tolerance(found)
 
 
 def main(kind: str, *frameworks: str) -> None:
-    agree = {"layers": layers_agree, "steps": steps_agree}[kind]
-    outcomes = [agree(framework) for framework in frameworks or ("torch", "jax", "tensorflow")]
+    agree, usual = {
+        "layers": (layers_agree, "torch jax tensorflow"),
+        "steps": (steps_agree, "torch jax tensorflow"),
+        "decode": (decoding_agrees, "torch jax"),
+        "int8": (int8_agrees, "torch onnxruntime"),
+    }[kind]
+    outcomes = [agree(framework) for framework in frameworks or usual.split()]
     sys.exit(not all(outcomes))
 
 

@@ -22,7 +22,7 @@ def test_the_exports():
         *("Unsupported", "hookimpl", "kernels_in", "Op", "ShapeError", "Weight", "ReportFormat"),
         *("Export", "ExportedTensor", "Probe", "Recorder", "Loss"),
         *("Bound", "Model", "ModelWeight", "Use", "Watcher"),
-        *("KernelRun", "Option", "Variant"),
+        *("KernelRun", "Option", "Variant", "Quantized"),
     }
 
 
@@ -33,6 +33,7 @@ def test_what_an_adapter_may_define():
         *("dtype_of", "device_of", "cast", "random_key", "variable", "constant", "sync"),
         *("compile", "compilations", "record", "backward", "step", "train", "feeder", "peak_bytes"),
         *("overwrite", "shares_memory", "function_model", "profile_kernels"),
+        *("pack", "compile_in_place", "copies", "vary", "size_of"),
     }
     assert [[field.name for field in fields(cls)] for cls in (Framework, Gap, Settings)] == [
         [

@@ -24,3 +24,12 @@ RESNET18 = (
     (512, 512, 1),
 )
 LEARNING_RATE = 1e-7
+# The decoder of llm_serving.
+VOCABULARY, FEATURES, HIDDEN, DEPTH = 49152, 576, 1536, 30
+HEADS, KV_HEADS, HEAD_SIZE, EARLIER_TOKENS = 9, 3, 64, 1024
+# Its matrices in each layer, as outputs and inputs: q, k, v, out, gate, up and down.
+MATRICES = ((576, 576), (192, 576), (192, 576), (576, 576), (1536, 576), (1536, 576), (576, 1536))
+# Quantized dense layers: rows, features and units.
+INT8_DENSE = {"token": (1, 2048, 2048), "prompt": (128, 576, 1536), "batch": (512, 1024, 1024)}
+# A quantized 3×3 convolution: batch, channels and size.
+INT8_CONV = (8, 64, 28)

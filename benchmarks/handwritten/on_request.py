@@ -1,6 +1,6 @@
-"""For each "name phase" on standard input, print the seconds of that hand-written call.
+"""Print the calls' names. Then for each name on standard input, print that call's seconds.
 
-python -m benchmarks.handwritten.on_request FRAMEWORK layers|steps
+python -m benchmarks.handwritten.on_request MODULE FUNCTION
 """
 
 import sys
@@ -12,11 +12,12 @@ _WARM_UP_CALLS = 5
 _LOOP_SECONDS, _BLOCKS = 0.2, 20
 
 
-def main(framework: str, kind: str) -> None:
+def main(module: str, kind: str) -> None:
     calls, guesses = {}, {}
-    for name, phase, call in getattr(import_module(f"{__package__}.in_{framework}"), kind)():
+    for name, phase, call in getattr(import_module(f"{__package__}.{module}"), kind)():
         calls[f"{name} {phase}"] = call
         guesses[f"{name} {phase}"] = min(timeit(call, number=1) for _ in range(_WARM_UP_CALLS))
+    print(*calls, sep=",", flush=True)
     for name in map(str.strip, sys.stdin):
         count = max(round(_LOOP_SECONDS / guesses[name]), 2)
         size = max(count // _BLOCKS, 1)

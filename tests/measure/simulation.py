@@ -12,7 +12,7 @@ from xbench.measure import calibration
 from xbench.measure.effort import Effort
 from xbench.measure.records import Measurement, Record, Use
 from xbench.measure.scheduler import Allowance, Scheduler
-from xbench.runtime.messages import Timed, WarmUp
+from xbench.runtime.messages import SingleCalls, Timed, WarmUp
 from xbench.runtime.timing import Timer
 from xbench.runtime.usage import Usage
 from xbench.spec.targets import Target
@@ -107,6 +107,9 @@ class Simulation:
         start, calls = self.clock, timer.calls
         if isinstance(request, WarmUp):
             blocks = timer.warm_up()
+        elif isinstance(request, SingleCalls):
+            timer.loop(request.untimed, 1)
+            blocks = [Block(1, seconds) for seconds in timer.loop(request.calls, 1)]
         else:
             blocks = [Block(request.calls, s) for s in timer.loop(request.blocks, request.calls)]
         usage = Usage(timer.calls - calls, self.clock - start)

@@ -104,10 +104,14 @@ def _fills_cache(benchmark: BenchmarkView) -> bool:
 def _tokens(view: View) -> Grid | None:
     prompts = {benchmark.name for benchmark in view.benchmarks if _fills_cache(benchmark)}
 
+    raced = {b.name for b in view.benchmarks if not b.record["graph"].get("nodes")}
+
     def of_peak(row: Row) -> str:
         device = view.targets[row["target"]]["settings"].get("device")
         peak = view.document["peaks"].get(str(device), {}).get("bytes_per_second")
-        if not (peak and row["bytes_per_second"] and row["phase"] == Phase.FORWARD):
+        forward = row["phase"] == Phase.FORWARD
+        # The bytes of the user's own code are not known.
+        if not (peak and row["bytes_per_second"] and forward and row["benchmark"] not in raced):
             return ""
         return f"{rounded(row['bytes_per_second'] / 1e9, 2)} of {rounded(peak / 1e9, 2)}"
 

@@ -67,19 +67,23 @@ class Dequantized:
         if not product:
             return None
         x, weight, x_zero, zero = [*product.input, "", ""][:4]
-        first, stored = self._made_by(x, "DynamicQuantizeLinear"), self._stored
-        if not first or list(first.output) != [x, scales.input[0], x_zero]:
-            return None
+        given, stored = [x, scales.input[0], x_zero], self._stored
         if not {weight, scales.input[1], zero or weight} <= stored.keys():
+            return None
+        if (first := self._made_by(x, "DynamicQuantizeLinear")) and list(first.output) == given:
+            x, before = first.input[0], None
+        elif before := self._lookup(helper.make_node("DequantizeLinear", given, [f"{x}_float"])):
+            x = before[0].output[0]  # rows of a quantized table, which are integers already
+        else:
             return None
         op, integers = product.op_type.removesuffix("Integer"), stored[weight]
         by_output = (-1, *[1] * (integers.ndim - 1) * (op == "Conv"))
         array = integers - np.reshape(stored.get(zero, 0), by_output).astype(np.float32)
         array *= stored[scales.input[1]].reshape(by_output)
-        operands = [first.input[0], self._weight(weight, array, "int8")]
+        operands = [x, self._weight(weight, array, "int8")]
         node = helper.make_node(op, operands, last.output, product.name.removesuffix("_quant"))
         node.attribute.extend(product.attribute)
-        return [node]
+        return [*(before or ()), node]
 
     def _fused(self, node: Any) -> list[Any] | None:
         """Its weight is what it gives for an identity matrix, which is quantized without loss."""
