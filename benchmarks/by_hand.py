@@ -112,7 +112,8 @@ def int8_agrees(framework: str) -> bool:
         ),
         layer(name="conv", op="conv2d", batch=batch, input=[channels, size, size], **window),
     ]
-    found = ratios(framework, "int8", layers, f"serving_{framework}", rounds=_INT8_ROUNDS)
+    suite = xbench.Suite(benchmarks=[*layers])
+    found = ratios(framework, "int8", [suite], f"serving_{framework}", rounds=_INT8_ROUNDS)
     return _within_tolerance(found)
 
 

@@ -49,7 +49,7 @@ def test_dynamic_int8(tmp_path, kind, per_channel):
     layers, distance, graph = layers_and_distance(path)
     assert layers == [("embedding", None), ("dense", "int8"), ("conv1d", "int8")]
     assert 0 < distance < 0.03
-    assert graph.inputs["input"].bounds in (None, (0, 29))
+    assert graph.inputs["input"].bounds == (), "ids of the whole table"
 
 
 def test_int4(tmp_path):
