@@ -1,20 +1,31 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
+# What `make run` needs: the core, torch and JAX.
+RUNNABLE := .venv/runnable
+PIP := $(BIN)/python -m pip install --quiet --no-compile --constraint constraints.txt
+# pip compiles on one core. Some packages hold files for a later Python, which do not compile.
+COMPILE := $(BIN)/python -m compileall -qq -j0 .venv/lib xbench adapters || true
 
-.PHONY: run test test-full check docs reports install
+.PHONY: run test test-full test-gpu check docs reports install
 
-run: $(INSTALLED)
+run: $(RUNNABLE)
 	$(BIN)/xbench run suites/cifar10.yaml --framework torch,jax
 
 # One more than CI has cores, as many tests wait for other processes.
 PYTEST := $(BIN)/pytest -n 3 --dist worksteal
 
 test: $(INSTALLED)
-	$(PYTEST) -m "not slow"
+	$(PYTEST) -m "not slow and not gpu"
 
 test-full: $(INSTALLED)
 	$(PYTEST) -m slow
+
+# It adds only the test tools, so the GPU builds in .venv stay as they are.
+test-gpu: | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable . pytest pytest-xdist hypothesis
+	$(BIN)/pytest tests/gpu -rs -n 3 -k conforms
+	$(BIN)/pytest tests/gpu -rs -k "not conforms"
 
 check: $(INSTALLED)
 	$(BIN)/ruff check .
@@ -27,12 +38,19 @@ docs: $(INSTALLED)
 
 install: $(INSTALLED)
 
-$(INSTALLED): pyproject.toml constraints.txt
-	test -x $(BIN)/python || $(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet --no-compile --constraint constraints.txt --editable ".[all]"
-	@# pip compiles on one core. Some packages hold files for a later Python, which do not compile.
-	$(BIN)/python -m compileall -qq -j0 .venv/lib xbench adapters || true
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+$(RUNNABLE): pyproject.toml constraints.txt | $(BIN)/python
+	$(PIP) --editable ".[torch,jax]"
+	$(COMPILE)
 	touch $@
+
+$(INSTALLED): pyproject.toml constraints.txt | $(BIN)/python
+	$(PIP) --editable ".[all]"
+	$(PIP) "mlx[cpu]" || echo "MLX has no wheel for this system, so its tests will be skipped."
+	$(COMPILE)
+	touch $(RUNNABLE) $@
 
 # The examples under reports/. They take about twenty minutes on two cores.
 EXAMPLES := reports/examples

@@ -6,13 +6,20 @@ import sys
 import sysconfig
 import time
 import venv
+from importlib.metadata import version
+from importlib.util import find_spec
 from pathlib import Path
+
+from packaging.version import Version
 
 ROOT = Path(__file__).parents[1]
 DATA = ROOT / "tests" / "data"
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), ROOT / "reports" / "README.md"])
 # For tests that compile hundreds of JAX programs: it halves their time.
-QUICK_XLA = "--xla_backend_optimization_level=0 --xla_cpu_use_fusion_emitters=false"
+QUICK_XLA = "--xla_backend_optimization_level=0"
+# A later JAX aborts on this flag.
+if find_spec("jax") and Version(version("jax")) < Version("0.11"):
+    QUICK_XLA += " --xla_cpu_use_fusion_emitters=false"
 XBENCH = [sys.executable, "-m", "xbench"]
 
 

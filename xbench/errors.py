@@ -7,7 +7,7 @@ _MOST_CHOICES_LISTED = 12
 
 
 class InputError(ValueError):
-    """A mistake in a suite, a file or an option. The message names the place and the cure."""
+    """A mistake in a suite, a file or an option. The message names the place and the fix."""
 
 
 def brief(value: object, width: int = 60) -> str:

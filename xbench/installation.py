@@ -1,14 +1,20 @@
-"""The command that installs this very xbench into another environment."""
+"""The commands that install what is missing."""
 
 import json
 import shlex
+import sys
 from importlib.metadata import distribution
 from urllib.parse import unquote, urlsplit
 
 
+def pip_install(*packages: str, python: str = sys.executable) -> str:
+    """It names the interpreter, as a bare `pip` may be another environment's."""
+    return shlex.join([python, "-m", "pip", "install", *packages])
+
+
 def install_command(python: str, *others: str) -> str:
-    """With `others` too. It names no index, where `xbench` is another project."""
-    return shlex.join([python, "-m", "pip", "install", _origin(), *others])
+    """For this very xbench, and `others`. It names no index, where `xbench` is another project."""
+    return pip_install(_origin(), *others, python=python)
 
 
 def _origin() -> str:

@@ -2,7 +2,7 @@
 
 import sys
 
-from xbench.plugin import Framework, Model, Probe, Settings, Variant, hookimpl
+from xbench.plugin import Framework, Gap, Model, Probe, Settings, Variant, hookimpl
 from xbench_jax.choices import ADVICE, OPTIONS, VARIANTS
 
 XBENCH_API = 1
@@ -10,7 +10,7 @@ XBENCH_API = 1
 
 def _environment(settings: Settings) -> dict[str, str]:
     return {
-        "JAX_PLATFORMS": settings.device,
+        "JAX_PLATFORMS": settings.device_kind,
         # XLA's own flags do not limit its thread pool.
         "PJRT_NPROC": str(settings.threads),
         "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
@@ -30,8 +30,10 @@ def xbench_frameworks() -> list[Framework]:
             adapter="xbench_jax.adapter:JaxAdapter",
             modes=("compile", "eager"),
             mode_aliases={"jit": "compile"},
+            devices=("cpu", "cuda", "rocm", "tpu"),
             requires=("jax", "jaxlib"),
             packages=("jax",),
+            gaps=(Gap(reason="TPUs have no float64", dtypes=("float64",), devices=("tpu",)),),
             environment=_environment,
             priority=20,
             options=OPTIONS,

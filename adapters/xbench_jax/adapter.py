@@ -11,10 +11,20 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from xbench.plugin import Adapter, KernelRun, Optimizer, Program, Quantized, Settings, Unsupported
+from xbench.plugin import (
+    Adapter,
+    DeviceState,
+    KernelRun,
+    Optimizer,
+    Program,
+    Quantized,
+    Settings,
+    Unsupported,
+)
 from xbench_jax.choices import xla_flags
 from xbench_jax.kernel_runs import kernel_runs
 from xbench_jax.kernels import KERNELS
+from xbench_nvml import gpu_state
 from xbench_xla import copies_for
 
 _WEIGHT_AXES = {
@@ -36,16 +46,17 @@ class JaxAdapter(Adapter):
 
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
-        self.on_gpu = settings.device == "cuda"
+        self.on_gpu = self.runs_in_order = settings.device != "cpu"
         self.compiles_ahead = settings.mode == "compile" and not self.on_gpu
         if settings.options:  # XLA reads its flags when the first device starts
             flags = [os.environ.get("XLA_FLAGS", ""), *xla_flags(settings.options)]
             os.environ["XLA_FLAGS"] = " ".join(flags).strip()
         try:
-            self.device = jax.devices(settings.device)[0]
-        except (RuntimeError, AssertionError) as error:
+            self.device = jax.devices(settings.device_kind)[settings.device_index]
+        except (RuntimeError, AssertionError, IndexError) as error:
             raise Unsupported(f"jax {jax.__version__} finds no {settings.device} device") from error
         if self.on_gpu:
+            jax.config.update("jax_default_device", self.device)
             precision = "tensorfloat32" if settings.tf32 else "highest"
             jax.config.update("jax_default_matmul_precision", precision)
         self.compiled: Any = None
@@ -104,7 +115,7 @@ class JaxAdapter(Adapter):
         return str(tensor.dtype)
 
     def device_of(self, tensor: Array) -> str:
-        return "cpu" if tensor.device.platform == "cpu" else "cuda"
+        return self.settings.device if tensor.device == self.device else str(tensor.device).lower()
 
     def cast(self, tensor: Array, dtype: str) -> Array:
         return tensor.astype(dtype)
@@ -227,6 +238,11 @@ class JaxAdapter(Adapter):
             return None
         held = memory.temp_size_in_bytes + memory.output_size_in_bytes
         return int(held - memory.alias_size_in_bytes)
+
+    def device_state(self) -> DeviceState | None:
+        return (
+            gpu_state(self.settings.device_index) if self.settings.device_kind == "cuda" else None
+        )
 
     def profile_kernels(self, call: Callable[[], Any]) -> Iterable[KernelRun]:
         return kernel_runs(call, self.compiled.as_text() if self.compiled else "")

@@ -27,7 +27,8 @@ def kernel_runs(call: Callable[[], Any], program: str) -> Iterator[KernelRun]:
         with jax.profiler.trace(folder, profiler_options=options):
             call()
         data = jax.profiler.ProfileData.from_file(str(next(Path(folder).rglob("*.xplane.pb"))))
-    planes = [plane for plane in data.planes if plane.name.startswith("/device")] or data.planes
+    on_cpu = jax.default_backend() == "cpu"
+    planes = [plane for plane in data.planes if on_cpu or plane.name.startswith("/device")]
     events = [event for plane in planes for line in plane.lines for event in line.events]
     events.sort(key=lambda event: event.start_ns)
     # A kernel that hands its work to other threads ends at an event of its own.

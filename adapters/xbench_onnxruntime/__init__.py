@@ -7,6 +7,10 @@ from xbench.plugin import Framework, Gap, Model, Option, Settings, hookimpl
 XBENCH_API = 1
 
 _GAPS = (
+    Gap(
+        reason="ONNX Runtime has no GPU kernel for this, and would run it on the CPU",
+        error="assigned to the default CPU EP",
+    ),
     Gap(reason="ONNX's image ops are channels-first", layouts=("channels_last",)),
     Gap(reason="ONNX Runtime lacks most kernels in this dtype", dtypes=("float64", "bfloat16")),
     Gap(
@@ -64,6 +68,7 @@ def xbench_frameworks() -> list[Framework]:
             adapter="xbench_onnxruntime.adapter:OnnxRuntimeAdapter",
             modes=("graph",),
             layout="channels_first",
+            devices=("cpu", "cuda"),
             requires=("onnxruntime", "onnx"),
             gaps=_GAPS,
             environment=_environment,

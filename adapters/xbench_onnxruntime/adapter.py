@@ -10,7 +10,8 @@ import onnx
 import onnxruntime
 from onnxruntime import OrtValue
 
-from xbench.plugin import Adapter, KernelRun, Quantized, Settings, Unsupported
+from xbench.plugin import Adapter, DeviceState, KernelRun, Quantized, Settings, Unsupported
+from xbench_nvml import gpu_state
 from xbench_onnxruntime.graph import Graph, Size, Symbol, node
 from xbench_onnxruntime.kernel_runs import kernel_runs
 from xbench_onnxruntime.kernels import KERNELS
@@ -28,17 +29,21 @@ _LEVELS = {
 
 
 class OnnxRuntimeAdapter(Adapter):
-    """A run returns when its work is done, so there is nothing for `sync` to wait for."""
-
     kernels = KERNELS
     index_dtype = "int64"
     pools_memory = True
 
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
-        self.on_gpu = settings.device == "cuda"
-        if self.on_gpu and _CUDA not in onnxruntime.get_available_providers():
-            raise Unsupported(f"onnxruntime {onnxruntime.__version__} finds no CUDA device")
+        self.on_gpu = self.runs_in_order = settings.device != "cpu"
+        self.device = (settings.device_kind, settings.device_index)
+        # On a GPU a run only queues its work, and `sync` waits on the latest binding.
+        self.run_options: Any = None
+        self.binding: Any = None
+        if self.on_gpu:
+            _require_gpu(settings)
+            self.run_options = onnxruntime.RunOptions()
+            self.run_options.add_run_config_entry("disable_synchronize_execution_providers", "1")
         self.dtype, self.sessions = "float32", 0
         # The shapes of the arguments that change from call to call, by their ids.
         self.open_shapes: dict[int, Any] = {}
@@ -52,7 +57,7 @@ class OnnxRuntimeAdapter(Adapter):
         }
 
     def begin(self, dtype: str) -> None:
-        self.dtype, self.open_shapes = dtype, {}
+        self.dtype, self.open_shapes, self.binding = dtype, {}, None
 
     def vary(self, shapes: Any) -> bool:
         self.open_shapes = {id(tensor): shape for tensor, shape in shapes}
@@ -70,7 +75,7 @@ class OnnxRuntimeAdapter(Adapter):
     def to_device(self, array: Any, dtype: str) -> OrtValue:
         # On the CPU an OrtValue adopts the array's memory, so it gets one of its own.
         array = array.astype(dtype, order="C", copy=not self.on_gpu)
-        return OrtValue.ortvalue_from_numpy(array, self.settings.device)
+        return OrtValue.ortvalue_from_numpy(array, *self.device)
 
     def overwrite(self, tensor: OrtValue, array: Any, dtype: str) -> OrtValue:
         tensor.update_inplace(array.astype(dtype, order="C", copy=False))
@@ -95,6 +100,10 @@ class OnnxRuntimeAdapter(Adapter):
             return groups[..., ::2] | groups[..., 1::2] << 4, scales.astype(self.dtype)
         # ConvInteger is several times as fast on unsigned weights.
         return (integers.astype(np.int16) + 128).astype(np.uint8), scales
+
+    def sync(self, outputs: Any) -> None:
+        if self.on_gpu and self.binding:
+            self.binding.synchronize_outputs()
 
     def _traced(self, function: Callable[..., Any], arguments: Any) -> tuple[Any, Places]:
         """A session, and where each of its inputs is among the arguments."""
@@ -134,7 +143,7 @@ class OnnxRuntimeAdapter(Adapter):
         """Each cache is bound once, as both an input and an output."""
         session, inputs = self._traced(function, arguments)
         (output, *updated), binding = [o.name for o in session.get_outputs()], session.io_binding()
-        binding.bind_output(output, self.settings.device)
+        binding.bind_output(output, *self.device)
         held = [name for name, group, _ in inputs if group == 2]
         for before, after, tensor in zip(held, updated, arguments[2], strict=True):
             binding.bind_ortvalue_input(before, tensor)
@@ -143,14 +152,16 @@ class OnnxRuntimeAdapter(Adapter):
         def call(*groups: Any) -> Any:
             for name, group, index in inputs[: -len(held)]:
                 binding.bind_ortvalue_input(name, groups[group][index])
-            binding.bind_output(output, self.settings.device)
-            session.run_with_iobinding(binding)
+            binding.bind_output(output, *self.device)
+            session.run_with_iobinding(binding, self.run_options)
+            if self.on_gpu:
+                self.binding = binding
             return binding.get_outputs()[0], arguments[2]
 
         return call
 
     def runner(self, session: Any, inputs: Sequence[str]) -> Callable[[Any], Any]:
-        outputs, device = [output.name for output in session.get_outputs()], self.settings.device
+        outputs, device = [output.name for output in session.get_outputs()], self.device
 
         # A binding keeps outputs on the device, and costs less a call than `run_with_ort_values`.
         def run(tensors: Any) -> Any:
@@ -158,8 +169,10 @@ class OnnxRuntimeAdapter(Adapter):
             for name, tensor in zip(inputs, tensors, strict=True):
                 binding.bind_ortvalue_input(name, tensor)
             for name in outputs:
-                binding.bind_output(name, device)
-            session.run_with_iobinding(binding)
+                binding.bind_output(name, *device)
+            session.run_with_iobinding(binding, self.run_options)
+            if self.on_gpu:
+                self.binding = binding
             return binding.get_outputs()
 
         return run
@@ -175,17 +188,20 @@ class OnnxRuntimeAdapter(Adapter):
         if self.settings.options.get("parallel_ops") == "true":
             options.execution_mode = onnxruntime.ExecutionMode.ORT_PARALLEL
             options.inter_op_num_threads = self.settings.threads
-        cuda = (_CUDA, {"use_tf32": int(self.settings.tf32)})
+        # A user's file may compute shapes, which ONNX Runtime keeps on the CPU on purpose.
+        if self.on_gpu and not (self.settings.user_code or self.open_shapes):
+            options.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
+        cuda = (_CUDA, {"use_tf32": int(self.settings.tf32), "device_id": self.device[1]})
         session = onnxruntime.InferenceSession(
             model,
             options,
             [cuda if self.on_gpu else "CPUExecutionProvider"],
             # A graph has a Dropout only where the suite trains.
             disabled_optimizers=[] if self.settings.user_code else ["EliminateDropout"],
+            enable_fallback=False,
         )
         if self.on_gpu and _CUDA not in session.get_providers():
             raise Unsupported("onnxruntime could not load its CUDA libraries")
-        session.disable_fallback()
         session.weights = values  # its options only point to them
         self.sessions += 1
         self.latest = weakref.ref(session), options
@@ -206,6 +222,25 @@ class OnnxRuntimeAdapter(Adapter):
 
         return overwrite
 
+    def device_seconds(self, queue: Callable[[], Any], lead_seconds: float) -> None:
+        """Its Python API has no events, and its profiler times nodes on the host."""
+
+    def device_state(self) -> DeviceState | None:
+        return gpu_state(self.settings.device_index) if self.on_gpu else None
+
     def profile_kernels(self, call: Callable[[], Any]) -> Iterable[KernelRun]:
         session, options = self.latest
         return kernel_runs(call, session(), options)
+
+
+def _require_gpu(settings: Settings) -> None:
+    lacking = Unsupported(
+        f"onnxruntime {onnxruntime.__version__} finds no {settings.device} device"
+    )
+    if _CUDA not in onnxruntime.get_available_providers():
+        raise lacking
+    onnxruntime.preload_dlls()  # those that pip installs are on no search path
+    try:
+        OrtValue.ortvalue_from_numpy(np.zeros(1), "cuda", settings.device_index)
+    except RuntimeError:
+        raise lacking from None

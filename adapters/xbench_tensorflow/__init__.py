@@ -4,7 +4,7 @@ import sys
 
 from xbench.plugin import Framework, Probe, Settings, Variant, hookimpl
 from xbench_tensorflow.choices import ADVICE, OPTIONS, VARIANTS
-from xbench_tensorflow.gaps import GAPS
+from xbench_tensorflow.gaps import ACCELERATORS, GAPS
 
 XBENCH_API = 1
 
@@ -25,6 +25,7 @@ def xbench_frameworks() -> list[Framework]:
             adapter="xbench_tensorflow.adapter:TensorFlowAdapter",
             modes=("graph", "eager", "compile"),
             mode_aliases={"xla": "compile"},
+            devices=("cpu", *ACCELERATORS),
             requires=("tensorflow",),
             gaps=GAPS,
             environment=_environment,

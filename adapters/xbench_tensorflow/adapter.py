@@ -1,5 +1,6 @@
 """How TensorFlow moves, differentiates, compiles and waits."""
 
+import sys
 from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any
@@ -8,7 +9,17 @@ import numpy as np
 import tensorflow as tf
 from tensorflow import Tensor
 
-from xbench.plugin import Adapter, KernelRun, Optimizer, Program, Quantized, Settings, Unsupported
+from xbench.plugin import (
+    Adapter,
+    DeviceState,
+    KernelRun,
+    Optimizer,
+    Program,
+    Quantized,
+    Settings,
+    Unsupported,
+)
+from xbench_nvml import gpu_state
 from xbench_tensorflow.kernel_runs import kernel_runs
 from xbench_tensorflow.kernels import KERNELS
 from xbench_tensorflow.kernels.shared import sizes
@@ -37,11 +48,8 @@ class TensorFlowAdapter(Adapter):
 
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
-        self.on_gpu = settings.device == "cuda"
-        gpus = tf.config.list_physical_devices("GPU")
-        if self.on_gpu and not gpus:
-            raise Unsupported(f"tensorflow {tf.__version__} finds no CUDA device")
-        tf.config.set_visible_devices(gpus[:1] if self.on_gpu else [], "GPU")
+        self.on_gpu = self.runs_in_order = settings.device != "cpu"
+        tf.config.set_visible_devices([_gpu(settings)] if self.on_gpu else [], "GPU")
         tf.config.threading.set_intra_op_parallelism_threads(settings.threads)
         one_by_one = settings.options.get("parallel_ops") == "false"
         tf.config.threading.set_inter_op_parallelism_threads(1 if one_by_one else settings.threads)
@@ -107,7 +115,7 @@ class TensorFlowAdapter(Adapter):
         return str(tensor.dtype.name)
 
     def device_of(self, tensor: Tensor) -> str:
-        return "cuda" if "GPU" in tensor.device else "cpu"
+        return self.settings.device if "GPU" in tensor.device else "cpu"
 
     def cast(self, tensor: Tensor, dtype: str) -> Tensor:
         return tf.cast(tensor, dtype)
@@ -131,6 +139,8 @@ class TensorFlowAdapter(Adapter):
             tf.test.experimental.sync_devices()
 
     def compile(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        if self.on_gpu:
+            function = _placed(function, self.device)
         if self.settings.mode == "eager":
             return function
         jit, self.arguments = self.settings.mode == "compile", arguments
@@ -175,7 +185,8 @@ class TensorFlowAdapter(Adapter):
         if program.function not in self.recorded:
             with tf.GradientTape(persistent=True, watch_accessed_variables=False) as tape:
                 tape.watch(program.variables)
-                output, _ = program.function(program.variables, program.fixed, program.state)
+                with tf.device(self.device if self.on_gpu else None):
+                    output, _ = program.function(program.variables, program.fixed, program.state)
 
             # Traced, this captures what the tape saved, and holds the backward ops alone.
             def backward(output_gradient: Tensor) -> Any:
@@ -243,8 +254,35 @@ class TensorFlowAdapter(Adapter):
         call()
         return int(tf.config.experimental.get_memory_info(device)["peak"] - before)
 
+    def device_state(self) -> DeviceState | None:
+        return (
+            gpu_state(self.settings.device_index) if self.settings.device_kind == "cuda" else None
+        )
+
     def profile_kernels(self, call: Callable[[], Any]) -> Iterable[KernelRun]:
-        return kernel_runs(call)
+        return kernel_runs(call, self.on_gpu)
+
+
+def _gpu(settings: Settings) -> Any:
+    built = {
+        "cuda": tf.test.is_built_with_cuda(),
+        "rocm": tf.test.is_built_with_rocm(),
+        "mps": sys.platform == "darwin",
+    }
+    gpus = tf.config.list_physical_devices("GPU") if built[settings.device_kind] else []
+    if settings.device_index >= len(gpus):
+        raise Unsupported(f"tensorflow {tf.__version__} finds no {settings.device} device")
+    return gpus[settings.device_index]
+
+
+def _placed(function: Callable[..., Any], device: str) -> Callable[..., Any]:
+    """Without a device, an op with no GPU kernel runs on the CPU, whatever soft placement says."""
+
+    def placed(*arguments: Any) -> Any:
+        with tf.device(device):
+            return function(*arguments)
+
+    return placed
 
 
 def _dense(gradients: Any) -> tuple[Tensor, ...]:

@@ -2,6 +2,8 @@
 
 from xbench.plugin import Gap
 
+# A build for ROCm, and the plugin for Apple's GPUs, also call their devices GPU.
+ACCELERATORS = ("cuda", "rocm", "mps")
 _TRANSPOSED = ("conv_transpose1d", "conv_transpose2d", "conv_transpose3d")
 _CONVOLUTIONS = ("conv1d", "conv2d", "conv3d", *_TRANSPOSED)
 _POOLS = tuple(
@@ -12,6 +14,10 @@ _POOLS = tuple(
 )
 
 GAPS = (
+    Gap(
+        reason="TensorFlow has no GPU kernel for this, and would run it on the CPU",
+        error="Could not satisfy (explicit )?device specification",
+    ),
     Gap(
         reason="TensorFlow has no channels-first kernel for this on the CPU",
         ops=(*_CONVOLUTIONS, *_POOLS),
@@ -68,7 +74,7 @@ GAPS = (
     Gap(
         reason="TensorFlow's quantized kernels are for the CPU",
         ops=("dense_int8", "conv2d_int8"),
-        devices=("cuda",),
+        devices=ACCELERATORS,
         modes=("graph", "eager"),
     ),
 )

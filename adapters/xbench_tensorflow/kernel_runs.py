@@ -19,7 +19,7 @@ _CONTAINER = re.compile(
 _EAGER_OP = "EagerLocalExecute: "
 
 
-def kernel_runs(call: Callable[[], Any]) -> Iterator[KernelRun]:
+def kernel_runs(call: Callable[[], Any], on_gpu: bool) -> Iterator[KernelRun]:
     from tensorflow.tsl.profiler.protobuf.xplane_pb2 import XSpace
 
     profiler = tf.profiler.experimental
@@ -27,8 +27,9 @@ def kernel_runs(call: Callable[[], Any]) -> Iterator[KernelRun]:
         with profiler.Profile(folder, profiler.ProfilerOptions(python_tracer_level=0)):
             call()
         space = XSpace.FromString(next(Path(folder).rglob("*.xplane.pb")).read_bytes())
-    on_device = [plane for plane in space.planes if plane.name.startswith("/device")]
-    for plane in on_device or space.planes:
+    for plane in (
+        plane for plane in space.planes if not on_gpu or plane.name.startswith("/device")
+    ):
         events = sorted(_events(plane))
         # A kernel of XLA's that hands its work to other threads ends at an event of its own.
         ends: dict[str, deque[float]] = defaultdict(deque)
@@ -36,7 +37,7 @@ def kernel_runs(call: Callable[[], Any]) -> Iterator[KernelRun]:
             if name.startswith("end: "):
                 ends[name.removeprefix("end: ")].append(start)
         for start, end, name, is_kernel in events:
-            if (is_kernel or on_device) and not _CONTAINER.match(name):
+            if (is_kernel or on_gpu) and not _CONTAINER.match(name):
                 last = max(end, ends[name].popleft() if ends[name] else 0)
                 yield KernelRun(name, start, last, copies=bool(_COPIES.match(name)))
 

@@ -9,6 +9,7 @@ from xbench_torch.choices import ADVICE, OPTIONS, VARIANTS
 
 XBENCH_API = 1
 
+_ACCELERATORS = ("cuda", "rocm", "mps", "xpu")
 _INT8_CONVOLUTIONS = ("conv1d_int8", "conv2d_int8", "conv3d_int8")
 _GAPS = (
     Gap(
@@ -29,7 +30,12 @@ _GAPS = (
     Gap(
         reason="the adapter has torch's quantized kernels for the CPU only",
         ops=("dense_int8", "dense_int4", *_INT8_CONVOLUTIONS),
-        devices=("cuda",),
+        devices=_ACCELERATORS,
+    ),
+    Gap(reason="Apple's GPUs have no float64", dtypes=("float64",), devices=("mps",)),
+    Gap(
+        reason="torch has no kernel for this on Apple's GPUs",
+        error="not currently (implemented for|supported on) the MPS",
     ),
     Gap(
         reason="torch's int4 kernel needs a multiple of 16 units",
@@ -40,12 +46,14 @@ _GAPS = (
 
 
 def _environment(settings: Settings) -> dict[str, str]:
+    # When a worker is resumed, two spinning threads can land on one core and stall each other.
+    bound = {"OMP_PROC_BIND": os.environ.get("OMP_PROC_BIND", "true")}
+    # An op without a kernel must fail, not move to the CPU.
+    strict = {"PYTORCH_ENABLE_MPS_FALLBACK": "0", "PYTORCH_ENABLE_XPU_FALLBACK": "0"}
     return {
-        # When a worker is resumed, two spinning threads can land on one core and stall each other.
-        "OMP_PROC_BIND": os.environ.get("OMP_PROC_BIND", "true"),
+        **(bound if settings.device == "cpu" else strict),
         "TORCHINDUCTOR_CACHE_DIR": settings.cache,
-        # A pool of compiler processes would keep running beside the clock.
-        "TORCHINDUCTOR_COMPILE_THREADS": "1",
+        "TORCHINDUCTOR_COMPILE_THREADS": str(settings.threads),
         **({"KERAS_BACKEND": "torch"} if settings.user_code else {}),
     }
 
@@ -58,6 +66,7 @@ def xbench_frameworks() -> list[Framework]:
             aliases=("pytorch",),
             adapter="xbench_torch.adapter:TorchAdapter",
             modes=("eager", "compile"),
+            devices=("cpu", *_ACCELERATORS),
             requires=("torch",),
             gaps=_GAPS,
             environment=_environment,

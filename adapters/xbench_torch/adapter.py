@@ -9,7 +9,17 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from xbench.plugin import Adapter, KernelRun, Optimizer, Program, Quantized, Settings, Unsupported
+from xbench.plugin import (
+    Adapter,
+    DeviceState,
+    KernelRun,
+    Optimizer,
+    Program,
+    Quantized,
+    Settings,
+    Unsupported,
+)
+from xbench_nvml import gpu_state
 from xbench_torch.kernel_runs import kernel_runs
 from xbench_torch.kernels import KERNELS
 from xbench_torch.models import TorchFunction
@@ -17,6 +27,7 @@ from xbench_torch.packing import packed
 
 # Of one function. More than a `vary` has shapes, so that no call falls back to eager.
 _MOST_COMPILATIONS = 1024
+_MOST_CYCLES_PER_SECOND = 3e9
 
 
 class TorchAdapter(Adapter):
@@ -28,10 +39,13 @@ class TorchAdapter(Adapter):
 
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
-        self.on_gpu = settings.device == "cuda"
+        self.on_gpu = self.runs_in_order = settings.device != "cpu"
+        # A build for ROCm calls its GPUs cuda.
+        self.kind = "cuda" if settings.device_kind == "rocm" else settings.device_kind
+        self.device = f"{self.kind}:{settings.device_index}" if self.on_gpu else "cpu"
         self._grad = _any_gradients if settings.user_code else torch.autograd.grad
-        if self.on_gpu and not torch.cuda.is_available():
-            raise Unsupported(f"torch {torch.__version__} finds no CUDA device")
+        if self.on_gpu:
+            self.accelerator = _accelerator(self.kind, settings)
         torch.set_num_threads(settings.threads)
         torch.backends.cuda.matmul.allow_tf32 = settings.tf32
         torch.backends.cudnn.allow_tf32 = settings.tf32
@@ -58,14 +72,17 @@ class TorchAdapter(Adapter):
         description = {
             "version": str(torch.__version__),
             "threads": torch.get_num_threads(),
-            "tf32": self.on_gpu and torch.backends.cuda.matmul.allow_tf32,
-            "autotune": self.on_gpu and torch.backends.cudnn.benchmark,
+            "tf32": self.kind == "cuda" and torch.backends.cuda.matmul.allow_tf32,
+            "autotune": self.kind == "cuda" and torch.backends.cudnn.benchmark,
             "libraries": {"cpu kernels": torch.backends.cpu.get_cpu_capability()},
         }
-        if self.on_gpu:
-            description["device_name"] = torch.cuda.get_device_name()
-            cudnn = str(torch.backends.cudnn.version())
-            description["libraries"] = {"cuda": torch.version.cuda, "cudnn": cudnn}
+        if self.kind in ("cuda", "xpu"):
+            description["device_name"] = self.accelerator.get_device_name()
+        if self.kind == "cuda":
+            toolkit = (
+                {"rocm": torch.version.hip} if torch.version.hip else {"cuda": torch.version.cuda}
+            )
+            description["libraries"] = {**toolkit, "cudnn": str(torch.backends.cudnn.version())}
         return description
 
     def begin(self, dtype: str) -> None:
@@ -87,7 +104,7 @@ class TorchAdapter(Adapter):
         return True
 
     def to_device(self, array: Any, dtype: str) -> Tensor:
-        return torch.from_numpy(array).to(self.settings.device, getattr(torch, dtype), copy=True)
+        return torch.from_numpy(array).to(self.device, getattr(torch, dtype), copy=True)
 
     def overwrite(self, tensor: Tensor, array: Any, dtype: str) -> Tensor:
         with torch.no_grad():
@@ -104,7 +121,9 @@ class TorchAdapter(Adapter):
         return str(tensor.dtype).removeprefix("torch.")
 
     def device_of(self, tensor: Tensor) -> str:
-        return str(tensor.device.type)
+        found = tensor.device
+        kind = self.settings.device_kind if found.type == self.kind else found.type
+        return kind if found.index is None else f"{kind}:{found.index}"
 
     def cast(self, tensor: Tensor, dtype: str) -> Tensor:
         return tensor.to(getattr(torch, dtype))
@@ -117,7 +136,7 @@ class TorchAdapter(Adapter):
 
     def sync(self, outputs: Any) -> None:
         if self.on_gpu:
-            torch.cuda.synchronize()
+            self.accelerator.synchronize()
 
     def compile(self, function: Callable[..., Any], *arguments: Any) -> Any:
         if self.settings.mode == "eager":
@@ -179,21 +198,47 @@ class TorchAdapter(Adapter):
             tensor = self.to_device(array, dtype)
             return lambda: tensor.copy_(torch.from_numpy(array))
         if feed == "pinned":
+            if self.kind == "mps":
+                raise Unsupported("Apple's GPUs share the host's memory")
             staging = torch.from_numpy(array).to(getattr(torch, dtype)).pin_memory()
-            return lambda: staging.copy_(torch.from_numpy(array)).to("cuda", non_blocking=True)
+            return lambda: staging.copy_(torch.from_numpy(array)).to(self.device, non_blocking=True)
         return partial(self.to_device, array, dtype)
 
     def peak_bytes(self, call: Callable[[], Any]) -> int | None:
-        if not self.on_gpu:
+        if self.kind in ("cpu", "mps"):  # neither counts a peak
             call()
             return None
-        torch.cuda.reset_peak_memory_stats()
-        before = torch.cuda.memory_allocated()
+        self.accelerator.reset_peak_memory_stats()
+        before = self.accelerator.memory_allocated()
         call()
-        return int(torch.cuda.max_memory_allocated() - before)
+        return int(self.accelerator.max_memory_allocated() - before)
 
-    def profile_kernels(self, call: Callable[[], Any]) -> Iterable[KernelRun]:
-        return kernel_runs(call, self.on_gpu)
+    def device_seconds(self, queue: Callable[[], Any], lead_seconds: float) -> float:
+        start, end = (self.accelerator.Event(enable_timing=True) for _ in range(2))
+        if self.kind == "cuda":
+            torch.cuda._sleep(int(lead_seconds * _MOST_CYCLES_PER_SECOND))
+        start.record()
+        queue()
+        end.record()
+        self.accelerator.synchronize()
+        return float(start.elapsed_time(end) / 1000)
+
+    def device_state(self) -> DeviceState | None:
+        return gpu_state(self.settings.device_index) if self.kind == "cuda" else None
+
+    def profile_kernels(self, call: Callable[[], Any]) -> Iterable[KernelRun] | None:
+        return None if self.kind == "mps" else kernel_runs(call, self.kind)
+
+
+def _accelerator(kind: str, settings: Settings) -> Any:
+    """torch's module for that kind of device, with the target's own as the current one."""
+    module = getattr(torch, kind)
+    built = settings.device_kind != "rocm" or torch.version.hip
+    if not (built and module.is_available() and settings.device_index < module.device_count()):
+        raise Unsupported(f"torch {torch.__version__} finds no {settings.device} device")
+    if kind != "mps":
+        module.set_device(settings.device_index)
+    return module
 
 
 def _put_in_force(options: Mapping[str, str]) -> None:

@@ -35,7 +35,7 @@ OPTIONS = (
         name="attention_backend",
         values=("auto", "flash", "math", "efficient", "cudnn"),
         help=_ATTENTION,
-        devices=("cuda",),
+        devices=("cuda", "rocm"),
         ops=("attention",),
     ),
 )

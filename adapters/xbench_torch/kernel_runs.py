@@ -19,14 +19,15 @@ _COPIES = ("aten::copy_", "aten::cat")
 _COMPILED = "## Call CompiledFxGraph"
 
 
-def kernel_runs(call: Callable[[], Any], on_gpu: bool) -> Iterator[KernelRun]:
-    activities = [ProfilerActivity.CPU, *[ProfilerActivity.CUDA] * on_gpu]
+def kernel_runs(call: Callable[[], Any], kind: str) -> Iterator[KernelRun]:
+    on_gpu = kind != "cpu"
+    activities = {ProfilerActivity.CPU, getattr(ProfilerActivity, kind.upper())}
     with profile(activities=activities, record_shapes=True) as profiler:
         call()
     for event in profiler.events():
         start, end = event.time_range.start / 1e6, event.time_range.end / 1e6
         if on_gpu:
-            if event.device_type == DeviceType.CUDA:
+            if event.device_type != DeviceType.CPU:
                 yield KernelRun(event.name, start, end, copies=event.name.startswith("Memcpy"))
         elif name := _kernel_name(event.name):
             dtype = next((d for own, d in _DTYPES.items() if own in event.input_dtypes), "")

@@ -60,7 +60,7 @@ class TorchFunction(Model):
         torch.set_default_dtype(torch.float64 if use.dtype == "float64" else torch.float32)
         if use.dtype.startswith("mixed_"):
             narrow = getattr(torch, use.dtype.removeprefix("mixed_"))
-            call = _within(partial(torch.autocast, adapter.settings.device, narrow), call)
+            call = _within(partial(torch.autocast, adapter.kind, narrow), call)
         return call if use.dropout else _within(_WithoutDropout, call)
 
 
@@ -117,7 +117,7 @@ class TorchModule(TorchFunction):
         tensors = {name: t for name, t in self._tensors().items() if id(t) in inside}
         usual = next((w.dtype for w in self._weights.values() if w.trainable), "float32")
         wanted = "float32" if use.dtype.startswith("mixed_") else use.dtype
-        module.to(adapter.settings.device)
+        module.to(adapter.device)
         for name, tensor in tensors.items():
             # A model that mixes dtypes keeps its mix, unless another dtype is asked for.
             dtype = self._weights[name].dtype if wanted == usual else wanted

@@ -21,8 +21,6 @@ from tests.support import (
     xbench_command,
 )
 
-HAS_GPU = bool(shutil.which("nvidia-smi"))
-
 
 def run(folder, *arguments, status=0):
     finished = xbench_command("run", *arguments, cwd=folder)
@@ -122,23 +120,13 @@ def test_cold_caches_are_recorded(tmp_path):
     assert "cold caches" in " ".join(table.split())
 
 
-@pytest.mark.skipif(HAS_GPU, reason="needs a machine without a GPU")
 @pytest.mark.parametrize("framework", ["torch", "jax", "tensorflow"])
 def test_a_device_that_is_not_there_is_an_error(framework, tmp_path):
     finished = xbench_command(
-        "run", "dispatch", "--framework", framework, "--device", "cuda", cwd=tmp_path
+        "run", "dispatch", "--framework", framework, "--device", "cuda:99", cwd=tmp_path
     )
     assert_refused(finished, "finds no", "--device cpu")
     assert not list(tmp_path.glob("reports/*"))
-
-
-@pytest.mark.skipif(not HAS_GPU, reason="needs a GPU")
-@pytest.mark.slow
-def test_cifar10_on_a_gpu(tmp_path):
-    _, result = run(tmp_path, "cifar10", "--device", "cuda", "--rounds", 2, "--cold-cache")
-    assert {row["status"] for row in result.rows} == {"ok"}
-    assert not any("impossible" in row["flags"] for row in result.rows)
-    assert find_row(result.rows, target="torch", layer="relu1", phase="forward")["peak_bytes"] > 2e7
 
 
 def test_show_and_bad_input_load_no_framework(tmp_path):

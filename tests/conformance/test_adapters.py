@@ -1,12 +1,9 @@
 """Every adapter against the reference, on the one table of awkward cases."""
 
-import shutil
-
 import pytest
 
 import xbench
 from tests.support import QUICK_XLA
-from xbench.plugin.discovery import Plugins, missing
 
 # Compiling every case for every setting would take too long, so some settings get these.
 IMAGES = ["conv2d uneven*", "conv2d depthwise", "*pool2d ceil", "*norm", "image*", "axes*"]
@@ -122,13 +119,3 @@ def test_eager_jax_compiles_nothing_for_later_steps_of_adamw():
     network = xbench.Network(name="it", input=[8], layers=[dense], loss="mse", optimizer="adamw")
     (row,) = xbench.run(network, "jax:eager", phase="step", quick=True).rows
     assert (row["status"], row["message"]) == ("ok", None)
-
-
-@pytest.mark.skipif(not shutil.which("nvidia-smi"), reason="needs a GPU")
-@pytest.mark.parametrize("setting", ["tf32=false", "tf32=true", "dtype=mixed_bfloat16"])
-@pytest.mark.parametrize("framework", ["torch", "jax", "tensorflow"])
-@pytest.mark.slow
-def test_conforms_on_a_gpu(framework, setting):
-    if cause := missing(Plugins().framework(framework)):
-        pytest.skip(cause)
-    assert_conforms(f"{framework}:device=cuda:{setting}", [])

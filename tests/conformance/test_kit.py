@@ -1,4 +1,4 @@
-"""The kit fails what is wrong, and says what to mend."""
+"""The kit fails what is wrong, and says what to fix."""
 
 import subprocess
 import sys
@@ -35,7 +35,7 @@ def failures(found):
 def test_a_lazy_framework_that_is_never_made_to_compute(only):
     found = failures(xbench.check_adapter("lazy:env.FAULT=no_sync", only, [LAZY]))
     assert set(found) == {("sync", "forward"), ("sync", "backward")}
-    assert all(cure.startswith("Mend `sync`") for cure in found.values())
+    assert all(fix.startswith("Fix `sync`") for fix in found.values())
 
 
 @pytest.mark.slow
@@ -45,7 +45,7 @@ def test_a_device_that_is_not_waited_for(tmp_path):
         "adapter", "check", "hasty:dtype=float32", "--only", "dense", "--plugin", plugin
     )
     assert finished.returncode == 1
-    assert "Mend `sync`" in finished.stdout
+    assert "Fix `sync`" in finished.stdout
 
 
 @pytest.mark.slow
@@ -72,7 +72,7 @@ def test_a_busy_machine_does_not_change_what_sync_is_blamed_for(tries, expected)
 def test_a_gradient_that_is_one_percent_off():
     found = xbench.check_adapter("lazy:env.FAULT=gradient", "dense,relu", [LAZY])
     assert set(failures(found)) == {("dense", "backward"), ("relu", "backward")}
-    assert "Mend the gradient" in str(found)
+    assert "Fix the gradient" in str(found)
     assert "is off by 0.01" in str(found)
 
 
@@ -80,9 +80,9 @@ def test_a_gradient_that_is_one_percent_off():
     ("fault", "cure"),
     [("wrong", "kernel `tanh`"), ("segfault", "kernel `tanh`"), ("dtype", "Keep the dtype")],
 )
-def test_a_wrong_kernel(fault, cure):
+def test_a_wrong_kernel(fault, fix):
     found = failures(xbench.check_adapter(f"toy:env.FAULT={fault}", "tanh", [TOY]))
-    assert cure in found["tanh", "forward"]
+    assert fix in found["tanh", "forward"]
 
 
 def test_a_partial_adapter_passes_and_one_that_runs_nothing_does_not():

@@ -17,7 +17,7 @@ from xbench.runtime.timing import Timer
 from xbench.runtime.usage import Usage
 from xbench.spec.targets import Target
 from xbench.stats.intervals import estimate, paired_logs
-from xbench.stats.turns import Block
+from xbench.stats.samples import Block
 
 BUILD_SECONDS, CHECK_SECONDS, ROUND_SECONDS = 0.05, 0.5, 0.2
 
@@ -33,11 +33,11 @@ class Kernel:
 class Simulation:
     targets = [Target(name, "toy", "eager", "cpu", 1) for name in "ab"]
 
-    def __init__(self, *cases, effort=None, network=False, seed=0, disturbed_turns=0.0):
-        """A case is a kernel for each target, or one for both. `disturbed_turns` is the share of
+    def __init__(self, *cases, effort=None, network=False, seed=0, disturbed_samples=0.0):
+        """A case is a kernel for each target, or one for both. `disturbed_samples` is the share of
         requests that run at half speed, as after a pause."""
         self.clock, self.random, self.effort = 0.0, Random(seed), effort or Effort()
-        self.disturbed_turns, self.load = disturbed_turns, Load()
+        self.disturbed_samples, self.load = disturbed_samples, Load()
         self.kernels = [case if isinstance(case, tuple) else (case, case) for case in cases]
         self.requests, self.allowance, self.stop_at = [], Allowance(), None
         empty = calibration.empty_call(Phase.FORWARD)
@@ -73,6 +73,9 @@ class Simulation:
     def now(self):
         return self.clock
 
+    def pause(self, seconds):
+        self.clock += seconds
+
     def load_meter(self):
         return lambda worker_seconds: self.load
 
@@ -102,7 +105,7 @@ class Simulation:
 
     def time(self, side, request):
         self.requests.append(side.target.id)
-        self._slowed = 2 if self.random.random() < self.disturbed_turns else 1
+        self._slowed = 2 if self.random.random() < self.disturbed_samples else 1
         timer = self._timers[side]
         start, calls = self.clock, timer.calls
         if isinstance(request, WarmUp):

@@ -29,13 +29,13 @@ def test_a_steady_kernel_reads_its_time(seconds, effort):
     assert done.ratio().value == pytest.approx(seconds / 0.001, rel=1e-3)
 
 
-def test_untimed_work_before_each_call_counts_against_the_time_for_turns():
+def test_untimed_work_before_each_call_counts_against_the_time_for_samples():
     done = Simulation(Kernel(2e-5, prelude=0.05), effort=Effort(rounds=3)).run()
     assert time_of(done) == pytest.approx(2e-5, rel=1e-3)
     assert done.clock < 4
 
 
-def test_targets_take_turns_in_a_b_b_a_order_and_take_turns_to_go_first():
+def test_targets_take_samples_in_a_b_b_a_order_and_take_samples_to_go_first():
     first = Simulation(CALM, effort=QUICK).run().requests
     both = Simulation(CALM, effort=Effort(rounds=2)).run().requests
     assert "".join(first).startswith("ab" + "abbaabba")
@@ -79,8 +79,8 @@ def test_slow_calls_while_others_had_the_machine_are_not_bursts():
     assert time_of(crowded.run()) == pytest.approx(0.001, rel=0.01)
 
 
-def test_turns_that_a_pause_slowed_do_not_count():
-    done = Simulation(Kernel(3e-4), effort=Effort(rounds=8), disturbed_turns=0.35).run()
+def test_samples_that_a_pause_slowed_do_not_count():
+    done = Simulation(Kernel(3e-4), effort=Effort(rounds=8), disturbed_samples=0.35).run()
     assert time_of(done) == pytest.approx(3e-4, rel=0.01)
     assert done.cases[0].records["b"].flags == set()
 

@@ -36,8 +36,8 @@ def refusal(folder):
 
 def test_a_wrong_path(tmp_path):
     env = tmp_path / "env"
-    cure = f"python3 -m venv {env} && {env}/bin/python -m pip install {ROOT} toy_runtime"
-    assert refusal(tmp_path).endswith(cure)
+    fix = f"python3 -m venv {env} && {env}/bin/python -m pip install {ROOT} toy_runtime"
+    assert refusal(tmp_path).endswith(fix)
 
 
 def test_an_environment_without_xbench(tmp_path):

@@ -4,10 +4,10 @@ import gc
 
 import pytest
 
-from xbench.features.conformance.waiting import waited_and_late
+from xbench.measure.waiting import waited_and_late
 from xbench.runtime.messages import Waited
 from xbench.runtime.timing import Timer, block_calls, wait_and_read
-from xbench.stats.turns import joined
+from xbench.stats.samples import joined
 
 
 class Device:

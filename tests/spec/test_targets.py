@@ -52,8 +52,8 @@ def test_a_suite_names_targets_whose_values_hold_commas():
         ("torch:python=/absent/python", "python3 -m venv"),
     ],
 )
-def test_a_bad_target_gets_its_cure(text, cure):
-    with pytest.raises(InputError, match=cure):
+def test_a_bad_target_gets_its_cure(text, fix):
+    with pytest.raises(InputError, match=fix):
         targets(text)
 
 
@@ -66,5 +66,7 @@ def test_a_framework_that_is_not_installed_gets_its_command(tmp_path):
         "    return [Framework(name='far', adapter='a:B', requires=['far'], packages=['far-ml'])]",
         "far.py",
     )
-    with pytest.raises(InputError, match="far is not installed; run: pip install far-ml"):
+    with pytest.raises(
+        InputError, match=r"far is not installed; run: .*python.* -m pip install far-ml"
+    ):
         targets("far", plugin=plugin)

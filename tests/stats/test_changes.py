@@ -8,7 +8,7 @@ from scipy import stats
 
 from xbench.stats.changes import joint_confidence, separate_change
 from xbench.stats.drift import LEAST_UNSEEN, Drift, drift_between
-from xbench.stats.intervals import MOST_LASTING_LUCK, estimate, rounds_needed
+from xbench.stats.intervals import MOST_LASTING_BIAS, estimate, rounds_needed
 from xbench.stats.variance import Variance, lent_by, of_rounds, sample_variance
 
 PAIRS = 200
@@ -26,11 +26,11 @@ def variances(*runs, pilot=None, priors=(None, None)):
 def simulated_run(random, noises, rounds, speed, adaptive=False, outliers=False):
     """Each row's logs and the probe, on a machine whose log time is `speed` above its usual."""
     # The probe does not see this, but all rows share it.
-    luck = random.normal(0, LEAST_UNSEEN / 2**0.5)
+    bias = random.normal(0, LEAST_UNSEEN / 2**0.5)
     shared = random.normal(0, 0.02, 20 + rounds)
     rows = []
     for noise in noises:
-        logs = speed + luck + shared + random.normal(0, noise, len(shared))
+        logs = speed + bias + shared + random.normal(0, noise, len(shared))
         logs += outliers * (random.random(len(logs)) < 0.05) * random.exponential(0.4, len(logs))
         needed = rounds_needed(sample_variance(logs[:rounds]), 0.05) if adaptive else 0
         count = max(min(needed, 15), rounds)
@@ -132,7 +132,7 @@ def test_a_probe_of_one_round_shows_no_drift_and_gives_no_interval():
 def test_paired_intervals_hold_together():
     random, missed = np.random.default_rng(2), 0
     for _ in range(1000):
-        rows = random.normal(0.1, MOST_LASTING_LUCK, (20, 1)) + random.normal(0, 0.08, (20, 10))
+        rows = random.normal(0.1, MOST_LASTING_BIAS, (20, 1)) + random.normal(0, 0.08, (20, 10))
         ratios = [estimate(logs, None, joint_confidence(20)) for logs in rows.tolist()]
         missed += not all(ratio.low < exp(0.1) < ratio.high for ratio in ratios)
     assert 20 <= missed <= 60

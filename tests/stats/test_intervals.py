@@ -22,7 +22,7 @@ LOGS = st.lists(st.floats(-3, 3), min_size=2, max_size=20)
 def test_the_time_is_the_geometric_mean_of_the_rounds_medians():
     found = estimate(round_logs([[1, 2, 90], [8, 8, 0.1]]))
     assert found.value == pytest.approx(4)
-    # Student's t for one degree of freedom, times a standard error of log 2; and lasting luck.
+    # Student's t for one degree of freedom, times a standard error of log 2; and lasting bias.
     width = np.hypot(12.7062 * np.log(2), 1.96 * 0.015)
     assert np.log(found.high / found.value) == pytest.approx(width, rel=1e-6)
 
@@ -73,8 +73,8 @@ def test_the_rounds_needed_reach_the_width_on_the_pilots_variance():
 def test_sums_hold_when_rows_share_their_process_luck():
     random, held = np.random.default_rng(0), np.zeros(2)
     for _ in range(1000):
-        luck = random.normal(0, 0.1, (2, 1, 5, 1))
-        ours, theirs = np.exp(luck + random.normal(0, 0.01, (2, 10, 5, 1))).tolist()
+        bias = random.normal(0, 0.1, (2, 1, 5, 1))
+        ours, theirs = np.exp(bias + random.normal(0, 0.01, (2, 10, 5, 1))).tolist()
         (centre, logs), (base, base_logs) = summed_logs(ours), summed_logs(theirs)
         total = estimate(logs, centre=centre)
         ratio = estimate(np.subtract(logs, base_logs).tolist(), centre=centre - base)

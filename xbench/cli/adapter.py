@@ -40,7 +40,7 @@ def check(
     only: Annotated[Texts, option("--only", "A,B", "Cases by name or glob, such as conv*.")] = None,
     plugin: shared.PluginOption = None,
 ) -> None:
-    """Check every op, the gradients, the dtypes and sync, and say what to mend."""
+    """Check every op, the gradients, the dtypes and sync, and say what to fix."""
     from rich.text import Text
 
     from xbench.cli.progress import showing_progress

@@ -1,7 +1,5 @@
 """xbench doctor"""
 
-import shutil
-
 import typer
 
 from xbench.cli import shared
@@ -20,10 +18,10 @@ def doctor(
     """Say whether this machine is fit to measure on, and how small a difference it resolves."""
     import xbench
     from xbench.cli.progress import showing_progress
-    from xbench.features.doctor.inventory import take_inventory
+    from xbench.features.doctor.inventory import accelerators, take_inventory
     from xbench.features.doctor.self_test import ROUNDS, other_load, race_against_itself
-    from xbench.graph.device import Device
     from xbench.host.machine import describe_machine
+    from xbench.installation import pip_install
     from xbench.measure.options import Options
     from xbench.plugin.discovery import Plugins
     from xbench.report.terminal import wrapped
@@ -52,17 +50,11 @@ def doctor(
     tell("Load", f"other programs keep {cores:.1f} cores busy", *[stolen] * load.robbed)
     inventory = take_inventory(plugins)
     tell("Frameworks", *framework_lines(inventory, plugins.broken))
-    on_gpu = take_inventory(plugins, Device.CUDA) if shutil.which("nvidia-smi") else []
-    gpus = [
-        f"cuda for {e.framework.name}: {e.record['settings'].get('device_name')}"
-        for e in on_gpu
-        if e.record
-    ]
-    tell("Devices", "cpu", *(gpus or ["no framework here finds a CUDA GPU"]))
+    tell("Devices", "cpu", *(list(accelerators(plugins)) or ["no framework finds an accelerator"]))
 
     asked = [target for listed in options.frameworks for target in listed.split(",")]
     targets = asked or [entry.framework.name for entry in inventory if entry.record][:1]
-    troubles = [] if targets else ["no framework runs; install one, as in: pip install torch"]
+    troubles = [] if targets else [f"no framework runs; run: {pip_install('torch')}"]
     for target in targets:
         with showing_progress() as listener:
             test = race_against_itself(target, options, listener)

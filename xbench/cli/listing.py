@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 def framework_lines(inventory: "list[Installed]", broken: dict[str, str]) -> list[str]:
     lines = [
         f"{entry.framework.name} {entry.record['version']}; "
-        f"modes: {', '.join(entry.framework.modes)}"
+        f"modes: {', '.join(entry.framework.modes)}; devices: {', '.join(entry.framework.devices)}"
         if entry.record
         else f"{entry.framework.name}: {entry.problem}"
         for entry in inventory

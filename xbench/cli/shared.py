@@ -52,7 +52,9 @@ LayerOption = Annotated[
     Texts, option("--layer", "A,B", "Layers or groups, by name, glob or number.")
 ]
 BatchOption = Annotated[int | None, option("--batch", "N", "Override the suite's batch.")]
-DeviceOption = Annotated[str | None, option("--device", "cpu|cuda", "Default: cpu.")]
+DeviceOption = Annotated[
+    str | None, option("--device", "NAME", "Such as cuda, cuda:1 or mps. Default: cpu.")
+]
 ThreadsOption = Annotated[int | None, option("--threads", "N", "Default: one for each core.")]
 PluginOption = Annotated[
     Texts, option("--plugin", "FILE.py", "Load a plugin without packaging it.")

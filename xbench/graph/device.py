@@ -1,16 +1,34 @@
-"""Where a target computes."""
+"""Where a target computes. Frameworks declare their devices; the core knows only the CPU."""
 
-from enum import StrEnum
+import re
+
+_NAME = r"[A-Za-z][\w-]*(:\d{1,4})?"
 
 
-class Device(StrEnum):
-    CPU = "cpu"
-    CUDA = "cuda"
+class Device(str):
+    """A kind, such as `cuda`, and an optional index, as in `cuda:1`."""
+
+    __slots__ = ()
+
+    @property
+    def kind(self) -> str:
+        return self.partition(":")[0]
+
+    @property
+    def number(self) -> int:
+        return int(self.partition(":")[2] or 0)
 
     @property
     def is_host(self) -> bool:
         """It computes on the process's own threads, in the process's own memory."""
-        return self is Device.CPU
+        return self.kind == CPU
+
+    def is_same(self, other: "Device") -> bool:
+        return (self.kind, self.number) == (other.kind, other.number)
+
+    def fits(self, reported: str) -> bool:
+        """Whether a tensor is on it, by an adapter's word. That may leave out the index."""
+        return reported == self.kind or self.is_same(Device(reported))
 
     def most_flops_per_second(self, threads: int) -> float:
         """In float32. Well above any processor of today."""
@@ -18,3 +36,15 @@ class Device(StrEnum):
 
     def most_bytes_per_second(self, threads: int) -> float:
         return 1e12 * threads if self.is_host else 1e14
+
+
+CPU = Device("cpu")
+
+
+def device_name(text: str) -> str:
+    name = text.strip().lower()
+    if not re.fullmatch(_NAME, name, re.ASCII):
+        raise ValueError("should be a device's name with an optional index, such as cpu or cuda:1")
+    if Device(name).is_host and Device(name).number:
+        raise ValueError("should have no index for the CPU; use `threads` to choose its cores")
+    return str(CPU) if Device(name).is_host else name

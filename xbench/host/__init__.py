@@ -1,1 +1,1 @@
-"""The machine: what it is, how busy, how fast, and whose turn it is."""
+"""The machine: what it is, how busy, how fast, and which run has it."""

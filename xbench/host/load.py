@@ -57,6 +57,8 @@ class LoadMeter:
     def read(self, worker_seconds: float = 0.0) -> Load:
         wall, cpus = perf_counter() - self._start, len(self._cpus)
         idle, stolen = self._idle_and_stolen()
+        if not idle:  # gVisor counts nothing
+            return Load(wall, cpu_seconds=wall * cpus)
         idle, stolen = idle - self._idle, stolen - self._stolen
         ours = worker_seconds + process_time() - self._own
         return Load(wall, wall * cpus - idle - stolen - ours, stolen, cpus, wall * cpus)

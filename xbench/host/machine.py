@@ -2,13 +2,19 @@
 
 import os
 import platform
-from contextlib import suppress
+import subprocess
+import sys
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 from math import ceil
-from pathlib import Path
 from typing import Any
 
 import psutil
+
+from xbench.host import cgroups
+from xbench.host.kernel_files import counts, read
 
 # Variables that change timings. The list is fixed, so that no secret is ever saved.
 _RECORDED_VARIABLES = (
@@ -20,6 +26,7 @@ _RECORDED_VARIABLES = (
     "GLIBC_TUNABLES",
     "GOMP_CPU_AFFINITY",
     "GOMP_SPINCOUNT",
+    "HIP_VISIBLE_DEVICES",
     "JAX_DEFAULT_MATMUL_PRECISION",
     "JAX_DISABLE_JIT",
     "KMP_AFFINITY",
@@ -39,6 +46,7 @@ _RECORDED_VARIABLES = (
     "ONEDNN_MAX_CPU_ISA",
     "OPENBLAS_CORETYPE",
     "PYTORCH_CUDA_ALLOC_CONF",
+    "PYTORCH_ENABLE_MPS_FALLBACK",
     "TF_CUDNN_USE_AUTOTUNE",
     "TF_DETERMINISTIC_OPS",
     "TF_ENABLE_ONEDNN_OPTS",
@@ -53,11 +61,15 @@ _RECORDED_VARIABLES = (
 IDENTITY = ("cpu", "cpus", "memory_gib", "architecture", "system")
 
 
-def _read(path: str) -> str:
+@contextmanager
+def keeping_cpus() -> Iterator[None]:
+    """Loading OpenMP can pin this thread to one core, and so every thread that it later starts."""
+    allowed = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else None
     try:
-        return Path(path).read_text().strip()
-    except OSError:
-        return ""
+        yield
+    finally:
+        if allowed:
+            os.sched_setaffinity(0, allowed)
 
 
 def usable_cpus() -> list[int]:
@@ -72,7 +84,7 @@ def usable_cpus() -> list[int]:
 def _cores() -> list[list[int]]:
     cores: dict[object, list[int]] = {}
     for cpu in sorted(os.sched_getaffinity(0)):
-        siblings = _read(f"/sys/devices/system/cpu/cpu{cpu}/topology/thread_siblings_list")
+        siblings = read(f"/sys/devices/system/cpu/cpu{cpu}/topology/thread_siblings_list")
         cores.setdefault(siblings or cpu, []).append(cpu)
     return list(cores.values())
 
@@ -81,41 +93,39 @@ def default_threads() -> int:
     """One thread a core, within a container's quota."""
     if not hasattr(os, "sched_getaffinity"):
         return psutil.cpu_count(logical=False) or 1
-    quota, _, period = _read("/sys/fs/cgroup/cpu.max").partition(" ")
-    cores = len(_cores())
-    return min(cores, ceil(int(quota) / int(period))) if quota.isdigit() else cores
+    return min([len(_cores()), *map(ceil, cgroups.cpu_quotas())])
 
 
 def available_bytes() -> int:
-    available: int = psutil.virtual_memory().available
-    with suppress(ValueError, KeyError):  # no container limit
-        limit = int(_read("/sys/fs/cgroup/memory.max"))
-        counts = dict(line.split() for line in _read("/sys/fs/cgroup/memory.stat").splitlines())
-        available = min(available, limit - int(counts["anon"]))
-    return available
+    return int(min([psutil.virtual_memory().available, *cgroups.free_bytes()]))
 
 
 def out_of_memory_kills() -> int:
-    counts = dict(line.split() for line in _read("/proc/vmstat").splitlines())
-    return int(counts.get("oom_kill", 0))
+    return counts("/proc/vmstat").get("oom_kill", 0)
 
 
 @cache
-def _cpu_name() -> str:
-    fields = {}
-    for line in _read("/proc/cpuinfo").partition("\n\n")[0].splitlines():
+def cpu_name() -> str:
+    if sys.platform == "darwin":
+        command = ["/usr/sbin/sysctl", "-n", "machdep.cpu.brand_string"]
+        return subprocess.run(command, capture_output=True, text=True).stdout.strip()
+    fields: dict[str, list[str]] = defaultdict(list)
+    for line in read("/proc/cpuinfo").splitlines():
         key, _, value = line.partition(":")
-        fields[key.strip()] = value.strip()
-    name = fields.get("model name") or platform.processor() or platform.machine()
+        fields[key.strip()].append(value.strip())
+    name = next(iter(fields["model name"]), platform.machine())
+    if fields["CPU part"]:  # ARM has no names, and may have several kinds of core
+        cores = zip(fields["CPU implementer"], fields["CPU part"], strict=False)
+        return f"{name} ({'; '.join(f'implementer {i}, part {p}' for i, p in sorted(set(cores)))})"
     # Virtual machines give several generations one name.
-    if "model" in fields:
-        name += f" (family {fields.get('cpu family')}, model {fields['model']})"
+    for family, model in zip(fields["cpu family"], fields["model"], strict=False):
+        return f"{name} (family {family}, model {model})"
     return name
 
 
 def describe_machine() -> dict[str, Any]:
     return {
-        "cpu": _cpu_name(),
+        "cpu": cpu_name(),
         "cpus": len(usable_cpus()),
         "memory_gib": round(psutil.virtual_memory().total / 2**30),
         "architecture": platform.machine(),

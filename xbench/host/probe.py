@@ -10,7 +10,7 @@ from timeit import repeat
 import numpy as np
 from threadpoolctl import ThreadpoolController
 
-from xbench.host.machine import usable_cpus
+from xbench.host.machine import keeping_cpus, usable_cpus
 
 _MOST_CPUS_PROBED = 4
 
@@ -29,13 +29,11 @@ def drift_probe(threads: int) -> dict[str, float]:
     Threads wait for each other, so the slowest counts."""
     if not hasattr(os, "sched_setaffinity"):
         return _pieces()
-    allowed, found = os.sched_getaffinity(0), []
-    try:
+    found = []
+    with keeping_cpus():
         for cpu in usable_cpus()[: min(threads, _MOST_CPUS_PROBED)]:
             os.sched_setaffinity(0, [cpu])
             found.append(_pieces())
-    finally:
-        os.sched_setaffinity(0, allowed)
     return {piece: max(times[piece] for times in found) for piece in found[0]}
 
 

@@ -89,7 +89,7 @@ class Backend:
                 conditions = (
                     (op, gap.ops),
                     (compute_dtype(case.dtype), gap.dtypes),
-                    (settings.device, gap.devices),
+                    (settings.device_kind, gap.devices),
                     (settings.mode, gap.modes),
                     (settings.layout, gap.layouts),
                 )

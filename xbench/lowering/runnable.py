@@ -5,6 +5,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+from xbench.graph.device import Device
 from xbench.graph.dtypes import representable
 from xbench.graph.phase import Phase
 from xbench.graph.values import Draw, Values
@@ -22,6 +23,7 @@ Call = Callable[[], Any]
 OUTPUT = "output"
 WIDENED, CACHE_COPIED, BUILT_PER_SHAPE = "widened", "cache_copied", "built_per_shape"
 _OUTPUT_GRADIENT = "the output's gradient"
+_MOST_QUEUED_BYTES = 2**30
 
 
 def gradient_label(name: str) -> str:
@@ -49,6 +51,15 @@ class Work:
         self.prelude: Call | None = None
         # The tensors that no call may write to, by name.
         self.read_only: dict[str, Any] = {}
+
+    def _require_on_device(self, label: str, tensor: Any) -> None:
+        found, wanted = self.adapter.device_of(tensor), Device(self.adapter.settings.device)
+        if not wanted.fits(found):
+            raise WrongTensor(f"{label} has device {found}, not {wanted}", Fault.DEVICE)
+
+    def calls_per_sync(self) -> int | None:
+        """How many calls' results may wait for one sync on an accelerator; None for any number."""
+        return None if self.adapter.runs_in_order else 1
 
     def before_call(self) -> None:
         if self.prelude:
@@ -115,6 +126,15 @@ class Runnable(Work):
         )
         adapter.sync((self._program.variables, self._program.fixed, self._program.state))
         self._prepare_backward()
+
+    def calls_per_sync(self) -> int | None:
+        case = self.case
+        if self.feeders:  # a copy would overlap with the call before it
+            return 1
+        # A call may use up the weights and caches that the last one returned.
+        if self.adapter.runs_in_order or case.optimizer != "none" or case.graph.caches:
+            return super().calls_per_sync()
+        return max(_MOST_QUEUED_BYTES // case.bytes, 1)
 
     def _prepare_backward(self) -> None:
         if not self.case.phase.runs_forward:
@@ -323,8 +343,8 @@ class Runnable(Work):
         for quality, found, expected in (
             (Fault.SHAPE, list(array.shape), list(placement.shape(shape))),
             (Fault.DTYPE, adapter.dtype_of(tensor), dtype),
-            (Fault.DEVICE, adapter.device_of(tensor), adapter.settings.device),
         ):
             if found != expected:
                 raise WrongTensor(f"{label} has {quality} {found}, not {expected}", quality)
+        self._require_on_device(label, tensor)
         return placement.from_target(array)

@@ -172,6 +172,9 @@ class Varying(Work):
             sync(call(index))
         return call(last)
 
+    def calls_per_sync(self) -> int:
+        return 1
+
     def single_calls(self) -> list[Call]:
         return [partial(self._call, index) for index in range(len(self.parts))]
 

@@ -2,25 +2,27 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
-from math import ceil
+from math import ceil, inf
 from statistics import median
 
-from xbench.graph.device import Device
+from xbench.graph.device import CPU
 from xbench.graph.model import Graph, Node, Tensor
 from xbench.graph.phase import Phase
 from xbench.host.probe import cpu_peaks
 from xbench.lowering.case import Case
 from xbench.measure.records import Findings
+from xbench.measure.waiting import growing, sync_fault
 from xbench.ops import BUILTIN_OPS
 from xbench.ops.base import Op, Shape
 from xbench.ops.linear import Dense
 from xbench.runtime.client import Client, Failure
 from xbench.runtime.messages import Build, Call, Loop, Start, WarmUp
 from xbench.runtime.timing import block_calls
-from xbench.stats.turns import usual_call
+from xbench.stats.samples import usual_call
 
 # Larger than any cache, as float32.
 _LARGE = (64, 2**20)
+_PRODUCT_SIZES = (1024, 2048, 4096, 8192)
 _SECONDS, _LEAST_BLOCKS = 0.01, 3
 
 
@@ -45,8 +47,8 @@ def long_product(features: int) -> Graph:
     return Graph(inputs, (node,))
 
 
-def large_product() -> Case:
-    return _single(Dense(units=8192, bias=False), (8192, 8192))
+def large_product(size: int = _PRODUCT_SIZES[-1]) -> Case:
+    return _single(Dense(units=size, bias=False), (size, size))
 
 
 def calibrate(
@@ -54,8 +56,8 @@ def calibrate(
 ) -> None:
     """Settle how workers start, and measure each device's peaks and each target's empty call."""
     threads = [client.target.threads for client in clients if client.target.device.is_host]
-    if threads and Device.CPU not in findings.peaks:
-        findings.peaks[Device.CPU.value] = dict(cpu_peaks(max(threads)))
+    if threads and CPU not in findings.peaks:
+        findings.peaks[str(CPU)] = dict(cpu_peaks(max(threads)))
     empty = {p.value: empty_call(p) for p in (Phase.FORWARD, Phase.BACKWARD)[: 1 + gradients]}
     for client in clients:
         findings.startups[client.target.id] = _startup(client)
@@ -66,7 +68,7 @@ def calibrate(
         found = {phase: _seconds(client, case) for phase, case in empty.items()}
         findings.empty_calls[client.target.id] = {p: s for p, s in found.items() if s}
         if not client.target.device.is_host:
-            _measure_device(client, findings.peaks.setdefault(client.target.device.value, {}))
+            _examine_device(client, findings)
 
 
 def _startup(client: Client) -> dict[str, float]:
@@ -82,14 +84,24 @@ def _startup(client: Client) -> dict[str, float]:
     }
 
 
-def _measure_device(client: Client, peaks: dict[str, float]) -> None:
-    product, sweep = large_product(), memory_sweep()
-    for name, case, work in (
-        ("flops_per_second", product, product.flops),
-        ("bytes_per_second", sweep, sweep.bytes),
-    ):
+def _examine_device(client: Client, findings: Findings) -> None:
+    """Whether its sync waits; and if so, its peaks."""
+    with suppress(Failure):  # it lacks the kernel
+        fault, fix = sync_fault(client, growing(empty_call(Phase.FORWARD), long_product))
+        if fault:
+            findings.faults[client.target.id] = f"{fault}. {fix}"
+            return
+    peaks = findings.peaks.setdefault(str(client.target.device), {})
+
+    def seconds_of(case: Case, name: str, work: int) -> float | None:
         if seconds := _seconds(client, case):
             peaks[name] = max(peaks.get(name, 0.0), work / seconds)
+        return seconds
+
+    seconds_of(sweep := memory_sweep(), "bytes_per_second", sweep.bytes)
+    for product in map(large_product, _PRODUCT_SIZES):
+        if (seconds_of(product, "flops_per_second", product.flops) or inf) > _SECONDS:
+            break
 
 
 def _seconds(client: Client, case: Case) -> float | None:
@@ -99,7 +111,7 @@ def _seconds(client: Client, case: Case) -> float | None:
         client.ask(Call(), patient=True)
         warmed = client.ask(WarmUp(), patient=True)
         guess = usual_call(warmed.blocks) + warmed.prelude_seconds
-        calls = block_calls(guess)
+        calls = block_calls(guess, warmed.block_seconds)
         loop = Loop(blocks=max(ceil(_SECONDS / guess / calls), _LEAST_BLOCKS), calls=calls)
         return median(block.per_call for block in client.ask(loop, patient=True).blocks)
     except Failure:

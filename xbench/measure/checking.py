@@ -24,7 +24,7 @@ from xbench.runtime.timing import DEAR_SECONDS
 from xbench.spec.targets import Target
 from xbench.verify.base import Check, Observation, Seen
 from xbench.verify.choice import check_for, is_whole, layers_of, second_draw, wide_case
-from xbench.verify.tolerance import Outcome
+from xbench.verify.tolerance import Outcome, tolerance
 from xbench.verify.wiring import WiringCheck
 
 # A plugin's op brings its own reference, which may be at fault.
@@ -164,7 +164,7 @@ class SuiteChecker(Checker):
             if wide := wide_case(side.case):
                 with self._judging(side):
                     observed = _side_run(self._clients[side.target.id], wide, 1)
-                    outcome = checks.of(wide).judge([observed], side.target.tf32)
+                    outcome = checks.of(wide).judge([observed], _is_coarse(side))
                     if outcome.failure:
                         raise self._failure(side, outcome, 1, "wide")
 
@@ -202,7 +202,7 @@ class SuiteChecker(Checker):
 
     def _first_calls(self, side: Side, last: Check) -> None:
         """With `vary`, these are the first pass, and each shape has a check of its own."""
-        client, record, tf32 = self._clients[side.target.id], side.record, side.target.tf32
+        client, record, tf32 = self._clients[side.target.id], side.record, _is_coarse(side)
         shapes = side.case.at_each_shape
         befores = [self._before(side, check_for(case)) for case in shapes[:-1]]
         befores.append(self._before(side, last))
@@ -222,6 +222,8 @@ class SuiteChecker(Checker):
             self._settle(side, _naming_shape(outcome, case), first.number)
             errors += [] if outcome.error is None else [outcome.error]
         record.check_error = max(errors, default=None)
+        if tf32 and not side.target.tf32 and max(errors, default=0) > tolerance("float32"):
+            record.flags.add("coarse")
         record.passed = {"usual": Seen(first.checksum, observed[0] if check.summarized else {})}
         if side.case.varied:
             record.readings.setdefault("first_pass_seconds", seconds)
@@ -257,7 +259,7 @@ class SuiteChecker(Checker):
         self, side: Side, check: Check, reply: m.Called, passed: dict[Draw, Seen]
     ) -> None:
         observed = take_arrays(reply.arrays)
-        outcome = check.judge_later(observed, reply.checksum, passed, side.target.tf32)
+        outcome = check.judge_later(observed, reply.checksum, passed, _is_coarse(side))
         # Wide inputs may be more than a dtype can take, and the usual ones have passed.
         if outcome.failure or (outcome.doubt and reply.draw != "wide"):
             raise self._failure(side, _naming_shape(outcome, check.case), reply.number, reply.draw)
@@ -269,6 +271,17 @@ class SuiteChecker(Checker):
             side.record.readings["quantization_error"] = outcome.from_float
         if outcome.failure or outcome.doubt:
             raise self._failure(side, outcome, call)
+
+
+def _is_coarse(side: Side) -> bool:
+    """Whether TF32's limits hold. An autotuner may give a 5×5 convolution Winograd's method with
+    tiles that lose as many digits. Smaller tiles and FFTs stay within float32's limit."""
+    case, op = side.case, next((node.op for node in side.case.graph.nodes), None)
+    window = (getattr(op, "kernel", None), getattr(op, "stride", None))
+    winograd = window == ((5, 5), (1, 1)) and case.flops > 0 and not is_whole(case)
+    return side.target.tf32 or (
+        winograd and case.dtype == "float32" and not side.target.device.is_host
+    )
 
 
 def _naming_shape(outcome: Outcome, case: Case) -> Outcome:

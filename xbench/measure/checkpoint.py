@@ -30,6 +30,7 @@ from xbench.results.schema import (
     HostProfile,
     TargetRecord,
 )
+from xbench.runtime.client import Failure
 from xbench.runtime.environment import allocator_settings
 
 # Small benchmarks share workers up to this many cases. More would let a worker's memory creep.
@@ -78,6 +79,11 @@ class Checkpoint:
                     self.measurements[item.identity] = jobs[-1][-1]
                 self.measurements[item.identity].uses.append(_use(item))
         return list(jobs)
+
+    def fail_faulty_targets(self) -> None:
+        for target, cause in self.findings.faults.items():
+            for measurement in self.measurements.values():
+                measurement.records[target].fail(Failure("mismatch", cause))
 
     def document(self, complete: bool) -> Document:
         setup, empty_calls = self._setup, self.findings.empty_calls

@@ -77,12 +77,12 @@ def as_input(array: Array, tensor: Tensor, where: str) -> Array:
         array = array[..., 0]  # labels are often saved as a column
     if not array.ndim or list(array.shape[1:]) != sample:
         swapped = array.ndim > 2 and [array.shape[-1], *array.shape[1:-1]] == sample
-        cure = "move the channels to axis 1" if swapped else "change the data or the input's shape"
-        raise InputError(f"{where} has shape {list(array.shape)}, not {list(tensor.shape)}; {cure}")
+        fix = "move the channels to axis 1" if swapped else "change the data or the input's shape"
+        raise InputError(f"{where} has shape {list(array.shape)}, not {list(tensor.shape)}; {fix}")
     if len(array) < batch:
-        cure = f"use --batch {len(array)}" if len(array) else "add some"
+        fix = f"use --batch {len(array)}" if len(array) else "add some"
         raise InputError(
-            f"{where} has {len(array)} samples, fewer than the batch of {batch}; {cure}"
+            f"{where} has {len(array)} samples, fewer than the batch of {batch}; {fix}"
         )
     array = np.array(array[:batch])
     if not np.isfinite(array).all():

@@ -21,7 +21,7 @@ _NARROWEST_AIM, _WIDEST_AIM = 0.035, 0.08
 # The default time for one benchmark, beyond its least rounds: for each of its cases, and in all.
 # It gets the longer time only if the shorter would leave intervals too wide to be of use.
 _CASE_SECONDS, _BENCHMARK_SECONDS, _USEFUL_WIDTH = 2.5, (5.0, 20.0), 0.10
-# The longest that one target's turns last, for one case in one round.
+# The longest that one target's samples last, for one case in one round.
 _QUICK_SAMPLING, _PART_SAMPLING, _ANSWER_SAMPLING = 0.025, 0.012, 0.08
 # A layer weighs its share of its network. A small one's row is still read, so a network's rows
 # together weigh this much more; and an answer outweighs them.

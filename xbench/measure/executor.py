@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from time import monotonic
+from time import monotonic, sleep
 
 from xbench.host.load import Load, LoadMeter
 from xbench.host.machine import available_bytes, usable_cpus
@@ -16,6 +16,7 @@ from xbench.runtime.timing import DEAR_SECONDS
 _SMALL_BYTES, _LARGE_BYTES = 2**26, 2**30
 # In multiples of the time that servers take to start.
 _SERVER_LIFE = 30
+_CROWDED = 0.5
 
 
 class WorkerExecutor:
@@ -30,9 +31,14 @@ class WorkerExecutor:
         self._threads = max(target.threads for target in self.targets)
         self._cpus = usable_cpus()[: self._threads]
         self._checker = checker
+        # Targets on a device whose memory is running out.
+        self._crowding: set[str] = set()
 
     def now(self) -> float:
         return monotonic()
+
+    def pause(self, seconds: float) -> None:
+        sleep(seconds)
 
     def load_meter(self) -> Callable[[float], Load]:
         return LoadMeter(self._cpus).read
@@ -44,7 +50,7 @@ class WorkerExecutor:
             client.end_worker()
         for name, seconds in drift_probe(self._threads).items():
             self._findings.probe[name].append(float(f"{seconds:.4g}"))
-        # Workers share their server's luck, so a long run has several, at a small part of its time.
+        # Workers share their server's bias, so a long run has several, at a small part of its time.
         worthwhile = _SERVER_LIFE * self._start_seconds
         if min(now - self._servers_started, 2 * seconds_left) > worthwhile:
             self._generation, self._servers_started = self._generation + 1, now
@@ -54,7 +60,10 @@ class WorkerExecutor:
         yield self._generation
 
     def time(self, side: Side, request: m.Request[m.Timed]) -> m.Timed:
-        return self._clients[side.target.id].ask(request)
+        reply = self._clients[side.target.id].ask(request)
+        if reply.device and (reply.device.memory_used or 0) > _CROWDED:
+            self._crowding.add(side.target.id)
+        return reply
 
     @contextmanager
     def built(self, sides: Sequence[Side], check: bool) -> Iterator[None]:
@@ -78,6 +87,9 @@ class WorkerExecutor:
         release = m.Release(collect=check or needed > _SMALL_BYTES, trim=needed > _LARGE_BYTES)
         ask_together({self._clients[side.target.id]: release for side in sides})
         self._checker.after_release(sides, check)
+        # A suspended worker keeps its pool of device memory, and only its end frees that.
+        while self._crowding:
+            self._clients[self._crowding.pop()].end_worker()
 
     def _rebuild(self, sides: Sequence[Side]) -> None:
         """Build cases that have passed their check, and call each once."""

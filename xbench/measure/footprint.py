@@ -13,7 +13,7 @@ _REFERENCE_ITEM_BYTES = 8
 
 
 def host_bytes(cases: Sequence[Case], devices: Sequence[Device]) -> int:
-    """A low estimate for all targets at once, since they take turns, and for the reference."""
+    """A low estimate for all targets at once, since they alternate, and for the reference."""
     case, graph = cases[0], cases[0].graph
     weights = sum(prod(weight.shape) for weight in graph.weights.values())
     inputs = sum(tensor.size for tensor in graph.inputs.values())

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from math import ceil
 
 from xbench.measure.records import Measurement, Side, live
-from xbench.measure.scheduler import RECOMPILED, Executor
+from xbench.measure.sampler import RECOMPILED, Executor
 from xbench.runtime.client import Failure
 from xbench.runtime.messages import SingleCalls, WarmUp
 from xbench.stats.percentiles import histogram

@@ -5,19 +5,22 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from math import exp, inf
-from statistics import fmean
+from statistics import fmean, median
 
 from xbench.graph.values import Draw
 from xbench.host.load import Load
 from xbench.lowering.case import Case
 from xbench.lowering.faults import Fault
+from xbench.plugin.adapter import DeviceState
 from xbench.results.schema import Status
 from xbench.runtime.client import Failure
 from xbench.runtime.usage import NOTICEABLE, Usage
 from xbench.spec.targets import Target
 from xbench.stats.intervals import round_logs
-from xbench.stats.turns import SLOW, split
+from xbench.stats.samples import SLOW, split
 from xbench.verify.base import Seen
+
+THROTTLED = "throttled"
 
 
 @dataclass
@@ -32,7 +35,7 @@ class Record:
     passed: dict[Draw, Seen] = field(default_factory=dict)
     # Metrics, by the field of a row that each is for.
     readings: dict[str, float | None] = field(default_factory=dict)
-    # For each round: the turns that count, and the others.
+    # For each round: the samples that count, and the others.
     samples: list[list[float]] = field(default_factory=list)
     set_aside: list[list[float]] = field(default_factory=list)
     # Summed over the timed calls.
@@ -44,34 +47,45 @@ class Record:
     flags: set[str] = field(default_factory=set)
     # If it works in bursts: the calls from one to the next.
     burst_period: int = 0
-    # The rounds that met bursts: the mean of an unbroken loop, and the turns.
+    # The rounds that met bursts: the mean of an unbroken loop, and the samples.
     burst_rounds: dict[int, tuple[float, list[float]]] = field(default_factory=dict)
     # The rounds in which a long stall came and did not come back.
     stalled_rounds: int = 0
     # How many single calls took each time.
     latencies: Counter[float] = field(default_factory=Counter)
+    # An accelerator's sensors after each sample, by the field of a row that each is for.
+    sensors: dict[str, list[float]] = field(default_factory=lambda: defaultdict(list))
 
-    def add_round(self, turns: list[float], mean_with_bursts: float | None) -> None:
+    def note_device(self, state: DeviceState, workers: int) -> None:
+        """`workers` is how many of the run's own processes use the device."""
+        flags = {THROTTLED: state.throttled, "shared_device": (state.processes or 0) > workers}
+        self.flags |= {flag for flag, holds in flags.items() if holds}
+        for name, value in (("clock_hertz", state.clock_hertz), ("watts", state.watts)):
+            if value is not None:
+                self.sensors[name].append(value)
+                self.readings[name] = median(self.sensors[name])
+
+    def add_round(self, samples: list[float], mean_with_bursts: float | None) -> None:
         """A busy machine can fake bursts now and then. The code's own come in most rounds."""
         number = len(self.samples)
         self.samples.append([])
         self.set_aside.append([])
-        self._store(number, *split(turns))
+        self._store(number, *split(samples))
         if mean_with_bursts:
-            self.burst_rounds[number] = mean_with_bursts, turns
+            self.burst_rounds[number] = mean_with_bursts, samples
         if not self.burst_rounds:
             return
         own = 2 * len(self.burst_rounds) > len(self.samples)
-        for index, (mean, all_turns) in self.burst_rounds.items():
-            self._store(index, *(([mean], all_turns) if own else split(all_turns)))
+        for index, (mean, all_samples) in self.burst_rounds.items():
+            self._store(index, *(([mean], all_samples) if own else split(all_samples)))
         self.flags = self.flags | {"bursts"} if own else self.flags - {"bursts"}
         self.burst_period *= own
 
     def restore_bursts(self) -> None:
-        """After an interrupt, from the samples: a round with bursts has one, beside its turns."""
-        for number, (kept, turns) in enumerate(zip(self.samples, self.set_aside, strict=False)):
-            if len(kept) == 1 and len(turns) > 1:
-                self.burst_rounds[number] = kept[0], turns
+        """After an interrupt, from the samples: a round with bursts has one, beside its samples."""
+        for number, (kept, samples) in enumerate(zip(self.samples, self.set_aside, strict=False)):
+            if len(kept) == 1 and len(samples) > 1:
+                self.burst_rounds[number] = kept[0], samples
         self.burst_period = 1
 
     def _store(self, number: int, kept: list[float], others: list[float]) -> None:
@@ -162,7 +176,7 @@ class Measurement:
 
     @property
     def effective_servers(self) -> float:
-        """As many servers, with equal shares of the rounds, would average out as much luck."""
+        """As many servers, with equal shares of the rounds, would average out as much bias."""
         counts = self.servers.values()
         return round(sum(counts) ** 2 / sum(n * n for n in counts), 1) if any(counts) else 1.0
 
@@ -204,3 +218,5 @@ class Findings:
     empty_calls: dict[str, dict[str, float]] = field(default_factory=dict)
     # By target: the seconds to import its framework, and to start it.
     startups: dict[str, dict[str, float]] = field(default_factory=dict)
+    # By target: why none of its times could be trusted.
+    faults: dict[str, str] = field(default_factory=dict)

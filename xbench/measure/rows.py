@@ -30,7 +30,7 @@ def build_rows(
     startups: Mapping[str, Startup] = MappingProxyType({}),
     calls: int = DEFAULT_CALLS,
 ) -> list[Row]:
-    """Rows that have had no turn yet are left out."""
+    """Rows that have no sample yet are left out."""
     found: list[dict[str, tuple[Row, Record]]] = []
     wrong_layers: dict[tuple[str, str], list[tuple[PlannedRow, Record]]] = {}
     for item in planned:

@@ -17,6 +17,7 @@ from xbench.measure.data import read_batches, write_activations
 from xbench.measure.executor import WorkerExecutor
 from xbench.measure.host_profiles import take_host_profiles
 from xbench.measure.latency import time_single_calls
+from xbench.measure.on_device import time_on_devices
 from xbench.measure.plan import PlannedRow, plan
 from xbench.measure.resume import refusal
 from xbench.measure.scheduler import Scheduler
@@ -131,6 +132,7 @@ class Run:
         try:
             gradients = any(item.case.phase.has_gradients for item in checkpoint.planned)
             calibrate(fleet.clients, gradients, options.cold_cache, checkpoint.findings)
+            checkpoint.fail_faulty_targets()
             scheduler.run()
             checkpoint.warnings += scheduler.shortfall()
             if (threshold := options.fail_above) is not None:
@@ -139,6 +141,8 @@ class Run:
                 for job in checkpoint.jobs:
                     wholes = [m for m in job if any(use.is_whole for use in m.uses)]
                     time_single_calls(executor, wholes, options.latency, between_cases)
+            for job in checkpoint.jobs:
+                time_on_devices(executor, job, between_cases)
             if options.host_profile:
                 self._listener.progress("host profiles", None)
                 checkpoint.host_profiles, warnings = take_host_profiles(

@@ -4,10 +4,11 @@ import shlex
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from xbench.errors import InputError
+from xbench.errors import InputError, unknown
 from xbench.graph.benchmark import Benchmark
 from xbench.graph.device import Device
 from xbench.graph.phase import DEFAULT_PHASES
@@ -69,7 +70,7 @@ def set_up(sources: Sequence[Source], options: Options) -> Setup:
     plugins = Plugins(options.plugin)
     suites = read_suites(sources)
     benchmarks = chosen_benchmarks(sources, suites, options, plugins)
-    device = options.device or _agreed("device", suites) or Device.CPU
+    device = options.device or _agreed("device", suites)
     # With 0, the nodes choose.
     threads = (
         options.threads or _agreed("threads", suites) or (0 if options.ray else default_threads())
@@ -78,7 +79,7 @@ def set_up(sources: Sequence[Source], options: Options) -> Setup:
     targets = resolve_targets(options.frameworks, suites, plugins, device, threads, here)
     all_installed = not targets
     if all_installed:
-        targets = resolve_targets(_installed(plugins), [], plugins, device, threads)
+        targets = resolve_targets(_installed(plugins, device), [], plugins, device, threads)
     require_rivals(options, len(targets), ", as in --framework torch,torch:compile")
     if here:
         require_cpus(targets)
@@ -181,12 +182,16 @@ def _agreed(key: str, suites: Sequence[Suite]) -> Any:
     return next(iter(values), None)
 
 
-def _installed(plugins: Plugins) -> list[str]:
+def _installed(plugins: Plugins, device: str | None) -> list[str]:
     absent = {name: missing(framework) for name, framework in plugins.frameworks.items()}
     if all(absent.values()):
         causes = "\n".join(f"  {cause}" for cause in [*absent.values(), *plugins.broken.values()])
         raise InputError(f"no framework is installed:\n{causes}")
-    return [name for name, cause in absent.items() if not cause]
+    devices = {n: plugins.frameworks[n].devices for n, cause in absent.items() if not cause}
+    kind = device and Device(device).kind
+    if able := [name for name, own in devices.items() if kind in (None, *own)]:
+        return able
+    raise InputError(unknown("device", kind, dict.fromkeys(chain(*devices.values()))))
 
 
 def _findable(source: Source) -> str | None:

@@ -1,4 +1,4 @@
-"""Things that make a number doubtful. Each is a flag on rows, and a warning that names the cure."""
+"""Things that make a number doubtful. Each is a flag on rows, and a warning that names the fix."""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -17,6 +17,12 @@ _ADVICE = {
     "load": "Other load on this machine may have changed {rows}. Stop other programs.",
     "steal": "The host of this virtual machine took CPU time from {rows}, which may read high. "
     "Run again later.",
+    "throttled": "The device stayed throttled in {rows}, which may read high. "
+    "Let it cool, or lock its clocks at a lower speed.",
+    "shared_device": "Another process used the device during {rows}. Stop it, or choose another "
+    "device.",
+    "coarse": "The error of {rows} is as large as TF32's, as that of a Winograd convolution can "
+    "be. For equal terms, set tf32=true on every target.",
     "stall": "A long stall came once in each worker and is left out of {rows}. "
     "If the code stalls again and again, it costs more than shown.",
     "recompiled": "Recompilation inside the clock in {rows}. "
@@ -26,7 +32,7 @@ _ADVICE = {
     "dispatch": "Dispatch overhead is most of the time of {rows}. "
     "To compare kernels, use a larger --batch.",
     "impossible": "Faster than the hardware allows: {rows}. "
-    "The adapter's sync probably does not wait for the device; mend it before you trust these.",
+    "The adapter's sync probably does not wait for the device; fix it before you trust these.",
     "threads": "More threads ran than were allowed in {rows}. "
     "Make the adapter honour `threads`, or raise --threads.",
     "float16": "Most CPUs emulate float16, 40 to 500 times slower, as in {rows}. "
@@ -93,7 +99,7 @@ def warnings_for(rows: Sequence[Row]) -> list[str]:
         for name, advice in _ADVICE.items()
         if flagged[name]
     ]
-    # Targets take turns, so drift leaves ratios as they are.
+    # Targets alternate, so drift leaves ratios as they are.
     drift = _drift(rows) if len({row["target"] for row in rows}) == 1 else 1.0
     if abs(drift - 1) > _DRIFT:
         found.append(

@@ -4,6 +4,7 @@ from xbench.ops.base import Op, ShapeError, Weight
 from xbench.ops.loss import Loss
 from xbench.plugin.adapter import (
     Adapter,
+    DeviceState,
     KernelRun,
     Optimizer,
     Program,
@@ -21,6 +22,7 @@ __all__ = [
     "API_VERSION",
     "Adapter",
     "Bound",
+    "DeviceState",
     "Export",
     "ExportedTensor",
     "Framework",

@@ -3,6 +3,8 @@
 import inspect
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from math import inf
+from operator import attrgetter
 from types import ModuleType
 from typing import Any, ClassVar
 
@@ -13,6 +15,7 @@ from xbench.plugin.framework import Settings
 from xbench.plugin.model import Model
 
 Function = Callable[..., Any]
+_START = attrgetter("start")
 
 
 class Unsupported(Exception):
@@ -76,6 +79,22 @@ class KernelRun:
     resumed: bool = False
 
 
+@dataclass(frozen=True, kw_only=True)
+class DeviceState:
+    """What an accelerator's sensors read now. None is a reading that it does not have."""
+
+    clock_hertz: float | None = None
+    watts: float | None = None
+    # A count that only grows.
+    joules: float | None = None
+    # It runs slower than it should, as when it is too hot.
+    throttled: bool = False
+    # That use it, this one included.
+    processes: int | None = None
+    # The share of its memory that is taken.
+    memory_used: float | None = None
+
+
 def kernels_in(module: ModuleType, *others: ModuleType) -> dict[str, Function]:
     """The public functions of the modules, by name: one for each op."""
     return {
@@ -109,6 +128,9 @@ class Adapter:
     single_use_record: ClassVar[bool] = False
     # True if it keeps freed memory in a pool, so that only `peak_bytes` can tell a call's needs.
     pools_memory: ClassVar[bool] = False
+    # True if an accelerator runs calls in order, also those whose results were dropped. Then a
+    # `sync` on the last call's results is enough for many calls.
+    runs_in_order: bool = False
     # What a race wraps a plain function in.
     function_model: ClassVar[type[Model]] = Model
 
@@ -172,7 +194,7 @@ class Adapter:
         return str(self.to_host(tensor).dtype)
 
     def device_of(self, tensor: Any) -> str:
-        """`cpu` or `cuda`."""
+        """Where it really is: one of the framework's devices, with or without an index."""
         return "cpu"
 
     def cast(self, tensor: Any, dtype: str) -> Any:
@@ -243,6 +265,22 @@ class Adapter:
         """Run `call` once. Return the most memory that it held, beyond what was held before, if
         the framework counts that. On the CPU it is needed only of one with a pool of its own."""
         call()
+        return None
+
+    def device_seconds(self, queue: Callable[[], Any], lead_seconds: float) -> float | None:
+        """Run `queue` once, and give the time of its work by the accelerator's own timer, if any.
+
+        `queue` returns its last results without waiting for them. Hold the device back for
+        `lead_seconds` first, if it would otherwise count its waits for the host. By default, this
+        is the time in which `profile_kernels` saw a kernel run.
+        """
+        busy, reached = 0.0, -inf
+        for run in sorted(self.profile_kernels(lambda: self.sync(queue())) or (), key=_START):
+            busy, reached = busy + max(run.end - max(run.start, reached), 0), max(reached, run.end)
+        return busy or None
+
+    def device_state(self) -> DeviceState | None:
+        """It is read between samples, outside the clock, and only on an accelerator."""
         return None
 
     def profile_kernels(self, call: Callable[[], Any]) -> Iterable[KernelRun] | None:

@@ -1,7 +1,6 @@
 """Find plugins, and ask them what they offer. One that is broken never stops the others."""
 
 import re
-import shlex
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
@@ -14,6 +13,7 @@ from typing import Any
 import pluggy
 
 from xbench.errors import InputError, one_line, unknown
+from xbench.installation import pip_install
 from xbench.ops import BUILTIN_OPS, RESERVED_OPS
 from xbench.ops.base import Op
 from xbench.plugin import hooks
@@ -148,13 +148,11 @@ def packages_of(framework: Framework) -> tuple[str, ...]:
     return framework.packages or framework.requires
 
 
-def missing(framework: Framework, python: str = "") -> str | None:
-    """Why it cannot run in this environment, with the cure; None if it can."""
+def missing(framework: Framework) -> str | None:
+    """Why it cannot run in this environment, with the fix; None if it can."""
     if all(map(find_spec, framework.requires)):
         return None
-    pip = [python, "-m", "pip"] if python else ["pip"]
-    command = shlex.join([*pip, "install", *packages_of(framework)])
-    return f"{framework.name} is not installed; run: {command}"
+    return f"{framework.name} is not installed; run: {pip_install(*packages_of(framework))}"
 
 
 def _cause(error: BaseException) -> str:

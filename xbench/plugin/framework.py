@@ -4,6 +4,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal
 
+from xbench.graph.device import Device
+
 if TYPE_CHECKING:
     from xbench.plugin.adapter import Adapter
 
@@ -15,6 +17,7 @@ class Settings:
     """How one target is to run."""
 
     mode: str
+    # As the user wrote it: one of the framework's devices, and an optional index, as in `cuda:1`.
     device: str = "cpu"
     layout: str = "channels_last"
     threads: int = 1
@@ -26,6 +29,14 @@ class Settings:
     user_code: bool = False
     # The framework's own options, where the target gives them a value.
     options: Mapping[str, str] = field(default_factory=dict, hash=False)
+
+    @property
+    def device_kind(self) -> str:
+        return Device(self.device).kind
+
+    @property
+    def device_index(self) -> int:
+        return Device(self.device).number
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -102,3 +113,5 @@ class Framework:
     # What to write in one's own code for a setting, by "name=value" or by name. In the text,
     # {value} stands for the value.
     advice: Mapping[str, str] = field(default_factory=dict)
+    # The kinds of device that it can run on. The default is `cpu`, or without that the first.
+    devices: tuple[str, ...] = ("cpu", "cuda")

@@ -40,7 +40,7 @@ class Probe:
         self.model = model
 
     def obstacle(self) -> str | None:
-        """Why the model cannot be profiled, with the cure; None if it can."""
+        """Why the model cannot be profiled, with the fix; None if it can."""
         return None
 
     def children(self, module: Any) -> Iterable[tuple[str, Any]]:

@@ -85,13 +85,13 @@ def choose_format(
 
 
 def _guarded(format: ReportFormat, documents: Sequence[Document]) -> str | bytes:
-    cure = "mend its plugin, or choose another --format"
+    fix = "fix its plugin, or choose another --format"
     try:
         content: object = format.render(documents)
     except Exception as error:
-        raise InputError(f"the format {format.name} raised {one_line(error)}; {cure}") from None
+        raise InputError(f"the format {format.name} raised {one_line(error)}; {fix}") from None
     if not isinstance(content, str | bytes):
-        raise InputError(f"the format {format.name} returned {brief(content)}, not text; {cure}")
+        raise InputError(f"the format {format.name} returned {brief(content)}, not text; {fix}")
     return content
 
 

@@ -13,7 +13,7 @@ from xbench.results.schema import METRICS, HostProfile, Row, row_name
 from xbench.stats.intervals import Estimate
 
 # Flags that put a time in doubt; the others only explain it.
-DOUBTS = ("load", "steal", "impossible", "threads")
+DOUBTS = ("load", "steal", "impossible", "threads", "throttled", "shared_device")
 DOUBT_MARK = "?"
 _PHASE_TITLES: dict[str, str] = {
     Phase.BACKWARD_INPUT: "input grad",

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable
 
 from xbench.report.answer import answers, context, problems, unequal_settings
+from xbench.report.devices import device_grids
 from xbench.report.explanations import distinct_explanations
 from xbench.report.grid import Grid, detail_grids, host_profile_grids, section_grid
 from xbench.report.numbers import printable
@@ -68,7 +69,7 @@ def render_markdown(view: View, style: Style) -> str:
         section_grid(view, s, list(view.targets), s.phases, True) for s in sections(view, style)
     ]
     grids += [*detail_grids(view, style.details), *serving_grids(view, style.details)]
-    for grid in [*grids, *host_profile_grids(view)]:
+    for grid in [*grids, *device_grids(view, style.details), *host_profile_grids(view)]:
         lines += [*markdown_grid(grid), ""]
     footer = escaped(" ".join([f"{context(view)}.", *legend(view)]))
     return within_comment(lines, f"\n{footer}\n\n    {printable(view.document['command'])[:2000]}")

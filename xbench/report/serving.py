@@ -1,14 +1,23 @@
 """Grids for serving: tokens, percentiles, quantization, changing shapes and set-up."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any
 
 from xbench.graph.phase import Phase
 from xbench.lowering.runnable import BUILT_PER_SHAPE, CACHE_COPIED, WIDENED
-from xbench.report.grid import Column, Grid, row_labels
+from xbench.report.grid import Grid
 from xbench.report.numbers import duration, quantity, rounded
-from xbench.report.view import BenchmarkView, View, row_estimate
+from xbench.report.row_grids import (
+    Text,
+    chosen_rows,
+    field_text,
+    row_grid,
+    rows_with,
+    time_text,
+    wholes_with,
+)
+from xbench.report.view import BenchmarkView, View
 from xbench.results.schema import DEFAULT_CALLS, Row, row_name
 from xbench.stats.percentiles import PERCENTILES
 
@@ -22,8 +31,6 @@ _FLAG_NOTES = {
     CACHE_COPIED: "copies the whole cache on each call of {rows}.",
     BUILT_PER_SHAPE: "needs a function for each shape of {rows}, whatever `dynamic` says.",
 }
-
-Text = Callable[[Row], str]
 
 
 def serving_grids(view: View, everything: bool = False) -> list[Grid]:
@@ -58,44 +65,6 @@ def percentile_text(row: Row, percent: int) -> str:
     return ROUGH_MARK * rough + duration(seconds) if seconds else ""
 
 
-def _field(name: str, write: Callable[[Any], str]) -> Text:
-    def text(row: Mapping[str, Any]) -> str:
-        return "" if row.get(name) is None else write(row[name])
-
-    return text
-
-
-def _time(row: Row) -> str:
-    return duration(row_estimate(row, "seconds") or 0.0)
-
-
-def _grid(
-    view: View, title: str, rows: Sequence[Row], texts: Mapping[str, Text], note: str = ""
-) -> Grid | None:
-    """A heading's `|` parts its two lines."""
-    if not rows:
-        return None
-    columns = [
-        Column(*heading.rpartition("|")[::2], [text(row) for row in rows])
-        for heading, text in texts.items()
-    ]
-    return Grid(title, [row_labels(view, rows), *(c for c in columns if any(c.texts))], note=note)
-
-
-def _timed(rows: Sequence[Row], field: str) -> list[Row]:
-    return [row for row in rows if row["status"] == "ok" and row.get(field) is not None]
-
-
-def _wholes(benchmark: BenchmarkView) -> list[Row]:
-    """A network's step, or else its forward pass; or a lone layer's rows."""
-    line = benchmark.network if benchmark.record["is_network"] else benchmark.total
-    return [row for rows in line.rows.values() for row in rows if row["phase"] in line.added_phases]
-
-
-def _of_wholes(view: View, field: str) -> list[Row]:
-    return _timed([row for benchmark in view.benchmarks for row in _wholes(benchmark)], field)
-
-
 def _fills_cache(benchmark: BenchmarkView) -> bool:
     nodes: Sequence[Mapping[str, Any]] = benchmark.record["graph"]["nodes"]
     return any(n.get("op") == "attention" and n["attributes"].get("cache") == 0 for n in nodes)
@@ -116,50 +85,49 @@ def _tokens(view: View) -> Grid | None:
         return f"{rounded(row['bytes_per_second'] / 1e9, 2)} of {rounded(peak / 1e9, 2)}"
 
     texts: dict[str, Text] = {
-        "first|token": lambda row: _time(row) * (row["benchmark"] in prompts),
-        "each|call": lambda row: _time(row) * (row["benchmark"] not in prompts),
-        "tokens|a second": _field("tokens_per_second", lambda rate: quantity(rate, digits=3)),
+        "first|token": lambda row: time_text(row) * (row["benchmark"] in prompts),
+        "each|call": lambda row: time_text(row) * (row["benchmark"] not in prompts),
+        "tokens|a second": field_text("tokens_per_second", lambda rate: quantity(rate, digits=3)),
         "memory|GB/s": of_peak,
     }
-    rows = _of_wholes(view, "tokens_per_second")
+    rows = wholes_with(view, "tokens_per_second")
     note = "GB/s is the least that a call must read and write, beside this machine's for a copy."
-    return _grid(view, "Tokens", rows, texts, note * any(map(of_peak, rows)))
+    return row_grid(view, "Tokens", rows, texts, note * any(map(of_peak, rows)))
 
 
 def _percentiles(view: View) -> Grid | None:
-    rows = _timed(view.document["rows"], "latencies")
+    rows = rows_with(view.document["rows"], "latencies")
     texts: dict[str, Text] = {
-        "calls": _field("latencies", lambda pairs: f"{sum(int(n) for _, n in pairs):,}"),
+        "calls": field_text("latencies", lambda pairs: f"{sum(int(n) for _, n in pairs):,}"),
         **{f"p{p}": partial(percentile_text, percent=p) for p in PERCENTILES},
     }
     rough = any(row.get("rough_percentiles") for row in rows)
-    return _grid(view, "Single calls", rows, texts, ROUGH_NOTE * rough)
-
-
-def _chosen(view: View, field: str, everything: bool) -> list[Row]:
-    """The wholes, unless --layer left those out."""
-    return (not everything and _of_wholes(view, field)) or _timed(view.document["rows"], field)
+    return row_grid(view, "Single calls", rows, texts, ROUGH_NOTE * rough)
 
 
 def _quantized(view: View, everything: bool) -> Grid | None:
     texts: dict[str, Text] = {
-        "time": _time,
-        "error against|float": _field("quantization_error", lambda e: f"{rounded(100 * e, 2)}%"),
+        "time": time_text,
+        "error against|float": field_text(
+            "quantization_error", lambda e: f"{rounded(100 * e, 2)}%"
+        ),
         "weights": lambda row: "widened" * (WIDENED in row["flags"]),
     }
     note = "The error is the output's, in relative L2, on seeded weights."
-    return _grid(view, "Quantized", _chosen(view, "quantization_error", everything), texts, note)
+    return row_grid(
+        view, "Quantized", chosen_rows(view, "quantization_error", everything), texts, note
+    )
 
 
 def _passes(view: View, everything: bool) -> Grid | None:
     texts = {
-        "shapes": _field("shapes", str),
-        "first|pass": _field("first_pass_seconds", duration),
-        "later|passes": _field("later_pass_seconds", duration),
-        "compilations": _field("compilations", str),
+        "shapes": field_text("shapes", str),
+        "first|pass": field_text("first_pass_seconds", duration),
+        "later|passes": field_text("later_pass_seconds", duration),
+        "compilations": field_text("compilations", str),
     }
     note = "Other tables give the mean call of the later passes."
-    return _grid(view, "Changing shapes", _chosen(view, "shapes", everything), texts, note)
+    return row_grid(view, "Changing shapes", chosen_rows(view, "shapes", everything), texts, note)
 
 
 def _set_up(view: View) -> Grid | None:
@@ -170,14 +138,14 @@ def _set_up(view: View) -> Grid | None:
     calls = view.document["options"].get("calls", DEFAULT_CALLS)
     texts = {
         "import|and start": importing,
-        "build": _field("build_seconds", duration),
-        "first|call": _field("first_call_seconds", duration),
-        "first|result": _field("first_result_seconds", duration),
-        f"{calls:,}|call{'s' * (calls != 1)}": _field("total_seconds", duration),
-        "break|even": _field("equal_total_calls", lambda n: quantity(n) if n > 99 else str(n)),
+        "build": field_text("build_seconds", duration),
+        "first|call": field_text("first_call_seconds", duration),
+        "first|result": field_text("first_result_seconds", duration),
+        f"{calls:,}|call{'s' * (calls != 1)}": field_text("total_seconds", duration),
+        "break|even": field_text("equal_total_calls", lambda n: quantity(n) if n > 99 else str(n)),
     }
-    rows = _of_wholes(view, "first_result_seconds")
+    rows = wholes_with(view, "first_result_seconds")
     note = "Set-up is timed once, and has no interval."
     if any(row.get("equal_total_calls") for row in rows):
         note += f" At break-even, so many calls take as long in all as in {view.baseline}."
-    return _grid(view, "With set-up", rows, texts, note)
+    return row_grid(view, "With set-up", rows, texts, note)

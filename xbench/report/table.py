@@ -7,6 +7,7 @@ from itertools import chain
 from rich.text import Text
 
 from xbench.report.answer import answers, context, problems, unequal_settings
+from xbench.report.devices import device_grids
 from xbench.report.explanations import Passage, distinct_explanations
 from xbench.report.grid import (
     DOUBT_MARK,
@@ -41,7 +42,7 @@ def legend(view: View) -> list[str]:
 def render_table(view: View, style: Style, width: int = DEFAULT_WIDTH) -> Text:
     grids = [grid for section in sections(view, style) for grid in _fitted(view, section, width)]
     grids += [*detail_grids(view, style.details), *serving_grids(view, style.details)]
-    grids += host_profile_grids(view)
+    grids += [*device_grids(view, style.details), *host_profile_grids(view)]
     blocks = [
         list(wrapped(context(view), width)),
         *(list(laid_out(grid, width)) for grid in grids),

@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal, get_args, get_type_hints
 
-Unit = Literal["seconds", "bytes", "rate", "calls", "share"]
+Unit = Literal["seconds", "bytes", "rate", "calls", "share", "joules"]
 
 
 @dataclass(frozen=True)

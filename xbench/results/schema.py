@@ -136,6 +136,13 @@ class Row(TypedDict):
     # Of the run's `calls`, with set-up; and the calls at which that equals the baseline's.
     total_seconds: NotRequired[float | None]
     equal_total_calls: NotRequired[int | None]
+    # Of an accelerator: a call by its own timer and in energy, its sensors' medians while the row
+    # was timed, and how many samples were taken again because it was throttled.
+    device_seconds: NotRequired[Annotated[float | None, Metric("seconds")]]
+    joules: NotRequired[Annotated[float | None, Metric("joules")]]
+    clock_hertz: NotRequired[Annotated[float | None, Metric("rate")]]
+    watts: NotRequired[Annotated[float | None, Metric("rate")]]
+    retaken: NotRequired[Annotated[int | None, Metric("calls")]]
 
 
 METRICS = declared_on(Row)

@@ -153,26 +153,26 @@ class Client:
         if self.greeting:
             return
         python = self.target.python or sys.executable
-        cure = f"run: {install_command(python, *packages_of(self._framework))}"
+        fix = f"run: {install_command(python, *packages_of(self._framework))}"
         try:
             greeting = self._control.receive(self.start_timeout)
         except (EOFError, TimeoutError):
             self._log.relay()
             output = self._log.last_words()
             if "xbench" in output or "python -h" in output or "-h' for more" in output:
-                raise Failure("error", f"{python} cannot start xbench{output}; {cure}") from None
+                raise Failure("error", f"{python} cannot start xbench{output}; {fix}") from None
             raise Failure("error", f"its process did not start{output}") from None
         self._log.relay()
         if greeting["protocol"] != PROTOCOL:
             raise Failure(
-                "error", f"{python} has xbench {greeting['protocol']}, not {PROTOCOL}; {cure}"
+                "error", f"{python} has xbench {greeting['protocol']}, not {PROTOCOL}; {fix}"
             )
         if "failure" in greeting:
             raise Failure("error", greeting["failure"])
         self.greeting = greeting
 
     def renew_server(self) -> None:
-        """Its workers will not share the luck of earlier ones. This does not wait for it."""
+        """Its workers get other addresses than earlier ones. This does not wait for it."""
         self.close()
         self._start_server()
 

@@ -5,7 +5,7 @@ import os
 from xbench.plugin.framework import Framework, Settings
 from xbench.spec.targets import Target
 
-# glibc moves these limits as a process runs, so that by luck a layer's output is faulted in
+# glibc moves these limits as a process runs, so that by chance a layer's output is faulted in
 # anew on every call, or never. They are fixed where a long-running process ends up.
 ALLOCATOR = {
     "MALLOC_MMAP_THRESHOLD_": str(32 * 2**20),
@@ -20,7 +20,7 @@ _THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS
 def settings_of(target: Target, cache: str = "", user_code: bool = False) -> Settings:
     return Settings(
         target.mode,
-        target.device.value,
+        str(target.device),
         target.layout,
         target.threads,
         target.tf32,

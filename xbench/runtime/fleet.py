@@ -61,8 +61,9 @@ def started(
             target = client.target
             if failure := failures.get(target.id):
                 absent = failure.status == "unsupported" and not target.device.is_host
-                cure = "; install a CUDA build of it, or use --device cpu" if absent else ""
-                fleet.failures[target.id] = f"{failure}{cure}"
+                build = f"install a build of it for {target.device.kind}"
+                fix = f"; {build}, or use --device cpu" if absent else ""
+                fleet.failures[target.id] = f"{failure}{fix}"
             else:
                 fleet.clients.append(client)
                 fleet.records.append(target_record(target, client.description))

@@ -1,7 +1,7 @@
 """Give each worker a heap layout of its own.
 
 Where a kernel's buffers fall within cache lines and pages moves its time by several percent. Forks
-of one server would all get the same addresses, and the same luck, which no interval could then see.
+of one server would all get the same addresses, and so a bias that no interval could see.
 """
 
 import ctypes

@@ -7,10 +7,12 @@ from pydantic import BaseModel, ConfigDict
 from xbench.graph.codec import Json
 from xbench.graph.values import Draw
 from xbench.lowering.faults import Fault
+from xbench.plugin.adapter import DeviceState
 from xbench.results.schema import Status
 from xbench.runtime.arrays import SavedArray
+from xbench.runtime.timing import BLOCK_SECONDS
 from xbench.runtime.usage import Usage
-from xbench.stats.turns import Block
+from xbench.stats.samples import Block
 
 # A call's results in full, or the root mean square of each.
 Shown = Literal["arrays", "summary"]
@@ -65,6 +67,12 @@ class Timed(Message):
     # Of the untimed work before each call.
     prelude_seconds: float = 0.0
     recompiled: bool = False
+    # How long a block of short calls should be.
+    block_seconds: float = BLOCK_SECONDS
+    # Of an accelerator, after the calls. It counts as throttled if it was so before them.
+    device: DeviceState | None = None
+    # By the field of a row that each is for.
+    readings: dict[str, float | None] = {}
 
 
 class Called(Message):
@@ -187,6 +195,13 @@ class SingleCalls(Request[Timed]):
 
     calls: int
     untimed: int
+
+
+class OnDevice(Request[Timed]):
+    """Read an accelerator's own timer, and perhaps its energy, for calls of about `seconds`."""
+
+    seconds: float
+    energy: bool
 
 
 class WaitAndRead(Request[Waited]):

@@ -1,6 +1,6 @@
 """A target's server: it imports the framework, runs nothing, and forks a worker on request.
 
-A process keeps its luck with memory and threads for life, so each round needs a fresh one.
+A process keeps its layout of memory and threads for life, so each round needs a fresh one.
 Forking makes that cheap.
 """
 
@@ -8,7 +8,6 @@ import ctypes
 import faulthandler
 import gc
 import os
-import shlex
 import signal
 import socket
 import subprocess
@@ -28,6 +27,8 @@ import psutil
 from xbench.errors import InputError, one_line
 from xbench.graph.codec import Json
 from xbench.graph.values import normal_tape
+from xbench.host.machine import keeping_cpus
+from xbench.installation import pip_install
 from xbench.lowering.backend import Backend
 from xbench.plugin.discovery import Plugins, missing
 from xbench.plugin.framework import Settings
@@ -63,10 +64,10 @@ class _Server:
         if name not in (*self._plugins.frameworks, *self._plugins.broken):
             raise InputError(
                 f"{sys.executable} lacks the plugin for {name}; "
-                f"run: {shlex.quote(sys.executable)} -m pip install PATH_OF_THAT_PLUGIN"
+                f"run: {pip_install('PATH_OF_THAT_PLUGIN')}"
             )
         framework = self._plugins.framework(name)
-        if cause := missing(framework, sys.executable):
+        if cause := missing(framework):
             raise InputError(cause)
         self._forks = framework.forkable and sys.platform == "linux"
         # CPU time, as all targets import at once and may wait for each other.
@@ -137,7 +138,8 @@ class _Server:
     def _start(self, control: Channel) -> int:
         descriptor, server = control.descriptors.pop(), os.getpid()
         if not self._forks:
-            command = [*sys.orig_argv[:-2], str(descriptor), str(server)]
+            # On macOS, the first of these is the interpreter outside the virtual environment.
+            command = [sys.executable, *sys.orig_argv[1:-2], str(descriptor), str(server)]
             self._spawned = subprocess.Popen(command, pass_fds=[descriptor], process_group=0)
             pid = self._spawned.pid
         elif (pid := os.fork()) == 0:
@@ -176,7 +178,8 @@ def main(descriptor: int, parent: int) -> None:
         return
     gc.disable()  # collecting is a fifth of the time that a framework takes to import
     try:
-        server = _Server(config)
+        with keeping_cpus():
+            server = _Server(config)
     except Exception as error:
         traceback.print_exc()
         cause = str(error) if isinstance(error, InputError) else f"does not load: {one_line(error)}"

@@ -23,17 +23,18 @@ from xbench.lowering.case import Case
 from xbench.lowering.faults import Fault, NoKernel
 from xbench.lowering.runnable import Runnable, Work, WrongTensor
 from xbench.lowering.varying import Varying
-from xbench.plugin.adapter import Unsupported
+from xbench.plugin.adapter import DeviceState, Unsupported
 from xbench.plugin.framework import Settings
+from xbench.runtime import accelerator
 from xbench.runtime import messages as m
 from xbench.runtime.arrays import save_arrays
 from xbench.runtime.channel import Channel
 from xbench.runtime.host_profile import profile_calls
 from xbench.runtime.kernels import list_kernels
 from xbench.runtime.memory import host_peak_bytes, release_free_memory
-from xbench.runtime.timing import DEAR_SECONDS, Timer, wait_and_read
+from xbench.runtime.timing import BLOCK_SECONDS, DEAR_SECONDS, Timer, wait_and_read
 from xbench.runtime.usage import Usage, resident_bytes
-from xbench.stats.turns import Block
+from xbench.stats.samples import Block
 from xbench.verify.observation import Untouched, checksum, finished, observe, prepare
 from xbench.verify.sharing import check_feed
 from xbench.verify.tolerance import rms
@@ -84,6 +85,8 @@ class Session:
         start = perf_counter()
         self._adapter = backend.adapter_class(settings)
         self._start_seconds = perf_counter() - start
+        self._on_host = Device(settings.device).is_host
+        self._block_seconds = BLOCK_SECONDS
         # A side run with `vary`, which is asked for one shape after another.
         self._side: tuple[Json, Work] | None = None
         self._flush: Callable[[], Any] | None = None
@@ -108,10 +111,12 @@ class Session:
         description = self._adapter.describe()
         shared = {"python": platform.python_version(), "numpy": np.__version__}
         libraries = {**shared, **description.get("libraries", {})}
-        for case in request.primers:
+        for number, case in enumerate(request.primers):
             with suppress(Exception):  # a target that cannot run it may still run the rows
                 runnable = self._prepared(case)
-                finished(runnable, runnable.build())
+                finished(runnable, call := runnable.build())
+                if not (self._on_host or number):
+                    self._block_seconds = accelerator.block_seconds(Timer(call, self._adapter.sync))
         if request.flush:
             runnable = self._prepared(request.flush)
             self._flush = partial(finished, runnable, runnable.build())
@@ -154,6 +159,9 @@ class Session:
         call = work.build()
         seconds = perf_counter() - start
         self._timer = Timer(call, self._adapter.sync, prelude=self._prelude())
+        if not (self._on_host or self._timer.prelude) and work.calls_per_sync() != 1:
+            self._timer.calls_per_sync = work.calls_per_sync()
+            self._timer.block_seconds = self._block_seconds
         ready = self._adapter.compiles_ahead and not (self._flush or work.single_calls())
         return m.Built(seconds=seconds, ready=ready, prepare_seconds=prepare_seconds)
 
@@ -238,7 +246,7 @@ class Session:
         return self._showing(reply, results, request.show, False, request.known.get(self._draw))
 
     def _weighed(self, call: Callable[[], Any]) -> int | None:
-        if not Device(self._adapter.settings.device).is_host:
+        if not self._on_host:
             return self._adapter.peak_bytes(call)
         # A first call may also be a sample, so nothing may run beside it.
         watched = self._timer.calls > 0
@@ -271,7 +279,20 @@ class Session:
         finally:
             self._timer.call = whole
 
+    @answer.register
+    def _on_device(self, request: m.OnDevice) -> m.Timed:
+        timer, seconds, before = self._timer, request.seconds, self._device_state()
+        readings = {"device_seconds": accelerator.device_seconds(self._adapter, timer, seconds)}
+        if request.energy:
+            readings["joules"] = accelerator.joules(self._device_state, timer, seconds)
+        device = accelerator.across(before, self._device_state())
+        return m.Timed(blocks=[], usage=Usage(), device=device, readings=readings)
+
+    def _device_state(self) -> DeviceState | None:
+        return None if self._on_host else self._adapter.device_state()
+
     def _metered(self, measure: Callable[[], list[Block]]) -> m.Timed:
+        state = self._device_state()
         compilations, before = self._adapter.compilations(), Usage.now(self._timer.calls)
         with self._keeping_results():
             blocks = measure()
@@ -284,6 +305,8 @@ class Session:
             process_seconds=after.cpu_seconds,
             prelude_seconds=self._timer.prelude_seconds,
             recompiled=self._adapter.compilations() > compilations,
+            block_seconds=self._timer.block_seconds,
+            device=accelerator.across(state, self._device_state()),
         )
 
     @contextmanager

@@ -10,13 +10,13 @@ from time import perf_counter
 from typing import Any
 
 from xbench.runtime.usage import NOTICEABLE, resident_bytes
-from xbench.stats.turns import LONG_SECONDS, Block
+from xbench.stats.samples import LONG_SECONDS, Block
 
 WARM_UP_SECONDS = 0.003
 # A call this long is not made again only to warm up, or to watch its memory.
 DEAR_SECONDS = 0.1
 # Shorter calls are timed in blocks of this length, so that reading the clock costs them nothing.
-_BLOCK_SECONDS = 0.0001
+BLOCK_SECONDS = 0.0001
 _LONGEST_WARM_UP_SECONDS = 0.15
 # A training step's pool of memory can take this many calls to fill, however long they are.
 PATIENT_BLOCKS = 4
@@ -30,8 +30,8 @@ def _was_cold(grown_bytes: int, seconds: float) -> bool:
     return grown_bytes / _FAULTED_BYTES_PER_SECOND > NOTICEABLE * seconds
 
 
-def block_calls(seconds_per_call: float) -> int:
-    return max(1, int(_BLOCK_SECONDS / seconds_per_call))
+def block_calls(seconds_per_call: float, block_seconds: float = BLOCK_SECONDS) -> int:
+    return max(1, int(block_seconds / seconds_per_call))
 
 
 @contextmanager
@@ -57,6 +57,10 @@ class Timer:
     calls: int = 0
     # What the prelude took before the last call of the warm-up.
     prelude_seconds: float = 0.0
+    # On an accelerator a block's calls are queued, as layers are in a network. With None, only the
+    # last call's results are kept and waited for.
+    calls_per_sync: int | None = 1
+    block_seconds: float = BLOCK_SECONDS
 
     def loop(self, blocks: int, calls: int) -> list[float]:
         """The seconds of each of so many blocks, of so many calls each."""
@@ -76,9 +80,24 @@ class Timer:
     def _clocked(self, calls: int) -> float:
         call, sync, clock = self.call, self.sync, self.clock
         start = clock()
-        for _ in repeat(None, calls):
-            sync(call())
+        if self.calls_per_sync == 1:
+            for _ in repeat(None, calls):
+                sync(call())
+        else:
+            sync(self.queue(calls))
         return max(clock() - start, _CLOCK_RESOLUTION)
+
+    def queue(self, calls: int) -> Any:
+        """Make the calls, and give the results that have yet to be waited for."""
+        call, most = self.call, self.calls_per_sync
+        if most is None:
+            for _ in repeat(None, calls - 1):
+                call()
+            return call()
+        while calls > most:
+            self.sync(tuple([call() for _ in range(most)]))
+            calls -= most
+        return tuple([call() for _ in range(calls)])
 
     def warm_up(self) -> list[Block]:
         """Call until times can be trusted. Returns the blocks since memory last grew.
@@ -97,12 +116,15 @@ class Timer:
             before, resident = resident, max(resident, self.resident_bytes())
             settled = [] if _was_cold(resident - before, block.seconds) else [*settled, block]
             spent = self.clock() - start
+            full = 1 if self.prelude else block_calls(block.per_call, self.block_seconds)
             enough = len(settled) >= (1 if block.per_call > LONG_SECONDS else _SETTLED_BLOCKS)
+            # In a short block, the sync would pass for the cost of the calls.
+            enough &= self.calls_per_sync == 1 or 2 * calls >= full
             give_up = attempt >= PATIENT_BLOCKS and spent > _LONGEST_WARM_UP_SECONDS
             if give_up or (enough and spent >= WARM_UP_SECONDS):
                 break
-            calls = 1 if self.prelude else min(2 * calls, block_calls(block.per_call))
-        return settled or [block]
+            calls = min(2 * calls, full)
+        return (settled if self.calls_per_sync == 1 else settled[-_SETTLED_BLOCKS:]) or [block]
 
 
 def wait_and_read(timer: Timer, read: Callable[[Any], Any]) -> tuple[float, float, float]:

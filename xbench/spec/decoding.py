@@ -1,6 +1,6 @@
 """From a file's bytes to its text, however an editor saved it."""
 
-import codecs
+import json
 import re
 import unicodedata
 from pathlib import Path
@@ -8,12 +8,6 @@ from pathlib import Path
 from xbench.errors import InputError
 from xbench.spec import limits
 
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
 _CONTROL = re.compile(r"[\x00-\x08\x0b\x0e-\x1f\x7f-\x84\x86-\x9f\ufffe\uffff]")
 # What a README, a web page or a word processor leaves in pasted text.
 _FENCE = re.compile(r"^```\w* *$", re.MULTILINE)
@@ -31,8 +25,9 @@ def read_text(path: Path) -> str:
             f"{path}: larger than the limit of {limits.FILE_BYTES >> 20} MiB; "
             "use repeat, blocks and sweeps, or split the suite"
         )
-    # Bytes that do not decode are harmless in a comment; the parser refuses them elsewhere.
-    text = data.decode(_encoding(data), errors="replace").rstrip("\x1a")
+    # YAML has JSON's encodings. Bytes that do not decode are harmless in a comment; the parser
+    # refuses them elsewhere.
+    text = data.decode(json.detect_encoding(data), errors="replace").rstrip("\x1a")
     control = _CONTROL.search(text)
     if control:
         line = text.count("\n", 0, control.start()) + 1
@@ -42,12 +37,3 @@ def read_text(path: Path) -> str:
         )
     text = _FENCE.sub("", re.sub(r"\r+\n", "\n", text).translate(_PASTED))
     return unicodedata.normalize("NFC", text)
-
-
-def _encoding(data: bytes) -> str:
-    for mark, encoding in _MARKS:
-        if data.startswith(mark):
-            return encoding
-    if data[:2].count(0) == 1:
-        return "utf-16-le" if data[0] else "utf-16-be"
-    return "utf-8"

@@ -39,11 +39,11 @@ def parse(text: str, file: str) -> Any:
         if "nesting" in str(error.problem):  # the scanner reads ahead, and has a limit of its own
             raise InputError(f"{file}:{line + 1}: {_TOO_DEEP}") from None
         tabbed = "\t" in "".join(text.split("\n")[line : line + 1])
-        cure = "indent with spaces, not tabs" if tabbed else "check indents, brackets and quotes"
+        fix = "indent with spaces, not tabs" if tabbed else "check indents, brackets and quotes"
         opened = error.context_mark and error.context_mark.line < line
         since = f" {error.context} from line {error.context_mark.line + 1}" if opened else ""  # type: ignore[union-attr]
         raise InputError(
-            f"{file}:{line + 1}: not valid YAML ({error.problem}{since}); {cure}"
+            f"{file}:{line + 1}: not valid YAML ({error.problem}{since}); {fix}"
         ) from None
     except yaml.YAMLError as error:
         raise InputError(f"{file}: not valid YAML ({' '.join(str(error).split())})") from None

@@ -5,6 +5,7 @@ import unicodedata
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
+    AfterValidator,
     BaseModel,
     BeforeValidator,
     ConfigDict,
@@ -15,6 +16,7 @@ from pydantic import (
 )
 
 from xbench.graph.benchmark import Feed, OptimizerName
+from xbench.graph.device import device_name
 from xbench.graph.dtypes import DType
 from xbench.ops.attributes import Count, Counts, Natural, Real, folded
 from xbench.ops.base import Kind
@@ -45,7 +47,7 @@ _SCALAR = WithJsonSchema({"type": ["string", "number", "boolean"]})
 Text = Annotated[str, BeforeValidator(as_text), _SCALAR]
 Name = Annotated[str, BeforeValidator(as_name), _SCALAR]
 Folded = BeforeValidator(folded)
-DeviceName = Annotated[Literal["cpu", "cuda"], Folded]
+DeviceName = Annotated[str, AfterValidator(device_name)]
 
 
 class Spec(BaseModel):

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from xbench.errors import InputError, brief, unknown
-from xbench.graph.device import Device
+from xbench.graph.device import CPU, Device
 from xbench.graph.dtypes import DTYPES
 from xbench.installation import install_command
 from xbench.ops.attributes import folded
@@ -47,16 +47,20 @@ class Target:
     def encode(self) -> dict[str, Any]:
         unset = [key for key in ("options", "variants") if not getattr(self, key)]
         found = {key: value for key, value in asdict(self).items() if key not in unset}
-        return {**found, "device": self.device.value}
+        return {**found, "device": str(self.device)}
 
     def spec(self, framework: Framework, threads: int) -> str:
         """As `--framework` takes it, on a machine whose default is so many threads."""
-        usual = Target("", self.framework, "", Device.CPU, threads, framework.layout)
+        usual = Target("", self.framework, "", default_device(framework), threads, framework.layout)
         own = {k: v for k, v in vars(self).items() if k in _SETTINGS and v != getattr(usual, k)}
         mode = own.pop("mode")
         own |= {f"env.{name}": value for name, value in self.env.items()}
         parts = [f"{k}={as_text(v)}" for k, v in {**own, **self.options, **self.variants}.items()]
         return ":".join([self.framework, *sorted([mode] * (mode != framework.modes[0]) + parts)])
+
+
+def default_device(framework: Framework) -> Device:
+    return CPU if CPU in framework.devices else Device(framework.devices[0])
 
 
 @dataclass(frozen=True)
@@ -71,7 +75,7 @@ def resolve_targets(
     requested: Sequence[str],
     suites: Iterable[Suite],
     plugins: Plugins,
-    device: str,
+    device: str | None,
     threads: int,
     here: bool = True,
 ) -> list[Target]:
@@ -89,7 +93,10 @@ def resolve_targets(
     seen: Counter[str] = Counter()
     for request in requests or declared:
         settings = {"device": device, "threads": threads, **_settings(request, plugins, here)}
-        name = settings.pop("id")
+        name, framework = settings.pop("id"), plugins.framework(settings["framework"])
+        settings["device"] = Device(settings["device"] or default_device(framework))
+        if (kind := settings["device"].kind) not in framework.devices:
+            raise request.place.error(unknown(f"{framework.name} device", kind, framework.devices))
         seen[name] += 1
         while seen[name] > 1 and f"{name}#{seen[name]}" in seen:
             seen[name] += 1
@@ -97,7 +104,7 @@ def resolve_targets(
             name = f"{name}#{seen[name]}"
             seen[name] += 1
         targets.append(target := Target(name, **settings))
-        if problem := unfit_option(plugins.framework(target.framework), target):
+        if problem := unfit_option(framework, target):
             raise request.place.error(problem)
     return targets
 
@@ -119,7 +126,7 @@ def options_for(framework: Framework, target: Target) -> list[Option]:
         option
         for option in framework.options
         if target.mode in (option.modes or framework.modes)
-        and target.device in (option.devices or Device)
+        and target.device.kind in (option.devices or framework.devices)
     ]
 
 
@@ -136,7 +143,7 @@ def unfit_option(framework: Framework, target: Target) -> str | None:
         if value not in fitting[name].values:
             return unknown(name, value, fitting[name].values)
     if framework.environment and target.options:
-        plain = Settings(target.mode, target.device.value)
+        plain = Settings(target.mode, str(target.device))
         usual, own = map(framework.environment, (plain, replace(plain, options=target.options)))
         for name in (name for name in target.env if usual.get(name) != own.get(name)):
             return f"env.{name} would undo one of its options; keep one of the two"
@@ -191,7 +198,8 @@ def _nested_env(keys: dict[str, Any]) -> dict[str, Any]:
 
 
 def _parsed(text: str, place: Place) -> _Request:
-    framework, *parts = (part.strip() for part in text.split(":"))
+    # A colon before digits alone is that of a device's index.
+    framework, *parts = (part.strip() for part in re.split(r":(?!\d+\s*(?::|$))", text))
     keys = {"framework": framework}
     for part in parts:
         key, _, value = part.partition("=") if "=" in part else ("mode", "", part)
@@ -215,8 +223,9 @@ def _settings(request: _Request, plugins: Plugins, here: bool) -> dict[str, Any]
         raise place.error(cause)
     mode = framework.mode_aliases.get(spec.mode or "", spec.mode)
     if mode is not None and mode not in framework.modes:
-        if mode in (*DTYPES, *Device, "channels_first", "channels_last"):
-            key = "dtype" if mode in DTYPES else "layout" if "_" in mode else "device"
+        layouts = ("channels_first", "channels_last")
+        if mode in (*DTYPES, *layouts) or Device(mode).kind in framework.devices:
+            key = "dtype" if mode in DTYPES else "layout" if mode in layouts else "device"
             raise place.error(f"{mode} is not a mode; write {key}={mode}")
         raise place.error(unknown(f"{framework.name} mode", mode, framework.modes))
     for name, value in spec.env.items():

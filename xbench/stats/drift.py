@@ -25,7 +25,7 @@ class Drift:
 
     @property
     def typical(self) -> float:
-        """One piece can move by its own luck; most of them move only with the machine."""
+        """One piece can move by chance; most of them move only with the machine."""
         return median(self.shifts.values())
 
     def bounds(self, arithmetic_share: float) -> tuple[float, float]:

@@ -16,7 +16,7 @@ CONFIDENCE = 0.95
 # Differences smaller than this are not called a difference.
 MARGIN = 0.05
 # A standard deviation. A target's workers share the addresses of their server's code.
-MOST_LASTING_LUCK = 0.015
+MOST_LASTING_BIAS = 0.015
 _WIDEST_LOG = 50.0
 
 
@@ -46,10 +46,10 @@ def t_quantile(freedom: float, confidence: float = CONFIDENCE) -> float:
 
 
 def least_width(variance: Variance, servers: float = 1.0, confidence: float = CONFIDENCE) -> float:
-    """For luck that lasts as long as a server. No run can measure its own, but a row that does
-    not feel its workers' luck does not feel its server's."""
-    luck = min(sqrt(variance.value), MOST_LASTING_LUCK) / sqrt(servers)
-    return NormalDist().inv_cdf((1 + confidence) / 2) * luck
+    """For a bias that lasts as long as a server. No run can measure its own, but a row that does
+    not vary between workers does not vary between servers."""
+    bias = min(sqrt(variance.value), MOST_LASTING_BIAS) / sqrt(servers)
+    return NormalDist().inv_cdf((1 + confidence) / 2) * bias
 
 
 def half_width(
@@ -88,7 +88,7 @@ def rounds_needed(
     pilot: Variance, aim: float, servers: float = 1.0, confidence: float = CONFIDENCE
 ) -> int:
     """All the rounds that a half-width of `aim` takes, the pilot's included. For one that lasting
-    luck puts out of reach, those that would reach it without."""
+    bias puts out of reach, those that would reach it without."""
     width = log1p(aim)
     room = width**2 - least_width(pilot, servers, confidence) ** 2
     spread = t_quantile(pilot.freedom, confidence) ** 2 * pilot.value
@@ -107,7 +107,7 @@ def verdict(ratio: Estimate) -> Verdict | None:
 
 def summed_logs(parts: Sequence[Rounds]) -> tuple[float, list[float]]:
     """The log of the sum of the parts' estimates, and of the sum in each round that all have.
-    Rows of one round share a process and its luck, so they are summed round by round."""
+    Rows of one round share a process and its bias, so they are summed round by round."""
     logs = [round_logs(rounds) for rounds in parts]
     centre = log(fsum(exp(fmean(part)) for part in logs))
     return centre, [log(fsum(map(exp, one_round))) for one_round in zip(*logs, strict=False)]

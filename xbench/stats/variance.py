@@ -36,8 +36,8 @@ def of_rounds(
 ) -> Variance:
     """The variance of one round. `pilot` is how many rounds decided the number of the rest.
 
-    A row that stopped early because its pilot was calm by luck would get too narrow an interval.
-    The other rows' variance, the `prior`, corrects such luck. Without one, the pilot's variance
+    A row that stopped early because its pilot was calm by chance would get too narrow an interval.
+    The other rows' variance, the `prior`, corrects that. Without one, the pilot's variance
     stands where it is the larger (Stein's rule).
     """
     own = sample_variance(logs)

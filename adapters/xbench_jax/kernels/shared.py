@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 
@@ -16,6 +17,10 @@ def widened(x: Array) -> Array:
     return x.astype(jnp.promote_types(x.dtype, jnp.float32))
 
 
+def has_cudnn() -> bool:
+    return "cuda" in jax.devices()[0].client.platform_version
+
+
 def per_channel(vector: Array, x: Array, channels_last: bool) -> Array:
     return vector if channels_last else vector.reshape(-1, *[1] * (x.ndim - 2))
 
@@ -23,9 +28,9 @@ def per_channel(vector: Array, x: Array, channels_last: bool) -> Array:
 def with_bias(y: Array, bias: Any, channels_last: bool) -> Array:
     if bias is None:
         return y
-    if y.dtype.itemsize > 2:
+    if y.dtype.itemsize > 2 or jax.default_backend() != "cpu":
         return y + per_channel(bias, y, channels_last)
-    # Otherwise the bias's gradient is summed in 16 bits, and comes out far off.
+    # Otherwise the CPU sums the bias's gradient in 16 bits, and comes out far off.
     return (widened(y) + per_channel(widened(bias), y, channels_last)).astype(y.dtype)
 
 

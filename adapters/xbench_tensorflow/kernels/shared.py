@@ -1,6 +1,7 @@
 """What several families of kernels use."""
 
 from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 import tensorflow as tf
@@ -9,6 +10,12 @@ from tensorflow import Tensor
 Sizes = tuple[int, ...]
 Pairs = tuple[tuple[int, int], ...]
 Kernel = Callable[..., Any]
+
+
+@cache
+def on_gpu() -> bool:
+    """A worker sees only its target's device."""
+    return bool(tf.config.get_visible_devices("GPU"))
 
 
 def widened(x: Tensor) -> Tensor:
@@ -36,9 +43,9 @@ def with_bias(y: Tensor, bias: Any, channels_last: bool) -> Tensor:
     if bias is None:
         return y
     layout = "N...C" if channels_last else "NC..."
-    if y.dtype != tf.bfloat16:
+    if y.dtype != tf.bfloat16 or on_gpu():
         return tf.nn.bias_add(y, bias, layout)
-    # Otherwise the bias's gradient is summed in bfloat16, and comes out far off.
+    # Otherwise the CPU sums the bias's gradient in bfloat16, and comes out far off.
     return tf.cast(tf.nn.bias_add(widened(y), widened(bias), layout), y.dtype)
 
 

@@ -100,8 +100,8 @@ class ModuleExporter:
                 f"The model cannot be read in training mode ({self._untrainable}), so the suite "
                 "trains its inference graph, with that graph's dropout layers and batch norms."
             )
-        cure = "remove control flow that depends on the data, or time it with `xbench race`"
-        with _blaming(export, "torch.export cannot trace the model", cure), _evaluating(model):
+        fix = "remove control flow that depends on the data, or time it with `xbench race`"
+        with _blaming(export, "torch.export cannot trace the model", fix), _evaluating(model):
             return trace(), False
 
 
@@ -150,11 +150,11 @@ def _cause(error: BaseException, most: int = 240) -> str:
 
 
 @contextmanager
-def _blaming(export: Export, problem: str, cure: str) -> Iterator[None]:
+def _blaming(export: Export, problem: str, fix: str) -> Iterator[None]:
     try:
         yield
     except (Exception, SystemExit) as error:
-        raise export.error(f"{problem} ({_cause(error)}); {cure}") from None
+        raise export.error(f"{problem} ({_cause(error)}); {fix}") from None
 
 
 def _input_names(model: Any, export: Export) -> list[str]:
@@ -187,8 +187,8 @@ def _defined_samples(
             break
     if found:
         return found
-    cure = "check --input: it leaves out the batch, and ids need :int64"
-    raise export.error(f"the model fails on this input ({_cause(failure or Exception())}); {cure}")
+    fix = "check --input: it leaves out the batch, and ids need :int64"
+    raise export.error(f"the model fails on this input ({_cause(failure or Exception())}); {fix}")
 
 
 def _vocabularies(program: Any) -> dict[int, int]:

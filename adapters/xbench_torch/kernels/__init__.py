@@ -9,13 +9,24 @@ from xbench_torch.kernels import (
     norms,
     pointwise,
     quantized,
+    recurrent,
     reductions,
-    sequences,
     structure,
+    transformers,
 )
 
 KERNELS = kernels_in(
-    images, linear, norms, sequences, pointwise, reductions, indexing, structure, losses, quantized
+    images,
+    linear,
+    norms,
+    recurrent,
+    transformers,
+    pointwise,
+    reductions,
+    indexing,
+    structure,
+    losses,
+    quantized,
 )
 # A plugin that wraps a kernel finds it here by its op's name.
 globals().update(KERNELS)

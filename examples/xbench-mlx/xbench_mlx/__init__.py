@@ -13,6 +13,5 @@ GAPS = (
 
 @hookimpl
 def xbench_frameworks() -> list[Framework]:
-    return [
-        Framework(name="mlx", adapter="xbench_mlx.adapter:MlxAdapter", requires=("mlx",), gaps=GAPS)
-    ]
+    adapter = "xbench_mlx.adapter:MlxAdapter"
+    return [Framework(name="mlx", adapter=adapter, devices=("cpu",), requires=("mlx",), gaps=GAPS)]

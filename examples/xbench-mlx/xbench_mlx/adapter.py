@@ -6,7 +6,7 @@ from typing import Any
 import mlx.core as mx
 import numpy as np
 
-from xbench.plugin import Adapter, Program, Settings, Unsupported, kernels_in
+from xbench.plugin import Adapter, Program, Settings, kernels_in
 from xbench_mlx import kernels
 
 
@@ -17,8 +17,6 @@ class MlxAdapter(Adapter):
 
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
-        if settings.device != "cpu":
-            raise Unsupported("this adapter runs MLX on the CPU only")
         mx.set_default_device(mx.cpu)
 
     def describe(self) -> dict[str, Any]:

@@ -3,7 +3,6 @@
 import logging
 import os
 import secrets
-import shlex
 import signal
 import site
 import socket
@@ -19,16 +18,17 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from xbench.errors import InputError, one_line
+from xbench.installation import pip_install
 
 _CONNECT_SECONDS = 5.0
 _QUIET = {"logging_level": logging.ERROR, "log_to_driver": False}
-_CURE = "give the HOST:PORT that `ray start --head` printed, or `auto`, or `local`"
+_FIX = "give the HOST:PORT that `ray start --head` printed, or `auto`, or `local`"
 
 
 @contextmanager
 def connected(address: str) -> Iterator[None]:
     if find_spec("ray") is None:
-        raise InputError(f"--ray needs Ray; run: {shlex.quote(sys.executable)} -m pip install ray")
+        raise InputError(f"--ray needs Ray; run: {pip_install('ray')}")
     if address == "auto" and "ray" in sys.modules and sys.modules["ray"].is_initialized():
         yield
         return
@@ -40,8 +40,8 @@ def connected(address: str) -> Iterator[None]:
             with _keeping_sigterm():
                 stack.enter_context(local_cluster() if address == "local" else _joined(address))
         except Exception as error:
-            cure = "" if address == "local" else f"; {_CURE}"
-            raise InputError(f"--ray {address}: {one_line(error)}{cure}") from None
+            fix = "" if address == "local" else f"; {_FIX}"
+            raise InputError(f"--ray {address}: {one_line(error)}{fix}") from None
         yield
 
 
@@ -70,10 +70,10 @@ def _require_listener(address: str) -> None:
             raise ValueError
         socket.create_connection((parts.hostname, parts.port), _CONNECT_SECONDS).close()
     except ValueError:
-        raise InputError(f"--ray {address!r} is not an address; {_CURE}") from None
+        raise InputError(f"--ray {address!r} is not an address; {_FIX}") from None
     except OSError as error:
         raise InputError(
-            f"--ray {address}: nothing answers there ({error.strerror or error}); {_CURE}"
+            f"--ray {address}: nothing answers there ({error.strerror or error}); {_FIX}"
         ) from None
 
 

@@ -1,4 +1,4 @@
-"""What the kit found, and what to mend."""
+"""What the kit found, and what to fix."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
@@ -10,7 +10,7 @@ from xbench.measure.plan import FEED, PlannedRow
 from xbench.measure.records import Record
 from xbench.results.schema import FAILED
 
-_SHOWN_PER_CURE = 3
+_SHOWN_PER_FIX = 3
 _NAMED_PER_REASON = 8
 _GAP = "If the framework cannot do this, declare a `Gap`."
 
@@ -22,10 +22,13 @@ class Finding(TypedDict):
     dtype: str
     status: str
     message: str | None
+    fix: str | None
+    # The same, under its first name.
     cure: str | None
 
 
 def finding(row: PlannedRow, record: Record) -> Finding:
+    fix = _fix(row, record.fault) if record.status in FAILED else None
     return {
         "case": row.benchmark.name,
         "op": row.op,
@@ -33,27 +36,28 @@ def finding(row: PlannedRow, record: Record) -> Finding:
         "dtype": row.case.dtype,
         "status": record.status,
         "message": record.message,
-        "cure": _cure(row, record.fault) if record.status in FAILED else None,
+        "fix": fix,
+        "cure": fix,
     }
 
 
-def _cure(row: PlannedRow, fault: Fault | None) -> str:
+def _fix(row: PlannedRow, fault: Fault | None) -> str:
     case = row.case
     if row.op == FEED or fault is Fault.FEED:
-        return "Mend `feeder`, or raise `Unsupported` in it."
+        return "Fix `feeder`, or raise `Unsupported` in it."
     if fault is Fault.DTYPE:
         return f"Keep the dtype that `to_device` is given, in it and in each kernel. {_GAP}"
     if fault is Fault.DEVICE:
-        return "Mend `to_device` or `device_of`: tensors belong on `settings.device`."
+        return "Fix `to_device` or `device_of`: tensors belong on `settings.device`."
     if case.phase is Phase.STEP:
         method = "step" if case.optimizer == "none" else "train"
-        return f"Mend any layer above first, and then `{method}`."
+        return f"Fix any layer above first, and then `{method}`."
     if row.op is None:
-        return "Mend any layer above first, and then `compile`."
+        return "Fix any layer above first, and then `compile`."
     if case.phase is Phase.BACKWARD:
-        return f"Mend the gradient: in `record` and `backward`, or in these ops' kernels. {_GAP}"
+        return f"Fix the gradient: in `record` and `backward`, or in these ops' kernels. {_GAP}"
     hint = ", minding `channels_last` and `weight_axes`" if fault is Fault.SHAPE else ""
-    return f"Mend the kernel `{row.op}`{hint}. {_GAP}"
+    return f"Fix the kernel `{row.op}`{hint}. {_GAP}"
 
 
 class Conformance:
@@ -77,7 +81,7 @@ class Conformance:
             verdict = "conforms."
         else:
             verdict = "fails: it ran no case. Give its adapter a kernel, `to_device` and `to_host`."
-        blocks = [self._counts(), self._gaps(), *_by_cure(failed), [f"{self._title} {verdict}"]]
+        blocks = [self._counts(), self._gaps(), *_by_fix(failed), [f"{self._title} {verdict}"]]
         return "\n\n".join("\n".join(block) for block in blocks if block)
 
     def _counts(self) -> list[str]:
@@ -100,19 +104,19 @@ class Conformance:
         return ["Unsupported:", *lines] if lines else []
 
 
-def _by_cure(failed: Sequence[Finding]) -> Iterator[list[str]]:
+def _by_fix(failed: Sequence[Finding]) -> Iterator[list[str]]:
     grouped: dict[str, list[Finding]] = defaultdict(list)
     for row in failed:
-        grouped[row["cure"] or ""].append(row)
-    for cure, rows in grouped.items():
+        grouped[row["fix"] or ""].append(row)
+    for fix, rows in grouped.items():
         lines = [
             f"  {row['case']}, {row['phase']}, {row['dtype']}: {row['message']}"
-            for row in rows[:_SHOWN_PER_CURE]
+            for row in rows[:_SHOWN_PER_FIX]
         ]
-        if others := rows[_SHOWN_PER_CURE:]:
+        if others := rows[_SHOWN_PER_FIX:]:
             names = list(dict.fromkeys(row["op"] or row["case"] for row in others))
             more = ", ..." if names[_NAMED_PER_REASON:] else ""
             lines.append(
                 f"  and {len(others)} more, of {', '.join(names[:_NAMED_PER_REASON])}{more}"
             )
-        yield [cure, *lines]
+        yield [fix, *lines]

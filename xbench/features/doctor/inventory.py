@@ -1,6 +1,6 @@
 """Ask each framework, in a process of its own, whether it loads and what it can run."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from xbench.graph.device import Device
@@ -10,7 +10,7 @@ from xbench.plugin.discovery import Plugins, missing
 from xbench.plugin.framework import Framework
 from xbench.results.schema import TargetRecord
 from xbench.runtime.fleet import started
-from xbench.spec.targets import Target
+from xbench.spec.targets import Target, default_device
 
 _SECONDS = 120.0
 
@@ -24,11 +24,18 @@ class Installed:
     problem: str | None = None
 
 
-def take_inventory(plugins: Plugins, device: Device = Device.CPU) -> list[Installed]:
-    frameworks = plugins.frameworks
+def take_inventory(plugins: Plugins, device: str | None = None) -> list[Installed]:
+    """Of the frameworks that declare this device; or of all, each on its default."""
+    frameworks = {n: f for n, f in plugins.frameworks.items() if device in (None, *f.devices)}
     absent = {name: missing(framework) for name, framework in frameworks.items()}
     targets = [
-        Target(name, name, framework.modes[0], device, default_threads())
+        Target(
+            name,
+            name,
+            framework.modes[0],
+            Device(device or default_device(framework)),
+            default_threads(),
+        )
         for name, framework in frameworks.items()
         if not absent[name]
     ]
@@ -41,6 +48,16 @@ def take_inventory(plugins: Plugins, device: Device = Device.CPU) -> list[Instal
         running.get(name) or Installed(framework, problem=absent[name] or fleet.failures[name])
         for name, framework in frameworks.items()
     ]
+
+
+def accelerators(plugins: Plugins) -> Iterator[str]:
+    """A line for each device beside the CPU that a framework finds."""
+    declared = (device for framework in plugins.frameworks.values() for device in framework.devices)
+    for device in (device for device in dict.fromkeys(declared) if not Device(device).is_host):
+        for entry in take_inventory(plugins, device):
+            if entry.record:
+                name = entry.record["settings"].get("device_name")
+                yield f"{device} for {entry.framework.name}" + f": {name}" * bool(name)
 
 
 def support(entry: Installed, op: str) -> str:

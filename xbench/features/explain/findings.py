@@ -193,7 +193,7 @@ def _moves(study: Study) -> Iterator[Finding]:
 
 
 def _bound(study: Study, peaks: Peaks) -> Iterator[Finding]:
-    case, own = study.whole.case, peaks.get(study.targets[0].device.value, {})
+    case, own = study.whole.case, peaks.get(study.targets[0].device, {})
     if not {"flops_per_second", "bytes_per_second"} <= own.keys():
         return
     rate, bandwidth = own["flops_per_second"], own["bytes_per_second"]

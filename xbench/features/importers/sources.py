@@ -7,15 +7,14 @@ from pathlib import Path
 from typing import Any
 
 from xbench.errors import InputError
+from xbench.installation import pip_install
 from xbench.plugin.export import Export
 from xbench.spec.user_code import made_by, named_code, names_code
 
 
 def read_onnx(path: Path, export: Export) -> None:
     if missing := [name for name in ("onnx", "onnxruntime") if find_spec(name) is None]:
-        raise export.error(
-            f"reading ONNX needs more packages; run: pip install {' '.join(missing)}"
-        )
+        raise export.error(f"reading ONNX needs more packages; run: {pip_install(*missing)}")
     from xbench.features.importers.onnx_reader import read
 
     read(path, export)

@@ -16,7 +16,7 @@ from xbench.verify.base import Observation
 
 
 class Dropped(Exception):
-    """A contender failed outside its own turn, as the baseline of another's check."""
+    """A contender failed outside its own request, as the baseline of another's check."""
 
     def __init__(self, contender: "Contender", failure: Failure) -> None:
         self.contender, self.failure = contender, failure

@@ -19,7 +19,6 @@ import cloudpickle
 from xbench.errors import InputError, brief, one_line
 from xbench.features.race.loading import Identity, Source, model_of
 from xbench.graph.codec import Json
-from xbench.graph.device import Device
 from xbench.host.machine import default_threads, usable_cpus
 from xbench.measure.options import Options
 from xbench.plugin.discovery import Plugins
@@ -140,7 +139,7 @@ def _written(text: str, plugins: Plugins, name: str) -> Entry:
 def _target(entry: Entry, spec: str, options: Options, plugins: Plugins) -> Target:
     if "," in spec:
         raise InputError(f"{entry.name}: a contender has one target; give it again for another")
-    device, threads = options.device or Device.CPU, options.threads or default_threads()
+    device, threads = options.device, options.threads or default_threads()
     (target,) = resolve_targets([spec], [], plugins, device, threads)
     for key in target.variants:
         raise InputError(f"{entry.name}: a race runs your code, not xbench's kernels; drop {key}")

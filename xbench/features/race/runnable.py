@@ -224,6 +224,8 @@ class CodeRunnable(Work):
                 raise WrongTensor(f"{output.label} has shape {shapes}")
             if self._trial.tentative and self.adapter.dtype_of(tensor) != wanted:
                 raise WrongTensor(f"{output.label} is not {wanted}")
+            if array.ndim and "float" in wanted:  # a framework may keep others on the host
+                self._require_on_device(output.label, tensor)
             arrays[output.label] = array.transpose(output.axes)
         if not phase.has_gradients:
             return arrays

@@ -21,7 +21,17 @@ from xbench.plugin.adapter import Adapter
 from xbench.plugin.discovery import Plugins
 from xbench.runtime.timing import Timer
 
-_OWN_NAMES = ("ENVIRONMENT", "adapter", "build", "build_flush", "flush", "main", "normal", "rng")
+_OWN_NAMES = (
+    "CPUS",
+    "ENVIRONMENT",
+    "adapter",
+    "build",
+    "build_flush",
+    "flush",
+    "main",
+    "normal",
+    "rng",
+)
 _OWN_IMPORTS = (
     "import os",
     "import sys",
@@ -46,13 +56,16 @@ if __name__ == '__main__':
     if hasattr(os, 'sched_setaffinity'):
         cpus = sorted(os.sched_getaffinity(0), key=lambda cpu: cpu not in {cpus!r})
         os.sched_setaffinity(0, cpus[:{threads}])
+        CPUS = os.sched_getaffinity(0)
     if not ENVIRONMENT.items() <= os.environ.items():  # some are read only as a process starts
         os.execve(sys.executable, [sys.executable, *sys.orig_argv[1:]], os.environ | ENVIRONMENT)'''
 
 _MAIN = """\
 def main(seconds=3.0):
+    if 'CPUS' in globals():  # loading OpenMP may have pinned this thread
+        os.sched_setaffinity(0, CPUS)
 {flush}    call = build()
-    timer = {timer}(call=call, sync=adapter.sync{prelude})
+    timer = {timer}(call=call, sync=adapter.sync{prelude}{queued})
     timer.loop(1, 1)  # the first call may compile
     calls, deadline = 1, perf_counter() + seconds / 8
     while timer.loop(2, calls) and perf_counter() < deadline:  # warm up, and size the blocks
@@ -116,12 +129,15 @@ class _Script:
         needed = linker.take_definitions()
         preludes = ["call.record()"] * driver.records_each_call(case, self._adapter)
         preludes += ["adapter.sync(flush())"] * around.cold_cache
-        known = {} if preludes else {"self.prelude": None}
+        queued = self._adapter.runs_in_order and case.feed == "resident"
+        known: dict[str, object] = {} if preludes else {"self.prelude": None}
+        known |= {} if queued else {"self.calls_per_sync": 1}
         timer, timer_source = class_source(Timer, ("loop",), known, linker)
         main = _MAIN.format(
             timer=timer,
             flush="    flush = build_flush()\n" * around.cold_cache,
             prelude=f", prelude=lambda: ({', '.join(preludes)})" if preludes else "",
+            queued=", calls_per_sync=None" * queued,
         )
         start = _START.format(
             packages=" and ".join(linker.packages),
@@ -185,6 +201,7 @@ class _Script:
         }
         settings = asdict(self._adapter.settings)
         del settings["cache"]
+        settings |= {k: getattr(self._adapter.settings, k) for k in ("device_kind", "device_index")}
         known = settled_attributes(self._adapter)
         for holder in ("settings", "self.settings"):
             known |= {

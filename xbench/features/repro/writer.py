@@ -103,7 +103,7 @@ def _answer(document: Document, cache: str) -> dict[str, Any]:
         raise
     except (KeyError, TypeError, ValueError, AttributeError):
         raise InputError("its suite or its targets are damaged; restore it, or run again") from None
-    if cause := missing(run.plugins.framework(run.target.framework), sys.executable):
+    if cause := missing(run.plugins.framework(run.target.framework)):
         raise InputError(cause)
     cpus = usable_cpus()  # loading a framework may pin this thread
     os.environ.update(run.variables)
@@ -130,8 +130,8 @@ def main(request: Path, reply: Path) -> None:
     except Unsupported as error:
         answer = {"refusal": f"{error}; write the script on a machine where the row runs"}
     except NotPortable as error:
-        cure = "write the kernel as a plain function that uses only names from its own file"
-        answer = {"refusal": f"this row's code cannot be copied, as {error}; {cure}"}
+        fix = "write the kernel as a plain function that uses only names from its own file"
+        answer = {"refusal": f"this row's code cannot be copied, as {error}; {fix}"}
     except Exception as error:  # a framework's or a plugin's
         answer = {"refusal": f"the target does not load ({one_line(error)}); see `xbench list`"}
     reply.write_text(json.dumps(answer))

@@ -12,7 +12,7 @@ _MOST_ROUNDS, _LEAST_ROUNDS = 8, 3
 _LAG = 1.6
 # A holder that is this much slower than the leader has lost, and would cost most of the time.
 _ROUTED = 2.5
-# A gain that is only luck is found out later, on fresh rounds. So this can be lenient.
+# A gain that is only noise is found out later, on fresh rounds. So this can be lenient.
 _CONFIDENCE = 0.8
 
 

@@ -3,6 +3,7 @@
 from copy import deepcopy
 from typing import Any
 
+from xbench.installation import pip_install
 from xbench.report.answer import answers, context, problems, unequal_settings
 from xbench.report.grid import detail_grids, section_grid
 from xbench.report.page.tables import table_of
@@ -30,6 +31,6 @@ def data_frame(document: Document) -> Any:
     try:
         import pandas
     except ImportError as error:
-        raise ImportError("to_pandas() needs pandas; run `pip install pandas`") from error
+        raise ImportError(f"to_pandas() needs pandas; run: {pip_install('pandas')}") from error
     rows = deepcopy(document["rows"])  # the frame's lists must not be the result's
     return pandas.DataFrame(rows, columns=None if rows else MEASURED_FIELDS)

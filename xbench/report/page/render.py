@@ -11,6 +11,7 @@ from xbench.report.answer import answers, context, problems, unequal_settings
 from xbench.report.charts.canvas import Chart
 from xbench.report.charts.history import HISTORY_NOTE, history_charts
 from xbench.report.charts.selection import Selection
+from xbench.report.devices import device_grids
 from xbench.report.explanations import distinct_explanations
 from xbench.report.findings.history import find_history
 from xbench.report.grid import host_profile_grids
@@ -73,6 +74,7 @@ def render_page(documents: Sequence[Document], style: Style) -> str:
         notes=selection.notes,
         layer_tables=list(layer_tables(view, style)),
         serving=[table_of(grid) for grid in serving_grids(view, style.details)],
+        devices=[table_of(grid) for grid in device_grids(view, everything=True)],
         cost_tables=evidence.cost_tables(view),
         profiles=[table_of(grid) for grid in host_profile_grids(view)],
         checks=evidence.checks_table(view),

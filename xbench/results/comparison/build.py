@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from math import exp, log, log1p
 
 from xbench.errors import InputError
-from xbench.graph.device import Device
+from xbench.graph.device import CPU
 from xbench.results.comparison.differences import between_runs, between_targets
 from xbench.results.comparison.matching import (
     across_results,
@@ -117,9 +117,9 @@ def _selected(changes: Sequence[Change], rows: RowFilter, sources: list[Source])
     wanted = rows.on([source.document for source in sources])
     chosen = [c for c in changes if any(row and wanted(row) for row in (c.old, c.new))]
     if not any(change.old and change.new for change in chosen):
-        cure = "loosen --only, --layer or --phase" if rows != RowFilter() else "finish the run"
+        fix = "loosen --only, --layer or --phase" if rows != RowFilter() else "finish the run"
         names = " and ".join(source.name for source in sources)
-        raise InputError(f"{names}: the two sides have no row in common to compare; {cure}")
+        raise InputError(f"{names}: the two sides have no row in common to compare; {fix}")
     return chosen
 
 
@@ -132,9 +132,9 @@ def _confidence(changes: Sequence[Change]) -> float:
 def _arithmetic_share(row: Row, document: Document) -> float:
     """The part of a row's time that its FLOPs need even at the processor's peak."""
     settings = next(t["settings"] for t in document["targets"] if t["id"] == row["target"])
-    peak = document["peaks"].get(Device.CPU, {}).get("flops_per_second")
+    peak = document["peaks"].get(CPU, {}).get("flops_per_second")
     # The peak and the probe are both float32 on the CPU.
-    if not peak or settings.get("device") != Device.CPU or row["dtype"] != "float32":
+    if not peak or settings.get("device") != CPU or row["dtype"] != "float32":
         return 0.0
     return min(max((row["flops_per_second"] or 0.0) / peak, 0.0), 1.0)
 
@@ -163,7 +163,7 @@ def _other_hardware(differences: Sequence[Difference], changes: Sequence[Change]
 def _without_intervals(changes: Sequence[Change]) -> Iterator[str]:
     ratios = [change.ratio for change in changes if change.ratio]
     if not ratios:
-        yield "No row has a time on both sides; mend the rows that fail, and run again."
+        yield "No row has a time on both sides; fix the rows that fail, and run again."
     elif bare := sum(ratio.low is None for ratio in ratios):
         yield (
             f"There are no intervals for {bare} of {len(ratios)} rows, as a run has only one "
@@ -191,6 +191,6 @@ def _lost_targets(new: Source, changes: Sequence[Change], matched: list[str]) ->
     names = [name for name in lost if name not in matched]
     if names and not new.document["options"].get("frameworks"):
         yield (
-            f"{new.name} lacks {', '.join(names)}, which may no longer start; mend that, or name "
+            f"{new.name} lacks {', '.join(names)}, which may no longer start; fix that, or name "
             "the targets with --framework."
         )

@@ -76,7 +76,7 @@ class Comparison:
     # The largest changes first.
     changes: Sequence[Change]
     differences: Sequence[Difference]
-    # Why a gate could not pass it, each with the cure.
+    # Why a gate could not pass it, each with the fix.
     obstacles: Sequence[str]
     # Between two runs that have a probe.
     drift: Drift | None = None

@@ -1,12 +1,27 @@
-"""Attention and recurrences."""
+"""Attention, and rotary position encoding."""
 
+from contextlib import suppress
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from xbench_jax.kernels.shared import widened
+from xbench_jax.kernels.shared import has_cudnn, widened
+
+
+def _by_the_library(q: Array, k: Array, v: Array, bias: Any, mask: Any, **options: Any) -> Array:
+    """Fused by cuDNN where that can. By default, it builds the whole matrix of scores."""
+    tokens = (q.shape[1], k.shape[1])
+    # These two limits would show only in the gradient.
+    fits = bias is None and (mask is None or not any(count % 2 for count in tokens))
+    if fits and q.dtype.itemsize == 2 and has_cudnn():
+        whole = None if mask is None else jnp.broadcast_to(mask, (*mask.shape[:2], *tokens))
+        with suppress(NotImplementedError, RuntimeError):  # for this size of head, or this GPU
+            return jax.nn.dot_product_attention(
+                q, k, v, None, whole, implementation="cudnn", **options
+            )
+    return jax.nn.dot_product_attention(q, k, v, bias, mask, **options)
 
 
 def attention(
@@ -31,8 +46,7 @@ def attention(
     vectors = q.dtype == jnp.bfloat16 and q.shape[1] == k.shape[1] == 1
     refused = (q.dtype == jnp.float16 or vectors) and jax.default_backend() == "cpu"
     if not dropout and q.dtype != jnp.float64 and k.shape == v.shape and not refused:
-        y = jax.nn.dot_product_attention(q, k, v, bias, mask, scale=scale, is_causal=causal)
-        return y.reshape(shape)
+        return _by_the_library(q, k, v, bias, mask, scale=scale, is_causal=causal).reshape(shape)
     k, v = (jnp.repeat(x, heads // kv_heads, 2) for x in (k, v))
     scores = jnp.einsum("nqhd,nkhd->nhqk", q, k) * scale + (0 if bias is None else bias)
     if causal:
@@ -86,68 +100,3 @@ def cached_attention(
 def rotary(x: Array, *, heads: int, cos: Array, sin: Array) -> Array:
     a, b = jnp.split(x.reshape(*x.shape[:2], heads, -1), 2, -1)
     return jnp.concatenate([a * cos - b * sin, b * cos + a * sin], -1).reshape(x.shape)
-
-
-def _tanh_cell(carried: Any, from_input: Array, from_hidden: Array) -> tuple[Array, ...]:
-    return (jnp.tanh(from_input + from_hidden),)
-
-
-def _relu_cell(carried: Any, from_input: Array, from_hidden: Array) -> tuple[Array, ...]:
-    return (jax.nn.relu(from_input + from_hidden),)
-
-
-def _lstm_cell(carried: Any, from_input: Array, from_hidden: Array) -> tuple[Array, ...]:
-    i, f, g, o = jnp.split(from_input + from_hidden, 4, -1)
-    cell = jax.nn.sigmoid(f) * carried[1] + jax.nn.sigmoid(i) * jnp.tanh(g)
-    return jax.nn.sigmoid(o) * jnp.tanh(cell), cell
-
-
-def _gru_cell(carried: Any, from_input: Array, from_hidden: Array) -> tuple[Array, ...]:
-    input_r, input_z, input_n = jnp.split(from_input, 3, -1)
-    hidden_r, hidden_z, hidden_n = jnp.split(from_hidden, 3, -1)
-    r, z = jax.nn.sigmoid(input_r + hidden_r), jax.nn.sigmoid(input_z + hidden_z)
-    return ((1 - z) * jnp.tanh(input_n + r * hidden_n) + z * carried[0],)
-
-
-def _advance(carry: Any, from_input: Array) -> Any:
-    # One function for every call, with the weights in the carry: a closure made anew would make
-    # eager mode compile the loop each time.
-    cell, weight, bias, carried = carry
-    carried = cell(carried, from_input, _affine(carried[0], weight, bias))
-    return (cell, weight, bias, carried), carried[0]
-
-
-def _affine(x: Array, weight: Array, bias: Any) -> Array:
-    return x @ weight if bias is None else x @ weight + bias
-
-
-def _recur(
-    cell: Any, states: int, inputs: Any, weights: dict[str, Array], last_cell: bool = False
-) -> Array:
-    x, outputs = inputs[0].swapaxes(0, 1), []
-    for suffix in ("", "_reverse")[: 1 + ("weight_ih_reverse" in weights)]:
-        weight, bias = weights["weight_hh" + suffix], weights.get("bias_hh" + suffix)
-        from_input = _affine(x, weights["weight_ih" + suffix], weights.get("bias_ih" + suffix))
-        half = slice(len(weight), None) if suffix else slice(len(weight))
-        given = tuple(state[:, half] for state in inputs[1:])
-        first = given or (jnp.zeros((x.shape[1], len(weight)), x.dtype),) * states
-        start = (jax.tree_util.Partial(cell), weight, bias, first)
-        (*_, last), y = lax.scan(_advance, start, from_input, reverse=bool(suffix))
-        outputs.append(jnp.concatenate([y, last[1][None]]) if last_cell else y)
-    return jnp.concatenate(outputs, -1).swapaxes(0, 1)
-
-
-def rnn(
-    *inputs: Array, nonlinearity: str, biased: bool, from_state: bool, **weights: Array
-) -> Array:
-    return _recur(_tanh_cell if nonlinearity == "tanh" else _relu_cell, 1, inputs, weights)
-
-
-def lstm(
-    *inputs: Array, biased: bool, from_state: bool, last_cell: bool, **weights: Array
-) -> Array:
-    return _recur(_lstm_cell, 2, inputs, weights, last_cell)
-
-
-def gru(*inputs: Array, biased: bool, from_state: bool, **weights: Array) -> Array:
-    return _recur(_gru_cell, 1, inputs, weights)

@@ -1,4 +1,4 @@
-"""Attention and recurrences."""
+"""Attention, and rotary position encoding."""
 
 from typing import Any
 
@@ -12,6 +12,24 @@ def _without_future(mask: Any, q: Tensor, keys: int, earlier: int) -> Tensor:
     if mask is None:
         return past
     return mask & past if mask.dtype == torch.bool else torch.where(past, mask, -torch.inf)
+
+
+def _lacks_shared_heads(q: Tensor, mask: Any) -> bool:
+    """Of a GPU's fused kernels only flash attention shares heads: in 16 bits, with no mask."""
+    return bool(q.is_cuda and (q.itemsize > 2 or mask is not None))
+
+
+def _attend(q: Tensor, k: Tensor, v: Tensor, mask: Any, **options: Any) -> Tensor:
+    """On [batch, heads, tokens, size]."""
+    groups = q.shape[1] // k.shape[1]
+    if groups == 1 or not _lacks_shared_heads(q, mask):
+        return F.scaled_dot_product_attention(q, k, v, mask, enable_gqa=groups > 1, **options)
+    if q.shape[2] == 1 and mask is None and not options["is_causal"]:
+        # A group's heads can stand as its queries, and then no cache is copied.
+        y = F.scaled_dot_product_attention(q.reshape(*k.shape[:2], groups, -1), k, v, **options)
+        return y.reshape(*q.shape[:3], -1)
+    k, v = k.repeat_interleave(groups, 1), v.repeat_interleave(groups, 1)
+    return F.scaled_dot_product_attention(q, k, v, mask, **options)
 
 
 def attention(
@@ -28,15 +46,14 @@ def attention(
     mask = None if len(inputs) < 4 else inputs[3] if head_mask else inputs[3][:, None]
     if causal and mask is not None:
         mask = _without_future(mask, q, k.shape[1], 0)
-    y = F.scaled_dot_product_attention(
+    y = _attend(
         q.unflatten(2, (heads, -1)).transpose(1, 2),
         k.unflatten(2, (kv_heads, -1)).transpose(1, 2),
         v.unflatten(2, (kv_heads, value_size)).transpose(1, 2),
         mask,
-        dropout,
+        dropout_p=dropout,
         is_causal=causal and mask is None,
         scale=scale,
-        enable_gqa=kv_heads != heads,
     )
     return y.transpose(1, 2).flatten(2)
 
@@ -64,14 +81,13 @@ def cached_attention(
     hides = causal and new > 1  # a lone new token sees all that there is
     if hides and (cache or mask is not None):
         mask = _without_future(mask, q, cache + new, cache)
-    y = F.scaled_dot_product_attention(
+    y = _attend(
         q.unflatten(2, (heads, -1)).transpose(1, 2),
         keys,
         values,
         mask,
         is_causal=hides and mask is None,
         scale=scale,
-        enable_gqa=kv_heads != heads,
     )
     return y.transpose(1, 2).flatten(2), key_cache, value_cache
 
@@ -79,63 +95,3 @@ def cached_attention(
 def rotary(x: Tensor, *, heads: int, cos: Tensor, sin: Tensor) -> Tensor:
     a, b = x.unflatten(2, (heads, -1)).chunk(2, -1)
     return torch.cat([a * cos - b * sin, b * cos + a * sin], -1).flatten(2)
-
-
-def _starts(inputs: Any, units: int, bidirectional: bool, from_state: bool) -> list[Tensor]:
-    if from_state:
-        return [
-            state.unflatten(1, (-1, units)).transpose(0, 1).contiguous() for state in inputs[1:]
-        ]
-    return [inputs[0].new_zeros(1 + bidirectional, len(inputs[0]), units)] * 2
-
-
-def _recur(cell: Any, inputs: Any, start: Any, weights: dict[str, Tensor], biased: bool) -> Any:
-    """The call inside nn.LSTM and its kin: one layer, no dropout, batch first."""
-    flat = list(weights.values())
-    training = any(tensor.requires_grad for tensor in (*inputs, *flat))
-    return cell(
-        inputs[0], start, flat, biased, 1, 0.0, training, "weight_ih_reverse" in weights, True
-    )
-
-
-def rnn(
-    *inputs: Tensor,
-    units: int,
-    bidirectional: bool,
-    nonlinearity: str,
-    biased: bool,
-    from_state: bool,
-    **weights: Tensor,
-) -> Tensor:
-    cell = torch.rnn_tanh if nonlinearity == "tanh" else torch.rnn_relu
-    return _recur(
-        cell, inputs, _starts(inputs, units, bidirectional, from_state)[0], weights, biased
-    )[0]
-
-
-def lstm(
-    *inputs: Tensor,
-    units: int,
-    bidirectional: bool,
-    biased: bool,
-    from_state: bool,
-    last_cell: bool,
-    **weights: Tensor,
-) -> Tensor:
-    y, _, cell = _recur(
-        torch.lstm, inputs, _starts(inputs, units, bidirectional, from_state), weights, biased
-    )
-    return torch.cat([y, cell.transpose(0, 1).reshape(len(y), 1, -1)], 1) if last_cell else y
-
-
-def gru(
-    *inputs: Tensor,
-    units: int,
-    bidirectional: bool,
-    biased: bool,
-    from_state: bool,
-    **weights: Tensor,
-) -> Tensor:
-    return _recur(
-        torch.gru, inputs, _starts(inputs, units, bidirectional, from_state)[0], weights, biased
-    )[0]

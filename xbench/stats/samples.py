@@ -1,7 +1,7 @@
 """From the calls of one round to its samples: tell the code's own cost from disturbance.
 
-A worker that has just been resumed often runs with its threads badly placed, for a whole turn.
-That only ever adds time, so the faster turns show the steady state. Code that works in bursts has
+A worker that has just been resumed often runs with its threads badly placed, for a whole sample.
+That only ever adds time, so the faster samples show the steady state. Code that works in bursts has
 slow calls of its own, though, and those must count. They differ in that they come back in a loop
 that nothing interrupts.
 """
@@ -47,17 +47,17 @@ def usual_call(blocks: Sequence[Block]) -> float:
     return sorted(block.per_call for block in blocks)[(len(blocks) - 1) // 4]
 
 
-def split(turns: Sequence[float]) -> tuple[list[float], list[float]]:
-    """The turns that count, and the others. Of long calls all count but stalls; of short ones,
+def split(samples: Sequence[float]) -> tuple[list[float], list[float]]:
+    """The samples that count, and the others. Of long calls all count but stalls; of short ones,
     the faster half."""
-    ordered, middle = sorted(turns), median_low(turns)
-    kept = bisect_right(ordered, SLOW * middle) if middle > LONG_SECONDS else ceil(len(turns) / 2)
+    ordered, middle = sorted(samples), median_low(samples)
+    kept = bisect_right(ordered, SLOW * middle) if middle > LONG_SECONDS else ceil(len(samples) / 2)
     return ordered[:kept], ordered[kept:]
 
 
-def doubt_of_faster_half(turns: Sequence[float]) -> float:
-    """The standard error of the turns' lower quartile, as a share of it."""
-    ordered, count = sorted(turns), len(turns)
+def doubt_of_faster_half(samples: Sequence[float]) -> float:
+    """The standard error of the samples' lower quartile, as a share of it."""
+    ordered, count = sorted(samples), len(samples)
     reach = sqrt(count * 3) / 4  # the standard deviation of that quartile's rank
     low, high = (min(max(round(count / 4 + r * reach), 0), count - 1) for r in (-1, 1))
     return log(ordered[high] / ordered[low]) / 2

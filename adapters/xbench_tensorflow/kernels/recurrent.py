@@ -1,86 +1,13 @@
-"""Attention and recurrences."""
+"""Recurrent layers."""
 
 from functools import partial
-from math import inf
 from typing import Any
 
 import tensorflow as tf
 from tensorflow import Tensor
 
 from xbench_tensorflow.kernels.linear import dense
-from xbench_tensorflow.kernels.shared import reshaped, sizes
-
-
-def _heads_first(x: Tensor, heads: int) -> Tensor:
-    return tf.transpose(reshaped(x, x, 2, heads, x.shape[2] // heads), [0, 2, 1, 3])
-
-
-def _masked(scores: Tensor, mask: Any, causal: bool, earlier: int) -> Tensor:
-    shown, hidden = tf.zeros((), scores.dtype), tf.constant(-inf, scores.dtype)
-    if mask is not None:
-        scores += tf.where(mask, shown, hidden) if mask.dtype == tf.bool else mask
-    if causal:
-        _, _, queries, keys = sizes(scores)
-        past = tf.range(earlier, earlier + queries)[:, None] >= tf.range(keys)
-        scores += tf.where(past, shown, hidden)
-    return scores
-
-
-def attention(
-    *inputs: Tensor,
-    heads: int,
-    kv_heads: int,
-    causal: bool,
-    scale: float,
-    dropout: float,
-    head_mask: bool,
-    value_size: int,
-) -> Tensor:
-    q, k, v = inputs[:3] if len(inputs) > 1 else inputs * 3
-    k, v = _heads_first(k, kv_heads), _heads_first(v, kv_heads)
-    if kv_heads != heads:
-        k, v = tf.repeat(k, heads // kv_heads, 1), tf.repeat(v, heads // kv_heads, 1)
-    scores = tf.matmul(_heads_first(q * scale, heads), k, transpose_b=True)
-    mask = None if len(inputs) < 4 else inputs[3] if head_mask else inputs[3][:, None]
-    shares = tf.nn.softmax(_masked(scores, mask, causal, 0))
-    if dropout:
-        shares = tf.nn.dropout(shares, dropout)
-    return reshaped(tf.transpose(tf.matmul(shares, v), [0, 2, 1, 3]), q, 2, heads * value_size)
-
-
-def cached_attention(
-    *inputs: Tensor,
-    key_cache: Any,
-    value_cache: Any,
-    cache: int,
-    heads: int,
-    kv_heads: int,
-    causal: bool,
-    scale: float,
-    head_mask: bool,
-    value_size: int,
-) -> tuple[Tensor, Any, Any]:
-    """The caches are variables."""
-    q, k, v = inputs[:3] if len(inputs) > 1 else inputs * 3
-    (batch, queries, _), (stacked, keys, _) = q.shape, key_cache.shape
-
-    def by_head(x: Tensor, count: int) -> Tensor:
-        return tf.reshape(_heads_first(x, count), (stacked, -1, x.shape[2] // count))
-
-    key_cache[:, cache:].assign(by_head(k, kv_heads))
-    value_cache[:, cache:].assign(by_head(v, kv_heads))
-    scores = tf.matmul(by_head(q * scale, heads), key_cache, transpose_b=True)
-    mask = None if len(inputs) < 4 else inputs[3] if head_mask else inputs[3][:, None]
-    scores = tf.reshape(scores, (batch, heads, queries, keys))
-    scores = _masked(scores, mask, causal and keys > cache + 1, cache)
-    y = tf.matmul(tf.nn.softmax(tf.reshape(scores, (stacked, -1, keys))), value_cache)
-    y = tf.transpose(tf.reshape(y, (batch, heads, queries, value_size)), [0, 2, 1, 3])
-    return tf.reshape(y, (batch, queries, -1)), key_cache, value_cache
-
-
-def rotary(x: Tensor, *, heads: int, cos: Tensor, sin: Tensor) -> Tensor:
-    a, b = tf.split(reshaped(x, x, 2, heads, x.shape[2] // heads), 2, -1)
-    return tf.reshape(tf.concat([a * cos - b * sin, b * cos + a * sin], -1), sizes(x))
+from xbench_tensorflow.kernels.shared import on_gpu
 
 
 def _each_direction(run: Any, inputs: Any, weights: dict[str, Tensor], biased: bool) -> Tensor:
@@ -100,6 +27,22 @@ def _each_direction(run: Any, inputs: Any, weights: dict[str, Tensor], biased: b
         y = tf.reverse(y, [0]) if suffix else y
         outputs.append(tf.concat([y, *more], 0) if more else y)
     return tf.transpose(tf.concat(outputs, -1) if outputs[1:] else outputs[0], [1, 0, 2])
+
+
+def _has_cudnn(x: Tensor, mode: str) -> bool:
+    """XLA cannot compile it."""
+    return bool(
+        on_gpu() and tf.test.is_built_with_cuda() and mode != "compile" and x.dtype != tf.bfloat16
+    )
+
+
+def _cudnn(x: Tensor, start: Any, *weights: Tensor, cell: str, last_cell: bool = False) -> Any:
+    """Its weights are one vector, with the gates in torch's order."""
+    flat = tf.concat([tf.reshape(tf.transpose(weight), [-1]) for weight in weights], 0)
+    found = tf.raw_ops.CudnnRNN(
+        input=x, input_h=start[0][None], input_c=start[-1][None], params=flat, rnn_mode=cell
+    )
+    return [found.output, found.output_c] if last_cell else [found.output]
 
 
 def _fused_lstm(
@@ -152,8 +95,10 @@ def _looped_gru(
 
 
 def rnn(
-    *inputs: Tensor, nonlinearity: str, biased: bool, from_state: bool, **weights: Tensor
+    *inputs: Tensor, mode: str, nonlinearity: str, biased: bool, from_state: bool, **weights: Tensor
 ) -> Tensor:
+    if _has_cudnn(inputs[0], mode):
+        return _each_direction(partial(_cudnn, cell=f"rnn_{nonlinearity}"), inputs, weights, biased)
     bend = tf.tanh if nonlinearity == "tanh" else tf.nn.relu
 
     def run(x: Tensor, start: Any, w_ih: Tensor, w_hh: Tensor, b_ih: Tensor, b_hh: Tensor) -> Any:
@@ -166,12 +111,18 @@ def rnn(
 def lstm(
     *inputs: Tensor, mode: str, biased: bool, from_state: bool, last_cell: bool, **weights: Tensor
 ) -> Tensor:
+    if _has_cudnn(inputs[0], mode):
+        return _each_direction(
+            partial(_cudnn, cell="lstm", last_cell=last_cell), inputs, weights, biased
+        )
     # XLA cannot compile the fused kernel.
     fused = inputs[0].dtype == tf.float32 and mode != "compile" and not last_cell
     run = _fused_lstm if fused else partial(_looped_lstm, last_cell=last_cell)
     return _each_direction(run, inputs, weights, biased)
 
 
-def gru(*inputs: Tensor, biased: bool, from_state: bool, **weights: Tensor) -> Tensor:
+def gru(*inputs: Tensor, mode: str, biased: bool, from_state: bool, **weights: Tensor) -> Tensor:
+    if _has_cudnn(inputs[0], mode):
+        return _each_direction(partial(_cudnn, cell="gru"), inputs, weights, biased)
     # The fused GRU cell resets before the product, which is another function.
     return _each_direction(_looped_gru, inputs, weights, biased)
