@@ -10,10 +10,14 @@ from pathlib import Path
 from statistics import fmean, median
 
 import xbench
-from benchmarks.shared import handwritten_seconds, watched_run
+from benchmarks.shared import seconds_of, watched_run
 
 FRAMEWORKS = ("torch", "jax")
 WIDEST, MOST_TIME = 0.10, 1.5
+
+
+def handwritten_seconds(framework: str) -> float:
+    return seconds_of(sys.executable, "-m", "benchmarks.handwritten", framework)
 
 
 def half_widths(result: Path) -> tuple[float, float]:

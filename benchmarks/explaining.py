@@ -3,13 +3,12 @@
 python -m benchmarks.explaining FOLDER planted|itself|cifar10...
 """
 
-import subprocess
 import sys
 from pathlib import Path
 from time import monotonic
 
 import xbench
-from benchmarks.shared import PLUGINS, XBENCH
+from benchmarks.shared import PLUGINS, XBENCH, output_of
 
 SQUARE = xbench.Layer(name="square", op="dense", input=[768], units=768, batch=512)
 # Its product is cheap, so that one copy of its input shows.
@@ -20,8 +19,7 @@ CONVOLUTION = xbench.Layer(
 
 
 def explained(file: Path) -> xbench.Result:
-    command = [*XBENCH, "explain", str(file), "--output", str(file)]
-    subprocess.run(command, check=True, capture_output=True)
+    output_of(*XBENCH, "explain", file, "--output", file)
     return xbench.load_result(file)
 
 

@@ -3,13 +3,11 @@
 python -m benchmarks.overhead
 """
 
-import subprocess
 from pathlib import Path
 from statistics import median
 from tempfile import TemporaryDirectory
-from time import perf_counter
 
-from benchmarks.shared import XBENCH
+from benchmarks.shared import XBENCH, seconds_of
 from xbench.runtime.timing import Timer
 
 _NETWORK = "benchmarks:\n- input: [8]\n  layers:\n"
@@ -42,14 +40,7 @@ _SUITES = {
 
 
 def _seconds(status: int, *arguments: str | Path) -> float:
-    times = []
-    for _ in range(3):
-        start = perf_counter()
-        finished = subprocess.run([*XBENCH, *arguments], capture_output=True, text=True)
-        times.append(perf_counter() - start)
-        if finished.returncode != status:
-            raise SystemExit(finished.stderr)
-    return median(times)
+    return median(seconds_of(*XBENCH, *arguments, status=status) for _ in range(3))
 
 
 def main() -> None:

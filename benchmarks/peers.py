@@ -5,7 +5,6 @@ Neither gives an interval for a ratio, so each gets Welch's, from the logs of it
 python -m benchmarks.peers
 """
 
-import subprocess
 import sys
 from collections.abc import Callable, Sequence
 from itertools import product
@@ -18,6 +17,7 @@ import numpy as np
 from scipy.stats import ttest_ind
 
 import xbench
+from benchmarks.shared import output_of
 from xbench.host.machine import default_threads
 
 _SETUP = (
@@ -49,8 +49,7 @@ def _pyperf(statement: str, setup: str) -> list[float]:
 
     with TemporaryDirectory() as folder:
         file = str(Path(folder, "result.json"))
-        command = [sys.executable, "-m", "pyperf", "timeit", "-s", setup, statement, "-o", file]
-        subprocess.run(command, check=True, capture_output=True)
+        output_of(sys.executable, "-m", "pyperf", "timeit", "-s", setup, statement, "-o", file)
         runs = pyperf.Benchmark.load(file).get_runs()
     return [float(np.mean(run.values)) for run in runs if run.values]
 

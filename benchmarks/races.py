@@ -5,19 +5,17 @@ python -m benchmarks.races FOLDER PART...
 The parts are gpt, resnet, attention, transformers, itself and overhead.
 """
 
-import subprocess
 import sys
 from collections.abc import Callable
 from pathlib import Path
 from statistics import median
-from time import perf_counter
 from typing import Any
 
 import torch
 
 import xbench
 from benchmarks.porting_mistakes import contenders_of
-from benchmarks.shared import XBENCH
+from benchmarks.shared import XBENCH, seconds_of
 
 _ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 
@@ -98,18 +96,11 @@ def nothing(x: Any) -> Any:
 
 
 def overhead(folder: Path) -> None:
-    file, start = folder / "small.json", perf_counter()
-    sources = [
-        "benchmarks.races:once",
-        "benchmarks.races:twice",
-        "--input",
-        "64",
-        "--tensor",
-        "64,64",
-    ]
-    subprocess.run([*XBENCH, "race", *sources, "--output", file], check=True, capture_output=True)
+    file, sources = folder / "small.json", ("benchmarks.races:once", "benchmarks.races:twice")
+    shapes = ("--input", "64", "--tensor", "64,64")
+    wall = seconds_of(*XBENCH, "race", *sources, *shapes, "--output", file)
     verdicts = [row["verdict"] for row in xbench.load_result(file).rows if row["verdict"]]
-    print(f"{verdicts} after {perf_counter() - start:.1f} s")
+    print(f"{verdicts} after {wall:.1f} s")
     seconds = xbench.race(nothing, input=(4,), inference=True, rounds=5).rows[0]["seconds"] or 0
     print(f"a function that does nothing reads {seconds * 1e9:.0f} ns")
 

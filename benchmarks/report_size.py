@@ -8,16 +8,14 @@ three shapes that a large result can have. Times are of the whole command. Exits
 
 import json
 import os
-import subprocess
 import sys
 from collections.abc import Callable
 from math import ceil
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from time import perf_counter
 from typing import Any
 
-from benchmarks.shared import XBENCH
+from benchmarks.shared import XBENCH, seconds_of
 
 STORED = Path(__file__).parents[1] / "tests" / "data" / "result-v1.json"
 ROWS = 5000
@@ -66,9 +64,8 @@ def build(name: str, grow: Callable[[Json], None], folder: Path) -> tuple[float,
     grow(result)
     source, page = folder / "result.json", folder / "report.html"
     source.write_text(json.dumps(result))
-    start, before = perf_counter(), sum(os.times()[2:4])
-    subprocess.run([*XBENCH, "report", source, "--output", page], check=True)
-    seconds, size = perf_counter() - start, page.stat().st_size
+    before = sum(os.times()[2:4])
+    seconds, size = seconds_of(*XBENCH, "report", source, "--output", page), page.stat().st_size
     times = f"{seconds:7.1f} s ({sum(os.times()[2:4]) - before:4.1f} s of CPU)"
     print(f"{name:18}{len(result['rows']):6,} rows{times}{size / 1e6:8.2f} MB", flush=True)
     return seconds, size

@@ -9,25 +9,17 @@ than 15%.
 
 import argparse
 import random
-import subprocess
 import sys
 from pathlib import Path
 from statistics import median
 from tempfile import TemporaryDirectory
 from time import monotonic
 
-from benchmarks.shared import XBENCH
+from benchmarks.shared import XBENCH, output_of
 from xbench.results.schema import Row
 from xbench.results.storage import read_document
 
 TOLERANCE = 0.15
-
-
-def output_of(*command: str | Path) -> str:
-    finished = subprocess.run(command, capture_output=True, text=True)
-    if finished.returncode:
-        sys.exit(f"{' '.join(map(str, command))}: {finished.stderr}")
-    return finished.stdout
 
 
 def script_seconds(result: Path, row: Row, script: Path) -> float:

@@ -41,9 +41,15 @@ def watched_run(
     return Finished(perf_counter() - start, total, worker)
 
 
-def handwritten_seconds(framework: str) -> float:
-    """The wall time of measuring the hand-written layers."""
+def output_of(*command: str | Path, status: int = 0, folder: Path | None = None) -> str:
+    """Ends the script, with the command's errors, if that exits otherwise."""
+    finished = subprocess.run(command, capture_output=True, text=True, cwd=folder)
+    if finished.returncode != status:
+        sys.exit(f"{' '.join(map(str, command))}: {finished.stderr}")
+    return finished.stdout
+
+
+def seconds_of(*command: str | Path, status: int = 0, folder: Path | None = None) -> float:
     start = perf_counter()
-    command = [sys.executable, "-m", "benchmarks.handwritten", framework]
-    subprocess.run(command, capture_output=True, check=True)
+    output_of(*command, status=status, folder=folder)
     return perf_counter() - start

@@ -3,13 +3,12 @@
 python -m benchmarks.tuning FOLDER cifar10|resnet18|transformer_block|equal...
 """
 
-import subprocess
 import sys
 from pathlib import Path
 from time import monotonic
 
 import xbench
-from benchmarks.shared import PLUGINS, XBENCH
+from benchmarks.shared import PLUGINS, XBENCH, output_of
 from xbench.report.numbers import duration, ratio_text
 from xbench.report.tuning import gain
 from xbench.report.view import View
@@ -24,8 +23,7 @@ ARGUMENTS = {
 
 
 def tuned(file: Path, *arguments: str) -> str:
-    command = [*XBENCH, "tune", *arguments, "--output", str(file)]
-    return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
+    return output_of(*XBENCH, "tune", *arguments, "--output", file)
 
 
 def steps(view: View) -> None:

@@ -15,7 +15,9 @@ from tests.support import DATA, PAGES, ROOT, other_environment, shell, written
 TUTORIAL = ROOT / "docs" / "adapters.md"
 FINISHED = ROOT / "examples" / "xbench-mlx"
 # On a line of its own, or alone in a table's cell. A synopsis has "...".
-COMMAND = re.compile(r"^ {4}((?:xbench|python \w+\.py)\b[^\n]*)$|\| `(xbench [^`]+)` \|", re.M)
+COMMAND = re.compile(
+    r"^ {4}((?:xbench|python3?|pip|make|\S+/bin/\w+) [^\n]*)$|\| `((?:xbench|make) [^`]+)` \|", re.M
+)
 MODELS = """
 from torch import nn
 def build():
@@ -64,6 +66,13 @@ def shrunk(command):
         words += [] if "--phase" in words else ["--phase", "forward"]
         words += ["--layer", "1"] if {"--whole", "--host-profile"}.isdisjoint(words) else []
         words += [] if "--framework" in words else ["--framework", "torch"]
+    if words[0] == "make":  # these are what runs this test, or take minutes
+        words += ["--dry-run", "--always-make", "--directory", str(ROOT)]
+    if "pip" in words[:3]:  # there is no index, so pins become the versions that are here
+        words = [re.sub(r"^\.(?=\[|$)", str(ROOT), word).partition("==")[0] for word in words]
+        words += ["--dry-run"]
+    if words[:3] == ["python3", "-m", "venv"]:  # the desk has one of that name
+        words[3] = "new-env"
     if words[:2] == ["xbench", "race"]:
         words += ["--quick"]
     if words[:2] == ["xbench", "explain"]:
@@ -125,12 +134,18 @@ def test_programs(page, desk):
         assert_runs("python program.py", desk)
 
 
+def test_make_run_installs_only_torch_and_jax(tmp_path):
+    planned = shell(shrunk("make run"), tmp_path, tmp_path).stdout
+    assert re.findall(r"pip install .* (\S+)$", planned, re.M) == ['".[torch,jax]"']
+
+
 def test_every_command_with_an_expected_output_is_in_the_manual():
     assert PRINTS.keys() <= {command for page in MANUAL for command in commands(page)}
 
 
 @pytest.mark.slow
 def test_the_tutorial_as_written(desk):
+    pytest.importorskip("mlx")
     steps = [line for block in blocks(TUTORIAL, "sh") for line in block.splitlines()]
     printed = [assert_runs(step, desk) for step in steps]
     assert re.search(r"^conv1 .*\d [mµ]?s", printed[2], re.M), "three commands, and a row"

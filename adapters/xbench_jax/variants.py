@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from xbench_jax.kernels.images import conv2d
+from xbench_jax.kernels.convolutions import conv2d
 from xbench_jax.kernels.linear import dense
 from xbench_jax.kernels.shared import Kernel, Pairs, Sizes, widened, with_bias
 from xbench_jax.kernels.windows import cells, on_image, padded

@@ -6,7 +6,7 @@ from typing import Any
 import tensorflow as tf
 from tensorflow import Tensor
 
-from xbench_tensorflow.kernels.images import conv2d
+from xbench_tensorflow.kernels.convolutions import conv2d
 from xbench_tensorflow.kernels.shared import Pairs, Sizes
 
 

@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from importlib.util import find_spec
 
 import pytest
 
@@ -11,6 +12,7 @@ from xbench.features.conformance.waiting import waited_and_late
 from xbench.runtime.messages import Waited
 
 LAZY = PLUGINS / "lazy.py"
+needs_mlx = pytest.mark.skipif(not find_spec("mlx"), reason="MLX has no wheel for this system")
 HASTY_JAX = """
 from xbench.plugin import Framework, hookimpl
 from xbench_jax.adapter import JaxAdapter
@@ -31,6 +33,7 @@ def failures(found):
     return {(row["case"], row["phase"]): row["cure"] for row in failed}
 
 
+@needs_mlx
 @pytest.mark.parametrize("only", ["dense", "conv2d"])
 def test_a_lazy_framework_that_is_never_made_to_compute(only):
     found = failures(xbench.check_adapter("lazy:env.FAULT=no_sync", only, [LAZY]))
@@ -48,6 +51,7 @@ def test_a_device_that_is_not_waited_for(tmp_path):
     assert "Fix `sync`" in finished.stdout
 
 
+@needs_mlx
 @pytest.mark.slow
 def test_a_backward_that_hands_back_its_last_results():
     found = failures(xbench.check_adapter("lazy:env.FAULT=stale", "dense", [LAZY]))
@@ -69,6 +73,7 @@ def test_a_busy_machine_does_not_change_what_sync_is_blamed_for(tries, expected)
     assert waited_and_late(replies) == expected
 
 
+@needs_mlx
 def test_a_gradient_that_is_one_percent_off():
     found = xbench.check_adapter("lazy:env.FAULT=gradient", "dense,relu", [LAZY])
     assert set(failures(found)) == {("dense", "backward"), ("relu", "backward")}
@@ -92,6 +97,7 @@ def test_a_partial_adapter_passes_and_one_that_runs_nothing_does_not():
     assert not xbench.check_adapter("toy", "gelu", [TOY]).passed
 
 
+@needs_mlx
 def test_a_single_use_record_is_made_anew_for_every_timed_call(tmp_path):
     layer = xbench.Layer(name="product", op="dense", input=[1024], units=256, batch=256)
     options = {"plugin": LAZY, "phase": "backward", "quick": True, "host_profile": True}

@@ -14,7 +14,7 @@ from xbench.graph.phase import Phase
 from xbench.graph.reference import Reference
 from xbench.graph.values import Values
 from xbench.lowering.case import Case
-from xbench.lowering.runnable import OUTPUT
+from xbench.lowering.work import OUTPUT
 from xbench.ops import BUILTIN_OPS
 from xbench.spec.resolve import resolve
 from xbench.verify.exact import ExactCheck

@@ -12,7 +12,8 @@ from xbench.graph.values import Draw
 from xbench.lowering.any_shape import common_code
 from xbench.lowering.case import Case
 from xbench.lowering.codegen import Kernels, Slot, generate
-from xbench.lowering.runnable import BUILT_PER_SHAPE, Call, Runnable, Work
+from xbench.lowering.runnable import Runnable
+from xbench.lowering.work import BUILT_PER_SHAPE, Call, Work
 from xbench.ops.base import Array, Shape
 from xbench.plugin.adapter import Adapter, Function, Unsupported
 

@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any
 
 from xbench.graph.phase import Phase
-from xbench.lowering.runnable import BUILT_PER_SHAPE, CACHE_COPIED, WIDENED
+from xbench.lowering.work import BUILT_PER_SHAPE, CACHE_COPIED, WIDENED
 from xbench.report.grid import Grid
 from xbench.report.numbers import duration, quantity, rounded
 from xbench.report.row_grids import (

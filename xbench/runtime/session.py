@@ -21,8 +21,9 @@ from xbench.graph.values import Draw
 from xbench.lowering.backend import Backend
 from xbench.lowering.case import Case
 from xbench.lowering.faults import Fault, NoKernel
-from xbench.lowering.runnable import Runnable, Work, WrongTensor
+from xbench.lowering.runnable import Runnable
 from xbench.lowering.varying import Varying
+from xbench.lowering.work import Work, WrongTensor
 from xbench.plugin.adapter import DeviceState, Unsupported
 from xbench.plugin.framework import Settings
 from xbench.runtime import accelerator

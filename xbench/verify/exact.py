@@ -11,7 +11,7 @@ from xbench.graph.phase import Phase
 from xbench.graph.reference import widened
 from xbench.graph.values import Draw
 from xbench.lowering.case import Case
-from xbench.lowering.runnable import OUTPUT, gradient_label
+from xbench.lowering.work import OUTPUT, gradient_label
 from xbench.ops.base import Array
 from xbench.verify.base import Check, Observation
 from xbench.verify.deviation import Limit, deviation

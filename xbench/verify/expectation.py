@@ -15,7 +15,7 @@ from xbench.graph.reference import Reference, has_backward, widened
 from xbench.graph.values import steepness
 from xbench.host.machine import available_bytes
 from xbench.lowering.case import Case
-from xbench.lowering.runnable import OUTPUT, gradient_label, update_label
+from xbench.lowering.work import OUTPUT, gradient_label, update_label
 from xbench.ops.attention import Attention
 from xbench.ops.base import MASKING, Array
 from xbench.ops.quantization import Quantizable

@@ -12,7 +12,7 @@ import numpy as np
 
 from xbench.graph.reference import Reference, widened
 from xbench.lowering.case import Case
-from xbench.lowering.runnable import gradient_label
+from xbench.lowering.work import gradient_label
 from xbench.ops.base import Array
 from xbench.verify.base import Observation
 from xbench.verify.deviation import wrong_value

@@ -7,8 +7,9 @@ import numpy as np
 
 from xbench.lowering.backend import Backend
 from xbench.lowering.case import Case
-from xbench.lowering.runnable import Call, Runnable, Work, WrongTensor
+from xbench.lowering.runnable import Runnable
 from xbench.lowering.varying import Varying
+from xbench.lowering.work import Call, Work, WrongTensor
 from xbench.ops.base import Array
 from xbench.plugin.adapter import Adapter
 

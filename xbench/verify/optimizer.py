@@ -7,7 +7,7 @@ from xbench.graph.model import Graph, Node, Tensor
 from xbench.graph.phase import Phase
 from xbench.graph.reference import Reference, widened
 from xbench.lowering.case import Case
-from xbench.lowering.runnable import update_label
+from xbench.lowering.work import update_label
 from xbench.ops import BUILTIN_OPS
 from xbench.ops.linear import Dense
 from xbench.plugin.adapter import Optimizer

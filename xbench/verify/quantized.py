@@ -6,7 +6,7 @@ from functools import cached_property
 
 from xbench.graph.model import Graph
 from xbench.lowering.case import Case
-from xbench.lowering.runnable import OUTPUT
+from xbench.lowering.work import OUTPUT
 from xbench.verify.base import Observation, SideRun
 from xbench.verify.exact import ExactCheck
 from xbench.verify.expectation import Expectation

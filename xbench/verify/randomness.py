@@ -10,7 +10,7 @@ import numpy as np
 from xbench.graph.dtypes import item_bytes
 from xbench.graph.phase import Phase
 from xbench.lowering.case import Case
-from xbench.lowering.runnable import OUTPUT, gradient_label
+from xbench.lowering.work import OUTPUT, gradient_label
 from xbench.ops.base import Array
 from xbench.verify.base import Check, Observation, SideRun
 from xbench.verify.deviation import Limit, deviation

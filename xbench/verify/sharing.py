@@ -3,7 +3,8 @@
 import numpy as np
 
 from xbench.lowering.faults import Fault
-from xbench.lowering.runnable import Runnable, WrongTensor
+from xbench.lowering.runnable import Runnable
+from xbench.lowering.work import WrongTensor
 
 
 def check_feed(runnable: Runnable) -> None:

@@ -16,7 +16,7 @@ from xbench.graph.dtypes import item_bytes
 from xbench.graph.model import Graph
 from xbench.graph.values import Draw
 from xbench.lowering.case import Case
-from xbench.lowering.runnable import OUTPUT, gradient_label
+from xbench.lowering.work import OUTPUT, gradient_label
 from xbench.plugin.adapter import Unsupported
 from xbench.verify.base import Check, Observation, Seen, SideRun
 from xbench.verify.deviation import Limit

@@ -74,3 +74,21 @@ def sizes(x: Tensor) -> list[Any]:
 def reshaped(y: Tensor, like: Tensor, kept: int, *last: int) -> Tensor:
     """`y`, with the first `kept` axes of `like`, and then those sizes."""
     return tf.reshape(y, [*sizes(like)[:kept], *last])
+
+
+def on_image(spatial: Any, other: Any, channels_last: bool) -> list[Any]:
+    """One entry per axis of an image, with `other` for the batch and the channels."""
+    return [other, *spatial, other] if channels_last else [other, other, *spatial]
+
+
+def named_padding(x: Tensor, span: Any, stride: Sizes, padding: Pairs, channels_last: bool) -> Any:
+    """VALID or SAME where one of them is meant, as more kernels take those; else the list."""
+    if not any(map(any, padding)):
+        return "VALID"
+    sizes = x.shape[1:-1] if channels_last else x.shape[2:]
+    totals = [
+        max((-(-n // s) - 1) * s + k - n, 0) for n, k, s in zip(sizes, span, stride, strict=True)
+    ]
+    if padding == tuple((total // 2, total - total // 2) for total in totals):
+        return "SAME"
+    return on_image(map(list, padding), [0, 0], channels_last)

@@ -2,31 +2,24 @@
 
 from xbench.plugin import kernels_in
 from xbench_torch.kernels import (
-    images,
+    convolutions,
     indexing,
     linear,
     losses,
     norms,
     pointwise,
+    pools,
     quantized,
     recurrent,
     reductions,
+    resizing,
     structure,
     transformers,
 )
 
 KERNELS = kernels_in(
-    images,
-    linear,
-    norms,
-    recurrent,
-    transformers,
-    pointwise,
-    reductions,
-    indexing,
-    structure,
-    losses,
-    quantized,
+    *(convolutions, pools, resizing, linear, quantized, norms, recurrent, transformers),
+    *(pointwise, reductions, indexing, structure, losses),
 )
 # A plugin that wraps a kernel finds it here by its op's name.
 globals().update(KERNELS)

@@ -15,7 +15,7 @@ import numpy as np
 
 from xbench.features.race.trial import Trial
 from xbench.graph.dtypes import compute_dtype, largest, rounding
-from xbench.lowering.runnable import gradient_label
+from xbench.lowering.work import gradient_label
 from xbench.ops.base import Array
 from xbench.plugin.adapter import Unsupported
 from xbench.verify.base import Observation

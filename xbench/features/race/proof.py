@@ -20,7 +20,7 @@ from xbench.features.race.trial import Draw, Match, ModuleCall
 from xbench.features.race.values import matrix_shape
 from xbench.graph.dtypes import item_bytes
 from xbench.graph.phase import Phase
-from xbench.lowering.runnable import gradient_label
+from xbench.lowering.work import gradient_label
 from xbench.plugin.adapter import Unsupported
 from xbench.plugin.model import ModelWeight
 from xbench.runtime.client import Failure

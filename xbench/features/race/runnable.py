@@ -16,7 +16,7 @@ from xbench.graph.dtypes import compute_dtype
 from xbench.graph.phase import Phase
 from xbench.graph.values import Draw
 from xbench.lowering.placement import Placement, channels_last_axes
-from xbench.lowering.runnable import Call, Work, WrongTensor, gradient_label
+from xbench.lowering.work import Call, Work, WrongTensor, gradient_label
 from xbench.ops.base import Array
 from xbench.plugin.adapter import Adapter, Program
 from xbench.plugin.model import Model, Use, Watcher

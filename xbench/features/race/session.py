@@ -13,7 +13,7 @@ from xbench.features.race.values import TrialValues
 from xbench.graph.codec import Json, Ops
 from xbench.graph.phase import Phase
 from xbench.lowering.backend import Backend
-from xbench.lowering.runnable import Work
+from xbench.lowering.work import Work
 from xbench.plugin.adapter import Adapter, Unsupported
 from xbench.plugin.framework import Settings
 from xbench.plugin.model import Model

@@ -18,7 +18,7 @@ from xbench.graph.dtypes import DTYPES, item_bytes
 from xbench.graph.phase import Phase
 from xbench.lowering.faults import Fault
 from xbench.lowering.placement import channels_last_axes, inverse
-from xbench.lowering.runnable import OUTPUT
+from xbench.lowering.work import OUTPUT
 from xbench.plugin.adapter import Unsupported
 from xbench.runtime.client import Client, Failure, ask_together
 from xbench.verify.base import Observation
