@@ -28,11 +28,6 @@ _GAPS = (
         ops=("dense_int8", "conv1d_int8", "conv2d_int8", "conv3d_int8"),
         devices=("cuda",),
     ),
-    Gap(
-        reason="this release of ONNX Runtime cannot write to a cache in place; upgrade it",
-        ops=("cached_attention",),
-        error="Opset 24 is under development|implementation for TensorScatter",
-    ),
 )
 
 _OPTIONS = (

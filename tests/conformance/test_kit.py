@@ -8,7 +8,7 @@ import pytest
 
 import xbench
 from tests.support import PLUGINS, TOY, assert_refused, written, xbench_command
-from xbench.features.conformance.waiting import waited_and_late
+from xbench.measure.waiting import waited_and_late
 from xbench.runtime.messages import Waited
 
 LAZY = PLUGINS / "lazy.py"
@@ -30,7 +30,8 @@ def xbench_frameworks():
 def failures(found):
     assert not found.passed
     failed = [row for row in found.rows if row["status"] not in ("ok", "unsupported")]
-    return {(row["case"], row["phase"]): row["cure"] for row in failed}
+    assert all(row["cure"] == row["fix"] for row in failed)
+    return {(row["case"], row["phase"]): row["fix"] for row in failed}
 
 
 @needs_mlx
@@ -82,7 +83,7 @@ def test_a_gradient_that_is_one_percent_off():
 
 
 @pytest.mark.parametrize(
-    ("fault", "cure"),
+    ("fault", "fix"),
     [("wrong", "kernel `tanh`"), ("segfault", "kernel `tanh`"), ("dtype", "Keep the dtype")],
 )
 def test_a_wrong_kernel(fault, fix):

@@ -68,7 +68,7 @@ def test_an_environment_with_another_xbench(tmp_path):
         ({}, "PATH_OR_GIT_URL_OF_XBENCH"),
     ],
 )
-def test_the_cure_names_where_this_xbench_came_from(noted, origin, tmp_path, monkeypatch):
+def test_the_fix_names_where_this_xbench_came_from(noted, origin, tmp_path, monkeypatch):
     written(tmp_path, json.dumps(noted), "direct_url.json")
     monkeypatch.setattr(installation, "distribution", lambda name: PathDistribution(tmp_path))
     assert installation.install_command("py") == f"py -m pip install {origin}"

@@ -102,7 +102,7 @@ REFUSED = {
 
 
 @pytest.mark.parametrize("name", REFUSED)
-def test_a_mistake_is_named_with_its_place_and_cure(name, tmp_path):
+def test_a_mistake_is_named_with_its_place_and_fix(name, tmp_path):
     text, *phrases = REFUSED[name]
     path = written(tmp_path, text)
     with pytest.raises(InputError) as caught:

@@ -40,7 +40,7 @@ def test_a_suite_names_targets_whose_values_hold_commas():
 
 
 @pytest.mark.parametrize(
-    ("text", "cure"),
+    ("text", "fix"),
     [
         ("troch", "did you mean 'torch'"),
         ("torch:compiled", "did you mean 'compile'"),
@@ -52,7 +52,7 @@ def test_a_suite_names_targets_whose_values_hold_commas():
         ("torch:python=/absent/python", "python3 -m venv"),
     ],
 )
-def test_a_bad_target_gets_its_cure(text, fix):
+def test_a_bad_target_gets_its_fix(text, fix):
     with pytest.raises(InputError, match=fix):
         targets(text)
 

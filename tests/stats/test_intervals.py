@@ -40,13 +40,13 @@ def test_an_interval_scales_with_its_samples(logs, shift):
 
 
 @pytest.mark.parametrize("rounds", [5, 30, 100])
-def test_intervals_hold_when_luck_lasts_through_every_round(rounds):
+def test_intervals_hold_when_a_bias_lasts_through_every_round(rounds):
     random = np.random.default_rng(0)
     runs = random.normal(0, 0.015, (2000, 1)) + random.normal(0, 0.04, (2000, rounds))
     assert np.mean([found.low <= 1 <= found.high for found in map(estimate, runs.tolist())]) > 0.94
 
 
-def test_a_row_that_no_luck_moves_keeps_a_narrow_interval():
+def test_a_row_that_no_bias_moves_keeps_a_narrow_interval():
     assert estimate([0.001, -0.001] * 5).half_width < 0.003
 
 
@@ -70,7 +70,7 @@ def test_the_rounds_needed_reach_the_width_on_the_pilots_variance():
     assert estimate(pilot + [0.0] * (extra - 1), 5).half_width > 0.05
 
 
-def test_sums_hold_when_rows_share_their_process_luck():
+def test_sums_hold_when_rows_share_their_process_bias():
     random, held = np.random.default_rng(0), np.zeros(2)
     for _ in range(1000):
         bias = random.normal(0, 0.1, (2, 1, 5, 1))

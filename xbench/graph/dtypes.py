@@ -56,6 +56,7 @@ def representable(array: Array, dtype: str) -> Array:
     if dtype != "bfloat16":
         return array.astype(dtype, copy=False)
     bits = array.astype(np.float32).view(np.uint32)
-    bits += 0x7FFF + ((bits >> 16) & 1)
-    bits &= 0xFFFF0000
+    # NumPy 1 would widen a lone value beside a Python int.
+    bits += np.uint32(0x7FFF) + ((bits >> np.uint32(16)) & np.uint32(1))
+    bits &= np.uint32(0xFFFF0000)
     return bits.view(np.float32)

@@ -9,7 +9,9 @@ from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from difflib import get_close_matches
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
+
+from pydantic import PlainValidator
 
 from xbench.errors import InputError, brief, unknown
 from xbench.graph.device import CPU, Device
@@ -29,7 +31,7 @@ class Target:
     id: str
     framework: str
     mode: str
-    device: Device
+    device: Annotated[Device, PlainValidator(Device)]
     threads: int
     layout: str = "channels_last"
     tf32: bool = False
