@@ -52,6 +52,7 @@ def test_cifar10_on_three_frameworks(tmp_path):
         assert in_force.items() <= target["settings"].items()
 
 
+@pytest.mark.slow
 def test_a_failed_row_makes_the_status_1_and_an_unsupported_one_does_not(tmp_path):
     suite = written(tmp_path, TOY_SUITE)
     table, _ = run(
@@ -63,6 +64,7 @@ def test_a_failed_row_makes_the_status_1_and_an_unsupported_one_does_not(tmp_pat
     assert "TF32 exists only on GPUs" in " ".join(table.split())
 
 
+@pytest.mark.slow
 def test_the_dropout_example_races_with_a_host_profile(tmp_path):
     targets = f"torch,torch:plugin={ROOT / 'examples' / 'my_dropout.py'}:label=mine"
     table, result = run(
@@ -121,6 +123,7 @@ def test_cold_caches_are_recorded(tmp_path):
 
 
 @pytest.mark.parametrize("framework", ["torch", "jax", "tensorflow"])
+@pytest.mark.slow
 def test_a_device_that_is_not_there_is_an_error(framework, tmp_path):
     finished = xbench_command(
         "run", "dispatch", "--framework", framework, "--device", "cuda:99", cwd=tmp_path
@@ -181,6 +184,7 @@ def test_colour_is_for_terminals_and_honours_no_color():
     assert "\x1b" not in xbench_command("report", result).stdout
 
 
+@pytest.mark.slow
 def test_a_terminal_gets_a_progress_bar(tmp_path):
     arguments = [
         "--plugin",

@@ -126,6 +126,7 @@ def test_a_group_gets_its_own_row(result):
     assert "adapter.backward(" in finished.stdout
 
 
+@pytest.mark.slow
 def test_a_layer_of_a_saved_result_is_short_and_this_process_loads_no_framework(tmp_path):
     script = tmp_path / "fc1.py"
     arguments = ["--layer", "fc1", "--framework", "jax", "--output", script]

@@ -25,6 +25,7 @@ def gate(folder, targets, *options):
         ("toy,toy:env.FAULT=wrong", "--rounds=2", 3, "no longer ok"),
     ],
 )
+@pytest.mark.slow
 def test_a_run_ends_as_compare_does_on_its_result(targets, effort, status, phrase, tmp_path):
     finished = gate(tmp_path, targets, effort)
     again = xbench_command("compare", tmp_path / "r.json", "--fail-above", "10%")

@@ -36,7 +36,7 @@ TARGETS = {
     "tensorflow:compile": FEW,
     "onnxruntime": [],
 }
-QUICK = ("torch", "jax:dtype=float64", "tensorflow:dtype=float16", "onnxruntime")
+QUICK = ("torch", "jax:dtype=float64", "tensorflow:dtype=float16")
 PINNED = {"fed[feed=pinned]"}
 FEED_GAPS = {*PINNED, "fed[feed=in_place]"}
 TORCH_16_BITS = {*PINNED, "local_response_norm", "local_response_norm narrow"}
@@ -100,6 +100,7 @@ def test_conforms(target, monkeypatch):
     assert refused <= MAY_REFUSE.get(target, set())
 
 
+@pytest.mark.slow
 def test_tensorflow_runs_a_grouped_convolution_forward_whatever_follows_it():
     conv = {"op": "conv2d", "filters": 4, "kernel": 3, "groups": 2}
     layers = [conv, {**conv, "bias": False}, "batch_norm"]
@@ -107,6 +108,7 @@ def test_tensorflow_runs_a_grouped_convolution_forward_whatever_follows_it():
     assert {row["status"] for row in xbench.run(network, "tf", quick=True).rows} == {"ok"}
 
 
+@pytest.mark.slow
 def test_a_3d_convolution_with_stride_and_dilation_is_no_error_in_tensorflow():
     # The kit leaves it out, since adapters of the first release raise on it.
     layer = xbench.Layer(op="conv3d", input=[2, 5, 6, 5], filters=2, kernel=2, dilation=2, stride=2)
@@ -114,6 +116,7 @@ def test_a_3d_convolution_with_stride_and_dilation_is_no_error_in_tensorflow():
     assert rows and {row["status"] for row in rows} <= {"ok", "unsupported"}
 
 
+@pytest.mark.slow
 def test_eager_jax_compiles_nothing_for_later_steps_of_adamw():
     dense = {"op": "dense", "units": 4}
     network = xbench.Network(name="it", input=[8], layers=[dense], loss="mse", optimizer="adamw")

@@ -99,6 +99,7 @@ def test_a_partial_adapter_passes_and_one_that_runs_nothing_does_not():
 
 
 @needs_mlx
+@pytest.mark.slow
 def test_a_single_use_record_is_made_anew_for_every_timed_call(tmp_path):
     layer = xbench.Layer(name="product", op="dense", input=[1024], units=256, batch=256)
     options = {"plugin": LAZY, "phase": "backward", "quick": True, "host_profile": True}

@@ -27,6 +27,7 @@ def folder(tmp_path_factory):
     return folder
 
 
+@pytest.mark.slow
 def test_it_adds_findings_to_a_copy_and_every_format_shows_them(folder):
     before = (folder / "in.json").read_bytes()
     finished = xbench_command("explain", "in.json", cwd=folder)

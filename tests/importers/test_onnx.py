@@ -210,6 +210,7 @@ def test_a_file_cut_anywhere_gives_one_line(classifier):
             import_source(classifier, "3,6,8")
 
 
+@pytest.mark.slow
 def test_import_show_and_run(classifier, tmp_path):
     suite, result, shape = tmp_path / "suite.yaml", tmp_path / "result.json", "--input=3,6,8"
     finished = xbench_command("import", classifier, shape, "--batch=3", "--output", suite)

@@ -50,6 +50,7 @@ def test_the_output_cannot_replace_a_model(folder):
     assert (folder / "models.py").read_text() == MODELS
 
 
+@pytest.mark.slow
 def test_a_function_in_the_current_folder(folder):
     finished = xbench_command("import", "models:small", "--input=4", "--output=s.yaml", cwd=folder)
     assert finished.returncode == 0, finished.stderr
@@ -63,6 +64,7 @@ def test_a_suite_takes_no_input():
         xbench.run("cifar10", input=(3, 32, 32))
 
 
+@pytest.mark.slow
 def test_run_imports_a_function_in_one_step(folder):
     options = ["--input=4", "--batch=3", "--framework=torch", "--quick", "--output=r.json"]
     finished = xbench_command("run", "models.py:small", *options, cwd=folder)

@@ -25,6 +25,7 @@ def failing_run(folder, fault, *options):
         ("exit", ["giving up"]),
     ],
 )
+@pytest.mark.slow
 def test_the_row_and_a_log_beside_the_result_say_where_it_failed(fault, phrases, tmp_path):
     said, rows = failing_run(tmp_path, fault)
     details, log = find_row(rows, layer="second")["details"], tmp_path / "r.json.log"

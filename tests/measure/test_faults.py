@@ -107,6 +107,7 @@ def stuck(tmp_path):
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.slow
 def test_an_interrupt_saves_what_is_done_and_resume_finishes_it(stuck, number):
     stuck.stop(number)
     assert stuck.process.returncode == 130
@@ -167,6 +168,7 @@ def test_after_sigkill_the_result_opens_and_no_worker_is_left(stuck):
     assert not xbench.load_result(stuck.result)["complete"]
 
 
+@pytest.mark.slow
 def test_a_second_run_waits_for_the_first(stuck):
     output = stuck.folder / "second.json"
     arguments = [stuck.suite, "--framework", "toy", "--plugin", TOY, "--quick", "--output", output]

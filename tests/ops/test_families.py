@@ -142,6 +142,7 @@ def test_a_network_that_leaves_an_ops_domain_blames_nobody():
     assert "not defined on the values" in rows[-1]["message"]
 
 
+@pytest.mark.slow
 def test_an_older_kernel_is_not_asked_for_what_it_cannot_know(tmp_path):
     (tmp_path / "older.py").write_text(OLDER_KERNELS)
     layer = Layer(

@@ -111,6 +111,7 @@ def test_shortcuts_get_no_ratio():
     assert "missing gradient" in message(result, "no gradient", "step")
 
 
+@pytest.mark.slow
 def test_nested_arguments_results_and_closures():
     scale = torch.randn(6)
 
@@ -131,6 +132,7 @@ def test_nested_arguments_results_and_closures():
     assert message(result, "swapped").startswith("output y is off")
 
 
+@pytest.mark.slow
 def test_dropout_is_checked_by_its_size():
     contenders = {
         "old": lambda x: F.dropout(x.tanh(), 0.2),
@@ -147,6 +149,7 @@ def test_dropout_is_checked_by_its_size():
     ]
 
 
+@pytest.mark.slow
 def test_real_inputs_set_the_range(tmp_path):
     contenders = {"old": lambda x: x.log() / 2, "new": lambda x: x.clamp(1, 9).sqrt().log()}
     np.savez(tmp_path / "data.npz", x=np.random.default_rng(0).uniform(2, 8, (5, 7)))
@@ -242,6 +245,7 @@ def test_a_failing_contender_costs_its_own_rows(tmp_path):
         (["mine.py:old"], ["--input"]),
     ],
 )
+@pytest.mark.slow
 def test_bad_input(tmp_path, arguments, phrases):
     written(tmp_path, "\n1 / 0\n", "broken.py")
     assert_refused(race(tmp_path, *arguments), *phrases)

@@ -66,6 +66,7 @@ def mlp(eps=1e-5, approximate="none"):
     )
 
 
+@pytest.mark.slow
 def test_two_models_share_the_baselines_weights_and_mistakes_are_placed():
     frozen, turned = mlp(), mlp()
     frozen[0].requires_grad_(False)
@@ -118,6 +119,7 @@ def test_a_mapping_settles_what_names_get_wrong():
     assert not failures(xbench.race(contenders, input=(5,), match={"a": "b", "b": "a"}, **QUICK))
 
 
+@pytest.mark.slow
 def test_each_module_gets_rows(tmp_path):
     block = nn.Sequential(nn.Conv2d(2, 4, 3), nn.BatchNorm2d(4), nn.ReLU(inplace=True))
     model = nn.Sequential(block, nn.Flatten(), nn.Dropout(0.5), nn.Linear(64, 3))

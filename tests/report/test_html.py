@@ -66,6 +66,7 @@ def test_a_result_without_any_time_still_has_a_page(small):
     assert "Nothing was measured" in page_of(small)
 
 
+@pytest.mark.slow
 def test_a_real_run_with_sweeps_feeds_groups_and_single_layers(tmp_path):
     pytest.importorskip("torch")
     suite = tmp_path / "mixed.yaml"

@@ -6,6 +6,7 @@ import pytest
 from tests.support import assert_refused, other_environment, shell, written, xbench_command
 
 
+@pytest.mark.slow
 def test_the_package_installs_and_passes_its_own_tests(tmp_path):
     other_environment(tmp_path / "env")
     made = xbench_command("adapter", "new", "My-Chip2", "--output", "a folder", cwd=tmp_path)

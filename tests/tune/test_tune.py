@@ -93,6 +93,7 @@ def test_precision_is_lowered_on_request_and_a_given_option_stays(tmp_path):
     assert options == {"engine": "slow", "rough": "true"}
 
 
+@pytest.mark.slow
 def test_ctrl_c_keeps_the_best_so_far_and_resume_measures_it(tmp_path):
     written(tmp_path, SUITE)
     sign = tmp_path / "sign"

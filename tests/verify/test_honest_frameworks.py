@@ -75,6 +75,7 @@ def test_hard_cases(targets, tmp_path, monkeypatch):
     assert all("true values do not fit float16" in row["message"] for row in refused)
 
 
+@pytest.mark.slow
 def test_a_sample_of_random_benchmarks():
     suite = xbench.Suite(benchmarks=random_benchmarks(12, seed=0))
     rows = xbench.run(suite, "torch", quick=True).rows

@@ -46,6 +46,7 @@ def test_a_row_ends_with_tensors_that_lie_as_the_next_row_takes_them(layers):
             assert (tensor.movedim(1, -1) if last else tensor).is_contiguous(), case
 
 
+@pytest.mark.slow
 def test_a_view_against_a_copy_is_not_a_ratio():
     layers = [
         {"op": "transpose", "name": "swap", "axes": [2, 1]},

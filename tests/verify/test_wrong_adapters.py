@@ -67,6 +67,7 @@ def test_a_wrong_kernel_is_caught_and_gets_no_number(layer, check, faults):
         assert (row["seconds"], row["ratio"], row["samples"]) == (None, None, [])
 
 
+@pytest.mark.slow
 def test_a_network_fails_on_its_wiring_or_with_one_of_its_layers():
     layers = [
         {"op": "conv2d", "name": "conv", "filters": 3, "kernel": 3, "padding": 1},
