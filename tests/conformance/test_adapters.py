@@ -40,9 +40,12 @@ QUICK = ("torch", "jax:dtype=float64", "tensorflow:dtype=float16")
 PINNED = {"fed[feed=pinned]"}
 FEED_GAPS = {*PINNED, "fed[feed=in_place]"}
 TORCH_16_BITS = {*PINNED, "local_response_norm", "local_response_norm narrow"}
+QUANTIZED = {"dense int8", "dense int4", "conv1d int8", "conv2d int8", "conv3d int8"}
 # With oneDNN, which depends on the processor, TensorFlow refuses fewer.
 TENSORFLOW = {
     *FEED_GAPS,
+    "conv1d int8",
+    "conv3d int8",
     "conv2d dilated and strided",
     "conv2d groups",
     "conv3d groups",
@@ -53,7 +56,7 @@ TENSORFLOW = {
 MAY_REFUSE = {
     "torch": PINNED,
     "torch:layout=channels_first": PINNED,
-    "torch:dtype=float64": PINNED,
+    "torch:dtype=float64": PINNED | QUANTIZED,
     "torch:dtype=bfloat16": {*TORCH_16_BITS, "fed[feed=zero_copy]"},
     "torch:dtype=mixed_bfloat16": {*TORCH_16_BITS, "fed[feed=zero_copy]"},
     "torch:dtype=float16": {*TORCH_16_BITS, "trained[optimizer=adamw]"},
@@ -63,7 +66,7 @@ MAY_REFUSE = {
     "tensorflow:env.TF_ENABLE_ONEDNN_OPTS=0": TENSORFLOW,
     "tensorflow:env.TF_ENABLE_ONEDNN_OPTS=1": TENSORFLOW,
     "tensorflow:eager": TENSORFLOW,
-    "tensorflow:dtype=float64": {*TENSORFLOW, "upsample bilinear"},
+    "tensorflow:dtype=float64": {*TENSORFLOW, *QUANTIZED, "upsample bilinear"},
     "tensorflow:layout=channels_first": {
         "avg_pool2d ceil",
         "axes of an image",

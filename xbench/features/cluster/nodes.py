@@ -32,7 +32,7 @@ class Node:
     gpus: float
 
 
-def usable_nodes(needs_gpu: bool) -> list[Node]:
+def usable_nodes(accelerated: bool) -> list[Node]:
     nodes = [
         Node(
             n["NodeID"],
@@ -42,10 +42,11 @@ def usable_nodes(needs_gpu: bool) -> list[Node]:
         for n in ray.nodes()
         if n["Alive"]
     ]
-    nodes = [node for node in nodes if node.cpus and (node.gpus or not needs_gpu)]
+    nodes = [node for node in nodes if node.cpus]
+    # Ray does not count every kind of accelerator. Where it counts none, the adapters decide.
+    nodes = [node for node in nodes if accelerated and node.gpus] or nodes
     if not nodes:
-        lacking = "a GPU" if needs_gpu else "a CPU"
-        raise InputError(f"no node of the Ray cluster offers {lacking}; add one with `ray start`")
+        raise InputError("no node of the Ray cluster offers a CPU; add one with `ray start`")
     hosts = Counter(node.name for node in nodes)
     named = [replace(n, name=f"{n.name}/{n.id[:6]}") if hosts[n.name] > 1 else n for n in nodes]
     return sorted(named, key=lambda node: node.name)
