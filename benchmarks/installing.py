@@ -29,7 +29,7 @@ def with_make(folder: Path) -> None:
 
 def with_pip(way: str, folder: Path) -> None:
     output_of(sys.executable, "-m", "venv", environment := folder / way)
-    pip, source = environment / "bin" / "pip", f"git+{_ROOT.as_uri()}"
+    pip, source = environment / "bin" / "pip", f"git+file://localhost{_ROOT}"
     if way == "wheel":
         output_of(pip, "wheel", "--no-deps", "--wheel-dir", folder, source)
         source = next(folder.glob("xbench_dl-*.whl")).as_uri()
