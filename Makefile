@@ -24,8 +24,8 @@ test-full: $(INSTALLED)
 # It adds only the test tools, so the GPU builds in .venv stay as they are.
 test-gpu: | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable . pytest pytest-xdist hypothesis
-	$(BIN)/pytest tests/gpu -rs -n 3 -k conforms
-	$(BIN)/pytest tests/gpu -rs -k "not conforms"
+	$(BIN)/pytest tests/gpu -rs -m "not slow" -n 3 -k conforms
+	$(BIN)/pytest tests/gpu -rs -m "not slow" -k "not conforms"
 
 check: $(INSTALLED)
 	$(BIN)/ruff check .

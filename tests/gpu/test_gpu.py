@@ -1,6 +1,6 @@
 """`make test-gpu`. Each test is skipped, with the reason, for a framework that finds no GPU.
 
-XBENCH_TEST_DEVICE names another device than `cuda`.
+XBENCH_TEST_DEVICE names another device than `cuda`. The slow ones are left to `make test-full`.
 """
 
 import os
@@ -9,7 +9,8 @@ from functools import cache
 import pytest
 
 import xbench
-from tests.support import ROOT, xbench_command
+from tests.conformance.test_adapters import assert_conforms
+from tests.support import ROOT, find_row, xbench_command
 from xbench.features.doctor.inventory import take_inventory
 from xbench.plugin.discovery import Plugins
 
@@ -24,6 +25,10 @@ pytestmark = pytest.mark.gpu
 @cache
 def problems():
     return {entry.framework.name: entry.problem for entry in take_inventory(Plugins(), DEVICE)}
+
+
+def able():
+    return [name for name in FRAMEWORKS[:3] if not problems().get(name, True)]
 
 
 def on_the_gpu(framework):
@@ -57,10 +62,25 @@ def test_the_devices_timer_agrees_with_the_hosts_clock(framework):
 
 
 def test_cifar10_with_a_saved_report():
-    able = [name for name in FRAMEWORKS[:3] if not problems().get(name, True)]
     saved = ROOT / "reports" / f"cifar10-{DEVICE}.json"
-    targets = [on_the_gpu(name) for name in able or ["torch"]]
+    targets = [on_the_gpu(name) for name in able() or ["torch"]]
     rows = xbench.run("cifar10", targets, rounds=3, output=saved).rows
     assert xbench_command("report", saved, "--output", saved.with_suffix(".html")).returncode == 0
     assert {(row["status"], row["message"]) for row in rows} == {("ok", None)}
     assert not any("impossible" in row["flags"] for row in rows)
+
+
+@pytest.mark.parametrize("setting", ["tf32=false", "tf32=true", "dtype=mixed_bfloat16"])
+@pytest.mark.parametrize("framework", FRAMEWORKS[:3])
+@pytest.mark.slow
+def test_every_case_conforms(framework, setting):
+    assert_conforms(f"{on_the_gpu(framework)}:{setting}", [])
+
+
+@pytest.mark.slow
+def test_cifar10_with_cold_caches_counts_the_gpus_memory():
+    on_the_gpu("torch")
+    result = xbench.run("cifar10", able(), device=DEVICE, rounds=2, cold_cache=True)
+    assert {row["status"] for row in result.rows} == {"ok"}
+    assert not any("impossible" in row["flags"] for row in result.rows)
+    assert find_row(result.rows, target="torch", layer="relu1", phase="forward")["peak_bytes"] > 2e7
