@@ -118,8 +118,8 @@ def cpu_name() -> str:
         cores = zip(fields["CPU implementer"], fields["CPU part"], strict=False)
         return f"{name} ({'; '.join(f'implementer {i}, part {p}' for i, p in sorted(set(cores)))})"
     # Virtual machines give several generations one name.
-    for family, model in zip(fields["cpu family"], fields["model"], strict=False):
-        return f"{name} (family {family}, model {model})"
+    if fields["cpu family"] and fields["model"]:
+        return f"{name} (family {fields['cpu family'][0]}, model {fields['model'][0]})"
     return name
 
 

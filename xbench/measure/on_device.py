@@ -28,7 +28,7 @@ def time_on_devices(
             with executor.built(sides := m.sides(targets), check=not m.checked):
                 for side in live(sides):
                     with side.failing_alone():
-                        _measure(executor, side, energy=any(use.is_whole for use in m.uses))
+                        _measure(executor, side, energy=m.is_whole)
             m.checked = True
 
 

@@ -82,7 +82,7 @@ class Record:
         self.burst_period *= own
 
     def restore_bursts(self) -> None:
-        """After an interrupt, from the samples: a round with bursts has one, beside its samples."""
+        """After an interrupt: a round with bursts keeps one mean, and sets its samples aside."""
         for number, (kept, samples) in enumerate(zip(self.samples, self.set_aside, strict=False)):
             if len(kept) == 1 and len(samples) > 1:
                 self.burst_rounds[number] = kept[0], samples
@@ -165,6 +165,10 @@ class Measurement:
     @property
     def is_answer(self) -> bool:
         return any(use.is_answer for use in self.uses)
+
+    @property
+    def is_whole(self) -> bool:
+        return any(use.is_whole for use in self.uses)
 
     @property
     def live(self) -> dict[str, Record]:

@@ -139,7 +139,7 @@ class Run:
                 scheduler.retest(lambda: checkpoint.doubtful(threshold), threshold)
             if options.latency:
                 for job in checkpoint.jobs:
-                    wholes = [m for m in job if any(use.is_whole for use in m.uses)]
+                    wholes = [m for m in job if m.is_whole]
                     time_single_calls(executor, wholes, options.latency, between_cases)
             for job in checkpoint.jobs:
                 time_on_devices(executor, job, between_cases)

@@ -162,6 +162,11 @@ def unequal_settings(view: View) -> list[str]:
     ]
 
 
+def first_names(names: Sequence[str]) -> str:
+    more = f" and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else ""
+    return ", ".join(names[:_MOST_NAMED]) + more
+
+
 def problems(view: View) -> list[str]:
     """Rows without a time, gathered by cause; failures first."""
     causes: dict[tuple[bool, str, str, str], list[str]] = {}
@@ -176,8 +181,7 @@ def problems(view: View) -> list[str]:
             causes.setdefault(cause, []).append(row_name(row, len(view.benchmarks) > 1))
     found = []
     for (_, status, target, message), names in sorted(causes.items(), key=lambda item: item[0][0]):
-        more = f" and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else ""
-        found.append(f"{status} in {target}, {', '.join(names[:_MOST_NAMED])}{more}: {message}")
+        found.append(f"{status} in {target}, {first_names(names)}: {message}")
     if not view.document["complete"]:
         found.append("This run is unfinished; `xbench run --resume FILE` finishes it.")
     return found

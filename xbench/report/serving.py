@@ -6,6 +6,7 @@ from typing import Any
 
 from xbench.graph.phase import Phase
 from xbench.lowering.work import BUILT_PER_SHAPE, CACHE_COPIED, WIDENED
+from xbench.report.answer import first_names
 from xbench.report.grid import Grid
 from xbench.report.numbers import duration, quantity, rounded
 from xbench.report.row_grids import (
@@ -25,7 +26,6 @@ ROUGH_MARK = "~"
 ROUGH_NOTE = f"{ROUGH_MARK} marks a percentile that the calls are too few for; raise --latency."
 # Without --details, set-up is shown only for so few benchmarks.
 _FEW_BENCHMARKS = 3
-_MOST_NAMED = 3
 _FLAG_NOTES = {
     WIDENED: "has no low-precision kernel for {rows}, and widens the weights on each call.",
     CACHE_COPIED: "copies the whole cache on each call of {rows}.",
@@ -53,9 +53,8 @@ def flag_notes(view: View) -> Iterator[str]:
                 for row in view.document["rows"]
                 if row["target"] == target and row["status"] == "ok" and flag in row["flags"]
             ]
-            more = f" and {len(names) - _MOST_NAMED} more" * (len(names) > _MOST_NAMED)
             if names:
-                yield f"{target} {note.format(rows=', '.join(names[:_MOST_NAMED]) + more)}"
+                yield f"{target} {note.format(rows=first_names(names))}"
 
 
 def percentile_text(row: Row, percent: int) -> str:

@@ -28,8 +28,7 @@ def across(before: DeviceState | None, after: DeviceState | None) -> DeviceState
 
 def device_seconds(adapter: Adapter, timer: Timer, seconds: float) -> float | None:
     """Of one call, which takes about `seconds` by the host's clock."""
-    alone = timer.prelude or timer.calls_per_sync == 1
-    calls = 1 if alone else block_calls(seconds, timer.block_seconds)
+    calls = block_calls(seconds, timer.block_seconds)
     calls = min(calls, timer.calls_per_sync or calls)
     lead, found = min(2 * calls * seconds, 2 * _LONGEST_BLOCK_SECONDS), []
     for _ in range(_TRIES):

@@ -216,8 +216,11 @@ class Drafting:
             if not name.startswith("running_"):
                 roots[name] = self._root(tensor)
                 frozen += [name] * (tensor.frozen or tensor.origin == "constant")
-        if scheme := self._quantized.get(roots["weight"]) if "weight" in roots else None:
-            layer.attributes |= {"quantize": scheme} if "quantize" in _fields(layer.op) else {}
+        if (
+            roots.get("weight") in self._quantized
+            and "quantize" in BUILTIN_OPS[layer.op].model_fields
+        ):
+            layer.attributes["quantize"] = self._quantized[roots["weight"]]
         if frozen:
             layer.attributes["freeze"] = len(frozen) == len(roots) or frozen
         for name, root in list(roots.items())[:1]:
@@ -261,10 +264,6 @@ class Drafting:
         )
         layer.weights["weight"] = array
         return layer
-
-
-def _fields(op: str) -> Collection[str]:
-    return BUILTIN_OPS[op].model_fields
 
 
 def _validated(op: str, attributes: dict[str, Any]) -> Any:
