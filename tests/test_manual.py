@@ -9,8 +9,10 @@ from textwrap import indent
 import numpy as np
 import pytest
 from onnx import TensorProto, helper, numpy_helper, save
+from typer.main import get_command
 
 from tests.support import DATA, PAGES, ROOT, other_environment, shell, written
+from xbench.cli import app
 
 TUTORIAL = ROOT / "docs" / "adapters.md"
 FINISHED = ROOT / "examples" / "xbench-mlx"
@@ -132,6 +134,17 @@ def test_programs(page, desk):
         given = IN_KERAS if "keras" in program else IN_TORCH if "model" in program else ""
         written(desk, IN_ALL + given + program, "program.py")
         assert_runs("python program.py", desk)
+
+
+@pytest.mark.parametrize("page", [p for p in PAGES if commands(p)], ids=lambda page: page.name)
+def test_commands_have_valid_arguments(page):
+    """The quick tier's share of `test_commands`."""
+    for program, *words in (shlex.split(command, comments=True) for command in commands(page)):
+        if program.endswith("xbench") and "--help" not in words:
+            command = get_command(app)
+            while hasattr(command, "commands"):
+                command = command.commands[words.pop(0)]
+            assert command.make_context(program, words).args == []
 
 
 def test_make_run_installs_only_torch_and_jax(tmp_path):

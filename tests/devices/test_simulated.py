@@ -5,6 +5,8 @@ import pytest
 import xbench
 from examples.my_device import FLOPS_PER_SECOND, KERNEL_SECONDS, WATTS
 from tests.support import PLUGINS, ROOT, assert_refused, find_row, xbench_command
+from xbench.features.doctor.inventory import accelerators
+from xbench.plugin.discovery import Plugins
 
 SIM, SUITE = ROOT / "examples" / "my_device.py", ROOT / "examples" / "my_device.yaml"
 FAULTY = PLUGINS / "faulty_device.py"
@@ -47,6 +49,14 @@ def test_a_missing_sync_throttling_and_a_fall_back_to_the_cpu_are_caught():
     assert {"throttled", "shared_device"}.isdisjoint(for_a_while["flags"])
     assert {"throttled", "shared_device"} <= set(hot["flags"])
     assert any("stayed throttled" in warning for warning in result["warnings"])
+
+
+def test_doctor_tries_each_device_and_imports_the_framework_once(tmp_path, monkeypatch):
+    monkeypatch.setenv("IMPORTS", str(imports := tmp_path / "imports"))
+    monkeypatch.setattr("xbench.plugin.discovery.entry_points", lambda group: [])
+    found = list(accelerators(Plugins([PLUGINS / "several_devices.py"])))
+    assert found == ["one for several: chip of one", "two for several: chip of two"]
+    assert imports.read_text() == "imported\n"
 
 
 @pytest.mark.parametrize(

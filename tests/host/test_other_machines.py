@@ -50,6 +50,10 @@ def test_the_tightest_limit_holds(on, name, cores, free):
         ("graviton2", "(implementer 0x41, part 0xd0c)"),
         ("big_little", "(implementer 0x41, part 0xd05; implementer 0x41, part 0xd0b)"),
         ("gvisor", "unknown (family 6, model 143)"),
+        ("power9", "POWER9, altivec supported"),
+        ("risc_v", "sifive,p550"),
+        ("ibm_z", "(machine = 3931)"),
+        ("loongarch", "Loongson-3A6000"),
     ],
 )
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux has these files")

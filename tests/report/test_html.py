@@ -8,6 +8,10 @@ import pytest
 
 import xbench
 from tests.report import variants
+from tests.support import written
+from xbench.graph.codec import encode_graph
+from xbench.measure.options import Options
+from xbench.measure.setup import set_up
 from xbench.report.charts.sheet import render_sheet
 from xbench.report.page.render import render_page
 from xbench.report.sections import Style
@@ -38,6 +42,17 @@ def test_failures_and_unequal_settings_stand_beside_the_answer(small):
     top = header(page_of(small))
     for phrase in ("mismatch in jax, conv forward", "threads differs", "unfinished", "Page faults"):
         assert phrase in top
+
+
+@pytest.mark.parametrize(
+    ("layer", "noted"), [("dense, units: 2", False), ("conv1d, filters: 2, kernel: 1", True)]
+)
+def test_unequal_layouts_are_noted_only_where_there_are_images(small, tmp_path, layer, noted):
+    suite = written(tmp_path, f"benchmarks: [{{input: [3, 4], op: {layer}}}]")
+    (benchmark,) = set_up([suite], Options(frameworks=["torch"])).benchmarks
+    small["suite"]["benchmarks"][0]["graph"] = encode_graph(benchmark.graph)
+    small["targets"][1]["settings"]["layout"] = "channels_first"
+    assert ("layout differs" in header(page_of(small))) == noted
 
 
 def test_one_target_has_times_but_no_gap_and_no_ratios(small):

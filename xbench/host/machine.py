@@ -59,6 +59,8 @@ _RECORDED_VARIABLES = (
 )
 # Two results come from the same kind of machine if these agree.
 IDENTITY = ("cpu", "cpus", "memory_gib", "architecture", "system")
+# In /proc/cpuinfo: of x86, LoongArch, POWER and RISC-V.
+_NAME_FIELDS = ("model name", "Model Name", "cpu", "uarch")
 
 
 @contextmanager
@@ -113,7 +115,9 @@ def cpu_name() -> str:
     for line in read("/proc/cpuinfo").splitlines():
         key, _, value = line.partition(":")
         fields[key.strip()].append(value.strip())
-    name = next(iter(fields["model name"]), platform.machine())
+    name = next((fields[key][0] for key in _NAME_FIELDS if fields[key]), platform.machine())
+    if fields["processor 0"]:  # IBM Z: "version = FF, identification = 0133E8, machine = 2964"
+        return f"{name} ({fields['processor 0'][0].rpartition(',')[2].strip()})"
     if fields["CPU part"]:  # ARM has no names, and may have several kinds of core
         cores = zip(fields["CPU implementer"], fields["CPU part"], strict=False)
         return f"{name} ({'; '.join(f'implementer {i}, part {p}' for i, p in sorted(set(cores)))})"

@@ -53,8 +53,11 @@ class Trials:
                 client.timeout = min(limit, self._timeout)
                 client.start_timeout = max(client.timeout, _LEAST_START_SECONDS)
         failures = start_workers(new)
-        for name in failures:
-            self.clients.pop(name).close()
+        for name, failure in failures.items():
+            if failure.status == "unsupported":  # its worker refused, and its server is sound
+                self.release([name])
+            else:
+                self.clients.pop(name).close()
         return failures
 
     def lift_limit(self, target: Target) -> None:

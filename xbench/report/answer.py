@@ -154,11 +154,12 @@ def setting_text(value: Any) -> str:
 
 def unequal_settings(view: View) -> list[str]:
     """Every table's header names the mode, and a tuned target's changes are listed with it."""
+    has_images = any(benchmark.depends_on_layout for benchmark in view.benchmarks)
     return [
         f"{key} differs: "
         + ", ".join(f"{setting_text(v)} in {target}" for target, v in values.items())
         for key, values in view.differences(view.as_written).items()
-        if key != "mode"
+        if key != "mode" and (key != "layout" or has_images)
     ]
 
 

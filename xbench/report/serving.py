@@ -72,7 +72,7 @@ def _fills_cache(benchmark: BenchmarkView) -> bool:
 def _tokens(view: View) -> Grid | None:
     prompts = {benchmark.name for benchmark in view.benchmarks if _fills_cache(benchmark)}
 
-    raced = {b.name for b in view.benchmarks if not b.record["graph"].get("nodes")}
+    raced = {b.name for b in view.benchmarks if b.is_own_code}
 
     def of_peak(row: Row) -> str:
         device = view.targets[row["target"]]["settings"].get("device")

@@ -138,6 +138,19 @@ class BenchmarkView:
         }
         self.has_every_layer = whole and len(self._layers) == len(record["layers"])
 
+    @property
+    def is_own_code(self) -> bool:
+        return not self.record["graph"]["nodes"]
+
+    @property
+    def depends_on_layout(self) -> bool:
+        graph = self.record["graph"]
+        tensors = [
+            *graph.get("inputs", {}).values(),
+            *(n.get("output", {}) for n in graph["nodes"]),
+        ]
+        return self.is_own_code or any("order" in tensor for tensor in tensors)
+
     def line(self, label: str, rows: Iterable[Row], **details: Any) -> Line:
         by_target = defaultdict(list)
         for row in rows:

@@ -207,11 +207,13 @@ class LayerRecord(TypedDict):
 @_open
 class NodeRecord(TypedDict):
     path: list[str]
+    output: NotRequired[dict[str, Any]]
 
 
 @_open
 class GraphRecord(TypedDict):
     nodes: list[NodeRecord]
+    inputs: NotRequired[dict[str, dict[str, Any]]]
 
 
 @_open

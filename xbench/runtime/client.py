@@ -108,7 +108,12 @@ class Client:
     def can_serve(self, target: Target) -> bool:
         """Whether it may become `self.target`: only what a worker settles for itself differs."""
         own = self.target
-        alike = replace(target, id=own.id, options=own.options, variants=own.variants) == own
+        chosen = replace(target, id=own.id, options=own.options, variants=own.variants)
+        # A server starts no device, but may import other modules for the CPU.
+        alike = (
+            replace(chosen, device=own.device) == own
+            and target.device.is_host == own.device.is_host
+        )
         return (
             alike
             and self._settings_and_variables(target)[1] == self._settings_and_variables(own)[1]
@@ -186,7 +191,9 @@ class Client:
         self._worker = Channel(ours)
         try:
             with theirs:
-                chosen = {"options": self.target.options, "variants": self.target.variants}
+                chosen = {
+                    key: getattr(self.target, key) for key in ("device", "options", "variants")
+                }
                 self._control.send(chosen, theirs.fileno())
             self._pid = self._control.receive(_START_SECONDS)["pid"]
             if not self.greeting["forks"]:

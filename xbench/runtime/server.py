@@ -87,9 +87,9 @@ class _Server:
         own = [code["argument"]] if code else []
         return self._session_class(self.backend, self._settings, self._plugins.ops, folder, *own)
 
-    def _choose(self, options: dict[str, str], variants: dict[str, str]) -> None:
+    def _choose(self, device: str, options: dict[str, str], variants: dict[str, str]) -> None:
         """For the next worker. A search then need not import the framework for each candidate."""
-        self._settings = replace(self._settings, options=options)
+        self._settings = replace(self._settings, device=device, options=options)
         self.backend = replace(self.backend, chosen=variants)
 
     def _import_for_workers(self, libraries: list[str]) -> None:

@@ -1,11 +1,13 @@
 """Ask each framework, in a process of its own, whether it loads and what it can run."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import closing
 from dataclasses import dataclass
 
 from xbench.graph.device import Device
 from xbench.host import scratch
 from xbench.host.machine import default_threads
+from xbench.measure.trials import Trials
 from xbench.plugin.discovery import Plugins, missing
 from xbench.plugin.framework import Framework
 from xbench.results.schema import TargetRecord
@@ -24,28 +26,26 @@ class Installed:
     problem: str | None = None
 
 
+def _targets(plugins: Plugins, device: str | None) -> list[Target]:
+    return [
+        Target(name, name, f.modes[0], Device(device or default_device(f)), default_threads())
+        for name, f in plugins.frameworks.items()
+        if device in (None, *f.devices) and not missing(f)
+    ]
+
+
 def take_inventory(plugins: Plugins, device: str | None = None) -> list[Installed]:
     """Of the frameworks that declare this device; or of all, each on its default."""
     frameworks = {n: f for n, f in plugins.frameworks.items() if device in (None, *f.devices)}
-    absent = {name: missing(framework) for name, framework in frameworks.items()}
-    targets = [
-        Target(
-            name,
-            name,
-            framework.modes[0],
-            Device(device or default_device(framework)),
-            default_threads(),
-        )
-        for name, framework in frameworks.items()
-        if not absent[name]
-    ]
+    targets = _targets(plugins, device)
     with scratch.folder() as folder, started(targets, plugins, folder, _SECONDS) as fleet:
         running = {
             record["id"]: Installed(frameworks[record["id"]], record, client.greeting["ops"])
             for client, record in zip(fleet.clients, fleet.records, strict=True)
         }
     return [
-        running.get(name) or Installed(framework, problem=absent[name] or fleet.failures[name])
+        running.get(name)
+        or Installed(framework, problem=missing(framework) or fleet.failures[name])
         for name, framework in frameworks.items()
     ]
 
@@ -53,11 +53,13 @@ def take_inventory(plugins: Plugins, device: str | None = None) -> list[Installe
 def accelerators(plugins: Plugins) -> Iterator[str]:
     """A line for each device beside the CPU that a framework finds."""
     declared = (device for framework in plugins.frameworks.values() for device in framework.devices)
-    for device in (device for device in dict.fromkeys(declared) if not Device(device).is_host):
-        for entry in take_inventory(plugins, device):
-            if entry.record:
-                name = entry.record["settings"].get("device_name")
-                yield f"{device} for {entry.framework.name}" + f": {name}" * bool(name)
+    with scratch.folder() as folder, closing(Trials(plugins, folder, _SECONDS, None)) as trials:
+        for device in (device for device in dict.fromkeys(declared) if not Device(device).is_host):
+            trials.start(_targets(plugins, device))
+            for framework, client in trials.clients.items():
+                name = client.description.get("device_name")
+                yield f"{device} for {framework}" + f": {name}" * bool(name)
+            trials.release(list(trials.clients))
 
 
 def support(entry: Installed, op: str) -> str:
