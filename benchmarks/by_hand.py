@@ -27,7 +27,7 @@ from xbench.measure.setup import set_up
 from xbench.stats.intervals import Estimate, estimate, paired_logs
 
 LAYER_TOLERANCE, STEP_TOLERANCE = 0.05, 0.10
-_LAYER_ROUNDS, _STEP_ROUNDS, _INT8_ROUNDS = 12, 10, 20
+_LAYER_ROUNDS, _STEP_ROUNDS, _DECODE_ROUNDS, _INT8_ROUNDS = 12, 10, 40, 20
 
 
 class _ByHand:
@@ -98,7 +98,7 @@ def steps_agree(framework: str) -> bool:
 
 def decoding_agrees(framework: str) -> bool:
     modules = [f"serving_{framework}", *["serving_transformers"] * (framework == "torch")]
-    options = {"only": "decode", "rounds": _STEP_ROUNDS}
+    options = {"only": "decode", "rounds": _DECODE_ROUNDS}
     return _within_tolerance(ratios(framework, "decode", ["llm_serving"], *modules, **options))
 
 

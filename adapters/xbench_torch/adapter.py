@@ -146,6 +146,11 @@ class TorchAdapter(Adapter):
             function, fullgraph=not self.settings.user_code, dynamic=self.dynamic, mode=mode
         )
 
+    def compile_in_place(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        # As servers decode. It spares each view and each write its bookkeeping for autograd.
+        eager = self.settings.mode == "eager"
+        return torch.inference_mode()(function) if eager else self.compile(function)
+
     def compilations(self) -> int:
         if self.settings.mode == "eager":
             return 0

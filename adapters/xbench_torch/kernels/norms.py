@@ -10,7 +10,7 @@ from xbench_torch.kernels.shared import Kernel, Sizes
 
 def _as(weight: Any, x: Tensor) -> Tensor:
     """Under a mixed dtype, a norm's weights are wider than its input."""
-    return x if weight is None else x.to(weight.dtype)
+    return x if weight is None or weight.dtype == x.dtype else x.to(weight.dtype)
 
 
 def batch_norm(

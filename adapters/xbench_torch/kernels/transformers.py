@@ -19,6 +19,19 @@ def _lacks_shared_heads(q: Tensor, mask: Any) -> bool:
     return bool(q.is_cuda and (q.itemsize > 2 or mask is not None))
 
 
+def _by_head(x: Tensor, heads: int) -> Tensor:
+    """As [batch, heads, tokens, size]. A decoding step is short enough for each view to count."""
+    batch, tokens, _ = x.shape
+    if tokens == 1:
+        return x.reshape(batch, heads, 1, -1)
+    return x.reshape(batch, tokens, heads, -1).transpose(1, 2)
+
+
+def _by_token(y: Tensor) -> Tensor:
+    batch, _, tokens, _ = y.shape
+    return (y if tokens == 1 else y.transpose(1, 2)).reshape(batch, tokens, -1)
+
+
 def _attend(q: Tensor, k: Tensor, v: Tensor, mask: Any, **options: Any) -> Tensor:
     """On [batch, heads, tokens, size]."""
     groups = q.shape[1] // k.shape[1]
@@ -47,15 +60,15 @@ def attention(
     if causal and mask is not None:
         mask = _without_future(mask, q, k.shape[1], 0)
     y = _attend(
-        q.unflatten(2, (heads, -1)).transpose(1, 2),
-        k.unflatten(2, (kv_heads, -1)).transpose(1, 2),
+        _by_head(q, heads),
+        _by_head(k, kv_heads),
         v.unflatten(2, (kv_heads, value_size)).transpose(1, 2),
         mask,
         dropout_p=dropout,
         is_causal=causal and mask is None,
         scale=scale,
     )
-    return y.transpose(1, 2).flatten(2)
+    return _by_token(y)
 
 
 def cached_attention(
@@ -74,7 +87,9 @@ def cached_attention(
     batch, new, _ = k.shape
     # Written through a view, a cache would be copied whole by torch.compile.
     for held, x in ((key_cache, k), (value_cache, v)):
-        held[:, cache:] = x.reshape(batch, new, kv_heads, -1).transpose(1, 2).flatten(0, 1)
+        held[:, cache:] = (x if new == 1 else _by_head(x, kv_heads)).reshape(
+            batch * kv_heads, new, -1
+        )
     keys = key_cache.view(batch, kv_heads, cache + new, -1)
     values = value_cache.view(batch, kv_heads, cache + new, value_size)
     mask = None if len(inputs) < 4 else inputs[3] if head_mask else inputs[3][:, None]
@@ -82,16 +97,16 @@ def cached_attention(
     if hides and (cache or mask is not None):
         mask = _without_future(mask, q, cache + new, cache)
     y = _attend(
-        q.unflatten(2, (heads, -1)).transpose(1, 2),
+        _by_head(q, heads),
         keys,
         values,
         mask,
         is_causal=hides and mask is None,
         scale=scale,
     )
-    return y.transpose(1, 2).flatten(2), key_cache, value_cache
+    return _by_token(y), key_cache, value_cache
 
 
 def rotary(x: Tensor, *, heads: int, cos: Tensor, sin: Tensor) -> Tensor:
-    a, b = x.unflatten(2, (heads, -1)).chunk(2, -1)
+    a, b = x.reshape(*x.shape[:2], heads, -1).chunk(2, -1)
     return torch.cat([a * cos - b * sin, b * cos + a * sin], -1).flatten(2)
