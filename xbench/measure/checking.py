@@ -7,11 +7,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
+from itertools import chain
 from traceback import format_exc
 
 from xbench.errors import one_line
 from xbench.graph.values import Draw
 from xbench.lowering.case import Case
+from xbench.measure.compile_cache import CompileCaches
 from xbench.measure.footprint import host_bytes
 from xbench.measure.records import Record, Side, live
 from xbench.plugin.adapter import Unsupported
@@ -108,6 +110,7 @@ class SuiteChecker(Checker):
         self._outcomes: dict[tuple[str, str], Outcome | None] = {}
         # Of every layer that was checked.
         self._layers: dict[tuple[str, str], Record] = {}
+        self._caches = CompileCaches()
 
     def _layer_key(self, target: Target, case: Case) -> tuple[str, str]:
         return target.id, case.key
@@ -132,7 +135,13 @@ class SuiteChecker(Checker):
                     side.record
                 )
             with self._judging(side):
-                self._first_calls(side, checks.of(side.case))
+                check, client = checks.of(side.case), self._clients[side.target.id]
+                earlier = side.case.at_each_shape[:-1]
+                befores = [
+                    self._before(side, one) for one in chain(map(check_for, earlier), [check])
+                ]
+                with self._caches.for_first_call(client, side.case):
+                    self._first_calls(side, check, befores)
                 self._second_draw(side, checks)
         alike = [s for s in live(sides) if s.case.dtype == "float32" and not s.target.tf32]
         summaries = [side.record.passed["usual"].summary for side in alike]
@@ -163,7 +172,7 @@ class SuiteChecker(Checker):
         for side in live(sides) if first_round else ():
             if wide := wide_case(side.case):
                 with self._judging(side):
-                    observed = _side_run(self._clients[side.target.id], wide, 1)
+                    observed = self._side_run(side, wide, 1)
                     outcome = checks.of(wide).judge([observed], _is_coarse(side))
                     if outcome.failure:
                         raise self._failure(side, outcome, 1, "wide")
@@ -200,12 +209,10 @@ class SuiteChecker(Checker):
                 if layer.status != "ok":
                     side.record.fail(layer.failure_of_whole(name, case.phase))
 
-    def _first_calls(self, side: Side, last: Check) -> None:
+    def _first_calls(self, side: Side, last: Check, befores: Sequence[Outcome | None]) -> None:
         """With `vary`, these are the first pass, and each shape has a check of its own."""
         client, record, tf32 = self._clients[side.target.id], side.record, _is_coarse(side)
         shapes = side.case.at_each_shape
-        befores = [self._before(side, check_for(case)) for case in shapes[:-1]]
-        befores.append(self._before(side, last))
         first = self._built_and_called(side, _shown(last))
         seconds, errors = record.readings["first_call_seconds"] or 0.0, []
         for index, (case, before) in enumerate(zip(shapes, befores, strict=True)):
@@ -231,13 +238,21 @@ class SuiteChecker(Checker):
 
     def _before(self, side: Side, check: Check) -> Outcome | None:
         if (key := (side.target.id, check.before_key)) not in self._outcomes:
-            run = partial(_side_run, self._clients[side.target.id])
-            self._outcomes[key] = check.before(run, side.target.tf32)
+            self._outcomes[key] = check.before(partial(self._side_run, side), side.target.tf32)
             if is_whole(check.case):  # its reference has held all weights in float64
                 release_free_memory()
         if outcome := self._outcomes[key]:
             self._settle(side, _naming_shape(outcome, check.case))
         return outcome
+
+    def _side_run(self, side: Side, case: Case, calls: int) -> Observation:
+        self._caches.note(client := self._clients[side.target.id], case)
+        try:
+            return take_arrays(client.ask(m.SideRun(case=case.encode(), calls=calls)).arrays)
+        except Failure as failure:
+            if failure.status == "unsupported":
+                raise Unsupported(str(failure)) from failure
+            raise
 
     def _second_draw(self, side: Side, checks: _Checks) -> None:
         client = self._clients[side.target.id]
@@ -293,12 +308,3 @@ def _naming_shape(outcome: Outcome, case: Case) -> Outcome:
 
 def _shown(check: Check) -> m.Shown:
     return "summary" if check.summarized else "arrays"
-
-
-def _side_run(client: Client, case: Case, calls: int) -> Observation:
-    try:
-        return take_arrays(client.ask(m.SideRun(case=case.encode(), calls=calls)).arrays)
-    except Failure as failure:
-        if failure.status == "unsupported":
-            raise Unsupported(str(failure)) from failure
-        raise

@@ -1,12 +1,13 @@
 """The one owner of a target's server and workers: it starts, asks, logs and ends them."""
 
 import os
+import shutil
 import signal
 import socket
 import subprocess
 import sys
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from time import monotonic, sleep
@@ -180,6 +181,23 @@ class Client:
         """Its workers get other addresses than earlier ones. This does not wait for it."""
         self.close()
         self._start_server()
+
+    @contextmanager
+    def with_empty_cache(self) -> Iterator[None]:
+        """The next worker starts as a run's first does. Afterwards the cache has all it had."""
+        cache = self._folder / "cache"
+        if not any(path.is_file() for path in cache.rglob("*")):
+            yield
+            return
+        self.end_worker()  # it holds compiled code in memory too
+        aside = cache.rename(self._folder / "cache-aside")
+        cache.mkdir()
+        try:
+            yield
+        finally:
+            # Moved, as a copy would write into libraries that the worker has loaded.
+            shutil.copytree(aside, cache, copy_function=os.replace, dirs_exist_ok=True)
+            shutil.rmtree(aside)
 
     def _fork(self) -> None:
         if self._server.poll() is not None:
