@@ -32,6 +32,11 @@ def unknown(kind: str, name: object, choices: Iterable[str]) -> str:
     return f"{problem}; choose from {', '.join(listed[:_MOST_CHOICES_LISTED])}{more}"
 
 
+def unknown_device(kind: object, choices: Iterable[str], what: str = "device") -> str:
+    """Without a guess: the nearest names to `gpu` are `xpu`, `tpu` and `cpu`."""
+    return f"unknown {what} {brief(kind)}; choose from {', '.join(choices)}"
+
+
 def one_line(error: BaseException, width: int = 400) -> str:
     """An exception from someone else's code, as one line."""
     text = " ".join(str(error).split())

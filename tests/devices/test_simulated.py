@@ -67,6 +67,8 @@ def test_doctor_tries_each_device_and_imports_the_framework_once(tmp_path, monke
         (["--framework", "sim:device=sim:2"], ["no sim:2 device"]),
         (["--framework", "sim:sim:1"], ["write device=sim:1"]),
         (["--device", "cdua"], ["cuda"]),
+        (["--device", "gpu"], ["choose from", "cuda", "mps"]),
+        (["--framework", "jax:device=gpu"], ["choose from cpu, cuda"]),
         (["--device", "cuda:x"], ["--device", "cuda:1"]),
         (["--device", "cpu:1"], ["no index for the CPU"]),
     ],

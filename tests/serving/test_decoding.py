@@ -105,6 +105,10 @@ def test_a_quantized_decoder_runs_everywhere_and_says_what_it_could_not_avoid():
             "op: attention, input: [1, 4096], heads: 2, cache: 500000, train: false",
             ["caches need", "smaller `cache`"],
         ),
+        (
+            "op: attention, input: [1, 4096], heads: 2, cache: 100000000, train: false",
+            ["a cache of shape", "over the limit"],
+        ),
     ],
 )
 def test_refusals(tmp_path, layer, phrases):

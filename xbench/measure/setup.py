@@ -8,7 +8,7 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from xbench.errors import InputError, unknown
+from xbench.errors import InputError, unknown_device
 from xbench.graph.benchmark import Benchmark
 from xbench.graph.device import Device
 from xbench.graph.phase import DEFAULT_PHASES
@@ -191,7 +191,7 @@ def _installed(plugins: Plugins, device: str | None) -> list[str]:
     kind = device and Device(device).kind
     if able := [name for name, own in devices.items() if kind in (None, *own)]:
         return able
-    raise InputError(unknown("device", kind, dict.fromkeys(chain(*devices.values()))))
+    raise InputError(unknown_device(kind, dict.fromkeys(chain(*devices.values()))))
 
 
 def _findable(source: Source) -> str | None:

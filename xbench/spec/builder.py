@@ -140,8 +140,10 @@ class GraphBuilder:
                     raise ShapeError("its shape must divide the values of one sample")
             shape = (self._batch * per_sample, *shape[1:]) if shape and per_sample else shape
             check_size(shape, "its output", place)
-            for weight in weights.values():
-                check_size(weight.shape, "a weight", place)
+            for role, weight in weights.items():
+                check_size(
+                    weight.shape, "a cache" if role in hooks(op).caches else "a weight", place
+                )
             for position, source in enumerate(sources):
                 self._read(op, position, source, shapes, place)
             kind = hooks(op).output_kind([self._tensors[source].kind for source in sources])

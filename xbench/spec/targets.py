@@ -13,7 +13,7 @@ from typing import Annotated, Any
 
 from pydantic import PlainValidator
 
-from xbench.errors import InputError, brief, unknown
+from xbench.errors import InputError, brief, unknown, unknown_device
 from xbench.graph.device import CPU, Device
 from xbench.graph.dtypes import DTYPES
 from xbench.installation import install_command
@@ -98,7 +98,9 @@ def resolve_targets(
         name, framework = settings.pop("id"), plugins.framework(settings["framework"])
         settings["device"] = Device(settings["device"] or default_device(framework))
         if (kind := settings["device"].kind) not in framework.devices:
-            raise request.place.error(unknown(f"{framework.name} device", kind, framework.devices))
+            raise request.place.error(
+                unknown_device(kind, framework.devices, f"{framework.name} device")
+            )
         seen[name] += 1
         while seen[name] > 1 and f"{name}#{seen[name]}" in seen:
             seen[name] += 1
