@@ -12,6 +12,7 @@ _POOLS = tuple(
     for kind in ("max", "avg")
     for axes in (1, 2, 3)
 )
+_INT8_CONVOLUTIONS = ("conv1d_int8", "conv2d_int8")
 
 GAPS = (
     Gap(
@@ -58,22 +59,22 @@ GAPS = (
     ),
     Gap(
         reason="TensorFlow's int8 convolution has one stride, and no groups or dilation",
-        ops=("conv2d_int8",),
+        ops=_INT8_CONVOLUTIONS,
         when=lambda op, shapes: len(set(op.stride)) > 1 or max(op.groups, *op.dilation) > 1,
     ),
     Gap(
         reason="TensorFlow's int8 convolution is channels-last",
-        ops=("conv2d_int8",),
+        ops=_INT8_CONVOLUTIONS,
         layouts=("channels_first",),
     ),
     Gap(
         reason="XLA cannot compile TensorFlow's int8 convolution",
-        ops=("conv2d_int8",),
+        ops=_INT8_CONVOLUTIONS,
         modes=("compile",),
     ),
     Gap(
         reason="TensorFlow's quantized kernels are for the CPU",
-        ops=("dense_int8", "conv2d_int8"),
+        ops=("dense_int8", *_INT8_CONVOLUTIONS),
         devices=ACCELERATORS,
         modes=("graph", "eager"),
     ),

@@ -116,6 +116,14 @@ def test_refusals(tmp_path, layer, phrases):
     assert_refused(xbench_command("run", suite, "--framework", "torch"), "'it'", *phrases)
 
 
+@pytest.mark.slow
+def test_tensorflow_has_an_int8_convolution_of_one_axis():
+    window = {"filters": 5, "kernel": 4, "stride": 3, "padding": 2}
+    layer = xbench.Layer(op="conv1d", input=[7, 50], quantize="int8", train=False, **window)
+    (row,) = xbench.run(layer, "tensorflow", quick=True).rows
+    assert (row["status"], row["check"]) == ("ok", "exact")
+
+
 def test_llm_serving_has_the_size_of_its_model():
     benchmarks = [b for (b,) in resolve(xbench.load_suite("llm_serving"), BUILTIN_OPS)]
     found = {b.name: (b.graph.params, b.graph.tokens, len(b.graph.caches)) for b in benchmarks}

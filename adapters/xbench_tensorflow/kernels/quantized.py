@@ -62,3 +62,16 @@ def conv2d_int8(x: Tensor, *, weight: Any, bias: Any, stride: Sizes, padding: Pa
         padding="VALID",
     ).output
     return _scaled(products, scale * scales, x.dtype, bias)
+
+
+def conv1d_int8(x: Tensor, *, weight: Any, bias: Any, stride: Sizes, padding: Pairs) -> Tensor:
+    """As an image of one row, whose stride then does not matter."""
+    integers, scales, sums = weight
+    y = conv2d_int8(
+        tf.expand_dims(x, 1),
+        weight=(tf.expand_dims(integers, 0), scales, sums),
+        bias=bias,
+        stride=(stride[0], stride[0]),
+        padding=((0, 0), *padding),
+    )
+    return tf.squeeze(y, 1)
