@@ -33,6 +33,7 @@ def test_a_run_ends_as_compare_does_on_its_result(targets, effort, status, phras
     assert phrase in " ".join(finished.stdout.split())
 
 
+@pytest.mark.slow
 def test_a_row_that_is_in_doubt_is_retested_and_one_that_is_not_is_left(tmp_path, monkeypatch):
     monkeypatch.setattr("xbench.measure.effort.retest_seconds", lambda elapsed: 0.0)
     suite = written(tmp_path, SUITE)

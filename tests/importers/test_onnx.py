@@ -244,6 +244,7 @@ def with_inputs(tmp_path):
     return save
 
 
+@pytest.mark.slow
 def test_an_input_that_gives_axes_is_fixed_on_the_command_line(with_inputs, tmp_path):
     inputs = {"x": (TensorProto.FLOAT, ["N", 3, 4]), "axes": (TensorProto.INT64, [1])}
     path = with_inputs([node("ReduceSum", ["x", "axes"], ["y"])], **inputs)

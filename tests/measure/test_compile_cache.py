@@ -39,6 +39,7 @@ def test_a_first_call_finds_nothing_compiled(run, target, settings, programs):
         assert (row["first_pass_seconds"] or row["first_call_seconds"]) >= count * COMPILE_SECONDS
 
 
+@pytest.mark.slow
 def test_later_rounds_still_find_everything(run):
     _, in_one = run("caching", dtype="float64")
     _, in_two = run("caching", rounds=2, dtype="float64")

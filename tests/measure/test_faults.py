@@ -239,6 +239,7 @@ def test_a_full_standard_output_is_an_error_with_a_cause(arguments):
     assert "cannot be written (No space left on device)" in finished.stderr.splitlines()[-1]
 
 
+@pytest.mark.slow
 def test_a_scratch_folder_without_room_is_named_and_costs_only_the_rows_that_need_it(tmp_path):
     suite = written(tmp_path, TOY_SUITE.replace("tanh, input: [8]", "tanh, input: [500000]"))
     arguments = [suite, "--framework", "toy", "--plugin", TOY, "--quick", "--output", "r.json"]

@@ -153,6 +153,7 @@ def test_an_older_kernel_is_not_asked_for_what_it_cannot_know(tmp_path):
     assert "does not take `dilation`" in dilated["message"]
 
 
+@pytest.mark.slow
 def test_a_plugins_op_wins_and_gets_none_of_the_built_in_kernels(tmp_path):
     suite = written(tmp_path, "benchmarks: [{op: elu, input: [8], alpha: -2, train: false}]")
     rows = xbench.run(suite, "torch,ort", plugin=ROOT / "examples/my_op.py", quick=True).rows

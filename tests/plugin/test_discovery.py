@@ -105,6 +105,7 @@ def test_a_kernel_for_a_misspelt_op_does_not_leave_the_original_racing(tmp_path)
 FORMAT = (ROOT / "examples" / "my_format.py").read_text()
 
 
+@pytest.mark.slow
 def test_a_packaged_plugin_adds_an_op_and_a_format(tmp_path):
     env = install(tmp_path, power=NEW_OP, lines=FORMAT)
     suite = written(tmp_path, "benchmarks: [{name: square, op: power, input: [8]}]")

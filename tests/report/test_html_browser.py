@@ -116,6 +116,7 @@ def test_the_filter_finds_layers_by_name_and_by_op(opened):
         assert len(labels(page)) == 15
 
 
+@pytest.mark.slow
 def test_groups_fold_and_the_filter_looks_into_them(opened):
     with opened("deep") as page:
         assert len(labels(page)) == 5 + 25

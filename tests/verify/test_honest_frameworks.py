@@ -83,6 +83,7 @@ def test_a_sample_of_random_benchmarks():
     assert sum(row["status"] == "ok" for row in rows) > 20
 
 
+@pytest.mark.slow
 def test_a_plugins_loss_needs_no_backward():
     suite, plugin = ROOT / "examples/my_loss.yaml", ROOT / "examples/my_loss.py"
     rows = xbench.run(suite, "torch", plugin=plugin, quick=True).rows
@@ -90,6 +91,7 @@ def test_a_plugins_loss_needs_no_backward():
     assert {("mae", "backward"), (None, "step")} <= {(row["op"], row["phase"]) for row in rows}
 
 
+@pytest.mark.slow
 def test_torchs_group_norm_gives_its_weights_gradients_alone():
     layer = xbench.Layer(op="group_norm", input=[4, 5, 6], groups=2, batch=3)
     rows = xbench.run(layer, "torch", phase="backward_weights", quick=True).rows
