@@ -1,6 +1,6 @@
 """The error that bad input raises, and the wording that such errors share."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
 
 _MOST_CHOICES_LISTED = 12
@@ -14,6 +14,11 @@ def brief(value: object, width: int = 60) -> str:
     """A value as it is quoted in a message: escaped, and cut if it is long."""
     text = repr(value)
     return text if len(text) <= width else text[: width - 3] + "..."
+
+
+def first_names(names: Sequence[str], most: int = 3) -> str:
+    more = f" and {len(names) - most} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + more
 
 
 def unknown(kind: str, name: object, choices: Iterable[str]) -> str:

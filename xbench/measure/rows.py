@@ -11,6 +11,7 @@ from xbench.lowering.case import Case
 from xbench.measure.plan import FEED, PlannedRow
 from xbench.measure.records import Measurement, Record
 from xbench.measure.startup import Startup, add_startup
+from xbench.plugin.framework import EAGER
 from xbench.results.intervals import Intervals
 from xbench.results.schema import DEFAULT_CALLS, MEASURED_FIELDS, METRICS, Row, view_against_copy
 from xbench.runtime.usage import Usage
@@ -18,7 +19,6 @@ from xbench.spec.targets import Target
 from xbench.stats.intervals import verdict
 from xbench.stats.percentiles import PERCENTILES, is_rough, percentile
 
-_EAGER = "eager"
 # All servers before an interrupt count as one.
 _EARLIER_SERVERS = -1
 
@@ -137,7 +137,7 @@ def _add_figures(
     if case.varied:
         row["seconds_per_sample"] = time.value * case.shapes / case.total_batch
     first = row["first_pass_seconds"] or row["first_call_seconds"]
-    if first and target.mode != _EAGER and row["op"] != FEED:
+    if first and target.mode != EAGER and row["op"] != FEED:
         row["compile_seconds"] = max(first - time.value * case.shapes, 0.0)
     if record.usage.calls:
         row["page_faults"] = round(record.usage.page_faults / record.usage.calls / case.shapes, 1)
@@ -147,7 +147,7 @@ def _add_break_even(
     rows: Mapping[str, Row], targets: Sequence[Target], intervals: Intervals
 ) -> None:
     """After how many calls compiling has paid for itself, against an eager target of the run."""
-    eager = [target for target in targets if target.mode == _EAGER and target.id in rows]
+    eager = [target for target in targets if target.mode == EAGER and target.id in rows]
     for target in targets if eager else ():
         rival = next((other for other in eager if other.framework == target.framework), eager[0])
         row, other = rows.get(target.id), rows[rival.id]

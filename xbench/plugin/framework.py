@@ -10,6 +10,8 @@ if TYPE_CHECKING:
     from xbench.plugin.adapter import Adapter
 
 API_VERSION = 1
+# The mode that runs op by op, and compiles no whole function.
+EAGER = "eager"
 
 
 @dataclass(frozen=True)
@@ -94,7 +96,7 @@ class Framework:
     # The class, or "module:Class" so that only workers import the framework.
     adapter: "type[Adapter] | str"
     # The first is the default.
-    modes: tuple[str, ...] = ("eager",)
+    modes: tuple[str, ...] = (EAGER,)
     # The layout of a target that names none.
     layout: Literal["channels_last", "channels_first"] = "channels_last"
     aliases: tuple[str, ...] = ()

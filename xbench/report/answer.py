@@ -4,13 +4,13 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from xbench.errors import first_names
 from xbench.graph.phase import Phase
 from xbench.report.numbers import duration, ratio_bounds, ratio_value
 from xbench.report.view import BenchmarkView, Cell, Line, View
 from xbench.results.schema import FAILED, UNCHECKED, Row, row_name
 
 _MOST_ANSWERS = 3
-_MOST_NAMED = 3
 _VERDICT_WORDS = {"slower": "slower", "faster": "faster", "same": "the same", "unclear": "unclear"}
 
 
@@ -161,11 +161,6 @@ def unequal_settings(view: View) -> list[str]:
         for key, values in view.differences(view.as_written).items()
         if key != "mode" and (key != "layout" or has_images)
     ]
-
-
-def first_names(names: Sequence[str]) -> str:
-    more = f" and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else ""
-    return ", ".join(names[:_MOST_NAMED]) + more
 
 
 def problems(view: View) -> list[str]:

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from math import exp
 
+from xbench.errors import first_names
 from xbench.report.answer import setting_text, unproven
 from xbench.report.grid import DOUBT_MARK, DOUBTS, Column, Grid
 from xbench.report.numbers import duration, ratio_text
@@ -43,9 +44,9 @@ class Wording:
     def _named(self, changes: Sequence[Change], most: int = _MOST_NAMED) -> str:
         names = [
             self._name(change) + (f" at {ratio_text(change.ratio)}" if change.ratio else "")
-            for change in changes[:most]
+            for change in changes
         ]
-        return ", ".join(names) + (f" and {len(changes) - most} more" if changes[most:] else "")
+        return first_names(names, most)
 
     def answers(self) -> list[str]:
         comparison = self._comparison
@@ -131,8 +132,7 @@ class Wording:
             if c.edits
         }
         return [
-            f"{name} was edited, so its work differs: {', '.join(edits[:_MOST_LISTED])}"
-            + f" and {len(edits) - _MOST_LISTED} more" * (len(edits) > _MOST_LISTED)
+            f"{name} was edited, so its work differs: {first_names(edits, _MOST_LISTED)}"
             for name, edits in edited.items()
         ] + [
             f"{found.what} differs: {setting_text(found.old)} -> {setting_text(found.new)}"

@@ -4,9 +4,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any
 
+from xbench.errors import first_names
 from xbench.graph.phase import Phase
 from xbench.lowering.work import BUILT_PER_SHAPE, CACHE_COPIED, WIDENED
-from xbench.report.answer import first_names
 from xbench.report.grid import Grid
 from xbench.report.numbers import duration, quantity, rounded
 from xbench.report.row_grids import (

@@ -4,14 +4,13 @@ import shlex
 from collections import defaultdict
 from collections.abc import Iterator
 
+from xbench.errors import first_names
 from xbench.report.answer import headline
 from xbench.report.explanations import Passage
 from xbench.report.numbers import ratio_text
 from xbench.report.view import View
 from xbench.results.schema import FAILED, Row, Tuning
 from xbench.stats.intervals import Estimate, verdict
-
-_MOST_NAMED = 3
 
 
 def gain(view: View, tuned: str) -> Estimate | None:
@@ -66,9 +65,4 @@ def _dropped(tuning: Tuning) -> list[str]:
     settings = defaultdict(list)
     for change in tuning["dropped"]:
         settings[change["text"]].append(change["setting"])
-    return [f"Dropped {_named(same)}: {why.rstrip('.')}." for why, same in settings.items()]
-
-
-def _named(settings: list[str]) -> str:
-    more = f" and {len(settings) - _MOST_NAMED} more" * (len(settings) > _MOST_NAMED)
-    return ", ".join(settings[:_MOST_NAMED]) + more
+    return [f"Dropped {first_names(same)}: {why.rstrip('.')}." for why, same in settings.items()]

@@ -34,6 +34,8 @@ _STACKS_SECONDS = 0.1
 _MOST_LOGS_KEPT = 50
 # Below this a machine starts to thrash, long before its kernel ends anything.
 _LEAST_FREE_BYTES = 2**28
+# Of a target's settings, those that may differ between the workers of one server.
+_OF_A_WORKER = ("device", "options", "variants")
 
 
 class Failure(Exception):
@@ -109,14 +111,11 @@ class Client:
     def can_serve(self, target: Target) -> bool:
         """Whether it may become `self.target`: only what a worker settles for itself differs."""
         own = self.target
-        chosen = replace(target, id=own.id, options=own.options, variants=own.variants)
-        # A server starts no device, but may import other modules for the CPU.
-        alike = (
-            replace(chosen, device=own.device) == own
-            and target.device.is_host == own.device.is_host
-        )
+        chosen = {key: getattr(own, key) for key in _OF_A_WORKER}
         return (
-            alike
+            replace(target, id=own.id, **chosen) == own
+            # A server starts no device, but may import other modules for the CPU.
+            and target.device.is_host == own.device.is_host
             and self._settings_and_variables(target)[1] == self._settings_and_variables(own)[1]
         )
 
@@ -209,9 +208,7 @@ class Client:
         self._worker = Channel(ours)
         try:
             with theirs:
-                chosen = {
-                    key: getattr(self.target, key) for key in ("device", "options", "variants")
-                }
+                chosen = {key: getattr(self.target, key) for key in _OF_A_WORKER}
                 self._control.send(chosen, theirs.fileno())
             self._pid = self._control.receive(_START_SECONDS)["pid"]
             if not self.greeting["forks"]:

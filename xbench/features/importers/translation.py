@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from math import prod
 
-from xbench.errors import InputError
+from xbench.errors import InputError, first_names
 from xbench.features.importers import layer_rules  # noqa: F401 (it adds to RULES)
 from xbench.features.importers.drafting import REARRANGING, Drafting
 from xbench.features.importers.patterns import simplified
@@ -44,8 +44,7 @@ def refusal(export: Export, problems: Iterable[tuple[Site, str]]) -> InputError:
 
 
 def _some(places: list[str]) -> str:
-    more = len(places) - _MOST_PLACES
-    return ", ".join(places[:_MOST_PLACES]) + f" and {more} more" * (more > 0)
+    return first_names(places, _MOST_PLACES)
 
 
 def translate(export: Export, tracked: bool) -> Translation:

@@ -15,14 +15,12 @@ from xbench.graph.phase import Phase
 from xbench.lowering.backend import Backend
 from xbench.lowering.work import Work
 from xbench.plugin.adapter import Adapter, Unsupported
-from xbench.plugin.framework import Settings
+from xbench.plugin.framework import EAGER, Settings
 from xbench.plugin.model import Model
 from xbench.runtime import messages as m
 from xbench.runtime.arrays import save_array
 from xbench.runtime.session import Session
 from xbench.spec.user_code import located
-
-_EAGER = "eager"
 
 
 class RaceSession(Session):
@@ -56,9 +54,9 @@ class RaceSession(Session):
     @cached_property
     def _eager(self) -> Adapter:
         settings = self._adapter.settings
-        if settings.mode == _EAGER or _EAGER not in self._backend.framework.modes:
+        if settings.mode == EAGER or EAGER not in self._backend.framework.modes:
             return self._adapter
-        return self._backend.adapter_class(replace(settings, mode=_EAGER))
+        return self._backend.adapter_class(replace(settings, mode=EAGER))
 
     def _model(self, trial: Trial) -> tuple[Model, Arguments]:
         if not self._loaded:

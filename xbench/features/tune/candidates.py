@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
+from xbench.errors import first_names
 from xbench.graph.benchmark import Benchmark
 from xbench.plugin.framework import Framework
 from xbench.plugin.variants import Variants, key_of
@@ -12,7 +13,6 @@ from xbench.spec.models import as_text
 from xbench.spec.targets import Target, options_for, unfit_option
 
 _LAYOUTS = ("channels_last", "channels_first")
-_MOST_NAMED = 3
 _FIELDS = ("mode", "layout", "threads", "tf32", "dtype")
 # A setting's name and value.
 Setting = tuple[str, Any]
@@ -104,9 +104,7 @@ class Space:
             for node in benchmark.graph.nodes
             if key_of(benchmark.graph, node) == key
         ]
-        return ", ".join(names[:_MOST_NAMED]) + f" and {len(names) - _MOST_NAMED} more" * bool(
-            names[_MOST_NAMED:]
-        )
+        return first_names(names)
 
 
 def written(*settings: Setting) -> str:
