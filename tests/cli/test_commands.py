@@ -177,7 +177,6 @@ def on_a_terminal(*arguments, **env):
     return shown.decode()
 
 
-@pytest.mark.slow
 def test_colour_is_for_terminals_and_honours_no_color():
     result = DATA / "result-v1.json"
     assert "\x1b[31m" in on_a_terminal("report", result)

@@ -60,9 +60,7 @@ def test_every_round_is_checked(tmp_path):
     assert (row["status"], row["samples"]) == ("mismatch", [])
 
 
-@pytest.mark.parametrize(
-    ("dtype", "phase"), [("bfloat16", "step"), pytest.param("float32", None, marks=slow)]
-)
+@pytest.mark.parametrize(("dtype", "phase"), [("bfloat16", "step"), ("float32", None)])
 @pytest.mark.slow
 def test_a_network_needs_its_layers_at_the_real_batch_and_order_blames_nobody(dtype, phase):
     layers = [{"op": "dense", "name": "fc", "units": 8}, {"op": "dropout", "rate": 0.1}]
