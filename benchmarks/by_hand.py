@@ -21,10 +21,11 @@ import psutil
 
 import xbench
 from benchmarks.handwritten import INT8_CONV, INT8_DENSE, RESNET_BATCH
-from xbench.measure.options import Options
-from xbench.measure.run import Listener, Run
-from xbench.measure.setup import set_up
+from xbench.engine.options import Options
+from xbench.engine.run import Run
+from xbench.engine.startup import Listener
 from xbench.stats.intervals import Estimate, estimate, paired_logs
+from xbench.workloads.suite.setup import set_up
 
 LAYER_TOLERANCE, STEP_TOLERANCE = 0.05, 0.10
 _LAYER_ROUNDS, _STEP_ROUNDS, _DECODE_ROUNDS, _INT8_ROUNDS = 12, 10, 40, 20

@@ -14,17 +14,16 @@ from dataclasses import dataclass, replace
 from random import Random
 
 from benchmarks.shared import PLUGINS
-from xbench.features.conformance.kit import CASES
+from xbench.engine.options import Options
+from xbench.engine.records import Record, Side
+from xbench.engine.workers.fleet import Fleet, require_all
 from xbench.graph.dtypes import DTYPES
 from xbench.graph.phase import Phase
 from xbench.host import scratch
 from xbench.lowering.case import Case
-from xbench.measure.checking import SuiteChecker
-from xbench.measure.options import Options
-from xbench.measure.plan import plan
-from xbench.measure.records import Record, Side
-from xbench.measure.setup import set_up
-from xbench.runtime.fleet import require_all, started
+from xbench.tools.conformance.kit import CASES
+from xbench.workloads.suite.checking import SuiteChecker
+from xbench.workloads.suite.setup import set_up
 
 MOST_MISSED = 0.01
 _OF_A_RESULT = (
@@ -66,8 +65,9 @@ def trials(count: int, seed: int) -> Iterator[tuple[Mutant, bool]]:
         target = f"mutant:threads=1:env.MUTANT={orders}"
         options = {"frameworks": target, "plugin": PLUGINS / "mutant.py", "phase": list(Phase)}
         setup = set_up([CASES], Options.read(options))
-        rows = [row for row in plan(setup.benchmarks, setup.selection) if row.case.graph.nodes]
-        with started(setup.targets, setup.plugins, folder, setup.options.timeout) as fleet:
+        rows = [row for row in setup.workload.rows if row.case.graph.nodes]
+        with Fleet(setup.plugins, folder, setup.options.timeout) as fleet:
+            fleet.start(setup.targets)
             require_all(fleet.failures)
             while count:
                 row = random.choice(rows)

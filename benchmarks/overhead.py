@@ -8,7 +8,7 @@ from statistics import median
 from tempfile import TemporaryDirectory
 
 from benchmarks.shared import XBENCH, seconds_of
-from xbench.runtime.timing import Timer
+from xbench.engine.workers.timing import Timer
 
 _NETWORK = "benchmarks:\n- input: [8]\n  layers:\n"
 _SUITES = {

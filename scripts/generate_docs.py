@@ -6,10 +6,10 @@ from pathlib import Path
 
 from pydantic.fields import FieldInfo
 
-from xbench.features.doctor.inventory import support, take_inventory
 from xbench.ops import FAMILIES
 from xbench.plugin.discovery import Plugins
 from xbench.spec.schema import suite_schema
+from xbench.tools.doctor.inventory import support, take_inventory
 
 ROOT = Path(__file__).parents[1]
 _INTRO = """# Ops

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from xbench.api import Result, check_adapter, load_result, load_suite, race, run
     from xbench.errors import InputError
-    from xbench.features.profiler.profile import profile
     from xbench.spec.models import Layer, Network, Suite
+    from xbench.tools.profiler.profile import profile
 
 __all__ = [
     "InputError",
@@ -22,7 +22,7 @@ __all__ = [
     "race",
     "run",
 ]
-_HOMES = ("xbench.errors", "xbench.spec.models", "xbench.features.profiler.profile", "xbench.api")
+_HOMES = ("xbench.errors", "xbench.spec.models", "xbench.tools.profiler.profile", "xbench.api")
 
 
 def __getattr__(name: str) -> Any:

@@ -6,11 +6,9 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from xbench.features.conformance.kit import check_target
-from xbench.features.conformance.outcome import Conformance
+from xbench.engine.options import Options
+from xbench.engine.startup import Listener
 from xbench.launch import run_for, settle
-from xbench.measure.options import Options
-from xbench.measure.run import Listener
 from xbench.plugin.discovery import Plugins
 from xbench.report.sections import Style
 from xbench.report.table import render_table
@@ -20,6 +18,8 @@ from xbench.results.storage import read_document, require_no_other_content, writ
 from xbench.spec.loader import read_suite
 from xbench.spec.models import Layer, Network, Suite
 from xbench.spec.resolve import resolve
+from xbench.tools.conformance.kit import check_target
+from xbench.tools.conformance.outcome import Conformance
 
 
 class Result:
@@ -84,7 +84,7 @@ def race(contenders: Any = (), **options: Any) -> Result:
     a pair with its target, such as `(function, "jax")`. The first is the baseline. `input` and
     `tensor` take shapes or arrays, or lists and mappings of them.
     """
-    from xbench.features.race.setup import set_up_race
+    from xbench.workloads.code.setup import set_up_race
 
     return Result(run_for(set_up_race(contenders, options), Listener(say=_say)).execute())
 

@@ -5,19 +5,21 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from xbench.features.importers.suites import with_models_imported
-from xbench.measure.options import Options
-from xbench.measure.resume import resumed
-from xbench.measure.run import Listener, Run
-from xbench.measure.setup import Setup, command_line, set_up
+from xbench.engine.options import Options
+from xbench.engine.run import Run
+from xbench.engine.setup import Setup, command_line
+from xbench.engine.startup import Listener
+from xbench.importers.suites import with_models_imported
 from xbench.results.storage import read_document
+from xbench.workloads.suite.resume import resumed
+from xbench.workloads.suite.setup import set_up
 
 
 def settle(
     given: Sequence[Any], input: Any, constant: Any, options: Options, say: Callable[[str], None]
 ) -> Setup:
     if options.resume and "race" in read_document(options.resume)["options"]:
-        from xbench.features.race.setup import set_up_race
+        from xbench.workloads.code.setup import set_up_race
 
         return set_up_race(given, options.model_dump(exclude_defaults=True))
     sources, batch = with_models_imported(given, input, constant, options.batch, say)
@@ -40,12 +42,8 @@ def settle(
 
 
 def run_for(setup: Setup, listener: Listener, always_save: bool = False) -> Run:
-    if "race" in setup.stored:
-        from xbench.features.race.run import RaceRun
-
-        return RaceRun(setup, listener, always_save)
     if not setup.options.ray:
         return Run(setup, listener, always_save)
-    from xbench.features.cluster.run import ClusterRun
+    from xbench.engine.cluster.run import ClusterRun
 
     return ClusterRun(setup, listener, always_save)

@@ -17,7 +17,7 @@ import transformers
 from transformers.models.auto.modeling_auto import MODEL_MAPPING_NAMES
 
 from benchmarks.importing import Tally, require_runs
-from xbench.features.importers.conversion import import_model
+from xbench.importers.conversion import import_model
 
 LISTED = (
     *("llama", "mistral", "gemma", "mixtral", "gpt_neox", "bert", "roberta", "t5", "bart"),

@@ -20,7 +20,7 @@ from onnx import TensorProto, numpy_helper
 
 from benchmarks.importing import Tally
 from xbench.errors import InputError
-from xbench.features.importers.conversion import import_source
+from xbench.importers.conversion import import_source
 
 _FLOATS = {TensorProto.FLOAT, TensorProto.DOUBLE, TensorProto.FLOAT16}
 _BESIDE_FLOATS = {TensorProto.INT32, TensorProto.INT64, TensorProto.BOOL}

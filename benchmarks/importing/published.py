@@ -12,7 +12,7 @@ from collections import Counter
 from pathlib import Path
 
 import xbench
-from xbench.features.importers.conversion import Imported, import_model, import_source
+from xbench.importers.conversion import Imported, import_model, import_source
 
 TRANSFORMERS = {
     "resnet-50": ("microsoft/resnet-50", "AutoModelForImageClassification", "3,224,224"),

@@ -12,8 +12,8 @@ import torch
 import transformers
 
 import xbench
-from xbench.features.importers.conversion import import_model
 from xbench.graph.phase import Phase
+from xbench.importers.conversion import import_model
 from xbench.lowering.backend import Backend
 from xbench.lowering.case import Case
 from xbench.lowering.runnable import Runnable

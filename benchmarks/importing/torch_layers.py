@@ -15,7 +15,7 @@ from torch import nn
 
 import xbench
 from benchmarks.importing import Tally
-from xbench.features.importers.conversion import import_model
+from xbench.importers.conversion import import_model
 
 # Containers, base classes and wrappers, which compute nothing of their own.
 _NO_LAYERS = (

@@ -11,8 +11,8 @@ import pytest
 
 from tests.support import DATA, assert_refused, xbench_command
 from xbench.errors import InputError
-from xbench.features.repro.choice import chosen_row
 from xbench.results.storage import read_document
+from xbench.tools.repro.choice import chosen_row
 
 REAL = DATA / "result-v1.json"
 NASTY = "a\"\"\"'''\\ coding: utf-7 {x} <script>"
@@ -133,7 +133,7 @@ def test_a_layer_of_a_saved_result_is_short_and_this_process_loads_no_framework(
     finished = xbench_command("repro", REAL, *arguments, env={"PYTHONPROFILEIMPORTTIME": "1"})
     assert finished.returncode == 0, finished.stderr
     imported = set(re.findall(r"\| +([\w.]+)$", finished.stderr, re.M))
-    assert "xbench.features.repro.request" in imported
+    assert "xbench.tools.repro.request" in imported
     assert not imported & {"torch", "jax", "tensorflow"}
     text = script.read_text()
     assert "normal((128, 2048))" in text

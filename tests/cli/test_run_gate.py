@@ -35,7 +35,7 @@ def test_a_run_ends_as_compare_does_on_its_result(targets, effort, status, phras
 
 @pytest.mark.slow
 def test_a_row_that_is_in_doubt_is_retested_and_one_that_is_not_is_left(tmp_path, monkeypatch):
-    monkeypatch.setattr("xbench.measure.effort.retest_seconds", lambda elapsed: 0.0)
+    monkeypatch.setattr("xbench.engine.effort.retest_seconds", lambda elapsed: 0.0)
     suite = written(tmp_path, SUITE)
     options = {"plugin": TOY, "rounds": 2, "fail_above": "10%"}
     # Whatever the samples, these intervals lie across the threshold, and below it.

@@ -4,7 +4,7 @@ standard input closes."""
 import sys
 from pathlib import Path
 
-from xbench.features.cluster.connection import local_cluster
+from xbench.engine.cluster.connection import local_cluster
 
 with local_cluster(num_cpus=0) as address:
     Path(sys.argv[1]).write_text(address)

@@ -5,11 +5,13 @@ from hypothesis import strategies as st
 
 import xbench
 from tests.support import DATA
-from xbench.features.cluster.choice import alike
-from xbench.features.cluster.shares import split
-from xbench.measure.options import Options
-from xbench.measure.plan import Selection, plan
-from xbench.measure.setup import set_up
+from xbench.engine.cases import Selection
+from xbench.engine.cluster.choice import alike
+from xbench.engine.cluster.shares import split
+from xbench.engine.options import Options
+from xbench.workloads.suite.plan import plan
+from xbench.workloads.suite.setup import set_up
+from xbench.workloads.suite.workload import SuiteWorkload
 
 
 def benchmarks_of(points):
@@ -17,14 +19,14 @@ def benchmarks_of(points):
     network = xbench.Network(name="net", input=[4], layers=layers, sweep={"batch": f"1..{points}"})
     other = xbench.Layer(name="other", op="relu", input=[4])
     suite = xbench.Suite(name="s", benchmarks=[network, other])
-    return set_up([suite], Options(frameworks=["torch"])).benchmarks
+    return set_up([suite], Options(frameworks=["torch"])).workload.benchmarks
 
 
 @given(st.integers(1, 60), st.integers(1, 9))
 def test_every_benchmark_is_in_one_share_and_every_node_gets_work(points, nodes):
     benchmarks = benchmarks_of(points)
-    shares = split(plan(benchmarks, Selection()), nodes)
-    assert [b.name for share in shares for b in share.benchmarks] == [b.name for b in benchmarks]
+    shares = split(SuiteWorkload(benchmarks, Selection()).case_ids(), nodes)
+    assert [name for share in shares for name in share.benchmarks] == [b.name for b in benchmarks]
     assert len(shares) >= min(nodes, len(benchmarks))
     assert max(len(share.cases) for share in shares) < 128 + 6
 

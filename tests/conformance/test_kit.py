@@ -8,8 +8,8 @@ import pytest
 
 import xbench
 from tests.support import PLUGINS, TOY, assert_refused, written, xbench_command
-from xbench.measure.waiting import waited_and_late
-from xbench.runtime.messages import Waited
+from xbench.engine.waiting import waited_and_late
+from xbench.engine.workers.messages import Waited
 
 LAZY = PLUGINS / "lazy.py"
 needs_mlx = pytest.mark.skipif(not find_spec("mlx"), reason="MLX has no wheel for this system")

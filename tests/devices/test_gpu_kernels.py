@@ -4,14 +4,14 @@ import pytest
 
 import xbench
 from tests.support import PLUGINS
-from xbench.features.conformance.kit import CASES
+from xbench.engine.checking import _is_coarse
+from xbench.engine.records import Record, Side
 from xbench.graph.phase import Phase
 from xbench.lowering.case import Case
-from xbench.measure.checking import _is_coarse
-from xbench.measure.records import Record, Side
 from xbench.ops import BUILTIN_OPS
 from xbench.spec.resolve import resolve
 from xbench.spec.targets import Target
+from xbench.tools.conformance.kit import CASES
 
 
 @pytest.mark.parametrize(

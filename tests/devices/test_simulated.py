@@ -5,8 +5,8 @@ import pytest
 import xbench
 from examples.my_device import FLOPS_PER_SECOND, KERNEL_SECONDS, WATTS
 from tests.support import PLUGINS, ROOT, assert_refused, find_row, xbench_command
-from xbench.features.doctor.inventory import accelerators
 from xbench.plugin.discovery import Plugins
+from xbench.tools.doctor.inventory import accelerators
 
 SIM, SUITE = ROOT / "examples" / "my_device.py", ROOT / "examples" / "my_device.yaml"
 FAULTY = PLUGINS / "faulty_device.py"

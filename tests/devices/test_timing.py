@@ -5,14 +5,14 @@ from types import SimpleNamespace
 
 import pytest
 
-from tests.measure.simulation import Kernel, Simulation
-from xbench.measure.calibration import large_product
-from xbench.measure.effort import Effort
-from xbench.measure.on_device import disagreement
-from xbench.measure.records import Record, Side
+from tests.engine.simulation import Kernel, Simulation
+from xbench.engine.calibration import large_product
+from xbench.engine.effort import Effort
+from xbench.engine.on_device import disagreement
+from xbench.engine.records import Record, Side
+from xbench.engine.workers import accelerator
+from xbench.engine.workers.timing import Timer, block_calls
 from xbench.plugin import Adapter, DeviceState, KernelRun, Settings
-from xbench.runtime import accelerator
-from xbench.runtime.timing import Timer, block_calls
 from xbench.spec.targets import Target
 from xbench.stats.samples import usual_call
 

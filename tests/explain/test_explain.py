@@ -14,8 +14,8 @@ from tests.support import (
     written,
     xbench_command,
 )
-from xbench.features.explain.choice import questions
 from xbench.results.storage import read_document
+from xbench.tools.explain.choice import questions
 
 
 @pytest.fixture(scope="module")

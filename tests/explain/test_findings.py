@@ -7,18 +7,18 @@ from types import SimpleNamespace
 import pytest
 
 import xbench
-from xbench.features.explain.experiments import experiments
-from xbench.features.explain.findings import findings
-from xbench.features.explain.ratios import Ratio
-from xbench.features.explain.study import Student, Study, Timing
+from xbench.engine.workers.messages import KernelTime, Listed
+from xbench.engine.workers.usage import Usage
 from xbench.graph.phase import HALVES_OF_BACKWARD, Phase
 from xbench.lowering.case import Case
-from xbench.measure.trials import measurement
 from xbench.ops import BUILTIN_OPS
-from xbench.runtime.messages import KernelTime, Listed
-from xbench.runtime.usage import Usage
 from xbench.spec.resolve import resolve
 from xbench.spec.targets import Target
+from xbench.tools.explain.experiments import experiments
+from xbench.tools.explain.findings import findings
+from xbench.tools.explain.ratios import Ratio
+from xbench.tools.explain.study import Student, Study, Timing
+from xbench.workloads.suite.trials import measurement
 
 TARGETS = [Target(name, "toy", "eager", "cpu", 2) for name in ("slow", "fast")]
 PEAKS = {"cpu": {"flops_per_second": 1e11, "bytes_per_second": 1e10}}

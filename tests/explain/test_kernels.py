@@ -1,20 +1,19 @@
 """Each framework's profiler, which also shows that its options take effect."""
 
 import re
-from contextlib import closing
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 import xbench
+from xbench.engine.workers.fleet import Fleet
+from xbench.engine.workers.kernels import per_call
+from xbench.engine.workers.messages import Build, Call, ListKernels
 from xbench.graph.phase import Phase
 from xbench.lowering.case import Case
-from xbench.measure.trials import Trials
 from xbench.plugin import KernelRun
 from xbench.plugin.discovery import Plugins
-from xbench.runtime.kernels import per_call
-from xbench.runtime.messages import Build, Call, ListKernels
 from xbench.spec.resolve import resolve
 from xbench.spec.targets import resolve_targets
 
@@ -26,9 +25,9 @@ ATTENTION = xbench.Layer(op="attention", input=[16, 32], heads=2, batch=2)
 def kernels(spec, folder, layer=CONVOLUTION, dtype="float32"):
     plugins = Plugins()
     ((benchmark,),) = resolve(xbench.Suite(benchmarks=[layer]), plugins.ops)
-    with closing(Trials(plugins, folder / spec / dtype, 300, None)) as trials:
-        assert not trials.start(resolve_targets([spec], [], plugins, "cpu", 1))
-        (client,) = trials.clients.values()
+    with Fleet(plugins, folder / spec / dtype, 300) as fleet:
+        assert not fleet.start(resolve_targets([spec], [], plugins, "cpu", 1))
+        (client,) = fleet.clients
         client.ask(Build(case=Case(benchmark.graph, Phase.FORWARD, dtype).encode()))
         client.ask(Call())
         listed = client.ask(ListKernels(seconds=0.01))

@@ -11,8 +11,8 @@ import pytest
 import xbench
 from tests.conformance.test_adapters import assert_conforms
 from tests.support import ROOT, find_row, xbench_command
-from xbench.features.doctor.inventory import take_inventory
 from xbench.plugin.discovery import Plugins
+from xbench.tools.doctor.inventory import take_inventory
 
 DEVICE = os.environ.get("XBENCH_TEST_DEVICE", "cuda")
 FRAMEWORKS = ("torch", "jax", "tensorflow", "onnxruntime")

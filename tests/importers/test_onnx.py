@@ -14,8 +14,8 @@ from onnx.helper import make_node as node
 from benchmarks.importing import require_runs
 from tests.support import assert_refused, xbench_command
 from xbench.errors import InputError
-from xbench.features.importers import conversion
-from xbench.features.importers.conversion import import_source
+from xbench.importers import conversion
+from xbench.importers.conversion import import_source
 from xbench.ops import BUILTIN_OPS
 from xbench.spec.resolve import resolve
 

@@ -7,7 +7,7 @@ from onnx import TensorProto, helper, numpy_helper
 from onnx.helper import make_node as node
 from onnxruntime.quantization import QuantType, quantize_dynamic
 
-from xbench.features.importers.conversion import import_source
+from xbench.importers.conversion import import_source
 from xbench.ops import BUILTIN_OPS
 from xbench.spec.resolve import resolve
 

@@ -11,7 +11,7 @@ from torch import nn
 import xbench
 from benchmarks.importing import architectures, require_runs, torch_layers
 from xbench.errors import InputError
-from xbench.features.importers.conversion import import_model
+from xbench.importers.conversion import import_model
 from xbench.ops import BUILTIN_OPS
 from xbench.spec.resolve import resolve
 

@@ -17,7 +17,7 @@ from xbench.lowering.case import Case
 from xbench.lowering.work import OUTPUT
 from xbench.ops import BUILTIN_OPS
 from xbench.spec.resolve import resolve
-from xbench.verify.exact import ExactCheck
+from xbench.workloads.suite.checks.exact import ExactCheck
 
 IDS = {"shape": [6], "dtype": "int"}
 OLDER_KERNELS = """

@@ -5,13 +5,13 @@ import pytest
 from hypothesis import assume, given
 from hypothesis import strategies as st
 
-from xbench.features.conformance.kit import CASES
 from xbench.graph.reference import Reference
 from xbench.graph.values import Values
 from xbench.ops import BUILTIN_OPS
 from xbench.ops.base import ShapeError
 from xbench.spec.loader import read_suite
 from xbench.spec.resolve import resolve
+from xbench.tools.conformance.kit import CASES
 
 GRAPHS = {b.name: b.graph for family in resolve(read_suite(CASES), BUILTIN_OPS) for b in family}
 

@@ -2,8 +2,8 @@
 
 import json
 
-from xbench.features.profiler.profile import Profile
-from xbench.features.profiler.timeline import Timeline
+from xbench.tools.profiler.profile import Profile
+from xbench.tools.profiler.timeline import Timeline
 
 
 class Clock:

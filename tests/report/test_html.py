@@ -9,12 +9,12 @@ import pytest
 import xbench
 from tests.report import variants
 from tests.support import written
+from xbench.engine.options import Options
 from xbench.graph.codec import encode_graph
-from xbench.measure.options import Options
-from xbench.measure.setup import set_up
 from xbench.report.charts.sheet import render_sheet
 from xbench.report.page.render import render_page
 from xbench.report.sections import Style
+from xbench.workloads.suite.setup import set_up
 
 
 def page_of(document):
@@ -49,7 +49,7 @@ def test_failures_and_unequal_settings_stand_beside_the_answer(small):
 )
 def test_unequal_layouts_are_noted_only_where_there_are_images(small, tmp_path, layer, noted):
     suite = written(tmp_path, f"benchmarks: [{{input: [3, 4], op: {layer}}}]")
-    (benchmark,) = set_up([suite], Options(frameworks=["torch"])).benchmarks
+    (benchmark,) = set_up([suite], Options(frameworks=["torch"])).workload.benchmarks
     small["suite"]["benchmarks"][0]["graph"] = encode_graph(benchmark.graph)
     small["targets"][1]["settings"]["layout"] = "channels_first"
     assert ("layout differs" in header(page_of(small))) == noted

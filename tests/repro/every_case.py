@@ -14,20 +14,21 @@ from pathlib import Path
 
 import numpy as np
 
-import xbench.features.conformance
-from xbench.features.repro.script import Circumstances, write_script
+import xbench.tools.conformance
+from xbench.engine.cases import Selection
+from xbench.engine.options import Options
 from xbench.lowering.backend import Backend
 from xbench.lowering.runnable import Runnable
-from xbench.measure.options import Options
-from xbench.measure.plan import Selection, plan
-from xbench.measure.setup import chosen_benchmarks, read_suites
 from xbench.plugin import Adapter, Settings, Unsupported
 from xbench.plugin.discovery import Plugins
+from xbench.tools.repro.script import Circumstances, write_script
+from xbench.workloads.suite.plan import plan
+from xbench.workloads.suite.setup import chosen_benchmarks, read_suites
 
 
 def planned_rows(plugins, only, phase):
     """Each op's row of that phase (backward also runs forward), and the networks as wholes."""
-    sources = [Path(xbench.features.conformance.__file__).with_name("cases.yaml")]
+    sources = [Path(xbench.tools.conformance.__file__).with_name("cases.yaml")]
     benchmarks = chosen_benchmarks(sources, read_suites(sources), Options(only=only), plugins)
     first_of_op = {}
     for row in plan(benchmarks, Selection()):

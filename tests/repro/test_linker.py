@@ -6,9 +6,9 @@ from textwrap import dedent
 
 import pytest
 
-from xbench.features.repro.classes import class_source, settled_attributes
-from xbench.features.repro.linker import Linker
-from xbench.features.repro.scopes import NotPortable
+from xbench.tools.repro.classes import class_source, settled_attributes
+from xbench.tools.repro.linker import Linker
+from xbench.tools.repro.scopes import NotPortable
 
 
 @pytest.fixture

@@ -6,11 +6,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import xbench
-from tests.measure.simulation import Kernel, Simulation
+from tests.engine.simulation import Kernel, Simulation
 from tests.support import TOY, assert_refused, find_row, xbench_command
-from xbench.measure.effort import Effort
-from xbench.measure.latency import time_single_calls
-from xbench.measure.startup import add_startup
+from xbench.engine.effort import Effort
+from xbench.engine.first_result import add_startup
+from xbench.engine.latency import time_single_calls
 from xbench.stats.percentiles import histogram, is_rough, percentile
 
 

@@ -6,11 +6,11 @@ import yaml
 
 import xbench
 from tests.support import DATA, ROOT, written
-from xbench.features.conformance.kit import CASES
 from xbench.ops import BUILTIN_OPS
 from xbench.spec.loader import bundled_suites, read_suite
 from xbench.spec.resolve import resolve
 from xbench.spec.schema import suite_schema
+from xbench.tools.conformance.kit import CASES
 
 
 def summaries(source, **overrides):

@@ -2,8 +2,8 @@ import pytest
 
 from tests.support import DATA, written
 from xbench import InputError
-from xbench.measure.options import Options
-from xbench.measure.setup import set_up
+from xbench.engine.options import Options
+from xbench.workloads.suite.setup import set_up
 
 
 def targets(*frameworks, suite="cifar10", **options):

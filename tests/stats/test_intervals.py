@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from xbench.measure.effort import Want, affordable
+from xbench.engine.effort import Want, affordable
 from xbench.stats.intervals import (
     Estimate,
     estimate,

@@ -4,7 +4,7 @@ from random import Random
 from hypothesis import given
 from hypothesis import strategies as st
 
-from xbench.features.tune.contest import Contest
+from xbench.tools.tune.contest import Contest
 
 
 def played(times, noise=0.0, seed=0):

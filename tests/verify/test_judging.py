@@ -14,11 +14,11 @@ from xbench.lowering.case import Case
 from xbench.ops import BUILTIN_OPS
 from xbench.ops.base import Op
 from xbench.spec.resolve import resolve
-from xbench.verify import exact
-from xbench.verify.base import Seen
-from xbench.verify.choice import check_for, second_draw
-from xbench.verify.expectation import Expectation
+from xbench.verify.oracle import Seen
 from xbench.verify.tolerance import rms
+from xbench.workloads.suite.checks import exact
+from xbench.workloads.suite.checks.choice import check_for, second_draw
+from xbench.workloads.suite.checks.expectation import Expectation
 
 DTYPES = st.sampled_from(["float64", "float32", "float16", "bfloat16"])
 CONV = Layer(name="it", op="conv2d", input=[18, 5, 4], filters=3, kernel=2, batch=19)

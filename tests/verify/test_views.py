@@ -5,14 +5,15 @@ import pytest
 import xbench
 from tests.support import find_row
 from xbench import Layer, Network, Suite
+from xbench.engine.cases import Selection
 from xbench.lowering.backend import Backend
+from xbench.lowering.observation import prepare
 from xbench.lowering.placement import place_tensor
-from xbench.measure.plan import Selection, plan
 from xbench.ops import BUILTIN_OPS
 from xbench.plugin.discovery import Plugins
 from xbench.plugin.framework import Settings
 from xbench.spec.resolve import resolve
-from xbench.verify.observation import prepare
+from xbench.workloads.suite.plan import plan
 
 IMAGE = {"op": "conv2d", "name": "image", "filters": 3, "kernel": 1}
 

@@ -19,7 +19,7 @@ def new(
     ] = None,
 ) -> None:
     """Write an installable plugin that works as it is: a small NumPy adapter, with its tests."""
-    from xbench.features.scaffold.package import write_package
+    from xbench.tools.scaffold.package import write_package
 
     name, folder = write_package(name, output)
     # A bare name would make pip look in its index.
@@ -44,9 +44,9 @@ def check(
     from rich.text import Text
 
     from xbench.cli.progress import showing_progress
-    from xbench.features.conformance.kit import check_target
-    from xbench.measure.options import Options
+    from xbench.engine.options import Options
     from xbench.report.terminal import wrapped
+    from xbench.tools.conformance.kit import check_target
 
     options = Options.read({"only": only, "plugin": plugin})
     with showing_progress() as listener:

@@ -72,7 +72,7 @@ def compare(
 
 
 def _threshold(text: str) -> float:
-    from xbench.measure.options import share
+    from xbench.engine.options import share
 
     try:
         return share(text)

@@ -18,13 +18,13 @@ def doctor(
     """Say whether this machine is fit to measure on, and how small a difference it resolves."""
     import xbench
     from xbench.cli.progress import showing_progress
-    from xbench.features.doctor.inventory import accelerators, take_inventory
-    from xbench.features.doctor.self_test import ROUNDS, other_load, race_against_itself
+    from xbench.engine.options import Options
     from xbench.host.machine import describe_machine
     from xbench.installation import pip_install
-    from xbench.measure.options import Options
     from xbench.plugin.discovery import Plugins
     from xbench.report.terminal import wrapped
+    from xbench.tools.doctor.inventory import accelerators, take_inventory
+    from xbench.tools.doctor.self_test import ROUNDS, other_load, race_against_itself
 
     def tell(topic: str, *texts: str) -> None:
         for index, text in enumerate(texts):

@@ -20,13 +20,13 @@ def explain(
 ) -> None:
     """Measure why the rows with the largest gaps differ: kernels, gradients and experiments."""
     from xbench.cli.progress import showing_progress
-    from xbench.features.explain.choice import questions
-    from xbench.features.explain.run import Explainer
-    from xbench.measure.options import Options
+    from xbench.engine.options import Options
     from xbench.report.explanations import distinct_explanations
     from xbench.report.table import render_passages
     from xbench.report.view import View
     from xbench.results import storage
+    from xbench.tools.explain.choice import questions
+    from xbench.tools.explain.run import Explainer
 
     options = Options.read({"plugin": plugin, "timeout": timeout, "verbose": verbose})
     document, path = storage.read_document(result), Path(output) if output else None

@@ -45,8 +45,8 @@ def import_model(
     ] = None,
 ) -> None:
     """Write a model as a suite, and prove that both compute the same."""
-    from xbench.features.importers.conversion import import_source
-    from xbench.measure.options import Options
+    from xbench.engine.options import Options
+    from xbench.importers.conversion import import_source
     from xbench.results.storage import require_no_result, require_writable, write_atomically
 
     if Path(output).suffix.lower() in (".onnx", ".py"):

@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING
 from xbench.cli import shared
 
 if TYPE_CHECKING:
-    from xbench.features.doctor.inventory import Installed
     from xbench.plugin.discovery import Plugins
     from xbench.plugin.framework import Framework
+    from xbench.tools.doctor.inventory import Installed
 
 
 def framework_lines(inventory: "list[Installed]", broken: dict[str, str]) -> list[str]:
@@ -40,11 +40,11 @@ def list_all(plugin: shared.PluginOption = None) -> None:
     """List the frameworks, their ops, options and variants, and the bundled suites."""
     from rich.text import Text
 
-    from xbench.features.doctor.inventory import support, take_inventory
     from xbench.plugin.discovery import Plugins
     from xbench.report.grid import Column, Grid
     from xbench.report.terminal import laid_out, wrapped
     from xbench.spec.loader import bundled_suites, read_suite
+    from xbench.tools.doctor.inventory import support, take_inventory
 
     plugins, width = Plugins(plugin or []), shared.output_width()
     inventory, ops = take_inventory(plugins), list(plugins.ops)

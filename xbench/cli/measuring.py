@@ -10,8 +10,9 @@ from xbench.cli import shared
 from xbench.cli.shared import By, Texts, option
 
 if TYPE_CHECKING:
-    from xbench.measure.run import Listener, Run
-    from xbench.measure.setup import Setup
+    from xbench.engine.run import Run
+    from xbench.engine.setup import Setup
+    from xbench.engine.startup import Listener
     from xbench.results.schema import Document
 
 OutputOption = Annotated[

@@ -9,7 +9,7 @@ from rich.progress import BarColumn, Progress, TextColumn
 from rich.table import Column
 
 from xbench.cli.shared import console, say
-from xbench.measure.run import Listener
+from xbench.engine.startup import Listener
 
 _SECONDS_BETWEEN_LINES = 30.0
 _SECONDS_BETWEEN_FRAMES = 0.1

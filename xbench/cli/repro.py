@@ -29,14 +29,14 @@ def repro(
     ] = None,
 ) -> None:
     """Write a script that times one row, and needs only its framework and NumPy."""
-    from xbench.features.repro.choice import chosen_row
-    from xbench.features.repro.request import script_for
     from xbench.results.storage import (
         read_document,
         require_no_result,
         require_writable,
         write_atomically,
     )
+    from xbench.tools.repro.choice import chosen_row
+    from xbench.tools.repro.request import script_for
 
     document = read_document(result)
     if document["options"].keys() & {"race", "profile"}:

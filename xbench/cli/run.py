@@ -53,8 +53,8 @@ def run(
     """Check, time, print the table and save the result."""
     given = {key: value for key, value in locals().items() if key not in _STYLE_OPTIONS}
 
+    from xbench.engine.options import Options
     from xbench.launch import settle
-    from xbench.measure.options import Options
 
     setup = settle(suites or [], input, constant, Options.read(given), shared.say)
     measuring.measure(setup, depth, by, details)

@@ -29,11 +29,11 @@ def show(
     ] = False,
 ) -> None:
     """Validate a suite, and print its layers, shapes, parameters and multiply-adds."""
-    from xbench.features.importers.suites import with_models_imported
-    from xbench.measure.options import Options
-    from xbench.measure.setup import chosen_benchmarks, read_suites
+    from xbench.engine.options import Options
+    from xbench.importers.suites import with_models_imported
     from xbench.plugin.discovery import Plugins
     from xbench.spec.targets import check_declared
+    from xbench.workloads.suite.setup import chosen_benchmarks, read_suites
 
     options = Options.read({"only": only, "batch": batch, "plugin": plugin})
     plugins = Plugins(options.plugin)

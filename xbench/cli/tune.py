@@ -38,9 +38,9 @@ def tune(
     """Search each target's options and kernel variants, then time it as written and tuned."""
     given = {key: value for key, value in locals().items() if key not in _OWN_OPTIONS}
 
-    from xbench.features.tune.run import TuneRun
+    from xbench.engine.options import Options
     from xbench.launch import settle
-    from xbench.measure.options import Options
+    from xbench.tools.tune.run import TuneRun
 
     setup = settle(suites or [], input, constant, Options.read(given), shared.say)
     measuring.measure(setup, depth, by, False, partial(TuneRun, lower_precision=lower_precision))

@@ -54,6 +54,22 @@ class Case:
         return len(self.varied) or 1
 
     @property
+    def identity(self) -> str:
+        """Equal for cases that compute the same thing on the same values."""
+        return " ".join([self.key, *self.files.values()])
+
+    @property
+    def layers(self) -> list[str]:
+        return [node.name for node in self.graph.nodes]
+
+    @property
+    def touches_all_bytes(self) -> bool:
+        """A view, or a lookup in a table, does not."""
+        nodes, inputs = self.graph.nodes, self.graph.inputs.values()
+        floats = all(tensor.kind == "float" for tensor in inputs)
+        return len(nodes) == 1 and not nodes[0].op.may_be_free and floats
+
+    @property
     def at_each_shape(self) -> "list[Case]":
         earlier = enumerate(self.varied[:-1])
         return [*(replace(self, graph=graph, index=index) for index, graph in earlier), self]

@@ -1,1 +1,1 @@
-"""Check what a target computed against the float64 reference."""
+"""The one comparison of results with what they should be, and its limits."""

@@ -6,7 +6,7 @@ from math import sqrt
 import numpy as np
 
 from xbench.ops.base import Array
-from xbench.verify.tolerance import ZERO, norm, relative_error
+from xbench.verify.tolerance import ZERO, difference_of, norm, relative_error
 
 # In standard deviations of honest rounding noise: for a tensor as a whole, and for each value.
 # Few runs estimate that noise, so among millions of values its tails are long.
@@ -29,14 +29,14 @@ def deviation(
     """Where `actual` is beyond the limit, if it is. `noise` is the standard deviation of an
     honest result, for each value."""
     with np.errstate(all="ignore"):
-        errors = np.asarray(np.abs(np.subtract(actual, expected, dtype=np.float64)))
+        errors = np.asarray(np.abs(difference_of(actual, expected)))
         # The zeros of a sparse gradient say nothing about the size of its other values.
         count = max(int(np.count_nonzero(expected)), 1)
         size = max(norm(expected) / sqrt(count), limit.least_size)
         least = limit.share * (size if size > ZERO else 1.0) / sqrt(2)
         if norm(errors) <= least * sqrt(count) and errors.max() <= limit.each * least:
             return None
-        rounding = least**2 + np.square(limit.share * expected) / 2
+        rounding = least**2 + np.square(limit.share * np.abs(expected)) / 2
         spread = 0.0 if noise is None else np.square(noise)
         whole = np.asarray(errors / np.sqrt(rounding + _WHOLE_SIGMAS**2 * spread))
         each = np.asarray(errors / np.sqrt(limit.each**2 * rounding + _EACH_SIGMAS**2 * spread))
@@ -50,9 +50,11 @@ def deviation(
     return f"{label} is {how}: {wrong_value(index, actual[index], expected[index])}"
 
 
-def first_difference(label: str, actual: Array, expected: Array) -> str | None:
-    """Ids and masks must be equal."""
-    wrong = np.asarray(actual != expected)
+def first_difference(
+    label: str, actual: Array, expected: Array, ignored: Array | bool = False
+) -> str | None:
+    """Ids and masks must be equal, except in the `ignored` places."""
+    wrong = np.asarray((actual != expected) & np.logical_not(ignored))
     if not wrong.any():
         return None
     index = np.unravel_index(np.argmax(wrong), wrong.shape)
@@ -62,4 +64,9 @@ def first_difference(label: str, actual: Array, expected: Array) -> str | None:
 
 def wrong_value(index: tuple[np.intp, ...], actual: float, expected: float) -> str:
     place = f"at {list(map(int, index))} " if index else ""
-    return f"{place}it is {float(actual):.7g}, not {float(expected):.7g}"
+    return f"{place}it is {_number(actual)}, not {_number(expected)}"
+
+
+def _number(value: float) -> str:
+    plain = np.asarray(value).item()
+    return str(int(plain)) if isinstance(plain, int) else f"{plain:.7g}"

@@ -12,6 +12,12 @@ from xbench.ops.base import Array
 _TOLERANCES = {"float64": 1e-10, "float32": 5e-5, "tf32": 3e-3, "float16": 2e-3, "bfloat16": 1.6e-2}
 # A reference this small has cancelled to zero, so errors beside it are taken as they are.
 ZERO = 1e-12
+# A sum of n terms that is rounded at each step is off by this many roundings, times √n.
+SUM_NOISE = 0.4
+# An error this large says nothing good about a kernel, even if rounding can explain it.
+HOPELESS = 0.25
+# Sums and squares on the way to a result can be this much larger than it.
+HEADROOM = 32
 
 
 @dataclass(frozen=True)
@@ -31,9 +37,22 @@ def tolerance(dtype: str, tf32: bool = False) -> float:
     return _TOLERANCES["tf32" if tf32 and dtype == "float32" else dtype]
 
 
+def _wide_dtype(*arrays: Array) -> type:
+    return np.complex128 if any(map(np.iscomplexobj, arrays)) else np.float64
+
+
+def wide(array: Array) -> Array:
+    """The array in float64, or in complex128 if it is complex."""
+    return np.asarray(array, _wide_dtype(array))
+
+
+def difference_of(actual: Array, expected: Array) -> Array:
+    return np.asarray(np.subtract(actual, expected, dtype=_wide_dtype(actual, expected)))
+
+
 def norm(array: Array) -> float:
     with np.errstate(all="ignore"):
-        return float(np.linalg.norm(array.ravel("K").astype(np.float64, copy=False)))
+        return float(np.linalg.norm(wide(array.ravel("K"))))
 
 
 def rms(array: Array) -> float:
@@ -44,5 +63,5 @@ def relative_error(actual: Array, expected: Array, least_rms: float = 0.0) -> fl
     """NaN if `actual` holds one. `least_rms` is the scale for a reference that nearly cancels."""
     with np.errstate(all="ignore"):
         scale = max(rms(expected), least_rms)
-        difference = rms(np.asarray(np.subtract(actual, expected, dtype=np.float64)))
+        difference = rms(difference_of(actual, expected))
     return difference / scale if scale > ZERO else difference

@@ -1,0 +1,1 @@
+"""Check and time any workload. `run.Run` is the entry point."""

@@ -1,0 +1,103 @@
+"""What the scheduler needs done, done by real workers: start, build, check, time and release."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from time import monotonic, sleep
+
+from xbench.engine.checking import Checker
+from xbench.engine.records import Findings, Side, live
+from xbench.engine.workers import messages as m
+from xbench.engine.workers.client import Client, Failure, ask_together, start_workers
+from xbench.engine.workers.timing import DEAR_SECONDS
+from xbench.host.load import Load, LoadMeter
+from xbench.host.machine import available_bytes, usable_cpus
+from xbench.host.probe import drift_probe
+
+_SMALL_BYTES, _LARGE_BYTES = 2**26, 2**30
+# In multiples of the time that servers take to start.
+_SERVER_LIFE = 30
+_CROWDED = 0.5
+
+
+class WorkerExecutor:
+    def __init__(
+        self, clients: Sequence[Client], checker: Checker, findings: Findings, start_seconds: float
+    ) -> None:
+        """`start_seconds` is how long their servers took to start."""
+        self._start_seconds, self._servers_started, self._generation = start_seconds, monotonic(), 0
+        self._clients = {client.target.id: client for client in clients}
+        self.targets = [client.target for client in clients]
+        self._findings = findings
+        self._threads = max(target.threads for target in self.targets)
+        self._cpus = usable_cpus()[: self._threads]
+        self._checker = checker
+        # Targets on a device whose memory is running out.
+        self._crowding: set[str] = set()
+
+    def now(self) -> float:
+        return monotonic()
+
+    def pause(self, seconds: float) -> None:
+        sleep(seconds)
+
+    def load_meter(self) -> Callable[[float], Load]:
+        return LoadMeter(self._cpus).read
+
+    @contextmanager
+    def fresh_workers(self, seconds_left: float) -> Iterator[int]:
+        clients, now = list(self._clients.values()), monotonic()
+        for client in clients:
+            client.end_worker()
+        for name, seconds in drift_probe(self._threads).items():
+            self._findings.probe[name].append(float(f"{seconds:.4g}"))
+        # Workers share their server's bias, so a long run has several, at a small part of its time.
+        worthwhile = _SERVER_LIFE * self._start_seconds
+        if min(now - self._servers_started, 2 * seconds_left) > worthwhile:
+            self._generation, self._servers_started = self._generation + 1, now
+            for client in clients:
+                client.renew_server()
+        start_workers(clients)
+        yield self._generation
+
+    def time(self, side: Side, request: m.Request[m.Timed]) -> m.Timed:
+        reply = self._clients[side.target.id].ask(request)
+        if reply.device and (reply.device.memory_used or 0) > _CROWDED:
+            self._crowding.add(side.target.id)
+        return reply
+
+    @contextmanager
+    def built(self, sides: Sequence[Side], check: bool) -> Iterator[None]:
+        needed = self._checker.host_bytes(sides)
+        if check and needed > available_bytes():
+            sizes = f"{needed / 1e9:,.1f} GB and {available_bytes() / 1e9:,.1f} GB are free"
+            for side in sides:
+                message = f"needs at least {sizes}; use a smaller --batch"
+                side.record.fail(Failure("out_of_memory", message))
+            yield
+            return
+        (self._checker.before_timing if check else self._rebuild)(sides)
+        yield
+        # Before the check replaces the inputs: JAX may free the old ones during a later call.
+        for side in live(sides):
+            with side.failing_alone():
+                if side.unweighed:
+                    reply = self._clients[side.target.id].ask(m.Call(weigh=True, keep=True))
+                    side.record.readings |= reply.readings
+        self._checker.after_timing(sides)
+        release = m.Release(collect=check or needed > _SMALL_BYTES, trim=needed > _LARGE_BYTES)
+        ask_together({self._clients[side.target.id]: release for side in sides})
+        self._checker.after_release(sides, check)
+        # A suspended worker keeps its pool of device memory, and only its end frees that.
+        while self._crowding:
+            self._clients[self._crowding.pop()].end_worker()
+
+    def _rebuild(self, sides: Sequence[Side]) -> None:
+        """Build cases that have passed their check, and call each once."""
+        together = self._checker.together
+        built = together({side: m.Build(case=side.case.encode()) for side in sides})
+        calls = {side: m.Call(keep=(side.record.seconds or 0) > DEAR_SECONDS) for side in built}
+        alone = [side for side in built if built[side].ready and calls[side].keep]
+        together({side: call for side, call in calls.items() if side not in alone})
+        for side in alone:
+            with side.failing_alone():
+                side.first = self._clients[side.target.id].ask(calls[side]).usage

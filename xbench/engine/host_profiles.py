@@ -1,0 +1,55 @@
+"""The separate pass that profiles each target's Python calls."""
+
+import re
+import shutil
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import cast
+
+from xbench.engine.cases import PlannedRow
+from xbench.engine.records import Measurement
+from xbench.engine.workers.client import Client, Failure
+from xbench.engine.workers.messages import Build, Call, Profile
+from xbench.results.schema import HostProfile
+
+
+def take_host_profiles(
+    planned: Sequence[PlannedRow],
+    measurements: Mapping[str, Measurement],
+    clients: Sequence[Client],
+    scratch: Path,
+    result: Path | None,
+) -> tuple[list[HostProfile], list[str]]:
+    """The profiles, and warnings. Their .prof files go beside `result`, if there is one."""
+    # A network's last whole row (its step, if it has one) stands for it.
+    wholes = {item.benchmark.name: item for item in planned if item.scope == "network"}
+    profiles, warnings = [], []
+    for number, item in enumerate(i for i in planned if wholes.get(i.benchmark.name, i) is i):
+        measurement = measurements[item.identity]
+        for position, client in enumerate(clients):
+            target, temporary = client.target, scratch / "host.prof"
+            if target.id not in measurement.live:
+                continue
+            try:
+                client.ask(Build(case=measurement.case_for(target).encode()))
+                client.ask(Call())
+                profile = client.ask(Profile(file=str(temporary))).profile
+            except Failure as failure:
+                warnings.append(f"No host profile of {item} on {target.id}: {failure}")
+                continue
+            finally:
+                client.end_worker()
+            file = None
+            if result:
+                label = re.sub(r"[^\w]+", "-", f"{str(item)[:60]} {target.id[:40]}")
+                file = f"{result.stem[:80]}.{number + 1}.{position + 1}.{label}.prof"
+                shutil.copyfile(temporary, result.with_name(file))
+            where = {
+                "benchmark": item.benchmark.name,
+                "layer": item.layer,
+                "phase": item.case.phase.value,
+            }
+            profiles.append(
+                cast(HostProfile, {**where, "target": target.id, **profile, "file": file})
+            )
+    return profiles, warnings

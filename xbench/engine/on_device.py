@@ -1,0 +1,57 @@
+"""Read each accelerator's own timer and its energy, and hold the host's times against that timer.
+
+This follows the rounds, as a profiler that was once attached slows every later call.
+"""
+
+from collections.abc import Callable, Sequence
+
+from xbench.engine.records import Measurement, Side, live
+from xbench.engine.sampler import Executor, unthrottled
+from xbench.engine.warnings import impossible
+from xbench.engine.workers.client import Failure
+from xbench.engine.workers.messages import OnDevice, WarmUp
+
+# A call cannot end before its work does. This much is beyond the noise of two clocks.
+_MOST_OVER_HOST, _CLOCK_SLACK_SECONDS = 2.0, 2e-5
+_NO_WORK_SECONDS = 1e-12
+
+
+def time_on_devices(
+    executor: Executor, measurements: Sequence[Measurement], on_progress: Callable[[str], None]
+) -> None:
+    targets = [target for target in executor.targets if not target.device.is_host]
+    if not (pending := [m for m in measurements if m.sides(targets)]):
+        return
+    with executor.fresh_workers(0.0):
+        for m in pending:
+            on_progress(f"device time of {m.name}")
+            with executor.built(sides := m.sides(targets), check=not m.checked):
+                for side in live(sides):
+                    with side.failing_alone():
+                        _measure(executor, side, energy=m.is_whole)
+            m.checked = True
+
+
+def _measure(executor: Executor, side: Side, energy: bool) -> None:
+    record, case = side.record, side.case
+    executor.time(side, WarmUp())
+    request = OnDevice(seconds=record.seconds or 1.0, energy=energy)
+    readings = unthrottled(executor, side, request).readings
+    seconds = readings["device_seconds"]
+    if seconds is not None and (cause := disagreement(side, request.seconds, seconds)):
+        raise Failure("mismatch", cause)
+    record.readings |= {name: value and value / case.shapes for name, value in readings.items()}
+
+
+def disagreement(side: Side, by_host: float, by_device: float) -> str | None:
+    if by_device > _MOST_OVER_HOST * by_host + _CLOCK_SLACK_SECONDS:
+        return (
+            f"a call takes {by_device * 1e6:,.0f} µs on the device, and the clock stopped after "
+            f"{by_host * 1e6:,.0f} µs; fix the adapter's `sync`, which must wait for the device"
+        )
+    if side.case.flops and impossible(side.case, side.target, by_device or _NO_WORK_SECONDS):
+        return (
+            "the device's timer saw almost none of its work, so it probably ran on the CPU; "
+            "fix the kernel, or declare a `Gap`"
+        )
+    return None

@@ -1,0 +1,103 @@
+"""The options of a run, from the command line or from Python."""
+
+import os
+from typing import Annotated, Any, Self
+
+from pydantic import BeforeValidator, Field, ValidationError
+
+from xbench.engine.cases import Selection
+from xbench.engine.effort import Effort
+from xbench.errors import InputError
+from xbench.graph.dtypes import DType
+from xbench.graph.phase import DEFAULT_PHASES, Phase
+from xbench.ops.attributes import Count, Positive, folded
+from xbench.results.schema import DEFAULT_CALLS
+from xbench.spec.models import DeviceName, Folded, Spec
+from xbench.spec.place import explained
+
+_LONGEST_SECONDS = 1e6
+_MOST_SINGLE_CALLS = 10**7
+
+
+def _texts(value: Any) -> list[str]:
+    items = [] if value is None else value if isinstance(value, list | tuple) else [value]
+    return [str(item) for item in items]
+
+
+def _phases(value: Any) -> list[str]:
+    named = (folded(phase) for text in _texts(value) for phase in text.split(","))
+    return list(dict.fromkeys(named))
+
+
+def _path(value: Any) -> Any:
+    return os.fspath(value) if isinstance(value, os.PathLike) else value
+
+
+def share(value: Any) -> float:
+    """From 5% or 0.05. A bare 5 could mean either that or 500%, and is refused."""
+    text = str(value).strip()
+    try:
+        number = float(text.removesuffix("%")) / (100 if text.endswith("%") else 1)
+    except ValueError:
+        number = -1.0
+    if not 0 <= number < (1e6 if text.endswith("%") else 1):
+        raise ValueError("should be a percentage, such as 5%")
+    return number
+
+
+Texts = Annotated[list[str], BeforeValidator(_texts)]
+File = Annotated[str | None, BeforeValidator(_path)]
+Seconds = Annotated[Positive, Field(le=_LONGEST_SECONDS)]
+
+
+class Options(Spec):
+    frameworks: Texts = []
+    output: File = None
+    only: Texts = []
+    layer: Texts = []
+    phase: Annotated[list[Phase], BeforeValidator(_phases)] = []
+    whole: Texts = []
+    batch: Count | None = None
+    dtype: Annotated[DType, Folded] | None = None
+    inference: bool = False
+    device: DeviceName | None = None
+    threads: Count | None = None
+    rounds: Count | None = None
+    quick: bool = False
+    interval: Annotated[float, Field(ge=1e-4), BeforeValidator(share)] | None = None
+    budget: Seconds | None = None
+    timeout: Seconds = 600.0
+    data: File = None
+    plugin: Texts = []
+    host_profile: bool = False
+    cold_cache: bool = False
+    latency: Annotated[Count, Field(le=_MOST_SINGLE_CALLS)] | None = None
+    calls: Count = DEFAULT_CALLS
+    resume: File = None
+    verbose: bool = False
+    fail_above: Annotated[float, BeforeValidator(share)] | None = None
+    ray: Annotated[str, Field(min_length=1)] | None = None
+
+    @classmethod
+    def read(cls, given: dict[str, Any]) -> Self:
+        """None stands for an option that was not given."""
+        try:
+            options = cls(**{key: value for key, value in given.items() if value is not None})
+        except ValidationError as error:
+            first = error.errors()[0]
+            flag = "--" + str(first["loc"][0]).replace("_", "-")
+            raise InputError(explained(first, flag, cls.model_fields)) from None
+        efforts = [
+            name for name in ("quick", "rounds", "interval", "budget") if getattr(options, name)
+        ]
+        if len(efforts) > 1 and efforts[0] in ("quick", "rounds"):
+            raise InputError(f"--{efforts[0]} fixes the rounds, so --{efforts[1]} cannot; drop one")
+        return options
+
+    @property
+    def effort(self) -> Effort:
+        return Effort(self.rounds, self.quick, self.interval, self.budget)
+
+    @property
+    def selection(self) -> Selection:
+        return Selection(self.layer, self.phase or DEFAULT_PHASES, self.whole)

@@ -1,0 +1,80 @@
+"""Take up an interrupted run, if nothing that its samples depend on has changed."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from importlib.metadata import version
+from typing import Any, TypeVar
+
+from xbench.engine.options import Options
+from xbench.engine.setup import Setup
+from xbench.errors import InputError
+from xbench.host.machine import IDENTITY, describe_machine
+from xbench.plugin.discovery import Plugins
+from xbench.results.storage import read_document
+from xbench.spec.targets import Target
+
+# These may differ from the first attempt's, since they change no sample.
+_FREE_OPTIONS = {"resume", "output", "timeout", "budget", "verbose", "calls"}
+Given = TypeVar("Given", bound=Options)
+
+
+def refusal(file: str | None, what: str, then: Any, now: Any) -> InputError:
+    return InputError(
+        f"{file}: cannot be resumed, as its {what} was {then} and is now {now}; "
+        "restore that, or start a new run"
+    )
+
+
+def reopened(given: Given, workload_keys: Sequence[str] = ()) -> tuple[Setup, Given]:
+    """The interrupted run without its workload, and its options.
+
+    `workload_keys` are those that the workload has stored among the options.
+    """
+    file = str(given.resume)
+    document = read_document(file)
+    if document["xbench"] != version("xbench-dl"):
+        raise refusal(file, "xbench version", document["xbench"], version("xbench-dl"))
+    machine = describe_machine()
+    # A cluster's run checks its nodes instead.
+    for key in () if document["options"].get("ray") else (*IDENTITY, "environment"):
+        if document["machine"].get(key) != machine[key]:
+            raise refusal(file, f"machine's {key}", document["machine"].get(key), machine[key])
+    with undamaged(file):
+        stored = dict(document["options"])
+        targets = [Target(**target) for target in stored.pop("targets")]
+        files, origins = stored.pop("files"), stored.pop("sources")
+        for key in workload_keys:
+            stored.pop(key, None)
+        options = _merged(file, given.read(stored), given).model_copy(
+            update={"data": files["data"]}
+        )
+        plugins = Plugins(files["plugin"])
+    name, command = document["suite"]["name"], document["command"]
+    tunings = {
+        target["id"]: target["tuning"] for target in document["targets"] if "tuning" in target
+    }
+    setup: Setup[Any] = Setup(
+        name, origins, None, targets, options, plugins, command, previous=document
+    )
+    return replace(setup, tunings=tunings), options
+
+
+@contextmanager
+def undamaged(file: str | None) -> Iterator[None]:
+    try:
+        yield
+    except InputError:
+        raise
+    except (KeyError, TypeError, ValueError):
+        raise InputError(f"{file}: its options or suite are damaged; start a new run") from None
+
+
+def _merged(file: str, stored: Given, given: Options) -> Given:
+    changes = given.model_dump(exclude_defaults=True)
+    # A cluster may have come back at another address.
+    for key in changes.keys() - _FREE_OPTIONS - ({"ray"} if stored.ray else set()):
+        then, now = getattr(stored, key), changes[key]
+        if then != now and not (isinstance(now, list) and ",".join(then) == ",".join(now)):
+            raise refusal(file, f"option {key}", then, now)
+    return stored.model_copy(update={"output": file, **changes})

@@ -1,0 +1,164 @@
+"""A whole run: take the machine, start the targets, measure, and save along the way."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager, suppress
+from dataclasses import replace
+from pathlib import Path
+from tempfile import mkdtemp
+from time import monotonic
+
+from xbench.engine.calibration import calibrate
+from xbench.engine.checking import Checker
+from xbench.engine.checkpoint import Checkpoint
+from xbench.engine.executor import WorkerExecutor
+from xbench.engine.host_profiles import take_host_profiles
+from xbench.engine.latency import time_single_calls
+from xbench.engine.on_device import time_on_devices
+from xbench.engine.resume import refusal
+from xbench.engine.scheduler import Scheduler
+from xbench.engine.setup import Setup
+from xbench.engine.startup import Listener, start_up
+from xbench.engine.workers.fleet import Fleet, require_all
+from xbench.errors import InputError
+from xbench.results.schema import Document, TargetRecord
+from xbench.results.storage import (
+    new_result_path,
+    require_no_other_content,
+    require_other_file,
+    require_writable,
+    write_atomically,
+    write_document,
+)
+
+# Saving and reporting may take this share of a run, so large runs do it less often.
+_BOOKKEEPING_SHARE = 0.03
+
+
+class Run:
+    """After `execute`, also one that was interrupted, `document` and `path` hold what was done."""
+
+    def __init__(self, setup: Setup, listener: Listener, always_save: bool = False) -> None:
+        self._setup, self._listener, self._always_save = setup, listener, always_save
+        self.path = Path(setup.options.output) if setup.options.output else None
+        self.document: Document | None = None
+        self._next_save = 0.0
+        self._seconds_left: float | None = None
+
+    def execute(self) -> Document:
+        setup = self._setup
+        setup.workload.case_ids()
+        inputs = [*setup.sources, *setup.files]
+        require_other_file(self.path, inputs)
+        require_no_other_content(self.path)
+        if self.path or self._always_save:
+            require_writable(self.path or Path("reports", "result.json"))
+        if setup.previous and setup.previous["complete"]:
+            self._listener.say("This run is complete; there is nothing to resume.")
+            return self._save(setup.previous)
+        return self._carry_out()
+
+    def _started(self) -> AbstractContextManager[Fleet]:
+        setup = self._setup
+        return start_up(setup.targets, setup.plugins, setup.options, self._listener, setup.workload)
+
+    def _carry_out(self) -> Document:
+        with self._started() as fleet:
+            setup = self._with_started_targets(fleet.records, fleet.failures)
+            plan, checker = setup.workload.prepare(
+                fleet, lambda text: self._listener.progress(text, None)
+            )
+            checkpoint = Checkpoint(setup, plan, fleet.records, fleet.created)
+            return self._measure(checkpoint, fleet, checker)
+
+    def _with_started_targets(
+        self, records: Sequence[TargetRecord], failures: Mapping[str, str]
+    ) -> Setup:
+        setup = self._setup
+        if not setup.all_installed or not records:
+            require_all(failures)
+        for then, now in zip(
+            setup.previous["targets"] if setup.previous else (), records, strict=False
+        ):
+            if then["version"] != now["version"]:
+                what = f"{now['framework']} version"
+                raise refusal(setup.options.resume, what, then["version"], now["version"])
+        left_out = [f"Left out {target}: {cause}" for target, cause in failures.items()]
+        targets = [target for target in setup.targets if target.id not in failures]
+        return replace(setup, targets=targets, warnings=[*setup.warnings, *left_out])
+
+    def _measure(self, checkpoint: Checkpoint, fleet: Fleet, checker: Checker) -> Document:
+        options = self._setup.options
+
+        def between_cases(upcoming: str) -> None:
+            now = monotonic()
+            if now >= self._next_save:
+                if self.path:
+                    self._save(checkpoint.document(complete=False))
+                self._seconds_left = scheduler.seconds_left()
+                self._next_save = now + (monotonic() - now) / _BOOKKEEPING_SHARE
+            self._listener.progress(upcoming, self._seconds_left)
+
+        executor = WorkerExecutor(fleet.clients, checker, checkpoint.findings, fleet.start_seconds)
+        checkpoint.allowance.spent = checkpoint.elapsed
+        scheduler = Scheduler(
+            executor, checkpoint.jobs, self._setup.effort, checkpoint.allowance, between_cases
+        )
+        self._save_first(checkpoint.document(complete=False))
+        try:
+            gradients = any(item.case.phase.has_gradients for item in checkpoint.planned)
+            calibrate(fleet.clients, gradients, options.cold_cache, checkpoint.findings)
+            checkpoint.fail_faulty_targets()
+            scheduler.run()
+            checkpoint.warnings += scheduler.shortfall()
+            if (threshold := options.fail_above) is not None:
+                scheduler.retest(lambda: checkpoint.doubtful(threshold), threshold)
+            if options.latency:
+                for job in checkpoint.jobs:
+                    wholes = [m for m in job if m.is_whole]
+                    time_single_calls(executor, wholes, options.latency, between_cases)
+            for job in checkpoint.jobs:
+                time_on_devices(executor, job, between_cases)
+            if options.host_profile:
+                self._listener.progress("host profiles", None)
+                checkpoint.host_profiles, warnings = take_host_profiles(
+                    checkpoint.planned,
+                    checkpoint.measurements,
+                    fleet.clients,
+                    fleet.folder,
+                    self.path,
+                )
+                checkpoint.warnings += warnings
+        except BaseException:
+            self._save(checkpoint.document(complete=False))
+            raise
+        finally:
+            self._save_logs(fleet)
+        return self._save(checkpoint.document(complete=True))
+
+    def _save_logs(self, fleet: Fleet) -> None:
+        logs = [log for client in fleet.clients for log in client.failure_logs]
+        if logs and self.path and self.path.is_file():
+            file = self.path.with_name(f"{self.path.name[:200]}.log")
+            with suppress(InputError):  # the rows' details hold the gist
+                write_atomically(file, "\n".join(logs).encode(errors="replace"))
+                self._listener.say(f"The logs of the workers that failed are in {file}")
+
+    def _save_first(self, document: Document) -> None:
+        if self._always_save and not self.path:
+            self.path = new_result_path(self._setup.name)
+        self._save(document)
+
+    def _save(self, document: Document) -> Document:
+        under_way, self.document = self.document is not None, document
+        if not self.path:
+            return document
+        try:
+            write_document(document, self.path)
+        except InputError as error:
+            if not under_way:
+                raise
+            # A disk that fills up or goes away must not cost the samples.
+            self.path = Path(mkdtemp(prefix="xbench-"), self.path.name)
+            self._listener.say(f"{error}. Saving to {self.path} instead.")
+            write_document(document, self.path)
+        return document

@@ -1,0 +1,241 @@
+"""The samples of one case in one round. A sample is a short run of one target's calls."""
+
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
+from math import ceil, inf
+from random import Random
+from statistics import median, median_low
+from typing import Protocol
+
+from xbench.engine.records import THROTTLED, Side
+from xbench.engine.workers.client import Failure
+from xbench.engine.workers.messages import Loop, Request, Timed, WarmUp
+from xbench.engine.workers.timing import BLOCK_SECONDS, DEAR_SECONDS, PATIENT_BLOCKS, block_calls
+from xbench.host.load import Load
+from xbench.spec.targets import Target
+from xbench.stats import samples as stats
+from xbench.stats.samples import LONG_SECONDS, Block, joined
+
+# Samples are short, so that the machine's changes of speed fall on all targets alike, and so that
+# there are enough to choose the undisturbed ones from. A few calls even out the code's own jitter.
+_SAMPLE_SECONDS, _SAMPLE_CALLS, _LONGEST_SAMPLE_SECONDS = 0.002, 4, 0.01
+# Untimed calls open a sample: the other targets have had the caches, and the threads were asleep.
+_WAKE_SECONDS = 0.0005
+# Samples end early once a target has had this many, and they fix its time this well.
+_ENOUGH_SAMPLES, _ENOUGH_PRECISION = 16, 0.01
+# A busy host can keep both cores of a virtual machine on one of its own for a while after a pause.
+# So samples that read this many times the earlier rounds go on, for up to so many seconds.
+_UNSETTLED, _SETTLING_SECONDS = 1.25, 0.2
+# To meet bursts, a case's first round makes so many calls, as far as they fit in so many seconds.
+_SEARCH = ((12, 0.3), (120, 0.06))
+_MOST_LOOPS, _BURSTS_TO_CONFIRM = 5, 3
+# A call that opens a sample is expected to be slow, but not by this much.
+_SLOWEST_WAKE_SECONDS = 0.003
+_NOTABLE_STALL_SECONDS = 0.1
+# A throttled device gets these pauses to recover, after each of which the calls are made again.
+_RECOVERY_SECONDS = (0.05, 0.1, 0.2, 0.4, 0.8)
+RECOMPILED = "recompiled inside the clock; the kernel must not change its program between calls"
+
+
+class Executor(Protocol):
+    """All that the loop needs of the world."""
+
+    targets: list[Target]
+
+    def now(self) -> float: ...
+
+    def pause(self, seconds: float) -> None: ...
+
+    def load_meter(self) -> Callable[[float], Load]:
+        """The load since this call, given the CPU time of the workers."""
+
+    def fresh_workers(self, seconds_left: float) -> AbstractContextManager[int]:
+        """One round's. Gives the generation of their servers."""
+
+    def built(self, sides: Sequence[Side], check: bool) -> AbstractContextManager[None]:
+        """Within it, each side's worker holds its case, or the side's record has failed."""
+
+    def time(self, side: Side, request: Request[Timed]) -> Timed:
+        """Raises Failure."""
+
+
+def alternate(executor: Executor, samplers: list["Sampler"]) -> Load:
+    """Take one round's samples. Returns the machine's load meanwhile."""
+    meter = executor.load_meter()
+    _each(samplers, Sampler.warm_up)
+    # A B B A, so that a steady drift falls on all alike.
+    while (waiting := [s for s in samplers if s.has_time]) and not all(s.precise for s in waiting):
+        _each(waiting, Sampler.take_sample)
+        samplers.reverse()
+    _each(samplers, Sampler.follow_bursts)
+    return meter(sum(sampler.cpu_seconds for sampler in samplers))
+
+
+def unthrottled(executor: Executor, side: Side, request: Request[Timed]) -> Timed:
+    """The reply, from a device at full speed if it gets there."""
+    record, reply = side.record, executor.time(side, request)
+    for seconds in () if THROTTLED in record.flags else _RECOVERY_SECONDS:
+        if reply.recompiled or not (reply.device and reply.device.throttled):
+            break
+        executor.pause(seconds)
+        record.readings["retaken"] = (record.readings.get("retaken") or 0) + 1
+        reply = executor.time(side, request)
+    if reply.device:
+        record.note_device(
+            reply.device, sum(t.device.is_same(side.target.device) for t in executor.targets)
+        )
+    return reply
+
+
+@dataclass
+class Sampler:
+    """Times one side."""
+
+    executor: Executor
+    side: Side
+    seconds: float
+    first_round: bool
+    # A first guess at the seconds of a call.
+    per_call: float = inf
+    # The mean call of each sample, and how long the sample took.
+    samples: list[float] = field(default_factory=list)
+    durations: list[float] = field(default_factory=list)
+    # Every call that was timed after the memory had settled, in order.
+    blocks: list[Block] = field(default_factory=list)
+    replies: list[Timed] = field(default_factory=list)
+    # The mean of an unbroken loop, if the code works in bursts.
+    mean_with_bursts: float | None = None
+
+    def __post_init__(self) -> None:
+        self._random = Random(len(self.side.record.samples))
+
+    def _ask(self, request: Request[Timed]) -> list[Block]:
+        self.replies.append(reply := unthrottled(self.executor, self.side, request))
+        if reply.recompiled:
+            self.side.record.flags.add("recompiled")
+            raise Failure("error", RECOMPILED)
+        return reply.blocks
+
+    @property
+    def cpu_seconds(self) -> float:
+        """Between the requests too, where the worker reads them and its threads still spin."""
+        if not self.replies:
+            return 0.0
+        first, last = self.replies[0], self.replies[-1]
+        return last.process_seconds - first.process_seconds + first.usage.cpu_seconds
+
+    @property
+    def _cost(self) -> float:
+        """Of one call to the run: emptying the caches before it can take far longer than it."""
+        return self.per_call + (self.replies[-1].prelude_seconds if self.replies else 0.0)
+
+    @property
+    def _block_calls(self) -> int:
+        seconds = self.replies[-1].block_seconds if self.replies else BLOCK_SECONDS
+        return block_calls(self._cost, seconds)
+
+    @property
+    def _is_long(self) -> bool:
+        return self.per_call > LONG_SECONDS
+
+    def warm_up(self) -> None:
+        first, record = self.side.first, self.side.record
+        known = record.seconds
+        # A long call is too dear to throw away, if it was not slowed by being the first.
+        dear = first and min(first.seconds, known or inf) > DEAR_SECONDS
+        if first and dear and record.was_steady(first):
+            self.blocks = [Block(1, first.seconds)]
+            record.usage += first
+        elif known and known > LONG_SECONDS and record.usual_faults < inf:
+            for _ in range(PATIENT_BLOCKS):
+                self.blocks = self._ask(Loop(blocks=1, calls=1))
+                if not self.replies[-1].usage.was_cold(record.usual_faults):
+                    break
+        else:
+            self.blocks = self._ask(WarmUp())
+        self.per_call = min(stats.usual_call(self.blocks), known or inf)
+        if self._is_long:
+            self.samples, self.durations = [self.blocks[-1].per_call], [self.blocks[-1].seconds]
+
+    @property
+    def has_time(self) -> bool:
+        if self.side.record.status != "ok":
+            return False
+        # A lone call may have stalled, unless earlier rounds or the call before it bear it out.
+        first = self.side.first if self.replies else None
+        known = self.side.record.seconds or (first.seconds if first else 0.0)
+        if len(self.samples) < 2 and not (self.samples and self.samples[0] < stats.SLOW * known):
+            return True
+        calls = joined(self.blocks).calls
+        searched = all(calls >= min(most, limit // self._cost) for most, limit in _SEARCH)
+        # Nor may a stall use up the time.
+        spent = sum(self.durations) - max(self.durations) + median_low(self.durations)
+        seconds = max(self.seconds, _SETTLING_SECONDS * self._reads_high)
+        return spent + self._cost / 2 < seconds or (self.first_round and not searched)
+
+    @property
+    def _reads_high(self) -> bool:
+        earlier = [median(one) for one in self.side.record.samples]
+        return bool(earlier) and median(stats.split(self.samples)[0]) > _UNSETTLED * median(earlier)
+
+    @property
+    def precise(self) -> bool:
+        enough = len(self.samples) >= _ENOUGH_SAMPLES
+        return enough and stats.doubt_of_faster_half(self.samples) < _ENOUGH_PRECISION
+
+    def take_sample(self) -> None:
+        cost, size = self._cost, self._block_calls
+        seconds = min(max(_SAMPLE_SECONDS, _SAMPLE_CALLS * cost), _LONGEST_SAMPLE_SECONDS)
+        timed = max(round(seconds / cost / size), 1)
+        waking = 0
+        if cost < _LONGEST_SAMPLE_SECONDS:
+            # A varying number, or a burst that comes every so many calls could always fall there.
+            waking = ceil(_WAKE_SECONDS / cost / size) + (self._random.random() < 0.25)
+        blocks = self._ask(Loop(blocks=waking + timed, calls=size))
+        self.samples.append(joined(blocks[waking:]).per_call)
+        self.durations.append(self.replies[-1].usage.seconds)
+        usual = self.per_call * size
+        for block in blocks[:waking]:
+            excused = block.seconds < usual + _SLOWEST_WAKE_SECONDS
+            self.blocks.append(Block(size, max(usual, blocks[-1].seconds)) if excused else block)
+        self.blocks += blocks[waking:]
+        if self.samples[-1] * stats.SLOW**2 < self.per_call and self._is_long:  # the guess stalled
+            self.per_call = self.samples[-1]
+
+    def follow_bursts(self) -> None:
+        """If some calls were slow, see in an unbroken loop whether they come back."""
+        record, suspect = self.side.record, stats.find_bursts(self.blocks)
+        if not (suspect or record.burst_period):
+            return
+        size, blocks = self._block_calls, list[Block]()
+        calls = max(joined(self.blocks).calls, 2 * record.burst_period)
+        meter, cpu_seconds = self.executor.load_meter(), self.cpu_seconds
+        for _ in range(_MOST_LOOPS):
+            blocks += self._ask(Loop(blocks=ceil(calls / size), calls=size))
+            found = stats.find_bursts(blocks)
+            if found is None and not (record.burst_period or (suspect and suspect.regular)):
+                break
+            if found and len(found.starts) >= _BURSTS_TO_CONFIRM:
+                load = meter(self.cpu_seconds - cpu_seconds)
+                taken = max(load.other_seconds, 0) + load.stolen_seconds
+                if found.regular or taken < found.extra_seconds / 2:
+                    self.mean_with_bursts = stats.whole_periods(blocks, found).per_call
+                    record.burst_period = joined(blocks).calls // len(found.starts)
+                    return
+                break
+        record.stalled_rounds += bool(suspect and suspect.extra_seconds > _NOTABLE_STALL_SECONDS)
+
+    def commit(self) -> None:
+        record = self.side.record
+        record.add_round(self.samples, self.mean_with_bursts)
+        for reply in self.replies[0 if len(self.replies) == 1 else 1 :]:
+            record.add_usage(reply.usage)
+
+
+def _each(samplers: Sequence[Sampler], step: Callable[[Sampler], None]) -> None:
+    """A side that fails drops out, and the others go on."""
+    for sampler in samplers:
+        if sampler.side.record.status == "ok":
+            with sampler.side.failing_alone():
+                step(sampler)

@@ -1,0 +1,172 @@
+"""The measuring loop.
+
+A run is a few stages, each of which sets a goal of rounds for every case. A round gives each
+target a fresh worker, and goes through the cases that lack one. In a case, the targets alternate.
+"""
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass
+from math import inf, log1p
+
+from xbench.engine import effort as efforts
+from xbench.engine.effort import MOST_ROUNDS, PILOT_ROUNDS, Effort, Want
+from xbench.engine.records import Job, Measurement
+from xbench.engine.sampler import Executor, Sampler, alternate
+from xbench.stats.changes import joint_confidence
+from xbench.stats.intervals import least_width, rounds_needed
+
+# A ratio needs both sides, so a quick target is timed for this share of a slow one's call.
+_BESIDE_A_LONG_CALL = 0.2
+
+
+@dataclass
+class Allowance:
+    """A run's time, which goes on from where an interrupted run left it."""
+
+    spent: float = 0.0
+    # For the whole run; None until the least rounds have shown the cases' cost and noise.
+    seconds: float | None = None
+
+
+class Scheduler:
+    def __init__(
+        self,
+        executor: Executor,
+        jobs: Sequence[Job],
+        effort: Effort,
+        allowance: Allowance,
+        on_progress: Callable[[str], None],
+    ) -> None:
+        """`on_progress` is called between cases, with the name of the next."""
+        self._executor, self._jobs, self._effort = executor, jobs, effort
+        self._allowance, self._on_progress = allowance, on_progress
+        self._measurements = [measurement for job in jobs for measurement in job]
+        self._goals: Mapping[Measurement, int] = {}
+        self._start = executor.now() - allowance.spent
+        self._round_overhead = 0.0
+
+    @property
+    def _elapsed(self) -> float:
+        return self._executor.now() - self._start
+
+    @property
+    def _time_left(self) -> float:
+        return (self._allowance.seconds or inf) - self._elapsed
+
+    def run(self) -> None:
+        cases, effort = self._measurements, self._effort
+        self._reach(dict.fromkeys(cases, 1))
+        self._reach(dict.fromkeys(cases, effort.least_rounds(cases)))
+        self._reach({m: effort.answer_rounds for m in cases if m.is_answer})
+        if not effort.adaptive or self._retested:
+            return
+        if self._allowance.seconds is None:
+            self._allowance.seconds = effort.allowed_seconds(cases, self._elapsed)
+        if not any(m.pilot for m in cases):
+            self._spend(efforts.wants(cases, effort, PILOT_ROUNDS))
+            for m in cases:
+                m.pilot = m.rounds or None
+        self._spend(efforts.wants(cases, effort))
+
+    def add_round(self) -> None:
+        for job in self._jobs:
+            self._round([m for m in job if m.live])
+
+    @property
+    def _retested(self) -> list[Measurement]:
+        return [m for m in self._measurements if m.retest_from is not None]
+
+    def retest(self, doubtful: Callable[[], Collection[Measurement]], threshold: float) -> None:
+        """Fresh rounds for a gate's doubtful cases: enough to tell `threshold` from no change."""
+        if not self._retested:
+            for m in doubtful():
+                m.retest_from = m.rounds
+            more = efforts.retest_seconds(self._elapsed)
+            self._allowance.seconds = self._effort.budget or self._elapsed + more
+        first = {m: m.retest_from or 0 for m in self._retested}
+        self._reach({m: start + PILOT_ROUNDS for m, start in first.items()})
+        confidence = joint_confidence(len(first))
+        noise = efforts.variances(self._measurements, lambda m: m.retest_from)
+        wanted = {}
+        for m in first.keys() & noise.keys():
+            fresh = min(rounds_needed(noise[m], threshold, confidence=confidence), MOST_ROUNDS)
+            wanted[m] = Want(m.rounds, first[m] + fresh, efforts.cost(m), variance=noise[m])
+        self._spend(wanted)
+
+    def _spend(self, wanted: Mapping[Measurement, Want]) -> None:
+        self._reach(efforts.affordable(wanted, self._time_left, self._round_overhead), timed=True)
+
+    def _lacking(self, m: Measurement) -> int:
+        return max(self._goals.get(m, 0) - m.rounds, 0) if m.live else 0
+
+    def _reach(self, goals: Mapping[Measurement, int], timed: bool = False) -> None:
+        """Jobs alternate, so that each case's rounds are spread over the whole stage."""
+        self._goals = goals
+        while any(map(self._lacking, goals)):
+            for job in self._jobs:
+                if timed and self._time_left <= 0:
+                    self._goals = {}
+                    return
+                pending = [m for m in job if self._lacking(m)]
+                # After an interrupt, those that are behind catch up first.
+                fewest = min((m.rounds for m in pending), default=0)
+                if pending := [m for m in pending if timed or m.rounds == fewest]:
+                    self._round(pending)
+
+    def _round(self, cases: Sequence[Measurement]) -> None:
+        now, start = self._executor.now, self._executor.now()
+        with self._executor.fresh_workers(self._planned_seconds()) as servers:
+            self._round_overhead = min(self._round_overhead or inf, now() - start)
+            for m in cases:
+                self._on_progress(m.name)
+                start = now()
+                self._take(m)
+                m.servers[servers] += 1
+                m.costs += [now() - start] if m.checked else []
+                m.checked = True
+
+    def _take(self, m: Measurement) -> None:
+        """Add one round to each target's record, or mark it as failed."""
+        if not (sides := m.sides(self._executor.targets)):
+            return
+        # Going first is a small advantage or handicap, so it goes round.
+        shift = m.rounds % len(sides)
+        sides = sides[shift:] + sides[:shift]
+        slowest = max(side.record.seconds or 0 for side in sides)
+        seconds = max(self._effort.sampling_seconds(m), _BESIDE_A_LONG_CALL * slowest)
+        with self._executor.built(sides, check=not m.checked):
+            samplers = [Sampler(self._executor, side, seconds, not m.checked) for side in sides]
+            m.load += alternate(self._executor, samplers)
+        for sampler in (sampler for sampler in samplers if sampler.side.record.status == "ok"):
+            sampler.commit()
+
+    def _planned_seconds(self) -> float:
+        return sum(self._lacking(m) * efforts.cost(m) for m in self._goals)
+
+    def seconds_left(self) -> float | None:
+        if not any(m.rounds for m in self._measurements):
+            return None
+        least = self._effort.least_rounds(self._measurements)
+        certain = sum(max(least - m.rounds, 0) * efforts.cost(m) for m in self._measurements)
+        undecided = self._allowance.seconds and not any(m.pilot for m in self._measurements)
+        return max(certain, self._planned_seconds(), self._time_left / 2 if undecided else 0)
+
+    def shortfall(self) -> list[str]:
+        """A warning, if an interval that the user asked for was not reached."""
+        effort, cases = self._effort, self._measurements
+        if effort.interval is None and effort.budget is None:
+            return []
+        wanted = efforts.wants(cases, effort)
+        floors = (least_width(want.variance, m.effective_servers) for m, want in wanted.items())
+        if beyond := sum(floor >= log1p(effort.interval or inf) for floor in floors):
+            return [
+                f"{beyond} of {len(cases)} cases cannot reach that interval, as some "
+                "variation between processes is the same in every round. Their intervals hold "
+                "but are wider; ask for --interval 4% or more."
+            ]
+        if short := sum(w.has < w.wants or w.has == MOST_ROUNDS for w in wanted.values()):
+            return [
+                f"{short} of {len(cases)} cases did not reach the interval in the time "
+                "allowed. Their intervals hold but are wider; raise --budget to narrow them."
+            ]
+        return []

@@ -1,0 +1,85 @@
+"""What a run is to measure, and the refusals that all workloads share."""
+
+import shlex
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Generic
+
+from typing_extensions import TypeVar
+
+from xbench.engine.effort import PILOT_ROUNDS, Effort
+from xbench.engine.options import Options
+from xbench.engine.workload import Workload
+from xbench.errors import InputError
+from xbench.host.machine import usable_cpus
+from xbench.plugin.discovery import Plugins
+from xbench.results.schema import Document, Tuning
+from xbench.spec.targets import Target
+
+WorkloadT = TypeVar("WorkloadT", bound=Workload, default=Any)
+
+
+@dataclass(frozen=True)
+class Setup(Generic[WorkloadT]):
+    """All that a run is to do: a workload, the targets that run it, and the options."""
+
+    name: str
+    # How to find each suite or contender again; None for one that was built in code.
+    sources: Sequence[str | None]
+    workload: WorkloadT
+    targets: Sequence[Target]
+    options: Options
+    plugins: Plugins
+    command: str
+    # Nobody named the targets, so one that cannot start is left out, with a warning.
+    all_installed: bool = False
+    warnings: Sequence[str] = field(default_factory=tuple)
+    previous: Document | None = None
+    # How each tuned target came about, by its id.
+    tunings: Mapping[str, Tuning] = field(default_factory=dict)
+
+    @property
+    def files(self) -> list[str]:
+        """The files that the run reads, apart from its suites."""
+        own_plugins = [target.plugin for target in self.targets if target.plugin]
+        return [*self.workload.files(), *self.plugins.files, *own_plugins]
+
+    @property
+    def effort(self) -> Effort:
+        """Two rounds could seldom confirm a tuned target's gain."""
+        return replace(self.options.effort, answer_rounds=PILOT_ROUNDS if self.tunings else 0)
+
+
+def require_rivals(options: Options, targets: int, example: str = "") -> None:
+    if options.fail_above is not None and targets < 2:
+        raise InputError(
+            "--fail-above holds each target against the first, and there is only one; "
+            f"name two{example}"
+        )
+
+
+def require_cpus(targets: Sequence[Target]) -> None:
+    for target in targets:
+        if target.threads > len(usable_cpus()):
+            raise InputError(
+                f"target {target.id!r}: {target.threads} threads, but there are only "
+                f"{len(usable_cpus())} CPUs here; ask for fewer"
+            )
+
+
+def command_line(sources: Sequence[str], options: Options, command: str = "run") -> str:
+    """The command line that repeats this run."""
+    words = list(sources)
+    for key, value in options.model_dump(
+        exclude_defaults=True, exclude={"output", "verbose"}
+    ).items():
+        flag = "--framework" if key == "frameworks" else "--" + key.replace("_", "-")
+        if key in ("interval", "fail_above", "tolerance"):
+            value = f"{value * 100:g}%"
+        for item in value if isinstance(value, list) else [value]:
+            words += (
+                [flag]
+                if item is True
+                else [flag, f"{item:g}" if isinstance(item, float) else str(item)]
+            )
+    return shlex.join(["xbench", command, *words])

@@ -1,0 +1,37 @@
+"""How every measurement begins: wait for the machine, and start the targets."""
+
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from xbench.engine.options import Options
+from xbench.engine.workers.fleet import Fleet
+from xbench.engine.workload import Workload
+from xbench.host.lock import exclusive_use
+from xbench.plugin.discovery import Plugins
+from xbench.spec.targets import Target
+
+
+@dataclass(frozen=True)
+class Listener:
+    say: Callable[[str], None] = lambda text: None
+    # Given what is next, and the seconds left if they can be guessed.
+    progress: Callable[[str, float | None], None] = lambda text, left: None
+
+
+@contextmanager
+def start_up(
+    targets: Iterable[Target],
+    plugins: Plugins,
+    options: Options,
+    listener: Listener,
+    workload: Workload | None = None,
+) -> Iterator[Fleet]:
+    """Yield the started targets, with the machine's lock held and a scratch folder."""
+    with exclusive_use(listener.say) as scratch:
+        listener.progress("starting", None)
+        echo = listener.say if options.verbose else None
+        code = workload.worker_code(scratch) if workload else {}
+        with Fleet(plugins, scratch, options.timeout, echo, code) as fleet:
+            fleet.start(targets)
+            yield fleet

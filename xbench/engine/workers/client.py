@@ -1,0 +1,380 @@
+"""The one owner of a target's server and workers: it starts, asks, logs and ends them."""
+
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from time import monotonic, sleep
+from typing import Any, cast
+
+from xbench.engine.workers.channel import PROTOCOL, SHOW_STACKS, Channel
+from xbench.engine.workers.environment import settings_of, target_variables
+from xbench.engine.workers.log import WorkerLog
+from xbench.engine.workers.messages import Failed, Reply, Request, Start, Started, decode, encode
+from xbench.errors import InputError
+from xbench.graph.codec import Json
+from xbench.host import scratch
+from xbench.host.machine import available_bytes, out_of_memory_kills, usable_cpus
+from xbench.installation import install_command
+from xbench.lowering.faults import Fault
+from xbench.plugin.discovery import Plugins, packages_of
+from xbench.plugin.framework import Settings
+from xbench.results.schema import Status
+from xbench.spec.targets import Target
+
+_START_SECONDS = 300.0
+_WATCH_SECONDS = 0.25
+_STACKS_SECONDS = 0.1
+_MOST_LOGS_KEPT = 50
+# Below this a machine starts to thrash, long before its kernel ends anything.
+_LEAST_FREE_BYTES = 2**28
+# Of a target's settings, those that may differ between the workers of one server.
+_OF_A_WORKER = ("device", "options", "variants")
+
+
+class Failure(Exception):
+    """A request failed. It costs one row of one target."""
+
+    def __init__(
+        self, status: Status, message: str, fault: Fault | None = None, details: str | None = None
+    ) -> None:
+        super().__init__(message)
+        self.status, self.fault, self.details = status, fault, details
+
+
+@dataclass(frozen=True)
+class UserCode:
+    """What a target's workers run in place of a suite's layers."""
+
+    # "module:Class" of a kind of Session, and the last argument of its constructor.
+    session: str
+    argument: Json
+    # The server imports these, so that each worker need not.
+    libraries: Sequence[str] = ()
+
+
+class Client:
+    """The worker runs only while a request is open. Idle thread pools spin, so it is suspended."""
+
+    def __init__(
+        self,
+        target: Target,
+        plugins: Plugins,
+        folder: Path,
+        timeout: float,
+        echo: Callable[[str], None] | None = None,
+        code: UserCode | None = None,
+    ) -> None:
+        """Starts the server, and does not wait for it. `echo` is given what the processes print."""
+        self.target, self._code = target, code
+        # The limits for a row's request, and for set-up.
+        self.timeout, self.start_timeout = timeout, max(timeout, _START_SECONDS)
+        self._plugins, self._folder = plugins, folder
+        self._framework = plugins.framework(target.framework)
+        self._echo = echo and (lambda line: echo(f"[{self.target.id}] {line}"))
+        self._log = WorkerLog(folder / "log", self._echo)
+        # All that each worker with a failure printed.
+        self.failure_logs: list[str] = []
+        self._pid: int | None = None
+        self.greeting: Json = {}
+        # What every fresh worker is asked first, and what the latest answered.
+        self.start = Start()
+        self.description: Json = {}
+        self.start_seconds = 0.0
+        (folder / "cache").mkdir(parents=True)
+        self._start_server()
+
+    def _settings_and_variables(self, target: Target) -> tuple[Settings, dict[str, str]]:
+        settings = settings_of(target, str(self._folder / "cache"), bool(self._code))
+        return settings, target_variables(target, self._framework, settings)
+
+    @property
+    def _config(self) -> Json:
+        target = self.target
+        return {
+            "protocol": PROTOCOL,
+            "framework": target.framework,
+            "settings": asdict(self._settings_and_variables(target)[0]),
+            "variants": target.variants,
+            "code": self._code and asdict(self._code),
+            "plugins": [*self._plugins.files, *filter(None, [target.plugin])],
+            "own_plugin": target.plugin,
+            "folder": str(self._folder),
+        }
+
+    def can_serve(self, target: Target) -> bool:
+        """Whether it may become `self.target`: only what a worker settles for itself differs."""
+        own = self.target
+        chosen = {key: getattr(own, key) for key in _OF_A_WORKER}
+        return (
+            replace(target, id=own.id, **chosen) == own
+            # A server starts no device, but may import other modules for the CPU.
+            and target.device.is_host == own.device.is_host
+            and self._settings_and_variables(target)[1] == self._settings_and_variables(own)[1]
+        )
+
+    def _start_server(self) -> None:
+        target, (_, variables) = self.target, self._settings_and_variables(self.target)
+        ours, theirs = socket.socketpair()
+        python = target.python or sys.executable
+        arguments = [
+            "-P",
+            "-u",
+            "-m",
+            "xbench.engine.workers.server",
+            str(theirs.fileno()),
+            str(os.getpid()),
+        ]
+        with theirs, self._log.file.open("ab") as log:
+            try:
+                self._server = subprocess.Popen(
+                    [python, *arguments],
+                    env={**os.environ, **variables},
+                    stdin=subprocess.DEVNULL,
+                    stdout=log,
+                    stderr=log,
+                    pass_fds=[theirs.fileno()],
+                    start_new_session=True,  # Ctrl-C is for the main process to handle
+                )
+            except OSError as error:
+                ours.close()
+                raise InputError(
+                    f"{python}: cannot be run ({error.strerror}); give a Python"
+                ) from None
+        self._control, self.greeting = Channel(ours), {}
+        with suppress(OSError):  # it has died already, which `_wait_until_ready` explains
+            if hasattr(os, "sched_setaffinity"):
+                os.sched_setaffinity(self._server.pid, usable_cpus()[: target.threads])
+            self._control.send({**self._config, "role": "server"})
+
+    def _wait_until_ready(self) -> None:
+        """Raises Failure if the framework cannot be loaded."""
+        if self.greeting:
+            return
+        python = self.target.python or sys.executable
+        fix = f"run: {install_command(python, *packages_of(self._framework))}"
+        try:
+            greeting = self._control.receive(self.start_timeout)
+        except (EOFError, TimeoutError):
+            self._log.relay()
+            output = self._log.last_words()
+            if "xbench" in output or "python -h" in output or "-h' for more" in output:
+                raise Failure("error", f"{python} cannot start xbench{output}; {fix}") from None
+            raise Failure("error", f"its process did not start{output}") from None
+        self._log.relay()
+        if greeting["protocol"] != PROTOCOL:
+            raise Failure(
+                "error", f"{python} has xbench {greeting['protocol']}, not {PROTOCOL}; {fix}"
+            )
+        if "failure" in greeting:
+            raise Failure("error", greeting["failure"])
+        self.greeting = greeting
+
+    def renew_server(self) -> None:
+        """Its workers get other addresses than earlier ones. This does not wait for it."""
+        self.close()
+        self._start_server()
+
+    @contextmanager
+    def with_empty_cache(self) -> Iterator[None]:
+        """The next worker starts as a run's first does. Afterwards the cache has all it had."""
+        cache = self._folder / "cache"
+        if not any(path.is_file() for path in cache.rglob("*")):
+            yield
+            return
+        self.end_worker()  # it holds compiled code in memory too
+        aside = cache.rename(self._folder / "cache-aside")
+        cache.mkdir()
+        try:
+            yield
+        finally:
+            # Moved, as a copy would write into libraries that the worker has loaded.
+            shutil.copytree(aside, cache, copy_function=os.replace, dirs_exist_ok=True)
+            shutil.rmtree(aside)
+
+    def _fork(self) -> None:
+        if self._server.poll() is not None:
+            self.renew_server()
+        self._wait_until_ready()
+        self._log.clear()
+        self._kills_before = out_of_memory_kills()
+        ours, theirs = socket.socketpair()
+        self._worker = Channel(ours)
+        try:
+            with theirs:
+                chosen = {key: getattr(self.target, key) for key in _OF_A_WORKER}
+                self._control.send(chosen, theirs.fileno())
+            self._pid = self._control.receive(_START_SECONDS)["pid"]
+            if not self.greeting["forks"]:
+                self._worker.send({**self._config, "role": "worker"})
+        except (EOFError, OSError):
+            self._worker.close()
+            self._kill_server()
+            raise Failure("error", f"its server died{self._log.last_words()}") from None
+
+    def ask(self, request: Request[Reply], patient: bool = False) -> Reply:
+        """Raises Failure. `patient` is for set-up, which a row's time limit does not cover."""
+        self._post(request)
+        return cast(Reply, self._collect(patient))
+
+    def _begin_start(self) -> None:
+        self._fork()
+        self._post(self.start)
+
+    def _finish_start(self) -> None:
+        try:
+            reply = self._collect(patient=True)
+        except Failure:
+            self.end_worker()
+            if not self.start.primers:
+                raise
+            # A kernel that crashes in a primer must cost only its own rows.
+            self.start = Start(flush=self.start.flush)
+            self._begin_start()
+            self._finish_start()
+        else:
+            started = cast(Started, reply)
+            self.description, self.start_seconds = started.description, started.seconds
+
+    def _post(self, request: Request[Any]) -> None:
+        if request.opens and self._pid is None:
+            self._begin_start()
+            self._finish_start()
+        if self._pid is None:
+            raise Failure("error", "its worker is gone")
+        self._signal(signal.SIGCONT)
+        with suppress(ConnectionError):  # it has died, which `_collect` explains
+            self._worker.send(encode(request))
+
+    def _collect(self, patient: bool) -> object:
+        timeout = self.start_timeout if patient else self.timeout
+        try:
+            reply = decode(self._await_reply(timeout))
+        except EOFError:
+            raise self._death() from None
+        finally:
+            self._signal(signal.SIGSTOP)
+            self._log.relay()
+        if isinstance(reply, Failed):
+            if reply.status in ("error", "out_of_memory"):
+                self.end_worker()  # its framework may be in any state
+            raise self.failure(reply.status, reply.message, reply.fault, reply.traceback)
+        return reply
+
+    def failure(
+        self, status: Status, message: str, fault: Fault | None = None, traceback: str = ""
+    ) -> Failure:
+        """With all that this target's latest worker has to say about it."""
+        if status == "unsupported":
+            return Failure(status, message, fault)
+        self._log.relay()
+        for line in traceback.splitlines():
+            if self._echo:
+                self._echo(line)
+        if status == "error" and "TMPDIR" not in message and scratch.is_full(self._folder):
+            message = f"{scratch.unwritable()}. Then: {message}"
+        tail = self._log.tail()
+        if (traceback or tail) and len(self.failure_logs) < _MOST_LOGS_KEPT:
+            self.failure_logs.append(
+                f"== {self.target.id}: {status}: {message}\n{self._log.text()}{traceback}"
+            )
+        parts = [traceback.rstrip(), tail and f"The end of the worker's log:\n{tail}"]
+        return Failure(status, message, fault, "\n\n".join(filter(None, parts)) or None)
+
+    def _signal(self, number: int) -> None:
+        if self._pid is not None:
+            with suppress(ProcessLookupError, PermissionError):
+                os.killpg(self._pid, number)
+
+    def _await_reply(self, timeout: float) -> Json:
+        deadline = monotonic() + timeout
+        while (left := deadline - monotonic()) > 0:
+            with suppress(TimeoutError):
+                return self._worker.receive(min(left, _WATCH_SECONDS))
+            self._log.relay()
+            if available_bytes() < _LEAST_FREE_BYTES:
+                self.end_worker()
+                raise self.failure(
+                    "out_of_memory", "the machine's memory ran out; use a smaller --batch"
+                )
+        with suppress(ProcessLookupError):
+            os.kill(cast(int, self._pid), SHOW_STACKS)
+        sleep(_STACKS_SECONDS)
+        self.end_worker()
+        raise self.failure(
+            "timeout", f"no answer in {timeout:g} s; raise --timeout, or use a smaller --batch"
+        )
+
+    def _death(self) -> Failure:
+        code = self.end_worker()
+        if code == -signal.SIGKILL and out_of_memory_kills() > self._kills_before:
+            return self.failure(
+                "out_of_memory", "the system killed the worker; use a smaller --batch"
+            )
+        how = f"exit status {code}" if code >= 0 else signal.strsignal(-code)
+        return self.failure("error", f"the worker crashed ({how}){self._log.last_words()}")
+
+    def end_worker(self) -> int:
+        """Returns its exit code, which is negative for a signal."""
+        if self._pid is None:
+            return 0
+        try:
+            self._control.send({})
+            code: int = self._control.receive(_START_SECONDS)["code"]
+        except (EOFError, OSError):
+            self._kill_server()
+            code = -signal.SIGKILL
+        self._pid = None
+        self._worker.close()
+        return code
+
+    def _kill_server(self) -> None:
+        self._signal(signal.SIGKILL)
+        self._server.kill()
+        self._server.wait()
+
+    def close(self) -> None:
+        self._control.close()
+        if self._pid is not None:
+            self._worker.close()
+            with suppress(subprocess.TimeoutExpired):  # the server ends and reaps its worker
+                self._server.wait(2)
+                self._pid = None
+        self._kill_server()
+
+
+def start_workers(clients: Sequence[Client]) -> dict[str, Failure]:
+    """Give each a fresh worker, all at once. Returns why any got none, by its target's id."""
+    failures: dict[str, Failure] = {}
+    for client in clients:
+        client.end_worker()
+    for step in (Client._begin_start, Client._finish_start):
+        for client in clients:
+            try:
+                if client.target.id not in failures:
+                    step(client)
+            except Failure as failure:
+                failures[client.target.id] = failure
+    return failures
+
+
+def ask_together(asked: Mapping[Client, Request[Reply]]) -> dict[Client, Reply | Failure]:
+    """For work that is not timed, so that the workers may run at once."""
+    replies: dict[Client, Reply | Failure] = {}
+    for client, request in asked.items():
+        try:
+            client._post(request)
+        except Failure as failure:
+            replies[client] = failure
+    for client in [client for client in asked if client not in replies]:
+        try:
+            replies[client] = cast(Reply, client._collect(patient=False))
+        except Failure as failure:
+            replies[client] = failure
+    return replies

@@ -1,0 +1,349 @@
+"""A worker: it holds one case at a time, and does what the main process asks of it."""
+
+import gc
+import platform
+import re
+import traceback
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from functools import partial, singledispatchmethod
+from itertools import count
+from pathlib import Path
+from time import perf_counter
+from typing import Any
+
+import numpy as np
+
+from xbench.engine.workers import accelerator
+from xbench.engine.workers import messages as m
+from xbench.engine.workers.arrays import save_arrays
+from xbench.engine.workers.channel import Channel
+from xbench.engine.workers.host_profile import profile_calls
+from xbench.engine.workers.kernels import list_kernels
+from xbench.engine.workers.memory import host_peak_bytes, release_free_memory
+from xbench.engine.workers.timing import BLOCK_SECONDS, DEAR_SECONDS, Timer, wait_and_read
+from xbench.engine.workers.usage import Usage, resident_bytes
+from xbench.errors import InputError, one_line
+from xbench.graph.codec import Json, Ops
+from xbench.graph.device import Device
+from xbench.graph.values import Draw
+from xbench.lowering.backend import Backend
+from xbench.lowering.case import Case
+from xbench.lowering.faults import Fault, NoKernel
+from xbench.lowering.observation import Untouched, checksum, finished, observe, prepare
+from xbench.lowering.runnable import Runnable
+from xbench.lowering.sharing import check_feed
+from xbench.lowering.varying import Varying
+from xbench.lowering.work import Work, WrongTensor
+from xbench.plugin.adapter import DeviceState, Unsupported
+from xbench.plugin.framework import Settings
+from xbench.stats.samples import Block
+from xbench.verify.tolerance import rms
+
+_OUT_OF_MEMORY = re.compile(
+    r"out ?of ?memory|resource_?exhausted|bad_alloc|can(no|')t allocate memory|MemoryError",
+    re.IGNORECASE,
+)
+_TRIMMED_BYTES = 2**28
+
+
+def serve(channel: Channel, backend: Backend, new_session: Callable[[], "Session"]) -> None:
+    session = None
+    while True:
+        try:
+            request = m.decode(channel.receive())
+        except EOFError:
+            return
+        try:
+            session = session or new_session()
+            with backend.known_refusals():
+                reply = session.answer(request)
+        except Exception as error:
+            reply = _failed(error, session.described if session else one_line)
+        channel.send(m.encode(reply))
+
+
+def _failed(error: Exception, described: Callable[[Exception], str]) -> m.Failed:
+    fault = error.fault if isinstance(error, WrongTensor | NoKernel) else None
+    if isinstance(error, Unsupported):
+        return m.Failed(status="unsupported", message=str(error), fault=fault)
+    failed = partial(m.Failed, fault=fault, traceback="".join(traceback.format_exception(error)))
+    if isinstance(error, WrongTensor):
+        return failed(status="mismatch", message=str(error))
+    if isinstance(error, InputError):
+        return failed(status="error", message=str(error), fault=Fault.INPUT)
+    if _OUT_OF_MEMORY.search(f"{type(error).__name__} {error}"):
+        return failed(status="out_of_memory", message=f"{one_line(error)}; use a smaller --batch")
+    return failed(status="error", message=described(error), fault=Fault.RAISED)
+
+
+class Session:
+    _runnable: Work
+    _timer: Timer
+
+    def __init__(self, backend: Backend, settings: Settings, ops: Ops, folder: Path) -> None:
+        self._backend, self._ops, self._folder = backend, ops, folder
+        start = perf_counter()
+        self._adapter = backend.adapter_class(settings)
+        self._start_seconds = perf_counter() - start
+        self._on_host = Device(settings.device).is_host
+        self._block_seconds = BLOCK_SECONDS
+        # A side run with `vary`, which is asked for one shape after another.
+        self._side: tuple[Json, Work] | None = None
+        self._flush: Callable[[], Any] | None = None
+        self._untouched: Untouched | None = None
+        self._draw: Draw = "usual"
+        self._single_calls = 0
+        # The latest results and their draw, if calls are too long to make another for the check.
+        self._kept: list[tuple[Any, Draw]] = []
+
+    def described(self, error: Exception) -> str:
+        return one_line(error)
+
+    def _prepared(self, case: Json) -> Work:
+        return prepare(self._backend, self._adapter, Case.decode(case, self._ops))
+
+    @singledispatchmethod
+    def answer(self, request: m.Message) -> m.Message:
+        raise NotImplementedError(type(request).__name__)
+
+    @answer.register
+    def _start(self, request: m.Start) -> m.Started:
+        description = self._adapter.describe()
+        shared = {"python": platform.python_version(), "numpy": np.__version__}
+        libraries = {**shared, **description.get("libraries", {})}
+        for number, case in enumerate(request.primers):
+            with suppress(Exception):  # a target that cannot run it may still run the rows
+                runnable = self._prepared(case)
+                finished(runnable, call := runnable.build())
+                if not (self._on_host or number):
+                    self._block_seconds = accelerator.block_seconds(Timer(call, self._adapter.sync))
+        if request.flush:
+            runnable = self._prepared(request.flush)
+            self._flush = partial(finished, runnable, runnable.build())
+        description = {**description, "libraries": libraries}
+        return m.Started(description=description, seconds=self._start_seconds)
+
+    @answer.register
+    def _side_run(self, request: m.SideRun) -> m.Observed:
+        case, held, self._side = request.case, self._side, None
+        resident = resident_bytes()
+        if not case.get("varied"):
+            arrays = observe(self._prepared(case), request.calls)
+        else:
+            whole = {**case, "graph": None, "index": None}
+            if not held or held[0] != whole:
+                held = whole, self._prepared(case)
+                held[1].build()
+            arrays = observe(held[1], request.calls, held[1].single_calls()[case["index"]])
+            self._side = held if case["index"] >= 0 else None
+        saved = save_arrays(arrays, self._folder)
+        del arrays
+        # A network in float64 would stay resident beside the timed one.
+        if resident_bytes() - resident > _TRIMMED_BYTES:
+            gc.collect()
+            release_free_memory()
+        return m.Observed(arrays=saved)
+
+    @answer.register
+    def _build(self, request: m.Build) -> m.Built:
+        start, self._side = perf_counter(), None
+        work = self._runnable = self._prepared(request.case)
+        prepare_seconds = perf_counter() - start
+        self._draw, self._single_calls, self._kept = "usual", 0, []
+        self._shapes_called: set[int | None] = set()
+        for part in work.parts if isinstance(work, Varying) else [work]:
+            if request.checked and isinstance(part, Runnable):
+                check_feed(part)
+        self._untouched = Untouched(work) if request.checked else None
+        start, self._compilations = perf_counter(), self._adapter.compilations()
+        call = work.build()
+        seconds = perf_counter() - start
+        self._timer = Timer(call, self._adapter.sync, prelude=self._prelude())
+        if not (self._on_host or self._timer.prelude) and work.calls_per_sync() != 1:
+            self._timer.calls_per_sync = work.calls_per_sync()
+            self._timer.block_seconds = self._block_seconds
+        ready = self._adapter.compiles_ahead and not (self._flush or work.single_calls())
+        return m.Built(seconds=seconds, ready=ready, prepare_seconds=prepare_seconds)
+
+    def _prelude(self) -> Callable[[], Any] | None:
+        record, flush = self._runnable.prelude, self._flush
+        return (lambda: (record(), flush())) if record and flush else record or flush
+
+    @answer.register
+    def _call(self, request: m.Call) -> m.Called:
+        results, usage = None, Usage()
+        self._kept.clear()
+        self._single_calls += 1
+        shape = request.shape
+        call = self._timer.call if shape is None else self._runnable.single_calls()[shape]
+        first = self._calls == 1 if shape is None else shape not in self._shapes_called
+        self._shapes_called.add(shape)
+
+        def once() -> Any:
+            nonlocal results, usage
+            before = Usage.now(0)
+            results = finished(self._runnable, call)
+            usage = Usage.now(1) - before
+            return results
+
+        self._runnable.before_call()
+        readings = {}
+        if request.weigh:
+            readings["peak_bytes"] = self._weighed(once)
+        else:
+            once()
+        if request.keep and usage.seconds > DEAR_SECONDS / 2:
+            self._kept.append((results, self._draw))
+        reply = m.Called(
+            usage=usage,
+            number=self._calls,
+            draw=self._draw,
+            readings=readings,
+            compilations=self._adapter.compilations() - self._compilations,
+        )
+        return self._showing(reply, results, request.show, first) if request.show else reply
+
+    @property
+    def _calls(self) -> int:
+        return self._single_calls + self._timer.calls
+
+    def _showing(
+        self, reply: m.Called, results: Any, show: m.Shown, first: bool, known: int | None = None
+    ) -> m.Called:
+        if self._untouched:
+            self._untouched.require(reply.number)
+        arrays, statistics = self._runnable.read(results), self._runnable.statistics
+        repeatable = {label: array for label, array in arrays.items() if label not in statistics}
+        found = checksum(repeatable.values())
+        arrays = {} if found == known else arrays if first else repeatable
+        if show == "summary":
+            arrays = {label: np.array(rms(array)) for label, array in arrays.items()}
+        saved = save_arrays(arrays, self._folder)
+        view = self._runnable.gives_view(results)
+        flags = sorted(self._runnable.flags()) if reply.number == 1 else []
+        shown = {"checksum": found, "arrays": saved, "view": view, "flags": flags}
+        return reply.model_copy(update=shown)
+
+    @answer.register
+    def _refill(self, request: m.Refill) -> m.Done:
+        self._timer.call, self._draw = self._runnable.refill(request.draw), request.draw
+        self._untouched = self._untouched and Untouched(self._runnable)
+        return m.Done()
+
+    @answer.register
+    def _recheck(self, request: m.Recheck) -> m.Called:
+        if self._kept and self._kept[0][1] == self._draw:
+            results, _ = self._kept.pop()
+        else:
+            if self._untouched:
+                self._untouched.require(self._calls)
+            self._untouched = None
+            self._refill(m.Refill(draw=request.draw))
+            self._single_calls += 1
+            self._runnable.before_call()
+            results = finished(self._runnable, self._timer.call)
+        reply = m.Called(usage=Usage(), number=self._calls, draw=self._draw)
+        return self._showing(reply, results, request.show, False, request.known.get(self._draw))
+
+    def _weighed(self, call: Callable[[], Any]) -> int | None:
+        if not self._on_host:
+            return self._adapter.peak_bytes(call)
+        # A first call may also be a sample, so nothing may run beside it.
+        watched = self._timer.calls > 0
+        # Memory from a framework's own pool is resident already, so only the framework sees it.
+        pooled = []
+        risen = host_peak_bytes(lambda: pooled.append(self._adapter.peak_bytes(call)), watched)
+        if risen is None or (pooled[0] is None and self._adapter.pools_memory):
+            return None
+        return max(risen, pooled[0] or 0)
+
+    @answer.register
+    def _warm_up(self, request: m.WarmUp) -> m.Timed:
+        return self._metered(self._timer.warm_up)
+
+    @answer.register
+    def _loop(self, request: m.Loop) -> m.Timed:
+        loop, calls = self._timer.loop, request.calls
+        return self._metered(lambda: [Block(calls, s) for s in loop(request.blocks, calls)])
+
+    @answer.register
+    def _time_singly(self, request: m.SingleCalls) -> m.Timed:
+        self._kept.clear()
+        whole, shapes = self._timer.call, self._runnable.single_calls()
+        if shapes:
+            turn = count(self._timer.calls)
+            self._timer.call = lambda: shapes[next(turn) % len(shapes)]()
+        try:
+            loop = partial(self._timer.loop, request.untimed + request.calls, 1)
+            return self._metered(lambda: [Block(1, s) for s in loop()[request.untimed :]])
+        finally:
+            self._timer.call = whole
+
+    @answer.register
+    def _on_device(self, request: m.OnDevice) -> m.Timed:
+        timer, seconds, before = self._timer, request.seconds, self._device_state()
+        readings = {"device_seconds": accelerator.device_seconds(self._adapter, timer, seconds)}
+        if request.energy:
+            readings["joules"] = accelerator.joules(self._device_state, timer, seconds)
+        device = accelerator.across(before, self._device_state())
+        return m.Timed(blocks=[], usage=Usage(), device=device, readings=readings)
+
+    def _device_state(self) -> DeviceState | None:
+        return None if self._on_host else self._adapter.device_state()
+
+    def _metered(self, measure: Callable[[], list[Block]]) -> m.Timed:
+        state = self._device_state()
+        compilations, before = self._adapter.compilations(), Usage.now(self._timer.calls)
+        with self._keeping_results():
+            blocks = measure()
+        after = Usage.now(self._timer.calls)
+        if blocks[-1].per_call < DEAR_SECONDS / 2:
+            self._kept.clear()
+        return m.Timed(
+            blocks=blocks,
+            usage=after - before,
+            process_seconds=after.cpu_seconds,
+            prelude_seconds=self._timer.prelude_seconds,
+            recompiled=self._adapter.compilations() > compilations,
+            block_seconds=self._timer.block_seconds,
+            device=accelerator.across(state, self._device_state()),
+        )
+
+    @contextmanager
+    def _keeping_results(self) -> Iterator[None]:
+        call, kept = self._timer.call, self._kept
+
+        def keeping() -> Any:
+            kept.clear()  # freeing results is part of a call's cost
+            kept.append((call(), self._draw))
+            return kept[0][0]
+
+        self._timer.call = keeping if kept else call
+        yield
+        self._timer.call = call
+
+    @answer.register
+    def _wait_and_read(self, request: m.WaitAndRead) -> m.Waited:
+        self._runnable.before_call()
+        waited, read, reread = wait_and_read(self._timer, self._runnable.read)
+        return m.Waited(seconds=waited, read_seconds=read, reread_seconds=reread)
+
+    @answer.register
+    def _profile(self, request: m.Profile) -> m.Profiled:
+        return m.Profiled(profile=profile_calls(self._timer, request.file))
+
+    @answer.register
+    def _list_kernels(self, request: m.ListKernels) -> m.Listed:
+        return list_kernels(self._adapter, self._timer, request.seconds)
+
+    @answer.register
+    def _release(self, request: m.Release) -> m.Done:
+        vars(self).pop("_runnable", None)
+        vars(self).pop("_timer", None)
+        self._untouched, self._side, self._kept = None, None, []
+        if request.collect:
+            gc.collect()
+        if request.trim:
+            release_free_memory()
+        return m.Done()

@@ -1,1 +1,0 @@
-"""Features on top of the engine. None imports another."""

@@ -1,1 +1,0 @@
-"""`xbench race`: the engine, the check and the reports, for the user's own code."""

@@ -1,0 +1,166 @@
+"""From a source to a proven suite."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from xbench.errors import InputError, brief
+from xbench.importers.naming import Tree, clean
+from xbench.importers.proof import Proof, prove
+from xbench.importers.sources import model_from, read_onnx
+from xbench.importers.translation import translate
+from xbench.importers.views import AcrossBatch
+from xbench.importers.writing import input_keys, suite_text
+from xbench.ops import BUILTIN_OPS
+from xbench.plugin.discovery import Plugins
+from xbench.plugin.export import Export
+from xbench.spec.inputs import read_constants, read_inputs
+from xbench.spec.loader import parse_suite
+from xbench.spec.models import Suite
+from xbench.spec.resolve import resolve
+from xbench.spec.user_code import is_onnx
+
+_DEFAULT_BATCH = 8
+
+
+@dataclass(frozen=True)
+class Imported:
+    text: str
+    suite: Suite
+    proof: Proof
+    layers: int
+    params: int
+    frozen_params: int
+    source_params: int
+    # Where the suite is not quite the source, though it computes the same.
+    notes: list[str]
+    # One sample of the suite is the source's whole batch.
+    holds_batch: bool
+    # The notes, and why the suite may take another time than its source.
+    remarks: list[str]
+
+    @property
+    def summary(self) -> str:
+        frozen = f" and {self.frozen_params:,} frozen ones" * bool(self.frozen_params)
+        return (
+            f"{self.layers:,} layers, {self.params:,} parameters{frozen} (the source has "
+            f"{self.source_params:,}). Proven: the output is within {self.proof.output_error:.1e} "
+            f"of the source's, and all {self.proof.tensors:,} compared tensors within "
+            f"{self.proof.worst_error:.1e}."
+        )
+
+
+def import_source(
+    source: str | Path, input: Any = None, batch: int | None = None, constant: Any = None
+) -> Imported:
+    """An ONNX file, or module:function."""
+    blank = _blank(str(source), input, constant)
+    if is_onnx(source):
+        return _import(blank, partial(read_onnx, Path(source)), Path(source).stem, batch)
+    model = model_from(str(source))
+    exporter = exporter_for(model)
+    if exporter is None:
+        raise blank().error(
+            f"it returns {_described(model)}; make it return a torch.nn.Module, or time it as it "
+            "is with `xbench race`"
+        )
+    del model  # so that the exporter can widen its weights one at a time
+    return _import(blank, exporter, str(source).rpartition(":")[2], batch)
+
+
+def import_model(
+    model: Any, input: Any = None, batch: int | None = None, constant: Any = None
+) -> Imported:
+    """A live model, of a framework whose plugin can export it."""
+    exporter, name = exporter_for(model), type(model).__name__
+    if exporter is None:
+        raise InputError(
+            f"{brief(model)} is not a suite; give a path, a name, a Suite, a Network, a Layer "
+            "or a torch.nn.Module"
+        )
+    return _import(_blank(name, input, constant), exporter, name, batch)
+
+
+def exporter_for(model: Any) -> Any:
+    return next((found for _, found in Plugins().ask("xbench_exporter", model=model)), None)
+
+
+def _blank(source: str, input: Any, constant: Any) -> Callable[..., Export]:
+    return partial(
+        Export, source, read_inputs(input, scalars=True), constants=read_constants(constant)
+    )
+
+
+def _described(value: Any) -> str:
+    plain = value is None or isinstance(value, str | int | float)
+    return brief(value) if plain else f"an object of type {type(value).__name__}"
+
+
+def _import(
+    blank: Callable[..., Export], exporter: Callable[[Export], None], name: str, batch: int | None
+) -> Imported:
+    """Follow the batch through the model; or else read one sample; or else the batch as one."""
+
+    def recorded(**settings: Any) -> Export:
+        exporter(export := blank(**settings))
+        return export
+
+    export = recorded()
+    fixed = export.fixed_batch
+    size = batch or (export.batch if fixed else _DEFAULT_BATCH)
+    if export.per_sample:
+        with suppress(AcrossBatch):
+            return _convert(export, name, size, tracked=True)
+        if not fixed:
+            with suppress(InputError):  # as a batch norm is, in training
+                export = recorded(batch=1)
+        if export.batch == 1 and export.per_sample:
+            return _convert(export, name, size, tracked=False)
+    if not fixed:
+        export = recorded(batch=size, fixed_batch=True)
+    export.notes.append(
+        "The model's samples cannot be kept apart, so one sample of the suite holds its whole "
+        "input. A larger `batch` runs copies of the model side by side."
+    )
+    return _convert(
+        export, name, batch if fixed and batch else 1, tracked=False, holds_batch=not fixed
+    )
+
+
+def _convert(
+    export: Export, name: str, batch: int, tracked: bool, holds_batch: bool = False
+) -> Imported:
+    translation = translate(export, tracked)
+    tree = Tree(translation.inputs, translation.layers)
+    inputs = input_keys(translation.inputs, translation.layers, export.bounds)
+    settings = {
+        "name": clean(name),
+        "batch": batch,
+        **({} if export.dtype == "float32" else {"dtype": export.dtype}),
+        "train": export.train,
+    }
+    # What is proven is the text, read back as any suite is.
+    suite = parse_suite(suite_text(tree, inputs, settings), Path(f"{export.source} (imported)"))
+    graph = resolve(suite, BUILTIN_OPS)[0][0].graph
+    proof = prove(export, translation, tree, suite)
+    notes = list(translation.notes)
+    source_params = sum(tensor.array.size for tensor in export.parameters)
+    trained = sum(tensor.array.size for tensor in export.parameters if not tensor.frozen)
+    if graph.params != trained:
+        notes.append(
+            f"The suite has {graph.params:,} parameters where the source has {trained:,}. "
+            "It holds only the weights that an output needs."
+        )
+    remarks = list(notes)
+    if translation.fused:
+        remarks.append(
+            f"The source spells out {', '.join(translation.fused)}. The suite times each "
+            "framework's own kernels for that, which may be faster."
+        )
+    comments = [f"Imported from {Path(export.source).name} by `xbench import`.", *remarks]
+    counts = len(graph.nodes), graph.params, graph.frozen_params, source_params
+    text = suite_text(tree, inputs, settings, comments)
+    return Imported(text, suite, proof, *counts, notes, holds_batch, remarks)

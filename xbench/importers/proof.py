@@ -1,0 +1,67 @@
+"""Run the written suite on the source's weights and input, and compare it with the source."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from xbench.graph.reference import Reference
+from xbench.importers.naming import Tree
+from xbench.importers.translation import Translation
+from xbench.ops import BUILTIN_OPS
+from xbench.plugin.export import Export, distance
+from xbench.spec.models import Suite
+from xbench.spec.resolve import resolve
+
+# The suite runs in float64, so this is room for the source's own rounding.
+_TOLERANCE, _IN_16_BITS = 1e-4, 2e-2
+
+
+@dataclass(frozen=True)
+class Proof:
+    """Relative L2 errors: of the output, and the worst among `tensors` on the way to it."""
+
+    output_error: float
+    worst_error: float
+    tensors: int
+
+
+def prove(export: Export, translation: Translation, tree: Tree, suite: Suite) -> Proof:
+    graph = resolve(suite, BUILTIN_OPS, {"batch": translation.batch, "train": False})[0][0].graph
+    graph = graph.without_quantization()
+    inputs = {
+        tree.path(draft): tensor.array.reshape(translation.batch, *draft.shape).astype(draft.kind)
+        for draft, tensor in zip(translation.inputs, export.inputs, strict=True)
+    }
+    weights = {
+        f"{tree.path(layer)}.{name}": array
+        for layer in translation.layers
+        for name, array in layer.weights.items()
+    }
+    with np.errstate(all="ignore"):
+        reference = Reference(graph, inputs, {name: weights[name] for name in graph.weights})
+        computed = {**reference.activations, graph.nodes[-1].name: reference.output}
+
+    # Inner tensors count too: a saturated softmax or a weight of zero hides a fault upstream.
+    errors = []
+    coarse = export.coarse or any(x.array.dtype == np.float16 for x in export.inputs)
+    tolerance = _IN_16_BITS if coarse else _TOLERANCE
+    for index, (view, expected) in enumerate([*translation.checks, *translation.outputs]):
+        path = tree.path(view.layer)
+        what = f"layer {path!r}" if index < len(translation.checks) else "the output"
+        inner = index < len(translation.checks)
+        if inner and np.isnan(expected).any():
+            continue
+        if np.isnan(expected).any() or (not np.isfinite(expected).any() and not inner):
+            raise export.error(
+                f"the model gives NaN or infinity at {what} for a random input, so nothing can "
+                "be proven; check its weights"
+            )
+        fits = computed[path].shape[1:] == view.layer.shape and expected.shape == view.shape
+        errors.append(distance(view.read(computed[path]), expected) if fits else np.inf)
+        if not errors[-1] <= tolerance:
+            raise export.error(
+                f"the proof failed: {what} differs from the source by {errors[-1]:.1e} (relative; "
+                f"the limit is {tolerance:g}); if the model is random in inference or keeps state, "
+                "remove that, or time it as it is with `xbench race`"
+            )
+    return Proof(max(errors[-len(translation.outputs) :]), max(errors), len(errors))

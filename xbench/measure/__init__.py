@@ -1,1 +1,0 @@
-"""Plan a run, check and time it in worker processes, and turn the samples into rows."""

@@ -1,0 +1,1 @@
+"""Commands that build on the engine. None imports another."""

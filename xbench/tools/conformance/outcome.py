@@ -1,0 +1,122 @@
+"""What the kit found, and what to fix."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from typing import TypedDict
+
+from xbench.engine.cases import FEED, PlannedRow
+from xbench.engine.records import Record
+from xbench.graph.phase import Phase
+from xbench.lowering.faults import Fault
+from xbench.results.schema import FAILED
+
+_SHOWN_PER_FIX = 3
+_NAMED_PER_REASON = 8
+_GAP = "If the framework cannot do this, declare a `Gap`."
+
+
+class Finding(TypedDict):
+    case: str
+    op: str | None
+    phase: str
+    dtype: str
+    status: str
+    message: str | None
+    fix: str | None
+    # The same, under its first name.
+    cure: str | None
+
+
+def finding(row: PlannedRow, record: Record) -> Finding:
+    fix = _fix(row, record.fault) if record.status in FAILED else None
+    return {
+        "case": row.benchmark.name,
+        "op": row.op,
+        "phase": row.case.phase.value,
+        "dtype": row.case.dtype,
+        "status": record.status,
+        "message": record.message,
+        "fix": fix,
+        "cure": fix,
+    }
+
+
+def _fix(row: PlannedRow, fault: Fault | None) -> str:
+    case = row.case
+    if row.op == FEED or fault is Fault.FEED:
+        return "Fix `feeder`, or raise `Unsupported` in it."
+    if fault is Fault.DTYPE:
+        return f"Keep the dtype that `to_device` is given, in it and in each kernel. {_GAP}"
+    if fault is Fault.DEVICE:
+        return "Fix `to_device` or `device_of`: tensors belong on `settings.device`."
+    if case.phase is Phase.STEP:
+        method = "step" if case.optimizer == "none" else "train"
+        return f"Fix any layer above first, and then `{method}`."
+    if row.op is None:
+        return "Fix any layer above first, and then `compile`."
+    if case.phase is Phase.BACKWARD:
+        return f"Fix the gradient: in `record` and `backward`, or in these ops' kernels. {_GAP}"
+    hint = ", minding `channels_last` and `weight_axes`" if fault is Fault.SHAPE else ""
+    return f"Fix the kernel `{row.op}`{hint}. {_GAP}"
+
+
+class Conformance:
+    """What `xbench.check_adapter` found. It prints as `xbench adapter check` does."""
+
+    def __init__(self, title: str, rows: list[Finding], lacking: Mapping[str, str]) -> None:
+        """`lacking` holds each op that has no kernel, by the message that says so."""
+        self._title, self.rows, self._lacking = title, rows, lacking
+
+    @property
+    def passed(self) -> bool:
+        """Something ran, and nothing failed. What is unsupported is no failure."""
+        statuses = {row["status"] for row in self.rows}
+        return "ok" in statuses and statuses.isdisjoint(FAILED)
+
+    def __repr__(self) -> str:
+        failed = [row for row in self.rows if row["status"] in FAILED]
+        if failed:
+            verdict = f"fails {len(failed)} of {len(self.rows)} checks."
+        elif self.passed:
+            verdict = "conforms."
+        else:
+            verdict = "fails: it ran no case. Give its adapter a kernel, `to_device` and `to_host`."
+        blocks = [self._counts(), self._gaps(), *_by_fix(failed), [f"{self._title} {verdict}"]]
+        return "\n\n".join("\n".join(block) for block in blocks if block)
+
+    def _counts(self) -> list[str]:
+        counts: dict[str, Counter[str]] = defaultdict(Counter)
+        for row in self.rows:
+            usual = row["dtype"] == self.rows[0]["dtype"]
+            part = "sync" if row["case"] == "sync" else row["phase"] if usual else row["dtype"]
+            counts[part]["failed" if row["status"] in FAILED else row["status"]] += 1
+        return [
+            f"{part:<16}" + ", ".join(f"{count} {status}" for status, count in tally.most_common())
+            for part, tally in counts.items()
+        ]
+
+    def _gaps(self) -> list[str]:
+        refusals = (row["message"] or "" for row in self.rows if row["status"] == "unsupported")
+        reasons = Counter(message for message in refusals if message not in self._lacking)
+        lacking = list(self._lacking.values())
+        lines = [f"  {reason} ({count})" for reason, count in reasons.most_common()]
+        lines += [f"  no kernel for {', '.join(lacking)}"] if lacking else []
+        return ["Unsupported:", *lines] if lines else []
+
+
+def _by_fix(failed: Sequence[Finding]) -> Iterator[list[str]]:
+    grouped: dict[str, list[Finding]] = defaultdict(list)
+    for row in failed:
+        grouped[row["fix"] or ""].append(row)
+    for fix, rows in grouped.items():
+        lines = [
+            f"  {row['case']}, {row['phase']}, {row['dtype']}: {row['message']}"
+            for row in rows[:_SHOWN_PER_FIX]
+        ]
+        if others := rows[_SHOWN_PER_FIX:]:
+            names = list(dict.fromkeys(row["op"] or row["case"] for row in others))
+            more = ", ..." if names[_NAMED_PER_REASON:] else ""
+            lines.append(
+                f"  and {len(others)} more, of {', '.join(names[:_NAMED_PER_REASON])}{more}"
+            )
+        yield [fix, *lines]

@@ -1,0 +1,115 @@
+"""Study a result's largest gaps on this machine, and add what is found to its rows."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any, cast
+
+from xbench.engine.calibration import calibrate
+from xbench.engine.cases import Selection
+from xbench.engine.options import Options
+from xbench.engine.setup import require_cpus
+from xbench.engine.startup import Listener, start_up
+from xbench.engine.workers.fleet import require_all
+from xbench.engine.workers.messages import Listed
+from xbench.errors import InputError
+from xbench.graph.codec import decode_benchmark
+from xbench.graph.phase import Phase
+from xbench.host.machine import IDENTITY, default_threads, describe_machine
+from xbench.lowering.case import Case
+from xbench.plugin.discovery import Plugins
+from xbench.results.schema import Document, Kernel, Row, row_name
+from xbench.spec.targets import Target
+from xbench.tools.explain.choice import Question
+from xbench.tools.explain.findings import findings
+from xbench.tools.explain.study import Student, Study
+from xbench.workloads.suite.plan import plan
+from xbench.workloads.suite.trials import Trials
+
+
+class Explainer:
+    """It writes into the document as it goes, so an interrupt keeps the rows that are done."""
+
+    def __init__(self, document: Document, asked: Sequence[Question], options: Options) -> None:
+        self._document, self._asked, self._options = document, asked, options
+        rows = [row for question in asked for row in (question.row, question.other) if row]
+        try:
+            self._plugins = Plugins(options.plugin or document["options"]["files"]["plugin"])
+            targets = (Target(**fields) for fields in document["options"]["targets"])
+            by_id = {t.id: replace(t, threads=t.threads or default_threads()) for t in targets}
+            self._targets = {row["target"]: by_id[row["target"]] for row in rows}
+            self._cases = [self._case(question.row) for question in asked]
+        except InputError:
+            raise
+        except (KeyError, TypeError, ValueError):
+            raise InputError(
+                "its suite or its targets are damaged; restore it, or run again"
+            ) from None
+        require_cpus(list(self._targets.values()))
+
+    def _case(self, row: Row) -> Case:
+        stored = next(
+            b for b in self._document["suite"]["benchmarks"] if b["name"] == row["benchmark"]
+        )
+        benchmark = decode_benchmark(cast(dict[str, Any], stored), self._plugins.ops)
+        whole = [str(row["layer"])] if row["scope"] == "group" else []
+        planned = plan([benchmark], Selection(phases=[Phase(row["phase"])], whole=whole))
+        return {(item.scope, item.layer): item.case for item in planned}[row["scope"], row["layer"]]
+
+    def execute(self, listener: Listener) -> None:
+        with start_up(self._targets.values(), self._plugins, self._options, listener) as fleet:
+            require_all(fleet.failures)
+            trials = Trials(fleet)
+            for warning in self._differences(trials):
+                listener.say(f"warning: {warning}")
+                self._document["warnings"] += [warning] * (
+                    warning not in self._document["warnings"]
+                )
+            cold = bool(self._document["options"].get("cold_cache"))
+            gradients = any(case.phase.has_gradients for case in self._cases)
+            calibrate(fleet.clients, gradients, cold, trials.findings)
+            fleet.opening = fleet.clients[0].start
+            for question, case in zip(self._asked, self._cases, strict=True):
+                rows = [row for row in (question.row, question.other) if row]
+                name = row_name(question.row, with_benchmark=True)
+                seconds = {row["target"]: row["seconds"] or 0.0 for row in rows}
+                student = Student(trials, name, seconds, lambda text: listener.progress(text, None))
+                study = student.study(case, [self._targets[row["target"]] for row in rows])
+                self._keep(study, question, trials)
+
+    def _differences(self, trials: Trials) -> Iterator[str]:
+        document, machine = self._document, describe_machine()
+        if any(document["machine"].get(key) != machine[key] for key in IDENTITY):
+            yield "The explanations were measured on another machine than the rows."
+        if document["options"].get("data"):
+            yield "The rows had real data, and the explanations have seeded values."
+        for record in (record for record in document["targets"] if record["id"] in self._targets):
+            now = str(trials.fleet.by_id[record["id"]].description.get("version", "unknown"))
+            if now != record["version"]:
+                then = f"{record['framework']} {record['version']}"
+                yield f"The rows had {then}, and the explanations have {now}."
+
+    def _keep(self, study: Study, question: Question, trials: Trials) -> None:
+        """For equal layers too."""
+        kernels = {
+            t.id: _kernels(p) for t, p in zip(study.targets, study.profiles, strict=False) if p
+        }
+        keys = {row["target"]: row["key"] for row in (question.row, question.other) if row}
+        found = findings(study, trials.findings.peaks)
+        for row in self._document["rows"]:
+            if keys.get(row["target"]) == row["key"]:
+                if row["target"] in kernels:
+                    row["kernels"] = kernels[row["target"]]
+                if row["target"] == question.row["target"]:
+                    row["findings"] = found
+
+
+def _kernels(profile: Listed) -> list[Kernel]:
+    totals: dict[str, list[float]] = defaultdict(lambda: [0.0, 0.0])
+    for kernel in profile.kernels or ():
+        totals[kernel.name][0] += kernel.seconds
+        totals[kernel.name][1] += kernel.calls
+    return [
+        {"name": name, "seconds": float(f"{seconds:.4g}"), "calls": round(calls, 2)}
+        for name, (seconds, calls) in sorted(totals.items(), key=lambda item: -item[1][0])
+    ]

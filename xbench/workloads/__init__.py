@@ -1,0 +1,1 @@
+"""What the engine can measure: suites, and the user's own code."""

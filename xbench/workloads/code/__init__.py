@@ -1,0 +1,1 @@
+"""The user's own functions and models as a workload, which `xbench race` measures."""

@@ -1,0 +1,262 @@
+"""Build a suite's case on each target, and hold its calls against the reference.
+
+Results that have passed are known by their checksum, so later rounds seldom need the reference.
+"""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
+from itertools import chain
+from traceback import format_exc
+
+from xbench.engine.checking import Checker
+from xbench.engine.records import Record, Side, live
+from xbench.engine.workers import messages as m
+from xbench.engine.workers.arrays import take_arrays
+from xbench.engine.workers.client import Client, Failure
+from xbench.engine.workers.memory import release_free_memory
+from xbench.engine.workers.timing import DEAR_SECONDS
+from xbench.errors import one_line
+from xbench.graph.values import Draw
+from xbench.lowering.case import Case
+from xbench.plugin.adapter import Unsupported
+from xbench.spec.targets import Target
+from xbench.verify.oracle import Observation, Seen
+from xbench.verify.tolerance import Outcome, tolerance
+from xbench.workloads.suite.checks.base import Check
+from xbench.workloads.suite.checks.choice import (
+    check_for,
+    is_whole,
+    layers_of,
+    second_draw,
+    wide_case,
+)
+from xbench.workloads.suite.checks.wiring import WiringCheck
+from xbench.workloads.suite.compile_cache import CompileCaches
+from xbench.workloads.suite.footprint import host_bytes
+
+# A plugin's op brings its own reference, which may be at fault.
+_REFERENCE_ERRORS = (ArithmeticError, LookupError, NotImplementedError, TypeError, ValueError)
+
+
+class _Checks:
+    """Of one case, in each dtype and draw, so that targets share their references."""
+
+    def __init__(self) -> None:
+        self._made: dict[tuple[str, Draw], Check] = {}
+
+    def of(self, case: Case, draw: Draw = "usual") -> Check:
+        if (case.dtype, draw) not in self._made:
+            made = check_for(case) if draw == "usual" else self.of(case).on(draw)
+            self._made[case.dtype, draw] = made
+        return self._made[case.dtype, draw]
+
+
+class SuiteChecker(Checker):
+    def __init__(self, clients: Sequence[Client]) -> None:
+        super().__init__(clients)
+        # Of side runs, by target and key.
+        self._outcomes: dict[tuple[str, str], Outcome | None] = {}
+        # Of every layer that was checked.
+        self._layers: dict[tuple[str, str], Record] = {}
+        self._caches = CompileCaches()
+
+    def _layer_key(self, target: Target, case: Case) -> tuple[str, str]:
+        return target.id, case.key
+
+    def host_bytes(self, sides: Sequence[Side[Case]]) -> int:
+        return host_bytes([side.case for side in sides], [side.target.device for side in sides])
+
+    def untimed(self, sides: Sequence[Side[Case]]) -> None:
+        """All the checks of a first round, for a case that is not timed."""
+        self.before_timing(sides)
+        self.together({side: m.WarmUp() for side in live(sides)})
+        self.after_timing(sides)
+        self.together({side: m.Release(collect=False, trim=False) for side in live(sides)})
+        self.after_release(sides, first_round=True)
+
+    def before_timing(self, sides: Sequence[Side[Case]]) -> None:
+        self._require_layers(sides)
+        checks = _Checks()
+        for side in live(sides):
+            if not is_whole(side.case):
+                self._layers[self._layer_key(side.target, replace(side.case, files={}))] = (
+                    side.record
+                )
+            with self._judging(side):
+                check, client = checks.of(side.case), self._clients[side.target.id]
+                earlier = side.case.at_each_shape[:-1]
+                befores = [
+                    self._before(side, one) for one in chain(map(check_for, earlier), [check])
+                ]
+                with self._caches.for_first_call(client, side.case):
+                    self._first_calls(side, check, befores)
+                self._second_draw(side, checks)
+        alike = [s for s in live(sides) if s.case.dtype == "float32" and not s.target.tf32]
+        summaries = [side.record.passed["usual"].summary for side in alike]
+        for side, summary in zip(alike, summaries, strict=True):
+            if isinstance(check := checks.of(side.case), WiringCheck):
+                with self._judging(side):
+                    if (outcome := check.blame(summary, summaries)).failure:
+                        raise self._failure(side, outcome, 1)
+
+    def after_timing(self, sides: Sequence[Side[Case]]) -> None:
+        checks, asked = _Checks(), {}
+        for side in live(sides):
+            passed = {} if side.case.graph.random else side.record.passed
+            asked[side] = m.Recheck(
+                draw=second_draw(side.case),
+                show=_shown(checks.of(side.case)),
+                known={draw: seen.checksum for draw, seen in passed.items()},
+            )
+        for side, reply in self.together(asked).items():
+            if reply.arrays:
+                with self._judging(side):
+                    self._later_call(side, checks, reply)
+
+    def after_release(self, sides: Sequence[Side[Case]], first_round: bool) -> None:
+        """A case of its own would displace the timed one, and before it would spoil the time of
+        its first call, by filling the compile cache."""
+        checks = _Checks()
+        for side in live(sides) if first_round else ():
+            if wide := wide_case(side.case):
+                with self._judging(side):
+                    observed = self._side_run(side, wide, 1)
+                    outcome = checks.of(wide).judge([observed], _is_coarse(side))
+                    if outcome.failure:
+                        raise self._failure(side, outcome, 1, "wide")
+
+    @contextmanager
+    def _judging(self, side: Side[Case]) -> Iterator[None]:
+        with side.failing_alone():
+            try:
+                yield
+            except Unsupported as reason:
+                failure = reason.__cause__
+                raise failure if isinstance(failure, Failure) else reason from None
+            except MemoryError:
+                message = "its reference does not fit; use a smaller --batch"
+                raise Failure("out_of_memory", message) from None
+            except _REFERENCE_ERRORS as error:
+                message = f"its reference failed: {one_line(error)}"
+                client = self._clients[side.target.id]
+                raise client.failure("error", message, None, format_exc()) from None
+
+    def _require_layers(self, sides: Sequence[Side[Case]]) -> None:
+        """A whole passes only if its layers do, whether or not they have rows."""
+        for layers in zip(*(layers_of(side.case) for side in sides), strict=True):
+            cases = {s: layer for s, layer in zip(sides, layers, strict=True) if s in live(sides)}
+            unchecked = {
+                key: Side(side.target, Record(), case)
+                for side, (_, case) in cases.items()
+                if (key := self._layer_key(side.target, case)) not in self._layers
+            }
+            if unchecked:
+                self.untimed(list(unchecked.values()))
+            for side, (name, case) in cases.items():
+                layer = self._layers[self._layer_key(side.target, case)]
+                if layer.status != "ok":
+                    side.record.fail(layer.failure_of_whole(name, case.phase))
+
+    def _first_calls(
+        self, side: Side[Case], last: Check, befores: Sequence[Outcome | None]
+    ) -> None:
+        """With `vary`, these are the first pass, and each shape has a check of its own."""
+        client, record, tf32 = self._clients[side.target.id], side.record, _is_coarse(side)
+        shapes = side.case.at_each_shape
+        first = self._built_and_called(side, _shown(last))
+        seconds, errors = record.readings["first_call_seconds"] or 0.0, []
+        for index, (case, before) in enumerate(zip(shapes, befores, strict=True)):
+            check = last if case is side.case else check_for(case)
+            call = m.Call(show=_shown(check), shape=index if case.varied else None)
+            if index:
+                first = client.ask(call)
+                seconds += first.usage.seconds
+            replies = [first, *(client.ask(call) for _ in range(check.calls - 1))]
+            observed = [take_arrays(reply.arrays) for reply in replies]
+            outcome = check.judge(observed, tf32)
+            if before:
+                outcome = replace(outcome, check=before.check, error=before.error)
+            self._settle(side, _naming_shape(outcome, case), first.number)
+            errors += [] if outcome.error is None else [outcome.error]
+        record.check_error = max(errors, default=None)
+        if tf32 and not side.target.tf32 and max(errors, default=0) > tolerance("float32"):
+            record.flags.add("coarse")
+        record.passed = {"usual": Seen(first.checksum, observed[0] if check.summarized else {})}
+        if side.case.varied:
+            record.readings.setdefault("first_pass_seconds", seconds)
+            record.readings.setdefault("compilations", first.compilations)
+
+    def _before(self, side: Side[Case], check: Check) -> Outcome | None:
+        if (key := (side.target.id, check.before_key)) not in self._outcomes:
+            self._outcomes[key] = check.before(partial(self._side_run, side), side.target.tf32)
+            if is_whole(check.case):  # its reference has held all weights in float64
+                release_free_memory()
+        if outcome := self._outcomes[key]:
+            self._settle(side, _naming_shape(outcome, check.case))
+        return outcome
+
+    def _side_run(self, side: Side[Case], case: Case, calls: int) -> Observation:
+        self._caches.note(client := self._clients[side.target.id], case)
+        try:
+            return take_arrays(client.ask(m.SideRun(case=case.encode(), calls=calls)).arrays)
+        except Failure as failure:
+            if failure.status == "unsupported":
+                raise Unsupported(str(failure)) from failure
+            raise
+
+    def _second_draw(self, side: Side[Case], checks: _Checks) -> None:
+        client = self._clients[side.target.id]
+        client.ask(m.Refill(draw=(draw := second_draw(side.case))))
+        dear = side.first and side.first.seconds > DEAR_SECONDS
+        if dear and draw == "new" and not side.case.files:
+            return  # the timed calls get these values, and the last of them is checked
+        show = _shown(checks.of(side.case))
+        for index, case in enumerate(side.case.at_each_shape[:-1]):
+            reply = client.ask(m.Call(show=show, shape=index))
+            self._judge_later(side, check_for(case).on(draw), reply, {})
+        self._later_call(side, checks, client.ask(m.Call(show=show, keep=True)))
+        client.ask(m.Refill(draw="usual"))
+
+    def _later_call(self, side: Side[Case], checks: _Checks, reply: m.Called) -> None:
+        self._judge_later(side, checks.of(side.case, reply.draw), reply, side.record.passed)
+
+    def _judge_later(
+        self, side: Side[Case], check: Check, reply: m.Called, passed: dict[Draw, Seen]
+    ) -> None:
+        observed = take_arrays(reply.arrays)
+        outcome = check.judge_later(observed, reply.checksum, passed, _is_coarse(side))
+        # Wide inputs may be more than a dtype can take, and the usual ones have passed.
+        if outcome.failure or (outcome.doubt and reply.draw != "wide"):
+            raise self._failure(side, _naming_shape(outcome, check.case), reply.number, reply.draw)
+        passed.setdefault(reply.draw, Seen(reply.checksum, observed if check.summarized else {}))
+
+    def _settle(self, side: Side[Case], outcome: Outcome, call: int | None = None) -> None:
+        side.record.check, side.record.check_error = outcome.check, outcome.error
+        if outcome.from_float is not None:
+            side.record.readings["quantization_error"] = outcome.from_float
+        if outcome.failure or outcome.doubt:
+            raise self._failure(side, outcome, call)
+
+
+def _is_coarse(side: Side[Case]) -> bool:
+    """Whether TF32's limits hold. An autotuner may give a 5×5 convolution Winograd's method with
+    tiles that lose as many digits. Smaller tiles and FFTs stay within float32's limit."""
+    case, op = side.case, next((node.op for node in side.case.graph.nodes), None)
+    window = (getattr(op, "kernel", None), getattr(op, "stride", None))
+    winograd = window == ((5, 5), (1, 1)) and case.flops > 0 and not is_whole(case)
+    return side.target.tf32 or (
+        winograd and case.dtype == "float32" and not side.target.device.is_host
+    )
+
+
+def _naming_shape(outcome: Outcome, case: Case) -> Outcome:
+    if not (case.varied and outcome.failure):
+        return outcome
+    shapes = " and ".join(str(list(tensor.shape)) for tensor in case.graph.inputs.values())
+    return replace(outcome, failure=f"on input {shapes}, {outcome.failure}")
+
+
+def _shown(check: Check) -> m.Shown:
+    return "summary" if check.summarized else "arrays"

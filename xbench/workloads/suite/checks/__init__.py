@@ -1,0 +1,1 @@
+"""Check what a target computed against the float64 reference."""

@@ -1,0 +1,274 @@
+"""What a case should give, and how far rounding alone can move that.
+
+Most results lie well within a fixed limit. Only for one that does not is the case's own rounding
+noise estimated, since that runs the reference several times more.
+"""
+
+from collections.abc import Callable, Iterator
+from functools import cached_property, partial
+from math import hypot, prod, sqrt
+
+import numpy as np
+
+from xbench.graph.dtypes import compute_dtype, item_bytes, largest, rounding
+from xbench.graph.reference import Reference, has_backward, widened
+from xbench.graph.values import steepness
+from xbench.host.machine import available_bytes
+from xbench.lowering.case import Case
+from xbench.lowering.work import OUTPUT, gradient_label, update_label
+from xbench.ops.attention import Attention
+from xbench.ops.base import MASKING, Array
+from xbench.ops.quantization import Quantizable
+from xbench.verify.deviation import Limit
+from xbench.verify.oracle import Observation, Oracle, compare
+from xbench.verify.tolerance import HEADROOM, SUM_NOISE, Outcome, rms
+from xbench.workloads.suite.checks.numerical import numerical_deviation
+
+# In each three runs, every value moves up, moves down and stays.
+_NOISE_RUNS = 9
+# So few values may all lie in a function's flat tail.
+_FEW_VALUES = 64
+# Rounding a float64 by its own last place would drown in the reference's own rounding.
+_FLOAT64_NUDGE = 2**12
+_SMALLEST_FLOAT16 = 2.0**-24
+_SATURATED = 4.0
+
+
+def _nudged(array: Array, precision: str, run: int, nudge: float) -> Array:
+    """Each value moved up or down in its last place, or left. Equal values stay equal and zeros
+    stay zero, so that no tie is broken and no kink is crossed."""
+    if array.dtype.kind != "f":
+        return array
+    narrow = np.array(array, np.float32, ndmin=1)
+    mixed = (narrow.view(np.uint32) ^ np.uint32(0x9E3779B9 * (run // 3) % 2**32)) * np.uint32(
+        0x85EBCA6B
+    )
+    mixed = (mixed ^ (mixed >> 15)) * np.uint32(0xC2B2AE35)
+    steps = (((mixed >> 16) + run) % 3).astype(precision) - 1
+    moved = np.array(array, precision, ndmin=1)
+    return np.reshape(moved + moved * steps * (2 * nudge), array.shape)
+
+
+def _nudge(precision: str) -> float:
+    return rounding(precision) * (_FLOAT64_NUDGE if precision == "float64" else 1)
+
+
+class Expectation(Oracle):
+    """The oracle of a suite's case: its float64 reference."""
+
+    def __init__(self, case: Case, opposite: "Expectation | None" = None) -> None:
+        """`opposite` is of the same backward pass, from the negated output gradient."""
+        self.case, self.dtype, self._opposite = case, case.dtype, opposite
+
+    @cached_property
+    def tensors(self) -> dict[str, Array]:
+        """Under the labels that `Runnable.read` uses. No gradients, if an op has no `backward`."""
+        if self._opposite:
+            return {label: -array for label, array in self._opposite.tensors.items()}
+        return self._computed(widened, "float64")
+
+    def _computed(self, change: Callable[[Array], Array], precision: str) -> dict[str, Array]:
+        case, graph, values = self.case, self.case.graph, self.case.values
+        self._require_memory()
+        inputs = {name: change(values.input(name)) for name in graph.inputs}
+        if not graph.nodes:
+            return inputs
+        # A quantized weight is the same integers everywhere, which no rounding moves.
+        of_weights = partial(widened, precision=precision) if graph.quantized else change
+        weights = {name: of_weights(values.weight(name)) for name in graph.weights}
+        found = {}
+        with np.errstate(all="ignore"):
+            reference = Reference(graph, inputs, weights, precision)
+            if case.phase.runs_forward:
+                found[OUTPUT] = reference.output
+                found |= {update_label(name): new for name, new in reference.next_state().items()}
+            if case.variables and has_backward(graph):
+                gradients = reference.gradients(change(values.output_gradient()))
+                found |= {gradient_label(name): gradients[name] for name in case.variables}
+        return found
+
+    def _require_memory(self) -> None:
+        """Or the system would end the whole run, and not this row."""
+        graph = self.case.graph
+        values = sum(tensor.size for tensor in graph.tensors.values())
+        values += sum(prod(weight.shape) for weight in graph.weights.values())
+        if values * item_bytes("float64") > available_bytes():
+            raise MemoryError
+
+    @cached_property
+    def _sensitivity(self) -> dict[str, Array]:
+        """How far each value moves, in roundings, when the operands are rounded and the reference
+        runs in float32. A deep network may magnify that beyond measure, so float64 has runs too."""
+        if self._opposite:
+            return self._opposite._sensitivity
+        squares = dict.fromkeys(self.tensors, np.zeros(()))
+        for precision in ("float32", "float64")[: 1 + (self.case.dtype == "float64")]:
+            # An activation may add to its input, and be rounded onto a kink.
+            coarse = self._elementwise and item_bytes(self.case.dtype) == 2
+            nudge = rounding(self.case.dtype) if coarse else _nudge(precision)
+            for run in range(_NOISE_RUNS):
+                change = partial(_nudged, precision=precision, run=run, nudge=nudge)
+                found = self._computed(change, precision)
+                for label, expected in self.tensors.items():
+                    if expected.dtype.kind != "f":
+                        continue
+                    with np.errstate(all="ignore"):
+                        moved = np.nan_to_num(found[label] - expected, posinf=0, neginf=0)
+                        squares[label] = squares[label] + np.square(moved / nudge)
+        return {label: np.sqrt(total / _NOISE_RUNS) for label, total in squares.items()}
+
+    @property
+    def _elementwise(self) -> bool:
+        return all(node.op.elementwise for node in self.case.graph.nodes)
+
+    @property
+    def _fills(self) -> bool:
+        return any(node.op.traits.fills for node in self.case.graph.nodes[-1:])
+
+    def _sum_noise(self, size: int, of_matrix: bool = False) -> float:
+        """In roundings, for a tensor of that size whose values are each a long sum."""
+        graph = self.case.graph
+        terms = max(graph.macs * of_matrix, *(tensor.size for tensor in graph.tensors.values()))
+        return SUM_NOISE * sqrt(max(terms // size - 1, 0))
+
+    def operand_size(self, label: str) -> float:
+        """Of what a result may have cancelled from."""
+        is_gradient = label.startswith(gradient_label(""))
+        return 1.0 if not is_gradient or self.case.graph.output.shape else 0.0
+
+    def _lost_within(self, label: str) -> Array | float:
+        """What a layer's usual formulas lose on the way, in roundings. Moving its operands does not
+        show that, as the true result stays."""
+        case, values = self.case, self.case.values
+        node, *others = case.graph.nodes
+        if others or not node.inputs or label.startswith(update_label("")):
+            return 0.0
+        x, op = widened(values.input(node.inputs[0])), node.op
+        of_input = label == gradient_label(node.inputs[0])
+        names = {local: node.weight_name(local) for local in case.graph.node_weights(node)}
+
+        def weights() -> dict[str, Array]:
+            return {local: widened(values.weight(name)) for local, name in names.items()}
+
+        if isinstance(op, Quantizable) and op.scheme == "int8":
+            return op.from_ties(x, weights()) / rounding(case.dtype)
+        if op.traits.standardizes:
+            scale, mean = op.traits.standardizes(op, x, weights())
+            if of_input:
+                return np.asarray(scale * (1 + mean))
+            summed = sqrt(x.size / self.tensors[label].size) * rms(mean)
+            return (
+                mean
+                if label == OUTPUT
+                else summed * (label == gradient_label(names.get("weight", "")))
+            )
+        if op.traits.holds_scores and case.draw == "wide" and label != OUTPUT:
+            # Where a softmax saturates, the rounding of keys times values is left. At a tie a
+            # gradient peaks, and rounded scores take it off the peak.
+            spread = steepness(case.graph, node) * rms(x) ** 2
+            lost = spread * np.hypot(1, self.tensors[label] / 8)
+            return np.hypot(lost, self._from_new_scores.get(label, 0.0))
+        if isinstance(op, Attention) and case.draw == "wide" and item_bytes(case.dtype) == 2:
+            # TensorFlow's products give the scores in 16 bits.
+            inputs = [widened(values.input(name)) for name in node.inputs]
+            return op.from_rounded_scores(inputs, weights())
+        if op.traits.image_weight and of_input:
+            # TensorFlow adds up a strided convolution's terms in the dtype itself.
+            terms = case.graph.macs / x.size
+            return SUM_NOISE / 2 * sqrt(terms) * rms(self.tensors[label])
+        if op.traits.undoes_exponential and label != OUTPUT:
+            return np.asarray(rms(x) * np.hypot(self.tensors[label], rms(self.tensors[label])))
+        if op.traits.running_sum:
+            length = x.shape[op.arguments([x.shape])["axis"]]
+            return SUM_NOISE * sqrt(length) * rms(self.tensors[label])
+        if op.traits.gated and case.draw == "wide" and label != OUTPUT:
+            return sqrt(rms(x)) if of_input else rms(x)
+        if op.elementwise and of_input and x.shape == node.output.shape:
+            # As in the 1 - tanh² of an activation's slope, until that is exactly zero.
+            return np.asarray(
+                np.abs(values.output_gradient()) * np.minimum(np.abs(x), _SATURATED) / 2
+            )
+        return 0.0
+
+    @cached_property
+    def _from_new_scores(self) -> dict[str, Array]:
+        """In roundings. A fused backward sums each score anew, in float32 or wider. Its shares then
+        differ from those of forward, so terms that should cancel no longer do."""
+        node, values = self.case.graph.nodes[0], self.case.values
+        if item_bytes(self.case.dtype) == 2 or not isinstance(node.op, Attention):
+            return {}
+        inputs = [widened(values.input(name)) for name in node.inputs]
+        spreads = node.op.uncancelled(widened(values.output_gradient()), inputs)
+        summed = hypot(1, SUM_NOISE * sqrt(inputs[0].shape[-1] / node.op.heads))
+        found: dict[str, Array] = {}
+        for name, spread in zip((node.inputs * 3)[:3], spreads, strict=True):
+            label = gradient_label(name)
+            found[label] = np.hypot(found.get(label, 0.0), summed * spread)
+        return found
+
+    def noise(self, label: str, limit: Limit, tf32: bool = False) -> Array:
+        """The standard deviation of an honest result, for each value."""
+        case, expected, moved = self.case, self.tensors[label], self._sensitivity[label]
+        if self._fills:
+            expected, moved = (
+                np.where(np.abs(expected) < MASKING, a, 0) for a in (expected, moved)
+            )
+        of_matrix = expected.ndim > 1 and label in map(gradient_label, case.graph.weights)
+        shared = self._sum_noise(expected.size, of_matrix) * max(rms(expected), limit.least_size)
+        if case.draw == "wide" or (self._elementwise and expected.size < _FEW_VALUES):
+            shared = hypot(shared, self.operand_size(label))
+        first = case.graph.nodes[0]
+        if first.op.traits.gated and item_bytes(case.dtype) > 2:
+            # A gate's sum is rounded at each term, where moving the operands rounds it once.
+            moved = moved * hypot(1, SUM_NOISE * sqrt(case.graph.input_shapes(first)[0][-1]))
+        # A value's own runs may be calm by chance.
+        moved = np.hypot(np.maximum(moved, np.median(moved)), self._lost_within(label))
+        underflow = _SMALLEST_FLOAT16 * (compute_dtype(case.dtype) == "float16")
+        return np.asarray(rounding(case.dtype, tf32) * np.hypot(moved, shared) + underflow)
+
+    def overflow(self) -> str | None:
+        """Why the true values do not fit the dtype, if they do not."""
+        case = self.case
+        with np.errstate(all="ignore"):
+            arrays = {**self.tensors, **Reference.of(case.values).activations}
+            sizes = {name: np.abs(a).max() for name, a in arrays.items() if a.dtype.kind == "f"}
+        for name, size in sorted(sizes.items(), key=lambda item: item[0] in self.tensors):
+            if np.isnan(size):
+                return f"{name} is not defined on the values that it gets; give the input a `range`"
+            if not size < largest(case.dtype) / HEADROOM:
+                return (
+                    f"the true values do not fit {compute_dtype(case.dtype)}: {name} reaches "
+                    f"{size:.2g}; use a wider dtype"
+                )
+        return None
+
+    def pairs(self, observed: Observation) -> Iterator[tuple[str, Array, Array]]:
+        """Only a case's first call shows the statistics that it updates."""
+        for label, expected in self.tensors.items():
+            if label == OUTPUT and label in observed and self._fills and expected.dtype.kind == "f":
+                yield label, *self._unmasked(observed[label], expected)
+            elif label in observed:
+                yield label, observed[label], expected
+
+    def judge(
+        self, check: str, observed: Observation, limits: Callable[[str], Limit], tf32: bool
+    ) -> Outcome:
+        outcome = compare(self, observed, limits, tf32).outcome(check)
+        if not outcome.failure and self.case.variables and not has_backward(self.case.graph):
+            found = numerical_deviation(self.case, observed, partial(self._share, limits, tf32))
+            if found:
+                return Outcome(check, outcome.error, found)
+        return outcome
+
+    def _unmasked(self, actual: Array, expected: Array) -> tuple[Array, Array]:
+        """With zeros where both hold a mask's huge value, which would drown all the others."""
+        huge = np.sign(expected) * actual >= min(MASKING, largest(self.case.dtype) / 2)
+        masked = huge & (np.abs(expected) >= MASKING)
+        return np.where(masked, 0, actual), np.where(masked, 0, expected)
+
+    def _share(self, limits: Callable[[str], Limit], tf32: bool, name: str) -> float:
+        """The limit on a gradient that has no reference to estimate its noise from."""
+        graph = self.case.graph
+        shape = (graph.inputs if name in graph.inputs else graph.weights)[name].shape
+        summed = self._sum_noise(prod(shape), len(shape) > 1 and name in graph.weights)
+        return hypot(limits(gradient_label(name)).share, rounding(self.case.dtype, tf32) * summed)

@@ -1,0 +1,44 @@
+"""Take up an interrupted run of suites."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, cast
+
+from xbench.engine.options import Options
+from xbench.engine.resume import reopened, undamaged
+from xbench.engine.setup import Setup
+from xbench.errors import InputError
+from xbench.graph.benchmark import Benchmark
+from xbench.graph.codec import decode_benchmark, encode_benchmark
+from xbench.results.schema import Document
+from xbench.spec.loader import is_file
+from xbench.workloads.suite.setup import Source, chosen_benchmarks, read_suites
+from xbench.workloads.suite.workload import SuiteWorkload
+
+
+def resumed(sources: Sequence[Source], given: Options) -> Setup[SuiteWorkload]:
+    setup, options = reopened(given)
+    file, document, plugins = str(given.resume), cast(Document, setup.previous), setup.plugins
+    with undamaged(file):
+        benchmarks = [
+            decode_benchmark(cast(dict[str, Any], benchmark), plugins.ops)
+            for benchmark in document["suite"]["benchmarks"]
+        ]
+    # The result holds the whole suite, so its file may be gone. But it must not say otherwise.
+    if not sources and all(origin and is_file(origin) for origin in setup.sources):
+        sources = list(map(str, setup.sources))
+    if sources:
+        _require_same_suite(
+            file, document, chosen_benchmarks(sources, read_suites(sources), options, plugins)
+        )
+    return replace(setup, workload=SuiteWorkload(benchmarks, options.selection, options.data))
+
+
+def _require_same_suite(file: str, document: Document, benchmarks: Sequence[Benchmark]) -> None:
+    now = json.loads(json.dumps([encode_benchmark(benchmark) for benchmark in benchmarks]))
+    if now != document["suite"]["benchmarks"]:
+        raise InputError(
+            f"{file}: cannot be resumed, as it was run on another suite, or on one that has "
+            "changed since; restore that suite, or start a new run"
+        )

@@ -1,0 +1,61 @@
+"""Short comparisons between targets that come and go, for a search or an experiment."""
+
+from collections.abc import Callable, Iterable, Sequence
+from math import inf
+
+from xbench.engine.effort import Effort
+from xbench.engine.executor import WorkerExecutor
+from xbench.engine.records import Findings, Measurement, Record, Side, Use, live
+from xbench.engine.scheduler import Allowance, Scheduler
+from xbench.engine.workers.fleet import Fleet
+from xbench.engine.workers.messages import Build, Call
+from xbench.lowering.case import Case
+from xbench.spec.targets import Target
+from xbench.workloads.suite.checking import SuiteChecker
+
+_GLANCED_CALLS, _GLANCE_SECONDS = 3, 0.2
+
+
+class _Unchecked(SuiteChecker):
+    def after_timing(self, sides: Sequence[Side]) -> None:
+        pass
+
+
+class Trials:
+    def __init__(self, fleet: Fleet) -> None:
+        self.fleet, self.findings = fleet, Findings()
+
+    def glance(self, m: Measurement) -> dict[str, float]:
+        """The time of one call on each target: rough, unchecked, and for no user to see."""
+        sides = m.sides([self.fleet.by_id[name].target for name in m.live])
+        checker = _Unchecked([self.fleet.by_id[name] for name in m.live])
+        built = checker.together({side: Build(case=side.case.encode()) for side in sides})
+        # A first call may compile, which the targets can do at once.
+        checker.together({side: Call() for side in built if not built[side].ready})
+        found = {}
+        for side in live(sides):
+            with side.failing_alone():
+                client = self.fleet.by_id[side.target.id]
+                times = [client.ask(Call()).usage.seconds]
+                while len(times) < _GLANCED_CALLS and sum(times) < _GLANCE_SECONDS:
+                    times.append(client.ask(Call()).usage.seconds)
+                found[side.target.id] = min(times)
+        return found
+
+    def take_round(
+        self, cases: Sequence[Measurement], before_case: Callable[[str], None], check: bool = True
+    ) -> None:
+        """One more for each, on fresh workers. A time that is not checked is for no user to see."""
+        ids = dict.fromkeys(target for m in cases for target in m.live)
+        if not (clients := [self.fleet.by_id[name] for name in ids]):
+            return
+        for m in cases:
+            m.checked |= not check
+        checker = (SuiteChecker if check else _Unchecked)(clients)
+        executor = WorkerExecutor(clients, checker, self.findings, start_seconds=inf)
+        Scheduler(executor, [cases], Effort(), Allowance(), before_case).add_round()
+
+
+def measurement(case: Case, name: str, targets: Iterable[Target]) -> Measurement:
+    use = Use(name, name, is_answer=True, is_part=False)
+    return Measurement(case, name, {target.id: Record() for target in targets}, [use])
