@@ -13,8 +13,9 @@ from xbench.plugin.discovery import Plugins
 from xbench.report.sections import Style
 from xbench.report.table import render_table
 from xbench.report.view import View
+from xbench.results.overwriting import Kind, require_replaceable
 from xbench.results.schema import Document, Row, TargetRecord
-from xbench.results.storage import read_document, require_no_other_content, write_document
+from xbench.results.storage import read_document, write_document
 from xbench.spec.loader import read_suite
 from xbench.spec.models import Layer, Network, Suite
 from xbench.spec.resolve import resolve
@@ -44,7 +45,7 @@ class Result:
         return dict(self._document)[key]
 
     def save(self, path: str | PathLike[str]) -> None:
-        require_no_other_content(Path(path))
+        require_replaceable(path, Kind.RESULT, option="path")
         write_document(self._document, Path(path))
 
     def __repr__(self) -> str:

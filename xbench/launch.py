@@ -10,6 +10,7 @@ from xbench.engine.run import Run
 from xbench.engine.setup import Setup, command_line
 from xbench.engine.startup import Listener
 from xbench.importers.suites import with_models_imported
+from xbench.results.overwriting import Kind, require_replaceable
 from xbench.results.storage import read_document
 from xbench.workloads.suite.resume import resumed
 from xbench.workloads.suite.setup import set_up
@@ -18,6 +19,8 @@ from xbench.workloads.suite.setup import set_up
 def settle(
     given: Sequence[Any], input: Any, constant: Any, options: Options, say: Callable[[str], None]
 ) -> Setup:
+    # Importing a model is slow, and the run sees only the suite that comes of it.
+    require_replaceable(options.output, Kind.RESULT, [*given, *options.plugin, options.data])
     if options.resume and "race" in read_document(options.resume)["options"]:
         from xbench.workloads.code.setup import set_up_race
 

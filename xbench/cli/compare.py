@@ -43,14 +43,15 @@ def compare(
     from xbench.report.comparison_text import Wording
     from xbench.results.comparison.build import Source, compare_results, compare_targets
     from xbench.results.comparison.gate import judge
+    from xbench.results.overwriting import Kind, require_replaceable
     from xbench.results.row_filter import RowFilter
-    from xbench.results.storage import read_document, require_no_result, write_atomically
+    from xbench.results.storage import read_document, write_atomically
 
     threshold = None if fail_above is None else _threshold(fail_above)
     markdown = _format(format, output) == "markdown"
     paths = [old, new] if new else [old]
     sources = [Source(str(path), read_document(path)) for path in paths]
-    require_no_result(output)
+    require_replaceable(output, Kind.OTHER, paths)
     rows = RowFilter(only or (), layer or (), phase or ())
     if new:
         comparison = compare_results(sources[0], sources[1], rows)

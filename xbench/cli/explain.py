@@ -25,6 +25,7 @@ def explain(
     from xbench.report.table import render_passages
     from xbench.report.view import View
     from xbench.results import storage
+    from xbench.results.overwriting import Kind, recorded_inputs, require_replaceable
     from xbench.tools.explain.choice import questions
     from xbench.tools.explain.run import Explainer
 
@@ -35,7 +36,8 @@ def explain(
             f"{result}: it timed your own code, and experiments need a suite's layers; run the "
             "model with `xbench run FILE.py:function`, or add --layers to the race"
         )
-    storage.require_no_other_content(path)
+    # The result is not among the inputs, since it may be updated in place.
+    require_replaceable(path, Kind.RESULT, [*options.plugin, *recorded_inputs(document)])
     storage.require_writable(path or Path("reports", "result.json"))
     try:
         explainer = Explainer(document, questions(document, only or [], layer or []), options)

@@ -47,11 +47,12 @@ def import_model(
     """Write a model as a suite, and prove that both compute the same."""
     from xbench.engine.options import Options
     from xbench.importers.conversion import import_source
-    from xbench.results.storage import require_no_result, require_writable, write_atomically
+    from xbench.results.overwriting import Kind, require_replaceable
+    from xbench.results.storage import require_writable, write_atomically
 
     if Path(output).suffix.lower() in (".onnx", ".py"):
         raise InputError(f"{output}: a suite is YAML, not a model; choose another --output")
-    require_no_result(output)
+    require_replaceable(output, Kind.SUITE, [source])
     require_writable(output)
     imported = import_source(source, input, Options.read({"batch": batch}).batch, constant)
     write_atomically(output, imported.text.encode())

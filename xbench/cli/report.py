@@ -48,12 +48,8 @@ def report(
     from xbench.report.sections import Style
     from xbench.report.table import render_table
     from xbench.report.view import View
-    from xbench.results.storage import (
-        read_document,
-        require_no_result,
-        require_writable,
-        write_atomically,
-    )
+    from xbench.results.overwriting import Kind, require_replaceable
+    from xbench.results.storage import read_document, require_writable, write_atomically
 
     style = Style(depth, by.value, details)
     paths = [path for given in results for path in _files(given)]
@@ -61,7 +57,7 @@ def report(
     charts = [name.strip() for names in chart or () for name in names.split(",")]
     chosen = choose_format(format, output, style, Plugins(plugin or []), charts)
     if output:
-        require_no_result(output)
+        require_replaceable(output, Kind.OTHER, [*paths, *(plugin or ())])
         require_writable(output)
     elif chosen.name == TABLE:
         for document in documents:

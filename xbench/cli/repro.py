@@ -29,12 +29,8 @@ def repro(
     ] = None,
 ) -> None:
     """Write a script that times one row, and needs only its framework and NumPy."""
-    from xbench.results.storage import (
-        read_document,
-        require_no_result,
-        require_writable,
-        write_atomically,
-    )
+    from xbench.results.overwriting import Kind, recorded_inputs, require_replaceable
+    from xbench.results.storage import read_document, require_writable, write_atomically
     from xbench.tools.repro.choice import chosen_row
     from xbench.tools.repro.request import script_for
 
@@ -45,7 +41,7 @@ def repro(
             f"share that code, with: {document['command']}"
         )
     if output:
-        require_no_result(output)
+        require_replaceable(output, Kind.SCRIPT, [result, *recorded_inputs(document)])
         require_writable(output)
     try:
         script, warnings = script_for(document, chosen_row(document, only, layer, phase, framework))

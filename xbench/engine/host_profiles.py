@@ -1,7 +1,7 @@
 """The separate pass that profiles each target's Python calls."""
 
+import glob
 import re
-import shutil
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import cast
@@ -11,6 +11,16 @@ from xbench.engine.records import Measurement
 from xbench.engine.workers.client import Client, Failure
 from xbench.engine.workers.messages import Build, Call, Profile
 from xbench.results.schema import HostProfile
+from xbench.results.storage import write_atomically
+
+
+def profile_stem(result: Path) -> str:
+    return result.stem[:80]
+
+
+def profiles_beside(result: Path) -> list[Path]:
+    """The files that a run's profiles may replace."""
+    return sorted(result.parent.glob(f"{glob.escape(profile_stem(result))}.[0-9]*.prof"))
 
 
 def take_host_profiles(
@@ -20,7 +30,7 @@ def take_host_profiles(
     scratch: Path,
     result: Path | None,
 ) -> tuple[list[HostProfile], list[str]]:
-    """The profiles, and warnings. Their .prof files go beside `result`, if there is one."""
+    """The profiles, and warnings. Their .prof files go beside `result`, if that is a file."""
     # A network's last whole row (its step, if it has one) stands for it.
     wholes = {item.benchmark.name: item for item in planned if item.scope == "network"}
     profiles, warnings = [], []
@@ -40,10 +50,10 @@ def take_host_profiles(
             finally:
                 client.end_worker()
             file = None
-            if result:
+            if result and result.is_file():
                 label = re.sub(r"[^\w]+", "-", f"{str(item)[:60]} {target.id[:40]}")
-                file = f"{result.stem[:80]}.{number + 1}.{position + 1}.{label}.prof"
-                shutil.copyfile(temporary, result.with_name(file))
+                file = f"{profile_stem(result)}.{number + 1}.{position + 1}.{label}.prof"
+                write_atomically(result.with_name(file), temporary.read_bytes())
             where = {
                 "benchmark": item.benchmark.name,
                 "layer": item.layer,

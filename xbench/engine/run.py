@@ -11,7 +11,7 @@ from xbench.engine.calibration import calibrate
 from xbench.engine.checking import Checker
 from xbench.engine.checkpoint import Checkpoint
 from xbench.engine.executor import WorkerExecutor
-from xbench.engine.host_profiles import take_host_profiles
+from xbench.engine.host_profiles import profiles_beside, take_host_profiles
 from xbench.engine.latency import time_single_calls
 from xbench.engine.on_device import time_on_devices
 from xbench.engine.resume import refusal
@@ -20,11 +20,10 @@ from xbench.engine.setup import Setup
 from xbench.engine.startup import Listener, start_up
 from xbench.engine.workers.fleet import Fleet, require_all
 from xbench.errors import InputError
+from xbench.results.overwriting import Kind, require_replaceable
 from xbench.results.schema import Document, TargetRecord
 from xbench.results.storage import (
     new_result_path,
-    require_no_other_content,
-    require_other_file,
     require_writable,
     write_atomically,
     write_document,
@@ -47,15 +46,24 @@ class Run:
     def execute(self) -> Document:
         setup = self._setup
         setup.workload.case_ids()
-        inputs = [*setup.sources, *setup.files]
-        require_other_file(self.path, inputs)
-        require_no_other_content(self.path)
-        if self.path or self._always_save:
-            require_writable(self.path or Path("reports", "result.json"))
+        if self.path:
+            self._require_output(self.path)
+        elif self._always_save:
+            require_writable(Path("reports", "result.json"))
         if setup.previous and setup.previous["complete"]:
             self._listener.say("This run is complete; there is nothing to resume.")
             return self._save(setup.previous)
         return self._carry_out()
+
+    def _require_output(self, path: Path) -> None:
+        inputs = [*self._setup.sources, *self._setup.files]
+        require_replaceable(path, Kind.RESULT, inputs)
+        require_writable(path)
+        side_files = [_log_beside(path)]
+        if self._setup.options.host_profile:
+            side_files += profiles_beside(path)
+        for file in side_files:
+            require_replaceable(file, Kind.OTHER, inputs)
 
     def _started(self) -> AbstractContextManager[Fleet]:
         setup = self._setup
@@ -138,7 +146,7 @@ class Run:
     def _save_logs(self, fleet: Fleet) -> None:
         logs = [log for client in fleet.clients for log in client.failure_logs]
         if logs and self.path and self.path.is_file():
-            file = self.path.with_name(f"{self.path.name[:200]}.log")
+            file = _log_beside(self.path)
             with suppress(InputError):  # the rows' details hold the gist
                 write_atomically(file, "\n".join(logs).encode(errors="replace"))
                 self._listener.say(f"The logs of the workers that failed are in {file}")
@@ -162,3 +170,7 @@ class Run:
             self._listener.say(f"{error}. Saving to {self.path} instead.")
             write_document(document, self.path)
         return document
+
+
+def _log_beside(result: Path) -> Path:
+    return result.with_name(f"{result.name[:200]}.log")

@@ -17,6 +17,7 @@ from xbench.importers.writing import input_keys, suite_text
 from xbench.ops import BUILTIN_OPS
 from xbench.plugin.discovery import Plugins
 from xbench.plugin.export import Export
+from xbench.results.overwriting import SUITE_COMMENT
 from xbench.spec.inputs import read_constants, read_inputs
 from xbench.spec.loader import parse_suite
 from xbench.spec.models import Suite
@@ -160,7 +161,7 @@ def _convert(
             f"The source spells out {', '.join(translation.fused)}. The suite times each "
             "framework's own kernels for that, which may be faster."
         )
-    comments = [f"Imported from {Path(export.source).name} by `xbench import`.", *remarks]
+    comments = [SUITE_COMMENT.format(Path(export.source).name), *remarks]
     counts = len(graph.nodes), graph.params, graph.frozen_params, source_params
     text = suite_text(tree, inputs, settings, comments)
     return Imported(text, suite, proof, *counts, notes, holds_batch, remarks)

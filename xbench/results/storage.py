@@ -4,9 +4,6 @@ import json
 import os
 import re
 import stat
-from codecs import BOM_UTF8
-from collections.abc import Iterable
-from contextlib import suppress
 from datetime import datetime
 from functools import cache
 from itertools import count
@@ -19,7 +16,6 @@ from xbench.errors import InputError
 from xbench.results.schema import FORMAT, VERSION, Document
 
 _REPORTS = Path("reports")
-_OPENING_BYTES = 4096
 _NOT_A_RESULT = "give a file that `xbench run` wrote"
 
 
@@ -119,40 +115,6 @@ def require_writable(path: str | Path, option: str = "--output") -> None:
             _temporary(path).unlink()
     except OSError as error:
         raise _unwritable(path, error.strerror, option) from None
-
-
-def require_other_file(output: Path | None, inputs: Iterable[str | Path | None]) -> None:
-    for file in filter(None, inputs):
-        with suppress(OSError):  # one of them is not there, so nothing can be lost
-            if output and output.samefile(file):
-                raise InputError(
-                    f"{output}: this would overwrite an input; choose another --output"
-                )
-
-
-def _holds_a_result(path: Path) -> bool:
-    """A damaged one too."""
-    with path.open("rb") as file:
-        opens = file.read(_OPENING_BYTES).removeprefix(BOM_UTF8).lstrip().startswith(b"{")
-        file.seek(0)
-        return opens and bool(re.search(rb'"format"\s*:\s*"%b"' % FORMAT.encode(), file.read()))
-
-
-def require_no_other_content(path: Path | None) -> None:
-    """A result may replace an earlier result, and nothing else."""
-    with suppress(OSError):  # writing it will say what is wrong
-        if path and path.is_file() and path.stat().st_size and not _holds_a_result(path):
-            raise InputError(
-                f"{path}: this would overwrite a file that is not an xbench result; "
-                "delete it, or choose another --output"
-            )
-
-
-def require_no_result(path: str | Path | None, option: str = "--output") -> None:
-    """A report can be made again, but the result that it would replace cannot."""
-    with suppress(OSError):
-        if path and Path(path).is_file() and _holds_a_result(Path(path)):
-            raise InputError(f"{path}: this would overwrite a result; choose another {option}")
 
 
 def new_result_path(suite_name: str) -> Path:

@@ -12,6 +12,7 @@ from xbench.engine.cluster.choice import Survey, alike
 from xbench.engine.cluster.connection import connected
 from xbench.engine.cluster.orders import RESULT_STEM, Order, files_of, order_for
 from xbench.engine.cluster.shares import Merger, Share, split
+from xbench.engine.host_profiles import profile_stem
 from xbench.engine.run import Run
 from xbench.engine.workload import Plan
 from xbench.errors import InputError
@@ -116,7 +117,7 @@ class ClusterRun(Run):
         names = self._benchmark_names
         for profile in part.get("host_profiles", []):
             theirs, profile["file"] = profile["file"], None
-            if theirs and self.path:
-                stem = f"{self.path.stem[:80]}.{names.index(profile['benchmark']) + 1}"
+            if theirs and self.path and self.path.is_file():
+                stem = f"{profile_stem(self.path)}.{names.index(profile['benchmark']) + 1}"
                 profile["file"] = ours = stem + theirs.removeprefix(RESULT_STEM)
                 write_atomically(self.path.with_name(ours), contents[theirs])

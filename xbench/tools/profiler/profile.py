@@ -15,13 +15,8 @@ from rich.text import Text
 from xbench.errors import InputError, brief
 from xbench.plugin.discovery import Plugins
 from xbench.plugin.profiling import Probe
-from xbench.results.storage import (
-    require_no_other_content,
-    require_no_result,
-    require_writable,
-    write_atomically,
-    write_document,
-)
+from xbench.results.overwriting import Kind, require_replaceable
+from xbench.results.storage import require_writable, write_atomically, write_document
 from xbench.tools.profiler.printing import NEVER_CALLED, render_profile
 from xbench.tools.profiler.result import as_result
 from xbench.tools.profiler.rows import ProfileRow, rows_of, total_seconds
@@ -54,7 +49,7 @@ def profile(
     # Absolute, since the loop may change folders.
     path = None if trace is None else Path(trace).absolute()
     if path:
-        require_no_result(path, "`trace`")
+        require_replaceable(path, Kind.OTHER, option="`trace`")
         require_writable(path, "`trace`")
     return Profile(probe, Timeline(probe, batch, keep_spans=bool(path)), path, depth)
 
@@ -86,6 +81,8 @@ class Profile:
         if isinstance(error, Exception | None):
             self._require_sound()
         if self._trace and not self._timeline.refusal:
+            # The block itself may have saved something there.
+            require_replaceable(self._trace, Kind.OTHER, option="`trace`")
             write_atomically(self._trace, render_trace(self._timeline), "`trace`")
         if error is None and not any(place.calls for place in self._timeline.tree.root.walk()):
             warnings.warn(NEVER_CALLED, stacklevel=2)
@@ -144,7 +141,7 @@ class Profile:
         """Write a result, for `xbench report`."""
         if not self.rows[0]["calls"]:
             raise InputError(f"{path}: there is nothing to save. {NEVER_CALLED}")
-        require_no_other_content(Path(path))
+        require_replaceable(path, Kind.RESULT, option="path")
         write_document(as_result(self._timeline), Path(path))
 
     def _text(self, depth: int | None = None) -> Text:

@@ -14,6 +14,7 @@ from xbench.lowering.case import Case
 from xbench.lowering.codegen import Code, Kernels, generate
 from xbench.plugin.adapter import Adapter
 from xbench.plugin.discovery import Plugins
+from xbench.results.overwriting import SCRIPT_OPENING
 from xbench.tools.repro import driver
 from xbench.tools.repro.classes import class_source, settled_attributes
 from xbench.tools.repro.driver import Driver, namespace
@@ -43,7 +44,7 @@ _OWN_IMPORTS = (
 
 # Nothing of the user's is in the first two lines, where a comment can name an encoding.
 _START = '''\
-"""Time one call, as xbench did. It needs only {packages}."""
+{opening} It needs only {packages}."""
 
 {notes}
 
@@ -140,6 +141,7 @@ class _Script:
             queued=", calls_per_sync=None" * queued,
         )
         start = _START.format(
+            opening=SCRIPT_OPENING,
             packages=" and ".join(linker.packages),
             notes="\n".join(f"# {_one_line(note)}" for note in around.notes),
             variables="".join(f"    {k!r}: {v!r},\n" for k, v in around.variables.items()),
