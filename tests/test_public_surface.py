@@ -23,6 +23,7 @@ def test_the_exports():
         *("Export", "ExportedTensor", "Probe", "Recorder", "Loss"),
         *("Bound", "Model", "ModelWeight", "Use", "Watcher"),
         *("KernelRun", "Option", "Variant", "Quantized", "DeviceState"),
+        *("Arrays", "HostArray"),
     }
 
 
@@ -34,13 +35,13 @@ def test_what_an_adapter_may_define():
         *("compile", "compilations", "record", "backward", "step", "train", "feeder", "peak_bytes"),
         *("overwrite", "shares_memory", "function_model", "profile_kernels"),
         *("pack", "compile_in_place", "copies", "vary", "size_of"),
-        *("runs_in_order", "device_seconds", "device_state"),
+        *("runs_in_order", "device_seconds", "device_state", "arrays"),
     }
     assert [[field.name for field in fields(cls)] for cls in (Framework, Gap, Settings)] == [
         [
             *("name", "adapter", "modes", "layout", "aliases", "mode_aliases", "requires"),
             *("packages", "gaps", "environment", "forkable", "priority", "options", "advice"),
-            "devices",
+            *("devices", "runs_suites"),
         ],
         [
             *("reason", "ops", "dtypes", "devices", "modes", "layouts"),

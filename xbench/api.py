@@ -82,8 +82,11 @@ def race(contenders: Any = (), **options: Any) -> Result:
     """Check and time the user's own code. The options are those of `xbench race`, with _ for -.
 
     `contenders` maps names to functions, models or SOURCE texts, or is a list of them. Each may be
-    a pair with its target, such as `(function, "jax")`. The first is the baseline. `input` and
-    `tensor` take shapes or arrays, or lists and mappings of them.
+    a pair with its target, such as `(function, "jax")`. The first is the baseline.
+
+    They are called with `args` and `kwargs`, whose arrays become each framework's own. `args` may
+    also be a function that returns them. Or `input` and `tensor` give shapes or arrays, or lists
+    and mappings of them. `sweep` maps names to lists of values, and `compare_by` is a function.
     """
     from xbench.workloads.code.setup import set_up_race
 

@@ -1,4 +1,4 @@
-"""The error that bad input raises, and the wording that such errors share."""
+"""The errors for bad input and for what a framework cannot do, and wording that they share."""
 
 from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
@@ -8,6 +8,10 @@ _MOST_CHOICES_LISTED = 12
 
 class InputError(ValueError):
     """A mistake in a suite, a file or an option. The message names the place and the fix."""
+
+
+class Unsupported(Exception):
+    """The framework cannot do this. The message says why, and the row shows it."""
 
 
 def brief(value: object, width: int = 60) -> str:

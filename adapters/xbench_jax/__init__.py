@@ -2,7 +2,7 @@
 
 import sys
 
-from xbench.plugin import Framework, Gap, Model, Probe, Settings, Variant, hookimpl
+from xbench.plugin import Framework, Gap, HostArray, Model, Probe, Settings, Variant, hookimpl
 from xbench_jax.choices import ADVICE, OPTIONS, VARIANTS
 
 XBENCH_API = 1
@@ -48,7 +48,7 @@ def xbench_variants(framework: str) -> tuple[Variant, ...] | None:
 
 
 def _is_module(model: object, library: str) -> bool:
-    # Whoever holds a Flax model has imported Flax.
+    # Whoever holds a library's model has imported that library.
     return isinstance(model, getattr(sys.modules.get(library), "Module", ()))
 
 
@@ -58,11 +58,27 @@ def xbench_model(model: object) -> Model | None:
         from xbench_jax.nnx_models import NnxModel
 
         return NnxModel(model)
-    if _is_module(model[0] if isinstance(model, tuple) and model else model, "flax.linen"):
+    # A model may come as a pair, with its variables or its state.
+    first = model[0] if isinstance(model, tuple) and model else model
+    if _is_module(first, "flax.linen"):
         from xbench_jax.linen_models import LinenModel
 
         return LinenModel(model)
+    # A function that `filter_jit` has compiled is a Module too.
+    if _is_module(first, "equinox") and not hasattr(first, "lower"):
+        from xbench_jax.equinox_models import EquinoxModel
+
+        return EquinoxModel(model)
     return None
+
+
+@hookimpl
+def xbench_array(value: object) -> HostArray | None:
+    if "jax" not in sys.modules:
+        return None
+    from xbench_jax.arrays import host_array
+
+    return host_array(value)
 
 
 @hookimpl

@@ -21,7 +21,9 @@ from xbench.plugin import (
     Settings,
     Unsupported,
 )
+from xbench_jax.arrays import JaxArrays
 from xbench_jax.choices import xla_flags
+from xbench_jax.functions import JaxFunction
 from xbench_jax.kernel_runs import kernel_runs
 from xbench_jax.kernels import KERNELS
 from xbench_nvml import gpu_state
@@ -43,6 +45,8 @@ _WEIGHT_AXES = {
 
 class JaxAdapter(Adapter):
     kernels = KERNELS
+    function_model = JaxFunction
+    arrays = JaxArrays
 
     def __init__(self, settings: Settings) -> None:
         self.settings = settings

@@ -6,13 +6,16 @@ from functools import partial
 from typing import Any
 
 import jax
-import numpy as np
 from flax import linen as nn
 from flax.traverse_util import flatten_dict, unflatten_dict
 
 from xbench.plugin import Bound, Model, ModelWeight, Unsupported, Use
+from xbench_jax.arrays import numpy_values
 from xbench_jax.flax_weights import Path, described, is_float
-from xbench_jax.switches import switches, without_switches
+from xbench_jax.switches import switches, with_switches, without_switches
+
+# The collections whose values come from training.
+_LEARNED = ("params", "batch_stats")
 
 
 class LinenModel(Model):
@@ -36,25 +39,30 @@ class LinenModel(Model):
             self._modules.setdefault(tuple(context.module.path), context.module.clone(name=None))
             return run(*args, **kwargs)
 
-        init = partial(self.code.init, **switches(self.code.__call__, False))
+        call = self.code.__call__
+        kwargs = with_switches(switches(call, False), call, args, kwargs)
+        init = partial(self.code.init, jax.random.key(0), *args, **kwargs)
         with nn.intercept_methods(note):
             if self._given is None:
-                variables = init(jax.random.key(0), *args, **kwargs)
+                variables = init()
             else:
-                jax.eval_shape(init, jax.random.key(0), *args, **kwargs)
+                jax.eval_shape(init)
                 variables = self._given if "params" in self._given else {"params": self._given}
         self._variables = flatten_dict(nn.unbox(variables))
 
     def weights(self) -> Sequence[ModelWeight]:
         return [
-            replace(described(key[1:], value, key[0] == "params", self._modules), name=_name(key))
+            replace(
+                described(key[1:], value, key[0] == "params", self._modules),
+                name=_name(key),
+                buffer=key[0] not in _LEARNED,
+            )
             for key, value in self._variables.items()
             if is_float(value)
         ]
 
     def read(self, name: str) -> Any:
-        array = np.asarray(next(v for key, v in self._variables.items() if _name(key) == name))
-        return array.astype(np.float32) if array.dtype.name == "bfloat16" else array
+        return numpy_values(next(v for key, v in self._variables.items() if _name(key) == name))
 
     def bind(self, adapter: Any, values: Callable[[str], Any], use: Use) -> Bound:
         if use.dtype.startswith("mixed_"):
@@ -85,14 +93,18 @@ class LinenModel(Model):
                     *args,
                     rngs={"params": drawn},
                     mutable=mutable,
-                    **kwargs | own,
+                    **with_switches(own, module.__call__, args, kwargs),
                 )
             new = flatten_dict(changed)
             return output, (*(new[k].astype(flat[k].dtype) for k in others), key)
 
         state = (*(held[key] for key in others), adapter.random_key(use.seed))
         return Bound(
-            call, pure=True, weights={n: held[k] for n, k in trainable.items()}, state=state
+            call,
+            pure=True,
+            weights={n: held[k] for n, k in trainable.items()},
+            state=state,
+            tensors=lambda state: dict(zip(map(_name, others), state, strict=False)),
         )
 
     def _intercept(self, use: Use, run: Any, args: Any, kwargs: Any, context: Any) -> Any:
@@ -114,4 +126,4 @@ class LinenModel(Model):
 
 
 def _name(key: Path) -> str:
-    return ".".join(key[1:] if key[0] in ("params", "batch_stats") else key)
+    return ".".join(key[1:] if key[0] in _LEARNED else key)

@@ -1,17 +1,18 @@
 """A Flax NNX model in a race."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any
 
 import jax
-import numpy as np
 from flax import nnx
 
 from xbench.plugin import Bound, Model, ModelWeight, Unsupported, Use, Watcher
+from xbench_jax.arrays import numpy_values
 from xbench_jax.flax_weights import Path, described, is_float
 from xbench_jax.nnx_calls import intercepted
-from xbench_jax.switches import switches, without_switches
+from xbench_jax.switches import switches, with_switches, without_switches
 
 
 def _modules(model: Any) -> dict[Path, Any]:
@@ -32,6 +33,7 @@ class NnxModel(Model):
         kinds = {nnx.Dropout: "deterministic", nnx.BatchNorm: "use_running_average"}
         flags = [getattr(m, kinds[type(m)]) for m in _modules(code).values() if type(m) in kinds]
         self.training = not (flags and all(flags))
+        self.holds_modes = bool(flags) and not switches(code.__call__, True)
 
     def signature(self) -> Callable[..., Any]:
         return without_switches(self.code.__call__)
@@ -44,21 +46,28 @@ class NnxModel(Model):
     def weights(self) -> Sequence[ModelWeight]:
         modules = _modules(self.code)
         return [
-            described(path, variable.get_value(), isinstance(variable, nnx.Param), modules)
+            replace(
+                described(path, variable.get_value(), isinstance(variable, nnx.Param), modules),
+                buffer=not isinstance(variable, nnx.Param | nnx.BatchStat),
+            )
             for path, variable in _variables(self.code).items()
             if ".".join(path) in self._stored
         ]
 
     def read(self, name: str) -> Any:
-        array = np.asarray(self._stored[name].get_value())
-        return array.astype(np.float32) if array.dtype.name == "bfloat16" else array
+        return numpy_values(self._stored[name].get_value())
 
     def bind(self, adapter: Any, values: Callable[[str], Any], use: Use) -> Bound:
         if use.dtype.startswith("mixed_"):
             raise Unsupported("Flax has no mixed mode; give the model's layers a dtype")
         original = _modules(self.code)[use.module]
         model = nnx.clone(original)
-        (model.train if use.training else model.eval)()
+        if not use.training:
+            model.eval()
+        for module in _modules(model).values():
+            # Flax's attention leaves this open until `train` or `eval` is called.
+            if getattr(module, "deterministic", False) is None:
+                module.deterministic = not self.training
         if not use.dropout:
             for module in _modules(model).values():
                 for rate in {"dropout_rate", "rate" * isinstance(module, nnx.Dropout)} & {
@@ -84,12 +93,21 @@ class NnxModel(Model):
         def call(weights: Any, state: Any, /, *args: Any, **kwargs: Any) -> Any:
             trees = weights_tree.unflatten(weights), state_tree.unflatten(state)
             model = nnx.merge(graph, *trees, copy=True)
-            output = _watched(model, use.watcher, args, kwargs | own)
+            output = _watched(model, use.watcher, args, with_switches(own, model, args, kwargs))
             new = jax.tree.leaves(nnx.state(model, nnx.Not((nnx.Param, nnx.Intermediate))))
             return output, tuple(_like(a, b) for a, b in zip(new, state, strict=True))
 
         named = {trainable.get(id(weight), f"#{n}"): weight for n, weight in enumerate(weights)}
-        return Bound(call, pure=True, weights=named, state=tuple(state))
+
+        def tensors(state: Any) -> dict[str, Any]:
+            stored = nnx.to_flat_state(state_tree.unflatten(state))
+            return {
+                ".".join(map(str, path)): variable.get_value()
+                for path, variable in stored
+                if isinstance(variable, nnx.Variable) and not isinstance(variable, nnx.RngState)
+            }
+
+        return Bound(call, pure=True, weights=named, state=tuple(state), tensors=tensors)
 
 
 def _like(new: Any, old: Any) -> Any:

@@ -75,7 +75,14 @@ class KerasModel(Model):
     def weights(self) -> Sequence[ModelWeight]:
         return [
             laid_out(
-                ModelWeight(name, path, tuple(v.shape), v.dtype, v.trainable),
+                ModelWeight(
+                    name,
+                    path,
+                    tuple(v.shape),
+                    v.dtype,
+                    v.trainable,
+                    buffer=_is_buffer(v, self._layers[path]),
+                ),
                 v.name,
                 self._layers[path],
                 self._layers[path[:-1]],
@@ -117,7 +124,13 @@ class KerasModel(Model):
                 return output, tuple(state)
 
             state = tuple(variable.value for variable in layer.non_trainable_variables)
-            return Bound(self._in_context(pure, use), pure=True, weights=weights, state=state)
+            held = [names.get(id(variable)) for variable in layer.non_trainable_variables]
+
+            def tensors(state: Any) -> dict[str, Any]:
+                return {name: value for name, value in zip(held, state, strict=True) if name}
+
+            pure = self._in_context(pure, use)
+            return Bound(pure, pure=True, weights=weights, state=state, tensors=tensors)
 
         def call(*args: Any, **kwargs: Any) -> Any:
             args, kwargs = arguments(args, kwargs)
@@ -131,7 +144,12 @@ class KerasModel(Model):
         # The backend's own wrapper sets its modes, such as whether torch records gradients.
         call = adapter.function_model(call).bind(adapter, values, use).call
         weights = weights if use.gradients else {}
-        return Bound(self._in_context(call, use), weights=weights, restore=restore)
+        return Bound(
+            self._in_context(call, use),
+            weights=weights,
+            restore=restore,
+            tensors=lambda state: {name: variable.value for name, variable in own.items()},
+        )
 
     def _set_dtype(self, dtype: str) -> None:
         """Variables keep their dtype, and each layer casts them to the one that it computes in."""
@@ -174,6 +192,12 @@ class KerasModel(Model):
                     undo.callback(vars(layer).update, activation=fused)
                     vars(layer)["activation"] = partial(noting, fused)
             yield
+
+
+def _is_buffer(variable: Any, layer: Any) -> bool:
+    """A frozen layer's weights stay among its trainable ones."""
+    never_trained = any(variable is other for other in layer._non_trainable_variables)
+    return never_trained and variable.name not in ("moving_mean", "moving_variance")
 
 
 def _kept(inputs: Any, *others: Any, **named: Any) -> Any:

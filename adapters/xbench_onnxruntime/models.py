@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import cached_property
-from inspect import Parameter, Signature
+from inspect import Parameter, Signature, signature
 from typing import Any
 
 import onnx
@@ -14,6 +14,7 @@ class OnnxFile(Model):
     framework = "onnxruntime"
     training = False
     compiled = True
+    flat_outputs = True
 
     @cached_property
     def _graph(self) -> Any:
@@ -48,7 +49,13 @@ class OnnxFile(Model):
                 raise Unsupported(f"the file takes {name} in {dtype}, not {use.dtype}")
         run = adapter.runner(adapter.session(str(self.code)), [name for name, _, _ in inputs])
         names = [output.name for output in self._graph.output]
-        return Bound(lambda *tensors: dict(zip(names, run(tensors), strict=True)))
+        bind = signature(self.signature()).bind
+
+        def call(*tensors: Any, **named: Any) -> dict[str, Any]:
+            ordered = bind(*tensors, **named).args if named else tensors
+            return dict(zip(names, run(ordered), strict=True))
+
+        return Bound(call)
 
 
 def _identifier(name: str, number: int) -> str:

@@ -2,7 +2,7 @@
 
 import sys
 
-from xbench.plugin import Framework, Probe, Settings, Variant, hookimpl
+from xbench.plugin import Framework, HostArray, Probe, Settings, Variant, hookimpl
 from xbench_tensorflow.choices import ADVICE, OPTIONS, VARIANTS
 from xbench_tensorflow.gaps import ACCELERATORS, GAPS
 
@@ -39,6 +39,15 @@ def xbench_frameworks() -> list[Framework]:
 @hookimpl
 def xbench_variants(framework: str) -> tuple[Variant, ...] | None:
     return VARIANTS if framework == "tensorflow" else None
+
+
+@hookimpl
+def xbench_array(value: object) -> HostArray | None:
+    if "tensorflow" not in sys.modules:
+        return None
+    from xbench_tensorflow.arrays import host_array
+
+    return host_array(value)
 
 
 @hookimpl

@@ -20,6 +20,7 @@ from xbench.plugin import (
     Unsupported,
 )
 from xbench_nvml import gpu_state
+from xbench_tensorflow.arrays import TensorFlowArrays
 from xbench_tensorflow.kernel_runs import kernel_runs
 from xbench_tensorflow.kernels import KERNELS
 from xbench_tensorflow.kernels.shared import sizes
@@ -45,6 +46,7 @@ class TensorFlowAdapter(Adapter):
     # TensorFlow keeps int32 tensors on the host, even beside a GPU.
     index_dtype = "int64"
     function_model = TensorFlowFunction
+    arrays = TensorFlowArrays
 
     def __init__(self, settings: Settings) -> None:
         self.settings = settings

@@ -9,6 +9,10 @@ from xbench.plugin import Bound, Model, Use
 
 
 class TensorFlowFunction(Model):
+    def __init__(self, code: Any) -> None:
+        super().__init__(code)
+        self.compiled = isinstance(code, tf.types.experimental.PolymorphicFunction)
+
     @classmethod
     def seed(cls, seed: int) -> None:
         tf.random.set_seed(seed)

@@ -4,7 +4,17 @@ import os
 import sys
 from collections.abc import Callable
 
-from xbench.plugin import Export, Framework, Gap, Model, Probe, Settings, Variant, hookimpl
+from xbench.plugin import (
+    Export,
+    Framework,
+    Gap,
+    HostArray,
+    Model,
+    Probe,
+    Settings,
+    Variant,
+    hookimpl,
+)
 from xbench_torch.choices import ADVICE, OPTIONS, VARIANTS
 
 XBENCH_API = 1
@@ -96,6 +106,15 @@ def xbench_model(model: object) -> Model | None:
     from xbench_torch.models import TorchModule
 
     return TorchModule(model)
+
+
+@hookimpl
+def xbench_array(value: object) -> HostArray | None:
+    if not isinstance(value, getattr(sys.modules.get("torch"), "Tensor", ())):
+        return None
+    from xbench_torch.arrays import host_array
+
+    return host_array(value)
 
 
 @hookimpl

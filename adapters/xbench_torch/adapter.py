@@ -20,6 +20,7 @@ from xbench.plugin import (
     Unsupported,
 )
 from xbench_nvml import gpu_state
+from xbench_torch.arrays import TorchArrays
 from xbench_torch.kernel_runs import kernel_runs
 from xbench_torch.kernels import KERNELS
 from xbench_torch.models import TorchFunction
@@ -35,6 +36,7 @@ class TorchAdapter(Adapter):
     strided = True
     index_dtype = "int64"
     function_model = TorchFunction
+    arrays = TorchArrays
     dynamic: bool | None = False
 
     def __init__(self, settings: Settings) -> None:

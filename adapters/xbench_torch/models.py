@@ -15,6 +15,7 @@ from torch import nn
 from torch.overrides import TorchFunctionMode
 
 from xbench.plugin import Bound, Model, ModelWeight, Use, Watcher
+from xbench_torch.arrays import numpy_values
 
 # The argument that sets a function's dropout: its name, and its position.
 _RATES = {
@@ -26,6 +27,9 @@ _CONVOLUTIONS = (nn.Conv1d, nn.Conv2d, nn.Conv3d)
 _TRANSPOSED = (nn.ConvTranspose1d, nn.ConvTranspose2d, nn.ConvTranspose3d)
 _RECURRENT = re.compile(r"(weight|bias)_(ih|hh)(?:_l(\d+))?(_reverse)?")
 _PROJECTIONS = {"in_proj": (0, 1, 2), "q_proj": (0,), "k_proj": (1,), "v_proj": (2,)}
+_OF_A_NORM = ("weight", "bias", "running_mean", "running_var")
+# A module, the name of one of its buffers, that buffer, and a copy of it.
+_Buffer = tuple[Any, str, Any, Any]
 
 
 class _WithoutDropout(TorchFunctionMode):  # type: ignore[misc]
@@ -57,7 +61,6 @@ class TorchFunction(Model):
     def _in_context(self, call: Callable[..., Any], adapter: Any, use: Use) -> Callable[..., Any]:
         # Set for the process, so that a timed call does not pay for entering `no_grad`.
         torch.set_grad_enabled(use.gradients)
-        torch.set_default_dtype(torch.float64 if use.dtype == "float64" else torch.float32)
         if use.dtype.startswith("mixed_"):
             narrow = getattr(torch, use.dtype.removeprefix("mixed_"))
             call = _within(partial(torch.autocast, adapter.kind, narrow), call)
@@ -74,11 +77,18 @@ def _within(context: Callable[[], AbstractContextManager[Any]], call: Any) -> Ca
 
 class TorchModule(TorchFunction):
     framework = "torch"
+    holds_modes = True
+    unbiased_variance = True
 
     def __init__(self, code: Any) -> None:
         super().__init__(code)
         self.training = code.training
         self._modes = {module: module.training for module in code.modules()}
+        # Each buffer as it was before any call. `bind` gives floating point its values itself.
+        self._first_buffers: list[_Buffer] = []
+
+    def state_holder(self) -> Any:
+        return self.code
 
     def signature(self) -> Callable[..., Any]:
         forward: Callable[..., Any] = getattr(self.code, "_orig_mod", self.code).forward
@@ -91,7 +101,11 @@ class TorchModule(TorchFunction):
 
     def _tensors(self) -> dict[str, Any]:
         named = chain(self.code.named_parameters(), self.code.named_buffers())
-        return {name: tensor for name, tensor in named if tensor.is_floating_point()}
+        return {
+            name: tensor
+            for name, tensor in named
+            if tensor.is_floating_point() and tensor.layout == torch.strided
+        }
 
     def weights(self) -> Sequence[ModelWeight]:
         return list(self._weights.values())
@@ -103,18 +117,34 @@ class TorchModule(TorchFunction):
             path, _, own = name.rpartition(".")
             dtype = str(tensor.dtype).removeprefix("torch.")
             plain = ModelWeight(name, _path(path), tuple(tensor.shape), dtype, tensor.requires_grad)
-            found[name] = _laid_out(plain, self.code.get_submodule(path), own)
+            module = self.code.get_submodule(path)
+            weight = _laid_out(plain, module, own)
+            found[name] = replace(weight, buffer=self._is_buffer(weight, module, own))
         return found
+
+    def _is_buffer(self, weight: ModelWeight, module: Any, name: str) -> bool:
+        if name in module._buffers:
+            # A frozen batch norm holds its weight and bias as buffers too.
+            return not (name in _OF_A_NORM and "running_var" in module._buffers)
+        # People also keep masks and tables as parameters that have no gradient.
+        of_a_layer = weight.role != "other" or (name in _OF_A_NORM and len(weight.shape) == 1)
+        return not (weight.trainable or of_a_layer) and self._has_trainable
+
+    @cached_property
+    def _has_trainable(self) -> bool:
+        return any(parameter.requires_grad for parameter in self.code.parameters())
 
     def read(self, name: str) -> Any:
         owner, _, own = name.rpartition(".")
-        tensor = getattr(self.code.get_submodule(owner), own).detach().cpu()
-        return (tensor.float() if tensor.dtype == torch.bfloat16 else tensor).numpy()
+        return numpy_values(getattr(self.code.get_submodule(owner), own))
 
     def bind(self, adapter: Any, values: Callable[[str], Any], use: Use) -> Bound:
         module = dict(self._modules())[use.module]
+        self._first_buffers = self._first_buffers or _buffers_of(self.code)
+        _put_back(self._first_buffers)
         inside = {id(tensor) for tensor in chain(module.parameters(), module.buffers())}
-        tensors = {name: t for name, t in self._tensors().items() if id(t) in inside}
+        named = self._tensors().items()
+        tensors = {name: t for name, t in named if id(t) in inside and name in self._weights}
         usual = next((w.dtype for w in self._weights.values() if w.trainable), "float32")
         wanted = "float32" if use.dtype.startswith("mixed_") else use.dtype
         module.to(adapter.device)
@@ -124,20 +154,20 @@ class TorchModule(TorchFunction):
             new = adapter.to_device(values(name), dtype)
             if adapter.settings.layout == "channels_last" and new.dim() == 4:
                 new = new.contiguous(memory_format=torch.channels_last)
+            if tensor.is_leaf:
+                tensor.grad = None
             tensor.data = new
         for part in module.modules():
             part.training = use.training and self._modes.get(part, True)
-        buffers = [(buffer, buffer.clone()) for buffer in module.buffers()]
-
-        def restore() -> None:
-            with torch.no_grad():
-                for buffer, saved in buffers:
-                    buffer.copy_(saved)
-
         call = _on_copies(module) if use.module and use.gradients else module
         call = _within(partial(self._watched, use.watcher), call) if use.watcher else call
         weights = {name: t for name, t in tensors.items() if t.requires_grad and use.gradients}
-        return Bound(self._in_context(call, adapter, use), weights=weights, restore=restore)
+        return Bound(
+            self._in_context(call, adapter, use),
+            weights=weights,
+            restore=partial(_put_back, _buffers_of(module)),
+            tensors=lambda state: dict(chain(module.named_parameters(), module.named_buffers())),
+        )
 
     def _modules(self) -> Iterator[tuple[tuple[str, ...], Any]]:
         # A compiled module's original comes later, and takes its place below the model itself.
@@ -160,6 +190,26 @@ class TorchModule(TorchFunction):
                     call = watching(path, module, module._call_impl)
                     undo.enter_context(patch.object(module, "_compiled_call_impl", call))
             yield
+
+
+def _buffers_of(model: Any) -> list[_Buffer]:
+    return [
+        (module, name, buffer, buffer.clone())
+        for module in model.modules()
+        for name, buffer in module.named_buffers(recurse=False)
+    ]
+
+
+def _put_back(buffers: Sequence[_Buffer]) -> None:
+    """A call may have written to a buffer, or put another tensor in its place."""
+    for module, name, buffer, saved in buffers:
+        if (buffer.dtype, buffer.shape, buffer.device) == (saved.dtype, saved.shape, saved.device):
+            if buffer.layout == torch.strided and not torch.equal(buffer, saved):
+                buffer.data.copy_(saved)
+        else:
+            buffer.data = saved.clone()
+        if getattr(module, name, None) is not buffer:
+            setattr(module, name, buffer)
 
 
 def _path(name: str) -> tuple[str, ...]:

@@ -4,7 +4,6 @@ import pytest
 
 import xbench
 from tests.support import PLUGINS
-from xbench.engine.checking import _is_coarse
 from xbench.engine.records import Record, Side
 from xbench.graph.phase import Phase
 from xbench.lowering.case import Case
@@ -12,6 +11,7 @@ from xbench.ops import BUILTIN_OPS
 from xbench.spec.resolve import resolve
 from xbench.spec.targets import Target
 from xbench.tools.conformance.kit import CASES
+from xbench.workloads.suite.checking import _is_coarse
 
 
 @pytest.mark.parametrize(

@@ -138,7 +138,7 @@ def test_the_profile_is_of_the_worker_most_like_the_row(workers, listed, left):
             record.samples.append([row])
 
     client = SimpleNamespace(ask=ask, end_worker=lambda: speeds.pop(0))
-    trials = SimpleNamespace(clients={"slow": client}, take_round=take_round)
+    trials = SimpleNamespace(fleet=SimpleNamespace(by_id={"slow": client}), take_round=take_round)
     made = Student(trials, "", {"slow": row}, print).study(CASE, TARGETS[:1])
     assert made.profiles[0].kernels == [taking(row * listed)]
     assert len(speeds) == left

@@ -47,5 +47,7 @@ def test_a_name_that_is_taken(name, tmp_path):
 def test_nothing_is_overwritten(tmp_path):
     mine = written(tmp_path, "mine", "pyproject.toml")
     assert_refused(xbench_command("adapter", "new", "x", "--output", tmp_path), "overwrite")
+    roundabout = tmp_path / "missing" / ".."
+    assert_refused(xbench_command("adapter", "new", "x", "--output", roundabout), "overwrite")
     assert (list(tmp_path.iterdir()), mine.read_text()) == ([mine], "mine")
     assert_refused(xbench_command("adapter", "new", "x", "--output", mine), "cannot be written")

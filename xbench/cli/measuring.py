@@ -63,6 +63,10 @@ CallsOption = Annotated[
     int | None, option("--calls", "N", "Give the total of N calls with set-up. Default: 1000.")
 ]
 ResumeOption = Annotated[str | None, option("--resume", "RESULT", "Finish an interrupted run.")]
+RayOption = Annotated[
+    str | None,
+    option("--ray", "ADDRESS", "Spread benchmarks over a Ray cluster; `local` starts one."),
+]
 FailAboveOption = Annotated[
     str | None,
     option(

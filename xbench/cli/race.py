@@ -15,7 +15,7 @@ def race(
         Texts,
         typer.Argument(
             metavar="SOURCE[@TARGET]...",
-            help="FILE.py:NAME, module:NAME or FILE.onnx. NAME is a function of tensors, or one "
+            help="FILE.py:NAME, module:NAME or FILE.onnx. NAME is a function, or one "
             "without arguments that returns a model. The first is the baseline.",
             show_default=False,
         ),
@@ -35,6 +35,38 @@ def race(
     data: Annotated[
         str | None,
         option("--data", "FILE", "Real inputs: an .npz with arrays by name, or an .npy."),
+    ] = None,
+    args: Annotated[
+        str | None,
+        option("--args", "SOURCE", "A function that returns the arguments, as a tuple or a dict."),
+    ] = None,
+    arg: Annotated[
+        Texts, option("--arg", "NAME=VALUE", "A keyword argument: a Python literal, or else text.")
+    ] = None,
+    sweep: Annotated[
+        Texts,
+        option(
+            "--sweep",
+            "NAME=A,B",
+            "A benchmark for each value of a parameter of --args, of batch, or of a keyword.",
+        ),
+    ] = None,
+    frameworks: Annotated[
+        Texts,
+        option("--framework", "T,T", "Run each SOURCE that names no target on each of these."),
+    ] = None,
+    in_place: Annotated[
+        Texts, option("--in-place", "NAME", "Contenders may overwrite this argument; or its index.")
+    ] = None,
+    tolerance: Annotated[
+        str | None, option("--tolerance", "2%", "Results may differ by this relative L2 error.")
+    ] = None,
+    outputs: Annotated[
+        Texts, option("--outputs", "A,B", "Compare only these outputs, by key or index.")
+    ] = None,
+    compare_by: Annotated[
+        str | None,
+        option("--compare-by", "SOURCE", "A function same(expected, got) that compares outputs."),
     ] = None,
     layers: Annotated[bool, option("--layers", None, "Also time each module of a model.")] = False,
     layer: Annotated[
@@ -65,6 +97,7 @@ def race(
     latency: measuring.LatencyOption = None,
     calls: measuring.CallsOption = None,
     resume: measuring.ResumeOption = None,
+    ray: measuring.RayOption = None,
     fail_above: measuring.FailAboveOption = None,
     verbose: measuring.VerboseOption = False,
     depth: shared.DepthOption = None,

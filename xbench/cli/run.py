@@ -40,10 +40,7 @@ def run(
     latency: measuring.LatencyOption = None,
     calls: measuring.CallsOption = None,
     resume: measuring.ResumeOption = None,
-    ray: Annotated[
-        str | None,
-        option("--ray", "ADDRESS", "Spread benchmarks over a Ray cluster; `local` starts one."),
-    ] = None,
+    ray: measuring.RayOption = None,
     fail_above: measuring.FailAboveOption = None,
     verbose: measuring.VerboseOption = False,
     depth: shared.DepthOption = None,

@@ -8,7 +8,7 @@ from importlib import import_module
 from pkgutil import resolve_name
 from types import MappingProxyType
 
-from xbench.errors import InputError, unknown
+from xbench.errors import InputError, Unsupported, unknown
 from xbench.graph.device import Device
 from xbench.graph.dtypes import compute_dtype
 from xbench.graph.model import Graph
@@ -16,7 +16,7 @@ from xbench.lowering.case import Case
 from xbench.lowering.faults import NoKernel
 from xbench.ops import OTHER_KERNELS
 from xbench.ops.builtin import kernel_name
-from xbench.plugin.adapter import Adapter, Function, Unsupported
+from xbench.plugin.adapter import Adapter, Function
 from xbench.plugin.discovery import Plugins
 from xbench.plugin.framework import Framework, Settings
 from xbench.plugin.variants import Variants, in_force

@@ -15,6 +15,7 @@ from typing import Any, Literal
 
 import numpy as np
 
+from xbench.errors import Unsupported
 from xbench.graph.dtypes import compute_dtype, within_range
 from xbench.graph.layout import operand_order
 from xbench.graph.model import Node, Order, Tensor
@@ -29,7 +30,7 @@ from xbench.lowering.placement import (
 from xbench.ops.base import Array, Kind, Op, Shape, kind_of
 from xbench.ops.builtin import Builtin, aligned_shapes, hooks, kernel_name
 from xbench.ops.structure import Contiguous, Reshape, Transpose
-from xbench.plugin.adapter import Adapter, Function, Unsupported
+from xbench.plugin.adapter import Adapter, Function
 
 Kernels = Mapping[str, Function]
 NONE: Mapping[str, Any] = MappingProxyType({})

@@ -2,7 +2,7 @@
 
 from enum import StrEnum
 
-from xbench.plugin.adapter import Unsupported
+from xbench.errors import Unsupported
 
 
 class Fault(StrEnum):

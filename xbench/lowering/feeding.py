@@ -6,12 +6,13 @@ from typing import Any
 
 import numpy as np
 
+from xbench.errors import Unsupported
 from xbench.graph.device import Device
 from xbench.lowering.case import Case
 from xbench.lowering.codegen import input_dtype
 from xbench.lowering.placement import Placement, place_tensor
 from xbench.ops.base import Array
-from xbench.plugin.adapter import Adapter, Unsupported
+from xbench.plugin.adapter import Adapter
 
 # Frameworks share an array's memory only if it is aligned as their own is.
 _ALIGNMENT = 64

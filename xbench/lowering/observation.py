@@ -47,7 +47,7 @@ class Untouched:
 
 def finished(runnable: Work, call: Call) -> object:
     results = call()
-    runnable.adapter.sync(results)
+    runnable.sync(results)
     return results
 
 

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from xbench.errors import Unsupported
 from xbench.graph.values import Draw
 from xbench.lowering.any_shape import common_code
 from xbench.lowering.case import Case
@@ -15,7 +16,7 @@ from xbench.lowering.codegen import Kernels, Slot, generate
 from xbench.lowering.runnable import Runnable
 from xbench.lowering.work import BUILT_PER_SHAPE, Call, Work
 from xbench.ops.base import Array, Shape
-from xbench.plugin.adapter import Adapter, Function, Unsupported
+from xbench.plugin.adapter import Adapter, Function
 
 # The tensors that all shapes use, by the name and the placement of their slot.
 Common = dict[tuple[str, object], Any]

@@ -39,6 +39,10 @@ class Work:
         self.prelude: Call | None = None
         # The tensors that no call may write to, by name.
         self.read_only: dict[str, Any] = {}
+        # Returns when a call's results are computed.
+        self.sync: Callable[[Any], None] = adapter.sync
+        # Whether `build` leaves nothing for the first call to compile.
+        self.compiles_ahead = adapter.compiles_ahead
 
     def _require_on_device(self, label: str, tensor: Any) -> None:
         found, wanted = self.adapter.device_of(tensor), Device(self.adapter.settings.device)

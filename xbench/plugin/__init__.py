@@ -1,5 +1,6 @@
 """All that the author of an adapter, an op or a report format imports."""
 
+from xbench.errors import Unsupported
 from xbench.ops.base import Op, ShapeError, Weight
 from xbench.ops.loss import Loss
 from xbench.plugin.adapter import (
@@ -9,9 +10,9 @@ from xbench.plugin.adapter import (
     Optimizer,
     Program,
     Quantized,
-    Unsupported,
     kernels_in,
 )
+from xbench.plugin.arrays import Arrays, HostArray
 from xbench.plugin.export import Export, ExportedTensor
 from xbench.plugin.framework import API_VERSION, Framework, Gap, Option, Settings, Variant
 from xbench.plugin.hooks import ReportFormat, hookimpl
@@ -21,12 +22,14 @@ from xbench.plugin.profiling import Probe, Recorder
 __all__ = [
     "API_VERSION",
     "Adapter",
+    "Arrays",
     "Bound",
     "DeviceState",
     "Export",
     "ExportedTensor",
     "Framework",
     "Gap",
+    "HostArray",
     "KernelRun",
     "Loss",
     "Model",

@@ -10,16 +10,14 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from xbench.errors import Unsupported
 from xbench.ops.base import Array
+from xbench.plugin.arrays import Arrays
 from xbench.plugin.framework import Settings
 from xbench.plugin.model import Model
 
 Function = Callable[..., Any]
 _START = attrgetter("start")
-
-
-class Unsupported(Exception):
-    """The framework cannot do this. The message says why, and the row shows it."""
 
 
 @dataclass(frozen=True)
@@ -133,6 +131,8 @@ class Adapter:
     runs_in_order: bool = False
     # What a race wraps a plain function in.
     function_model: ClassVar[type[Model]] = Model
+    # What makes the tensors of a race's arguments.
+    arrays: ClassVar[type[Arrays]] = Arrays
 
     def __init__(self, settings: Settings) -> None:
         """Put the settings in force. Raise Unsupported if the device is not there."""

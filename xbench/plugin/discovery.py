@@ -90,6 +90,10 @@ class Plugins:
             for item in answer if isinstance(answer, Iterable) else [answer]:
                 if not fits(item):
                     self._fail(plugin, f"{hook} returned {item!r}; see docs/plugins.md")
+                elif item.name in found and _gives_way(found[item.name]):
+                    found[item.name] = item
+                elif item.name in found and _gives_way(item):
+                    continue
                 elif item.name in found or item.name in taken:
                     self._fail(plugin, f"the name {item.name!r} is taken; choose another")
                 else:
@@ -100,6 +104,10 @@ class Plugins:
     def frameworks(self) -> dict[str, Framework]:
         found = self.offered("xbench_frameworks", lambda item: isinstance(item, Framework))
         return dict(sorted(found.items(), key=lambda item: -item[1].priority))
+
+    @property
+    def suite_frameworks(self) -> dict[str, Framework]:
+        return {name: one for name, one in self.frameworks.items() if one.runs_suites}
 
     @cached_property
     def ops(self) -> dict[str, type[Op]]:
@@ -142,6 +150,10 @@ class Plugins:
         if name in self.broken:
             raise InputError(f"the plugin {name!r} is broken: {self.broken[name]}")
         raise InputError(unknown("framework", name, known))
+
+
+def _gives_way(item: object) -> bool:
+    return isinstance(item, Framework) and not item.runs_suites
 
 
 def packages_of(framework: Framework) -> tuple[str, ...]:

@@ -117,3 +117,6 @@ class Framework:
     advice: Mapping[str, str] = field(default_factory=dict)
     # The kinds of device that it can run on. The default is `cpu`, or without that the first.
     devices: tuple[str, ...] = ("cpu", "cuda")
+    # False if it has no kernels, and runs only the user's own functions. Another plugin's
+    # framework of the same name then takes its place.
+    runs_suites: bool = True

@@ -7,6 +7,7 @@ from typing import Any
 import pluggy
 
 from xbench.ops.base import Op
+from xbench.plugin.arrays import HostArray
 from xbench.plugin.export import Export
 from xbench.plugin.framework import Framework, Variant
 from xbench.plugin.model import Model
@@ -63,3 +64,8 @@ def xbench_exporter(model: object) -> Callable[[Export], None] | None:
 @_hookspec
 def xbench_model(model: object) -> Model | None:
     """How `xbench race` is to call this model; None if it is another framework's."""
+
+
+@_hookspec
+def xbench_array(value: object) -> HostArray | None:
+    """This array among a race's arguments or results; None if it is another framework's."""

@@ -32,6 +32,8 @@ class ModelWeight:
     # Its outputs are so many equal parts, each with a place among the module's weights of that
     # role: an LSTM's gates, or query, key and value. Biases with the same place are added.
     places: tuple[int, ...] = ()
+    # True if it is not learned, as a mask or a table of positions. Each contender keeps its own.
+    buffer: bool = False
 
 
 class Watcher(Protocol):
@@ -49,6 +51,7 @@ class Use:
     """How a model is to be called."""
 
     dtype: str
+    # False puts every module in inference mode. True leaves each in the mode that it has.
     training: bool
     gradients: bool = False
     # False turns dropout off, and leaves batch statistics as `training` has them.
@@ -72,6 +75,9 @@ class Bound:
     state: tuple[Any, ...] = ()
     # Undoes what calls have changed outside `state`, such as running statistics.
     restore: Callable[[], None] = lambda: None
+    # Given the latest `state`: the weights and buffers as they are now, by name, without the
+    # state of random generators. What a call changes among these is compared.
+    tensors: Callable[[tuple[Any, ...]], Mapping[str, Any]] = lambda state: {}
 
 
 class Model:
@@ -81,9 +87,15 @@ class Model:
     framework = ""
     # False if it is set up for inference.
     training = True
+    # True if its modules hold their own modes. If not, it is told the mode of the baseline.
+    holds_modes = False
+    # True if its norms keep the unbiased variance in their running statistics, as torch's do.
+    unbiased_variance = False
+    # True if it gives a flat list of tensors, whatever its source gave, as an exported file does.
+    flat_outputs = False
     # True if channels-last tensors keep their axes, and differ only in strides.
     strided = False
-    # True if `bind` compiles it, so that the adapter must not.
+    # True if its author or `bind` compiles it, so that the adapter must not.
     compiled = False
 
     def __init__(self, code: Any) -> None:
@@ -92,6 +104,10 @@ class Model:
     @classmethod
     def seed(cls, seed: int) -> None:
         """Seed the framework's global generator. It is called before the user's file is read."""
+
+    def state_holder(self) -> Any:
+        """The object in whose attributes or closure a call may keep state that is no weight."""
+        return None if self.framework else self.code
 
     def signature(self) -> Callable[..., Any]:
         """A function whose parameters say which arguments the model takes."""

@@ -6,6 +6,7 @@ from typing import Any
 
 from xbench.errors import first_names
 from xbench.graph.phase import Phase
+from xbench.report.agreement import what_agreed
 from xbench.report.numbers import duration, ratio_bounds, ratio_value
 from xbench.report.view import BenchmarkView, Cell, Line, View
 from xbench.results.schema import FAILED, UNCHECKED, Row, row_name
@@ -16,7 +17,7 @@ _VERDICT_WORDS = {"slower": "slower", "faster": "faster", "same": "the same", "u
 
 def answers(view: View) -> list[str]:
     """A sentence for each benchmark, or one for all of them if they are many."""
-    return [*_answers(view), *unproven(view.document["rows"])]
+    return [*_answers(view), *what_agreed(view.document), *unproven(view.document["rows"])]
 
 
 def unproven(rows: Iterable[Row]) -> list[str]:
@@ -49,7 +50,8 @@ def headline(benchmark: BenchmarkView) -> tuple[str, Line]:
     if benchmark.network.phases and not only_fed:
         line = _supported(benchmark, benchmark.network)
         what = "A step" if Phase.STEP in line.phases else "A forward pass"
-        return what if "training" in benchmark.record else f"{what} of {benchmark.name}", line
+        is_lone_race = "training" in benchmark.record and not benchmark.record["sweep"]
+        return what if is_lone_race else f"{what} of {benchmark.name}", line
     if only_fed or ("feed" in benchmark.record["sweep"] and benchmark.feed.phases):
         return f"Feeding {benchmark.name}", benchmark.feed
     line = _supported(benchmark, benchmark.total)

@@ -20,6 +20,8 @@ Status = Literal["ok", "mismatch", "unsupported", "error", "timeout", "out_of_me
 VIEW = "view"
 # The check of a row that was timed without a proof.
 UNCHECKED = "none"
+# The checks of the user's own code: as closely as rounding allows, or as the user has asked.
+BY_BASELINE, BY_TOLERANCE, BY_CUSTOM = "baseline", "tolerance", "custom"
 FAILED: tuple[Status, ...] = ("mismatch", "error", "timeout", "out_of_memory")
 Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 
@@ -230,6 +232,8 @@ class BenchmarkRecord(TypedDict):
     params: NotRequired[int]
     # Only of the user's own code: whether its modules were in training mode.
     training: NotRequired[bool]
+    # Likewise: by phase, how many outputs, gradients, changed arguments and buffers were compared.
+    compared: NotRequired[dict[str, dict[str, int]]]
 
 
 @_open

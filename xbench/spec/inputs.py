@@ -1,7 +1,7 @@
 """Read --input, and `input=` in Python."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from math import prod
@@ -24,11 +24,13 @@ _DTYPES = {
 _MOST_VALUES = 2**26
 
 
-def read_inputs(given: Any, flag: str = "--input", scalars: bool = False) -> list[InputShape]:
+def read_inputs(
+    given: Any, flag: str = "--input", scalars: bool = False, more_dtypes: Sequence[str] = ()
+) -> list[InputShape]:
     """From a text, a shape, an example batch, a list of these, or a mapping from names.
 
     With `scalars`, a shape may be empty, as that of labels is."""
-    read = partial(_read_one, flag, scalars)
+    read = partial(_read_one, flag, scalars, _DTYPES | {name: name for name in more_dtypes})
     if given is None:
         return []
     if isinstance(given, Mapping):
@@ -44,7 +46,9 @@ def read_inputs(given: Any, flag: str = "--input", scalars: bool = False) -> lis
     return inputs
 
 
-def _read_one(flag: str, scalars: bool, item: Any, name: str = "") -> InputShape:
+def _read_one(
+    flag: str, scalars: bool, dtypes: Mapping[str, str], item: Any, name: str = ""
+) -> InputShape:
     if hasattr(item, "shape") and hasattr(item, "dtype"):
         text = f"{','.join(map(str, item.shape[1:]))}:{str(item.dtype).rpartition('.')[2]}"
     else:
@@ -55,14 +59,14 @@ def _read_one(flag: str, scalars: bool, item: Any, name: str = "") -> InputShape
     sizes = [] if scalars and sizes == [""] and (written or dtype) else sizes
     if len(sizes) > MOST_AXES or not all(re.fullmatch(r"[1-9][0-9]{0,9}", n) for n in sizes):
         raise InputError(f"{flag} {brief(text)} is not a shape; {_FORM}")
-    if dtype and dtype not in _DTYPES:
-        raise InputError(f"{flag} {brief(text)}: {unknown('dtype', dtype, _DTYPES)}")
+    if dtype and dtype not in dtypes:
+        raise InputError(f"{flag} {brief(text)}: {unknown('dtype', dtype, dtypes)}")
     if prod(map(int, sizes)) > _MOST_VALUES:
         raise InputError(
             f"{flag} {brief(text)} is over the limit of {_MOST_VALUES:,} values a sample; "
             "use a smaller size"
         )
-    return InputShape(name or written.strip(), tuple(map(int, sizes)), _DTYPES.get(dtype, ""))
+    return InputShape(name or written.strip(), tuple(map(int, sizes)), dtypes.get(dtype, ""))
 
 
 def read_constants(given: Any) -> dict[str, Array]:

@@ -1,5 +1,6 @@
 """Find what FILE.py:NAME or module:NAME names, and say where in it an error arose."""
 
+import ast
 import importlib
 import sys
 import sysconfig
@@ -24,11 +25,16 @@ def names_code(source: str) -> bool:
     return bool(where) and all(part.isidentifier() for part in name.split("."))
 
 
-def is_users(file: str, module: str) -> bool:
-    """Whether it is neither a library's, nor xbench's, nor generated."""
+def is_library(file: str, module: str) -> bool:
+    """Whether it is Python's own, an installed package's, or xbench's."""
     ours = module.partition(".")[0] in ("xbench", "__main__") and "xbench" in Path(file).parts
-    foreign = ours or module.startswith("xbench_") or any(part in file for part in _LIBRARIES)
-    return not foreign and not file.startswith("<")
+    installed = any(part in file for part in _LIBRARIES) or file.startswith("<frozen")
+    return ours or module.startswith("xbench_") or installed
+
+
+def is_users(file: str, module: str) -> bool:
+    """Whether it is a file that the user wrote: neither a library's, nor generated."""
+    return not (is_library(file, module) or file.startswith("<"))
 
 
 def located(error: BaseException) -> str:
@@ -48,12 +54,12 @@ def named_code(source: str) -> Any:
     is_file = where.endswith(".py")
     if is_file and not Path(where).is_file():
         raise InputError(f"{source}: there is no file {where}; check the path")
-    # It stays there, since the code may import more when it is called.
-    folder = str(Path(where).resolve().parent if is_file else Path.cwd())
-    if folder not in sys.path:
-        sys.path.insert(0, folder)
     try:
-        module = _from_file(Path(where).resolve()) if is_file else importlib.import_module(where)
+        if is_file:
+            module = _from_file(Path(where).resolve())
+        else:
+            _search_first(Path.cwd())
+            module = importlib.import_module(where)
     except (Exception, SystemExit) as error:
         if isinstance(error, ModuleNotFoundError) and f"{where}.".startswith(f"{error.name}."):
             raise InputError(
@@ -68,7 +74,43 @@ def named_code(source: str) -> Any:
         raise InputError(f"{source}: {unknown('function', name, functions)}") from None
 
 
+def _search_first(folder: Path) -> None:
+    """It stays on the path, since the code may import more when it is called."""
+    if str(folder) not in sys.path[:1]:
+        sys.path.insert(0, str(folder))
+
+
+def package_root(file: Path) -> Path:
+    """The folder from which the file's author imports it."""
+    root = file.parent
+    # A package needs no __init__.py, but a relative import shows how deep the file lies.
+    imports = (
+        n for n in ast.walk(ast.parse(file.read_bytes(), file)) if isinstance(n, ast.ImportFrom)
+    )
+    for _ in range(max((node.level for node in imports), default=0)):
+        root = root.parent
+    while (root / "__init__.py").is_file() and root.name.isidentifier():
+        root = root.parent
+    return root
+
+
 def _from_file(file: Path) -> ModuleType:
+    root = package_root(file)
+    _search_first(root)
+    if root == file.parent:
+        return _lone_file(file)
+    # A script in a package may still import its neighbours by their plain names.
+    if str(file.parent) not in sys.path:
+        sys.path.append(str(file.parent))
+    steps = [step for step in file.with_suffix("").relative_to(root).parts if step != "__init__"]
+    package = sys.modules.get(steps[0])
+    is_taken = package and str(root / steps[0]) not in getattr(package, "__path__", ())
+    if is_taken or "." in file.stem:
+        return _lone_file(file)
+    return importlib.import_module(".".join(steps))
+
+
+def _lone_file(file: Path) -> ModuleType:
     """Under its own name, unless another module has that."""
     loaded = sys.modules.get(file.stem)
     if loaded and getattr(loaded, "__file__", None) == str(file):

@@ -36,7 +36,7 @@ def split(case_ids: Mapping[str, Collection[str]], nodes: int) -> list[Share]:
 
 class Merger:
     def __init__(self, empty: Document, benchmarks: Sequence[str]) -> None:
-        """`empty` is the whole run's result, without rows. `benchmarks` are their names in order."""
+        """`empty` is the whole run's result, without rows. `benchmarks` has the names in order."""
         self._empty = empty
         self._order = {name: number for number, name in enumerate(benchmarks)}
         # A node describes the benchmarks that could not be described before its targets started.
@@ -63,6 +63,7 @@ class Merger:
             best |= {name: max(peak, best.get(name, 0.0)) for name, peak in peaks.items()}
         for target, ours in zip(part["targets"], self._empty["targets"], strict=True):
             ours["settings"]["dtype"] = ours["settings"]["dtype"] or target["settings"]["dtype"]
+            ours["settings"]["mode"] = target["settings"]["mode"]
             self._empty_calls[target["id"]] |= target["empty_call_seconds"]
 
     def document(self, complete: bool, wall_seconds: float, warnings: Sequence[str]) -> Document:

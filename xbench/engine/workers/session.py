@@ -23,7 +23,7 @@ from xbench.engine.workers.kernels import list_kernels
 from xbench.engine.workers.memory import host_peak_bytes, release_free_memory
 from xbench.engine.workers.timing import BLOCK_SECONDS, DEAR_SECONDS, Timer, wait_and_read
 from xbench.engine.workers.usage import Usage, resident_bytes
-from xbench.errors import InputError, one_line
+from xbench.errors import InputError, Unsupported, one_line
 from xbench.graph.codec import Json, Ops
 from xbench.graph.device import Device
 from xbench.graph.values import Draw
@@ -35,7 +35,8 @@ from xbench.lowering.runnable import Runnable
 from xbench.lowering.sharing import check_feed
 from xbench.lowering.varying import Varying
 from xbench.lowering.work import Work, WrongTensor
-from xbench.plugin.adapter import DeviceState, Unsupported
+from xbench.ops.base import Array
+from xbench.plugin.adapter import DeviceState
 from xbench.plugin.framework import Settings
 from xbench.stats.samples import Block
 from xbench.verify.tolerance import rms
@@ -103,6 +104,9 @@ class Session:
     def _prepared(self, case: Json) -> Work:
         return prepare(self._backend, self._adapter, Case.decode(case, self._ops))
 
+    def _observed(self, case: Json, calls: int) -> dict[str, Array]:
+        return observe(self._prepared(case), calls)
+
     @singledispatchmethod
     def answer(self, request: m.Message) -> m.Message:
         raise NotImplementedError(type(request).__name__)
@@ -129,7 +133,7 @@ class Session:
         case, held, self._side = request.case, self._side, None
         resident = resident_bytes()
         if not case.get("varied"):
-            arrays = observe(self._prepared(case), request.calls)
+            arrays = self._observed(case, request.calls)
         else:
             whole = {**case, "graph": None, "index": None}
             if not held or held[0] != whole:
@@ -159,11 +163,11 @@ class Session:
         start, self._compilations = perf_counter(), self._adapter.compilations()
         call = work.build()
         seconds = perf_counter() - start
-        self._timer = Timer(call, self._adapter.sync, prelude=self._prelude())
+        self._timer = Timer(call, work.sync, prelude=self._prelude())
         if not (self._on_host or self._timer.prelude) and work.calls_per_sync() != 1:
             self._timer.calls_per_sync = work.calls_per_sync()
             self._timer.block_seconds = self._block_seconds
-        ready = self._adapter.compiles_ahead and not (self._flush or work.single_calls())
+        ready = work.compiles_ahead and not (self._flush or work.single_calls())
         return m.Built(seconds=seconds, ready=ready, prepare_seconds=prepare_seconds)
 
     def _prelude(self) -> Callable[[], Any] | None:

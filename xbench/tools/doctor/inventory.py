@@ -27,14 +27,14 @@ class Installed:
 def _targets(plugins: Plugins, device: str | None) -> list[Target]:
     return [
         Target(name, name, f.modes[0], Device(device or default_device(f)), default_threads())
-        for name, f in plugins.frameworks.items()
+        for name, f in plugins.suite_frameworks.items()
         if device in (None, *f.devices) and not missing(f)
     ]
 
 
 def take_inventory(plugins: Plugins, device: str | None = None) -> list[Installed]:
     """Of the frameworks that declare this device; or of all, each on its default."""
-    frameworks = {n: f for n, f in plugins.frameworks.items() if device in (None, *f.devices)}
+    frameworks = {n: f for n, f in plugins.suite_frameworks.items() if device in (None, *f.devices)}
     targets = _targets(plugins, device)
     with scratch.folder() as folder, Fleet(plugins, folder, _SECONDS) as fleet:
         fleet.start(targets)

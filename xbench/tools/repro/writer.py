@@ -13,13 +13,12 @@ from pydantic import TypeAdapter
 
 from xbench.engine.cases import Selection
 from xbench.engine.workers.environment import settings_of, target_variables
-from xbench.errors import InputError, one_line
+from xbench.errors import InputError, Unsupported, one_line
 from xbench.graph.codec import decode_benchmark
 from xbench.graph.phase import Phase
 from xbench.host.machine import describe_machine, usable_cpus
 from xbench.lowering.backend import Backend
 from xbench.lowering.case import Case
-from xbench.plugin.adapter import Unsupported
 from xbench.plugin.discovery import Plugins, missing
 from xbench.results.schema import Document, Row
 from xbench.spec.targets import Target

@@ -23,10 +23,11 @@ def write_package(given: str, output: str | None) -> tuple[str, Path]:
     folder = Path(output or f"xbench-{name}")
     files = _files(name, folder)
     for file in files:
-        if file.exists() or file.is_symlink():
+        # The writer resolves it too, so missing/../README.md is README.md.
+        if file.is_symlink() or file.resolve().exists():
             raise InputError(f"{file}: this would overwrite it; choose another --output")
     # `dl` would give the package xbench's own name.
-    taken = {"dl", *(n for f in Plugins().frameworks.values() for n in (f.name, *f.aliases))}
+    taken = {"dl", *(n for f in Plugins().suite_frameworks.values() for n in (f.name, *f.aliases))}
     if name.replace("_", "-") in {other.lower().replace("_", "-") for other in taken}:
         raise InputError(f"the name {name!r} is taken; choose another, such as my-{name}")
     for file, text in files.items():

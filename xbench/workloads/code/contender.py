@@ -1,18 +1,26 @@
 """A contender as the main process knows it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from xbench.engine.workers.arrays import take_arrays
 from xbench.engine.workers.client import Client, Failure
 from xbench.engine.workers.messages import SideRun
-from xbench.graph.dtypes import item_bytes
+from xbench.errors import Unsupported
 from xbench.graph.phase import Phase
-from xbench.plugin.adapter import Unsupported
-from xbench.verify.oracle import Observation
-from xbench.workloads.code.judging import Reference
-from xbench.workloads.code.matching import Side
-from xbench.workloads.code.trial import ModuleCall, Trace, Traced, Trial, Weights
+from xbench.workloads.code.results import Node, Results
+from xbench.workloads.code.trial import (
+    Loaded,
+    ModuleCall,
+    StateArray,
+    Trace,
+    Traced,
+    Trial,
+    Weights,
+)
+from xbench.workloads.code.weights.matching import Side
+from xbench.workloads.code.weights.ported import Held
 
 
 class Dropped(Exception):
@@ -27,14 +35,21 @@ class Contender:
     client: Client
     # Its timed forward pass.
     trial: Trial
-    weights: Weights = field(default_factory=Weights)
+    loaded: Loaded = field(default_factory=Loaded)
+    # What its first call gave, the arrays that it holds, and the calls of its modules.
+    output: Node | None = None
+    state: dict[str, StateArray] = field(default_factory=dict)
     calls: list[ModuleCall] = field(default_factory=list)
+    has_gradients: bool = False
     # The widest dtype that it runs in.
     precision: str = "float32"
-    strided: bool = False
     random: bool = False
-    # How its outputs differ from the baseline's in number or shape.
-    unlike: str | None = None
+    # The weights that the user has copied to it from the baseline, if they did.
+    ported: Held | None = None
+    # Why that port is suspect: the first weight that matching would give other values.
+    first_moved: str | None = None
+    # The baseline's state that it has no counterpart for.
+    lacks_state: list[str] = field(default_factory=list)
     # It has passed on other weights or in a wider dtype, before any timed call.
     proven: bool = False
     # Why it has no forward rows, or no gradients.
@@ -45,14 +60,27 @@ class Contender:
         return self.client.target.id
 
     @property
+    def weights(self) -> Weights:
+        return self.loaded.weights
+
+    @property
     def side(self) -> Side:
         return Side(self.weights, self.calls)
+
+    @property
+    def trains(self) -> bool:
+        return any(weight.trainable for weight in self.weights.described.values())
 
     @property
     def shares_weights(self) -> bool:
         """Whether it runs on the baseline's."""
         match = self.trial.match
-        return bool(match.links) or not (match.own.described or match.baseline.described)
+        learned = {weight.name for weight in match.own.learned}
+        linked = any(link.own.weight in learned for link in match.links)
+        return linked or not (learned or match.baseline.learned)
+
+    def change(self, **changes: Any) -> None:
+        self.trial = self.trial.but(**changes)
 
     def failure(self, phase: Phase) -> Failure | None:
         return self.failures.get(Phase.FORWARD) or self.failures.get(_kind(phase))
@@ -60,15 +88,21 @@ class Contender:
     def fail(self, phase: Phase, failure: Failure) -> None:
         self.failures.setdefault(_kind(phase), failure)
 
-    def observe(self, trial: Trial) -> Observation:
+    def observe(self, trial: Trial) -> Results:
         """Raises Unsupported for a tentative trial that fails, and else Dropped."""
         try:
             reply = self.client.ask(SideRun(case={"trial": trial.model_dump()}, calls=1))
         except Failure as failure:
-            if trial.tentative:
-                raise Unsupported(str(failure)) from None
-            raise Dropped(self, failure) from None
-        return take_arrays(reply.arrays)
+            if not trial.tentative:
+                raise Dropped(self, failure) from None
+            self.recover()
+            raise Unsupported(str(failure)) from None
+        return Results.unpacked(take_arrays(reply.arrays))
+
+    def recover(self) -> None:
+        """After an error on an accelerator, such as an index out of range, all later calls fail."""
+        if not self.client.target.device.is_host:
+            self.client.end_worker()
 
     def trace(self, trial: Trial, activate: list[int] | None = None) -> Traced:
         try:
@@ -79,10 +113,10 @@ class Contender:
     def widest(self, trial: Trial | None = None, **changes: Any) -> Trial:
         return (trial or self.trial).but(eager=True, precision=self.precision, **changes)
 
-    def reference(self, trial: Trial, rounds_in: str) -> Reference:
-        """For results that were computed in `rounds_in`."""
-        narrower = min(rounds_in, self.precision, key=item_bytes)
-        return Reference(self.observe, self.widest(trial), narrower)
+
+def able(contenders: Sequence[Contender], phase: Phase = Phase.FORWARD) -> list[Contender]:
+    """Those that have not failed. The first of them is the baseline of the check."""
+    return [contender for contender in contenders if not contender.failure(phase)]
 
 
 def _kind(phase: Phase) -> Phase:

@@ -1,30 +1,27 @@
 """From SOURCE@TARGET, or from objects in Python, to each contender's source and target."""
 
 import hashlib
-import json
 import os
-import subprocess
 import sys
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from tempfile import TemporaryDirectory, mkdtemp
+from tempfile import mkdtemp
 from typing import Any
 
 import cloudpickle
 
 from xbench.engine.options import Options
-from xbench.engine.workers.environment import settings_of, target_variables
 from xbench.errors import InputError, brief, one_line
-from xbench.graph.codec import Json
 from xbench.host.machine import default_threads, usable_cpus
 from xbench.plugin.discovery import Plugins
 from xbench.spec.targets import Target, resolve_targets
 from xbench.spec.user_code import is_onnx, is_users, names_code
-from xbench.workloads.code.loading import Identity, Source, model_of
+from xbench.workloads.code.inspection import Identify, Identity, inspect, users_folders
+from xbench.workloads.code.loading import Source, model_of
 
 _FORMS = "write FILE.py:NAME, module:NAME or FILE.onnx, and then any @TARGET"
 _DEFAULT_FRAMEWORK = "torch"
@@ -34,6 +31,8 @@ _LEAST_LOADING_SECONDS = 60.0
 
 @dataclass(frozen=True)
 class Entry:
+    """A contender, or another of the user's functions, as it was given."""
+
     name: str
     # As it was written; empty for an object.
     text: str
@@ -45,73 +44,125 @@ class Entry:
     identity: Identity = field(default_factory=Identity)
 
     def saved(self, folder: Path) -> Source:
+        source = self.source.model_copy(update={"is_factory": self.identity.is_factory})
         if self.pickle is None:
-            return self.source
+            return source
         file = Path(mkdtemp(dir=folder), "contender.pickle")
         file.write_bytes(self.pickle)
-        return self.source.model_copy(update={"where": str(file)})
+        return source.model_copy(update={"where": str(file)})
+
+    @property
+    def files(self) -> list[str]:
+        return [self.source.where] if is_onnx(self.source.where) else self.identity.files
 
     @property
     def digest(self) -> str:
         """It changes with the code."""
         found = hashlib.sha256(self.pickle or b"")
-        for file in [self.source.where] if is_onnx(self.source.where) else self.identity.files:
+        for file in self.files:
             with Path(file).open("rb") as stream:
                 found.update(hashlib.file_digest(stream, "sha256").digest())
         return found.hexdigest()[:16]
 
+    @property
+    def names_mode(self) -> bool:
+        """Whether the user chose the target's mode, and did not leave it to the default."""
+        settings = (self.spec or "").split(":")[1:]
+        return any("=" not in one or one.startswith("mode=") for one in settings)
 
-def read_entries(given: Any, plugins: Plugins) -> list[Entry]:
+
+def read_entries(given: Any, plugins: Plugins, frameworks: Sequence[str] = ()) -> list[Entry]:
+    """Each contender that names no target is entered once for each of `frameworks`."""
     if isinstance(given, Mapping):
         entries = [_entry(item, plugins, str(name)) for name, item in given.items()]
     else:
-        items = given if isinstance(given, list | tuple) else [given]
-        entries = [_entry(item, plugins) for item in items]
+        entries = [_entry(item, plugins) for item in _listed(given)]
         # Two revisions of a file have the same names in them.
         files = Counter(name for name, _ in {(e.name, e.source.where) for e in entries})
         entries = [replace(e, name=e.text) if e.text and files[e.name] > 1 else e for e in entries]
     if not entries:
         raise InputError(f"no contender is given; {_FORMS}")
-    return entries
+    specs = [text.strip() for listed in frameworks for text in listed.split(",") if text.strip()]
+    if frameworks and not specs:
+        raise InputError("--framework is empty; name a framework, as in --framework torch,jax")
+    found = []
+    for entry in entries:
+        if specs and not entry.spec:
+            found += [replace(entry, name=f"{entry.name}@{spec}", spec=spec) for spec in specs]
+        else:
+            found.append(entry)
+    return found
+
+
+def _listed(given: Any) -> Sequence[Any]:
+    return given if isinstance(given, list | tuple) else [given]
+
+
+def objects_among(given: Any) -> list[Any]:
+    """The contenders that are Python objects, without their targets."""
+    items = given.values() if isinstance(given, Mapping) else _listed(given)
+    return [_split(item)[0] for item in items]
+
+
+def _split(item: Any) -> tuple[Any, str | None]:
+    has_target = isinstance(item, tuple) and len(item) == 2 and isinstance(item[1], str)
+    return item if has_target else (item, None)
 
 
 def _entry(item: Any, plugins: Plugins, name: str = "") -> Entry:
-    spec = None
-    if isinstance(item, tuple) and len(item) == 2 and isinstance(item[1], str):
-        item, spec = item
+    item, spec = _split(item)
     if isinstance(item, str | os.PathLike):
         return _written(os.fspath(item) + (f"@{spec}" if spec else ""), plugins, name)
-    name = name or str(getattr(item, "__name__", type(item).__name__)).strip(
-        "<>"
-    ) + f"@{spec}" * bool(spec)
+    own_name = str(getattr(item, "__name__", type(item).__name__)).strip("<>")
+    name = name or (f"{own_name}@{spec}" if spec else own_name)
     model = model_of(item, plugins)
     if not (model or callable(item)):
         raise InputError(f"{name}: {brief(item)} is neither a function nor a model; give one")
+    identity = Identity(framework=model.framework if model else "")
+    return replace(_pickled(item, name, plugins), spec=spec, identity=identity)
+
+
+def function_entry(item: Any, flag: str, plugins: Plugins) -> Entry:
+    """For the function that an option names: as SOURCE, or as an object."""
+    if not isinstance(item, str):
+        if not callable(item):
+            raise InputError(f"{flag}: {brief(item)} is no function; give one, or FILE.py:NAME")
+        return _pickled(item, str(getattr(item, "__name__", "function")).strip("<>"), plugins)
+    if not names_code(item):
+        raise InputError(f"{flag} {item}: not a function's name; write FILE.py:NAME or module:NAME")
+    return _written(item, plugins, "")
+
+
+@contextmanager
+def by_value(items: Iterable[Any]) -> Iterator[None]:
+    """Pickle what their modules define by value, as a script's would be.
+
+    Such a module may have changed since it was imported, or not be on the import path.
+    """
+    modules = {sys.modules.get(getattr(item, "__module__", None) or "") for item in items}
+    with ExitStack() as undo:
+        for module in filter(None, modules):
+            file = getattr(module, "__file__", None)
+            is_registered = module.__name__ in cloudpickle.list_registry_pickle_by_value()
+            if file and is_users(file, module.__name__) and not is_registered:
+                cloudpickle.register_pickle_by_value(module)
+                undo.callback(cloudpickle.unregister_pickle_by_value, module)
+        yield
+
+
+def _pickled(item: Any, name: str, plugins: Plugins) -> Entry:
     try:
-        pickled = _pickled(item)
+        with by_value([item]):
+            pickled = bytes(cloudpickle.dumps(item))
     except Exception as error:
         raise InputError(
             f"{name}: it cannot be sent to a worker ({one_line(error)}); give a function that "
             "makes it, or put it in a file and give FILE.py:NAME"
         ) from None
-    folders = [str(Path(folder).resolve()) for folder in sys.path]
-    folders = [folder for folder in folders if is_users(folder, "") and Path(folder).is_dir()]
-    source = Source(name=name, where="", pickled=True, folders=folders, plugins=plugins.files)
-    return Entry(name, "", source, pickled, spec or (model.framework if model else None))
-
-
-def _pickled(item: Any) -> bytes:
-    """What the user's own module defines goes by value, as a script's would: it may have changed
-    since it was imported, or not be on the import path."""
-    module = sys.modules.get(getattr(item, "__module__", None) or "")
-    file = getattr(module, "__file__", None)
-    if not (module and file and is_users(file, module.__name__)):
-        return bytes(cloudpickle.dumps(item))
-    cloudpickle.register_pickle_by_value(module)
-    try:
-        return bytes(cloudpickle.dumps(item))
-    finally:
-        cloudpickle.unregister_pickle_by_value(module)
+    source = Source(
+        name=name, where="", pickled=True, folders=users_folders(), plugins=plugins.files
+    )
+    return Entry(name, "", source, pickled)
 
 
 def _written(text: str, plugins: Plugins, name: str) -> Entry:
@@ -132,7 +183,9 @@ def _written(text: str, plugins: Plugins, name: str) -> Entry:
             raise InputError(f"{text}: no target follows the @; name one, as in @jax")
         source = Source(name=where, where=found, folders=[str(Path.cwd())], plugins=plugins.files)
         default = "onnxruntime" if is_onnx(where) else None
-        return Entry(name or short + f"@{spec}" * bool(spec), text, source, spec=spec or default)
+        return Entry(
+            name or (f"{short}@{spec}" if spec else short), text, source, spec=spec or default
+        )
     raise InputError(f"{text}: not a contender; {_FORMS}")
 
 
@@ -148,74 +201,62 @@ def _target(entry: Entry, spec: str, options: Options, plugins: Plugins) -> Targ
     return replace(target, id=target.id if "label=" in spec else entry.name, layout=layout)
 
 
-def identified(entries: Sequence[Entry], options: Options, plugins: Plugins) -> list[Entry]:
-    """Each with its target. The user's code runs only in other processes."""
-    entries = [
-        replace(e, target=_target(e, e.spec, options, plugins)) if e.spec and not e.target else e
-        for e in entries
-    ]
-    identities = _identities(entries, max(options.timeout, _LEAST_LOADING_SECONDS), plugins)
-    found, seen = [], Counter[str]()
-    for entry, identity in zip(entries, identities, strict=True):
-        if identity.refusal:
-            raise InputError(identity.refusal)
-        target = entry.target or _target(
-            entry, identity.framework or _DEFAULT_FRAMEWORK, options, plugins
+def with_known_targets(entries: Sequence[Entry], options: Options, plugins: Plugins) -> list[Entry]:
+    """The targets that need no look at the code."""
+    found = []
+    for entry in entries:
+        spec = None if entry.target else entry.spec or entry.identity.framework
+        found.append(
+            replace(entry, target=_target(entry, spec, options, plugins)) if spec else entry
         )
-        if identity.framework not in ("", target.framework):
-            raise InputError(
-                f"{entry.source.name}: it is a model for {identity.framework}, and cannot run on "
-                f"{target.framework}; write @{identity.framework}, or race a port of it"
-            )
-        seen[target.id] += 1
-        name = target.id if seen[target.id] == 1 else f"{target.id}#{seen[target.id]}"
-        found.append(replace(entry, target=replace(target, id=name), identity=identity))
     return found
 
 
-def _identities(entries: Sequence[Entry], timeout: float, plugins: Plugins) -> list[Identity]:
+def loading_seconds(options: Options) -> float:
+    return max(options.timeout, _LEAST_LOADING_SECONDS)
+
+
+def identified(
+    entries: Sequence[Entry], options: Options, plugins: Plugins, scratch: Path
+) -> list[Entry]:
     """One that crashes or hangs here does so in its worker too, where that is reported."""
     # Contenders from one file share a process, unless their environments differ.
     groups: dict[str, list[int]] = defaultdict(list)
     for index, entry in enumerate(entries):
         target, file = entry.target, entry.source.where.rpartition(":")[0]
         groups[repr([file, target and (target.framework, target.python, target.env)])].append(index)
-    with TemporaryDirectory(prefix="xbench-") as scratch:
-        replies = [Path(scratch, f"{index}.json") for index in range(len(entries))]
 
-        def identify(group: list[int]) -> None:
-            while group:
-                asked = {
-                    str(replies[i]): entries[i].saved(Path(scratch)).model_dump() for i in group
-                }
-                _ask(entries[group[0]].target, asked, scratch, timeout, plugins)
-                group = [index for index in group if not replies[index].exists()][1:]
+    def identify(group: list[int]) -> dict[int, Any]:
+        questions = [Identify(entries[index].saved(scratch)) for index in group]
+        target, seconds = entries[group[0]].target, loading_seconds(options)
+        return dict(zip(group, inspect(questions, target, scratch, seconds, plugins), strict=True))
 
-        with ThreadPoolExecutor(len(usable_cpus())) as pool:
-            list(pool.map(identify, groups.values()))
-        return [
-            Identity.model_validate_json(r.read_bytes()) if r.exists() else Identity()
-            for r in replies
-        ]
+    with ThreadPoolExecutor(len(usable_cpus())) as pool:
+        answers = {
+            i: one for found in pool.map(identify, groups.values()) for i, one in found.items()
+        }
+    for _, answer in sorted(answers.items()):
+        if isinstance(answer, InputError):
+            raise answer
+    return [replace(e, identity=answers[i] or e.identity) for i, e in enumerate(entries)]
 
 
-def _ask(target: Target | None, asked: Json, cache: str, timeout: float, plugins: Plugins) -> None:
-    variables = {}
-    if target:
-        settings = settings_of(target, cache, user_code=True)
-        variables = target_variables(target, plugins.framework(target.framework), settings)
-    with suppress(OSError, subprocess.TimeoutExpired):
-        subprocess.run(
-            [
-                (target and target.python) or sys.executable,
-                "-P",
-                "-m",
-                "xbench.workloads.code.loading",
-            ],
-            input=json.dumps(asked).encode(),
-            env={**os.environ, **variables},
-            stdout=subprocess.DEVNULL,
-            stderr=subprocess.DEVNULL,
-            timeout=timeout,
-            check=False,
+def with_targets(
+    entries: Sequence[Entry], default: str | None, options: Options, plugins: Plugins
+) -> list[Entry]:
+    """A model runs on its own framework, and a function on `default`, unless it names a target."""
+    found, seen = [], Counter[str]()
+    for entry in entries:
+        own = entry.identity.framework
+        target = entry.target or _target(
+            entry, own or default or _DEFAULT_FRAMEWORK, options, plugins
         )
+        if own not in ("", target.framework):
+            raise InputError(
+                f"{entry.source.name}: it is a model for {own}, and cannot run on "
+                f"{target.framework}; write @{own}, or race a port of it"
+            )
+        seen[target.id] += 1
+        name = target.id if seen[target.id] == 1 else f"{target.id}#{seen[target.id]}"
+        found.append(replace(entry, target=replace(target, id=name)))
+    return found

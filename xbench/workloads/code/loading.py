@@ -1,10 +1,5 @@
-"""Make a contender's model, in a process of its own.
+"""Make a contender's model, or the user's function for its arguments, in this process."""
 
-Run as a program, it says which framework that needs.
-"""
-
-import json
-import os
 import pickle
 import random
 import sys
@@ -17,11 +12,11 @@ import numpy as np
 from xbench.errors import InputError, brief
 from xbench.plugin.discovery import Plugins
 from xbench.plugin.model import Model
-from xbench.spec.user_code import is_onnx, is_users, located, made_by, named_code
-from xbench.workloads.code.trial import Facts
+from xbench.spec.user_code import is_onnx, located, made_by, named_code
+from xbench.workloads.code.results import FrozenModel
 
 
-class Source(Facts):
+class Source(FrozenModel):
     # As the user knows it.
     name: str
     # An ONNX file, FILE.py:NAME or module:NAME; or a file from cloudpickle.
@@ -30,16 +25,8 @@ class Source(Facts):
     # Where the user's own modules are.
     folders: list[str] = []
     plugins: list[str] = []
-
-
-class Identity(Facts):
-    # Empty for a plain function.
-    framework: str = ""
-    libraries: list[str] = []
-    # The user's files that it read.
-    files: list[str] = []
-    inputs: list[tuple[str, list[int | None], str]] = []
-    refusal: str | None = None
+    # Whether it is a function that makes the contender. None until that has been tried.
+    is_factory: bool | None = None
 
 
 def seed_all(function_model: type[Model], seed: int) -> None:
@@ -53,24 +40,8 @@ def model_of(code: Any, plugins: Plugins) -> Model | None:
     return next((model for model in answers if isinstance(model, Model)), None)
 
 
-def load(source: Source, function_model: type[Model]) -> Model:
+def find_code(source: Source) -> Any:
     sys.path[:0] = [folder for folder in source.folders if folder not in sys.path]
-    # Weights that the user's file draws are then the same in every worker.
-    seed_all(function_model, 0)
-    plugins, code = Plugins(source.plugins), _code(source)
-    if not model_of(code, plugins) and (isinstance(code, type) or _takes_nothing(code)):
-        code = made_by(source.name, code)
-    if model := model_of(code, plugins):
-        return model
-    if not callable(code):
-        raise InputError(
-            f"{source.name}: it gives {brief(code)}; name a function of tensors, or a function "
-            "without arguments that returns a model"
-        )
-    return function_model(code)
-
-
-def _code(source: Source) -> Any:
     if not source.pickled:
         return Path(source.where) if is_onnx(source.where) else named_code(source.where)
     try:
@@ -82,49 +53,42 @@ def _code(source: Source) -> Any:
         ) from None
 
 
-def _takes_nothing(code: Any) -> bool:
+def load(source: Source, function_model: type[Model]) -> tuple[Model, bool]:
+    """Return the contender, and whether the source is a factory that made it."""
+    # What the user's file or factory draws is then the same in every worker.
+    seed_all(function_model, 0)
+    plugins, code = Plugins(source.plugins), find_code(source)
+    seed_all(function_model, 0)
+    made = None if model_of(code, plugins) else _made_by(code, source, plugins)
+    code = code if made is None else made
+    if model := model_of(code, plugins):
+        return model, made is not None
+    if not callable(code):
+        raise InputError(
+            f"{source.name}: it is {brief(code)}; name a function, or a function without "
+            "arguments that returns a model"
+        )
+    return function_model(code), made is not None
+
+
+def _made_by(code: Any, source: Source, plugins: Plugins) -> Any:
+    """The model or function that it returns. None if it is itself the contender."""
+    if source.is_factory or isinstance(code, type):
+        return made_by(source.name, code)
+    if source.is_factory is False or not takes_nothing(code):
+        return None
+    try:
+        made = made_by(source.name, code)
+    except InputError:
+        if not signature(code).parameters:
+            raise
+        return None
+    return made if callable(made) or model_of(made, plugins) else None
+
+
+def takes_nothing(code: Any) -> bool:
     try:
         parameters = signature(code).parameters.values()
     except (TypeError, ValueError):
         return False
     return all(p.default is not p.empty or p.kind is Parameter.VAR_KEYWORD for p in parameters)
-
-
-def _identify(source: Source, before: set[str]) -> Identity:
-    try:
-        model = load(source, Model)
-        inputs = [(name, list(shape), dtype) for name, shape, dtype in model.inputs()]
-    except InputError as error:
-        return Identity(refusal=str(error))
-    except Exception as error:
-        return Identity(refusal=f"{source.name}: it cannot be read ({located(error)})")
-    new = {
-        name: vars(module).get("__file__")
-        for name, module in list(sys.modules.items())
-        if module and name not in before
-    }
-    files = {
-        name: file
-        for name, file in new.items()
-        if isinstance(file, str) and Path(file).is_absolute()
-    }
-    own = {name for name, file in files.items() if is_users(file, name)}
-    return Identity(
-        framework=model.framework,
-        # A package comes after what it imports, and must be imported before them.
-        libraries=sorted((name for name in files if name not in own), key=lambda n: n.count(".")),
-        files=sorted(files[name] for name in own),
-        inputs=inputs,
-    )
-
-
-def _main() -> None:
-    Plugins()
-    before = set(sys.modules)
-    for file, source in json.load(sys.stdin).items():
-        Path(file).write_text(_identify(Source(**source), before).model_dump_json())
-
-
-if __name__ == "__main__":
-    _main()
-    os._exit(0)  # unloading a framework takes most of a second

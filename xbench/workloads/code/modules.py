@@ -8,8 +8,8 @@ from math import prod
 from xbench.graph.phase import Phase
 from xbench.ops.base import Shape
 from xbench.verify.tolerance import tolerance
-from xbench.workloads.code.contender import Contender, Dropped
-from xbench.workloads.code.diagnosis import agree, floats
+from xbench.workloads.code.check.diagnosis import agree, floats
+from xbench.workloads.code.contender import Contender, Dropped, able
 from xbench.workloads.code.trial import ModuleCall
 
 
@@ -90,9 +90,8 @@ def _uses(contender: Contender) -> list[ModuleUse]:
         ]
         inside = (w for w in weights if w.trainable and w.module[: len(call.path)] == call.path)
         params = sum(prod(weight.shape) for weight in inside)
-        found += [ModuleUse(index, call, wider, tuple(varying), params)] * bool(
-            index and call.outputs
-        )
+        if index and call.outputs:
+            found.append(ModuleUse(index, call, wider, tuple(varying), params))
     return found
 
 
@@ -109,10 +108,9 @@ def _same_work(first: ModuleUse, second: ModuleUse, share: float) -> bool:
 
 def paired_modules(contenders: Sequence[Contender], checked: bool) -> list[Module]:
     modules: list[Module] = []
-    able = [contender for contender in contenders if not contender.failure(Phase.FORWARD)]
-    share = 4 * max((tolerance(contender.precision) for contender in able), default=0.0)
+    share = 4 * max((tolerance(one.precision) for one in able(contenders)), default=0.0)
     share = max(share, 4 * tolerance("float32"))
-    for contender in able:
+    for contender in able(contenders):
         try:
             uses = _uses(contender)
         except Dropped as dropped:

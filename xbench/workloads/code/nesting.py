@@ -1,14 +1,25 @@
-"""Nested arguments and results, and the flat function that an adapter compiles."""
+"""Walk nested arguments and results: containers, dataclasses and other objects."""
 
-import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, fields, is_dataclass
-from inspect import Parameter, signature, unwrap
-from keyword import iskeyword
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, is_dataclass
+from enum import Enum
+from functools import cache
+from inspect import isroutine
+from numbers import Number
+from types import ModuleType
 from typing import Any
 
-from xbench.errors import InputError
-from xbench.workloads.code.trial import Input, Route
+import numpy as np
+
+# The attribute in which a backward pass leaves a gradient on a tensor.
+GRAD = "grad"
+_ARRAY_METHODS = ("__array__", "__dlpack__", "numpy", "dense_shape")
+_LEAF_TYPES = (Number, np.generic, str, bytes, Enum, type, ModuleType, set, frozenset)
+# A longer list of numbers counts as one array.
+_MOST_SINGLE_NUMBERS = 64
+# A torch module keeps its attributes in these, and its users never write their names.
+_UNWRITTEN_KEYS = ("_modules", "_parameters", "_buffers")
 
 
 @dataclass(frozen=True)
@@ -18,139 +29,101 @@ class Slot:
     index: int
 
 
-Arguments = tuple[Sequence[Any], Mapping[str, Any]]
+@cache
+def _is_array_type(kind: type) -> bool:
+    if issubclass(kind, np.generic | tuple | Mapping) or is_dataclass(kind):
+        return False
+    # Flax and Keras wrap an array in a variable, which passes for one.
+    if isinstance(getattr(kind, "value", None), property):
+        return False
+    converts = any(hasattr(kind, method) for method in _ARRAY_METHODS)
+    return hasattr(kind, "todense") or (converts and hasattr(kind, "shape"))
 
 
-def is_tensor(value: Any) -> bool:
-    return hasattr(value, "shape") and not isinstance(value, type)
+def is_array(value: Any) -> bool:
+    """Whether it is an array of any framework, or what stands for one while a compiler traces."""
+    kind: Any = type(value)
+    return _is_array_type(kind)
 
 
-def leaves(tree: Any, route: Route = ()) -> Iterator[tuple[Route, Any]]:
-    if is_tensor(tree):
-        yield route, tree
-    elif isinstance(tree, Mapping):
-        for key, item in tree.items():
-            yield from leaves(item, (*route, key))
-    elif hasattr(tree, "_fields") or (is_dataclass(tree) and not isinstance(tree, type)):
-        for name in getattr(tree, "_fields", None) or [field.name for field in fields(tree)]:
-            yield from leaves(getattr(tree, name), (*route, (name,)))
-    elif isinstance(tree, list | tuple):
-        for index, item in enumerate(tree):
-            yield from leaves(item, (*route, index))
-    else:
-        yield route, tree
+def is_number(value: Any) -> bool:
+    return isinstance(value, int | float | complex | np.number | np.bool_) and not isinstance(
+        value, Enum
+    )
 
 
-def route_text(route: Route) -> str:
-    return ".".join(str(step[0] if isinstance(step, tuple) else step) for step in route)
+def is_number_list(value: Any) -> bool:
+    is_long = type(value) in (list, tuple) and len(value) > _MOST_SINGLE_NUMBERS
+    return is_long and all(map(is_number, value))
+
+
+def field_names(value: Any) -> tuple[str, ...]:
+    """The names of a named tuple's items. Those that torch returns have no `_fields`."""
+    names = getattr(value, "_fields", None) or getattr(value, "__match_args__", ())
+    return tuple(names) if isinstance(value, tuple) and len(names) == len(value) else ()
+
+
+def slot_names(kind: type) -> list[str]:
+    listed = (vars(base).get("__slots__", ()) for base in kind.__mro__)
+    names = [name for slots in listed for name in ([slots] if isinstance(slots, str) else slots)]
+    return [name for name in names if not name.startswith("__")]
+
+
+def parts(value: Any) -> dict[Any, Any] | None:
+    """What a container or an object holds, by key, index or attribute. None for a leaf."""
+    if value is None or is_array(value) or isinstance(value, _LEAF_TYPES) or is_number_list(value):
+        return None
+    if isinstance(value, Mapping):
+        return dict(value.items())
+    if isinstance(value, list | tuple | deque):
+        return dict(zip(field_names(value) or range(len(value)), value, strict=True))
+    if isroutine(value):
+        return None
+    slots = {name: getattr(value, name) for name in slot_names(type(value)) if hasattr(value, name)}
+    return {**slots, **getattr(value, "__dict__", {})} or None
+
+
+def key_text(key: Any, position: int) -> str:
+    """An optimizer keeps its state under tensors, whose text would change with their values."""
+    return str(key) if isinstance(key, str | int | float | tuple | Enum) else str(position)
+
+
+def joined(name: str, key: str) -> str:
+    if key in _UNWRITTEN_KEYS:
+        return name
+    return f"{name}.{key}" if name else key
+
+
+def leaves(tree: Any, name: str = "", outer: tuple[int, ...] = ()) -> Iterator[tuple[str, Any]]:
+    """Each leaf with its dotted name, such as `batch.ids` or `pair.0`."""
+    inside = parts(tree)
+    if inside is None:
+        yield name, tree
+    elif id(tree) not in outer:
+        for position, (key, item) in enumerate(inside.items()):
+            yield from leaves(item, joined(name, key_text(key, position)), (*outer, id(tree)))
+
+
+def named_arrays(tree: Any) -> list[tuple[str, Any]]:
+    if is_array(tree):
+        return [("", tree)]
+    return [(name, leaf) for name, leaf in leaves(tree) if is_array(leaf)]
+
+
+def arrays_in(tree: Any) -> tuple[Any, ...]:
+    """The arrays alone. It is quick for plain containers, as it runs inside the clock."""
+    if is_array(tree):
+        return (tree,)
+    if type(tree) in (tuple, list, dict):
+        items = tree.values() if type(tree) is dict else tree
+        return tuple([array for item in items for array in arrays_in(item)])
+    return tuple(array for _, array in named_arrays(tree))
 
 
 def mapped(tree: Any, change: Callable[[Any], Any]) -> Any:
-    """With `change` applied to all but plain lists, tuples and dicts."""
+    """A copy of plain lists, tuples and dicts, with `change` applied to everything else."""
     if type(tree) in (list, tuple):
         return type(tree)(mapped(item, change) for item in tree)
     if type(tree) is dict:
         return {key: mapped(item, change) for key, item in tree.items()}
     return change(tree)
-
-
-def arguments_for(function: Callable[..., Any], inputs: Sequence[Input], source: str) -> Arguments:
-    """By name, and else in order."""
-    given: dict[str, Any] = {}
-    for index, one in enumerate(inputs):
-        *outer, last = one.name.split(".")
-        holder = given
-        for key in outer:
-            holder = holder.setdefault(key, {})
-        holder[last] = Slot(index)
-    given = {name: _with_lists(value) for name, value in given.items()}
-    try:
-        wanted = signature(function)
-    except (TypeError, ValueError):  # it is written in C
-        return list(given.values()), {}
-    parameters = wanted.parameters.values()
-    kinds = {parameter.kind for parameter in parameters}
-    plain = [p for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
-    chosen = {one.name.partition(".")[0] for one in inputs if one.named}
-    named = {p.name: given.pop(p.name) for p in plain if p.name in chosen}
-    for parameter in plain:
-        free = parameter.name not in named and parameter.kind is not Parameter.KEYWORD_ONLY
-        spare = parameter.default is not Parameter.empty and Parameter.VAR_KEYWORD in kinds
-        if given and free and not (spare and named and next(iter(given)) in chosen):
-            named[parameter.name] = given.pop(next(iter(given)))
-    if Parameter.VAR_KEYWORD in kinds and given.keys() <= chosen:
-        named, given = named | given, {}
-    first = []
-    for parameter in plain:
-        if parameter.name not in named or parameter.kind is Parameter.KEYWORD_ONLY:
-            break
-        first.append(named.pop(parameter.name))
-    try:
-        wanted.bind(*first, *given.values(), **named)
-    except TypeError as error:
-        code = getattr(unwrap(getattr(function, "func", function)), "__code__", None)
-        place = f"{code.co_filename}:{code.co_firstlineno}" if code else source
-        raise InputError(
-            f"{place}: it takes ({', '.join(wanted.parameters)}) but gets {len(inputs)} "
-            f"tensor{'s' * (len(inputs) != 1)}: {error}; give one --input or --tensor for each"
-        ) from None
-    return [*first, *given.values()], named
-
-
-def _with_lists(value: Any) -> Any:
-    if not isinstance(value, dict):
-        return value
-    items = {key: _with_lists(item) for key, item in value.items()}
-    is_list = items.keys() == {str(index) for index in range(len(items))}
-    return [items[str(index)] for index in range(len(items))] if is_list else items
-
-
-def flat_function(
-    call: Callable[..., Any],
-    arguments: Arguments,
-    places: Sequence[str],
-    weights: str | None,
-    outputs: Sequence[Route],
-) -> Callable[..., Any]:
-    """As a Program's. It is written out, so that it adds one plain call to the user's.
-
-    `places` has the expression for each slot, and `weights` that for a pure call's weights.
-    """
-    scope: dict[str, Any] = {"call": call}
-
-    def constant(value: Any) -> str:
-        scope[name := f"constant_{len(scope)}"] = value
-        return name
-
-    def written(value: Any) -> str:
-        if isinstance(value, Slot):
-            return places[value.index]
-        if type(value) is dict:
-            return "{" + "".join(f"{constant(k)}: {written(v)}," for k, v in value.items()) + "}"
-        if type(value) in (list, tuple):
-            items = "".join(f"{written(item)}," for item in value)
-            return f"[{items}]" if type(value) is list else f"({items})"
-        return constant(value)
-
-    def reached(route: Route) -> str:
-        text = "output"
-        for step in route:
-            is_attribute = isinstance(step, tuple)
-            key = constant(step[0] if isinstance(step, tuple) else step)
-            text = f"getattr({text}, {key})" if is_attribute else f"{text}[{key}]"
-        return text
-
-    args, kwargs = arguments
-    words = [*([weights, "state"] if weights else []), *map(written, args)]
-    for name, value in kwargs.items():
-        safe = re.fullmatch(r"[a-z_][a-z0-9_]*", name) and not iskeyword(name)
-        words.append(f"{name}={written(value)}" if safe else f"**{written({name: value})}")
-    result = reached(outputs[0]) if len(outputs) == 1 else f"({', '.join(map(reached, outputs))})"
-    source = (
-        "def function(variables, fixed, state):\n"
-        f"    output{', state' * bool(weights)} = call({', '.join(words)})\n"
-        f"    return {result if outputs else 'output'}, state\n"
-    )
-    exec(compile(source, "<xbench race>", "exec"), scope)
-    function: Callable[..., Any] = scope["function"]
-    return function

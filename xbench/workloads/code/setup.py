@@ -1,89 +1,84 @@
 """Settle what a race is to measure, anew or from an interrupted one."""
 
-import hashlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import chdir
 from dataclasses import replace
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
-from xbench.engine.options import Options, Texts
 from xbench.engine.resume import reopened
 from xbench.engine.setup import Setup, command_line, require_cpus, require_rivals
 from xbench.errors import InputError
 from xbench.plugin.discovery import Plugins
-from xbench.workloads.code.entries import Entry, identified, read_entries
-from xbench.workloads.code.inputs import Given, given_as, settle_tensors
+from xbench.results.overwriting import Kind, require_replaceable
+from xbench.workloads.code.arguments.benchmarks import FAMILY, benchmarks_of, call_args_function
+from xbench.workloads.code.arguments.shapes import asked_dtype, from_shapes
+from xbench.workloads.code.arguments.sweep import points_of
+from xbench.workloads.code.entries import (
+    Entry,
+    by_value,
+    function_entry,
+    identified,
+    objects_among,
+    read_entries,
+    with_known_targets,
+    with_targets,
+)
+from xbench.workloads.code.options import Given, RaceOptions, read_options
 from xbench.workloads.code.workload import CodeWorkload
 
-_ONLY_FOR_SUITES = ("frameworks", "only", "whole", "ray")
 
-
-class RaceOptions(Options):
-    input: Texts = []
-    tensor: Texts = []
-    match: Texts = []
-    layers: bool = False
-    unchecked: bool = False
-
-    @property
-    def names(self) -> dict[str, str]:
-        """From a contender's names of weights and modules to the baseline's."""
-        pairs = [text.partition("=") for listed in self.match for text in listed.split(",")]
-        for own, _, theirs in pairs:
-            if not (own.strip() and theirs.strip()):
-                raise InputError(f"--match {own}: write NAME=BASELINE_NAME, as in dense_1=fc2")
-        return {
-            own.strip().replace("/", "."): theirs.strip().replace("/", ".")
-            for own, _, theirs in pairs
-        }
-
-
-def set_up_race(contenders: Any, given: dict[str, Any]) -> Setup:
-    """`given` holds the options."""
-    inputs, tensors = given_as(given.get("input"), True), given_as(given.get("tensor"), False)
-    match = given.get("match")
-    match = (
-        [f"{own}={theirs}" for own, theirs in match.items()] if isinstance(match, dict) else match
-    )
-    options = RaceOptions.read(
-        {**given, "input": inputs.texts, "tensor": tensors.texts, "match": match}
-    )
-    for name in _ONLY_FOR_SUITES:
-        if getattr(options, name):
-            raise InputError(f"--{name.rstrip('s')} is for suites; drop it from a race")
-    if options.resume:
-        return _resumed(contenders, options, inputs, tensors)
-    plugins = Plugins(options.plugin)
-    return _settled(read_entries(contenders, plugins), options, plugins, inputs, tensors)
+def set_up_race(contenders: Any, keywords: Mapping[str, Any]) -> Setup:
+    """`keywords` are the options, as `xbench.race` takes them."""
+    options, given = read_options(keywords)
+    # The arguments' classes must be the very ones that the contenders know.
+    with by_value(objects_among(contenders)):
+        if options.resume:
+            return _resumed(contenders, keywords, options)
+        plugins = Plugins(options.plugin)
+        entries = read_entries(contenders, plugins, options.frameworks)
+        return _settled(entries, options, given, plugins)
 
 
 def _settled(
-    entries: Sequence[Entry], options: RaceOptions, plugins: Plugins, inputs: Given, tensors: Given
+    entries: Sequence[Entry], options: RaceOptions, given: Given, plugins: Plugins
 ) -> Setup:
-    options.names  # noqa: B018  (it refuses what is malformed)
-    if inputs.texts or tensors.texts:  # likewise, before the slow part
-        settle_tensors(inputs, tensors, options.data, options.batch, [])
+    # Whatever can be refused without the user's code is, before that is loaded.
+    sources = [entry.source.where or None for entry in entries]
+    read = [*sources, options.args, options.compare_by, options.data, *plugins.files]
+    require_replaceable(options.output, Kind.RESULT, read)
     require_rivals(options, len(entries))
-    entries = identified(entries, options, plugins)
+    points_of(given.sweep)
+    if (options.input or options.tensor) and "batch" not in given.sweep:
+        from_shapes(given.inputs, given.tensors, options.data, options.batch)
+    same = given.compare_by and function_entry(given.compare_by, "--compare-by", plugins)
+    entries = with_known_targets(entries, options, plugins)
+    with TemporaryDirectory(prefix="xbench-") as scratch, ThreadPoolExecutor(1) as pool:
+        making = pool.submit(call_args_function, given, options, entries[0], plugins, Path(scratch))
+        entries = identified(entries, options, plugins, Path(scratch))
+        made = making.result()
+    benchmarks = benchmarks_of(given, options, made, entries, plugins)
+    entries = with_targets(entries, benchmarks[0].arguments.framework, options, plugins)
     targets = [entry.target for entry in entries if entry.target]
-    require_cpus(targets)
-    found = settle_tensors(
-        inputs, tensors, options.data, options.batch, [e.identity for e in entries]
-    )
-    values = hashlib.sha256(b"".join(array.tobytes() for array in found.arrays.values()))
+    if not options.ray:
+        require_cpus(targets)
+    record = {
+        "digests": [*(e.digest for e in entries), *(one.arguments.digest for one in benchmarks)],
+        "folder": str(Path.cwd()),
+        "has_objects": given.has_objects,
+        "specs": [entry.spec for entry in entries],
+    }
+    dtype = options.dtype or asked_dtype(given.inputs, given.tensors)
+    files = made.files if made else []
     words = [entry.text or f"<{entry.name}>" for entry in entries]
+    if options.frameworks:  # It has entered each source several times.
+        words = list(dict.fromkeys(words))
     return Setup(
-        name="race",
-        sources=[entry.source.where or None for entry in entries],
-        workload=CodeWorkload(
-            entries,
-            found,
-            options,
-            {
-                "digests": [*(entry.digest for entry in entries), values.hexdigest()[:16]],
-                "folder": str(Path.cwd()),
-            },
-        ),
+        name=FAMILY,
+        sources=sources,
+        workload=CodeWorkload(entries, benchmarks, options, dtype, same, files, record),
         targets=targets,
         options=options,
         plugins=plugins,
@@ -91,29 +86,32 @@ def _settled(
     )
 
 
-def _resumed(contenders: Any, given: RaceOptions, inputs: Given, tensors: Given) -> Setup:
-    earlier, options = reopened(given, ["race"])
-    document, file = earlier.previous, given.resume
+def _resumed(contenders: Any, keywords: Mapping[str, Any], typed: RaceOptions) -> Setup:
+    earlier, options = reopened(typed, ["race"])
+    document, file = earlier.previous, typed.resume
     if not document or "race" not in document["options"]:
         raise InputError(f"{file}: it is no race; finish it with xbench run --resume")
     race = document["options"]["race"]
-    if not (contenders or all(earlier.sources)):
+    if not contenders and (race.get("has_objects") or not all(earlier.sources)):
         raise InputError(
-            f"{file}: its contenders are Python objects; "
+            f"{file}: its contenders or arguments are Python objects; "
             "repeat the call of xbench.race with resume="
         )
-    entries = read_entries(contenders or earlier.sources, earlier.plugins)
+    if contenders:
+        entries = read_entries(contenders, earlier.plugins, options.frameworks)
+    else:
+        entries = read_entries(earlier.sources, earlier.plugins)
     if len(entries) == len(earlier.targets):
-        entries = [
-            replace(
-                e,
-                target=target,
-                source=e.source.model_copy(update={"folders": [*e.source.folders, race["folder"]]}),
-            )
-            for e, target in zip(entries, earlier.targets, strict=True)
-        ]
-    inputs, tensors = replace(inputs, texts=options.input), replace(tensors, texts=options.tensor)
-    setup = _settled(entries, options, earlier.plugins, inputs, tensors)
+        for index, (target, spec) in enumerate(zip(earlier.targets, race["specs"], strict=True)):
+            source = entries[index].source
+            source = source.model_copy(update={"folders": [*source.folders, race["folder"]]})
+            entries[index] = replace(entries[index], target=target, spec=spec, source=source)
+    repeated = {name: value for name, value in keywords.items() if value is not None}
+    _, given = read_options(options.model_dump(exclude_defaults=True) | repeated)
+    # The functions that options name are found from the folder in which the race began.
+    options = options.model_copy(update={"output": str(Path(str(options.output)).absolute())})
+    with chdir(race["folder"] if Path(race["folder"]).is_dir() else "."):
+        setup = _settled(entries, options, given, earlier.plugins)
     if setup.workload.record["digests"] != race["digests"]:
         raise InputError(
             f"{file}: cannot be resumed, as its code or its data has changed; "

@@ -1,193 +1,216 @@
-"""Load each contender and call it once, to learn what it holds, takes and gives."""
+"""Load each contender and call it, to learn what it holds, takes, gives and changes."""
 
 import re
 from collections import Counter
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Collection, Sequence
+from dataclasses import replace
 from math import prod
 
-import numpy as np
-
 from xbench.engine.workers.client import Client, Failure, ask_together
-from xbench.errors import InputError
-from xbench.graph.dtypes import DTYPES, item_bytes
+from xbench.errors import InputError, first_names
+from xbench.graph.dtypes import DTYPES
 from xbench.graph.phase import Phase
 from xbench.lowering.faults import Fault
-from xbench.lowering.placement import channels_last_axes, inverse
-from xbench.lowering.work import OUTPUT
-from xbench.plugin.adapter import Unsupported
-from xbench.verify.oracle import Observation
-from xbench.verify.tolerance import relative_error, tolerance
-from xbench.workloads.code.contender import Contender
-from xbench.workloads.code.judging import is_gradient
-from xbench.workloads.code.matching import owner, with_itself
-from xbench.workloads.code.nesting import route_text
-from xbench.workloads.code.trial import Input, Load, Loaded, Output, Trace, Trial, Value
+from xbench.plugin.framework import EAGER
+from xbench.workloads.code.contender import Contender, able
+from xbench.workloads.code.id_ranges import with_id_limits
+from xbench.workloads.code.trial import Load, Loaded, Survey, Surveyed, Trace, Trial
+from xbench.workloads.code.weights.matching import with_itself
 
 _ABOUT_INPUTS = re.compile(
     r"shape|size|dimension|broadcast|channels|\brank\b|axis|axes|out of range|positional|dtype",
     re.IGNORECASE,
 )
-# A kernel that reads float64 as float32 gives other results, not more exact ones.
-_SAME_IN_ANY_DTYPE = 0.3
 
 
-def surveyed(
-    clients: Sequence[Client], inputs: list[Input], dtype: str | None, inference: bool
-) -> list[Contender]:
-    """Raises InputError if the inputs do not fit one of them."""
-    contenders = [Contender(client, Trial(inputs=inputs)) for client in clients]
-    replies = ask_together({c.client: Load(trial=c.trial) for c in contenders})
-    loaded = {c: reply for c in contenders if isinstance(reply := replies[c.client], Loaded)}
-    training = not inference and all(reply.training for reply in loaded.values())
-    for contender, reply in loaded.items():
-        own = contender.client.target.dtype or dtype or _dtype_of(reply)
-        dtypes = dict.fromkeys(("own_dtype", "dtype", "precision"), own)
-        match = with_itself(reply.weights)
-        contender.trial = contender.trial.but(match=match, training=training, **dtypes)
-        contender.weights, contender.precision, contender.strided = (
-            reply.weights,
-            own,
-            reply.strided,
-        )
-    traces = ask_together({c.client: Trace(trial=c.trial) for c in loaded})
-    for contender in contenders:
-        found = traces.get(contender.client) or replies[contender.client]
-        if isinstance(found, Failure):
-            contender.fail(Phase.FORWARD, found)
-        elif not isinstance(found, Loaded):
-            contender.calls = found.calls
-    _refuse_bad_input(contenders)
-    limit = _id_limit(contenders, inputs)
-    ids = next((one for one in inputs if one.kind == "int" and not one.is_mask), None)
-    inputs = [one.model_copy(update={"limit": limit}) if one is ids else one for one in inputs]
-    for contender in contenders:
-        contender.trial = contender.trial.but(inputs=inputs)
-    _pair_outputs([c for c in contenders if not c.failures])
-    return contenders
+class Surveyor:
+    """It runs each step on all contenders at once, as none is timed."""
+
+    def __init__(
+        self,
+        clients: Sequence[Client],
+        trial: Trial,
+        fixed_modes: Collection[str],
+        warnings: list[str],
+    ) -> None:
+        """`trial` has the arguments. `fixed_modes` has the ids of targets that name their mode."""
+        self.contenders = [Contender(client, trial) for client in clients]
+        self._fixed_modes, self._warnings = fixed_modes, warnings
+
+    def load(self, dtype: str | None, args_dtype: str | None, inference: bool) -> None:
+        """`dtype` is what the user asked for, and `args_dtype` what most of `args` has."""
+        for contender in self.contenders:
+            contender.client.end_worker()
+        replies = ask_together({c.client: Load(trial=c.trial) for c in self.contenders})
+        for contender in self.contenders:
+            reply = replies[contender.client]
+            if isinstance(reply, Failure):
+                contender.fail(Phase.FORWARD, reply)
+                continue
+            asked = contender.client.target.dtype or dtype
+            own = asked or _dtype_of(reply) or args_dtype or "float32"
+            contender.loaded, contender.precision = reply, own
+            contender.change(
+                **dict.fromkeys(("own_dtype", "dtype", "precision"), own),
+                args_dtype=(args_dtype or own) if asked else own,
+                match=with_itself(reply.weights),
+            )
+        self._settle_modes(inference)
+
+    def _settle_modes(self, inference: bool) -> None:
+        """A model keeps its modules' modes. One that has none follows the first that has."""
+        loaded = [contender.loaded for contender in able(self.contenders)]
+        only_infers = any(not (one.training or one.holds_modes) for one in loaded)
+        usual = next((one.training for one in loaded if one.holds_modes), True)
+        for contender in self.contenders:
+            training = contender.loaded.holds_modes or usual
+            contender.change(training=training and not (inference or only_infers))
+
+    def call_forward(self) -> None:
+        """Raises InputError if the arguments do not fit."""
+        self._survey_forward()
+        _refuse_bad_input(self.contenders)
+        self._trace_models()
+        if lead := next(iter(able(self.contenders)), None):
+            arguments = with_id_limits(lead, able(self.contenders))
+            if arguments != lead.trial.arguments:
+                for contender in self.contenders:
+                    contender.change(arguments=arguments)
+                self._survey_forward()
+
+    def _survey_forward(self) -> None:
+        waiting = able(self.contenders)
+        replies = ask_together({c.client: Survey(trial=c.trial.but(eager=True)) for c in waiting})
+        for contender in waiting:
+            reply = replies[contender.client]
+            if isinstance(reply, Failure):
+                reply = _with_autograd(contender, reply)
+            if isinstance(reply, Failure):
+                contender.fail(Phase.FORWARD, reply)
+                continue
+            contender.output, contender.state = reply.output, {a.name: a for a in reply.state}
+            contender.change(effects=reply.effects)
+            if reply.untraceable:
+                self._run_eagerly(contender, reply.untraceable)
+
+    def _run_eagerly(self, contender: Contender, cause: str) -> None:
+        client, framework = contender.client, contender.client.target.framework
+        if contender.id in self._fixed_modes:
+            message = f"{cause}; run it on {framework}:{EAGER}"
+            contender.fail(Phase.FORWARD, Failure("unsupported", message))
+            return
+        client.target = replace(client.target, mode=EAGER)
+        client.renew_server()
+        self._warnings.append(f"{contender.id} runs on {framework}:{EAGER}: {cause}.")
+
+    def _trace_models(self) -> None:
+        models = [contender for contender in able(self.contenders) if contender.weights.described]
+        replies = ask_together({c.client: Trace(trial=c.trial) for c in models})
+        for contender in models:
+            reply = replies[contender.client]
+            if isinstance(reply, Failure):
+                contender.fail(Phase.FORWARD, reply)
+            else:
+                contender.calls = reply.calls
+
+    def call_step(self) -> bool:
+        """Return whether the race has gradients to take."""
+        contenders, errors = able(self.contenders), []
+        if not contenders:
+            return _has_variables(self.contenders[0])
+        for contender in contenders:
+            try:
+                _survey_step(contender)
+            except Failure as failure:
+                if failure.status != "unsupported":
+                    errors.append(f"the gradients of {contender.id} fail: {failure}")
+        lead = contenders[0]
+        is_trained_model = lead.trains and lead.trial.autograd == "off" and _has_floats(lead)
+        if is_trained_model or any(contender.has_gradients for contender in contenders):
+            return True
+        self._warnings += [f"There is no step row, as {error}" for error in errors[:1]]
+        return False
 
 
-def _dtype_of(loaded: Loaded) -> str:
+def _has_variables(contender: Contender) -> bool:
+    return contender.trains or any(one.has_gradient for one in contender.trial.arguments.operands)
+
+
+def _ask_quietly(contender: Contender, trial: Trial) -> Surveyed:
+    """A failure here costs no row, so its log is not kept."""
+    logs = contender.client.failure_logs
+    count = len(logs)
+    try:
+        return contender.client.ask(Survey(trial=trial.but(eager=True)))
+    finally:
+        del logs[count:]
+
+
+def _has_floats(contender: Contender) -> bool:
+    return any("float" in one.dtype or "complex" in one.dtype for one in contender.trial.outputs)
+
+
+def _survey_step(contender: Contender) -> None:
+    """Code that takes gradients itself, or moves its own state on, is already a whole step."""
+    trial = contender.trial
+    is_whole_step = trial.autograd != "off" or (trial.effects.keeps_state and not contender.trains)
+    if is_whole_step or not (_has_variables(contender) and _has_floats(contender)):
+        return
+    reply = _ask_quietly(contender, trial.but(phase=Phase.STEP))
+    contender.has_gradients = reply.has_gradients
+    # A hook may change a buffer in backward.
+    for array in reply.state:
+        if array.changes and not array.private and not contender.state[array.name].changes:
+            contender.state[array.name] = array
+
+
+def _with_autograd(contender: Contender, failure: Failure) -> Surveyed | Failure:
+    """Forward rows record no gradients, unless the code fails without them."""
+    if not (contender.loaded.by_reference and failure.fault is Fault.RAISED):
+        return failure
+    has_inputs = any(one.origin != "args" for one in contender.trial.arguments.operands)
+    for autograd in ("on", "inputs") if has_inputs else ("on",):
+        try:
+            reply = _ask_quietly(contender, contender.trial.but(autograd=autograd))
+        except Failure as later:
+            # An error about gradients only hid the one that the user needs to see.
+            if "grad" in str(failure) and "grad" not in str(later):
+                failure = later
+        else:
+            contender.change(autograd=autograd)
+            del contender.client.failure_logs[-1:]
+            return reply
+    return failure
+
+
+def _dtype_of(loaded: Loaded) -> str | None:
+    """That of most of its learned weights."""
     sizes = Counter[str]()
-    for weight in loaded.weights.described.values():
-        sizes[weight.dtype] += prod(weight.shape) * (weight.dtype in DTYPES)
-    return sizes.most_common(1)[0][0] if sizes.total() else "float32"
+    for weight in loaded.weights.learned:
+        if weight.dtype in DTYPES:
+            sizes[weight.dtype] += prod(weight.shape)
+    return sizes.most_common(1)[0][0] if sizes.total() else None
 
 
 def _refuse_bad_input(contenders: Sequence[Contender]) -> None:
-    """An error is the inputs' fault if it speaks of them, or if every contender raises one."""
+    """An error is the arguments' fault if every contender raises one. With `--input`, where the
+    user has only guessed at shapes, it is enough that the error speaks of them."""
     raised = {
         c: failure
         for c in contenders
         if (failure := c.failure(Phase.FORWARD)) and failure.fault in (Fault.RAISED, Fault.INPUT)
     }
+    operands = contenders[0].trial.arguments.operands
+    has_inputs = any(one.origin != "args" for one in operands)
     for contender, failure in raised.items():
         if failure.fault is Fault.INPUT:
             raise InputError(f"{contender.id}: {failure}")
-        if len(raised) == len(contenders) or _ABOUT_INPUTS.search(
-            str(failure).partition("Error")[2]
-        ):
-            shapes = ", ".join(f"{one.name} {list(one.shape)}" for one in contender.trial.inputs)
-            images = any(one.shape[3:] for one in contender.trial.inputs)
-            layout = f", or give {contender.id} a target with :layout=channels_last" * images
+        about_inputs = has_inputs and _ABOUT_INPUTS.search(str(failure).partition("Error")[2])
+        if about_inputs or len(raised) == len(contenders):
+            shapes = first_names([f"{one.name} {list(one.shape)}" for one in operands], 6)
+            fix = "check --input" if has_inputs else "check the arguments"
+            if has_inputs and any(one.shape[3:] for one in operands):
+                fix += f", or give {contender.id} a target with :layout=channels_last"
             raise InputError(
-                f"{contender.id}: {failure}; it was given {shapes}, so check --input{layout}"
+                f"{contender.id}: {failure}; it was given {shapes or 'no array'}, so {fix}"
             )
-    for contender in contenders:
-        if contender.calls and not contender.calls[0].outputs:
-            raise InputError(f"{contender.id}: it returns no tensor; return what it computes")
-
-
-def _id_limit(contenders: Sequence[Contender], inputs: Sequence[Input]) -> int:
-    """For the first input of ids. Others, such as token types, hold zeros and ones."""
-    for contender in (c for c in contenders if c.calls):
-        tables = [w for w in contender.trial.match.own.described.values() if w.role == "table"]
-        ids = next((v for v in contender.calls[0].inputs if "int" in v.dtype), None)
-        for table in sorted(tables, key=lambda weight: owner(weight.module, contender.calls)):
-            call = contender.calls[owner(table.module, contender.calls)]
-            if ids and any(value.quantiles == ids.quantiles for value in call.inputs):
-                return table.shape[0]
-    sizes = [n for one in inputs if one.kind == "float" for n in one.shape[one.batched :] if n > 1]
-    return min(sizes, default=2)
-
-
-def _pair_outputs(contenders: Sequence[Contender]) -> None:
-    """By name where both have the same names, and else in order."""
-    for contender in contenders:
-        lead, own = contenders[0], contender.calls[0].outputs
-        wanted = {route_text(value.route): value for value in lead.calls[0].outputs}
-        named = {route_text(value.route): value for value in own}
-        own = [named[name] for name in wanted] if named.keys() == wanted.keys() else own
-        contender.trial = contender.trial.but(outputs=own_outputs(own))
-        if len(own) != len(wanted):
-            counts = f"it gives {len(own)} tensors, and {lead.id} gives {len(wanted)}"
-            contender.unlike = f"{counts} ({', '.join(wanted)})"
-            continue
-        outputs = []
-        for value, true in zip(own, own_outputs(list(wanted.values())), strict=True):
-            fitting = (
-                axes
-                for axes in _orders(value, contender, lead)
-                if tuple(value.shape[axis] for axis in axes) == true.value.shape
-            )
-            if (axes := next(fitting, None)) is None:
-                shapes = f"{list(value.shape)}, not {list(true.value.shape)}"
-                contender.unlike = f"{true.label} has shape {shapes}"
-            outputs.append(Output(label=true.label, value=value, axes=axes or _plain(value)))
-        contender.trial = contender.trial.but(outputs=outputs)
-
-
-def _plain(value: Value) -> tuple[int, ...]:
-    return tuple(range(len(value.shape)))
-
-
-def _orders(value: Value, contender: Contender, lead: Contender) -> list[tuple[int, ...]]:
-    """An output with an image's axes probably has the layout of its contender's input."""
-    pairs = zip(contender.calls[0].inputs, lead.calls[0].inputs, strict=False)
-    ranks = {len(ours.shape) for ours, theirs in pairs if ours.shape[2:]}
-    moved = [c.client.target.layout == "channels_last" and not c.strided for c in (contender, lead)]
-    if moved[0] == moved[1] or len(value.shape) not in ranks:
-        return [_plain(value)]
-    axes = channels_last_axes(len(value.shape))
-    return [inverse(axes) if moved[0] else axes, _plain(value)]
-
-
-def own_outputs(values: Sequence[Value]) -> list[Output]:
-    return [
-        Output(
-            label=f"{OUTPUT} {route_text(value.route)}" if len(values) > 1 else OUTPUT,
-            value=value,
-            axes=_plain(value),
-        )
-        for value in values
-    ]
-
-
-def differ(first: Observation, second: Observation, share: float) -> bool:
-    outputs = (label for label in second if not is_gradient(label))
-    arrays = (
-        [np.nan_to_num(one[label], posinf=0, neginf=0) for one in (first, second)]
-        for label in outputs
-    )
-    return any(relative_error(a, b) > share for a, b in arrays)
-
-
-def is_random(contender: Contender, trial: Trial) -> bool:
-    """Whether its outputs follow the seed."""
-    trial = trial.but(eager=True, phase=Phase.FORWARD)
-    first, share = contender.observe(trial), tolerance(trial.dtype)
-    return differ(contender.observe(trial.but(seed=1)), first, share) and not differ(
-        contender.observe(trial), first, share
-    )
-
-
-def widest_precision(contender: Contender, **changes: bool) -> str:
-    trial = contender.trial.but(eager=True, **changes)
-    own = contender.observe(trial)
-    for precision in ("float64", "float32"):
-        if item_bytes(precision) > item_bytes(trial.dtype):
-            with suppress(Unsupported):
-                wider = contender.observe(trial.but(precision=precision, tentative=True))
-                if not differ(wider, own, _SAME_IN_ANY_DTYPE):
-                    return precision
-    return trial.dtype

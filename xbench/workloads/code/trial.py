@@ -2,46 +2,76 @@
 
 from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict
-
 from xbench.engine.workers.messages import Message, Request
 from xbench.graph.phase import Phase
-from xbench.ops.base import Kind
 from xbench.plugin.model import ModelWeight, ModulePath
+from xbench.workloads.code.dtypes import kind_of, real_dtype
+from xbench.workloads.code.results import FrozenModel, Node
 
-# Beside the engine's draws, one of small values, on which a norm's eps matters.
-Draw = Literal["usual", "new", "wide", "small"]
+# Beside the engine's draws: small values, on which a norm's eps matters; and the usual values in
+# another order, which need not be valid, so that code is held only against itself on them.
+Draw = Literal["usual", "new", "wide", "small", "reordered"]
 SMALL = 1 / 8
-# Into nested arguments or results: keys, indices and, in a list of one, attributes.
-Route = tuple[str | int | tuple[str], ...]
 
 
-class Facts(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid")
+class Operand(FrozenModel):
+    """An array among the arguments."""
 
-
-class Input(Facts):
     # With dots, it lies within a nested argument.
     name: str
-    # Whether the user chose the name, so that it may be a parameter's.
-    named: bool
     shape: tuple[int, ...]
-    kind: Kind
-    # Of ids. Floating point follows the trial.
+    # Empty for floating point in the contender's own dtype.
     dtype: str = ""
+    # xbench draws it; or it is real data for `--input` or `--tensor`; or it is part of `args`.
+    origin: Literal["seeded", "data", "args"] = "seeded"
+    # Whether the user chose the name, so that it may be a parameter's.
+    named: bool = False
+    batched: bool = False
+    is_mask: bool = False
+    # Seeded integers lie below this.
     limit: int = 2
-    batched: bool = True
     file: str | None = None
+    indices_file: str | None = None
+    # The other fields of its HostArray.
+    fields: dict[str, Any] = {}
 
     @property
-    def is_mask(self) -> bool:
-        return self.kind == "int" and "mask" in self.name.lower()
+    def kind(self) -> str:
+        return kind_of(self.dtype)
+
+    @property
+    def has_gradient(self) -> bool:
+        if self.is_mask or (self.dtype and not real_dtype(self.dtype)):
+            return False
+        wanted = self.fields.get("requires_grad")
+        return self.indices_file is None if wanted is None else bool(wanted)
 
 
-class Value(Facts):
+class Template(FrozenModel):
+    """Pickled arguments, with a number in place of each array."""
+
+    file: str
+    # The index of its first operand.
+    first: int
+
+
+class SavedArguments(FrozenModel):
+    operands: list[Operand] = []
+    templates: list[Template] = []
+    # The names of the positional arguments in `args`.
+    positional: list[str] = []
+    # Where the modules are that define the arguments' classes.
+    folders: list[str] = []
+
+    @property
+    def is_seeded(self) -> bool:
+        return all(operand.origin == "seeded" for operand in self.operands)
+
+
+class Value(FrozenModel):
     """A tensor that a module takes or gives."""
 
-    route: Route
+    name: str
     shape: tuple[int, ...]
     dtype: str
     # Of its finite values, from the least to the greatest. They do not depend on its layout.
@@ -49,10 +79,10 @@ class Value(Facts):
 
     @property
     def is_float(self) -> bool:
-        return "float" in self.dtype
+        return real_dtype(self.dtype) is not None
 
 
-class ModuleCall(Facts):
+class ModuleCall(FrozenModel):
     path: ModulePath
     kind: str
     # The index of the call that made it. The model's own is the first, and has none.
@@ -70,7 +100,7 @@ class ModuleCall(Facts):
     obstacle: str | None = None
 
 
-class Rows(Facts):
+class Rows(FrozenModel):
     """Some output features of a weight."""
 
     weight: str
@@ -78,7 +108,7 @@ class Rows(Facts):
     stop: int
 
 
-class Link(Facts):
+class Link(FrozenModel):
     """Those rows of a contender's weight are the sum of these of the baseline's."""
 
     own: Rows
@@ -89,12 +119,16 @@ class Link(Facts):
     by_name: bool = False
 
 
-class Weights(Facts):
+class Weights(FrozenModel):
     described: dict[str, ModelWeight] = {}
     files: dict[str, str] = {}
 
+    @property
+    def learned(self) -> list[ModelWeight]:
+        return [weight for weight in self.described.values() if not weight.buffer]
 
-class Match(Facts):
+
+class Match(FrozenModel):
     """A weight without a link keeps its own values."""
 
     own: Weights = Weights()
@@ -102,29 +136,81 @@ class Match(Facts):
     links: list[Link] = []
 
 
-class Output(Facts):
+class Output(FrozenModel):
+    """An array that a call returns, and which of the baseline's it stands for."""
+
+    name: str
     label: str
-    value: Value
-    # The baseline's axis i is its axis axes[i].
-    axes: tuple[int, ...]
+    shape: tuple[int, ...]
+    dtype: str
+    # The baseline's axis i is its axis axes[i]. Empty if they are in the same order.
+    axes: tuple[int, ...] = ()
 
 
-class Trial(Facts):
+class StateArray(FrozenModel):
+    """A weight, a buffer, or an array in the code's closure or attributes."""
+
+    name: str
+    shape: tuple[int, ...]
+    dtype: str
+    # False for a model's weights and buffers.
+    private: bool
+    # A checksum of its first values; None if those are all equal, and so identify nothing.
+    checksum: int | None
+    # Whether a call changes it, and whether the same call then changes it again.
+    changes: bool
+    evolves: bool
+
+
+class Effects(FrozenModel):
+    """What a call does, other than to return arrays."""
+
+    yields: bool = False
+    # By an operand's name: the share of its values that a call overwrites.
+    overwritten: dict[str, float] = {}
+    # By the name of an operand that a call uses up: that of the output which continues it, if any.
+    consumed: dict[str, str | None] = {}
+    changes_arguments: bool = False
+    # It changes its closure or its attributes, perhaps only once, as a cache does; or on each call.
+    changes_private: bool = False
+    keeps_state: bool = False
+    # What must be set back before each call: counters, or all of a state that grows.
+    rewind: Literal["nothing", "numbers", "all"] = "nothing"
+
+
+class Trial(FrozenModel):
     """One way of calling a contender."""
 
-    inputs: list[Input]
+    arguments: SavedArguments
+    # What the user's function for the arguments gave under another seed.
+    fresh: SavedArguments | None = None
     match: Match = Match()
+    # With `only_listed`, other outputs get no gradient.
     outputs: list[Output] = []
+    only_listed: bool = False
+    effects: Effects = Effects()
+    # The arrays of its state to report: the baseline's name for each of its own.
+    state: dict[str, str] = {}
+    # Whether its closure and attributes are state, which new inputs must set back.
+    resets_private: bool = False
+    # If given, the gradients of these weights are summed by the weights' values.
+    by_value: list[str] = []
     phase: Phase = Phase.FORWARD
     # The contender's own; that which values are rounded to; and that which it runs in.
     own_dtype: str = "float32"
     dtype: str = "float32"
     precision: str = "float32"
+    # The arrays of `args` keep their dtypes while `precision` is this.
+    args_dtype: str = "float32"
     training: bool = True
     dropout: bool = True
     eager: bool = False
+    # For code that takes gradients itself: whether they are recorded, and for seeded inputs too.
+    autograd: Literal["off", "on", "inputs"] = "off"
     seed: int = 0
     draw: Draw = "usual"
+    # The draws of further calls, which go on from the state that the first one left.
+    then: tuple[Draw, ...] = ()
     # Seeded weights stand in for the real ones, whose zeros and ones would hide mistakes.
     redrawn: bool = False
     # Each value moves by up to this share, in a direction that `nudge_seed` picks.
@@ -144,13 +230,36 @@ class Trial(Facts):
 
 
 class Loaded(Message):
-    weights: Weights
-    training: bool
-    strided: bool
+    """The weights, and the attributes of the same names of the Model and of the Arrays."""
+
+    weights: Weights = Weights()
+    training: bool = True
+    holds_modes: bool = False
+    unbiased_variance: bool = False
+    flat_outputs: bool = False
+    strided: bool = False
+    compiled: bool = False
+    by_reference: bool = False
 
 
 class Load(Request[Loaded]):
     """Make the model, and save its weights."""
+
+    opens = True
+    trial: Trial
+
+
+class Surveyed(Message):
+    output: Node
+    effects: Effects
+    state: list[StateArray]
+    has_gradients: bool
+    # Why the target's compiler cannot take it, if it cannot.
+    untraceable: str | None = None
+
+
+class Survey(Request[Surveyed]):
+    """Call it eagerly, and see what that gives and changes."""
 
     opens = True
     trial: Trial

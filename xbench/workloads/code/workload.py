@@ -1,39 +1,82 @@
 """The user's contenders, as the engine takes them."""
 
+import pickle
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
 from xbench.engine.checking import Checker
-from xbench.engine.workers.arrays import save_array
 from xbench.engine.workers.client import UserCode
 from xbench.engine.workers.fleet import Fleet
 from xbench.engine.workload import Plan, Workload
-from xbench.errors import InputError, unknown
-from xbench.workloads.code.checking import RaceChecker
-from xbench.workloads.code.contender import Contender
+from xbench.errors import InputError, brief
+from xbench.plugin.discovery import Plugins
+from xbench.spec.user_code import is_onnx
+from xbench.workloads.code.arguments.benchmarks import RaceBenchmark
+from xbench.workloads.code.check.counterparts import pair_outputs
+from xbench.workloads.code.check.proof import Proof
+from xbench.workloads.code.check.rules import Rules
+from xbench.workloads.code.check.timed import RaceChecker
+from xbench.workloads.code.contender import able
 from xbench.workloads.code.entries import Entry
-from xbench.workloads.code.inputs import Tensors
-from xbench.workloads.code.matching import TRANSPOSED
+from xbench.workloads.code.loading import find_code
 from xbench.workloads.code.modules import paired_modules
-from xbench.workloads.code.planning import Planner, has_gradients
-from xbench.workloads.code.proof import Proof
-from xbench.workloads.code.session import RaceSession
-from xbench.workloads.code.survey import surveyed
+from xbench.workloads.code.options import RaceOptions, listed
+from xbench.workloads.code.planning import Planner
+from xbench.workloads.code.survey import Surveyor
+from xbench.workloads.code.trial import Trial
+from xbench.workloads.code.weights.sharing import require_known
+from xbench.workloads.code.worker.session import RaceSession
 
 _SESSION = f"{RaceSession.__module__}:{RaceSession.__name__}"
 
 
 @dataclass(frozen=True)
 class CodeWorkload(Workload):
+    options_type = RaceOptions
+
     entries: Sequence[Entry]
-    tensors: Tensors
-    options: Any
+    benchmarks: Sequence[RaceBenchmark]
+    options: RaceOptions
+    # The floating point that the user has asked for, if any.
+    dtype: str | None
+    # The function of --compare-by.
+    comparer: Entry | None
+    # The files that the function of --args has read.
+    args_files: Sequence[str]
+    # What --resume needs.
     record: dict[str, Any]
 
     def case_ids(self) -> dict[str, list[str]]:
-        return {"race": ["race"]}
+        self._same  # noqa: B018  (Loading it refuses a name that is not there.)
+        return {benchmark.name: [benchmark.name] for benchmark in self.benchmarks}
+
+    @cached_property
+    def _same(self) -> Callable[[Any, Any], Any] | None:
+        if not self.comparer:
+            return None
+        pickled = self.comparer.pickle
+        found: object = pickle.loads(pickled) if pickled else find_code(self.comparer.source)
+        if not callable(found):
+            name = self.comparer.source.name
+            raise InputError(f"--compare-by {name}: it is {brief(found)}; name a function")
+        return found
+
+    def files(self) -> list[str]:
+        found = [*self.args_files, *(file for entry in self.entries for file in entry.files)]
+        if self.comparer and (file := self.comparer.source.where.rpartition(":")[0]).endswith(
+            ".py"
+        ):
+            found.append(file)
+        if self.options.ray:
+            # Code may import its neighbours when it is called. An ONNX file's data lies beside it.
+            patterns = {
+                (Path(f).parent, f"{Path(f).name}*" if is_onnx(f) else "*.py") for f in found
+            }
+            found += [str(file) for folder, pattern in patterns for file in folder.glob(pattern)]
+        return list(dict.fromkeys(found))
 
     def stored(self) -> dict[str, Any]:
         return {"race": self.record}
@@ -46,54 +89,65 @@ class CodeWorkload(Workload):
         }
 
     def prepare(self, fleet: Fleet, progress: Callable[[str], None]) -> tuple[Plan, Checker]:
-        options, inputs = self.options, []
-        for number, one in enumerate(self.tensors.inputs):
-            if one.name in self.tensors.arrays:
-                save_array(
-                    file := fleet.folder / f"input{number}.npy", self.tensors.arrays[one.name]
-                )
-                one = one.model_copy(update={"file": str(file)})
-            inputs.append(one)
-        progress("loading")
-        contenders = surveyed(
-            fleet.clients, inputs, options.dtype or self.tensors.dtype, options.inference
-        )
-        _require_known(options.names, [contender for contender in contenders if contender.calls])
-        proof = Proof(contenders, options.names)
-        train = not options.inference and has_gradients(
-            next((c for c in contenders if c.calls), contenders[0])
-        )
-        progress("checking")
-        proof.share_weights()
+        options, records, rows, warnings, proofs = self.options, [], [], list[str](), {}
+        for benchmark in self.benchmarks:
+            progress(f"checking {benchmark.name}" if benchmark.sweep else "checking")
+            proof, train = self._proven(benchmark, fleet, warnings)
+            wanted = options.layers or options.layer
+            modules = paired_modules(proof.contenders, not options.unchecked) if wanted else []
+            if options.layers and not modules:
+                warnings.append("--layers found no module: only a model has them.")
+            planner = Planner(benchmark, proof.contenders, modules, train)
+            records.append(planner.record(proof.compared))
+            rows += planner.rows(options.selection)
+            proofs[benchmark.name] = proof
+        plan = Plan(records, rows, list(dict.fromkeys(warnings)))
+        return plan, RaceChecker(fleet.clients, proofs, not options.unchecked, plan.warnings)
+
+    def _proven(
+        self, benchmark: RaceBenchmark, fleet: Fleet, warnings: list[str]
+    ) -> tuple[Proof, bool]:
+        """Return the check of one benchmark's contenders, and whether they have gradients."""
+        options, fresh = self.options, benchmark.fresh and benchmark.fresh.saved(fleet.folder)
+        trial = Trial(arguments=benchmark.arguments.saved(fleet.folder), fresh=fresh)
+        fixed_modes = [e.target.id for e in self.entries if e.target and e.names_mode]
+        rules = Rules(options.tolerance, listed(options.outputs), self._same, benchmark.in_place)
+        surveyor = Surveyor(fleet.clients, trial, fixed_modes, warnings)
+        surveyor.load(self.dtype, benchmark.arguments.dtype, options.inference)
+        surveyor.call_forward()
+        if contenders := able(surveyor.contenders):
+            require_known(options.names, contenders)
+            pair_outputs(contenders, rules)
+        train = not options.inference and surveyor.call_step()
+        proof = Proof(surveyor.contenders, options.names, rules)
         if not options.unchecked:
             proof.run(train and any(phase.has_gradients for phase in options.selection.phases))
-        layers = options.layers or options.layer
-        modules = paired_modules(contenders, not options.unchecked) if layers else []
-        planner = Planner("race", contenders, modules, train)
-        plan = Plan([planner.record], planner.rows(options.selection))
-        if options.layers and not modules:
-            plan.warnings.append("--layers found no module: only a model has them.")
-        return plan, RaceChecker(proof, not options.unchecked, plan.warnings)
+        return proof, train
 
-    def pack(self, benchmarks: Collection[str]) -> Any:
-        raise InputError("--ray is for suites; drop it from a race")
+    def pack(self, benchmarks: Collection[str]) -> bytes:
+        chosen = [benchmark for benchmark in self.benchmarks if benchmark.name in benchmarks]
+        return pickle.dumps(replace(self, benchmarks=chosen))
 
     @classmethod
-    def unpack(cls, packed: Any, options: Any, plugins: Any, local: Callable[[str], str]) -> Self:
-        raise InputError("--ray is for suites; drop it from a race")
+    def unpack(
+        cls, packed: bytes, options: Any, plugins: Plugins, local: Callable[[str], str]
+    ) -> Self:
+        sent: Self = pickle.loads(packed)
+        return replace(
+            sent,
+            entries=[_moved(entry, plugins, local) for entry in sent.entries],
+            benchmarks=[benchmark.with_folders(local) for benchmark in sent.benchmarks],
+            options=options,
+            comparer=sent.comparer and _moved(sent.comparer, plugins, local),
+            args_files=[],
+        )
 
 
-def _require_known(names: dict[str, str], contenders: Sequence[Contender]) -> None:
-    def known(some: Sequence[Contender]) -> list[str]:
-        weights = (name.split(".") for contender in some for name in contender.weights.described)
-        return list(dict.fromkeys(".".join(w[: n + 1]) for w in weights for n in range(len(w))))
-
-    for own, theirs in names.items():
-        for name, choices in (
-            (own, known(contenders[1:])),
-            (theirs.removesuffix(TRANSPOSED), known(contenders[:1])),
-        ):
-            if name not in choices:
-                raise InputError(
-                    f"--match {own}={theirs}: {unknown('weight or module', name, choices)}"
-                )
+def _moved(entry: Entry, plugins: Plugins, local: Callable[[str], str]) -> Entry:
+    """The entry on a machine that has copies of its files."""
+    where, folders = entry.source.where, entry.source.folders
+    if is_onnx(where) or where.rpartition(":")[0].endswith(".py"):
+        where = local(where)
+    changes = {"where": where, "folders": list(map(local, folders)), "plugins": plugins.files}
+    identity = replace(entry.identity, files=[])
+    return replace(entry, source=entry.source.model_copy(update=changes), identity=identity)

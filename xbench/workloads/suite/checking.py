@@ -17,10 +17,9 @@ from xbench.engine.workers.arrays import take_arrays
 from xbench.engine.workers.client import Client, Failure
 from xbench.engine.workers.memory import release_free_memory
 from xbench.engine.workers.timing import DEAR_SECONDS
-from xbench.errors import one_line
+from xbench.errors import Unsupported, one_line
 from xbench.graph.values import Draw
 from xbench.lowering.case import Case
-from xbench.plugin.adapter import Unsupported
 from xbench.spec.targets import Target
 from xbench.verify.oracle import Observation, Seen
 from xbench.verify.tolerance import Outcome, tolerance

@@ -43,6 +43,12 @@ def set_up(sources: Sequence[Source], options: Options) -> Setup[SuiteWorkload]:
     all_installed = not targets
     if all_installed:
         targets = resolve_targets(_installed(plugins, device), [], plugins, device, threads)
+    for target in targets:
+        if target.framework not in plugins.suite_frameworks:
+            raise InputError(
+                f"target {target.id!r}: it has no layers, and runs only your own functions; "
+                "give those to `xbench race`"
+            )
     require_rivals(options, len(targets), ", as in --framework torch,torch:compile")
     if here:
         require_cpus(targets)
@@ -129,7 +135,7 @@ def _agreed(key: str, suites: Sequence[Suite]) -> Any:
 
 
 def _installed(plugins: Plugins, device: str | None) -> list[str]:
-    absent = {name: missing(framework) for name, framework in plugins.frameworks.items()}
+    absent = {name: missing(framework) for name, framework in plugins.suite_frameworks.items()}
     if all(absent.values()):
         causes = "\n".join(f"  {cause}" for cause in [*absent.values(), *plugins.broken.values()])
         raise InputError(f"no framework is installed:\n{causes}")

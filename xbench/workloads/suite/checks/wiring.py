@@ -12,12 +12,12 @@ from math import inf
 
 import numpy as np
 
+from xbench.errors import Unsupported
 from xbench.graph.dtypes import item_bytes
 from xbench.graph.model import Graph
 from xbench.graph.values import Draw
 from xbench.lowering.case import Case
 from xbench.lowering.work import OUTPUT, gradient_label
-from xbench.plugin.adapter import Unsupported
 from xbench.verify.deviation import Limit
 from xbench.verify.oracle import Observation, Seen
 from xbench.verify.tolerance import ZERO, Outcome, relative_error, rms

@@ -10,10 +10,12 @@ from itertools import accumulate, chain, repeat
 
 from xbench.plugin.model import ModelWeight, ModulePath
 from xbench.workloads.code.trial import Link, Match, ModuleCall, Rows, Weights
-from xbench.workloads.code.values import matrix_shape, role_of
+from xbench.workloads.code.weights.values import matrix_shape, role_of
 
 TRANSPOSED = ".T"
 _LEADING = ("matrix", "other")
+# These are never matched by their shapes alone.
+_UNTRAINED = ("frozen", "buffer")
 
 
 @dataclass(eq=False)
@@ -65,6 +67,10 @@ def _renamed(name: str, names: Mapping[str, str]) -> str:
     return name
 
 
+def _is_named(name: str, names: Mapping[str, str]) -> bool:
+    return any(f"{name}.".startswith(f"{own}.") for own in names)
+
+
 def _units(side: Side, names: Mapping[str, str]) -> list[_Unit]:
     found: dict[Hashable, tuple[tuple[int, ...], _Unit]] = {}
     weights = side.weights.described.values()
@@ -78,14 +84,15 @@ def _units(side: Side, names: Mapping[str, str]) -> list[_Unit]:
     for number, weight in enumerate(weights):
         role, (height, width) = role_of(weight).replace("table", "matrix"), matrix_shape(weight)
         role = "shift" if role == "bias" and weight.module not in with_matrix else role
-        role = "buffer" if role == "other" and not weight.trainable else role
+        role = "frozen" if role == "other" and not weight.trainable else role
+        role = "buffer" if weight.buffer else role
         size, renamed = height // (len(weight.places) or 1), _renamed(weight.name, names)
         for part, place in enumerate(weight.places or (-1,)):
             rows = Rows(weight=weight.name, start=part * size, stop=(part + 1) * size)
             key = (weight.module, role, place) if weight.places else weight.name
             module = _renamed(".".join(weight.module), names)
             module = module if weight.places else renamed.rpartition(".")[0]
-            name = _plain(renamed) if role in ("other", "buffer") else f"{_plain(module)} {role}"
+            name = _plain(renamed) if role in ("other", *_UNTRAINED) else f"{_plain(module)} {role}"
             order = (*called[weight.module], place, role not in _LEADING, number)
             unit = _Unit([], role, f"{name} {place}", (size, width))
             found.setdefault(key, (order, unit))[1].rows.append(rows)
@@ -147,20 +154,23 @@ class _Matcher:
         groups: dict[Hashable, tuple[list[_Unit], list[_Unit]]] = defaultdict(lambda: ([], []))
         for side, units in enumerate((self._targets, self._sources)):
             for unit in units:
-                if not unit.partners and unit.role != "buffer" and key(unit) is not None:
+                if not unit.partners and unit.role not in _UNTRAINED and key(unit) is not None:
                     groups[key(unit)][side].append(unit)
         return list(groups.values())
 
     def _by_name(self) -> None:
         named, hints = {unit.name: unit for unit in self._sources}, self._hints
         by_weight = {unit.rows[0].weight: unit for unit in self._sources}
-        chosen = [
-            u for u in self._targets if _renamed(u.rows[0].weight, hints.names) != u.rows[0].weight
-        ]
-        for unit in [*chosen, *(self._targets if hints.trust_names else ())]:
+        chosen = [u for u in self._targets if _is_named(u.rows[0].weight, hints.names)]
+        # Each side keeps its own masks and tables, unless the user pairs one by its full name.
+        chosen = [u for u in chosen if u.role != "buffer" or u.rows[0].weight in hints.names]
+        learned = [unit for unit in self._targets if unit.role != "buffer"]
+        for unit in [*chosen, *(learned if hints.trust_names else ())]:
             source = named.get(unit.name) or by_weight.get(
                 _renamed(unit.rows[0].weight, hints.names)
             )
+            if source and source.role == "buffer" and unit not in chosen:
+                continue
             if source and not (source.partners or unit.partners) and self._fitted(unit, source):
                 self._link([unit], [source], by_name=True)
 

@@ -1,14 +1,16 @@
 """Calls with dropout on. They must stray from the call without it as far as the baseline's do."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from math import sqrt
 from statistics import fmean, variance
 
 import numpy as np
 
-from xbench.verify.oracle import Observation
-from xbench.verify.tolerance import ZERO, norm
-from xbench.workloads.code.judging import is_gradient
+from xbench.verify.tolerance import ZERO, difference_of, norm
+from xbench.workloads.code.check.pairing import pair_results
+from xbench.workloads.code.check.rules import Rules
+from xbench.workloads.code.results import Results, is_change, is_gradient, is_output
 
 CALLS = 6
 _SIGMAS, _SLACK = 6, 0.1
@@ -20,14 +22,13 @@ Strays = tuple[float, float]
 _KINDS = ("outputs", "gradients")
 
 
-def strays(observed: Observation, calm: Observation) -> Strays:
+def strays(observed: Results, calm: Results, rules: Rules) -> Strays:
     squares = [0.0, 0.0]
-    for label, true in calm.items():
-        known = np.isfinite(true)
-        actual = np.broadcast_to(observed.get(label, 0.0), true.shape)
-        squares[is_gradient(label)] += (
-            norm(np.subtract(actual[known], true[known], dtype=float)) ** 2
-        )
+    for label, actual in pair_results(calm, observed, replace(rules, same=None)).observed.items():
+        true = calm.arrays.get(label)
+        if true is not None and true.shape == actual.shape and not is_change(label):
+            known = np.isfinite(true)
+            squares[is_gradient(label)] += norm(difference_of(actual[known], true[known])) ** 2
     return sqrt(squares[0]), sqrt(squares[1])
 
 
@@ -47,9 +48,9 @@ def unlike(calls: Sequence[Strays], baseline: Sequence[Strays]) -> str | None:
     return None
 
 
-def outlying(call: Strays, earlier: Sequence[Strays], calm: Observation) -> str | None:
+def outlying(call: Strays, earlier: Sequence[Strays], calm: Results) -> str | None:
     """A later call, beside those that have passed."""
-    few = sum(array.size for label, array in calm.items() if not is_gradient(label)) < _FEW_VALUES
+    few = sum(array.size for label, array in calm.arrays.items() if is_output(label)) < _FEW_VALUES
     for index, kind in enumerate(_KINDS):
         most = np.inf if few else _MOST_GROWTH * max(one[index] for one in earlier) + ZERO
         if not call[index] < most:

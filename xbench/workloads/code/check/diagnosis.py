@@ -14,8 +14,8 @@ import numpy as np
 
 from xbench.plugin.model import ModelWeight
 from xbench.verify.tolerance import relative_error
-from xbench.workloads.code.matching import left_over, owner
 from xbench.workloads.code.trial import Match, ModuleCall, Rows, Value
+from xbench.workloads.code.weights.matching import left_over, owner
 
 
 def agree(first: Value, second: Value, share: float) -> bool:
@@ -64,7 +64,9 @@ class Difference:
     in_inputs: bool
 
 
-class Comparison:
+class ModuleComparison:
+    """Two models' calls of their modules, side by side."""
+
     def __init__(
         self, baseline: Sequence[ModuleCall], own: Sequence[ModuleCall], match: Match, share: float
     ) -> None:

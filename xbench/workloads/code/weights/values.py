@@ -1,18 +1,18 @@
-"""A trial's inputs and weights, the same in every contender's worker."""
+"""A trial's weights, the same in every contender's worker."""
 
 from collections import defaultdict
 from collections.abc import Mapping
-from math import log, prod
+from math import prod
 from typing import cast
 
 import numpy as np
 
-from xbench.graph.dtypes import compute_dtype, largest, representable, weight_dtype
-from xbench.graph.model import Graph, Tensor
-from xbench.graph.values import OVERFLOW_AT, WIDE_SHIFT, Values, normal
+from xbench.graph.dtypes import weight_dtype
+from xbench.graph.values import normal
 from xbench.ops.base import Array
 from xbench.plugin.model import ModelWeight
-from xbench.workloads.code.trial import SMALL, Input, Link, Trial, Weights
+from xbench.workloads.code.rounding import rounded, value_hashes
+from xbench.workloads.code.trial import SMALL, Link, Trial, Weights
 
 _VECTOR_NAMES = {
     "mean": ("running_mean", "moving_mean", "mean"),
@@ -20,11 +20,13 @@ _VECTOR_NAMES = {
     "scale": ("weight", "gamma", "scale", "g"),
     "bias": ("bias", "beta", "b"),
 }
-# Other inputs like the given ones, and within their range.
 _SHRUNK = 0.75
+_BUCKET_BITS = 12
 
 
 def role_of(weight: ModelWeight) -> str:
+    if weight.buffer:
+        return "other"
     if weight.role != "other" or len(weight.shape) != 1:
         return weight.role
     name = weight.name.rpartition(".")[2]
@@ -57,62 +59,18 @@ def _regrouped(rows: Array, outer: int) -> Array:
     return rows.reshape(len(rows), outer, -1).swapaxes(1, 2).reshape(rows.shape)
 
 
-class TrialValues:
+class WeightValues:
     def __init__(self, trial: Trial) -> None:
         self._trial, self._match = trial, trial.match
         self._links: dict[str, list[Link]] = defaultdict(list)
         for link in trial.match.links:
             self._links[link.own.weight].append(link)
 
-    def input(self, one: Input) -> Array:
-        """With the axes that the user wrote."""
-        trial = self._trial
-        if one.file:
-            return self.captured(one.name, self._given(one, np.load(one.file)))
-        if one.is_mask:  # the timed calls have no padding
-            mask = np.ones(one.shape, np.int64)
-            mask[1::2, ..., mask.shape[-1] - mask.shape[-1] // 4 :] = trial.draw == "usual"
-            return mask
-        graph = Graph({one.name: Tensor(one.shape, one.kind, one.limit)}, ())
-        array = Values(graph, "float32", draw="usual" if trial.draw == "usual" else "new").input(
-            one.name
-        )
-        if one.kind != "float":
-            return array
-        if trial.draw == "wide":
-            array = (array + WIDE_SHIFT) * (log(largest(_at_most_32(trial.dtype))) / OVERFLOW_AT)
-        return self._rounded(one.name, array * SMALL if trial.draw == "small" else array)
-
-    def _given(self, one: Input, array: Array) -> Array:
-        if self._trial.draw == "usual" or not one.batched:
-            return array
-        if len(array) == 1 and one.kind == "int" and not one.is_mask:
-            return np.roll(array, 1, -1)
-        return np.roll(array, 1, 0)
-
-    def captured(self, name: str, array: Array) -> Array:
-        """Real values, in this trial's draw."""
-        if array.dtype.kind != "f":
-            return array
-        return self._rounded(name, array if self._trial.draw == "usual" else array * _SHRUNK)
-
-    def output_gradient(self, label: str, shape: tuple[int, ...]) -> Array:
-        array = normal(f"gradient of {label}", shape) if shape else np.array(1.0)
-        return representable(array, compute_dtype(self._trial.dtype))
-
-    def _rounded(self, name: str, array: Array, dtype: str | None = None) -> Array:
-        trial = self._trial
-        with np.errstate(over="ignore"):
-            array = representable(np.asarray(array), dtype or compute_dtype(trial.dtype))
-            if not trial.nudge:
-                return np.asarray(array)
-            steps = np.sign(normal(f"nudge {trial.nudge_seed} {name}", array.shape))
-            return np.asarray(array * (1 + trial.nudge * steps.astype(np.float64)))
-
     def _stored(self, weights: Weights, name: str, redrawn: bool) -> Array:
         weight, role = weights.described[name], role_of(weights.described[name])
         small = SMALL if self._trial.draw == "small" else 1.0
-        if not redrawn or role == "other":
+        seeded = redrawn and role != "other"
+        if not seeded:
             array = np.load(weights.files[name])
         elif role in ("matrix", "table"):
             fan_in = matrix_shape(weight)[1] if role == "matrix" else 1
@@ -126,7 +84,9 @@ class TrialValues:
         if self._trial.moved_weights and weight.trainable:
             array = _SHRUNK * array + normal(name, weight.shape, 0.01)
         dtype = weight_dtype(self._trial.dtype)
-        return self._rounded(name, array, "float32" if role in ("mean", "variance") else dtype)
+        if role in ("mean", "variance") and dtype != "float64":
+            dtype = "float32"
+        return rounded(self._trial, name, array, dtype, seeded)
 
     def weight(self, name: str) -> Array:
         match, own = self._match, self._match.own.described[name]
@@ -143,8 +103,24 @@ class TrialValues:
                 rows += _regrouped(part, link.regrouped) if link.regrouped else part
         return _as_stored(matrix, own)
 
-    def baseline_gradients(self, gradients: Mapping[str, Array]) -> dict[str, Array]:
-        """A contender's gradients, as those of the baseline's weights that they stand for."""
+    def gradients(self, own: Mapping[str, Array]) -> dict[str, Array]:
+        """A contender's gradients, in the form in which they are compared."""
+        trial, match = self._trial, self._match
+        if not trial.by_value:
+            return self.as_baselines(own)
+        # Ported weights lie in an arrangement that only the user knows. Their values say which is
+        # which, so gradients are summed into buckets that those values pick.
+        named, weights = (
+            (self.as_baselines(own), match.baseline) if self._links else (own, match.own)
+        )
+        sums = np.zeros(2**_BUCKET_BITS)
+        for name in sorted(named.keys() & trial.by_value):
+            buckets = value_hashes(np.load(weights.files[name])) >> (32 - _BUCKET_BITS)
+            sums += np.bincount(buckets.ravel(), named[name].ravel(), len(sums))
+        return {"the ported weights": sums}
+
+    def as_baselines(self, gradients: Mapping[str, Array]) -> dict[str, Array]:
+        """Arrays that lie as the contender's weights do, laid out as the baseline's."""
         match, found = self._match, dict[str, Array]()
         for name, gradient in gradients.items():
             matrix = (
@@ -160,7 +136,3 @@ class TrialValues:
                         found[source.weight] = np.zeros(shape, gradient.dtype)
                     found[source.weight][source.start : source.stop] += rows
         return {name: _as_stored(m, match.baseline.described[name]) for name, m in found.items()}
-
-
-def _at_most_32(dtype: str) -> str:
-    return "float32" if dtype == "float64" else dtype

@@ -1,0 +1,93 @@
+"""How arrays of any framework become NumPy's and SciPy's, and the other way."""
+
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+
+from xbench.plugin import Adapter, Arrays, HostArray, Unsupported
+
+
+def _dtype(name: str) -> Any:
+    return np.dtype(getattr(ml_dtypes, name, name))
+
+
+def _is_extension(dtype: Any) -> bool:
+    """Whether it is one that NumPy itself lacks, such as bfloat16."""
+    return hasattr(ml_dtypes, dtype.name)
+
+
+def holds_numbers(array: Any) -> bool:
+    """A masked array means more than its numbers."""
+    is_masked = hasattr(array, "mask")
+    return (array.dtype.kind in "biufc" or _is_extension(array.dtype)) and not is_masked
+
+
+def from_dense(array: Any) -> HostArray:
+    strides = tuple(abs(step) // array.itemsize for step in array.strides)
+    return HostArray(
+        values=np.asarray(array, np.float32 if _is_extension(array.dtype) else None),
+        dtype=array.dtype.name,
+        shape=array.shape,
+        framework="numpy",
+        strides=None if array.flags.c_contiguous else strides,
+        details={"reversed": [axis for axis, step in enumerate(array.strides) if step < 0]},
+    )
+
+
+def from_sparse(matrix: Any) -> HostArray:
+    entries = matrix.tocoo()
+    return HostArray(
+        values=entries.data,
+        dtype=matrix.dtype.name,
+        shape=matrix.shape,
+        framework="numpy",
+        layout=matrix.format,
+        indices=np.stack([entries.row, entries.col][-matrix.ndim :]).astype(np.int64),
+        # SciPy's matrices multiply with `*`, and its arrays do not.
+        details={"matrix": type(matrix).__name__.endswith("_matrix")},
+    )
+
+
+class NumpyArrays(Arrays):
+    by_reference = True
+
+    def make(self, array: HostArray) -> Any:
+        if array.indices is not None:
+            return _sparse(array)
+        if not array.strides:
+            return super().make(array)
+        storage = self.adapter.to_device(array.storage(), array.dtype)
+        steps = [step * storage.itemsize for step in array.strides]
+        made = np.lib.stride_tricks.as_strided(storage, array.shape, steps)
+        return self.write(np.flip(made, array.details.get("reversed", ())), array)
+
+    def copy(self, tensor: Any) -> Any:
+        return np.copy(tensor, order="K")
+
+
+def _sparse(array: HostArray) -> Any:
+    import scipy.sparse
+
+    if array.values.ndim > 1 or len(array.shape) > 2 or array.indices is None:
+        raise Unsupported("SciPy's sparse matrices have two axes, and both are sparse")
+    kind = scipy.sparse.coo_matrix if array.details.get("matrix") else scipy.sparse.coo_array
+    entries = kind((array.values.astype(array.dtype), tuple(array.indices)), array.shape)
+    return entries.asformat(array.layout)
+
+
+class NumpyAdapter(Adapter):
+    index_dtype = "int64"
+    arrays = NumpyArrays
+
+    def describe(self) -> dict[str, Any]:
+        return {"version": np.__version__}
+
+    def to_device(self, array: Any, dtype: str) -> Any:
+        return array.astype(_dtype(dtype))
+
+    def to_host(self, tensor: Any) -> Any:
+        return from_dense(np.asarray(tensor)).values
+
+    def dtype_of(self, tensor: Any) -> str:
+        return str(tensor.dtype.name)

@@ -1,0 +1,1 @@
+"""What the contenders of a race are called with."""

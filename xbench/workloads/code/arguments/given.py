@@ -1,0 +1,189 @@
+"""A call's arguments, taken apart into arrays and the pickled rest."""
+
+import hashlib
+import io
+import pickle
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from math import prod
+from pathlib import Path
+from tempfile import mkdtemp
+from typing import Any
+
+import cloudpickle
+
+from xbench.engine.workers.arrays import save_array
+from xbench.errors import InputError, one_line
+from xbench.plugin.arrays import HostArray
+from xbench.plugin.discovery import Plugins
+from xbench.workloads.code.dtypes import real_dtype
+from xbench.workloads.code.nesting import is_array, is_number, leaves
+from xbench.workloads.code.trial import Operand, SavedArguments, Template
+
+_KEPT_FIELDS = ("framework", "layout", "strides", "requires_grad", "details")
+
+
+def host_array(value: Any, plugins: Plugins) -> HostArray | None:
+    """None for anything but an array of numbers that some plugin knows."""
+    answers = plugins.ask("xbench_array", value=value) if is_array(value) else ()
+    return next((array for _, array in answers if isinstance(array, HostArray)), None)
+
+
+@dataclass(frozen=True)
+class Arguments:
+    """The arguments of one call, as the main process holds them."""
+
+    operands: list[Operand] = field(default_factory=list)
+    # The user's values, by the index of their operand.
+    arrays: dict[int, HostArray] = field(default_factory=dict)
+    # Each pickle of (args, kwargs), with the index of its first operand.
+    templates: list[tuple[bytes, int]] = field(default_factory=list)
+    positional: list[str] = field(default_factory=list)
+    keywords: list[str] = field(default_factory=list)
+    # The numbers and strings among them, as text, by name.
+    constants: dict[str, str] = field(default_factory=dict)
+    folders: list[str] = field(default_factory=list)
+
+    def joined(self, other: "Arguments") -> "Arguments":
+        """With the other's keyword arguments too."""
+        count = len(self.operands)
+        if twice := [name for name in other.keywords if name in self.keywords]:
+            raise InputError(f"the argument {twice[0]} is given twice; drop one")
+        return Arguments(
+            [*self.operands, *other.operands],
+            self.arrays | {count + index: array for index, array in other.arrays.items()},
+            [*self.templates, *((data, count + first) for data, first in other.templates)],
+            self.positional,
+            [*self.keywords, *other.keywords],
+            self.constants | other.constants,
+            [*self.folders, *other.folders],
+        )
+
+    def named_after(self, parameters: Sequence[str]) -> "Arguments":
+        """With the names of the baseline's parameters in place of the positions."""
+        pairs = zip(self.positional, parameters, strict=False)
+        names = {position: name for position, name in pairs if name not in self.keywords}
+
+        def renamed(name: str) -> str:
+            first, dot, rest = name.partition(".")
+            return names.get(first, first) + dot + rest
+
+        operands = [one.model_copy(update={"name": renamed(one.name)}) for one in self.operands]
+        return replace(self, operands=operands, positional=list(map(renamed, self.positional)))
+
+    @property
+    def names(self) -> list[str]:
+        """Of the whole arguments, in order."""
+        inputs = (one.name.partition(".")[0] for one in self.operands if one.origin != "args")
+        return list(dict.fromkeys([*self.positional, *inputs, *self.keywords]))
+
+    @property
+    def framework(self) -> str | None:
+        """That of the arrays in `args`. NumPy's often go with those of another framework."""
+        found = [one.fields["framework"] for one in self.operands if one.origin == "args"]
+        return next(iter(sorted(filter(None, found), key=lambda name: name == "numpy")), None)
+
+    @property
+    def dtype(self) -> str | None:
+        """That of the largest array of floating point."""
+        floats = [one for one in self.operands if real_dtype(one.dtype)]
+        return real_dtype(max(floats, key=lambda one: prod(one.shape)).dtype) if floats else None
+
+    @property
+    def digest(self) -> str:
+        """It changes with the values."""
+        found = hashlib.sha256(repr(self.constants).encode())
+        for array in self.arrays.values():
+            found.update(f"{array.shape} {array.dtype}".encode())
+            found.update(array.values.tobytes())
+            found.update(b"" if array.indices is None else array.indices.tobytes())
+        return found.hexdigest()[:16]
+
+    def saved(self, scratch: Path) -> SavedArguments:
+        folder, operands = Path(mkdtemp(dir=scratch)), list(self.operands)
+        for index, array in self.arrays.items():
+            files = {"file": str(folder / f"{index}.npy")}
+            save_array(files["file"], array.values)
+            if array.indices is not None:
+                files["indices_file"] = str(folder / f"{index}-indices.npy")
+                save_array(files["indices_file"], array.indices)
+            operands[index] = operands[index].model_copy(update=files)
+        templates = []
+        for number, (data, first) in enumerate(self.templates):
+            templates.append(Template(file=str(folder / f"{number}.pickle"), first=first))
+            Path(templates[-1].file).write_bytes(data)
+        return SavedArguments(
+            operands=operands, templates=templates, positional=self.positional, folders=self.folders
+        )
+
+
+class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    """It writes the number of an array in its place."""
+
+    numbers: Mapping[int, int]
+
+    def persistent_id(self, value: Any) -> int | None:
+        return self.numbers.get(id(value))
+
+
+def _pickled(value: Any, numbers: Mapping[int, int]) -> bytes:
+    pickler = _Pickler(stream := io.BytesIO())
+    pickler.numbers = numbers
+    pickler.dump(value)
+    return stream.getvalue()
+
+
+def unpickled(data: bytes, tensors: Sequence[Any]) -> tuple[Sequence[Any], dict[str, Any]]:
+    """A template's args and kwargs, with these tensors as its arrays."""
+    unpickler = pickle.Unpickler(io.BytesIO(data))
+    unpickler.persistent_load = tensors.__getitem__  # type: ignore[method-assign]
+    args, kwargs = unpickler.load()
+    return args, kwargs
+
+
+def taken_apart(
+    args: Sequence[Any], kwargs: Mapping[str, Any], plugins: Plugins, folders: Sequence[str] = ()
+) -> Arguments:
+    """Raises InputError for an argument that cannot be pickled."""
+    positional = [str(position) for position in range(len(args))]
+    given = dict(zip(positional, args, strict=True)) | dict(kwargs)
+    found = Arguments(positional=positional, keywords=list(kwargs), folders=list(folders))
+    numbers: dict[int, int] = {}
+    for name, leaf in leaves(given):
+        if is_number(leaf) or isinstance(leaf, str | None):
+            found.constants[name] = repr(leaf)
+        array = None if id(leaf) in numbers else host_array(leaf, plugins)
+        if array and not array.details.get("native"):
+            numbers[id(leaf)] = len(found.operands)
+            found.arrays[len(found.operands)] = array
+            # The first array is taken for the input, which has a batch and a layout.
+            found.operands.append(_operand(name, array, bool(args) and not found.operands))
+    try:
+        found.templates.append((_pickled((tuple(args), dict(kwargs)), numbers), 0))
+    except Exception:
+        for name, value in given.items():
+            _require_pickle(name, value, numbers)
+        raise
+    return found
+
+
+def _operand(name: str, array: HostArray, is_first: bool) -> Operand:
+    return Operand(
+        name=name,
+        shape=array.shape,
+        dtype=array.dtype,
+        origin="args",
+        batched=is_first and bool(array.shape) and array.layout == "dense",
+        fields={key: getattr(array, key) for key in _KEPT_FIELDS},
+    )
+
+
+def _require_pickle(name: str, value: Any, numbers: Mapping[int, int]) -> None:
+    try:
+        _pickled(value, numbers)
+    except Exception as error:
+        option = f"args[{name}]" if name.isdigit() else name
+        raise InputError(
+            f"the argument {option} ({type(value).__name__}) cannot be sent to a worker "
+            f"({one_line(error)}); make it inside the contender, or give a value that pickles"
+        ) from None

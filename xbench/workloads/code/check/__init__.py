@@ -1,0 +1,1 @@
+"""The check that each contender computes what the baseline does."""

@@ -1,0 +1,88 @@
+"""Say which option would accept a mismatch, where the difference is of a known, harmless kind."""
+
+from math import ceil, floor, log10
+
+import numpy as np
+
+from xbench.errors import first_names
+from xbench.lowering.work import OUTPUT
+from xbench.ops.base import Array
+from xbench.verify.tolerance import relative_error
+from xbench.workloads.code.check.baseline import Verdict
+from xbench.workloads.code.results import is_output
+
+# Two arrays this close are the same, but for what a hint is about.
+_CLOSE = 1e-2
+# A larger error is no matter of precision.
+MOST_PRECISION_ERROR = 0.1
+# Other values give other errors, so the tolerance to suggest leaves this much room.
+_ROOM = 2
+
+
+def other_answer(verdict: Verdict) -> str | None:
+    """For outputs that may be another right answer: other signs, other ties, or another order."""
+    wrong = {label: verdict.pairs.get(label) for label in verdict.wrong if is_output(label)}
+    pairs = [pair for pair in wrong.values() if pair and pair[0].shape == pair[1].shape]
+    if not pairs or len(pairs) < len(wrong):
+        return None
+    right = [label for label in verdict.pairs if is_output(label) and label not in wrong]
+    names = ",".join(label.removeprefix(f"{OUTPUT} ") for label in right)
+    only_those = f", or compare the rest alone with --outputs {names}" if 0 < len(right) < 4 else ""
+    if all(_differs_in_signs(*pair) for pair in pairs):
+        return (
+            "Only the signs of whole vectors differ, as those of eigenvectors may. If either sign "
+            f"is right, say so with --compare-by{only_those}"
+        )
+    if all(_differs_in_order(*pair) for pair in pairs):
+        return (
+            "It has the same values in another order, as ties or an unsorted result may. If any "
+            f"order is right, say so with --compare-by{only_those}"
+        )
+    if all(expected.dtype.kind in "iu" and expected.ndim for expected, _ in pairs):
+        return (
+            "Only integers differ, as indices do among ties in a top-k, sort or argmax. If any of "
+            f"the tied ones is right, say so with --compare-by{only_those}"
+        )
+    if right and not tolerance_for(verdict.comparison.worst_error):
+        agree = first_names(right)
+        return f"The rest agrees ({agree}); to compare that alone, give --outputs {names}"
+    return None
+
+
+def _differs_in_signs(expected: Array, actual: Array) -> bool:
+    """Whether each row, or each column, is the baseline's or its negative."""
+    if expected.dtype.kind not in "fc" or expected.ndim < 2:
+        return False
+    for axis in (-2, -1):
+        products = np.sum(actual * expected.conj(), axis, keepdims=True)
+        signs = products / np.maximum(np.abs(products), np.finfo(float).tiny)
+        is_flipped = expected.shape[axis] > 1 and np.abs(signs - 1).max() > _CLOSE**0.5
+        if is_flipped and relative_error(actual, expected * signs) < _CLOSE:
+            return True
+    return False
+
+
+def _differs_in_order(expected: Array, actual: Array) -> bool:
+    if expected.dtype.kind not in "fiu" or not expected.ndim:
+        return False
+    ordered = relative_error(np.sort(actual, -1), np.sort(expected, -1))
+    return ordered < _CLOSE**2 * relative_error(actual, expected)
+
+
+def tolerance_for(error: float | None) -> str | None:
+    """A round percentage that covers the error, if a lower precision can explain it."""
+    if not error or not error <= MOST_PRECISION_ERROR:
+        return None
+    percent = 100 * _ROOM * error
+    unit = 10.0 ** floor(log10(percent))
+    return f"{np.format_float_positional(ceil(percent / unit) * unit, 10, trim='-')}%"
+
+
+def lower_precision(error: float | None) -> str | None:
+    if not (tolerance := tolerance_for(error)):
+        return None
+    return f"If you mean a lower precision or an approximation, give --tolerance {tolerance}"
+
+
+def with_hint(failure: str, hint: str | None) -> str:
+    return f"{failure}. {hint}" if hint else failure

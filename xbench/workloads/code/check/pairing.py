@@ -1,0 +1,180 @@
+"""Decide which of a contender's results stands for which of the baseline's."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from xbench.errors import InputError, first_names, unknown
+from xbench.ops.base import Array
+from xbench.workloads.code.check.rules import Rules
+from xbench.workloads.code.dtypes import kind_of
+from xbench.workloads.code.nesting import GRAD, joined
+from xbench.workloads.code.results import Node, Results, change_label, output_label
+
+_KEYED = ("dict", "object")
+# The baseline's leaf, and the contender's.
+LeafPair = tuple[Node, Node]
+
+
+class OtherStructure(Exception):
+    """Two outputs are not nested alike. The message says where."""
+
+
+def _described(node: Node) -> str:
+    if node.kind == "value":
+        return node.text if len(node.text) <= 60 else f"{node.text[:57]}..."
+    if node.is_leaf:
+        return "an array" if node.kind == "array" else "a number"
+    article = "an" if node.kind == "object" else "a"
+    return f"{article} {node.kind} of {len(node.items)}"
+
+
+def _paired(theirs: Node, ours: Node, name: str) -> Iterator[LeafPair]:
+    """By name where both have the same names. A sequence goes with anything, in order."""
+    subject = output_label(name)
+    if theirs.is_leaf and ours.is_leaf:
+        yield theirs, ours
+        return
+    same_names = theirs.items.keys() == ours.items.keys()
+    if theirs.kind in _KEYED and ours.kind in _KEYED and not same_names:
+        missing = [key for key in theirs.items if key not in ours.items]
+        extra = [key for key in ours.items if key not in theirs.items]
+        faults = [f"lacks {first_names(missing)}"] if missing else []
+        faults += [f"has {first_names(extra)}, which the baseline's does not"] if extra else []
+        raise OtherStructure(f"{subject} {', and '.join(faults)}")
+    if theirs.is_leaf or ours.is_leaf or len(theirs.items) != len(ours.items):
+        raise OtherStructure(f"{subject} is {_described(ours)}, not {_described(theirs)}")
+    partners = [ours.items[key] for key in theirs.items] if same_names else ours.items.values()
+    for (key, item), partner in zip(theirs.items.items(), partners, strict=True):
+        yield from _paired(item, partner, joined(name, key))
+
+
+def _flat(node: Node) -> Node:
+    arrays = [leaf for leaf in node.leaves() if leaf.label]
+    return Node(kind="named tuple", items={leaf.name: leaf for leaf in arrays})
+
+
+def _chosen(theirs: Node, ours: Node | None, choice: str) -> tuple[Node, Node | None]:
+    """The parts that one item of --outputs names. A lone array has the index 0."""
+    rest = choice
+    while rest:
+        keys = list(theirs.items) or ["0"]
+        key = next((k for k in keys if f"{rest}.".startswith(f"{k}.")), None)
+        step = rest.partition(".")[0] if key is None else key
+        if (
+            key is None
+            and step.removeprefix("-").isdecimal()
+            and -len(keys) <= int(step) < len(keys)
+        ):
+            key = keys[int(step)]
+        if key is None:
+            raise InputError(f"--outputs {choice}: {unknown('output', step, keys)}")
+        ours = ours and _partner(theirs, ours, key, keys.index(key))
+        theirs, rest = theirs.items.get(key, theirs), rest[len(step) + 1 :]
+    return theirs, ours
+
+
+def _partner(theirs: Node, ours: Node, key: str, position: int) -> Node | None:
+    if ours.is_leaf:
+        return ours if position == 0 else None
+    if key in ours.items:
+        return ours.items[key]
+    if theirs.kind in _KEYED and ours.kind in _KEYED:
+        return None
+    return next(iter(list(ours.items.values())[position:]), None)
+
+
+def paired_outputs(theirs: Node, ours: Node, rules: Rules) -> list[LeafPair]:
+    """Raises OtherStructure, or InputError if --outputs names what the baseline does not give."""
+    if not rules.outputs:
+        pair = (_flat(theirs), _flat(ours)) if rules.flat else (theirs, ours)
+        return list(_paired(*pair, ""))
+    found: list[LeafPair] = []
+    for choice in rules.outputs:
+        wanted, own = _chosen(theirs, ours, choice)
+        if own is None:
+            raise OtherStructure(f"it has no {output_label(choice)}")
+        found += _paired(wanted, own, choice)
+    return found
+
+
+@dataclass
+class Pairing:
+    # The contender's values, by the baseline's labels.
+    observed: dict[str, Array] = field(default_factory=dict)
+    # What is wrong before any value is looked at, by label.
+    wrong: dict[str, str] = field(default_factory=dict)
+
+    def add(self, theirs: Node, ours: Node, subject: str, observed: Results) -> None:
+        if not (theirs.label and ours.label):
+            if theirs.label or ours.label or theirs.text != ours.text:
+                self.wrong[subject] = f"{subject} is {_described(ours)}, not {_described(theirs)}"
+        elif theirs.kind == ours.kind == "array" and kind_of(theirs.dtype) != kind_of(ours.dtype):
+            self.wrong[subject] = f"{subject} has dtype {ours.dtype}, not {theirs.dtype}"
+        else:
+            self.observed[theirs.label] = observed.arrays[ours.label]
+
+
+def pair_results(expected: Results, observed: Results, rules: Rules) -> Pairing:
+    """With the user's own comparison, the outputs are left to that."""
+    found = Pairing()
+    theirs, ours = expected.structure, observed.structure
+    try:
+        for true, own in () if rules.same else paired_outputs(theirs.output, ours.output, rules):
+            found.add(true, own, output_label(true.name), observed)
+    except OtherStructure as error:
+        found.wrong[output_label("")] = f"{error}. To compare a part, give --outputs"
+    _pair_arguments(expected, observed, rules, found)
+    for name in (name for name in theirs.state if name in ours.state):
+        found.add(theirs.state[name], ours.state[name], change_label(name), observed)
+        # A frozen norm may keep its statistics with axes of size 1.
+        label = theirs.state[name].label
+        if label in found.observed and found.observed[label].size == expected.arrays[label].size:
+            found.observed[label] = found.observed[label].reshape(expected.arrays[label].shape)
+    # A gradient that one side lacks is zero there.
+    found.observed |= {label: np.zeros_like(array) for label, array in expected.gradients.items()}
+    found.observed |= observed.gradients
+    return found
+
+
+def _pair_arguments(expected: Results, observed: Results, rules: Rules, found: Pairing) -> None:
+    theirs, ours = expected.structure.arguments, observed.structure.arguments
+    for name in {**theirs, **ours}:
+        subject, whole = change_label(f"the argument {name}"), name.partition(".")[0]
+        may_differ = rules.may_overwrite(name) or name.endswith(f".{GRAD}")
+        # What the baseline returns is compared as an output. What it only writes is a result too.
+        is_result = name in theirs and not (rules.outputs or _is_returned(theirs[name], expected))
+        if may_differ and not is_result:
+            continue
+        if name in theirs and name in ours:
+            found.add(theirs[name], ours[name], subject, observed)
+        elif name in ours:
+            found.wrong[subject] = (
+                f"it writes to {name}, which the baseline leaves as it is. If it may, give "
+                f"--in-place {_quoted(whole)}"
+            )
+        else:
+            fix = f"--in-place {_quoted(whole)}" + (" --outputs 0" if is_result else "")
+            found.wrong[subject] = (
+                f"it leaves {name} as it is, which the baseline writes to. If that is no part of "
+                f"the result, give {fix if _has_outputs(expected) else 'it an output to compare'}"
+            )
+
+
+def _quoted(name: str) -> str:
+    return f"'{name}'" if " " in name else name
+
+
+def _has_outputs(results: Results) -> bool:
+    return any(leaf.label for leaf in results.structure.output.leaves())
+
+
+def _is_returned(change: Node, results: Results) -> bool:
+    if not change.label:
+        return False
+    values = results.arrays[change.label].ravel()
+    outputs: Sequence[Array] = [
+        results.arrays[x.label] for x in results.structure.output.leaves() if x.label
+    ]
+    return any(np.array_equal(values, array.ravel(), equal_nan=True) for array in outputs)

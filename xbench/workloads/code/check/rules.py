@@ -1,0 +1,86 @@
+"""What the user has said about how results are to be compared."""
+
+import ast
+from collections import namedtuple
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from xbench.errors import InputError, brief
+from xbench.results.schema import BY_BASELINE, BY_CUSTOM, BY_TOLERANCE
+from xbench.spec.user_code import located
+from xbench.workloads.code.results import Node, Results
+
+
+@dataclass(frozen=True)
+class Rules:
+    # The relative L2 error that a tensor may have.
+    tolerance: float | None = None
+    # If given, only these outputs count.
+    outputs: Sequence[str] = ()
+    # The user's own comparison of two outputs.
+    same: Callable[[Any, Any], Any] | None = None
+    # The arguments that contenders may overwrite.
+    in_place: frozenset[str] = frozenset()
+    # One side is an exported file, which gives a flat list of arrays.
+    flat: bool = False
+    # One side keeps the unbiased variance in its running statistics, and the other the biased.
+    other_variance: bool = False
+
+    @property
+    def check(self) -> str:
+        """As a row names it."""
+        return BY_CUSTOM if self.same else BY_TOLERANCE if self.tolerance else BY_BASELINE
+
+    @property
+    def is_exact(self) -> bool:
+        return self.check == BY_BASELINE
+
+    def may_overwrite(self, name: str) -> bool:
+        return any(f"{name}.".startswith(f"{allowed}.") for allowed in self.in_place)
+
+
+def says_same(same: Callable[[Any, Any], Any], expected: Results, observed: Results) -> bool:
+    """Raises InputError if the user's function raises, or returns no bool."""
+    try:
+        answer = same(*(as_python(one.structure.output, one) for one in (expected, observed)))
+    except AssertionError:  # It used a function such as `assert_allclose`.
+        return False
+    except Exception as error:
+        raise InputError(f"--compare-by: {located(error)}; it gets NumPy arrays") from None
+    if not (
+        isinstance(answer, bool)
+        or (getattr(answer, "shape", None) == () and "bool" in str(answer.dtype))
+    ):
+        raise InputError(f"--compare-by: the function returned {brief(answer)}; return a bool")
+    return bool(answer)
+
+
+class _Attributes(dict[str, Any]):
+    """Stands for a dataclass or another object, whose class only its worker has."""
+
+    def __getattribute__(self, name: str) -> Any:
+        return self[name] if name in self else super().__getattribute__(name)
+
+
+def as_python(node: Node, results: Results) -> Any:
+    """The output as the contender gave it, with NumPy's arrays for its own."""
+    if node.kind == "array":
+        return np.array(results.arrays[node.label])
+    if node.kind == "number":
+        return results.arrays[node.label].tolist()
+    if node.kind == "value":
+        with suppress(ValueError, SyntaxError):
+            return ast.literal_eval(node.text)
+        return node.text
+    items = {key: as_python(item, results) for key, item in node.items.items()}
+    if node.kind == "named tuple":
+        return namedtuple("Result", items, rename=True)(*items.values())
+    if node.kind in ("list", "tuple"):
+        return (list if node.kind == "list" else tuple)(items.values())
+    if node.integer_keys:
+        return {int(key): item for key, item in items.items()}
+    return _Attributes(items) if node.kind == "object" else items

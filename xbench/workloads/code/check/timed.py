@@ -1,0 +1,224 @@
+"""Hold the timed calls of a race against the baseline, in every round.
+
+A worker holds one model, so the baseline can run for the check only once the timing is over.
+Until then the calls' results are kept.
+"""
+
+from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass, replace
+from typing import Any, cast
+
+from xbench.engine.checking import Checker
+from xbench.engine.records import Side, live
+from xbench.engine.workers import messages as m
+from xbench.engine.workers.arrays import take_arrays
+from xbench.engine.workers.client import Client
+from xbench.graph.values import Draw
+from xbench.results.schema import UNCHECKED
+from xbench.verify.oracle import Seen
+from xbench.verify.tolerance import Outcome
+from xbench.workloads.code.check import hints, randomness
+from xbench.workloads.code.check.baseline import Reference
+from xbench.workloads.code.check.counterparts import rules_between
+from xbench.workloads.code.check.judge import is_random, reference_for
+from xbench.workloads.code.check.proof import Proof
+from xbench.workloads.code.check.rules import Rules
+from xbench.workloads.code.contender import Contender, Dropped
+from xbench.workloads.code.planning import CodeCase
+from xbench.workloads.code.results import Results
+from xbench.workloads.code.trial import Trial
+
+_PARTLY_NAN = (
+    "The baseline gives NaN for some of the seeded inputs. Those values are not checked, and may "
+    "take another time than numbers do; give real inputs with --data."
+)
+_ONLY_WIDE = "If the code is meant for a narrower range, give real values with --data or --args"
+
+
+@dataclass(frozen=True)
+class _Call:
+    reply: m.Called
+    results: Results
+
+
+def _trial(side: Side[CodeCase]) -> Trial:
+    return side.case.trial
+
+
+class RaceChecker(Checker):
+    def __init__(
+        self,
+        clients: Sequence[Client],
+        proofs: Mapping[str, Proof],
+        checked: bool,
+        warnings: list[str],
+    ) -> None:
+        """`proofs` are by the name of the benchmark."""
+        super().__init__(clients)
+        self._proofs, self._checked, self._warnings = proofs, checked, warnings
+        self._calls: dict[Side, list[_Call]] = {}
+        # By the id of a row's record, if it has dropout: how far its first calls strayed.
+        self._strays: dict[int, list[randomness.Strays]] = {}
+        self._references: dict[Any, Reference] = {}
+
+    def _proof(self, side: Side[CodeCase]) -> Proof:
+        return self._proofs[side.case.benchmark]
+
+    def _contender(self, side: Side[CodeCase]) -> Contender:
+        return next(one for one in self._proof(side).contenders if one.id == side.target.id)
+
+    def _rules(self, side: Side[CodeCase], lead: Contender) -> Rules:
+        """What the user has said is about whole contenders, and not about their modules."""
+        rules = self._proof(side).rules
+        if _trial(side).call:
+            return Rules(tolerance=rules.tolerance)
+        return rules_between(self._contender(side), lead, rules)
+
+    def host_bytes(self, sides: Sequence[Side]) -> int:
+        return sum(side.case.bytes for side in sides)
+
+    def _keep(self, side: Side, reply: m.Called) -> None:
+        results = Results.unpacked(take_arrays(reply.arrays))
+        self._calls.setdefault(side, []).append(_Call(reply, results))
+
+    def _draws(self, side: Side[CodeCase]) -> list[Draw]:
+        trial = _trial(side)
+        if not trial.phase.runs_forward:
+            return []
+        if trial.call:
+            return ["new"]
+        return [cast(Draw, draw) for draw in self._proof(side).draws if draw in ("new", "wide")]
+
+    def before_timing(self, sides: Sequence[Side]) -> None:
+        for side in live(sides):
+            contender = self._contender(side)
+            side.record.check = self._proof(side).rules.check if self._checked else UNCHECKED
+            # Code that compiles itself has done so for the proof, and its first call must be cold.
+            may_compile = contender.loaded.compiled or contender.loaded.by_reference
+            is_warm = not _trial(side).call and (may_compile or contender.trial.effects.consumed)
+            with side.failing_alone():
+                with contender.client.with_empty_cache() if is_warm else nullcontext():
+                    first = self._built_and_called(side, "arrays" if self._checked else None)
+                if self._checked:
+                    self._first_calls(side, first)
+
+    def _first_calls(self, side: Side, first: m.Called) -> None:
+        client, call = self._clients[side.target.id], m.Call(show="arrays")
+        self._keep(side, first)
+        for _ in range(randomness.CALLS - 1 if self._proof(side).judge.without_randomness else 0):
+            client.ask(m.Refill(draw="usual"))
+            self._keep(side, client.ask(call))
+            if _trial(side).call and len({one.reply.checksum for one in self._calls[side]}) == 1:
+                break
+        for draw in self._draws(side):
+            client.ask(m.Refill(draw=draw))
+            self._keep(side, client.ask(call))
+        client.ask(m.Refill(draw="usual"))
+
+    def after_timing(self, sides: Sequence[Side]) -> None:
+        asked = {}
+        for side in live(sides) if self._checked else ():
+            known = {draw: seen.checksum for draw, seen in side.record.passed.items()}
+            known |= {call.reply.draw: call.reply.checksum for call in self._calls.get(side, ())}
+            draw: Draw = "new" if "new" in self._draws(side) else "usual"
+            asked[side] = m.Recheck(draw=draw, show="arrays", known=known)
+        for side, reply in self.together(asked).items():
+            if reply.arrays:
+                self._keep(side, reply)
+
+    def after_release(self, sides: Sequence[Side], first_round: bool) -> None:
+        # In the contenders' order, so that a baseline that fails gives way to the next.
+        ordered = sorted(sides, key=lambda side: list(self._clients).index(side.target.id))
+        fresh: set[Contender] = set()
+        for side in ordered:
+            while side in self._calls and side.record.status == "ok":
+                # A module was paired by its values, and is held against its own eager self.
+                lead = self._contender(side if _trial(side).call else live(ordered)[0])
+                if lead not in fresh and not _trial(side).call:
+                    lead.client.end_worker()  # Its code may have gone wrong over the timed calls.
+                    fresh.add(lead)
+                try:
+                    with side.failing_alone():
+                        self._judge(side, lead, first_round)
+                    break
+                except Dropped as dropped:
+                    dropped.contender.fail(side.case.phase, dropped.failure)
+                    for other in ordered:
+                        if other.target.id == dropped.contender.id:
+                            other.record.fail(dropped.failure)
+        self._calls, self._references = {}, {}
+
+    def _judge(self, side: Side[CodeCase], lead: Contender, first_round: bool) -> None:
+        calls, record, rules = self._calls[side], side.record, self._rules(side, lead)
+        has_dropout = first_round and self._proof(side).judge.without_randomness
+        if has_dropout and is_random(lead, side.case.trials[lead.id], rules):
+            usual = [call for call in calls if call.reply.draw == "usual"]
+            self._judge_random(side, lead, usual)
+            calls = calls[len(usual) :]
+        for call in calls:
+            draw, earlier = call.reply.draw, self._strays.get(id(record))
+            reference = self._reference(side, lead, draw, deterministic=bool(earlier))
+            if earlier:
+                found = randomness.strays(call.results, reference.as_written, rules)
+                failure = randomness.outlying(found, earlier, reference.as_written)
+                outcome, hint = Outcome(rules.check, failure=failure), None
+            else:
+                outcome, hint = self._held(side, lead, reference, call.results)
+            if outcome.failure or outcome.doubt:
+                failed = self._failure(side, outcome, call.reply.number, draw)
+                failed.args = (hints.with_hint(str(failed), hint),)
+                raise failed
+            record.passed.setdefault(draw, Seen(call.reply.checksum, {}))
+
+    def _held(
+        self, side: Side, lead: Contender, reference: Reference, observed: Results
+    ) -> tuple[Outcome, str | None]:
+        """Return the outcome, and the option that would accept a mismatch."""
+        contender, rules, record = self._contender(side), self._rules(side, lead), side.record
+        # The baseline need not satisfy the user's comparison with itself, if it is equal.
+        tried = [replace(rules, same=None), rules] if rules.same and contender is lead else [rules]
+        for one in tried:
+            verdict = reference.judge(observed, one, side.target.tf32, proven=contender.proven)
+            if not verdict.wrong:
+                break
+        outcome, is_wide = verdict.outcome, reference.trial.draw == "wide"
+        if outcome.error is not None and not (is_wide or rules.same):
+            record.check_error = max(record.check_error or 0.0, outcome.error)
+        if verdict.partial and _PARTLY_NAN not in self._warnings:
+            self._warnings.append(_PARTLY_NAN)
+        if not outcome.failure or rules.same:
+            return outcome, None
+        if is_wide:
+            return outcome, _ONLY_WIDE
+        return outcome, hints.other_answer(verdict) or hints.lower_precision(outcome.error)
+
+    def _judge_random(self, side: Side[CodeCase], lead: Contender, calls: Sequence[_Call]) -> None:
+        """Exactly with dropout off, compiled as it is timed; and by its size with dropout on."""
+        reference, rules = self._reference(side, lead, "usual", True), self._rules(side, lead)
+        deterministic = _trial(side).but(**self._proof(side).judge.without_randomness)
+        outcome, _ = self._held(side, lead, reference, self._contender(side).observe(deterministic))
+        trial, calm = side.case.trials[lead.id].but(eager=True), reference.as_written
+        if not (outcome.failure or outcome.doubt):
+            found = [randomness.strays(call.results, calm, rules) for call in calls]
+            trial = trial.but(by_value=reference.trial.by_value)
+            seeded = (lead.observe(trial.but(seed=n + 1)) for n in range(randomness.CALLS))
+            true = [randomness.strays(results, calm, rules) for results in seeded]
+            if trial.phase.runs_forward:
+                outcome = replace(outcome, failure=randomness.unlike(found, true))
+            else:  # It keeps the mask that forward drew.
+                outcome = replace(outcome, failure=randomness.outlying(found[0], true, calm))
+            self._strays[id(side.record)] = found + true
+        if outcome.failure or outcome.doubt:
+            raise self._failure(side, outcome, None)
+
+    def _reference(
+        self, side: Side[CodeCase], lead: Contender, draw: Draw, deterministic: bool
+    ) -> Reference:
+        contender, dtype = self._contender(side), _trial(side).dtype
+        key = (lead, dtype, draw, deterministic, contender.ported and contender)
+        if key not in self._references:
+            changes = self._proof(side).judge.without_randomness if deterministic else {}
+            trial = side.case.trials[lead.id].but(draw=draw, **changes)
+            self._references[key] = reference_for(contender, lead, trial, dtype)
+        return self._references[key]

@@ -1,0 +1,134 @@
+"""The options of a race."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator, Field
+
+from xbench.engine.options import Options, Texts, share
+from xbench.errors import InputError, brief
+from xbench.plugin.discovery import Plugins
+from xbench.workloads.code.arguments.shapes import Shapes, shapes_from
+from xbench.workloads.code.arguments.sweep import read_keywords, read_sweep, sweep_texts
+
+_ONLY_FOR_SUITES = ("only", "whole")
+
+
+def listed(texts: list[str]) -> list[str]:
+    return [item.strip() for text in texts for item in text.split(",") if item.strip()]
+
+
+class RaceOptions(Options):
+    """As a result stores them. What was a Python object is only named, as in `<make>`."""
+
+    input: Texts = []
+    tensor: Texts = []
+    args: str | None = None
+    arg: Texts = []
+    sweep: Texts = []
+    match: Texts = []
+    in_place: Texts = []
+    tolerance: Annotated[float, Field(gt=0, lt=1), BeforeValidator(share)] | None = None
+    outputs: Texts = []
+    compare_by: str | None = None
+    layers: bool = False
+    unchecked: bool = False
+
+    @property
+    def names(self) -> dict[str, str]:
+        """From a contender's names of weights and modules to the baseline's."""
+        pairs = [text.partition("=") for text in listed(self.match)]
+        for own, _, theirs in pairs:
+            if not (own.strip() and theirs.strip()):
+                raise InputError(f"--match {own}: write NAME=BASELINE_NAME, as in dense_1=fc2")
+        return {
+            own.strip().replace("/", "."): theirs.strip().replace("/", ".")
+            for own, _, theirs in pairs
+        }
+
+
+@dataclass(frozen=True)
+class Given:
+    """The values of the options that may hold Python objects."""
+
+    inputs: Shapes = field(default_factory=Shapes)
+    tensors: Shapes = field(default_factory=Shapes)
+    # A sequence of arguments, or a function or SOURCE that returns them.
+    args: Any = None
+    kwargs: Mapping[str, Any] = field(default_factory=dict)
+    sweep: Mapping[str, Any] = field(default_factory=dict)
+    # A function or a SOURCE.
+    compare_by: Any = None
+    # Whether the stored options are too little to repeat the race.
+    has_objects: bool = False
+
+
+def read_options(keywords: Mapping[str, Any]) -> tuple[RaceOptions, Given]:
+    """From the flags of the command, or from the keywords of `xbench.race`."""
+    keywords = {name: value for name, value in keywords.items() if value is not None}
+    if "framework" in keywords:
+        keywords["frameworks"] = keywords.pop("framework")
+    plugins = Plugins(RaceOptions.read({"plugin": keywords.get("plugin")}).plugin)
+    inputs = shapes_from(keywords.get("input"), True, plugins)
+    tensors = shapes_from(keywords.get("tensor"), False, plugins)
+    args, same, sweep = (keywords.get(name) for name in ("args", "compare_by", "sweep"))
+    kwargs = keywords.pop("kwargs", {})
+    if not (isinstance(kwargs, Mapping) and all(isinstance(key, str) for key in kwargs)):
+        raise InputError(
+            f"kwargs: {brief(kwargs)} is no dict of names; give one, as in {{'dim': -1}}"
+        )
+    if not (args is None or isinstance(args, str | tuple | list) or _is_function(args)):
+        raise InputError(
+            f"args: a {type(args).__name__} is not a tuple of arguments; write args=(x,), or give "
+            "keyword arguments as kwargs"
+        )
+    texts = {"input": inputs.texts, "tensor": tensors.texts}
+    for name in ("match", "arg"):
+        if isinstance(keywords.get(name), Mapping):
+            shown = str if name == "match" else repr
+            texts[name] = [f"{key}={shown(value)}" for key, value in keywords[name].items()]
+    if isinstance(sweep, Mapping):
+        texts["sweep"] = sweep_texts(sweep)
+    options = RaceOptions.read(
+        {**keywords, **texts, "args": _name(args), "compare_by": _name(same)}
+    )
+    _require_consistent(options)
+    for name in kwargs.keys() & (typed := read_keywords(options.arg)).keys():
+        raise InputError(f"the argument {name} is given twice; drop one")
+    objects = [value for value in (args, same) if not (value is None or isinstance(value, str))]
+    return options, Given(
+        inputs,
+        tensors,
+        args,
+        {**kwargs, **typed},
+        sweep if isinstance(sweep, Mapping) else read_sweep(options.sweep),
+        same,
+        bool(objects or kwargs or inputs.arrays or tensors.arrays),
+    )
+
+
+def _is_function(value: Any) -> bool:
+    return callable(value) and not hasattr(value, "shape")
+
+
+def _name(value: Any) -> str | None:
+    if value is None or isinstance(value, str):
+        return value
+    return f"<{str(getattr(value, '__name__', type(value).__name__)).strip('<>')}>"
+
+
+def _require_consistent(options: RaceOptions) -> None:
+    options.names  # noqa: B018  (It refuses what is malformed.)
+    for name in _ONLY_FOR_SUITES:
+        if getattr(options, name):
+            raise InputError(f"--{name} is for suites; drop it from a race")
+    for name in ("input", "tensor", "data"):
+        if options.args and getattr(options, name):
+            raise InputError(f"--args gives all the arrays, so --{name} cannot; drop one")
+    if options.tolerance and options.compare_by:
+        raise InputError("--compare-by decides what agrees, so --tolerance cannot; drop one")
+    for name in ("tolerance", "compare_by", "outputs"):
+        if options.unchecked and getattr(options, name):
+            flag = name.replace("_", "-")
+            raise InputError(f"--unchecked compares nothing, so --{flag} has no use; drop one")

@@ -1,0 +1,97 @@
+"""All that a call gave and changed, in the form in which it leaves a worker."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+from pydantic import BaseModel, ConfigDict
+
+from xbench.lowering.work import OUTPUT, gradient_label
+from xbench.ops.base import Array
+from xbench.verify.oracle import Observation
+
+_STRUCTURE = "structure"
+
+
+class FrozenModel(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+
+class Node(FrozenModel):
+    """One part of a nested result."""
+
+    kind: Literal["array", "number", "value", "dict", "object", "list", "tuple", "named tuple"]
+    items: dict[str, "Node"] = {}
+    integer_keys: bool = False
+    # Of an array or a number: its dotted name, and the label of its values.
+    name: str = ""
+    label: str = ""
+    dtype: str = ""
+    shape: tuple[int, ...] = ()
+    # Of any other leaf, such as None or a string.
+    text: str = ""
+
+    @property
+    def is_leaf(self) -> bool:
+        return self.kind in ("array", "number", "value")
+
+    def leaves(self) -> Iterator["Node"]:
+        if self.is_leaf:
+            yield self
+        for item in self.items.values():
+            yield from item.leaves()
+
+
+class Structure(FrozenModel):
+    output: Node
+    # The leaves of the arguments that the call changed, by name.
+    arguments: dict[str, Node] = {}
+    # Buffers and other state after the call, by the baseline's names.
+    state: dict[str, Node] = {}
+
+
+@dataclass(frozen=True)
+class Results:
+    structure: Structure
+    # The values of the structure's arrays and numbers, and the gradients, by label.
+    arrays: Observation
+
+    def packed(self) -> dict[str, Array]:
+        """As arrays alone, which is what the engine carries."""
+        text = self.structure.model_dump_json(exclude_defaults=True)
+        return {**self.arrays, _STRUCTURE: np.frombuffer(text.encode(), np.uint8)}
+
+    @classmethod
+    def unpacked(cls, arrays: Observation) -> "Results":
+        structure = Structure.model_validate_json(arrays[_STRUCTURE].tobytes())
+        return cls(structure, {k: array for k, array in arrays.items() if k != _STRUCTURE})
+
+    @property
+    def gradients(self) -> dict[str, Array]:
+        return {label: array for label, array in self.arrays.items() if is_gradient(label)}
+
+
+def output_label(name: str) -> str:
+    return f"{OUTPUT} {name}" if name else OUTPUT
+
+
+def change_label(name: str) -> str:
+    return f"{name} after the call"
+
+
+def before_label(label: str) -> str:
+    """The label of the values that a changed array held at first."""
+    return f"start of {label}"
+
+
+def is_output(label: str) -> bool:
+    return label == OUTPUT or (label.startswith(f"{OUTPUT} ") and not is_change(label))
+
+
+def is_change(label: str) -> bool:
+    return label.endswith(change_label(""))
+
+
+def is_gradient(label: str) -> bool:
+    return label.startswith(gradient_label(""))

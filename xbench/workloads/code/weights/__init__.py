@@ -1,0 +1,1 @@
+"""How the models of a race come to run on the same weights."""

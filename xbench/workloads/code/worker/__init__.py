@@ -1,0 +1,1 @@
+"""The part of a race that runs in a contender's worker."""

@@ -1,0 +1,367 @@
+"""Make a trial's call of the user's code, and read all that it gave and changed."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+from xbench.graph.phase import Phase
+from xbench.lowering.observation import finished
+from xbench.lowering.work import Call, Work, gradient_label
+from xbench.ops.base import Array
+from xbench.plugin.adapter import Adapter
+from xbench.plugin.arrays import Arrays
+from xbench.plugin.framework import EAGER
+from xbench.plugin.model import Model, ModulePath, Use, Watcher
+from xbench.workloads.code.loading import seed_all
+from xbench.workloads.code.nesting import arrays_in
+from xbench.workloads.code.results import Node, Results, Structure
+from xbench.workloads.code.trial import Draw, Trial
+from xbench.workloads.code.weights.values import WeightValues
+from xbench.workloads.code.worker.drawing import Drawn, needs_64_bits
+from xbench.workloads.code.worker.operands import Operands
+from xbench.workloads.code.worker.program import FlatCall, OtherOutputs, as_tuple, exhausted
+from xbench.workloads.code.worker.reading import Leaf, Reader, Recorder, dense
+from xbench.workloads.code.worker.state import Snapshot, changed
+
+
+@dataclass
+class LoadedCode:
+    """The user's code in a worker, and what it takes to call it."""
+
+    model: Model
+    # The target's framework without its compiler.
+    eager: Adapter
+    arrays: Arrays
+    reader: Reader
+    # The code's closure and attributes, as they were before the latest trial.
+    private: Snapshot | None = None
+
+
+class CodeCall(Work):
+    """The whole of a contender, or one call of one of its modules."""
+
+    def __init__(
+        self,
+        adapter: Adapter,
+        code: LoadedCode,
+        trial: Trial,
+        draw: Callable[[Draw], Drawn],
+        module: ModulePath = (),
+        watcher: Watcher | None = None,
+    ) -> None:
+        super().__init__(adapter)
+        self.code, self.trial, self._draw = code, trial, draw
+        self._weights, drawn, arrays = WeightValues(trial), draw(trial.draw), code.arrays
+        # What the code has cached may be of other weights, or of another dtype.
+        if code.private:
+            code.private.restore()
+        adapter.begin(trial.precision)
+        arrays.begin(
+            trial.precision == "float64" != trial.args_dtype,
+            needs_64_bits(drawn) or trial.precision == "float64",
+        )
+        seed_all(adapter.function_model, trial.seed)
+        use = Use(
+            dtype=trial.precision,
+            training=trial.training,
+            gradients=trial.phase.has_gradients or trial.autograd != "off",
+            dropout=trial.dropout,
+            seed=trial.seed,
+            module=module,
+            watcher=watcher,
+        )
+        self._bound = code.model.bind(adapter, self._weights.weight, use)
+        self._function, self.state = self._bound.call, self._bound.state
+        self.operands = Operands(arrays, drawn, trial)
+        if trial.effects.changes_private:
+            held = {id(tensor) for tensor in self.model_tensors().values()}
+            code.private = Snapshot(code.model.state_holder(), code.reader, arrays, held)
+        self._output: Any = None
+        self._note_start(trial.draw)
+        adapter.sync(
+            (tuple(self.operands.tensors), tuple(self._bound.weights.values()), self.state)
+        )
+
+    def model_tensors(self) -> dict[str, Any]:
+        return dict(self._bound.tensors(self.state))
+
+    def _note_start(self, draw: Draw) -> None:
+        """Keep the values that a call's changes are told by."""
+        self.arguments = Snapshot(self.operands.filled.named, self.code.reader, self.code.arrays)
+        self._first_state = self._reported_state(copy=True)
+        # On other values, code may write where it did not on the usual ones.
+        self.read_only = self.operands.read_only if draw == "usual" else {}
+
+    def _reported_state(self, copy: bool = False) -> dict[str, Leaf]:
+        names, private = self.trial.state, self.code.private
+        found = self.model_tensors() if names else {}
+        if private and names.keys() - found.keys():
+            found = private.find(self.code.model.state_holder()) | found
+        return self.arguments.read({name: found[name] for name in names if name in found}, copy)
+
+    @property
+    def runs_as_written(self) -> bool:
+        """Whether no compiler traces it. Code that uses up its arguments has compiled itself."""
+        is_compiled = self.code.model.compiled or bool(self.trial.effects.consumed)
+        return is_compiled or self.code.arrays.by_reference or self.adapter.settings.mode == EAGER
+
+    @property
+    def _is_direct(self) -> bool:
+        """Whether nothing stands between the clock and the user's function."""
+        return self.runs_as_written and self.trial.phase is Phase.FORWARD and not self._bound.pure
+
+    def build(self) -> Call:
+        code = self.code
+        if code.arrays.by_reference and not code.model.compiled:
+            self._function = self.adapter.compile(self._bound.call)
+        if self.operands.needs_renewal and self.trial.phase.runs_forward:
+            self.prelude = self._renew
+        if self.trial.phase is Phase.FORWARD and self.runs_as_written:
+            self.compiles_ahead = False
+        if self._is_direct:
+            if not code.arrays.by_reference:
+                self.sync = self._wait_for_all
+            return self._direct_call()
+        self.flat = self.flat_call()
+        self._compile()
+        return self._flat_call()
+
+    def flat_call(self) -> FlatCall:
+        return FlatCall(self._function, self._bound, self.operands, self.code.arrays, self.trial)
+
+    def _wait_for_all(self, output: Any) -> None:
+        """Work may also be pending on what the call has left in its arguments or its closure."""
+        effects, pending = self.trial.effects, arrays_in(output)
+        if effects.changes_arguments:
+            pending += arrays_in(self.operands.filled.named)
+        if effects.keeps_state and self.code.private:
+            pending += arrays_in(self.code.private.find(self.code.model.state_holder()))
+        if effects.consumed or effects.keeps_state:
+            pending = tuple(a for a in pending if not self.code.arrays.is_deleted(a))
+        self.adapter.sync(pending)
+
+    def _direct_call(self) -> Call:
+        function, operands = self._function, self.operands
+        if not (self.prelude or self.trial.effects.yields):
+            return partial(function, *operands.filled.args, **operands.filled.kwargs)
+        feeds_back = bool(self.trial.effects.consumed)
+
+        def call() -> Any:
+            _, args, kwargs = operands.filled
+            output = function(*args, **kwargs)
+            if feeds_back:
+                self._output = output
+            return output
+
+        return (lambda: exhausted(call())) if self.trial.effects.yields else call
+
+    def _compile(self) -> None:
+        try:
+            self._compile_program()
+        except OtherOutputs as found:
+            self.flat.expect(found.forms)
+            self._reset()
+            self._compile_program()
+
+    def _compile_program(self) -> None:
+        # Where tensors record their own history, the user's function is compiled already.
+        adapter = self.code.eager if self.code.arrays.by_reference else self.adapter
+        program, phase = self.flat.program(self.state), self.trial.phase
+        if phase is Phase.STEP:
+            self._compiled = adapter.step(program)
+        elif phase is Phase.FORWARD:
+            arguments = program.variables, program.fixed, program.state
+            as_is = self.code.model.compiled
+            self._compiled = (
+                program.function if as_is else adapter.compile(program.function, *arguments)
+            )
+        else:
+            self._backward = self._backward_call(adapter, program)
+
+    def _backward_call(self, adapter: Adapter, program: Any) -> Call:
+        def record() -> None:
+            self._recorded, self._saved = adapter.record(program)
+            adapter.sync((self._recorded,))
+
+        record()
+        if not adapter.single_use_record:
+            return adapter.backward(program, self._saved)
+        self.prelude = record
+        return lambda: adapter.backward(program, self._saved)()
+
+    def _take_operands(self) -> None:
+        program = self.flat.program(self.state)
+        self._inputs = program.variables, program.fixed
+        self._gradient = (program.output_gradient,) if self.trial.phase.has_gradients else ()
+
+    def _flat_call(self) -> Call:
+        if not self.trial.phase.runs_forward:
+            return self._backward
+        self._take_operands()
+        count = len(self.state)
+
+        def call() -> Any:
+            try:
+                results = self._compiled(*self._inputs, self.state, *self._gradient)
+            except OtherOutputs as found:
+                self.flat.expect(found.forms)
+                self._reset()
+                self._compile()
+                self._take_operands()
+                results = self._compiled(*self._inputs, self.state, *self._gradient)
+            if count:
+                self.state = results[-1][:count]
+            return results
+
+        return call
+
+    def _renew(self) -> None:
+        rewind, private = self.trial.effects.rewind, self.code.private
+        private = private if self.trial.resets_private else None
+        if rewind == "all" and self.trial.resets_private:
+            self._reset_state()
+        elif rewind == "numbers":
+            for snapshot in filter(None, (self.arguments, private)):
+                snapshot.restore_numbers()
+        output, self._output = self._output, None
+        self.operands.renew(output)
+        if not self._is_direct:
+            self._take_operands()
+
+    def _reset_state(self) -> None:
+        if self.trial.resets_private and self.code.private:
+            self.code.private.restore()
+        self._bound.restore()
+        # Random keys go on from where they are, so that dropout differs from call to call.
+        first = self._bound.state
+        reported = set(map(id, self._bound.tensors(first).values())) if first else set()
+        self.state = tuple(
+            start if id(start) in reported or "float" in self.adapter.dtype_of(start) else latest
+            for start, latest in zip(first, self.state, strict=True)
+        )
+
+    def _reset(self) -> None:
+        """Undo a call that was cut short."""
+        self.operands.refill(self.operands.drawn)
+        self._reset_state()
+
+    def refill(self, draw: Draw) -> Call:
+        """It also sets the state back. Backward stays as it is."""
+        if not self.trial.phase.runs_forward:
+            return self.build() if self.prelude else self._backward
+        drawn, self._output = self._draw(draw), None
+        fits = drawn.fits(self.operands.drawn)
+        self.operands.refill(drawn)
+        self._reset_state()
+        self._note_start(draw)
+        return self.next_call() if fits else self.build()
+
+    def next_call(self) -> Call:
+        """The call on the operands as they are now."""
+        return self._direct_call() if self._is_direct else self._flat_call()
+
+    def go_on(self, draw: Draw) -> Call:
+        """A further call on other values, from the state that earlier calls have left."""
+        self.operands.go_on(self._draw(draw), self.trial.effects.overwritten)
+        return self.next_call()
+
+    def observe(self) -> dict[str, Array]:
+        """Make the trial's calls, and read the last."""
+        results = finished(self, self.build())
+        for draw in self.trial.then:
+            call = self.go_on(draw)
+            # What xbench itself has written is no change of the call's.
+            written = self.arguments.read(self.operands.unchanged, copy=True)
+            self.arguments.first |= {k: v for k, v in written.items() if k in self.arguments.first}
+            results = finished(self, call)
+        return self.read(results)
+
+    def gives_view(self, results: Any) -> bool:
+        """In a whole contender, a view is an honest saving."""
+        if not self.trial.call or self.trial.effects.overwritten:
+            return False
+        if self.trial.phase.runs_forward:
+            made, given = arrays_in(self.output_of(results)), tuple(self.operands.tensors)
+        else:
+            count = sum(map(self.operands.varies, self.operands.drawn.arrays))
+            made, given = arrays_in(tuple(results[:count])), as_tuple(self.flat.output_gradient)
+        return any(self.adapter.shares_memory(a, b) for a in made for b in given)
+
+    def output_of(self, results: Any) -> Any:
+        """What the user's function returned; or its arrays alone, if a compiler traced it."""
+        if self._is_direct:
+            return results
+        output, _, concrete = self.flat.unpack(results[0], results[-1])
+        return output if self.runs_as_written else list(map(concrete, arrays_in(output)))
+
+    def read(self, results: Any) -> dict[str, Array]:
+        return self.results(results).packed()
+
+    def results(self, results: Any) -> Results:
+        phase, recorder = self.trial.phase, Recorder(self.code.reader)
+        output, named, concrete = results, self.operands.filled.named, lambda leaf: leaf
+        if not phase.runs_forward:
+            output = self._recorded
+        elif not self._is_direct:
+            output, named, concrete = self.flat.unpack(results[0], results[-1])
+        axes = {output.name: output.axes for output in self.trial.outputs}
+        structure = Structure(
+            output=recorder.output(output, concrete, axes),
+            arguments=self._changed_arguments(recorder, named, concrete)
+            if phase.runs_forward
+            else {},
+            state=self._state_nodes(recorder),
+        )
+        for label, tensor in recorder.on_device.items():
+            self._require_on_device(label, tensor)
+        gradients = {}
+        if phase.has_gradients:
+            gradients = self._gradients(results[1] if phase.runs_forward else results)
+        return Results(structure, recorder.arrays | gradients)
+
+    def _changed_arguments(
+        self, recorder: Recorder, named: Any, concrete: Callable[[Any], Any]
+    ) -> dict[str, Node]:
+        first = self.arguments.first
+        objects = {name: concrete(leaf) for name, leaf in self.arguments.find(named).items()}
+        changes = changed(first, self.arguments.read(objects))
+        changes |= {name: Leaf(text="removed") for name in first.keys() - objects.keys()}
+        placed = {array.name: array for array in self.operands.drawn.arrays if array.placement}
+        nodes = {}
+        for name, leaf in changes.items():
+            before = first.get(name)
+            if name in placed and leaf.values is not None:
+                leaf, before = replace(leaf, values=placed[name].as_written(leaf.values)), None
+            nodes[name] = recorder.change(name, f"the argument {name}", leaf, before)
+        return nodes
+
+    def _state_nodes(self, recorder: Recorder) -> dict[str, Node]:
+        nodes = {}
+        for own, leaf in self._reported_state().items():
+            name, first = self.trial.state[own], self._first_state.get(own)
+            before = first and self._as_baselines(own, first)
+            nodes[name] = recorder.change(name, name, self._as_baselines(own, leaf), before)
+        return nodes
+
+    def _as_baselines(self, own: str, leaf: Leaf) -> Leaf:
+        """Another framework may store a matrix transposed."""
+        described = self.trial.match.own.described.get(own)
+        if leaf.values is None or not described or described.shape != leaf.shape:
+            return leaf
+        laid_out = self._weights.as_baselines({own: leaf.values})
+        return replace(leaf, values=laid_out.get(self.trial.state[own], leaf.values))
+
+    def _gradients(self, gradients: Any) -> dict[str, Array]:
+        def values(gradient: Any) -> Array:
+            array = dense(self.code.reader.host(gradient))
+            return array.conj() if self.code.arrays.conjugates_gradients else array
+
+        remaining, found = iter(gradients), {}
+        for array in filter(self.operands.varies, self.operands.drawn.arrays):
+            if (gradient := next(remaining)) is not None:
+                found[array.name] = array.as_written(values(gradient))
+        pairs = zip(self.flat.weights, remaining, strict=True)
+        own = {name: values(gradient) for name, gradient in pairs if gradient is not None}
+        found |= own if self.trial.call else self._weights.gradients(own)
+        return {gradient_label(name): array for name, array in found.items()}

@@ -1,0 +1,157 @@
+"""Find out by experiment what a call does beside returning its output."""
+
+import zlib
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from xbench.errors import Unsupported
+from xbench.lowering.observation import finished
+from xbench.workloads.code.nesting import GRAD, is_array, leaves
+from xbench.workloads.code.results import Results
+from xbench.workloads.code.trial import Effects, StateArray, Surveyed
+from xbench.workloads.code.worker.call import CodeCall
+from xbench.workloads.code.worker.operands import SMALL_CHANGE
+from xbench.workloads.code.worker.reading import Leaf
+from xbench.workloads.code.worker.state import changed
+
+Leaves = dict[str, Leaf]
+
+
+class _Moment:
+    """The values of all that a call can change, at one time."""
+
+    def __init__(self, call: CodeCall) -> None:
+        private, read = call.code.private, call.arguments.read
+        self.private_objects = private.find(call.code.model.state_holder()) if private else {}
+        self.arguments = read(call.arguments.find(call.operands.filled.named), copy=True)
+        self.private = read(self.private_objects, copy=True)
+        self.model = read(call.model_tensors(), copy=True)
+
+
+def survey(call: CodeCall) -> Surveyed:
+    """`call` is eager, and has not run yet."""
+    names = [array.name for array in call.operands.drawn.arrays]
+    operands = dict(zip(names, call.operands.tensors, strict=True))
+    start, first_values = _Moment(call), call.arguments.read(operands, copy=True)
+    output = call.build()()
+    yields = isinstance(output, Iterator)
+    output = list(output) if yields else output
+    call.sync(output)
+    results, after = call.results(output), _Moment(call)
+    values = call.arguments.read(operands)
+    effects = Effects(
+        yields=yields,
+        overwritten={
+            name: _share_changed(first_values[name].values, leaf.values)
+            for name, leaf in changed(first_values, values).items()
+        },
+        consumed={
+            name: _successor(first_values[name], results)
+            for name, tensor in operands.items()
+            if call.code.arrays.is_deleted(tensor)
+        },
+        changes_arguments=bool(results.structure.arguments),
+        changes_private=bool(changed(start.private, after.private)),
+    )
+    later, untraceable = after, None
+    if effects.changes_arguments or effects.changes_private or changed(start.model, after.model):
+        call.trial = call.trial.but(effects=effects)
+        later, effects = _after_another_call(call, after, effects)
+        if _rebinds_arrays(after, later):
+            untraceable = "it replaces arrays in its closure, which a compiled function cannot do"
+    # An iterator among the arguments is used up by the first call.
+    if any(isinstance(leaf, Iterator) for _, leaf in leaves(call.operands.filled.named)):
+        effects = effects.model_copy(update={"rewind": "all"})
+    return Surveyed(
+        output=results.structure.output,
+        effects=effects,
+        state=[
+            *_state_arrays(start.model, after.model, later.model, private=False),
+            *_state_arrays(start.private, after.private, later.private, private=True),
+        ],
+        has_gradients=bool(results.gradients) and _has_floats(results),
+        untraceable=untraceable,
+    )
+
+
+def _has_floats(results: Results) -> bool:
+    arrays = (leaf for leaf in results.structure.output.leaves() if leaf.kind == "array")
+    return any(results.arrays[leaf.label].dtype.kind in "fc" for leaf in arrays)
+
+
+def _share_changed(before: Any, now: Any) -> float:
+    if before is None or now is None or before.shape != now.shape:
+        return 1.0
+    return float(np.mean(before != now))
+
+
+def _successor(given: Leaf, results: Results) -> str | None:
+    """The output that is the used-up array with a small update, as a cache is."""
+    for node in results.structure.output.leaves():
+        is_alike = node.kind == "array" and node.dtype == given.dtype
+        if is_alike and _share_changed(given.values, results.arrays[node.label]) <= SMALL_CHANGE:
+            return node.name
+    return None
+
+
+def _after_another_call(
+    call: CodeCall, after: _Moment, effects: Effects
+) -> tuple[_Moment, Effects]:
+    """A cache or a scratch buffer stays as it is on the same inputs. State moves on."""
+    try:
+        finished(call, call.go_on("usual"))
+    except Unsupported:
+        raise
+    except Exception:  # Its state has room for one call only.
+        found = {"rewind": "all", "keeps_state": effects.changes_private}
+        return after, effects.model_copy(update=found)
+    later = _Moment(call)
+    rewind = "nothing"
+    for before, now in ((after.arguments, later.arguments), (after.private, later.private)):
+        for name, leaf in changed(before, now).items():
+            if (
+                leaf.is_array
+                and leaf.shape
+                and (name not in before or before[name].shape != leaf.shape)
+            ):
+                rewind = "all"
+            elif name in before and not leaf.is_array and rewind == "nothing":
+                rewind = "numbers"
+    keeps_state = bool(changed(after.private, later.private))
+    return later, effects.model_copy(update={"rewind": rewind, "keeps_state": keeps_state})
+
+
+def _rebinds_arrays(after: _Moment, later: _Moment) -> bool:
+    return any(
+        is_array(new := later.private_objects[name]) and new is not after.private_objects.get(name)
+        for name in changed(after.private, later.private)
+    )
+
+
+def _checksum(leaf: Leaf | None) -> int | None:
+    if leaf is None or leaf.values is None or not leaf.values.size:
+        return None
+    if (leaf.values == leaf.values.flat[0]).all():
+        return None
+    return zlib.crc32(leaf.values.tobytes())
+
+
+def _state_arrays(
+    start: Mapping[str, Leaf], after: Leaves, later: Leaves, private: bool
+) -> Iterator[StateArray]:
+    """Those that were there before the call, and the gradients that it left on them."""
+    changes, evolves = changed(dict(start), after), changed(after, later)
+    for name, leaf in after.items():
+        owner = name.removesuffix(f".{GRAD}") if name in changes else name
+        if leaf.is_array and owner in start:
+            yield StateArray(
+                name=name,
+                shape=leaf.shape,
+                dtype=leaf.dtype,
+                private=private,
+                checksum=_checksum(start[owner]) if private else None,
+                changes=name in changes,
+                evolves=name in evolves or (owner != name and name in changes),
+            )

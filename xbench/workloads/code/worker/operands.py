@@ -1,0 +1,130 @@
+"""A call's tensors on the device, and how they are renewed if the call overwrites them."""
+
+from collections.abc import Collection
+from typing import Any
+
+from xbench.errors import InputError, Unsupported, one_line
+from xbench.plugin.arrays import Arrays
+from xbench.workloads.code.nesting import named_arrays
+from xbench.workloads.code.trial import Trial
+from xbench.workloads.code.worker.drawing import Drawn, DrawnArray
+
+# An array that a call changes no more of than this, as it does a cache, goes on from call to call.
+# Writing all of it anew would evict the processor's caches, which the user's own loop does not.
+SMALL_CHANGE = 0.1
+_RARE_DTYPES = ("float8", "float4", "complex32")
+
+
+class Operands:
+    def __init__(self, arrays: Arrays, drawn: Drawn, trial: Trial) -> None:
+        self._arrays, self._trial, self._effects = arrays, trial, trial.effects
+        self.drawn = drawn
+        self.tensors = [self._made(array) for array in drawn.arrays]
+        self._arrange()
+
+    def varies(self, array: DrawnArray) -> bool:
+        return array.varies and self._trial.phase.has_input_gradients
+
+    def _made(self, array: DrawnArray) -> Any:
+        try:
+            tensor = self._arrays.make(array.host)
+        except (Unsupported, TypeError, AttributeError, KeyError, NotImplementedError) as error:
+            cause = str(error) if isinstance(error, Unsupported) else one_line(error)
+            raise InputError(
+                f"the argument {array.name} ({array.host.dtype}) cannot be made in this framework: "
+                f"{cause}; give another kind of array, or choose another target"
+            ) from None
+        return self._marked(array, tensor)
+
+    def _marked(self, array: DrawnArray, tensor: Any) -> Any:
+        for_the_code = array.host.requires_grad or (
+            array.varies and self._trial.autograd == "inputs"
+        )
+        if self.varies(array) or (for_the_code and self._arrays.by_reference):
+            return self._arrays.variable(tensor)
+        return tensor
+
+    def _written(self, array: DrawnArray, tensor: Any) -> Any:
+        if self._arrays.is_deleted(tensor):
+            return self._made(array)
+        new = self._arrays.write(tensor, array.host)
+        return tensor if new is tensor else self._marked(array, new)
+
+    def _needs_copy(self, array: DrawnArray) -> bool:
+        """Autograd lets no code write to a tensor whose gradient is wanted."""
+        overwritten = array.name in self._effects.overwritten
+        return overwritten and self.varies(array) and self._arrays.by_reference
+
+    def _arrange(self) -> None:
+        pairs = zip(self.drawn.arrays, self.tensors, strict=True)
+        given = [self._arrays.copy(t) if self._needs_copy(array) else t for array, t in pairs]
+        self.filled = self.drawn.fill(given)
+
+    def refill(self, drawn: Drawn) -> None:
+        """Take other values, in the same buffers if they fit."""
+        if drawn.fits(self.drawn):
+            for tensor in self.tensors:
+                if self._arrays.gradient_of(tensor) is not None:
+                    self._arrays.set_gradient(tensor, None)
+            self.tensors = list(map(self._written, drawn.arrays, self.tensors))
+        else:
+            self.tensors = list(map(self._made, drawn.arrays))
+        self.drawn = drawn
+        self._arrange()
+
+    def go_on(self, drawn: Drawn, keep: Collection[str]) -> None:
+        """Take other values for a further call. Containers and the arrays in `keep` stay."""
+        drawn, before = drawn if drawn.fits(self.drawn) else self.drawn, list(self.tensors)
+        for index, array in enumerate(drawn.arrays):
+            if array.name not in keep or self._arrays.is_deleted(before[index]):
+                self.tensors[index] = self._written(array, before[index])
+        self.drawn = drawn
+        replaced = any(new is not old for new, old in zip(self.tensors, before, strict=True))
+        if replaced or any(map(self._needs_copy, drawn.arrays)):
+            self._arrange()
+
+    def _is_renewed(self, array: DrawnArray) -> bool:
+        share = self._effects.overwritten.get(array.name)
+        return share is not None and (share > SMALL_CHANGE or self._effects.rewind == "all")
+
+    @property
+    def needs_renewal(self) -> bool:
+        arrays = self.drawn.arrays
+        overwritten = any(self._is_renewed(array) or self._needs_copy(array) for array in arrays)
+        return overwritten or bool(self._effects.consumed) or self._effects.rewind != "nothing"
+
+    def renew(self, output: Any) -> None:
+        """Make ready for the next call. `output` is that of the last one, or None."""
+        replaced = self._effects.rewind == "all"
+        outputs = dict(named_arrays(output)) if self._effects.consumed else {}
+        for index, (array, old) in enumerate(zip(self.drawn.arrays, self.tensors, strict=True)):
+            if self._needs_copy(array):
+                replaced = True
+            elif self._is_renewed(array):
+                self.tensors[index] = self._written(array, old)
+            elif self._arrays.is_deleted(old):
+                successor = self._effects.consumed.get(array.name)
+                self.tensors[index] = (
+                    outputs[successor] if successor in outputs else self._made(array)
+                )
+            replaced |= self.tensors[index] is not old
+        if replaced:
+            self._arrange()
+        self._arrays.adapter.sync(tuple(self.tensors))
+
+    @property
+    def unchanged(self) -> dict[str, Any]:
+        """The tensors that no call has been seen to change, by name."""
+        changing = {*self._effects.overwritten, *self._effects.consumed}
+        pairs = zip(self.drawn.arrays, self.tensors, strict=True)
+        return {array.name: tensor for array, tensor in pairs if array.name not in changing}
+
+    @property
+    def read_only(self) -> dict[str, Any]:
+        """Those of them that any adapter can read."""
+        hosts = {array.name: array.host for array in self.drawn.arrays}
+        return {
+            name: tensor
+            for name, tensor in self.unchanged.items()
+            if hosts[name].layout == "dense" and not hosts[name].dtype.startswith(_RARE_DTYPES)
+        }

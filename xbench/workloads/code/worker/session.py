@@ -1,0 +1,196 @@
+"""A contender's worker."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import cached_property, partial
+from pathlib import Path
+from tempfile import mkdtemp
+
+from xbench.engine.workers import messages as m
+from xbench.engine.workers.arrays import save_array
+from xbench.engine.workers.session import Session
+from xbench.errors import Unsupported
+from xbench.graph.codec import Json, Ops
+from xbench.graph.phase import Phase
+from xbench.lowering.backend import Backend
+from xbench.lowering.observation import observe
+from xbench.lowering.work import Work
+from xbench.ops.base import Array
+from xbench.plugin.adapter import Adapter
+from xbench.plugin.discovery import Plugins
+from xbench.plugin.framework import EAGER, Settings
+from xbench.plugin.model import Watcher
+from xbench.spec.user_code import located
+from xbench.workloads.code.loading import Source, load
+from xbench.workloads.code.trial import (
+    Effects,
+    Load,
+    Loaded,
+    Survey,
+    Surveyed,
+    Trace,
+    Traced,
+    Trial,
+    Weights,
+)
+from xbench.workloads.code.worker.call import CodeCall, LoadedCode
+from xbench.workloads.code.worker.drawing import draw_arguments, needs_64_bits
+from xbench.workloads.code.worker.effects import survey
+from xbench.workloads.code.worker.operands import Operands
+from xbench.workloads.code.worker.reading import Reader
+from xbench.workloads.code.worker.tracing import Captured, Tracer
+
+_OF_THE_MODEL = (
+    "training",
+    "holds_modes",
+    "unbiased_variance",
+    "flat_outputs",
+    "strided",
+    "compiled",
+)
+
+
+@contextmanager
+def _perhaps(tentative: bool) -> Iterator[None]:
+    """In a tentative trial, an error is no failure, and does not end the worker."""
+    try:
+        yield
+    except Exception as error:
+        if tentative:
+            raise Unsupported(located(error)) from None
+        raise
+
+
+class RaceSession(Session):
+    def __init__(
+        self, backend: Backend, settings: Settings, ops: Ops, folder: Path, source: Json
+    ) -> None:
+        super().__init__(backend, settings, ops, folder)
+        self._source = Source(**source)
+        self._code: LoadedCode | None = None
+        # The trial that the modules' arguments come from, and those by the number of the call.
+        self._captured: tuple[Trial, dict[int, Captured]] | None = None
+
+    def described(self, error: Exception) -> str:
+        return located(error)
+
+    def answer(self, request: m.Message) -> m.Message:  # type: ignore[override]
+        if isinstance(request, Load):
+            return self._save_weights(request.trial)
+        if isinstance(request, Survey):
+            with _perhaps(request.trial.tentative):
+                return self._survey(request.trial)
+        if isinstance(request, Trace):
+            tracer = self._traced(request.trial, capture=False, activate=request.activate)
+            return Traced(calls=tracer.calls, activated=tracer.activated)
+        if isinstance(request, m.Recheck):
+            self._kept.clear()  # The check needs the state as it was at first.
+        trial = request.case.get("trial", {}) if isinstance(request, m.SideRun) else {}
+        with _perhaps(trial.get("tentative", False)):
+            return super().answer(request)
+
+    @cached_property
+    def _eager(self) -> Adapter:
+        settings = self._adapter.settings
+        if settings.mode == EAGER or EAGER not in self._backend.framework.modes:
+            return self._adapter
+        return self._backend.adapter_class(replace(settings, mode=EAGER))
+
+    def _loaded(self, trial: Trial) -> LoadedCode:
+        """A model that makes its weights to fit its inputs is made anew for other shapes."""
+        shapes = {name: weight.shape for name, weight in trial.match.own.described.items()}
+        if self._code and shapes == {w.name: w.shape for w in self._code.model.weights()}:
+            return self._code
+        adapter = self._eager
+        adapter.begin("float32")
+        model, _ = load(self._source, adapter.function_model)
+        sys.path += [folder for folder in trial.arguments.folders if folder not in sys.path]
+        arrays = adapter.arrays(adapter)
+        plain = Trial(arguments=trial.arguments)
+        drawn = draw_arguments(plain, "usual", model, adapter.settings.layout, self._source.name)
+        arrays.begin(False, needs_64_bits(drawn))
+        _, args, kwargs = Operands(arrays, drawn, plain).filled
+        model.build(args, kwargs)
+        model.weights()
+        reader = Reader(adapter, self._backend.framework.name, Plugins(self._source.plugins))
+        self._code = LoadedCode(model, adapter, arrays, reader)
+        return self._code
+
+    def _save_weights(self, trial: Trial) -> Loaded:
+        code = self._loaded(trial)
+        described = {weight.name: weight for weight in code.model.weights()}
+        folder = Path(mkdtemp(dir=self._folder))
+        files = {name: str(folder / f"{number}.npy") for number, name in enumerate(described)}
+        for name, file in files.items():
+            save_array(file, code.model.read(name))
+        return Loaded(
+            weights=Weights(described=described, files=files),
+            by_reference=code.arrays.by_reference,
+            **{name: getattr(code.model, name) for name in _OF_THE_MODEL},
+        )
+
+    def _whole(self, adapter: Adapter, trial: Trial, watcher: Watcher | None = None) -> CodeCall:
+        code, layout = self._loaded(trial), adapter.settings.layout
+        draw = partial(
+            draw_arguments, trial, model=code.model, layout=layout, source=self._source.name
+        )
+        return CodeCall(adapter, code, trial, draw, watcher=watcher)
+
+    def _survey(self, trial: Trial) -> Surveyed:
+        watching = trial.effects.model_copy(update={"changes_private": True, "yields": False})
+        found = survey(self._whole(self._eager, trial.but(effects=watching)))
+        if not (found.effects.changes_private or trial.effects.changes_private):
+            self._loaded(trial).private = None
+        if trial.phase is not Phase.FORWARD:
+            return found
+        call = self._whole(self._adapter, trial.but(effects=found.effects))
+        if call.runs_as_written:
+            return found.model_copy(update={"untraceable": None})
+        if found.untraceable:
+            return found
+        program = call.flat_call().program(call.state)
+        arguments = program.variables, program.fixed, program.state
+        cause = call.code.arrays.why_untraceable(program.function, *arguments)
+        return found.model_copy(update={"untraceable": cause})
+
+    def _traced(self, trial: Trial, capture: bool, activate: list[int]) -> Tracer:
+        code = self._loaded(trial)
+        tracer = Tracer(code.reader, capture, activate)
+        whole = trial.but(phase=Phase.FORWARD, outputs=[], call=0, state={})
+        call = self._whole(self._eager, whole, tracer)
+        run = call.build()
+        tracer.call((), code.model.code, call.operands.tensors, {}, lambda: call.output_of(run()))
+        return tracer
+
+    def _prepared(self, case: Json) -> Work:
+        if "trial" not in case:
+            return super()._prepared(case)
+        trial = Trial(**case["trial"])
+        adapter = self._eager if trial.eager else self._adapter
+        if not trial.call:
+            return self._whole(adapter, trial)
+        captured = self._captures(trial)[trial.call]
+        # In backward the module's own record is timed, which writes to nothing.
+        writes = captured.writes if trial.phase.runs_forward else {}
+        trial = trial.but(effects=Effects(overwritten=writes), state={}, by_value=[])
+        draw = partial(captured.drawn, trial)
+        return CodeCall(adapter, self._loaded(trial), trial, draw, captured.path)
+
+    def _observed(self, case: Json, calls: int) -> dict[str, Array]:
+        work = self._prepared(case)
+        return work.observe() if isinstance(work, CodeCall) else observe(work, calls)
+
+    def _captures(self, trial: Trial) -> dict[int, Captured]:
+        real = Trial(
+            **dict.fromkeys(("own_dtype", "dtype", "precision"), trial.own_dtype),
+            **{name: getattr(trial, name) for name in ("arguments", "args_dtype", "match")},
+            effects=trial.effects,
+            training=trial.training,
+            autograd=trial.autograd,
+            dropout=False,
+        )
+        if not self._captured or self._captured[0] != real:
+            self._captured = real, self._traced(real, capture=True, activate=[]).captured
+        return self._captured[1]

@@ -1,0 +1,245 @@
+"""Notice what a call changes in its arguments, closure and attributes, and put that back."""
+
+from collections import deque
+from collections.abc import Callable, Collection, Iterator, MutableMapping
+from contextlib import suppress
+from copy import deepcopy
+from functools import partial
+from inspect import isfunction, ismethod
+from types import CodeType, FunctionType
+from typing import Any
+
+import numpy as np
+
+from xbench.plugin.arrays import Arrays, HostArray
+from xbench.spec.user_code import is_library
+from xbench.workloads.code.nesting import (
+    GRAD,
+    is_array,
+    is_number,
+    is_number_list,
+    joined,
+    key_text,
+    parts,
+    slot_names,
+)
+from xbench.workloads.code.worker.reading import Leaf, Reader
+
+# Some library objects lead to all of a process.
+_MOST_DEPTH = 48
+_MOST_OBJECTS = 200_000
+
+
+def _global_names(code: CodeType) -> Iterator[str]:
+    yield from code.co_names
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _global_names(constant)
+
+
+def _cells(function: FunctionType) -> dict[str, Any]:
+    return dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))
+
+
+def _variables(function: FunctionType) -> dict[str, Any]:
+    """The variables outside a function that it can read."""
+    scope = function.__globals__
+    found = {name: scope[name] for name in _global_names(function.__code__) if name in scope}
+    for name, cell in _cells(function).items():
+        with suppress(ValueError):  # It has no value yet.
+            found[name] = cell.cell_contents
+    return found
+
+
+def _is_users_function(value: Any) -> bool:
+    return isfunction(value) and not is_library(value.__code__.co_filename, value.__module__ or "")
+
+
+def _contents(value: Any) -> dict[Any, Any] | None:
+    """What a call can replace in it. None for a leaf."""
+    if _is_users_function(value):
+        return _variables(value)
+    if isinstance(value, set):
+        return dict.fromkeys(value)
+    if type(value) is list:
+        return dict(enumerate(value))
+    # What a compiler keeps in its wrapper is no state of the user's.
+    if isinstance(value, partial) or ismethod(value) or _wrapped(value):
+        return {}
+    return parts(value) or ({} if parts(value) == {} or _is_users_object(value) else None)
+
+
+def _is_users_object(value: Any) -> bool:
+    """One that has no attributes yet may get some."""
+    return type(getattr(value, "__dict__", None)) is dict and type(value).__module__ != "builtins"
+
+
+def _wrapped(value: Any) -> Any:
+    is_wrapper = callable(value) and not isinstance(value, type)
+    return getattr(value, "__dict__", {}).get("__wrapped__") if is_wrapper else None
+
+
+def _also_reached(value: Any) -> dict[str, Any]:
+    """What else it leads to. A call cannot replace these, but it can change what they hold."""
+    if isinstance(value, partial):
+        return {"func": value.func, "args": value.args, "keywords": value.keywords}
+    if ismethod(value):
+        return {"self": value.__self__, "func": value.__func__}
+    if _is_users_function(value):
+        return {"defaults": (value.__defaults__, value.__kwdefaults__), "vars": vars(value)}
+    if wrapped := _wrapped(value):
+        return {"": wrapped}
+    methods = (vars(type(value)).get(name) for name in ("__call__", "forward"))
+    return {method.__name__: method for method in methods if method and _is_users_function(method)}
+
+
+def _put(holder: Any, contents: dict[Any, Any]) -> None:
+    if isfunction(holder):
+        cells = _cells(holder)
+        for name, item in contents.items():
+            if name in cells:
+                cells[name].cell_contents = item
+            else:
+                holder.__globals__[name] = item
+    elif isinstance(holder, list | deque):
+        holder.clear()
+        holder.extend(contents.values())
+    elif isinstance(holder, MutableMapping | set):
+        holder.clear()
+        holder.update(contents)
+    else:
+        slots = slot_names(type(holder))
+        for name in contents.keys() & slots:
+            object.__setattr__(holder, name, contents[name])
+        if hasattr(holder, "__dict__"):
+            vars(holder).clear()
+            vars(holder).update({k: item for k, item in contents.items() if k not in slots})
+
+
+def _rewinder(value: Any) -> Callable[[], Any] | None:
+    """For a random generator: a call that sets it back to where it is now."""
+    if isinstance(value, np.random.Generator):
+        return partial(setattr, value.bit_generator, "state", deepcopy(value.bit_generator.state))
+    for read, write in (("get_state", "set_state"), ("getstate", "setstate")):
+        if all(hasattr(type(value), method) for method in (read, write, "seed")):
+            with suppress(NotImplementedError):  # The system's own has no state.
+                return partial(getattr(value, write), getattr(value, read)())
+    return None
+
+
+class Snapshot:
+    """The arrays, numbers and containers that can be reached from some value, as they are now."""
+
+    def __init__(
+        self, root: Any, reader: Reader, arrays: Arrays, skip: Collection[int] = ()
+    ) -> None:
+        """`skip` has the ids of arrays that something else looks after."""
+        self._root, self._reader, self._arrays, self._skip = root, reader, arrays, skip
+        self._holders: list[tuple[Any, dict[Any, Any]]] = []
+        self._rewinders: list[Callable[[], Any]] = []
+        # The leaves themselves, and copies of their values, by name.
+        self.objects = self.find(root, keep=True)
+        self.first = self.read(self.objects, copy=True)
+        self._gradients = {
+            name: arrays.gradient_of(leaf) for name, leaf in self.objects.items() if is_array(leaf)
+        }
+
+    def find(self, root: Any, keep: bool = False) -> dict[str, Any]:
+        """The leaves that count as state, by name."""
+        found: dict[str, Any] = {}
+        seen: dict[int, Any] = {}
+
+        def visit(name: str, value: Any, depth: int) -> None:
+            if is_number(value) or isinstance(value, str):
+                found[name] = value
+            elif id(value) not in seen and id(value) not in self._skip:
+                seen[id(value)] = value
+                if is_array(value):
+                    note_array(name, value)
+                elif depth < _MOST_DEPTH and len(seen) < _MOST_OBJECTS:
+                    enter(name, value, depth)
+
+        def note_array(name: str, array: Any) -> None:
+            found[name] = array
+            if (gradient := self._arrays.gradient_of(array)) is not None:
+                found[joined(name, GRAD)] = gradient
+
+        def enter(name: str, value: Any, depth: int) -> None:
+            if rewinder := _rewinder(value):
+                self._rewinders += [rewinder] if keep else []
+                return
+            if (contents := _contents(value)) is None and not is_number_list(value):
+                return
+            if keep and contents is not None:
+                self._holders.append((value, contents))
+            if is_number_list(value) or isinstance(value, set):
+                found[name] = value
+                return
+            items = [*(contents or {}).items(), *_also_reached(value).items()]
+            for position, (key, item) in enumerate(items):
+                visit(joined(name, key_text(key, position)).rstrip("."), item, depth + 1)
+
+        visit("", root, 0)
+        return found
+
+    def read(self, objects: dict[str, Any], copy: bool = False) -> dict[str, Leaf]:
+        """The values of those that can be read. A call may have used an array up."""
+        found = {}
+        for name, value in objects.items():
+            if not self._arrays.is_deleted(value):
+                # A module that is not built yet has arrays without values.
+                with suppress(RuntimeError, ValueError, TypeError, AttributeError):
+                    if leaf := self._reader.leaf(value, copy):
+                        found[name] = leaf
+        return found
+
+    def now(self, copy: bool = False) -> dict[str, Leaf]:
+        return self.read(self.find(self._root), copy)
+
+    def restore_numbers(self) -> None:
+        """Set counters back. What calls have added stays, such as an optimizer's moments."""
+        for holder, first in self._holders:
+            numbers = {key: item for key, item in first.items() if is_number(item)}
+            now = (_contents(holder) or {}) if numbers else {}
+            if any(key in now and now[key] is not item for key, item in numbers.items()):
+                _put(holder, now | {key: item for key, item in numbers.items() if key in now})
+
+    def restore(self) -> None:
+        for holder, first in self._holders:
+            now = _contents(holder) or {}
+            same = list(map(id, now.values())) == list(map(id, first.values()))
+            if not (same and len(now.keys() & first.keys()) == len(first)) and _is_mutable(holder):
+                _put(holder, first)
+        arrays = {name: leaf for name, leaf in self.objects.items() if is_array(leaf)}
+        for name, leaf in self.read(arrays).items():
+            first_leaf = self.first.get(name)
+            if first_leaf and first_leaf.values is not None and not leaf.equals(first_leaf):
+                self._write(arrays[name], first_leaf.values, first_leaf.dtype)
+        for name, gradient in self._gradients.items():
+            if self._arrays.gradient_of(arrays[name]) is not gradient:
+                self._arrays.set_gradient(arrays[name], gradient)
+        for rewind in self._rewinders:
+            rewind()
+
+    def _write(self, array: Any, values: Any, dtype: str) -> None:
+        if isinstance(array, np.ndarray):
+            array[...] = values
+        else:
+            self._arrays.write(array, HostArray(values=values, dtype=dtype, shape=values.shape))
+
+
+def _is_mutable(holder: Any) -> bool:
+    """A view such as a frozen dict makes its items anew, so they only seem to have changed."""
+    return isinstance(holder, MutableMapping) or not (
+        isinstance(holder, tuple) or hasattr(holder, "keys")
+    )
+
+
+def changed(first: dict[str, Leaf], now: dict[str, Leaf]) -> dict[str, Leaf]:
+    """The leaves that are new or have other values.
+
+    The gradient on a tensor that has itself changed is left out: the update has used it.
+    """
+    found = {k: leaf for k, leaf in now.items() if k not in first or not leaf.equals(first[k])}
+    used = {joined(name, GRAD) for name in found}
+    return {name: leaf for name, leaf in found.items() if name not in used}
