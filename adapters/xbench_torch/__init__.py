@@ -1,8 +1,10 @@
 """The PyTorch plugin. Loading it does not import torch."""
 
+import copyreg
 import os
 import sys
 from collections.abc import Callable
+from pkgutil import resolve_name
 
 from xbench.plugin import (
     Export,
@@ -99,8 +101,16 @@ def _is_module(model: object) -> bool:
     return bool(torch and isinstance(model, torch.nn.Module)) and not is_layer
 
 
+def _pickle_ops_by_name() -> None:
+    """Let `torch.ops.aten.add` and custom ops reach a worker, alone or within a closure."""
+    if ops := sys.modules.get("torch._ops"):
+        for kind in (ops.OpOverloadPacket, ops.OpOverload):
+            copyreg.pickle(kind, lambda op: (resolve_name, (f"torch:ops.{op}",)))
+
+
 @hookimpl
 def xbench_model(model: object) -> Model | None:
+    _pickle_ops_by_name()
     if not _is_module(model):
         return None
     from xbench_torch.models import TorchModule

@@ -49,12 +49,13 @@ class TorchAdapter(Adapter):
         if self.on_gpu:
             self.accelerator = _accelerator(self.kind, settings)
         torch.set_num_threads(settings.threads)
-        torch.backends.cuda.matmul.allow_tf32 = settings.tf32
-        torch.backends.cudnn.allow_tf32 = settings.tf32
-        # JAX and TensorFlow autotune their convolutions too.
-        torch.backends.cudnn.benchmark = True
-        if settings.options:
-            _put_in_force(settings.options)
+        with _flags_unlocked():
+            torch.backends.cuda.matmul.allow_tf32 = settings.tf32
+            torch.backends.cudnn.allow_tf32 = settings.tf32
+            # JAX and TensorFlow autotune their convolutions too.
+            torch.backends.cudnn.benchmark = True
+            if settings.options:
+                _put_in_force(settings.options)
         if settings.mode == "compile":
             if "1" in map(os.environ.get, ("TORCHDYNAMO_DISABLE", "TORCH_COMPILE_DISABLE")):
                 raise Unsupported("TORCHDYNAMO_DISABLE or TORCH_COMPILE_DISABLE is set; unset it")
@@ -246,6 +247,11 @@ def _accelerator(kind: str, settings: Settings) -> Any:
     if kind != "mps":
         module.set_device(settings.device_index)
     return module
+
+
+def _flags_unlocked() -> Any:
+    """torch's testing tools lock its flags on import, and the user's code may import them."""
+    return torch.backends.__allow_nonbracketed_mutation()
 
 
 def _put_in_force(options: Mapping[str, str]) -> None:

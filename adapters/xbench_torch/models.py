@@ -13,6 +13,7 @@ from unittest.mock import patch
 import torch
 from torch import nn
 from torch.overrides import TorchFunctionMode
+from torch.utils import checkpoint
 
 from xbench.plugin import Bound, Model, ModelWeight, Use, Watcher
 from xbench_torch.arrays import numpy_values
@@ -27,6 +28,7 @@ _CONVOLUTIONS = (nn.Conv1d, nn.Conv2d, nn.Conv3d)
 _TRANSPOSED = (nn.ConvTranspose1d, nn.ConvTranspose2d, nn.ConvTranspose3d)
 _RECURRENT = re.compile(r"(weight|bias)_(ih|hh)(?:_l(\d+))?(_reverse)?")
 _PROJECTIONS = {"in_proj": (0, 1, 2), "q_proj": (0,), "k_proj": (1,), "v_proj": (2,)}
+_CHECKPOINT_START = "_checkpoint_without_reentrant_generator"
 _OF_A_NORM = ("weight", "bias", "running_mean", "running_var")
 # A module, the name of one of its buffers, that buffer, and a copy of it.
 _Buffer = tuple[Any, str, Any, Any]
@@ -48,6 +50,23 @@ class _WithoutDropout(TorchFunctionMode):  # type: ignore[misc]
         return function(*args, **kwargs)
 
 
+@contextmanager
+def _without_dropout() -> Iterator[None]:
+    """A checkpointed function runs again in backward, where it must drop nothing either."""
+
+    def also_later(start: Callable[..., Any]) -> Callable[..., Any]:
+        return lambda function, *args, **kwargs: start(
+            _within(_WithoutDropout, function), *args, **kwargs
+        )
+
+    starts = (checkpoint.CheckpointFunction, "apply"), (checkpoint, _CHECKPOINT_START)
+    with ExitStack() as undo:
+        for holder, name in starts:
+            undo.enter_context(patch.object(holder, name, also_later(getattr(holder, name))))
+        undo.enter_context(_WithoutDropout())
+        yield
+
+
 class TorchFunction(Model):
     strided = True
 
@@ -64,7 +83,11 @@ class TorchFunction(Model):
         if use.dtype.startswith("mixed_"):
             narrow = getattr(torch, use.dtype.removeprefix("mixed_"))
             call = _within(partial(torch.autocast, adapter.kind, narrow), call)
-        return call if use.dropout else _within(_WithoutDropout, call)
+        if use.dropout:
+            return call
+        # torch.compile follows a mode, but it cannot follow the patching of a module.
+        is_eager = adapter.settings.mode == "eager"
+        return _within(_without_dropout if is_eager else _WithoutDropout, call)
 
 
 def _within(context: Callable[[], AbstractContextManager[Any]], call: Any) -> Callable[..., Any]:

@@ -2,26 +2,23 @@
 
 import hashlib
 import os
-import sys
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from tempfile import mkdtemp
 from typing import Any
-
-import cloudpickle
 
 from xbench.engine.options import Options
 from xbench.errors import InputError, brief, one_line
 from xbench.host.machine import default_threads, usable_cpus
 from xbench.plugin.discovery import Plugins
 from xbench.spec.targets import Target, resolve_targets
-from xbench.spec.user_code import is_onnx, is_users, names_code
+from xbench.spec.user_code import is_onnx, names_code
 from xbench.workloads.code.inspection import Identify, Identity, inspect, users_folders
 from xbench.workloads.code.loading import Source, model_of
+from xbench.workloads.code.pickling import by_value, pickled
 
 _FORMS = "write FILE.py:NAME, module:NAME or FILE.onnx, and then any @TARGET"
 _DEFAULT_FRAMEWORK = "torch"
@@ -133,27 +130,10 @@ def function_entry(item: Any, flag: str, plugins: Plugins) -> Entry:
     return _written(item, plugins, "")
 
 
-@contextmanager
-def by_value(items: Iterable[Any]) -> Iterator[None]:
-    """Pickle what their modules define by value, as a script's would be.
-
-    Such a module may have changed since it was imported, or not be on the import path.
-    """
-    modules = {sys.modules.get(getattr(item, "__module__", None) or "") for item in items}
-    with ExitStack() as undo:
-        for module in filter(None, modules):
-            file = getattr(module, "__file__", None)
-            is_registered = module.__name__ in cloudpickle.list_registry_pickle_by_value()
-            if file and is_users(file, module.__name__) and not is_registered:
-                cloudpickle.register_pickle_by_value(module)
-                undo.callback(cloudpickle.unregister_pickle_by_value, module)
-        yield
-
-
 def _pickled(item: Any, name: str, plugins: Plugins) -> Entry:
     try:
         with by_value([item]):
-            pickled = bytes(cloudpickle.dumps(item))
+            data = pickled(item)
     except Exception as error:
         raise InputError(
             f"{name}: it cannot be sent to a worker ({one_line(error)}); give a function that "
@@ -162,7 +142,7 @@ def _pickled(item: Any, name: str, plugins: Plugins) -> Entry:
     source = Source(
         name=name, where="", pickled=True, folders=users_folders(), plugins=plugins.files
     )
-    return Entry(name, "", source, pickled)
+    return Entry(name, "", source, data)
 
 
 def _written(text: str, plugins: Plugins, name: str) -> Entry:

@@ -18,7 +18,6 @@ from xbench.workloads.code.arguments.shapes import asked_dtype, from_shapes
 from xbench.workloads.code.arguments.sweep import points_of
 from xbench.workloads.code.entries import (
     Entry,
-    by_value,
     function_entry,
     identified,
     objects_among,
@@ -27,6 +26,7 @@ from xbench.workloads.code.entries import (
     with_targets,
 )
 from xbench.workloads.code.options import Given, RaceOptions, read_options
+from xbench.workloads.code.pickling import by_value
 from xbench.workloads.code.workload import CodeWorkload
 
 

@@ -5,8 +5,6 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-import cloudpickle
-
 from xbench.errors import InputError, unknown
 from xbench.plugin.discovery import Plugins
 from xbench.spec.sweep import point_name
@@ -16,6 +14,7 @@ from xbench.workloads.code.arguments.sweep import SweepPoint, points_of
 from xbench.workloads.code.entries import Entry, function_entry, loading_seconds
 from xbench.workloads.code.inspection import MadeArguments, MakeArguments, inspect, users_folders
 from xbench.workloads.code.options import Given, RaceOptions, listed
+from xbench.workloads.code.pickling import pickled
 
 FAMILY = "race"
 _BATCH = "batch"
@@ -54,7 +53,7 @@ def call_args_function(
         return None
     entry = function_entry(given.args, "--args", plugins)
     points = [_with_batch(point, options) for point in points_of(given.sweep)]
-    question = MakeArguments(entry.saved(scratch), cloudpickle.dumps(points))
+    question = MakeArguments(entry.saved(scratch), pickled(points))
     # The baseline's own environment has its libraries. Other targets' variables would hide devices.
     target = baseline.target if baseline.target and baseline.target.python else None
     (made,) = inspect([question], target, scratch, loading_seconds(options), plugins)

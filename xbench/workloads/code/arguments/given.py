@@ -1,8 +1,6 @@
 """A call's arguments, taken apart into arrays and the pickled rest."""
 
 import hashlib
-import io
-import pickle
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from math import prod
@@ -10,14 +8,13 @@ from pathlib import Path
 from tempfile import mkdtemp
 from typing import Any
 
-import cloudpickle
-
 from xbench.engine.workers.arrays import save_array
 from xbench.errors import InputError, one_line
 from xbench.plugin.arrays import HostArray
 from xbench.plugin.discovery import Plugins
 from xbench.workloads.code.dtypes import real_dtype
 from xbench.workloads.code.nesting import is_array, is_number, leaves
+from xbench.workloads.code.pickling import pickled
 from xbench.workloads.code.trial import Operand, SavedArguments, Template
 
 _KEPT_FIELDS = ("framework", "layout", "strides", "requires_grad", "details")
@@ -117,30 +114,6 @@ class Arguments:
         )
 
 
-class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
-    """It writes the number of an array in its place."""
-
-    numbers: Mapping[int, int]
-
-    def persistent_id(self, value: Any) -> int | None:
-        return self.numbers.get(id(value))
-
-
-def _pickled(value: Any, numbers: Mapping[int, int]) -> bytes:
-    pickler = _Pickler(stream := io.BytesIO())
-    pickler.numbers = numbers
-    pickler.dump(value)
-    return stream.getvalue()
-
-
-def unpickled(data: bytes, tensors: Sequence[Any]) -> tuple[Sequence[Any], dict[str, Any]]:
-    """A template's args and kwargs, with these tensors as its arrays."""
-    unpickler = pickle.Unpickler(io.BytesIO(data))
-    unpickler.persistent_load = tensors.__getitem__  # type: ignore[method-assign]
-    args, kwargs = unpickler.load()
-    return args, kwargs
-
-
 def taken_apart(
     args: Sequence[Any], kwargs: Mapping[str, Any], plugins: Plugins, folders: Sequence[str] = ()
 ) -> Arguments:
@@ -159,7 +132,7 @@ def taken_apart(
             # The first array is taken for the input, which has a batch and a layout.
             found.operands.append(_operand(name, array, bool(args) and not found.operands))
     try:
-        found.templates.append((_pickled((tuple(args), dict(kwargs)), numbers), 0))
+        found.templates.append((pickled((tuple(args), dict(kwargs)), numbers), 0))
     except Exception:
         for name, value in given.items():
             _require_pickle(name, value, numbers)
@@ -180,7 +153,7 @@ def _operand(name: str, array: HostArray, is_first: bool) -> Operand:
 
 def _require_pickle(name: str, value: Any, numbers: Mapping[int, int]) -> None:
     try:
-        _pickled(value, numbers)
+        pickled(value, numbers)
     except Exception as error:
         option = f"args[{name}]" if name.isdigit() else name
         raise InputError(

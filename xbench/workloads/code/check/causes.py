@@ -31,8 +31,13 @@ class Explainer:
         label, failure = next(iter(verdict.wrong.items()))
         if hint := hints.other_answer(verdict):
             return hints.with_hint(failure, hint)
-        cause = self._mode() or (self._cause(verdict, draw) if is_output(label) else None)
-        return hints.with_hint(hints.with_hint(failure, cause), self._tolerance(verdict))
+        if mode := self._mode():
+            return hints.with_hint(failure, mode)
+        cause = self._cause(verdict, draw) if is_output(label) else None
+        return hints.with_hint(
+            hints.with_hint(failure, cause),
+            self._tolerance(verdict) or hints.other_outputs(verdict),
+        )
 
     def of_step(self, verdict: Verdict) -> str:
         if not all(map(is_gradient, verdict.wrong)):

@@ -220,7 +220,8 @@ class ModuleComparison:
             )
             if theirs and ours and not set(theirs) & set(ours):
                 return f"it applies {ours[0]}, where the baseline applies {theirs[0]}"
-            if theirs and not ours and "GELU" in theirs[0]:
+            # On large values, several activations give the same.
+            if theirs and not ours and all("GELU" in name for name in theirs):
                 return f"GELU's form, as the baseline applies {theirs[0]}"
         return None
 

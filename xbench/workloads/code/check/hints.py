@@ -4,7 +4,6 @@ from math import ceil, floor, log10
 
 import numpy as np
 
-from xbench.errors import first_names
 from xbench.lowering.work import OUTPUT
 from xbench.ops.base import Array
 from xbench.verify.tolerance import relative_error
@@ -14,9 +13,10 @@ from xbench.workloads.code.results import is_output
 # Two arrays this close are the same, but for what a hint is about.
 _CLOSE = 1e-2
 # A larger error is no matter of precision.
-MOST_PRECISION_ERROR = 0.1
+MOST_PRECISION_ERROR = 0.05
 # Other values give other errors, so the tolerance to suggest leaves this much room.
 _ROOM = 2
+_MOST_LISTED = 6
 
 
 def other_answer(verdict: Verdict) -> str | None:
@@ -25,9 +25,8 @@ def other_answer(verdict: Verdict) -> str | None:
     pairs = [pair for pair in wrong.values() if pair and pair[0].shape == pair[1].shape]
     if not pairs or len(pairs) < len(wrong):
         return None
-    right = [label for label in verdict.pairs if is_output(label) and label not in wrong]
-    names = ",".join(label.removeprefix(f"{OUTPUT} ") for label in right)
-    only_those = f", or compare the rest alone with --outputs {names}" if 0 < len(right) < 4 else ""
+    names = _agreeing(verdict)
+    only_those = f", or compare the rest alone with --outputs {names}" if names else ""
     if all(_differs_in_signs(*pair) for pair in pairs):
         return (
             "Only the signs of whole vectors differ, as those of eigenvectors may. If either sign "
@@ -38,15 +37,30 @@ def other_answer(verdict: Verdict) -> str | None:
             "It has the same values in another order, as ties or an unsorted result may. If any "
             f"order is right, say so with --compare-by{only_those}"
         )
-    if all(expected.dtype.kind in "iu" and expected.ndim for expected, _ in pairs):
+    if all(_may_be_indices(array) for pair in pairs for array in pair):
         return (
             "Only integers differ, as indices do among ties in a top-k, sort or argmax. If any of "
             f"the tied ones is right, say so with --compare-by{only_those}"
         )
-    if right and not tolerance_for(verdict.comparison.worst_error):
-        agree = first_names(right)
-        return f"The rest agrees ({agree}); to compare that alone, give --outputs {names}"
     return None
+
+
+def other_outputs(verdict: Verdict) -> str | None:
+    names = _agreeing(verdict)
+    if names and any(map(is_output, verdict.wrong)):
+        return f"The other outputs agree; to compare those alone, give --outputs {names}"
+    return None
+
+
+def _agreeing(verdict: Verdict) -> str | None:
+    """The outputs that agree, as --outputs takes them, if they are few enough to list."""
+    right = [label for label in verdict.pairs if is_output(label) and label not in verdict.wrong]
+    names = ",".join(label.removeprefix(f"{OUTPUT} ") for label in right)
+    return names if 0 < len(right) <= _MOST_LISTED else None
+
+
+def _may_be_indices(array: Array) -> bool:
+    return array.dtype.name in ("int32", "int64") and bool(np.all(array >= 0))
 
 
 def _differs_in_signs(expected: Array, actual: Array) -> bool:

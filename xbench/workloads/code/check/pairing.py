@@ -1,6 +1,7 @@
 """Decide which of a contender's results stands for which of the baseline's."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -62,11 +63,8 @@ def _chosen(theirs: Node, ours: Node | None, choice: str) -> tuple[Node, Node | 
         keys = list(theirs.items) or ["0"]
         key = next((k for k in keys if f"{rest}.".startswith(f"{k}.")), None)
         step = rest.partition(".")[0] if key is None else key
-        if (
-            key is None
-            and step.removeprefix("-").isdecimal()
-            and -len(keys) <= int(step) < len(keys)
-        ):
+        is_index = step.removeprefix("-").isdecimal() and -len(keys) <= int(step) < len(keys)
+        if key is None and is_index:
             key = keys[int(step)]
         if key is None:
             raise InputError(f"--outputs {choice}: {unknown('output', step, keys)}")
@@ -93,10 +91,24 @@ def paired_outputs(theirs: Node, ours: Node, rules: Rules) -> list[LeafPair]:
     found: list[LeafPair] = []
     for choice in rules.outputs:
         wanted, own = _chosen(theirs, ours, choice)
+        if ours.is_leaf and len(rules.outputs) == 1:
+            own = ours
         if own is None:
             raise OtherStructure(f"it has no {output_label(choice)}")
         found += _paired(wanted, own, choice)
     return found
+
+
+def _common_part(theirs: Node, ours: Node) -> str:
+    """A sentence with the --outputs under which two structures would pair, if there is one."""
+    fitting = []
+    for key in list(theirs.items) or ["0"]:
+        with suppress(OtherStructure):
+            pairs = paired_outputs(theirs, ours, Rules(outputs=[key]))
+            if pairs and all((a.shape, a.text) == (b.shape, b.text) for a, b in pairs):
+                fitting.append(key)
+    names = ",".join(fitting[:1] if ours.is_leaf else fitting)
+    return f". To compare only what both give, add --outputs {names}" if fitting else ""
 
 
 @dataclass
@@ -124,7 +136,7 @@ def pair_results(expected: Results, observed: Results, rules: Rules) -> Pairing:
         for true, own in () if rules.same else paired_outputs(theirs.output, ours.output, rules):
             found.add(true, own, output_label(true.name), observed)
     except OtherStructure as error:
-        found.wrong[output_label("")] = f"{error}. To compare a part, give --outputs"
+        found.wrong[output_label("")] = f"{error}{_common_part(theirs.output, ours.output)}"
     _pair_arguments(expected, observed, rules, found)
     for name in (name for name in theirs.state if name in ours.state):
         found.add(theirs.state[name], ours.state[name], change_label(name), observed)

@@ -238,7 +238,10 @@ class Proof:
         return self.judge.verdict(contender, lead, "usual", Phase.FORWARD, then)
 
     def _step(self, contender: Contender, lead: Contender) -> Outcome:
-        comparable = contender.shares_weights or (contender.ported and lead is self._owner)
+        comparable = contender.shares_weights
+        if contender.ported and lead is self._owner:
+            trained = {w.name for w in lead.weights.described.values() if w.trainable}
+            comparable = trained.issubset(contender.ported.baseline)
         if (contender.trains or lead.trains) and not (comparable and lead.shares_weights):
             # One that has no gradients at all says so itself.
             contender.observe(contender.trial.but(eager=True, phase=Phase.STEP))

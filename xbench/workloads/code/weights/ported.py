@@ -69,7 +69,9 @@ def first_replaced(trial: Trial) -> str | None:
     """The first of the contender's weights that its links would give other values."""
     values = WeightValues(trial.but(dtype="float64"))
     for name in dict.fromkeys(link.own.weight for link in trial.match.links):
-        if not np.array_equal(values.weight(name), np.load(trial.match.own.files[name])):
+        # Two biases that are added into one have been rounded once more.
+        own = np.load(trial.match.own.files[name])
+        if not np.allclose(values.weight(name), own, rtol=1e-6, atol=0):
             return name
     return None
 

@@ -9,7 +9,7 @@ from xbench.errors import InputError, unknown
 from xbench.workloads.code.check.diagnosis import ModuleComparison, floats
 from xbench.workloads.code.contender import Contender
 from xbench.workloads.code.trial import Match, ModuleCall
-from xbench.workloads.code.weights.matching import TRANSPOSED, Hints, is_square, match
+from xbench.workloads.code.weights.matching import TRANSPOSED, Hints, is_square, left_over, match
 from xbench.workloads.code.weights.ported import first_replaced, held_weights, is_coincidence
 from xbench.workloads.code.weights.values import matrix_shape
 
@@ -88,7 +88,8 @@ class Sharing:
             if improved:
                 hints, best, guesses = guess, seen, _guesses(seen, guess)
         self._rematch(hints)
-        if all(link.by_name for link in self._contender.trial.match.links):
+        found = self._contender.trial.match
+        if all(link.by_name for link in found.links) and not any(left_over(found)):
             return False
         # The user may have given it the right weights, in a form that cannot be matched.
         self._run_on_own()

@@ -76,7 +76,9 @@ class CodeCall(Work):
         self.operands = Operands(arrays, drawn, trial)
         if trial.effects.changes_private:
             held = {id(tensor) for tensor in self.model_tensors().values()}
-            code.private = Snapshot(code.model.state_holder(), code.reader, arrays, held)
+            code.private = Snapshot(
+                code.model.state_holder(), code.reader, arrays, private=True, skip=held
+            )
         self._output: Any = None
         self._note_start(trial.draw)
         adapter.sync(
@@ -88,7 +90,9 @@ class CodeCall(Work):
 
     def _note_start(self, draw: Draw) -> None:
         """Keep the values that a call's changes are told by."""
-        self.arguments = Snapshot(self.operands.filled.named, self.code.reader, self.code.arrays)
+        self.arguments = Snapshot(
+            self.operands.filled.named, self.code.reader, self.code.arrays, private=False
+        )
         self._first_state = self._reported_state(copy=True)
         # On other values, code may write where it did not on the usual ones.
         self.read_only = self.operands.read_only if draw == "usual" else {}

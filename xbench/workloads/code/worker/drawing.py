@@ -19,9 +19,9 @@ from xbench.plugin.arrays import HostArray
 from xbench.plugin.model import Model
 from xbench.spec.user_code import located
 from xbench.workloads.code.arguments.binding import Binding, bind_inputs, nested_inputs
-from xbench.workloads.code.arguments.given import unpickled
 from xbench.workloads.code.dtypes import kind_of, real_dtype, with_real_dtype
 from xbench.workloads.code.nesting import mapped
+from xbench.workloads.code.pickling import unpickled
 from xbench.workloads.code.rounding import rounded
 from xbench.workloads.code.trial import SMALL, Draw, Operand, SavedArguments, Trial
 

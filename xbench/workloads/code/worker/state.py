@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Iterator, MutableMapping
 from contextlib import suppress
 from copy import deepcopy
 from functools import partial
-from inspect import isfunction, ismethod
+from inspect import isfunction, ismethod, isroutine
 from types import CodeType, FunctionType
 from typing import Any
 
@@ -25,9 +25,8 @@ from xbench.workloads.code.nesting import (
 )
 from xbench.workloads.code.worker.reading import Leaf, Reader
 
-# Some library objects lead to all of a process.
-_MOST_DEPTH = 48
-_MOST_OBJECTS = 200_000
+# A global may lead to all of a process, so only so many of the nearest objects are looked at.
+_MOST_PRIVATE_OBJECTS = 20_000
 
 
 def _global_names(code: CodeType) -> Iterator[str]:
@@ -66,12 +65,11 @@ def _contents(value: Any) -> dict[Any, Any] | None:
     # What a compiler keeps in its wrapper is no state of the user's.
     if isinstance(value, partial) or ismethod(value) or _wrapped(value):
         return {}
-    return parts(value) or ({} if parts(value) == {} or _is_users_object(value) else None)
-
-
-def _is_users_object(value: Any) -> bool:
-    """One that has no attributes yet may get some."""
-    return type(getattr(value, "__dict__", None)) is dict and type(value).__module__ != "builtins"
+    if (found := parts(value)) is not None:
+        return found
+    # An object that has no attributes yet may get some.
+    has_attributes = type(getattr(value, "__dict__", None)) is dict
+    return {} if has_attributes and type(value).__module__ != "builtins" else None
 
 
 def _wrapped(value: Any) -> Any:
@@ -131,10 +129,12 @@ class Snapshot:
     """The arrays, numbers and containers that can be reached from some value, as they are now."""
 
     def __init__(
-        self, root: Any, reader: Reader, arrays: Arrays, skip: Collection[int] = ()
+        self, root: Any, reader: Reader, arrays: Arrays, private: bool, skip: Collection[int] = ()
     ) -> None:
-        """`skip` has the ids of arrays that something else looks after."""
-        self._root, self._reader, self._arrays, self._skip = root, reader, arrays, skip
+        """With `private`, the root is code, and closures and globals count too. `skip` has the ids
+        of arrays that something else looks after."""
+        self._root, self._reader, self._arrays = root, reader, arrays
+        self._private, self._skip = private, skip
         self._holders: list[tuple[Any, dict[Any, Any]]] = []
         self._rewinders: list[Callable[[], Any]] = []
         # The leaves themselves, and copies of their values, by name.
@@ -145,42 +145,42 @@ class Snapshot:
         }
 
     def find(self, root: Any, keep: bool = False) -> dict[str, Any]:
-        """The leaves that count as state, by name."""
+        """The leaves that count as state, by name. With `keep`, note how to restore the rest."""
         found: dict[str, Any] = {}
-        seen: dict[int, Any] = {}
-
-        def visit(name: str, value: Any, depth: int) -> None:
+        seen, waiting, count = dict[int, Any](), deque([("", root)]), 0
+        while waiting:
+            name, value = waiting.popleft()
             if is_number(value) or isinstance(value, str):
                 found[name] = value
             elif id(value) not in seen and id(value) not in self._skip:
                 seen[id(value)] = value
-                if is_array(value):
-                    note_array(name, value)
-                elif depth < _MOST_DEPTH and len(seen) < _MOST_OBJECTS:
-                    enter(name, value, depth)
-
-        def note_array(name: str, array: Any) -> None:
-            found[name] = array
-            if (gradient := self._arrays.gradient_of(array)) is not None:
-                found[joined(name, GRAD)] = gradient
-
-        def enter(name: str, value: Any, depth: int) -> None:
-            if rewinder := _rewinder(value):
-                self._rewinders += [rewinder] if keep else []
-                return
-            if (contents := _contents(value)) is None and not is_number_list(value):
-                return
-            if keep and contents is not None:
-                self._holders.append((value, contents))
-            if is_number_list(value) or isinstance(value, set):
-                found[name] = value
-                return
-            items = [*(contents or {}).items(), *_also_reached(value).items()]
-            for position, (key, item) in enumerate(items):
-                visit(joined(name, key_text(key, position)).rstrip("."), item, depth + 1)
-
-        visit("", root, 0)
+                found |= self._leaves_of(name, value)
+                items = self._items_of(value, keep)
+                if not self._private or count + len(items) <= _MOST_PRIVATE_OBJECTS:
+                    count += len(items)
+                    waiting += [(joined(name, key).rstrip("."), item) for key, item in items]
         return found
+
+    def _leaves_of(self, name: str, value: Any) -> dict[str, Any]:
+        if is_array(value) and (gradient := self._arrays.gradient_of(value)) is not None:
+            return {name: value, joined(name, GRAD): gradient}
+        is_leaf = is_array(value) or is_number_list(value) or isinstance(value, set)
+        return {name: value} if is_leaf else {}
+
+    def _items_of(self, value: Any, keep: bool) -> list[tuple[str, Any]]:
+        if value is None or is_array(value) or (isroutine(value) and not self._private):
+            return []
+        if rewinder := _rewinder(value):
+            self._rewinders += [rewinder] if keep else []
+            return []
+        if (contents := _contents(value)) is None:
+            return []
+        if keep:
+            self._holders.append((value, contents))
+        if is_number_list(value) or isinstance(value, set):
+            return []
+        items = [*contents.items(), *(_also_reached(value).items() if self._private else ())]
+        return [(key_text(key, position), item) for position, (key, item) in enumerate(items)]
 
     def read(self, objects: dict[str, Any], copy: bool = False) -> dict[str, Leaf]:
         """The values of those that can be read. A call may have used an array up."""

@@ -1,0 +1,84 @@
+"""Pickle the user's functions, models and arguments, so that another process can load them."""
+
+import io
+import pickle
+import sys
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from opcode import opmap
+from pkgutil import resolve_name
+from types import FunctionType, MappingProxyType
+from typing import Any
+from unittest.mock import patch
+
+import cloudpickle
+
+from xbench.spec.user_code import is_library, is_users
+
+
+@contextmanager
+def by_value(items: Iterable[Any]) -> Iterator[None]:
+    """Pickle what their modules define by value, as a script's would be.
+
+    Such a module may have changed since it was imported, or not be on the import path.
+    """
+    modules = {sys.modules.get(getattr(item, "__module__", None) or "") for item in items}
+    with ExitStack() as undo:
+        for module in filter(None, modules):
+            file = getattr(module, "__file__", None)
+            is_registered = module.__name__ in cloudpickle.list_registry_pickle_by_value()
+            if file and is_users(file, module.__name__) and not is_registered:
+                cloudpickle.register_pickle_by_value(module)
+                undo.callback(cloudpickle.unregister_pickle_by_value, module)
+        yield
+
+
+class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    # By id: the number to write in place of an array, and the name to write for a function.
+    numbers: Mapping[int, int]
+    names: Mapping[int, str]
+
+    def persistent_id(self, value: Any) -> int | None:
+        return self.numbers.get(id(value))
+
+    def reducer_override(self, value: Any) -> Any:
+        if id(value) in self.names:
+            return resolve_name, (self.names[id(value)],)
+        return super().reducer_override(value)
+
+
+def _library_functions() -> dict[int, str]:
+    """Where each function of the loaded libraries can be imported from, by its id."""
+    return {
+        id(value): f"{name}:{attribute}"
+        for name, module in list(sys.modules.items())
+        if is_library(getattr(module, "__dict__", {}).get("__file__") or "", name)
+        for attribute, value in list(getattr(module, "__dict__", {}).items())
+        if type(value) is FunctionType and "." in value.__qualname__
+    }
+
+
+def pickled(value: Any, numbers: Mapping[int, int] = MappingProxyType({})) -> bytes:
+    """`numbers` has, by id, the arrays that are to be left out."""
+
+    def dumped(names: Mapping[int, str]) -> bytes:
+        pickler = _Pickler(stream := io.BytesIO())
+        pickler.numbers, pickler.names = numbers, names
+        pickler.dump(value)
+        return stream.getvalue()
+
+    # cloudpickle overlooks the globals that the body of a class within a function reads.
+    reads = (*cloudpickle.cloudpickle.GLOBAL_OPS, opmap["LOAD_NAME"])
+    with patch.object(cloudpickle.cloudpickle, "GLOBAL_OPS", reads):
+        try:
+            return dumped({})
+        except Exception:
+            # A function that a library has generated does not know the name that it goes by.
+            return dumped(_library_functions())
+
+
+def unpickled(data: bytes, arrays: Sequence[Any]) -> Any:
+    """The value, with these arrays in the places of those that were left out."""
+    unpickler = pickle.Unpickler(io.BytesIO(data))
+    unpickler.persistent_load = arrays.__getitem__  # type: ignore[method-assign]
+    return unpickler.load()
