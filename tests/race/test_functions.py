@@ -121,7 +121,7 @@ def test_nested_arguments_results_and_closures():
 
     def new(w, batch):
         y = torch.addcmul(batch["pair"][1], batch["x"], scale) @ w
-        return {"sum": batch["pair"][0].sum(), "y": y, "more": [y.argmax(-1)]}
+        return {"sum": batch["pair"][0].sum(), "y": y, "more": (y.argmax(-1), None)}
 
     def swapped(batch, w):
         return old({**batch, "pair": batch["pair"][::-1]}, w)

@@ -7,13 +7,15 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from opcode import opmap
 from pkgutil import resolve_name
-from types import FunctionType, MappingProxyType
+from types import CodeType, FunctionType, MappingProxyType
 from typing import Any
 from unittest.mock import patch
 
 import cloudpickle
 
 from xbench.spec.user_code import is_library, is_users
+
+_NO_FILE = "<dynamic-code>"
 
 
 @contextmanager
@@ -44,6 +46,12 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     def reducer_override(self, value: Any) -> Any:
         if id(value) in self.names:
             return resolve_name, (self.names[id(value)],)
+        if isinstance(value, CodeType):
+            # cloudpickle leaves out the name of the file, which errors must give.
+            make, fields = self.dispatch_table[CodeType](value)
+            return make, tuple(
+                value.co_filename if isinstance(x, str) and x == _NO_FILE else x for x in fields
+            )
         return super().reducer_override(value)
 
 

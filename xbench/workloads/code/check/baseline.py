@@ -288,6 +288,11 @@ class _BaselineOracle(Oracle):
             self.doubt = f"the baseline's {label} does not fit {compute_dtype(self.dtype)}"
         return np.where(overflows, np.inf, np.maximum(np.nan_to_num(moved, posinf=0), shared))
 
+    def operand_size(self, label: str) -> float:
+        """A running mean may cancel, as it does after another norm. The outputs show its scale."""
+        outputs = (pair[0] for name, pair in self.seen.items() if is_output(name))
+        return max(map(rms, outputs), default=0.0) if is_change(label) else 0.0
+
     def _is_pure(self) -> bool:
         outputs = (pair for label, pair in self.seen.items() if is_output(label))
         return self.dtype == "float64" and all(
@@ -310,7 +315,11 @@ def _with_other_variance(actual: Array, expected: Array, before: Array | None) -
     """
     if before is None or not np.isfinite([actual, expected]).all():
         return expected
-    terms = np.stack([expected.ravel(), wide(before).ravel()], 1)
-    (grown, rest), *_ = np.linalg.lstsq(terms, wide(actual).ravel() - expected.ravel(), rcond=None)
-    is_plausible = -0.51 <= grown <= 1.01 and -0.01 <= -rest / (grown or 1.0) <= 1.01
-    return np.asarray(expected + grown * expected + rest * before) if is_plausible else expected
+    difference = wide(actual).ravel() - expected.ravel()
+    # Where all variances are alike, the two terms cannot be told apart, and the first will do.
+    for old in (wide(before), np.zeros(before.shape)):
+        terms = np.stack([expected.ravel(), old.ravel()], 1)
+        (grown, rest), *_ = np.linalg.lstsq(terms, difference, rcond=None)
+        if -0.51 <= grown <= 1.01 and -0.01 <= -rest / (grown or 1.0) <= 1.01:
+            return np.asarray(expected + grown * expected + rest * old)
+    return expected

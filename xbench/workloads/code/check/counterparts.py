@@ -19,6 +19,7 @@ def rules_between(contender: Contender, lead: Contender, rules: Rules) -> Rules:
     ours, theirs = contender.loaded, lead.loaded
     return replace(
         rules,
+        outputs=lead.chosen,
         flat=ours.flat_outputs or theirs.flat_outputs,
         other_variance=ours.unbiased_variance != theirs.unbiased_variance,
     )
@@ -27,6 +28,7 @@ def rules_between(contender: Contender, lead: Contender, rules: Rules) -> Rules:
 def pair_outputs(contenders: Sequence[Contender], rules: Rules) -> None:
     """Paired outputs get the same gradient, and the same order of axes."""
     lead = contenders[0]
+    lead.chosen = rules.outputs
     for contender in contenders:
         assert lead.output and contender.output
         pairs: list[LeafPair] = [(leaf, leaf) for leaf in contender.output.leaves()]
@@ -35,6 +37,8 @@ def pair_outputs(contenders: Sequence[Contender], rules: Rules) -> None:
             pairs = paired_outputs(
                 lead.output, contender.output, rules_between(contender, lead, rules)
             )
+        if rules.outputs and contender is not lead:
+            contender.chosen = [own.name or "0" for _, own in pairs]
         outputs = [
             Output(
                 name=own.name,

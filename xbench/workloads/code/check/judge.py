@@ -26,9 +26,9 @@ _SAME_IN_ANY_DTYPE = 0.3
 _OF_THE_ERROR, _MOST_SHARE = 0.01, 1e-4
 
 
-def differ(first: Results, second: Results, rules: Rules, share: float) -> bool:
+def differ(first: Results, second: Results, chosen: Sequence[str], share: float) -> bool:
     """Whether two calls of one contender gave or changed other things."""
-    pairing = pair_results(second, first, Rules(outputs=rules.outputs))
+    pairing = pair_results(second, first, Rules(outputs=chosen))
     for label, actual in pairing.observed.items():
         if is_gradient(label):
             continue
@@ -39,13 +39,13 @@ def differ(first: Results, second: Results, rules: Rules, share: float) -> bool:
     return bool(pairing.wrong)
 
 
-def is_random(contender: Contender, trial: Trial, rules: Rules) -> bool:
+def is_random(contender: Contender, trial: Trial) -> bool:
     trial = trial.but(eager=True, phase=Phase.FORWARD)
     first, second = (contender.observe(trial.but(seed=seed)) for seed in (0, 1))
-    return differ(second, first, rules, tolerance(trial.dtype))
+    return differ(second, first, () if trial.call else contender.chosen, tolerance(trial.dtype))
 
 
-def widest_precision(contender: Contender, rules: Rules, **changes: bool) -> str:
+def widest_precision(contender: Contender, **changes: bool) -> str:
     trial = contender.trial.but(eager=True, **changes)
     wider = [name for name in ("float64", "float32") if item_bytes(name) > item_bytes(trial.dtype)]
     own = contender.observe(trial)
@@ -53,7 +53,7 @@ def widest_precision(contender: Contender, rules: Rules, **changes: bool) -> str
         with suppress(Unsupported):
             found = contender.observe(trial.but(precision=precision, tentative=True))
             if _has_widened(found, own, trial.dtype) and not differ(
-                found, own, rules, _SAME_IN_ANY_DTYPE
+                found, own, contender.chosen, _SAME_IN_ANY_DTYPE
             ):
                 return precision
     return trial.dtype

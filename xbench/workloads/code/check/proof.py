@@ -67,9 +67,7 @@ class Proof:
         self._settle_randomness()
         for contender in able(self.contenders):
             with _dropping(Phase.FORWARD):
-                contender.precision = widest_precision(
-                    contender, self.rules, **self.judge.without_randomness
-                )
+                contender.precision = widest_precision(contender, **self.judge.without_randomness)
         for phase in (Phase.FORWARD, Phase.STEP) if gradients else (Phase.FORWARD,):
             done: set[Contender] = set()
             # If the baseline drops out, the next takes its place.
@@ -83,7 +81,7 @@ class Proof:
         found = []
         for contender in contenders:
             with _dropping(Phase.FORWARD):
-                if is_random(contender, contender.trial.but(**changes), self.rules):
+                if is_random(contender, contender.trial.but(**changes)):
                     found.append(contender)
         return found
 
@@ -125,10 +123,10 @@ class Proof:
                 lead.precision = trial.dtype
         if phase.has_gradients:
             timed = trial.but(input_gradients=not lead.trains)
-            self.compared[phase] = _counted(lead.observe(timed), self.rules)
+            self.compared[phase] = _counted(lead.observe(timed), lead.chosen)
             return Outcome(self.rules.check)
         usual = lead.observe(trial)
-        self.compared[phase] = _counted(usual, self.rules)
+        self.compared[phase] = _counted(usual, lead.chosen)
         self.draws = [draw for draw in self._possible_draws(lead) if self._runs(lead, draw=draw)]
         if self._is_stale(lead, usual):
             doubt = (
@@ -178,11 +176,11 @@ class Proof:
             second = contender.observe(trial.but(then=("reordered",)))
             # A cache that xbench cannot see shows in results that have not moved at all.
             if not effects.changes_private:
-                if differ(second, usual or contender.observe(trial), self.rules, 0.0):
+                if differ(second, usual or contender.observe(trial), contender.chosen, 0.0):
                     return False
                 contender.client.end_worker()
             first = contender.observe(trial.but(draw="reordered"))
-            return differ(second, first, self.rules, tolerance(trial.dtype))
+            return differ(second, first, contender.chosen, tolerance(trial.dtype))
         return False
 
     def _worst(self, contender: Contender, lead: Contender) -> tuple[Draw, Verdict]:
@@ -260,10 +258,10 @@ class Proof:
         return replace(verdict.outcome, failure=explainer.of_step(verdict))
 
 
-def _counted(results: Results, rules: Rules) -> dict[str, int]:
+def _counted(results: Results, chosen: Sequence[str]) -> dict[str, int]:
     structure = results.structure
     counts = Counter(
-        outputs=len(paired_outputs(structure.output, structure.output, rules)),
+        outputs=len(paired_outputs(structure.output, structure.output, Rules(outputs=chosen))),
         gradients=len(results.gradients),
         arguments=len(structure.arguments),
         state=len(structure.state),

@@ -152,7 +152,7 @@ class RaceChecker(Checker):
     def _judge(self, side: Side[CodeCase], lead: Contender, first_round: bool) -> None:
         calls, record, rules = self._calls[side], side.record, self._rules(side, lead)
         has_dropout = first_round and self._proof(side).judge.without_randomness
-        if has_dropout and is_random(lead, side.case.trials[lead.id], rules):
+        if has_dropout and is_random(lead, side.case.trials[lead.id]):
             usual = [call for call in calls if call.reply.draw == "usual"]
             self._judge_random(side, lead, usual)
             calls = calls[len(usual) :]

@@ -117,7 +117,7 @@ def _after_another_call(
                 and (name not in before or before[name].shape != leaf.shape)
             ):
                 rewind = "all"
-            elif name in before and not leaf.is_array and rewind == "nothing":
+            elif name in before and leaf.dtype and not leaf.is_array and rewind == "nothing":
                 rewind = "numbers"
     keeps_state = bool(changed(after.private, later.private))
     return later, effects.model_copy(update={"rewind": rewind, "keeps_state": keeps_state})

@@ -47,6 +47,8 @@ class Operands:
     def _written(self, array: DrawnArray, tensor: Any) -> Any:
         if self._arrays.is_deleted(tensor):
             return self._made(array)
+        if self._arrays.gradient_of(tensor) is not None:
+            self._arrays.set_gradient(tensor, None)
         new = self._arrays.write(tensor, array.host)
         return tensor if new is tensor else self._marked(array, new)
 
@@ -63,9 +65,6 @@ class Operands:
     def refill(self, drawn: Drawn) -> None:
         """Take other values, in the same buffers if they fit."""
         if drawn.fits(self.drawn):
-            for tensor in self.tensors:
-                if self._arrays.gradient_of(tensor) is not None:
-                    self._arrays.set_gradient(tensor, None)
             self.tensors = list(map(self._written, drawn.arrays, self.tensors))
         else:
             self.tensors = list(map(self._made, drawn.arrays))

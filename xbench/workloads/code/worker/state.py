@@ -20,6 +20,7 @@ from xbench.workloads.code.nesting import (
     is_number_list,
     joined,
     key_text,
+    leaves,
     parts,
     slot_names,
 )
@@ -114,7 +115,7 @@ def _put(holder: Any, contents: dict[Any, Any]) -> None:
             vars(holder).update({k: item for k, item in contents.items() if k not in slots})
 
 
-def _rewinder(value: Any) -> Callable[[], Any] | None:
+def _rewinder(value: Any) -> "partial[Any] | None":
     """For a random generator: a call that sets it back to where it is now."""
     if isinstance(value, np.random.Generator):
         return partial(setattr, value.bit_generator, "state", deepcopy(value.bit_generator.state))
@@ -123,6 +124,10 @@ def _rewinder(value: Any) -> Callable[[], Any] | None:
             with suppress(NotImplementedError):  # The system's own has no state.
                 return partial(getattr(value, write), getattr(value, read)())
     return None
+
+
+def _state_text(state: Any) -> str:
+    return repr([leaf.tolist() if is_array(leaf) else leaf for _, leaf in leaves(state)])
 
 
 class Snapshot:
@@ -164,6 +169,9 @@ class Snapshot:
     def _leaves_of(self, name: str, value: Any) -> dict[str, Any]:
         if is_array(value) and (gradient := self._arrays.gradient_of(value)) is not None:
             return {name: value, joined(name, GRAD): gradient}
+        if rewinder := _rewinder(value):
+            # A generator counts by its state, which is the last argument of its rewinder.
+            return {name: _state_text(rewinder.args[-1])}
         is_leaf = is_array(value) or is_number_list(value) or isinstance(value, set)
         return {name: value} if is_leaf else {}
 
