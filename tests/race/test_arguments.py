@@ -160,6 +160,15 @@ def test_data_keeps_its_integers(tmp_path):
     assert checked(contenders, data=tmp_path / "a.npz").problems == []
 
 
+def test_a_model_gets_stored_images_as_floating_point_with_their_values(tmp_path):
+    class Brightest(nn.Module):
+        def forward(self, x):
+            return x.max().item(), x.is_floating_point()
+
+    np.save(tmp_path / "a.npy", np.full((2, 3, 4, 4), 200, np.uint8))
+    assert checked([Brightest(), lambda x: (200, True)], data=tmp_path / "a.npy").problems == []
+
+
 def test_a_function_gives_fresh_arguments_for_each_point():
     def make(n):
         return {"x": torch.randn(n), "ids": torch.randint(n, (3,))}

@@ -77,6 +77,7 @@ def benchmarks_of(
 ) -> list[RaceBenchmark]:
     """Raises InputError for arguments that cannot be made, or sent to a worker."""
     parameters = entries[0].identity.parameters
+    is_model = bool(entries[0].identity.framework)
     declared = next((entry.identity.inputs for entry in entries if entry.identity.inputs), [])
     taken = made.taken if made else [_BATCH] if given.args is None else []
     if options.batch and _BATCH not in taken:
@@ -97,7 +98,7 @@ def benchmarks_of(
         elif given.args is None:
             batch = _batch(_with_batch(point, options))
             inputs = from_shapes(
-                given.inputs, given.tensors, options.data, batch, declared, parameters
+                given.inputs, given.tensors, options.data, batch, declared, parameters, is_model
             )
             draws = [inputs.joined(shared)]
         swept = apart((), {name: v for name, v in point.values.items() if name not in taken})

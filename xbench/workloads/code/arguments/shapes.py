@@ -98,6 +98,7 @@ def from_shapes(
     batch: int | None,
     declared: Declared = (),
     parameters: Sequence[str] = (),
+    for_model: bool = False,
 ) -> Arguments:
     """`parameters` are the baseline's. One of them may show that an unnamed input is a mask."""
     stored = read_arrays(Path(data)) if data else {}
@@ -123,7 +124,9 @@ def from_shapes(
             array = _usable(stored[key], where)
         if array is not None:
             array = first_samples(array, sizes, where) if sizes else array
-            dtype = _dtype_for(array, dtype, where)
+            # Images are stored as bytes, and a model's first layer takes floating point.
+            is_image = for_model and array.dtype == np.uint8 and array.ndim > 3
+            dtype = _dtype_for(array, dtype or ("float32" if is_image else ""), where)
             found.arrays[number] = HostArray(values=array, dtype=array.dtype.name, shape=sizes)
         role = shape.name or next(iter(parameters[number:]), "")
         operand = Operand(
