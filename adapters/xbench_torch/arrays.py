@@ -16,12 +16,13 @@ _NUMPY_FLOATS = (torch.float16, torch.float32, torch.float64)
 
 
 def numpy_values(tensor: Tensor) -> Any:
-    """A dense tensor's values, widened if NumPy lacks their dtype."""
+    """A copy of a dense tensor's values, widened if NumPy lacks their dtype."""
     if tensor.is_floating_point() and tensor.dtype not in _NUMPY_FLOATS:
         tensor = tensor.float()
     elif tensor.dtype == torch.complex32:
         tensor = tensor.to(torch.complex64)
-    return tensor.numpy(force=True)
+    # A tensor that has shared its memory with NumPy can no longer be resized, as `out=` does.
+    return tensor.detach().to("cpu", copy=True).numpy(force=True)
 
 
 def host_array(tensor: Tensor) -> HostArray:

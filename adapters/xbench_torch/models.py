@@ -140,10 +140,14 @@ class TorchModule(TorchFunction):
             path, _, own = name.rpartition(".")
             dtype = str(tensor.dtype).removeprefix("torch.")
             plain = ModelWeight(name, _path(path), tuple(tensor.shape), dtype, tensor.requires_grad)
-            module = self.code.get_submodule(path)
+            module = self._by_name[path]
             weight = _laid_out(plain, module, own)
             found[name] = replace(weight, buffer=self._is_buffer(weight, module, own))
         return found
+
+    @cached_property
+    def _by_name(self) -> dict[str, Any]:
+        return dict(self.code.named_modules(remove_duplicate=False))
 
     def _is_buffer(self, weight: ModelWeight, module: Any, name: str) -> bool:
         if name in module._buffers:
@@ -159,7 +163,7 @@ class TorchModule(TorchFunction):
 
     def read(self, name: str) -> Any:
         owner, _, own = name.rpartition(".")
-        return numpy_values(getattr(self.code.get_submodule(owner), own))
+        return numpy_values(getattr(self._by_name[owner], own))
 
     def bind(self, adapter: Any, values: Callable[[str], Any], use: Use) -> Bound:
         module = dict(self._modules())[use.module]

@@ -71,6 +71,35 @@ def test_state_in_an_argument_is_compared_and_does_not_grow():
     assert "cache.position" in found.message("stuck")
 
 
+def pops(items):
+    return items.pop()
+
+
+def sorts(items):
+    assert items != sorted(items)
+    items.sort()
+
+
+def doubles_within(batch):
+    assert batch["x"].abs().max() < 100
+    batch["x"] = batch["x"] * 2
+
+
+@pytest.mark.parametrize(
+    ("function", "argument"),
+    [
+        (pops, [1, 2, 3, 4, 5]),
+        (pops, list(range(70))),
+        (sorts, ["b", "a"]),
+        (doubles_within, {"x": X}),
+        (next, iter([1, 2])),
+        (lambda out: torch.exp(X, out=out), torch.empty(0)),
+    ],
+)
+def test_each_timed_call_gets_the_given_containers(function, argument):
+    assert checked([function, function], calls=80, args=(argument,)).problems == []
+
+
 def test_a_counter_in_a_closure_is_set_back():
     def build():
         rows, position = torch.zeros(3, 6), 0

@@ -222,6 +222,11 @@ def test_code_that_is_not_random_is_never_a_mismatch_against_itself(
     assert how == "seeded" or found.problems == []
 
 
+def test_a_result_that_is_all_rounding_is_no_mismatch():
+    found = checked([lambda x: (x * 3.1 + 1) - 1 - x * 3.1] * 2, input=(64,), framework="jax")
+    assert "mismatch" not in " ".join(found.statuses.values())
+
+
 def test_numpy_has_forward_rows_only():
     contenders = {"numpy": np.tanh, "jax": (jnp.tanh, "jax")}
     assert checked(contenders, args=(X.numpy(),)).statuses == {

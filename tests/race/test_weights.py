@@ -81,6 +81,11 @@ def test_ported_weights_run_as_they_are():
     assert "check how 0.weight was copied" in found.message("turned")
 
 
+def test_a_scripted_model_takes_the_baselines_weights():
+    contenders = {"old": mlp(), "scripted": lambda: torch.jit.script(mlp())}
+    assert checked(contenders, input=(4,)).problems == []
+
+
 def test_equal_seeds_are_no_port():
     class Two(nn.Module):
         def __init__(self, order):

@@ -171,10 +171,12 @@ class Effects(FrozenModel):
     # By the name of an operand that a call uses up: that of the output which continues it, if any.
     consumed: dict[str, str | None] = {}
     changes_arguments: bool = False
+    # It replaces, removes or keeps adding items within its arguments, which must be made anew.
+    spoils_arguments: bool = False
     # It changes its closure or its attributes, perhaps only once, as a cache does; or on each call.
     changes_private: bool = False
     keeps_state: bool = False
-    # What must be set back before each call: counters, or all of a state that grows.
+    # What must be set back of that before each call: counters and logs, or all if arrays grow.
     rewind: Literal["nothing", "numbers", "all"] = "nothing"
 
 

@@ -277,8 +277,8 @@ class _BaselineOracle(Oracle):
         step = max(rounding(self.dtype, tf32), rounding("float32"))
         moved = np.hypot(_ROUNDINGS * step * slope, 0.0 if self._is_pure() else 2 * rest)
         finite = np.isfinite(moved)
-        # A value's own runs may be calm by chance.
-        shared = float(np.median(moved[finite])) if finite.any() else 0.0
+        # A value's own runs may not move by chance. Where all is rounding, most of them do not.
+        shared = float(np.median(moved[finite]) or np.mean(moved[finite])) if finite.any() else 0.0
         if is_gradient(label):
             terms = max(array.size for array in self._expected.arrays.values() if array is not true)
             size = max(rms(np.nan_to_num(true, posinf=0, neginf=0)), limit.least_size)

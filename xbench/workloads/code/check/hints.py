@@ -69,7 +69,7 @@ def _differs_in_signs(expected: Array, actual: Array) -> bool:
         return False
     for axis in (-2, -1):
         products = np.sum(actual * expected.conj(), axis, keepdims=True)
-        signs = products / np.maximum(np.abs(products), np.finfo(float).tiny)
+        signs = np.exp(1j * np.angle(products))
         is_flipped = expected.shape[axis] > 1 and np.abs(signs - 1).max() > _CLOSE**0.5
         if is_flipped and relative_error(actual, expected * signs) < _CLOSE:
             return True

@@ -259,6 +259,8 @@ def _layouts(weight: ModelWeight, other: ModelWeight) -> Iterator[ModelWeight]:
     if weight.role != "other" or rank < 2:
         yield weight
         return
+    if other.role != "other" and (weight.name, weight.shape) == (other.name, other.shape):
+        yield replace(weight, axes=other.axes, output_axes=other.output_axes, flipped=other.flipped)
     ones = next((axis for axis, size in enumerate(weight.shape) if size > 1), 0)
     as_it_lies = replace(weight, output_axes=ones + 1)
     turned = replace(weight, axes=(rank - 1, rank - 2, *range(rank - 2)))

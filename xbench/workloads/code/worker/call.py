@@ -119,7 +119,9 @@ class CodeCall(Work):
         code = self.code
         if code.arrays.by_reference and not code.model.compiled:
             self._function = self.adapter.compile(self._bound.call)
-        if self.operands.needs_renewal and self.trial.phase.runs_forward:
+        if (
+            self.operands.needs_renewal or self._rewind != "nothing"
+        ) and self.trial.phase.runs_forward:
             self.prelude = self._renew
         if self.trial.phase is Phase.FORWARD and self.runs_as_written:
             self.compiles_ahead = False
@@ -220,14 +222,16 @@ class CodeCall(Work):
 
         return call
 
+    @property
+    def _rewind(self) -> str:
+        """A contender's private state is its own cache, unless the baseline keeps state too."""
+        return self.trial.effects.rewind if self.trial.resets_private else "nothing"
+
     def _renew(self) -> None:
-        rewind, private = self.trial.effects.rewind, self.code.private
-        private = private if self.trial.resets_private else None
-        if rewind == "all" and self.trial.resets_private:
+        if self._rewind == "all":
             self._reset_state()
-        elif rewind == "numbers":
-            for snapshot in filter(None, (self.arguments, private)):
-                snapshot.restore_numbers()
+        elif self._rewind == "numbers" and self.code.private:
+            self.code.private.restore_numbers()
         output, self._output = self._output, None
         self.operands.renew(output)
         if not self._is_direct:

@@ -53,6 +53,7 @@ def survey(call: CodeCall) -> Surveyed:
             if call.code.arrays.is_deleted(tensor)
         },
         changes_arguments=bool(results.structure.arguments),
+        spoils_arguments=_replaces_items(call, start, after),
         changes_private=bool(changed(start.private, after.private)),
     )
     later, untraceable = after, None
@@ -61,9 +62,6 @@ def survey(call: CodeCall) -> Surveyed:
         later, effects = _after_another_call(call, after, effects)
         if _rebinds_arrays(after, later):
             untraceable = "it replaces arrays in its closure, which a compiled function cannot do"
-    # An iterator among the arguments is used up by the first call.
-    if any(isinstance(leaf, Iterator) for _, leaf in leaves(call.operands.filled.named)):
-        effects = effects.model_copy(update={"rewind": "all"})
     return Surveyed(
         output=results.structure.output,
         effects=effects,
@@ -96,31 +94,55 @@ def _successor(given: Leaf, results: Results) -> str | None:
     return None
 
 
+def _replaces_items(call: CodeCall, start: _Moment, after: _Moment) -> bool:
+    """Whether the arguments now hold other things, and not only other values in their arrays."""
+    named = call.operands.filled.named
+    # An iterator is used up by the first call.
+    if any(isinstance(leaf, Iterator) for _, leaf in leaves(named)):
+        return True
+    first, now = call.arguments.objects, call.arguments.find(named)
+    for name in changed(start.arguments, after.arguments).keys() & first.keys():
+        if not is_array(first[name]) or now[name] is not first[name]:
+            return True
+    return bool(first.keys() - now.keys())
+
+
 def _after_another_call(
     call: CodeCall, after: _Moment, effects: Effects
 ) -> tuple[_Moment, Effects]:
     """A cache or a scratch buffer stays as it is on the same inputs. State moves on."""
+    found: dict[str, Any]
     try:
         finished(call, call.go_on("usual"))
     except Unsupported:
         raise
     except Exception:  # Its state has room for one call only.
-        found = {"rewind": "all", "keeps_state": effects.changes_private}
+        found = {"spoils_arguments": True, "rewind": "all", "keeps_state": effects.changes_private}
         return after, effects.model_copy(update=found)
     later = _Moment(call)
-    rewind = "nothing"
-    for before, now in ((after.arguments, later.arguments), (after.private, later.private)):
-        for name, leaf in changed(before, now).items():
-            if (
-                leaf.is_array
-                and leaf.shape
-                and (name not in before or before[name].shape != leaf.shape)
-            ):
-                rewind = "all"
-            elif name in before and leaf.dtype and not leaf.is_array and rewind == "nothing":
-                rewind = "numbers"
-    keeps_state = bool(changed(after.private, later.private))
-    return later, effects.model_copy(update={"rewind": rewind, "keeps_state": keeps_state})
+    moved = changed(after.private, later.private)
+    found = {
+        "spoils_arguments": effects.spoils_arguments
+        or _shapes(later.arguments) != _shapes(after.arguments),
+        "keeps_state": bool(moved),
+    }
+    if _shapes(later.private, arrays_only=True) != _shapes(after.private, arrays_only=True):
+        found["rewind"] = "all"
+    elif later.private.keys() != after.private.keys() or any(map(_is_number, moved.values())):
+        found["rewind"] = "numbers"
+    return later, effects.model_copy(update=found)
+
+
+def _is_number(leaf: Leaf) -> bool:
+    return leaf.values is not None and not leaf.is_array
+
+
+def _shapes(found: Leaves, arrays_only: bool = False) -> dict[str, tuple[int, ...]]:
+    return {
+        name: leaf.shape
+        for name, leaf in found.items()
+        if (leaf.is_array and leaf.shape) or not arrays_only
+    }
 
 
 def _rebinds_arrays(after: _Moment, later: _Moment) -> bool:

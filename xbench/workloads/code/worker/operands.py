@@ -90,11 +90,11 @@ class Operands:
     def needs_renewal(self) -> bool:
         arrays = self.drawn.arrays
         overwritten = any(self._is_renewed(array) or self._needs_copy(array) for array in arrays)
-        return overwritten or bool(self._effects.consumed) or self._effects.rewind != "nothing"
+        return overwritten or bool(self._effects.consumed) or self._effects.spoils_arguments
 
     def renew(self, output: Any) -> None:
         """Make ready for the next call. `output` is that of the last one, or None."""
-        replaced = self._effects.rewind == "all"
+        replaced = self._effects.spoils_arguments
         outputs = dict(named_arrays(output)) if self._effects.consumed else {}
         for index, (array, old) in enumerate(zip(self.drawn.arrays, self.tensors, strict=True)):
             if self._needs_copy(array):

@@ -205,12 +205,15 @@ class Snapshot:
         return self.read(self.find(self._root), copy)
 
     def restore_numbers(self) -> None:
-        """Set counters back. What calls have added stays, such as an optimizer's moments."""
+        """Set counters and lists back. Other additions stay, such as an optimizer's moments."""
         for holder, first in self._holders:
             numbers = {key: item for key, item in first.items() if is_number(item)}
-            now = (_contents(holder) or {}) if numbers else {}
-            if any(key in now and now[key] is not item for key, item in numbers.items()):
-                _put(holder, now | {key: item for key, item in numbers.items() if key in now})
+            if isinstance(holder, list | deque) and len(holder) != len(first):
+                _put(holder, first)
+            elif numbers:
+                now = _contents(holder) or {}
+                if any(key in now and now[key] is not item for key, item in numbers.items()):
+                    _put(holder, now | {key: item for key, item in numbers.items() if key in now})
 
     def restore(self) -> None:
         for holder, first in self._holders:
