@@ -195,6 +195,11 @@ def test_the_batch_can_be_swept_over_frameworks():
     assert [one["batch"] for one in found.benchmarks] == [1, 5]
 
 
+def test_a_dtype_that_is_asked_for_is_also_the_default():
+    contenders = {"a": lambda x: x @ torch.ones(3), "b": lambda x: x.sum(-1)}
+    assert checked(contenders, input=(3,), dtype="float64").problems == []
+
+
 def test_ids_span_their_range():
     def ordered(ids):
         return ids.sort(-1).values

@@ -9,6 +9,7 @@ import torch
 from torch import nn
 
 from tests.race.in_process import checked
+from xbench.workloads.code.worker.state import Snapshot
 
 X = torch.randn(4, 6, generator=torch.Generator().manual_seed(0))
 
@@ -244,3 +245,21 @@ def test_jax_code_may_replace_what_a_dict_or_a_closure_holds():
         return add
 
     assert checked([build, build], args=(jnp.asarray(X),)).problems == []
+
+
+def test_a_timed_call_waits_for_its_closure_without_searching_it(monkeypatch):
+    def build():
+        state = {"total": jnp.zeros(6)}
+        return lambda x: state.update(total=state["total"] + x.mean(0))
+
+    searches, waits = [], []
+    find, wait = Snapshot.find, jax.block_until_ready
+    monkeypatch.setattr(Snapshot, "find", lambda *a, **k: searches.append(1) or find(*a, **k))
+    monkeypatch.setattr(jax, "block_until_ready", lambda x: waits.append(x) or wait(x))
+    counts = []
+    for calls in (3, 33):
+        searches.clear()
+        waits.clear()
+        assert checked([build], calls=calls, args=(jnp.asarray(X),)).problems == []
+        counts.append((len(searches), sum(map(bool, waits))))
+    assert (counts[1][0] - counts[0][0], counts[1][1] - counts[0][1]) == (0, 30)

@@ -45,12 +45,19 @@ def dies():
 def same(expected, got):
     return np.allclose(np.sort(expected), np.sort(got))
 """
+SETTINGS = """\
+from dataclasses import dataclass
+
+@dataclass
+class Settings:
+    scale: float
+"""
 FILES = {
     "__init__.py": "",
     "helpers.py": "import numpy as np\ndef top(x, k):\n    return np.partition(x, -k)[-k:]\n",
     "core/__init__.py": "",
     "core/lazily.py": "ZERO = 0\n",
-    "core/settings.py": "import dataclasses\n@dataclasses.dataclass\nclass Settings:\n    scale: float\n",
+    "core/settings.py": SETTINGS,
     "core/ops.py": OPS,
 }
 SOURCE = "src/shop/core/ops.py"

@@ -168,6 +168,16 @@ def test_any_adapter_runs_functions():
 
 
 @pytest.mark.slow
+def test_tensorflow_differentiates_an_output_whose_size_follows_the_data():
+    contenders = {"torch": lambda x: x[x > 0], "graph": (lambda x: x[x > 0], "tf")}
+    result = xbench.race(contenders, input=(16,), **QUICK)
+    assert (outcomes(result), result.targets[1]["settings"]["mode"]) == (
+        {"torch": "ok ok", "graph": "ok ok"},
+        "graph",
+    )
+
+
+@pytest.mark.slow
 def test_the_command_gives_an_ordinary_result(tmp_path):
     names = ["old", "new", "new@torch:compile", "in_jax@jax", "in_tensorflow@tf"]
     sources = [f"mine.py:{name}" for name in names]

@@ -52,7 +52,7 @@ class Surveyor:
             contender.loaded, contender.precision = reply, own
             contender.change(
                 **dict.fromkeys(("own_dtype", "dtype", "precision"), own),
-                args_dtype=(args_dtype or own) if asked else own,
+                args_dtype=own if args_dtype and not asked else args_dtype or "float32",
                 match=with_itself(reply.weights),
             )
         self._settle_modes(inference)

@@ -1,41 +1,27 @@
 """Make a trial's call of the user's code, and read all that it gave and changed."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
 from xbench.graph.phase import Phase
 from xbench.lowering.observation import finished
-from xbench.lowering.work import Call, Work, gradient_label
+from xbench.lowering.work import Call, Work
 from xbench.ops.base import Array
 from xbench.plugin.adapter import Adapter
-from xbench.plugin.arrays import Arrays
-from xbench.plugin.framework import EAGER
-from xbench.plugin.model import Model, ModulePath, Use, Watcher
+from xbench.plugin.model import ModulePath, Use, Watcher
 from xbench.workloads.code.loading import seed_all
 from xbench.workloads.code.nesting import arrays_in
-from xbench.workloads.code.results import Node, Results, Structure
+from xbench.workloads.code.results import Results, Structure
 from xbench.workloads.code.trial import Draw, Trial
 from xbench.workloads.code.weights.values import WeightValues
 from xbench.workloads.code.worker.drawing import Drawn, needs_64_bits
+from xbench.workloads.code.worker.loaded import LoadedCode
 from xbench.workloads.code.worker.operands import Operands
 from xbench.workloads.code.worker.program import FlatCall, OtherOutputs, as_tuple, exhausted
-from xbench.workloads.code.worker.reading import Leaf, Reader, Recorder, dense
-from xbench.workloads.code.worker.state import Snapshot, changed
-
-
-@dataclass
-class LoadedCode:
-    """The user's code in a worker, and what it takes to call it."""
-
-    model: Model
-    # The target's framework without its compiler.
-    eager: Adapter
-    arrays: Arrays
-    reader: Reader
-    # The code's closure and attributes, as they were before the latest trial.
-    private: Snapshot | None = None
+from xbench.workloads.code.worker.reading import Recorder
+from xbench.workloads.code.worker.readout import Readout
+from xbench.workloads.code.worker.state import Snapshot
 
 
 class CodeCall(Work):
@@ -52,14 +38,14 @@ class CodeCall(Work):
     ) -> None:
         super().__init__(adapter)
         self.code, self.trial, self._draw = code, trial, draw
-        self._weights, drawn, arrays = WeightValues(trial), draw(trial.draw), code.arrays
+        drawn, arrays = draw(trial.draw), code.arrays
         # What the code has cached may be of other weights, or of another dtype.
         if code.private:
             code.private.restore()
         adapter.begin(trial.precision)
+        is_float64 = trial.precision == "float64"
         arrays.begin(
-            trial.precision == "float64" != trial.args_dtype,
-            needs_64_bits(drawn) or trial.precision == "float64",
+            is_float64 and trial.args_dtype != "float64", is_float64 or needs_64_bits(drawn)
         )
         seed_all(adapter.function_model, trial.seed)
         use = Use(
@@ -71,7 +57,7 @@ class CodeCall(Work):
             module=module,
             watcher=watcher,
         )
-        self._bound = code.model.bind(adapter, self._weights.weight, use)
+        self._bound = code.model.bind(adapter, WeightValues(trial).weight, use)
         self._function, self.state = self._bound.call, self._bound.state
         self.operands = Operands(arrays, drawn, trial)
         if trial.effects.changes_private:
@@ -89,26 +75,13 @@ class CodeCall(Work):
         return dict(self._bound.tensors(self.state))
 
     def _note_start(self, draw: Draw) -> None:
-        """Keep the values that a call's changes are told by."""
-        self.arguments = Snapshot(
-            self.operands.filled.named, self.code.reader, self.code.arrays, private=False
-        )
-        self._first_state = self._reported_state(copy=True)
+        self.readout = Readout(self.code, self.trial, self.operands, self.model_tensors)
         # On other values, code may write where it did not on the usual ones.
         self.read_only = self.operands.read_only if draw == "usual" else {}
 
-    def _reported_state(self, copy: bool = False) -> dict[str, Leaf]:
-        names, private = self.trial.state, self.code.private
-        found = self.model_tensors() if names else {}
-        if private and names.keys() - found.keys():
-            found = private.find(self.code.model.state_holder()) | found
-        return self.arguments.read({name: found[name] for name in names if name in found}, copy)
-
     @property
     def runs_as_written(self) -> bool:
-        """Whether no compiler traces it. Code that uses up its arguments has compiled itself."""
-        is_compiled = self.code.model.compiled or bool(self.trial.effects.consumed)
-        return is_compiled or self.code.arrays.by_reference or self.adapter.settings.mode == EAGER
+        return self.code.runs_as_written(self.adapter, self.trial.effects)
 
     @property
     def _is_direct(self) -> bool:
@@ -119,9 +92,8 @@ class CodeCall(Work):
         code = self.code
         if code.arrays.by_reference and not code.model.compiled:
             self._function = self.adapter.compile(self._bound.call)
-        if (
-            self.operands.needs_renewal or self._rewind != "nothing"
-        ) and self.trial.phase.runs_forward:
+        needs_renewal = self.operands.needs_renewal or self._rewind != "nothing"
+        if needs_renewal and self.trial.phase.runs_forward:
             self.prelude = self._renew
         if self.trial.phase is Phase.FORWARD and self.runs_as_written:
             self.compiles_ahead = False
@@ -139,10 +111,10 @@ class CodeCall(Work):
     def _wait_for_all(self, output: Any) -> None:
         """Work may also be pending on what the call has left in its arguments or its closure."""
         effects, pending = self.trial.effects, arrays_in(output)
-        if effects.changes_arguments:
+        if effects.spoils_arguments:
             pending += arrays_in(self.operands.filled.named)
         if effects.keeps_state and self.code.private:
-            pending += arrays_in(self.code.private.find(self.code.model.state_holder()))
+            pending += arrays_in(self.code.private.replaced_items())
         if effects.consumed or effects.keeps_state:
             pending = tuple(a for a in pending if not self.code.arrays.is_deleted(a))
         self.adapter.sync(pending)
@@ -166,9 +138,17 @@ class CodeCall(Work):
         try:
             self._compile_program()
         except OtherOutputs as found:
-            self.flat.expect(found.forms)
-            self._reset()
+            self._fit_gradients(found)
             self._compile_program()
+
+    def _fit_gradients(self, found: OtherOutputs | None = None) -> None:
+        """Make the outputs' gradients anew, and undo the call that was cut short."""
+        if found is None or found.forms is None:
+            self.flat.measure(self.state)
+        else:
+            self.flat.expect(found.forms)
+        self.operands.refill(self.operands.drawn)
+        self._reset_state()
 
     def _compile_program(self) -> None:
         # Where tensors record their own history, the user's function is compiled already.
@@ -211,8 +191,7 @@ class CodeCall(Work):
             try:
                 results = self._compiled(*self._inputs, self.state, *self._gradient)
             except OtherOutputs as found:
-                self.flat.expect(found.forms)
-                self._reset()
+                self._fit_gradients(found)
                 self._compile()
                 self._take_operands()
                 results = self._compiled(*self._inputs, self.state, *self._gradient)
@@ -249,11 +228,6 @@ class CodeCall(Work):
             for start, latest in zip(first, self.state, strict=True)
         )
 
-    def _reset(self) -> None:
-        """Undo a call that was cut short."""
-        self.operands.refill(self.operands.drawn)
-        self._reset_state()
-
     def refill(self, draw: Draw) -> Call:
         """It also sets the state back. Backward stays as it is."""
         if not self.trial.phase.runs_forward:
@@ -262,6 +236,8 @@ class CodeCall(Work):
         fits = drawn.fits(self.operands.drawn)
         self.operands.refill(drawn)
         self._reset_state()
+        if fits and not self._is_direct and self.flat.has_open_sizes:
+            self._fit_gradients()
         self._note_start(draw)
         return self.next_call() if fits else self.build()
 
@@ -279,9 +255,7 @@ class CodeCall(Work):
         results = finished(self, self.build())
         for draw in self.trial.then:
             call = self.go_on(draw)
-            # What xbench itself has written is no change of the call's.
-            written = self.arguments.read(self.operands.unchanged, copy=True)
-            self.arguments.first |= {k: v for k, v in written.items() if k in self.arguments.first}
+            self.readout.note_new_values()
             results = finished(self, call)
         return self.read(results)
 
@@ -316,60 +290,16 @@ class CodeCall(Work):
         axes = {output.name: output.axes for output in self.trial.outputs}
         structure = Structure(
             output=recorder.output(output, concrete, axes),
-            arguments=self._changed_arguments(recorder, named, concrete)
+            arguments=self.readout.changed_arguments(recorder, named, concrete)
             if phase.runs_forward
             else {},
-            state=self._state_nodes(recorder),
+            state=self.readout.state(recorder),
         )
         for label, tensor in recorder.on_device.items():
             self._require_on_device(label, tensor)
         gradients = {}
         if phase.has_gradients:
-            gradients = self._gradients(results[1] if phase.runs_forward else results)
+            gradients = self.readout.gradients(
+                results[1] if phase.runs_forward else results, self.flat.weights
+            )
         return Results(structure, recorder.arrays | gradients)
-
-    def _changed_arguments(
-        self, recorder: Recorder, named: Any, concrete: Callable[[Any], Any]
-    ) -> dict[str, Node]:
-        first = self.arguments.first
-        objects = {name: concrete(leaf) for name, leaf in self.arguments.find(named).items()}
-        changes = changed(first, self.arguments.read(objects))
-        changes |= {name: Leaf(text="removed") for name in first.keys() - objects.keys()}
-        placed = {array.name: array for array in self.operands.drawn.arrays if array.placement}
-        nodes = {}
-        for name, leaf in changes.items():
-            before = first.get(name)
-            if name in placed and leaf.values is not None:
-                leaf, before = replace(leaf, values=placed[name].as_written(leaf.values)), None
-            nodes[name] = recorder.change(name, f"the argument {name}", leaf, before)
-        return nodes
-
-    def _state_nodes(self, recorder: Recorder) -> dict[str, Node]:
-        nodes = {}
-        for own, leaf in self._reported_state().items():
-            name, first = self.trial.state[own], self._first_state.get(own)
-            before = first and self._as_baselines(own, first)
-            nodes[name] = recorder.change(name, name, self._as_baselines(own, leaf), before)
-        return nodes
-
-    def _as_baselines(self, own: str, leaf: Leaf) -> Leaf:
-        """Another framework may store a matrix transposed."""
-        described = self.trial.match.own.described.get(own)
-        if leaf.values is None or not described or described.shape != leaf.shape:
-            return leaf
-        laid_out = self._weights.as_baselines({own: leaf.values})
-        return replace(leaf, values=laid_out.get(self.trial.state[own], leaf.values))
-
-    def _gradients(self, gradients: Any) -> dict[str, Array]:
-        def values(gradient: Any) -> Array:
-            array = dense(self.code.reader.host(gradient))
-            return array.conj() if self.code.arrays.conjugates_gradients else array
-
-        remaining, found = iter(gradients), {}
-        for array in filter(self.operands.varies, self.operands.drawn.arrays):
-            if (gradient := next(remaining)) is not None:
-                found[array.name] = array.as_written(values(gradient))
-        pairs = zip(self.flat.weights, remaining, strict=True)
-        own = {name: values(gradient) for name, gradient in pairs if gradient is not None}
-        found |= own if self.trial.call else self._weights.gradients(own)
-        return {gradient_label(name): array for name, array in found.items()}

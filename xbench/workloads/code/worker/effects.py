@@ -1,13 +1,13 @@
 """Find out by experiment what a call does beside returning its output."""
 
-import zlib
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from xbench.errors import Unsupported
-from xbench.lowering.observation import finished
+from xbench.lowering.observation import checksum, finished
 from xbench.workloads.code.nesting import GRAD, is_array, leaves
 from xbench.workloads.code.results import Results
 from xbench.workloads.code.trial import Effects, StateArray, Surveyed
@@ -23,24 +23,36 @@ class _Moment:
     """The values of all that a call can change, at one time."""
 
     def __init__(self, call: CodeCall) -> None:
-        private, read = call.code.private, call.arguments.read
+        private, read = call.code.private, call.readout.arguments.read
         self.private_objects = private.find(call.code.model.state_holder()) if private else {}
-        self.arguments = read(call.arguments.find(call.operands.filled.named), copy=True)
+        self.arguments = read(call.readout.arguments.find(call.operands.filled.named), copy=True)
         self.private = read(self.private_objects, copy=True)
-        self.model = read(call.model_tensors(), copy=True)
+        # A model may be too large to copy several times.
+        self.model = {
+            name: _as_checksum(leaf)
+            for name, tensor in call.model_tensors().items()
+            for leaf in read({name: tensor}).values()
+        }
+
+
+def _as_checksum(leaf: Leaf) -> Leaf:
+    """A leaf of the same shape that takes no memory, and is equal where the values are."""
+    if leaf.values is None:
+        return leaf
+    return replace(leaf, values=np.broadcast_to(checksum([leaf.values]), leaf.shape))
 
 
 def survey(call: CodeCall) -> Surveyed:
     """`call` is eager, and has not run yet."""
     names = [array.name for array in call.operands.drawn.arrays]
     operands = dict(zip(names, call.operands.tensors, strict=True))
-    start, first_values = _Moment(call), call.arguments.read(operands, copy=True)
+    start, first_values = _Moment(call), call.readout.arguments.read(operands, copy=True)
     output = call.build()()
     yields = isinstance(output, Iterator)
     output = list(output) if yields else output
     call.sync(output)
     results, after = call.results(output), _Moment(call)
-    values = call.arguments.read(operands)
+    values = call.readout.arguments.read(operands)
     effects = Effects(
         yields=yields,
         overwritten={
@@ -100,7 +112,7 @@ def _replaces_items(call: CodeCall, start: _Moment, after: _Moment) -> bool:
     # An iterator is used up by the first call.
     if any(isinstance(leaf, Iterator) for _, leaf in leaves(named)):
         return True
-    first, now = call.arguments.objects, call.arguments.find(named)
+    first, now = call.readout.arguments.objects, call.readout.arguments.find(named)
     for name in changed(start.arguments, after.arguments).keys() & first.keys():
         if not is_array(first[name]) or now[name] is not first[name]:
             return True
@@ -157,7 +169,7 @@ def _checksum(leaf: Leaf | None) -> int | None:
         return None
     if (leaf.values == leaf.values.flat[0]).all():
         return None
-    return zlib.crc32(leaf.values.tobytes())
+    return checksum([np.ascontiguousarray(leaf.values)])
 
 
 def _state_arrays(

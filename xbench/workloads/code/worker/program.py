@@ -25,7 +25,8 @@ Forms = list[tuple[str, tuple[int, ...], str]]
 class OtherOutputs(Exception):
     """The outputs do not fit the gradients made for them, as their sizes follow the data."""
 
-    def __init__(self, forms: Forms) -> None:
+    def __init__(self, forms: Forms | None) -> None:
+        """`forms` is None if a compiler has left the sizes open."""
         self.forms = forms
 
 
@@ -55,6 +56,8 @@ class FlatCall:
         # While a compiler traced: the output, the arguments, their tensors, and those returned.
         self._traced: tuple[Any, dict[str, Any], Sequence[Any], Sequence[Any]]
         self.output_gradient: Any = None
+        # TensorFlow traces code whose sizes follow the data, and knows them only when it runs.
+        self.has_open_sizes = False
         if self._has_gradients:
             forms = [
                 (output.name, output.shape, dtype_in(trial, output.dtype, trial.own_dtype))
@@ -72,6 +75,14 @@ class FlatCall:
             array = self._gradient_values(output, shape, kind_of(dtype) == "complex")
             gradients.append(self._arrays.adapter.to_device(array, dtype))
         self.output_gradient = gradients[0] if len(gradients) == 1 else tuple(gradients)
+
+    def measure(self, state: tuple[Any, ...]) -> None:
+        """Call it eagerly, and make the gradients for the outputs that it then has."""
+        program, self.has_open_sizes = self.program(state), True
+        try:
+            program.function(program.variables, program.fixed, state)
+        except OtherOutputs as found:
+            self.expect(found.forms or [])
 
     def _gradient_values(self, output: Output, shape: tuple[int, ...], is_complex: bool) -> Array:
         """They are drawn for the baseline's output, and moved to the contender's axes."""
@@ -137,7 +148,10 @@ class FlatCall:
                 found.append(array)
                 forms.append((name, tuple(array.shape), dtype))
         if forms != self._forms:
-            raise OtherOutputs(forms)
+            if all(size is not None for _, shape, _ in forms for size in shape):
+                raise OtherOutputs(forms)
+            if not self.has_open_sizes:
+                raise OtherOutputs(None)
         return found
 
     def _dtype_name(self, array: Any) -> str:

@@ -35,9 +35,10 @@ from xbench.workloads.code.trial import (
     Trial,
     Weights,
 )
-from xbench.workloads.code.worker.call import CodeCall, LoadedCode
+from xbench.workloads.code.worker.call import CodeCall
 from xbench.workloads.code.worker.drawing import draw_arguments, needs_64_bits
 from xbench.workloads.code.worker.effects import survey
+from xbench.workloads.code.worker.loaded import LoadedCode
 from xbench.workloads.code.worker.operands import Operands
 from xbench.workloads.code.worker.reading import Reader
 from xbench.workloads.code.worker.tracing import Captured, Tracer
@@ -145,11 +146,11 @@ class RaceSession(Session):
             self._loaded(trial).private = None
         if trial.phase is not Phase.FORWARD:
             return found
-        call = self._whole(self._adapter, trial.but(effects=found.effects))
-        if call.runs_as_written:
+        if self._loaded(trial).runs_as_written(self._adapter, found.effects):
             return found.model_copy(update={"untraceable": None})
         if found.untraceable:
             return found
+        call = self._whole(self._adapter, trial.but(effects=found.effects))
         program = call.flat_call().program(call.state)
         arguments = program.variables, program.fixed, program.state
         cause = call.code.arrays.why_untraceable(program.function, *arguments)

@@ -15,6 +15,7 @@ from xbench.plugin.arrays import Arrays, HostArray
 from xbench.spec.user_code import is_library
 from xbench.workloads.code.nesting import (
     GRAD,
+    arrays_in,
     is_array,
     is_number,
     is_number_list,
@@ -142,6 +143,7 @@ class Snapshot:
         self._private, self._skip = private, skip
         self._holders: list[tuple[Any, dict[Any, Any]]] = []
         self._rewinders: list[Callable[[], Any]] = []
+        self._replaced: list[tuple[Any, Any]] | None = None
         # The leaves themselves, and copies of their values, by name.
         self.objects = self.find(root, keep=True)
         self.first = self.read(self.objects, copy=True)
@@ -201,8 +203,16 @@ class Snapshot:
                         found[name] = leaf
         return found
 
-    def now(self, copy: bool = False) -> dict[str, Leaf]:
-        return self.read(self.find(self._root), copy)
+    def replaced_items(self) -> list[Any]:
+        """What now stands where the first call replaced something. It runs inside the clock."""
+        if self._replaced is None:
+            self._replaced = [
+                (holder, key)
+                for holder, first in self._holders
+                for key, item in (_contents(holder) or {}).items()
+                if key in first and item is not first[key] and arrays_in(item)
+            ]
+        return [(_contents(holder) or {}).get(key) for holder, key in self._replaced]
 
     def restore_numbers(self) -> None:
         """Set counters and lists back. Other additions stay, such as an optimizer's moments."""

@@ -1,0 +1,27 @@
+"""The user's code in a worker, and what it takes to call it."""
+
+from dataclasses import dataclass
+
+from xbench.plugin.adapter import Adapter
+from xbench.plugin.arrays import Arrays
+from xbench.plugin.framework import EAGER
+from xbench.plugin.model import Model
+from xbench.workloads.code.trial import Effects
+from xbench.workloads.code.worker.reading import Reader
+from xbench.workloads.code.worker.state import Snapshot
+
+
+@dataclass
+class LoadedCode:
+    model: Model
+    # The target's framework without its compiler.
+    eager: Adapter
+    arrays: Arrays
+    reader: Reader
+    # The code's closure and attributes, as they were before the latest trial.
+    private: Snapshot | None = None
+
+    def runs_as_written(self, adapter: Adapter, effects: Effects) -> bool:
+        """Whether no compiler traces it. Code that uses up its arguments has compiled itself."""
+        is_compiled = self.model.compiled or bool(effects.consumed)
+        return is_compiled or self.arrays.by_reference or adapter.settings.mode == EAGER
