@@ -17,6 +17,7 @@ from xbench.errors import InputError
 from xbench.importers import conversion
 from xbench.importers.conversion import import_source
 from xbench.ops import BUILTIN_OPS
+from xbench.results.overwriting import SUITE_COMMENT
 from xbench.spec.resolve import resolve
 
 LIGHT = Path(onnx.__file__).parent / "backend/test/data/light"
@@ -177,11 +178,12 @@ def test_every_untranslatable_op_is_listed_at_once(saved, tmp_path, last, domain
         node(last, ["c"], ["y"], "last", domain=domain),
     ]
     output = tmp_path / "kept.yaml"
-    output.write_text("mine")
+    earlier = f"# {SUITE_COMMENT.format('old.onnx')}\n"
+    output.write_text(earlier)
     finished = xbench_command("import", saved(nodes, [1, *[2] * 6]), "--output", output)
     assert_refused(finished, "3 ops", "Det: at 'first', node 3", "'last'", "xbench race")
     assert "fine" not in finished.stderr
-    assert output.read_text() == "mine"
+    assert output.read_text() == earlier
 
 
 @pytest.mark.parametrize(

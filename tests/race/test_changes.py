@@ -53,6 +53,12 @@ def test_what_the_baseline_only_writes_is_a_result(options):
     assert list(found.statuses.values()) == ["ok", "ok", "mismatch", "mismatch"]
 
 
+def test_scratch_values_in_an_argument_can_be_left_out():
+    contenders = {"old": lambda x: x.mul_(2).sum(), "other": lambda x: x.mul_(4).sum() / 2}
+    assert "--in-place x --outputs 0" in checked(contenders, args=(X,)).message("other")
+    assert checked(contenders, args=(X,), in_place="x", outputs="0").problems == []
+
+
 @dataclass
 class Cache:
     rows: list = field(default_factory=list)

@@ -143,7 +143,10 @@ class Reference:
         if rules.tolerance:
             _excuse_within(rules.tolerance, found, oracle.seen, self.trial.draw == "wide")
         # What the call changed comes after its outputs, which tell the user more.
-        wrong = {**pairing.wrong, **found.wrong}
+        differing = {
+            label: text + pairing.advice.get(label, "") for label, text in found.wrong.items()
+        }
+        wrong = {**pairing.wrong, **differing}
         found.wrong = dict(sorted(wrong.items(), key=lambda item: not is_output(item[0])))
         return Verdict(found, rules.check, oracle.seen, oracle.partial)
 

@@ -117,6 +117,8 @@ class Pairing:
     observed: dict[str, Array] = field(default_factory=dict)
     # What is wrong before any value is looked at, by label.
     wrong: dict[str, str] = field(default_factory=dict)
+    # What to add if the values of a label turn out to differ.
+    advice: dict[str, str] = field(default_factory=dict)
 
     def add(self, theirs: Node, ours: Node, subject: str, observed: Results) -> None:
         if not (theirs.label and ours.label):
@@ -161,25 +163,30 @@ def _pair_arguments(expected: Results, observed: Results, rules: Rules, found: P
             continue
         if name in theirs and name in ours:
             found.add(theirs[name], ours[name], subject, observed)
+            found.advice[subject] = _if_scratch(whole, expected, is_result)
         elif name in ours:
             found.wrong[subject] = (
                 f"it writes to {name}, which the baseline leaves as it is. If it may, give "
                 f"--in-place {_quoted(whole)}"
             )
         else:
-            fix = f"--in-place {_quoted(whole)}" + (" --outputs 0" if is_result else "")
             found.wrong[subject] = (
-                f"it leaves {name} as it is, which the baseline writes to. If that is no part of "
-                f"the result, give {fix if _has_outputs(expected) else 'it an output to compare'}"
+                f"it leaves {name} as it is, which the baseline writes to"
+                f"{_if_scratch(whole, expected, is_result)}"
             )
+
+
+def _if_scratch(argument: str, expected: Results, is_result: bool) -> str:
+    """A sentence with the options under which the baseline's write would not count."""
+    output = expected.structure.output
+    if not any(leaf.label for leaf in output.leaves()):
+        return ""
+    only_outputs = f" --outputs {','.join(output.items) or 0}" if is_result else ""
+    return f". If that is no part of the result, give --in-place {_quoted(argument)}{only_outputs}"
 
 
 def _quoted(name: str) -> str:
     return f"'{name}'" if " " in name else name
-
-
-def _has_outputs(results: Results) -> bool:
-    return any(leaf.label for leaf in results.structure.output.leaves())
 
 
 def _is_returned(change: Node, results: Results) -> bool:
