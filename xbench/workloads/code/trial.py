@@ -213,6 +213,8 @@ class Trial(FrozenModel):
     draw: Draw = "usual"
     # The draws of further calls, which go on from the state that the first one left.
     then: tuple[Draw, ...] = ()
+    # The operands that are written anew for those calls, although a call overwrites them.
+    scratch: tuple[str, ...] = ()
     # Seeded weights stand in for the real ones, whose zeros and ones would hide mistakes.
     redrawn: bool = False
     # Each value moves by up to this share, in a direction that `nudge_seed` picks.

@@ -102,16 +102,11 @@ class Judge:
         }
 
     def verdict(
-        self,
-        contender: Contender,
-        lead: Contender,
-        draw: Draw,
-        phase: Phase,
-        then: tuple[Draw, ...] = (),
+        self, contender: Contender, lead: Contender, draw: Draw, phase: Phase, **more: Any
     ) -> Verdict:
         """In the widest dtype that both run in, and on seeded weights. If the user has loosened the
         check, it is in their own dtype and on their own weights, which that was chosen for."""
-        changes = {**self.changes(contender, lead, draw), "phase": phase, "then": then}
+        changes = {**self.changes(contender, lead, draw), "phase": phase, **more}
         own = contender.trial.dtype
         if not self.rules.is_exact or contender.precision == own:
             return self._held(contender, lead, own, changes)

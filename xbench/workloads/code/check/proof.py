@@ -227,13 +227,18 @@ class Proof:
         effects = [one.trial.effects for one in (contender, lead)]
         has_state = any(one.changes_private for one in effects) or effects[1].changes_arguments
         has_state |= any(array.changes for one in (contender, lead) for array in one.state.values())
-        # An argument that only one side may overwrite would differ from the second call on.
-        if not has_state or len({frozenset(one.overwritten) for one in effects}) > 1:
+        if not has_state:
             return None
-        then: tuple[Draw, ...] = (self._fresh_draw, "usual")
-        if not self._runs(lead, then=then):
+        # What only one side overwrites, or what is not compared, would differ from then on.
+        ours, theirs = (one.overwritten.keys() for one in effects)
+        free = {name for name in theirs if self.rules.outputs and self.rules.may_overwrite(name)}
+        later = {
+            "then": (self._fresh_draw, "usual"),
+            "scratch": tuple(sorted((ours ^ theirs) | free)),
+        }
+        if not self._runs(lead, **later):
             return None
-        return self.judge.verdict(contender, lead, "usual", Phase.FORWARD, then)
+        return self.judge.verdict(contender, lead, "usual", Phase.FORWARD, **later)
 
     def _step(self, contender: Contender, lead: Contender) -> Outcome:
         comparable = contender.shares_weights

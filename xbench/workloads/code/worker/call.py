@@ -247,7 +247,8 @@ class CodeCall(Work):
 
     def go_on(self, draw: Draw) -> Call:
         """A further call on other values, from the state that earlier calls have left."""
-        self.operands.go_on(self._draw(draw), self.trial.effects.overwritten)
+        kept = self.trial.effects.overwritten.keys() - self.trial.scratch
+        self.operands.go_on(self._draw(draw), kept)
         return self.next_call()
 
     def observe(self) -> dict[str, Array]:
