@@ -154,6 +154,25 @@ def test_an_optimizer_step_inside_is_compared(returns_loss):
     assert list(found.statuses.values()) == ["ok", "ok", "mismatch", "mismatch", "mismatch"]
 
 
+def test_state_that_a_contender_forgets_to_move_is_a_mismatch():
+    def averaging(rate):
+        def build():
+            average = torch.randn(6)
+
+            def update(x):
+                if rate:
+                    average.lerp_(x.detach().mean(0), rate)
+                return x.sin()
+
+            return update
+
+        return build
+
+    contenders = {"old": averaging(0.1), "same": averaging(0.1), "never": averaging(0)}
+    found = checked(contenders, input=(6,))
+    assert list(found.statuses.values()) == ["ok ok", "ok ok", "mismatch mismatch"]
+
+
 def test_a_model_and_its_optimizer_can_be_arguments():
     def step(model, optimizer, x, scale=1.0):
         optimizer.zero_grad()

@@ -38,7 +38,10 @@ class Found:
         (lambda x: (row for row in x), lambda x: (row for row in x[:3]), "a list of 3"),
         (lambda x: torch.fft.rfft(x), lambda x: torch.fft.rfft(x).conj(), "output is off"),
         (lambda x: x.relu().to_sparse(), lambda x: x.abs().to_sparse(), "output is off"),
-        (lambda x: x.log(), lambda x: x.abs().log(), "output is not finite"),
+        (lambda x: x / 0, lambda x: -x / 0, "output is not finite"),
+        (lambda x: x.abs() / 0, lambda x: x.abs() * 1e30, "finite where it should not be"),
+        (lambda x: x * 1e-20, lambda x: x * 2e-20, "output is off by 1 "),
+        (lambda x: x.log(), lambda x: x.abs().log(), "finite where it should not be"),
         (
             lambda x: x.masked_fill(x < 0, -1e9),
             lambda x: (2 * x).masked_fill(x < 0, -1e9),
@@ -50,6 +53,16 @@ def test_every_leaf_and_the_structure_are_compared(right, wrong, message):
     found = checked({"old": right, "same": right, "wrong": wrong}, args=(X,))
     assert found.statuses == {"old": "ok", "same": "ok", "wrong": "mismatch"}
     assert message in found.message("wrong")
+
+
+def test_values_whose_squares_overflow_get_no_false_pass():
+    contenders = {
+        "old": lambda x: x * 1e200,
+        "same": lambda x: x / 1e-200,
+        "twice": lambda x: x * 2e200,
+    }
+    statuses = checked(contenders, args=(X.double(),)).statuses
+    assert (statuses["same"], statuses["twice"] == "ok") == ("ok", False)
 
 
 def test_sequences_pair_in_order_and_keys_by_name():

@@ -81,6 +81,21 @@ def test_ported_weights_run_as_they_are():
     assert "check how 0.weight was copied" in found.message("turned")
 
 
+def test_a_port_that_builds_its_source_in_another_framework_is_recognized():
+    def port(turn):
+        def build():
+            source, model = nn.Linear(4, 4), nnx.Linear(4, 4, rngs=nnx.Rngs(0))
+            model.kernel[...] = jnp.asarray(turn(source.weight.detach()))
+            model.bias[...] = jnp.asarray(source.bias.detach())
+            return model
+
+        return build
+
+    contenders = {"old": lambda: nn.Linear(4, 4), "port": port(torch.t), "flat": port(torch.clone)}
+    found = checked(contenders, input=(4,), inference=True)
+    assert list(found.statuses.values()) == ["ok", "ok", "mismatch"]
+
+
 def test_a_scripted_model_takes_the_baselines_weights():
     contenders = {"old": mlp(), "scripted": lambda: torch.jit.script(mlp())}
     assert checked(contenders, input=(4,)).problems == []

@@ -21,6 +21,8 @@ class Limit:
     least_size: float = 0.0
     # One value may be this many times as far off.
     each: float = 3.0
+    # A tensor no larger than this has cancelled, so errors beside it are taken as they are.
+    zero: float = ZERO
 
 
 def deviation(
@@ -33,11 +35,15 @@ def deviation(
         # The zeros of a sparse gradient say nothing about the size of its other values.
         count = max(int(np.count_nonzero(expected)), 1)
         size = max(norm(expected) / sqrt(count), limit.least_size)
-        least = limit.share * (size if size > ZERO else 1.0) / sqrt(2)
-        if norm(errors) <= least * sqrt(count) and errors.max() <= limit.each * least:
+        least = limit.share * (size if size > limit.zero else 1.0) / sqrt(2)
+        # Beside an infinite size, any error would look small.
+        if norm(errors) <= least * sqrt(count) < np.inf and errors.max() <= limit.each * least:
             return None
-        rounding = least**2 + np.square(limit.share * np.abs(expected)) / 2
-        spread = 0.0 if noise is None else np.square(noise)
+        # In units of the least error, as the squares of large values would overflow.
+        unit = least if 1 < least < np.inf else 1.0
+        errors /= unit
+        rounding = (least / unit) ** 2 + np.square(limit.share / unit * np.abs(expected)) / 2
+        spread = 0.0 if noise is None else np.square(noise / unit)
         whole = np.asarray(errors / np.sqrt(rounding + _WHOLE_SIGMAS**2 * spread))
         each = np.asarray(errors / np.sqrt(limit.each**2 * rounding + _EACH_SIGMAS**2 * spread))
     # In a small tensor one unlucky value is most of the whole.
@@ -45,9 +51,17 @@ def deviation(
     if norm(whole) ** 2 <= count + outlier and each.max() <= 1:
         return None
     index = np.unravel_index(np.argmax(np.nan_to_num(whole, nan=np.inf)), whole.shape)
-    error = relative_error(actual, expected, limit.least_size)
-    how = f"off by {error:.2g} (relative L2 error)" if np.isfinite(error) else "not finite"
+    error = relative_error(actual, expected, limit.least_size, limit.zero)
+    how = (
+        f"off by {error:.2g} (relative L2 error)"
+        if np.isfinite(error)
+        else _not_finite(actual[index])
+    )
     return f"{label} is {how}: {wrong_value(index, actual[index], expected[index])}"
+
+
+def _not_finite(value: complex) -> str:
+    return "finite where it should not be" if np.isfinite(value) else "not finite"
 
 
 def first_difference(

@@ -98,7 +98,7 @@ def _inexact(
     found: Comparison,
 ) -> str | None:
     """Return what is wrong with a tensor of floating point, and note its error and any doubt."""
-    found.errors[label] = relative_error(actual, expected, limit.least_size)
+    found.errors[label] = relative_error(actual, expected, limit.least_size, limit.zero)
     if not expected.size or not deviation(label, actual, expected, limit):
         return None
     finite = np.isfinite(actual).all() and np.isfinite(expected).all()

@@ -52,16 +52,23 @@ def difference_of(actual: Array, expected: Array) -> Array:
 
 def norm(array: Array) -> float:
     with np.errstate(all="ignore"):
-        return float(np.linalg.norm(wide(array.ravel("K"))))
+        values = wide(array.ravel("K"))
+        if (found := float(np.linalg.norm(values))) != np.inf or not np.isfinite(values).all():
+            return found
+        # The squares have overflowed.
+        most = np.abs(values).max()
+        return float(most * np.linalg.norm(values / most))
 
 
 def rms(array: Array) -> float:
     return norm(array) / float(np.sqrt(max(array.size, 1)))
 
 
-def relative_error(actual: Array, expected: Array, least_rms: float = 0.0) -> float:
+def relative_error(
+    actual: Array, expected: Array, least_rms: float = 0.0, zero: float = ZERO
+) -> float:
     """NaN if `actual` holds one. `least_rms` is the scale for a reference that nearly cancels."""
     with np.errstate(all="ignore"):
         scale = max(rms(expected), least_rms)
         difference = rms(difference_of(actual, expected))
-    return difference / scale if scale > ZERO else difference
+    return difference / scale if scale > zero else difference

@@ -12,7 +12,6 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from inspect import Parameter, signature
 from pathlib import Path
-from pkgutil import resolve_name
 from tempfile import mkdtemp
 from typing import Any
 
@@ -23,7 +22,7 @@ from xbench.plugin.model import Model
 from xbench.spec.targets import Target
 from xbench.spec.user_code import is_users, located
 from xbench.workloads.code.arguments.given import Arguments, taken_apart
-from xbench.workloads.code.loading import Source, find_code, load, seed_all, takes_nothing
+from xbench.workloads.code.loading import Source, find_code, load, seed_imported, takes_nothing
 
 _POSITIONAL = (Parameter.POSITIONAL_ONLY, Parameter.POSITIONAL_OR_KEYWORD)
 
@@ -102,13 +101,7 @@ class MakeArguments:
     def _call(
         self, function: Any, values: Mapping[str, Any], seed: int, plugins: Plugins
     ) -> Arguments:
-        seed_all(Model, seed)
-        for name, framework in plugins.frameworks.items():
-            if name in sys.modules:
-                adapter = framework.adapter
-                (
-                    resolve_name(adapter) if isinstance(adapter, str) else adapter
-                ).function_model.seed(seed)
+        seed_imported(plugins, seed)
         try:
             made = function(**values)
         except (Exception, SystemExit) as error:

@@ -5,6 +5,7 @@ import random
 import sys
 from inspect import Parameter, signature
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import Any
 
 import numpy as np
@@ -35,6 +36,16 @@ def seed_all(function_model: type[Model], seed: int) -> None:
     function_model.seed(seed)
 
 
+def seed_imported(plugins: Plugins, seed: int) -> None:
+    """Seed each framework that is imported. A port may build its source in another one."""
+    seed_all(Model, seed)
+    for name, framework in plugins.frameworks.items():
+        if name in sys.modules:
+            adapter = framework.adapter
+            adapter_class = resolve_name(adapter) if isinstance(adapter, str) else adapter
+            adapter_class.function_model.seed(seed)
+
+
 def model_of(code: Any, plugins: Plugins) -> Model | None:
     answers = (model for _, model in plugins.ask("xbench_model", model=code))
     return next((model for model in answers if isinstance(model, Model)), None)
@@ -56,9 +67,12 @@ def find_code(source: Source) -> Any:
 def load(source: Source, function_model: type[Model]) -> tuple[Model, bool]:
     """Return the contender, and whether the source is a factory that made it."""
     # What the user's file or factory draws is then the same in every worker.
-    seed_all(function_model, 0)
-    plugins, code = Plugins(source.plugins), find_code(source)
-    seed_all(function_model, 0)
+    plugins = Plugins(source.plugins)
+    seed_imported(plugins, 0)
+    function_model.seed(0)
+    code = find_code(source)
+    seed_imported(plugins, 0)
+    function_model.seed(0)
     made = None if model_of(code, plugins) else _made_by(code, source, plugins)
     code = code if made is None else made
     if model := model_of(code, plugins):

@@ -153,7 +153,9 @@ def _has_floats(contender: Contender) -> bool:
 def _survey_step(contender: Contender) -> None:
     """Code that takes gradients itself, or moves its own state on, is already a whole step."""
     trial = contender.trial
-    is_whole_step = trial.autograd != "off" or (trial.effects.keeps_state and not contender.trains)
+    # Differentiating with stand-ins would leave those in the closure.
+    moves_arrays = any(array.private and array.evolves for array in contender.state.values())
+    is_whole_step = trial.autograd != "off" or (moves_arrays and not contender.loaded.by_reference)
     if is_whole_step or not (_has_variables(contender) and _has_floats(contender)):
         return
     reply = _ask_quietly(contender, trial.but(phase=Phase.STEP))

@@ -19,7 +19,7 @@ from xbench.lowering.work import OUTPUT
 from xbench.ops.base import Array
 from xbench.verify.deviation import Limit
 from xbench.verify.oracle import Comparison, Observation, Oracle, compare
-from xbench.verify.tolerance import SUM_NOISE, Outcome, rms, tolerance, wide
+from xbench.verify.tolerance import SUM_NOISE, ZERO, Outcome, rms, tolerance, wide
 from xbench.workloads.code.check.pairing import pair_results
 from xbench.workloads.code.check.rules import Rules, says_same
 from xbench.workloads.code.dtypes import real_dtype
@@ -40,6 +40,8 @@ _NEGLIGIBLE = 1e-2
 _FILL = 1e4
 # Rounding may decide this share of a tensor of integers, as near ties do in an argmax.
 _MOST_UNDECIDED = 0.01
+# Below this, float32 is about to lose digits.
+_SMALLEST = 1e-30
 _VARIANCES = ("running_var", "moving_variance", "var")
 
 
@@ -270,7 +272,16 @@ class _BaselineOracle(Oracle):
             moved = rms(after - before) / max(rms(after), np.finfo(float).tiny)
             least = _ROUNDINGS * max(rounding(self._dtype_of(label)), rounding("float32") / 100)
             share = max(share * min(moved, 1.0), least) if np.isfinite(moved) else share
-        return Limit(share)
+        return Limit(share, zero=ZERO if self._has_cancelled(label) else _SMALLEST)
+
+    def _has_cancelled(self, label: str) -> bool:
+        """Tiny values may be all that rounding has left, or they may be meant."""
+        if self._trial.draw == "wide":
+            return True
+        if not self._noisy or (size := rms(self.seen[label][0])) > ZERO:
+            return False
+        slope, rest = self._reference.moves[label]
+        return not rms(rest) + _ROUNDINGS * rounding("float32") * rms(slope) < size / 10
 
     def noise(self, label: str, limit: Limit, tf32: bool = False) -> Array:
         """Infinite where the baseline itself overflows in that dtype."""

@@ -60,7 +60,7 @@ class CodeCall(Work):
         self._bound = code.model.bind(adapter, WeightValues(trial).weight, use)
         self._function, self.state = self._bound.call, self._bound.state
         self.operands = Operands(arrays, drawn, trial)
-        if trial.effects.changes_private:
+        if trial.effects.changes_private or trial.state:
             held = {id(tensor) for tensor in self.model_tensors().values()}
             code.private = Snapshot(
                 code.model.state_holder(), code.reader, arrays, private=True, skip=held
