@@ -18,6 +18,7 @@ from benchmarks.shared import PLUGINS, XBENCH
 from xbench.results.comparison.build import Source, compare_results, compare_targets
 from xbench.results.comparison.gate import judge
 from xbench.results.comparison.model import Comparison
+from xbench.results.comparison.thresholds import Thresholds
 from xbench.results.row_filter import RowFilter
 from xbench.results.storage import read_document
 
@@ -83,8 +84,8 @@ def joint_runs(folder: Path) -> Iterator[Pair]:
 
 
 def outcome(comparison: Comparison) -> str:
-    judgement = judge(comparison, THRESHOLD)
-    caught = any((c.row["layer"], c.row["phase"]) == SLOWED_ROW for c in judgement.regressions)
+    judgement = judge(comparison, Thresholds(THRESHOLD))
+    caught = any((c.row["layer"], c.row["phase"]) == SLOWED_ROW for c in judgement.slower)
     elsewhere = judgement.outcome == "failed" and not caught
     return "failed in another row" if elsewhere else judgement.outcome
 

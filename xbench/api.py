@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Sequence
+from functools import cached_property
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -10,8 +11,11 @@ from xbench.engine.options import Options
 from xbench.engine.startup import Listener
 from xbench.launch import run_for, settle
 from xbench.plugin.discovery import Plugins
+from xbench.report.comparison import comparison_verdict
+from xbench.report.comparison_text import gate_of
+from xbench.report.gate_text import GateWording
 from xbench.report.sections import Style
-from xbench.report.table import render_table
+from xbench.report.table import DEFAULT_WIDTH, render_table
 from xbench.report.view import View
 from xbench.results.overwriting import Kind, require_replaceable
 from xbench.results.schema import Document, Row, TargetRecord
@@ -41,6 +45,21 @@ class Result:
     def warnings(self) -> list[str]:
         return self._document["warnings"]
 
+    @cached_property
+    def _gate(self) -> GateWording | None:
+        wording = gate_of(self._document)
+        return wording.gate if wording else None
+
+    @property
+    def passed(self) -> bool | None:
+        """Whether it passes `fail_above`. None if the gate cannot judge, or there is no gate."""
+        return {"passed": True, "failed": False}.get(self._gate.outcome) if self._gate else None
+
+    @property
+    def reason(self) -> str:
+        """Why `passed` is what it is."""
+        return self._gate.reason() if self._gate else "There is no gate; give fail_above."
+
     def __getitem__(self, key: str) -> Any:
         return dict(self._document)[key]
 
@@ -49,7 +68,9 @@ class Result:
         write_document(self._document, Path(path))
 
     def __repr__(self) -> str:
-        return render_table(View(self._document), Style()).plain
+        table, wording = render_table(View(self._document), Style()), gate_of(self._document)
+        verdict = [comparison_verdict(wording, DEFAULT_WIDTH)] if wording else []
+        return "\n".join(text.plain for text in (table, *verdict))
 
     def _repr_html_(self) -> str:
         from xbench.report.page.notebook import render_notebook

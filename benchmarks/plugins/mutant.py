@@ -128,6 +128,7 @@ class Mutant(TorchAdapter):
     fault = _Fault()
 
     def begin(self, dtype: str) -> None:
+        super().begin(dtype)
         Mutant.fault = _Fault(**json.loads(_FILE.read_text()))
 
 

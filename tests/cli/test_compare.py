@@ -7,6 +7,7 @@ import sys
 import numpy as np
 import pytest
 
+import xbench
 from tests.support import DATA, assert_refused, xbench_command
 from xbench.cli import main
 
@@ -80,13 +81,93 @@ def break_rows(document, status, **fields):
         row.update(status=status, message="it broke", seconds=None, samples=[])
 
 
-def test_a_real_result_passes_against_itself():
+def test_a_real_result_is_too_noisy_to_pass_even_against_itself():
     finished = xbench_command("compare", REAL, REAL, *GATE)
-    assert finished.returncode == 0, finished.stderr
-    assert "The gate passes" in finished.stdout
-    # Its machine was busy, and the reader is told what that leaves open.
-    assert "is not ruled out" in finished.stdout
+    assert finished.returncode == 4, finished.stderr
+    said = " ".join(finished.stdout.split())
+    assert "A slowdown of 20%, twice the threshold, is not ruled out in 4 rows" in said
+    assert re.search(r"At least [\d,]+ rounds in each run would settle that", said)
     assert max(map(len, finished.stdout.splitlines())) <= 80
+    assert xbench_command("compare", REAL, REAL, "--fail-above", "200%").returncode == 0
+
+
+@pytest.mark.parametrize("separate", [True, False])
+def test_a_pass_needs_evidence_on_each_row_that_is_no_part_of_another(compare, old, new, separate):
+    def add_noise(**fields):
+        (row,) = rows_of(new, target="jax", **fields)
+        row["samples"] = [[row["seconds"] * factor] for factor in (0.6, 1 / 0.6) * 4]
+
+    results = [old, new] if separate else [new]
+    add_noise(layer="conv2", phase="backward")
+    assert compare(*results, *GATE).returncode == 0
+    assert compare(*results, *GATE, "--layer", "conv2").returncode == 4
+    assert compare(*results, *GATE, "--phase", "forward,backward").returncode == 4
+    add_noise(phase="step")
+    finished = compare(*results, *GATE)
+    assert finished.returncode == 4
+    assert "would settle that" in finished.stdout
+
+
+@pytest.mark.parametrize("side", [0, 1])
+@pytest.mark.parametrize("fault", ["error", "mismatch", "missing"])
+def test_a_row_that_failed_or_is_missing_on_either_side_is_no_pass(compare, old, new, side, fault):
+    def spoil(document, target):
+        place = {"layer": "relu1", "phase": "forward", "target": target}
+        break_rows(document, fault, **place)
+        document["rows"] = [row for row in document["rows"] if row["status"] != "missing"]
+
+    both, status = quiet_run(3), 3 if side and fault != "missing" else 4
+    spoil((old, new)[side], "torch")
+    spoil(both, ("torch", "jax")[side])
+    assert compare(old, new, *GATE).returncode == status
+    assert compare(both, *GATE).returncode == status
+    assert compare(both, "--fail-above", "memory=1000%").returncode != 0
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "gate", "status"),
+    [
+        (10**7, 4 * 10**8, "10%", 0),
+        (10**7, 4 * 10**8, "10%,memory=25%", 3),
+        (10**7, 13 * 10**6, "memory=25%, 10%", 3),
+        (10**7, 12 * 10**6, "memory=25%", 0),
+        (0, 10**7, "memory=25%", 3),
+        (4096, 8192, "memory=25%", 0),
+        (10**7, None, "memory=25%", 4),
+    ],
+)
+def test_memory_is_gated_on_request(compare, old, new, before, after, gate, status):
+    for document, size in ((old, before), (new, after)):
+        for row in document["rows"]:
+            row["peak_bytes"] = size if row["layer"] == "conv1" else 1000
+    finished = compare(old, new, "--fail-above", gate)
+    assert finished.returncode == status
+    assert ("needing over 25% more memory: conv1" in finished.stdout) == (status == 3)
+
+
+def test_a_gate_on_memory_alone_needs_no_intervals_and_ignores_time(compare):
+    document = quiet_run(1, rounds=1)
+    for row in document["rows"]:
+        row["peak_bytes"] = 10**6
+    slow_down(document, 3, target="jax")
+    assert compare(document, "--fail-above", "memory=25%").returncode == 0
+
+
+@pytest.mark.parametrize(
+    ("factor", "rounds", "passed"), [(1, 8, True), (1.5, 8, False), (1, 1, None)]
+)
+def test_a_result_in_python_has_the_commands_verdict(compare, tmp_path, factor, rounds, passed):
+    document = quiet_run(1, rounds)
+    document["options"]["fail_above"] = 0.1
+    slow_down(document, factor, target="jax")
+    finished = compare(document, *GATE)
+    result = xbench.load_result(tmp_path / "old.json")
+    assert result.passed is passed
+    assert finished.returncode == {True: 0, False: 3, None: 4}[passed]
+    assert result.reason.startswith(
+        {True: "The gate passes", False: "The gate fails"}.get(passed, "The gate cannot")
+    )
+    assert xbench.load_result(REAL).passed is None
 
 
 def test_the_largest_changes_come_first_and_fail_the_gate(compare, old, new):
@@ -130,7 +211,8 @@ def test_a_network_whose_layer_grew_keeps_its_partner(compare, old, new):
     next(node for node in nodes if node["path"] == ["fc1"])["attributes"]["units"] = 4096
     for row in [*rows_of(new, layer="fc1"), *rows_of(new, scope="network")]:
         row["key"] = "wider " + row["key"]
-    assert compare(old, new, *GATE).returncode == 0
+    assert compare(old, new, *GATE).returncode == 4
+    assert compare(old, new, *GATE, "--phase", "step").returncode == 0
     slow_down(new, 6.5, scope="network")
     finished = compare(old, new, *GATE)
     assert finished.returncode == 3
@@ -143,11 +225,11 @@ def test_other_work_under_an_old_name_does_not_pass_where_no_network_covers_it(c
         document["rows"] = rows_of(document, scope="layer")
     for row in rows_of(new, layer="fc1"):
         row["key"] = "wider " + row["key"]
-    assert compare(old, new, *GATE).returncode == 0
+    assert compare(old, new, *GATE).returncode == 4
     slow_down(new, 6.5, layer="fc1")
     finished = compare(old, new, *GATE)
     assert finished.returncode == 4
-    assert "Other work under the same name" in finished.stdout
+    assert "There is no time on one side, or on both, for 8 rows: fc1" in finished.stdout
 
 
 def test_a_retested_row_is_judged_on_its_fresh_rounds_alone(compare, old):
@@ -177,7 +259,9 @@ def test_only_the_probe_tells_a_slower_machine_from_slower_code(compare, old, ne
     drifted = quiet_run(2)
     slow_machine(drifted, 1.2)
     finished = compare(old, drifted, *GATE)
-    assert finished.returncode == 0
+    # The machine could explain all of it, and so could the code.
+    assert finished.returncode == 4
+    assert compare(old, drifted, "--fail-above", "20%").returncode == 0
     assert 17 <= int(re.search(r"compute\s\+(\d+)%", finished.stdout)[1]) <= 23
     slow_down(drifted, 1.3, layer="relu1")
     assert compare(old, drifted, *GATE).returncode == 3
@@ -190,7 +274,7 @@ def test_a_row_that_is_no_longer_ok_fails(compare, old, new, status):
     assert finished.returncode == 3
     assert f"Newly failing: pool1 backward on torch ({status}: it broke)" in finished.stdout
     mended = compare(new, old, *GATE)
-    assert mended.returncode == 0
+    assert mended.returncode == 4
     assert "Newly ok: pool1 backward on torch" in mended.stdout
 
 
@@ -248,7 +332,7 @@ def test_rows_are_matched_by_what_they_compute(compare, old, new):
     rows_of(new, layer="relu1", phase="forward", target="jax")[0]["dtype"] = "bfloat16"
     slow_down(new, 2, layer="fc2")
     finished = compare(old, new, *GATE)
-    assert finished.returncode == 0
+    assert finished.returncode == 4
     assert "stem forward (was conv1) on torch" in finished.stdout
     assert "5 added, 5 removed" in finished.stdout
     assert re.search("^Added: relu1 forward on jax, fc2 forward on torch", finished.stdout, re.M)
@@ -301,7 +385,7 @@ def test_only_selected_rows_are_judged(compare, old, new, selection, status):
 def test_fewer_rows_give_narrower_intervals(compare, old, new):
     slow_down(new, 1.07, layer="conv2", phase="forward", target="jax")
     gate = ("--fail-above", "2%")
-    assert compare(old, new, *gate).returncode == 0
+    assert compare(old, new, *gate).returncode == 4
     assert compare(old, new, *gate, "--layer", "conv2", "--phase", "forward").returncode == 3
 
 
@@ -342,6 +426,8 @@ def test_names_stay_text(compare, old, new, tmp_path):
     [
         (["--fail-above", "10"], ["--fail-above", "10%"]),
         (["--fail-above", "nan%"], ["percentage"]),
+        (["--fail-above", "10%,disk=5%"], ["memory=25%"]),
+        (["--fail-above", "10%,20%"], ["memory=25%"]),
         (["--layer", "conv9"], ["unknown layer", "did you mean"]),
         (["--only", "resnet"], ["unknown benchmark", "cifar10"]),
         (["--phase", "backwards"], ["did you mean 'backward'"]),

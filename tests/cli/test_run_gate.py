@@ -1,5 +1,6 @@
 """`xbench run --fail-above`, on gaps so large that no load on the machine can hide them."""
 
+import numpy as np
 import pytest
 
 import xbench
@@ -35,14 +36,39 @@ def test_a_run_ends_as_compare_does_on_its_result(targets, effort, status, phras
 
 @pytest.mark.slow
 def test_a_row_that_is_in_doubt_is_retested_and_one_that_is_not_is_left(tmp_path, monkeypatch):
-    monkeypatch.setattr("xbench.engine.effort.retest_seconds", lambda elapsed: 0.0)
     suite = written(tmp_path, SUITE)
     options = {"plugin": TOY, "rounds": 2, "fail_above": "10%"}
     # Whatever the samples, these intervals lie across the threshold, and below it.
-    for bounds, retest_from, rounds in (((0.5, 2.0), 2, 7), ((0.5, 1.05), None, 2)):
+    for bounds, retest_from, rounds in (((0.5, 1.15), 2, 7), ((0.5, 1.05), None, 2)):
         monkeypatch.setattr(Intervals, "ratio", lambda *_, b=bounds, **__: Estimate(1.0, *b))
-        row = find_row(xbench.run(suite, f"{SLOW},toy", **options).rows, target="toy")
-        assert (row["retest_from"], len(row["samples"])) == (retest_from, rounds)
+        result = xbench.run(suite, f"{SLOW},toy", **options)
+        row = find_row(result.rows, target="toy")
+        assert (row["retest_from"], len(row["samples"]), result.passed) == (
+            retest_from,
+            rounds,
+            True,
+        )
+
+
+@pytest.mark.slow
+def test_a_run_that_cannot_rule_out_a_slowdown_says_what_would(tmp_path, monkeypatch):
+    monkeypatch.setattr(Intervals, "ratio", lambda *_, **__: Estimate(1.0, 0.5, 2.0))
+    result = xbench.run(written(tmp_path, SUITE), "toy,toy", plugin=TOY, budget=5, fail_above="10%")
+    assert result.passed is None
+    assert "rounds would settle that: run again with a larger --budget" in result.reason
+
+
+def test_a_call_that_needs_far_more_memory_fails_a_gate_on_memory():
+    def wasteful(x):
+        return np.tile(x, (40, 1)).mean(0)
+
+    x = np.ones(2**17)
+    for contender, passed in ((wasteful, False), (lambda x: x.copy(), True)):
+        result = xbench.race(
+            [lambda x: x * 1, contender], args=(x,), quick=True, fail_above="memory=25%"
+        )
+        assert result.passed is passed, result.reason
+    assert "--fail-above memory=25%" in result["command"]
 
 
 def test_one_target_is_refused_before_it_is_measured(tmp_path):

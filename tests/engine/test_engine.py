@@ -160,10 +160,18 @@ def test_a_run_that_is_interrupted_again_and_again_ends_when_one_that_is_not_wou
 
 def test_a_retest_gives_fresh_rounds_to_the_doubtful_alone():
     done = Simulation(NOISY, NOISY, effort=Effort(rounds=3)).run()
-    done.scheduler.retest(lambda: done.cases[1:], 0.05)
+    done.scheduler.retest(lambda first: done.cases[1:] if first else [], 0.05)
     assert [case.retest_from for case in done.cases] == [None, 3]
     assert done.rounds[0] == 3
     assert done.rounds[1] > 3 + 5
+
+
+def test_a_case_that_stays_in_doubt_is_measured_on_until_the_budget_is_spent():
+    done = Simulation(NOISY, effort=Effort(budget=60, gated=True)).run()
+    assert done.clock < 25
+    done.scheduler.retest(lambda first: done.cases, 0.2)
+    assert done.cases[0].retests > 1
+    assert 50 < done.clock < 62
 
 
 @pytest.mark.parametrize(

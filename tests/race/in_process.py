@@ -86,11 +86,12 @@ def _inspect(questions, *others):
 
 @contextmanager
 def _frameworks_put_back():
-    path, threads = list(sys.path), torch.get_num_threads()
+    path, finders, threads = list(sys.path), list(sys.meta_path), torch.get_num_threads()
+    no_bytecode = sys.dont_write_bytecode
     try:
         yield
     finally:
-        sys.path[:] = path
+        sys.path[:], sys.meta_path[:], sys.dont_write_bytecode = path, finders, no_bytecode
         torch.set_num_threads(threads)
         _set_switches(_USUAL_SWITCHES)
 

@@ -9,6 +9,7 @@ import typer
 
 from xbench.cli import (
     adapter,
+    bisect,
     compare,
     doctor,
     explain,
@@ -40,6 +41,7 @@ app.command("tune")(tune.tune)
 app.command("show")(show.show)
 app.command("report")(report.report)
 app.command("compare")(compare.compare)
+app.command("bisect")(bisect.bisect)
 app.command("repro")(repro.repro)
 app.command("import")(importing.import_model)
 app.command("list")(listing.list_all)

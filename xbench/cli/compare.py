@@ -7,7 +7,7 @@ import typer
 
 from xbench.cli import shared
 from xbench.cli.shared import Texts, option
-from xbench.errors import InputError, brief, unknown
+from xbench.errors import InputError, unknown
 
 _FORMATS = {"table": (".txt",), "markdown": (".md", ".markdown")}
 
@@ -26,8 +26,9 @@ def compare(
         str | None,
         option(
             "--fail-above",
-            "10%",
-            "Exit 3 if a row is slower by more than this, or no longer ok; 4 if that is unknown.",
+            "10%,memory=25%",
+            "Exit 3 if a row's time or memory grows by more than this, or it is no longer ok; "
+            "4 if that is not ruled out.",
         ),
     ] = None,
     only: shared.OnlyOption = None,
@@ -43,11 +44,12 @@ def compare(
     from xbench.report.comparison_text import Wording
     from xbench.results.comparison.build import Source, compare_results, compare_targets
     from xbench.results.comparison.gate import judge
+    from xbench.results.comparison.thresholds import Thresholds
     from xbench.results.overwriting import Kind, require_replaceable
     from xbench.results.row_filter import RowFilter
     from xbench.results.storage import read_document, write_atomically
 
-    threshold = None if fail_above is None else _threshold(fail_above)
+    thresholds = None if fail_above is None else Thresholds.from_flag(fail_above)
     markdown = _format(format, output) == "markdown"
     paths = [old, new] if new else [old]
     sources = [Source(str(path), read_document(path)) for path in paths]
@@ -57,7 +59,7 @@ def compare(
         comparison = compare_results(sources[0], sources[1], rows)
     else:
         comparison = compare_targets(sources[0], rows)
-    judgement = None if threshold is None else judge(comparison, threshold)
+    judgement = judge(comparison, thresholds) if thresholds else None
     wording = Wording(comparison, judgement)
     if output:
         text = comparison_markdown(wording) if markdown else f"{comparison_table(wording).plain}\n"
@@ -70,17 +72,6 @@ def compare(
         shared.print_text(comparison_table(wording, shared.output_width()))
     if judgement:
         raise typer.Exit(shared.GATE_STATUS[judgement.outcome])
-
-
-def _threshold(text: str) -> float:
-    from xbench.engine.options import share
-
-    try:
-        return share(text)
-    except ValueError:
-        raise InputError(
-            f"--fail-above is {brief(text)}, but should be a percentage, such as 10%"
-        ) from None
 
 
 def _format(name: str | None, output: Path | None) -> str:

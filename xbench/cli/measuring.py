@@ -71,8 +71,9 @@ FailAboveOption = Annotated[
     str | None,
     option(
         "--fail-above",
-        "10%",
-        "Exit 3 if a target is slower than the first by more than this; 4 if that is unknown.",
+        "10%,memory=25%",
+        "Exit 3 if a target's time or memory is this much above the first's; "
+        "4 if that is not ruled out.",
     ),
 ]
 VerboseOption = Annotated[
@@ -112,8 +113,7 @@ def measure(
     style = Style(depth, by.value, details)
     try:
         shared.print_text(render_table(View(document), style, shared.output_width()))
-        threshold = setup.options.fail_above
-        gate = 0 if threshold is None else _gate(str(running.path), document, threshold)
+        gate = _gate(str(running.path), document)
     finally:
         shared.say(f"Saved {running.path}")
     if not document["complete"]:
@@ -124,18 +124,16 @@ def measure(
         raise typer.Exit(shared.ROW_FAILED)
 
 
-def _gate(name: str, document: "Document", threshold: float) -> int:
-    """Prints the verdict, and returns the exit status."""
+def _gate(name: str, document: "Document") -> int:
+    """Print the verdict of the run's gate, if it has one, and return the exit status."""
     from xbench.report.comparison import comparison_verdict
-    from xbench.report.comparison_text import Wording
-    from xbench.results.comparison.build import Source, compare_targets
-    from xbench.results.comparison.gate import judge
-    from xbench.results.row_filter import RowFilter
+    from xbench.report.comparison_text import gate_of
 
-    comparison = compare_targets(Source(name, document), RowFilter())
-    judgement = judge(comparison, threshold)
-    shared.print_text(comparison_verdict(Wording(comparison, judgement), shared.output_width()))
-    return shared.GATE_STATUS[judgement.outcome]
+    wording = gate_of(document, name)
+    if not (wording and wording.gate):
+        return 0
+    shared.print_text(comparison_verdict(wording, shared.output_width()))
+    return shared.GATE_STATUS[wording.gate.outcome]
 
 
 def _say_how_to_finish(cause: str, result: object) -> None:

@@ -9,6 +9,60 @@ from xbench.cli.shared import By, Texts, option
 
 _STYLE_OPTIONS = ("sources", "depth", "by", "details")
 
+InputOption = Annotated[
+    Texts,
+    option(
+        "--input",
+        "[NAME=]SHAPE[:DTYPE]",
+        "An input, without the batch: 3,224,224 or ids=128:int64.",
+    ),
+]
+TensorOption = Annotated[
+    Texts, option("--tensor", "[NAME=]SHAPE[:DTYPE]", "An argument with no batch: w=512,512.")
+]
+BatchOption = Annotated[int | None, option("--batch", "N", "Default: 8.")]
+DataOption = Annotated[
+    str | None,
+    option("--data", "FILE", "Real inputs: an .npz with arrays by name, or an .npy."),
+]
+ArgsOption = Annotated[
+    str | None,
+    option("--args", "SOURCE", "A function that returns the arguments, as a tuple or a dict."),
+]
+ArgOption = Annotated[
+    Texts, option("--arg", "NAME=VALUE", "A keyword argument: a Python literal, or else text.")
+]
+SweepOption = Annotated[
+    Texts,
+    option(
+        "--sweep",
+        "NAME=A,B",
+        "A benchmark for each value of a parameter of --args, of batch, or of a keyword.",
+    ),
+]
+InPlaceOption = Annotated[
+    Texts, option("--in-place", "NAME", "Contenders may overwrite this argument; or its index.")
+]
+ToleranceOption = Annotated[
+    str | None, option("--tolerance", "2%", "Results may differ by this relative L2 error.")
+]
+OutputsOption = Annotated[
+    Texts, option("--outputs", "A,B", "Compare only these outputs, by key or index.")
+]
+CompareByOption = Annotated[
+    str | None,
+    option("--compare-by", "SOURCE", "A function same(expected, got) that compares outputs."),
+]
+MatchOption = Annotated[
+    Texts, option("--match", "NAME=BASELINE_NAME", "Pair weights or modules by hand.")
+]
+UncheckedOption = Annotated[
+    bool, option("--unchecked", None, "Give ratios without a proof, and say so.")
+]
+InferenceOption = Annotated[
+    bool, option("--inference", None, "Models in inference mode, and forward rows only.")
+]
+
 
 def race(
     sources: Annotated[
@@ -20,67 +74,32 @@ def race(
             show_default=False,
         ),
     ] = None,
-    input: Annotated[
-        Texts,
-        option(
-            "--input",
-            "[NAME=]SHAPE[:DTYPE]",
-            "An input, without the batch: 3,224,224 or ids=128:int64.",
-        ),
-    ] = None,
-    tensor: Annotated[
-        Texts, option("--tensor", "[NAME=]SHAPE[:DTYPE]", "An argument with no batch: w=512,512.")
-    ] = None,
-    batch: Annotated[int | None, option("--batch", "N", "Default: 8.")] = None,
-    data: Annotated[
-        str | None,
-        option("--data", "FILE", "Real inputs: an .npz with arrays by name, or an .npy."),
-    ] = None,
-    args: Annotated[
-        str | None,
-        option("--args", "SOURCE", "A function that returns the arguments, as a tuple or a dict."),
-    ] = None,
-    arg: Annotated[
-        Texts, option("--arg", "NAME=VALUE", "A keyword argument: a Python literal, or else text.")
-    ] = None,
-    sweep: Annotated[
-        Texts,
-        option(
-            "--sweep",
-            "NAME=A,B",
-            "A benchmark for each value of a parameter of --args, of batch, or of a keyword.",
-        ),
-    ] = None,
+    input: InputOption = None,
+    tensor: TensorOption = None,
+    batch: BatchOption = None,
+    data: DataOption = None,
+    args: ArgsOption = None,
+    arg: ArgOption = None,
+    sweep: SweepOption = None,
     frameworks: Annotated[
         Texts,
         option("--framework", "T,T", "Run each SOURCE that names no target on each of these."),
     ] = None,
-    in_place: Annotated[
-        Texts, option("--in-place", "NAME", "Contenders may overwrite this argument; or its index.")
-    ] = None,
-    tolerance: Annotated[
-        str | None, option("--tolerance", "2%", "Results may differ by this relative L2 error.")
-    ] = None,
-    outputs: Annotated[
-        Texts, option("--outputs", "A,B", "Compare only these outputs, by key or index.")
-    ] = None,
-    compare_by: Annotated[
+    in_place: InPlaceOption = None,
+    tolerance: ToleranceOption = None,
+    outputs: OutputsOption = None,
+    compare_by: CompareByOption = None,
+    against: Annotated[
         str | None,
-        option("--compare-by", "SOURCE", "A function same(expected, got) that compares outputs."),
+        option("--against", "REV", "Race one SOURCE against itself at this git revision."),
     ] = None,
     layers: Annotated[bool, option("--layers", None, "Also time each module of a model.")] = False,
     layer: Annotated[
         Texts, option("--layer", "A,B", "Time only these modules, by name or glob.")
     ] = None,
-    match: Annotated[
-        Texts, option("--match", "NAME=BASELINE_NAME", "Pair weights or modules by hand.")
-    ] = None,
-    unchecked: Annotated[
-        bool, option("--unchecked", None, "Give ratios without a proof, and say so.")
-    ] = False,
-    inference: Annotated[
-        bool, option("--inference", None, "Models in inference mode, and forward rows only.")
-    ] = False,
+    match: MatchOption = None,
+    unchecked: UncheckedOption = False,
+    inference: InferenceOption = False,
     output: measuring.OutputOption = None,
     phase: measuring.PhaseOption = None,
     dtype: measuring.DtypeOption = None,

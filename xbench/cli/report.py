@@ -23,7 +23,8 @@ def report(
         option(
             "--format",
             "F",
-            "table, markdown, csv, html, svg, png or pdf. Default: from FILE's suffix.",
+            "table, markdown, csv, html, svg, png, pdf, github-benchmark or bencher. "
+            "Default: from FILE's suffix.",
         ),
     ] = None,
     output: Annotated[Path | None, option("--output", "FILE", "Default: standard output.")] = None,

@@ -21,7 +21,8 @@ from xbench.engine.workload import Plan
 from xbench.graph.phase import Phase
 from xbench.host.machine import describe_machine
 from xbench.results.comparison.build import Source, compare_targets
-from xbench.results.comparison.gate import doubtful
+from xbench.results.comparison.gate import to_retest
+from xbench.results.comparison.thresholds import Thresholds
 from xbench.results.row_filter import RowFilter
 from xbench.results.schema import (
     FORMAT,
@@ -55,6 +56,7 @@ class Checkpoint:
         self.host_profiles: list[HostProfile] = []
         self._created = datetime.now(UTC).isoformat(timespec="seconds")
         self._dtypes = {target.id: _dtypes(plan, target) for target in setup.targets}
+        self._revisions = {target.id: setup.revision_of(target) for target in setup.targets}
         self._machine = {**describe_machine(), "allocator": allocator_settings()}
         if previous := setup.previous:
             restore(previous["rows"], planned, self.measurements)
@@ -101,7 +103,7 @@ class Checkpoint:
             settings = {**record["settings"], "dtype": self._dtypes[target.id]}
             empty = empty_calls.get(target.id, {})
             own: dict[str, Any] = {"settings": settings, "empty_call_seconds": empty}
-            own |= startups.get(target.id, {})
+            own |= {**startups.get(target.id, {}), "revision": self._revisions[target.id]}
             if tuning := setup.tunings.get(target.id):
                 own |= {"spec": tuning["spec"], "tuning": tuning}
             targets.append(cast(TargetRecord, {**record, **own}))
@@ -126,12 +128,12 @@ class Checkpoint:
             "host_profiles": self.host_profiles,
         }
 
-    def doubtful(self, threshold: float) -> set[Measurement]:
-        """The cases that a gate cannot yet place on either side of its threshold."""
+    def doubtful(self, thresholds: Thresholds, first: bool) -> set[Measurement]:
+        """The cases that a gate wants more rounds of. `first` is for its first retest."""
         if len(self._setup.targets) < 2:
             return set()
         comparison = compare_targets(Source("", self.document(complete=True)), RowFilter())
-        rows = (change.row for change in doubtful(comparison, threshold))
+        rows = (change.row for change in to_retest(comparison, thresholds, first))
         places = {(row["benchmark"], row["layer"], row["phase"]) for row in rows}
         return {self.measurements[i.identity] for i in self.planned if i.place in places}
 

@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from heapq import heapify, heappop, heappush
 from math import log1p, sqrt
 from statistics import median
@@ -14,7 +14,7 @@ from xbench.stats.variance import Variance, lent_by, of_rounds
 # Two rounds make a useful interval only where enough other rows lend their variance.
 _LEAST_ROUNDS, _LEAST_ROUNDS_AMONG_MANY, _MANY_CASES = 3, 2, 12
 PILOT_ROUNDS = 5
-MOST_ROUNDS = 100
+MOST_ROUNDS, MOST_RETEST_ROUNDS = 100, 1000
 _MOST_DEFAULT_ROUNDS = 20
 # The default half-width: of a row that is an answer, and of a layer that hardly counts in one.
 _NARROWEST_AIM, _WIDEST_AIM = 0.035, 0.08
@@ -26,7 +26,8 @@ _QUICK_SAMPLING, _PART_SAMPLING, _ANSWER_SAMPLING = 0.025, 0.012, 0.08
 # A layer weighs its share of its network. A small one's row is still read, so a network's rows
 # together weigh this much more; and an answer outweighs them.
 _WEIGHT_OF_BEING_SHOWN, _WEIGHT_OF_AN_ANSWER = 2.0, 3.0
-_LEAST_RETEST_SECONDS = 30.0
+# Under a gate, this share of a budget is kept for retests. Without a budget they get this long.
+_RETEST_SHARE, _LEAST_RETEST_SECONDS = 2 / 3, 120.0
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,8 @@ class Effort:
     budget: float | None = None
     # An answer gets these rounds, whatever the time.
     answer_rounds: int = 0
+    # A gate will retest the rows that are in doubt.
+    gated: bool = False
 
     @property
     def adaptive(self) -> bool:
@@ -51,7 +54,7 @@ class Effort:
 
     @property
     def most_rounds(self) -> int:
-        return _MOST_DEFAULT_ROUNDS if self == Effort() else MOST_ROUNDS
+        return _MOST_DEFAULT_ROUNDS if replace(self, gated=False) == Effort() else MOST_ROUNDS
 
     def sampling_seconds(self, measurement: Measurement) -> float:
         if self.quick:
@@ -62,7 +65,7 @@ class Effort:
     def allowed_seconds(self, measurements: Sequence[Measurement], elapsed: float) -> float:
         """For the whole run, whose least rounds ended after `elapsed` seconds."""
         if self.budget is not None:
-            return self.budget
+            return self.budget * (1 - _RETEST_SHARE) if self.gated else self.budget
         # Whoever names an interval wants it met; the default is a run that is soon over.
         if self.interval is not None:
             return elapsed + max(120.0, 10 * elapsed)
@@ -82,7 +85,7 @@ class Effort:
 
 
 def retest_seconds(elapsed: float) -> float:
-    return max(_LEAST_RETEST_SECONDS, elapsed)
+    return max(_LEAST_RETEST_SECONDS, 2 * elapsed)
 
 
 def cost(measurement: Measurement) -> float:

@@ -11,8 +11,10 @@ from xbench.errors import InputError
 from xbench.graph.dtypes import DType
 from xbench.graph.phase import DEFAULT_PHASES, Phase
 from xbench.ops.attributes import Count, Positive, folded
+from xbench.results.comparison.thresholds import Thresholds
 from xbench.results.schema import DEFAULT_CALLS
 from xbench.spec.models import DeviceName, Folded, Spec
+from xbench.spec.percentages import share
 from xbench.spec.place import explained
 
 _LONGEST_SECONDS = 1e6
@@ -33,16 +35,8 @@ def _path(value: Any) -> Any:
     return os.fspath(value) if isinstance(value, os.PathLike) else value
 
 
-def share(value: Any) -> float:
-    """From 5% or 0.05. A bare 5 could mean either that or 500%, and is refused."""
-    text = str(value).strip()
-    try:
-        number = float(text.removesuffix("%")) / (100 if text.endswith("%") else 1)
-    except ValueError:
-        number = -1.0
-    if not 0 <= number < (1e6 if text.endswith("%") else 1):
-        raise ValueError("should be a percentage, such as 5%")
-    return number
+def _thresholds(value: Any) -> float | str:
+    return Thresholds.parse(value).stored
 
 
 Texts = Annotated[list[str], BeforeValidator(_texts)]
@@ -75,7 +69,7 @@ class Options(Spec):
     calls: Count = DEFAULT_CALLS
     resume: File = None
     verbose: bool = False
-    fail_above: Annotated[float, BeforeValidator(share)] | None = None
+    fail_above: Annotated[float | str, BeforeValidator(_thresholds)] | None = None
     ray: Annotated[str, Field(min_length=1)] | None = None
 
     @classmethod
@@ -96,7 +90,12 @@ class Options(Spec):
 
     @property
     def effort(self) -> Effort:
-        return Effort(self.rounds, self.quick, self.interval, self.budget)
+        gated = bool(self.thresholds and self.thresholds.time is not None)
+        return Effort(self.rounds, self.quick, self.interval, self.budget, gated=gated)
+
+    @property
+    def thresholds(self) -> Thresholds | None:
+        return None if self.fail_above is None else Thresholds.parse(self.fail_above)
 
     @property
     def selection(self) -> Selection:

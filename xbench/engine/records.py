@@ -150,8 +150,9 @@ class Measurement(Generic[CaseT]):
     costs: list[float] = field(default_factory=list)
     # How many rounds decided the number of the rest; None if that was fixed beforehand.
     pilot: int | None = None
-    # The first of the rounds with which a gate retests it.
+    # The first of the rounds with which a gate retests it, and how often it has added some.
     retest_from: int | None = None
+    retests: int = 0
     # How many of its rounds had workers of each generation of servers.
     servers: Counter[int] = field(default_factory=Counter)
     load: Load = field(default_factory=Load)

@@ -1,5 +1,6 @@
 """Take up an interrupted run, if nothing that its samples depend on has changed."""
 
+import shlex
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -11,6 +12,7 @@ from xbench.engine.setup import Setup
 from xbench.errors import InputError
 from xbench.host.machine import IDENTITY, describe_machine
 from xbench.plugin.discovery import Plugins
+from xbench.results.schema import Document
 from xbench.results.storage import read_document
 from xbench.spec.targets import Target
 
@@ -26,13 +28,8 @@ def refusal(file: str | None, what: str, then: Any, now: Any) -> InputError:
     )
 
 
-def reopened(given: Given, workload_keys: Sequence[str] = ()) -> tuple[Setup, Given]:
-    """The interrupted run without its workload, and its options.
-
-    `workload_keys` are those that the workload has stored among the options.
-    """
-    file = str(given.resume)
-    document = read_document(file)
+def require_same_setting(document: Document, file: str) -> None:
+    """This must be the xbench and the machine that began the run."""
     if document["xbench"] != version("xbench-dl"):
         raise refusal(file, "xbench version", document["xbench"], version("xbench-dl"))
     machine = describe_machine()
@@ -40,6 +37,19 @@ def reopened(given: Given, workload_keys: Sequence[str] = ()) -> tuple[Setup, Gi
     for key in () if document["options"].get("ray") else (*IDENTITY, "environment"):
         if document["machine"].get(key) != machine[key]:
             raise refusal(file, f"machine's {key}", document["machine"].get(key), machine[key])
+
+
+def reopened(given: Given, workload_keys: Sequence[str] = ()) -> tuple[Setup, Given]:
+    """The interrupted run without its workload, and its options.
+
+    `workload_keys` are those that the workload has stored among the options.
+    """
+    file = str(given.resume)
+    document = read_document(file)
+    if "bisect" in document:
+        finish = shlex.join(["xbench", "bisect", "--resume", file])
+        raise InputError(f"{file}: it is the result of a bisection; finish it with {finish}")
+    require_same_setting(document, file)
     with undamaged(file):
         stored = dict(document["options"])
         targets = [Target(**target) for target in stored.pop("targets")]

@@ -101,6 +101,7 @@ def _row(item: PlannedRow, measurement: Measurement, target: Target, record: Rec
         "set_aside": _scaled(record.set_aside, 1 / case.shapes),
         "servers": measurement.effective_servers,
         "retest_from": measurement.retest_from,
+        "retests": measurement.retests or None,
         "details": record.details,
     }
     return cast(Row, dict.fromkeys(MEASURED_FIELDS) | known)
@@ -171,6 +172,7 @@ def restore(
     for row in rows:
         measurement = measurements[identities[row["benchmark"], row["layer"], row["phase"]]]
         measurement.pilot, measurement.retest_from = row["pilot_rounds"], row.get("retest_from")
+        measurement.retests = row.get("retests") or 0
         faults, values, shapes = row["page_faults"], dict[str, Any](row), measurement.case.shapes
         measurement.records[row["target"]] = Record(
             row["status"],

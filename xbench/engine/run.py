@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager, suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from tempfile import mkdtemp
 from time import monotonic
@@ -44,6 +45,10 @@ class Run:
         self._seconds_left: float | None = None
 
     def execute(self) -> Document:
+        with self._setup.resources:
+            return self._execute()
+
+    def _execute(self) -> Document:
         setup = self._setup
         setup.workload.case_ids()
         if self.path:
@@ -67,7 +72,9 @@ class Run:
 
     def _started(self) -> AbstractContextManager[Fleet]:
         setup = self._setup
-        return start_up(setup.targets, setup.plugins, setup.options, self._listener, setup.workload)
+        return start_up(
+            setup.targets, setup.plugins, setup.options, self._listener, setup.workload, setup.pool
+        )
 
     def _carry_out(self) -> Document:
         with self._started() as fleet:
@@ -118,8 +125,8 @@ class Run:
             checkpoint.fail_faulty_targets()
             scheduler.run()
             checkpoint.warnings += scheduler.shortfall()
-            if (threshold := options.fail_above) is not None:
-                scheduler.retest(lambda: checkpoint.doubtful(threshold), threshold)
+            if (thresholds := options.thresholds) and thresholds.time is not None:
+                scheduler.retest(partial(checkpoint.doubtful, thresholds), thresholds.time)
             if options.latency:
                 for job in checkpoint.jobs:
                     wholes = [m for m in job if m.is_whole]

@@ -9,10 +9,10 @@ from dataclasses import dataclass
 from math import inf, log1p
 
 from xbench.engine import effort as efforts
-from xbench.engine.effort import MOST_ROUNDS, PILOT_ROUNDS, Effort, Want
+from xbench.engine.effort import MOST_RETEST_ROUNDS, MOST_ROUNDS, PILOT_ROUNDS, Effort, Want
 from xbench.engine.records import Job, Measurement
 from xbench.engine.sampler import Executor, Sampler, alternate
-from xbench.stats.changes import joint_confidence
+from xbench.stats.changes import at_look, joint_confidence
 from xbench.stats.intervals import least_width, rounds_needed
 
 # A ratio needs both sides, so a quick target is timed for this share of a slow one's call.
@@ -76,22 +76,40 @@ class Scheduler:
     def _retested(self) -> list[Measurement]:
         return [m for m in self._measurements if m.retest_from is not None]
 
-    def retest(self, doubtful: Callable[[], Collection[Measurement]], threshold: float) -> None:
-        """Fresh rounds for a gate's doubtful cases: enough to tell `threshold` from no change."""
-        if not self._retested:
-            for m in doubtful():
-                m.retest_from = m.rounds
+    def retest(self, doubtful: Callable[[bool], Collection[Measurement]], threshold: float) -> None:
+        """Give fresh rounds to a gate's doubtful cases, until none is left or the time is up.
+
+        `doubtful` is told whether this is the first retest.
+        """
+        first = not self._retested
+        if first:
             more = efforts.retest_seconds(self._elapsed)
             self._allowance.seconds = self._effort.budget or self._elapsed + more
-        first = {m: m.retest_from or 0 for m in self._retested}
-        self._reach({m: start + PILOT_ROUNDS for m, start in first.items()})
-        confidence = joint_confidence(len(first))
-        noise = efforts.variances(self._measurements, lambda m: m.retest_from)
+        while goals := self._retest_goals(doubtful(first), threshold):
+            for m in goals:
+                m.retest_from, m.retests = m.retest_from or m.rounds, m.retests + 1
+            self._reach({m: (m.retest_from or 0) + PILOT_ROUNDS for m in goals})
+            self._reach(goals, timed=True)
+            first = False
+
+    def _retest_goals(
+        self, cases: Collection[Measurement], threshold: float
+    ) -> dict[Measurement, int]:
+        """Enough rounds to tell `threshold` from no change, as far as the time allows."""
+        noise = efforts.variances(self._measurements, lambda m: None)
+        confidence = joint_confidence(len({*cases, *self._retested}))
         wanted = {}
-        for m in first.keys() & noise.keys():
-            fresh = min(rounds_needed(noise[m], threshold, confidence=confidence), MOST_ROUNDS)
-            wanted[m] = Want(m.rounds, first[m] + fresh, efforts.cost(m), variance=noise[m])
-        self._spend(wanted)
+        for m in (m for m in self._measurements if m in cases and m in noise):
+            start = m.retest_from or m.rounds
+            needed = rounds_needed(noise[m], threshold, 1.0, at_look(confidence, m.retests + 1))
+            # One stray round can ask for hundreds, so no retest is far longer than all before it.
+            fresh = max(min(needed, 2 * m.rounds), 2 * (m.rounds - start), PILOT_ROUNDS)
+            wanted[m] = Want(
+                m.rounds, start + min(fresh, MOST_RETEST_ROUNDS), efforts.cost(m), noise[m]
+            )
+        goals = efforts.affordable(wanted, self._time_left, self._round_overhead)
+        # A few rounds would not make up for the wider interval that another look brings.
+        return {m: goal for m, goal in goals.items() if goal >= m.rounds + PILOT_ROUNDS}
 
     def _spend(self, wanted: Mapping[Measurement, Want]) -> None:
         self._reach(efforts.affordable(wanted, self._time_left, self._round_overhead), timed=True)

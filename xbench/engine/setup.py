@@ -2,18 +2,23 @@
 
 import shlex
 from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any, Generic
 
 from typing_extensions import TypeVar
 
 from xbench.engine.effort import PILOT_ROUNDS, Effort
 from xbench.engine.options import Options
+from xbench.engine.workers.pool import Pool
 from xbench.engine.workload import Workload
 from xbench.errors import InputError
+from xbench.host.git import revision_of
 from xbench.host.machine import usable_cpus
 from xbench.plugin.discovery import Plugins
 from xbench.results.schema import Document, Tuning
+from xbench.spec.percentages import percent
 from xbench.spec.targets import Target
 
 WorkloadT = TypeVar("WorkloadT", bound=Workload, default=Any)
@@ -37,6 +42,19 @@ class Setup(Generic[WorkloadT]):
     previous: Document | None = None
     # How each tuned target came about, by its id.
     tunings: Mapping[str, Tuning] = field(default_factory=dict)
+    # The commit of each target's code, by its id, where the workload knows it.
+    revisions: Mapping[str, str | None] = field(default_factory=dict)
+    # Where to take running servers from, and to leave them.
+    pool: Pool | None = None
+    # What the run needs until it ends, such as a checkout.
+    resources: ExitStack = field(default_factory=ExitStack)
+
+    def revision_of(self, target: Target) -> str | None:
+        """A suite's code is the target's own kernels, if it has any, and the suite files."""
+        if target.id in self.revisions:
+            return self.revisions[target.id]
+        paths = (Path(file) for file in (target.plugin, *self.sources) if file)
+        return revision_of([path for path in paths if path.is_absolute() and path.is_file()])
 
     @property
     def files(self) -> list[str]:
@@ -74,8 +92,8 @@ def command_line(sources: Sequence[str], options: Options, command: str = "run")
         exclude_defaults=True, exclude={"output", "verbose"}
     ).items():
         flag = "--framework" if key == "frameworks" else "--" + key.replace("_", "-")
-        if key in ("interval", "fail_above", "tolerance"):
-            value = f"{value * 100:g}%"
+        if key in ("interval", "fail_above", "tolerance") and isinstance(value, float):
+            value = percent(value)
         for item in value if isinstance(value, list) else [value]:
             words += (
                 [flag]

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from xbench.engine.options import Options
 from xbench.engine.workers.fleet import Fleet
+from xbench.engine.workers.pool import Pool
 from xbench.engine.workload import Workload
 from xbench.host.lock import exclusive_use
 from xbench.plugin.discovery import Plugins
@@ -26,12 +27,13 @@ def start_up(
     options: Options,
     listener: Listener,
     workload: Workload | None = None,
+    pool: Pool | None = None,
 ) -> Iterator[Fleet]:
     """Yield the started targets, with the machine's lock held and a scratch folder."""
     with exclusive_use(listener.say) as scratch:
         listener.progress("starting", None)
         echo = listener.say if options.verbose else None
         code = workload.worker_code(scratch) if workload else {}
-        with Fleet(plugins, scratch, options.timeout, echo, code) as fleet:
+        with Fleet(plugins, scratch, options.timeout, echo, code, pool) as fleet:
             fleet.start(targets)
             yield fleet

@@ -1,6 +1,7 @@
 """The folder in which a run keeps compiled code, logs and the arrays that it checks."""
 
 import shutil
+import subprocess
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,6 +10,8 @@ from pathlib import Path
 from xbench.errors import InputError
 
 _NEARLY_FULL_BYTES = 2**20
+# The second try is for what the run's other processes wrote as they ended.
+_REMOVE_AT_THE_END = 'read line; rm -rf "$0"; sleep 2; rm -rf "$0"'
 
 
 def unwritable(error: OSError | None = None) -> str:
@@ -25,11 +28,25 @@ def is_full(folder: Path) -> bool:
 
 @contextmanager
 def folder(prefix: str = "xbench-") -> Iterator[Path]:
+    """An empty folder. It is removed afterwards, even if this process is killed."""
     try:
         made = tempfile.TemporaryDirectory(prefix=prefix, ignore_cleanup_errors=True)
     except OSError as error:
         raise InputError(
             f"no scratch folder can be made ({error.strerror}); set TMPDIR to a folder with room"
         ) from None
-    with made as name:
-        yield Path(name)
+    # The shell reads until this process closes the pipe, which a kill does too.
+    with (
+        subprocess.Popen(
+            ["/bin/sh", "-c", _REMOVE_AT_THE_END, made.name],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            start_new_session=True,
+        ) as remover,
+    ):
+        try:
+            with made as name:
+                yield Path(name)
+        finally:
+            remover.kill()

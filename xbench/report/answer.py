@@ -7,6 +7,7 @@ from typing import Any
 from xbench.errors import first_names
 from xbench.graph.phase import Phase
 from xbench.report.agreement import what_agreed
+from xbench.report.bisection import bisect_answers
 from xbench.report.numbers import duration, ratio_bounds, ratio_value
 from xbench.report.view import BenchmarkView, Cell, Line, View
 from xbench.results.schema import FAILED, UNCHECKED, Row, row_name
@@ -17,6 +18,8 @@ _VERDICT_WORDS = {"slower": "slower", "faster": "faster", "same": "the same", "u
 
 def answers(view: View) -> list[str]:
     """A sentence for each benchmark, or one for all of them if they are many."""
+    if "bisect" in view.document:
+        return [*bisect_answers(view.document), *unproven(view.document["rows"])]
     return [*_answers(view), *what_agreed(view.document), *unproven(view.document["rows"])]
 
 
@@ -181,7 +184,8 @@ def problems(view: View) -> list[str]:
     for (_, status, target, message), names in sorted(causes.items(), key=lambda item: item[0][0]):
         found.append(f"{status} in {target}, {first_names(names)}: {message}")
     if not view.document["complete"]:
-        found.append("This run is unfinished; `xbench run --resume FILE` finishes it.")
+        command = "bisect" if "bisect" in view.document else "run"
+        found.append(f"This run is unfinished; `xbench {command} --resume FILE` finishes it.")
     return found
 
 

@@ -4,49 +4,30 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from math import exp
 
-from xbench.errors import first_names
+from xbench.errors import InputError, first_names
 from xbench.report.answer import setting_text, unproven
+from xbench.report.gate_text import GateWording, RowNames, count_of_rows, memory_text
 from xbench.report.grid import DOUBT_MARK, DOUBTS, Column, Grid
 from xbench.report.numbers import duration, ratio_text
 from xbench.report.serving import ROUGH_NOTE, percentile_text
 from xbench.report.view import row_estimate
-from xbench.results.comparison.gate import Judgement
+from xbench.results.comparison.build import Source, compare_targets
+from xbench.results.comparison.gate import Judgement, judge
 from xbench.results.comparison.model import Change, Comparison, Kind
-from xbench.results.schema import Row, row_name
+from xbench.results.comparison.thresholds import Thresholds
+from xbench.results.row_filter import RowFilter
+from xbench.results.schema import Document, Row
 from xbench.stats.percentiles import PERCENTILES
 
-_MOST_NAMED = 3
 _MOST_LISTED = 10
 _UNTIMED: tuple[Kind, ...] = ("newly failing", "still failing", "newly ok", "added", "removed")
 
 
-def _rows(count: int) -> str:
-    return "1 row" if count == 1 else f"{count} rows"
-
-
 class Wording:
-    """A row is named with its benchmark and its target only where there are several."""
-
     def __init__(self, comparison: Comparison, judgement: Judgement | None) -> None:
         self._comparison, self._judgement = comparison, judgement
-        rows = [change.row for change in comparison.changes]
-        self._benchmarks = len({row["benchmark"] for row in rows}) > 1
-        self._targets = len({row["target"] for row in rows}) > 1
-
-    def _name(self, change: Change) -> str:
-        name = row_name(change.row, self._benchmarks)
-        if change.old and change.old["layer"] != change.row["layer"]:
-            name += f" (was {change.old['layer'] or change.old['benchmark']})"
-        name += " (edited)" * bool(change.edits)
-        name += " (retested)" * bool(self._comparison.interleaved and change.retested_from)
-        return f"{name} on {change.row['target']}" if self._targets else name
-
-    def _named(self, changes: Sequence[Change], most: int = _MOST_NAMED) -> str:
-        names = [
-            self._name(change) + (f" at {ratio_text(change.ratio)}" if change.ratio else "")
-            for change in changes
-        ]
-        return first_names(names, most)
+        self._names = RowNames(comparison)
+        self.gate = GateWording(comparison, judgement) if judgement else None
 
     def answers(self) -> list[str]:
         comparison = self._comparison
@@ -56,59 +37,23 @@ class Wording:
         )
         order = ("slower", "faster", "same", "unclear", "without a verdict", *_UNTIMED)
         tally = ", ".join(f"{counts[w]} {w}" for w in (*order, "unsupported") if counts[w])
-        summary = f"{comparison.new} against {comparison.old}, {_rows(counts.total())}: {tally}."
+        summary = (
+            f"{comparison.new} against {comparison.old}, {count_of_rows(counts.total())}: {tally}."
+        )
         rows = (row for change in comparison.changes for row in (change.old, change.new) if row)
-        return [summary, *self._gate(), *unproven(rows)]
-
-    def _gate(self) -> Iterator[str]:
-        judgement = self._judgement
-        if judgement is None:
-            return
-        limit = f"more than {judgement.threshold * 100:g}% slower"
-        if judgement.outcome == "cannot judge":
-            yield "The gate cannot judge, and so does not pass."
-        elif judgement.outcome == "passed":
-            yield f"The gate passes: no row is shown to be {limit}."
-        else:
-            causes = (
-                (judgement.regressions, limit),
-                (self._comparison.of_kind("newly failing"), "no longer ok"),
-            )
-            found = [
-                f"{_rows(len(changes))} {what}: {self._named(changes)}"
-                for changes, what in causes
-                if changes
-            ]
-            yield f"The gate fails, with {'; and '.join(found)}."
+        return [summary, *([self.gate.verdict()] if self.gate else []), *unproven(rows)]
 
     def cautions(self) -> list[str]:
         """What limits the answer."""
-        found, judgement = list(self._comparison.obstacles), self._judgement
-        if not self._comparison.timed_alike:
+        comparison = self._comparison
+        if self.gate:
+            found = self.gate.cautions()
+        else:
+            found = [*comparison.obstacles, *comparison.timing_obstacles]
+        if not comparison.timed_alike:
             found.append(
                 "The way of timing differs between the two results, which by itself can move a "
                 "row by 10% or more; measure both with one release of xbench."
-            )
-        if judgement and judgement.far:
-            found.append(
-                f"Far above the threshold, but too noisy to prove: {self._named(judgement.far)}; "
-                "run again with more --rounds."
-            )
-        if judgement and judgement.replaced:
-            found.append(
-                "Other work under the same name takes far longer, and no whole network covers it: "
-                f"{self._named(judgement.replaced)}; run both sides with one suite and batch."
-            )
-        if judgement and judgement.disturbed:
-            found.append(
-                "Other load on the machine may hide a regression in "
-                f"{self._named(judgement.disturbed)}; stop other programs, and run again."
-            )
-        if judgement and judgement.open:
-            found.append(
-                f"A slowdown above {judgement.threshold * 100:g}% is not ruled out in "
-                f"{_rows(len(judgement.open))}: {self._named(judgement.open)}. More --rounds "
-                "narrow the intervals."
             )
         return found
 
@@ -123,7 +68,7 @@ class Wording:
                     cause = f" ({': '.join(filter(None, [new['status'], new['message']]))})"
                 causes.setdefault(cause, []).append(change)
             for cause, changes in causes.items():
-                yield f"{kind.capitalize()}: {self._named(changes, _MOST_LISTED)}{cause}"
+                yield f"{kind.capitalize()}: {self._names.listed(changes, _MOST_LISTED)}{cause}"
 
     def differences(self) -> list[str]:
         edited = {
@@ -143,15 +88,18 @@ class Wording:
         timed = self._comparison.of_kind("timed")
         if not timed:
             return None
-        failing = set(map(id, self._judgement.regressions if self._judgement else ()))
+        judgement = self._judgement
+        failing = set(map(id, [*judgement.slower, *judgement.larger] if judgement else ()))
         old, new = ("first", "this") if self._comparison.interleaved else ("old", "new")
         columns = [
-            Column("", "row", [self._name(change) for change in timed], right=False),
+            Column("", "row", [self._names.of(change) for change in timed], right=False),
             Column("", old, [_time(change.old) for change in timed]),
             Column("", new, [_time(change.new) for change in timed]),
             Column("", "ratio", [ratio_text(c.ratio) if c.ratio else "" for c in timed]),
             Column("", "verdict", [change.verdict or "" for change in timed], right=False),
         ]
+        if judgement and judgement.thresholds.memory is not None:
+            columns.append(Column("", "peak memory", list(map(memory_text, timed)), right=False))
         strong = [index for index, change in enumerate(timed) if id(change) in failing]
         return Grid("", columns, strong=strong, note=" ".join(self._legend(timed)))
 
@@ -176,7 +124,7 @@ class Wording:
         ]
         rough = any(row.get("rough_percentiles") for rows in sides for row in rows)
         note = "Percentiles have no intervals, and no gate uses them." + f" {ROUGH_NOTE}" * rough
-        label = Column("", "row", list(map(self._name, changes)), right=False)
+        label = Column("", "row", list(map(self._names.of, changes)), right=False)
         return Grid("Single calls", [label, *columns], note=note)
 
     def _legend(self, timed: Sequence[Change]) -> Iterator[str]:
@@ -197,6 +145,18 @@ class Wording:
             yield f"They allow for the machine's drift ({seen})."
         if any(_doubted(change.old) or _doubted(change.new) for change in timed):
             yield f"{DOUBT_MARK} marks a time that a warning of its run puts in doubt."
+
+
+def gate_of(document: Document, name: str = "The run") -> Wording | None:
+    """The comparison that the run's own `--fail-above` asks for. None if it had none."""
+    given = document["options"].get("fail_above")
+    if given is None:
+        return None
+    try:
+        comparison = compare_targets(Source(name, document), RowFilter())
+    except InputError as error:  # A target did not start, or the run was stopped early.
+        comparison = Comparison("the first target", "The run", [], [], [f"{error}."], [])
+    return Wording(comparison, judge(comparison, Thresholds.from_flag(given)))
 
 
 def _doubted(row: Row | None) -> bool:

@@ -12,6 +12,7 @@ from xbench.report.csv import render_csv
 from xbench.report.markdown import render_markdown
 from xbench.report.sections import Style
 from xbench.report.table import render_table
+from xbench.report.trackers import render_bencher, render_github_benchmark
 from xbench.report.view import View
 from xbench.results.schema import Document
 
@@ -54,6 +55,8 @@ def _built_in(style: Style, charts: Sequence[str]) -> list[ReportFormat]:
         ReportFormat(name=TABLE, render=table, suffixes=(".txt",)),
         ReportFormat(name="markdown", render=markdown, suffixes=(".md", ".markdown")),
         ReportFormat(name="csv", render=render_csv, suffixes=(".csv",)),
+        ReportFormat(name="github-benchmark", render=render_github_benchmark),
+        ReportFormat(name="bencher", render=render_bencher),
         ReportFormat(name="html", render=page, suffixes=(".html", ".htm")),
         *(ReportFormat(name=f, render=partial(picture, f), suffixes=(f".{f}",)) for f in PICTURES),
     ]

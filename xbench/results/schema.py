@@ -103,6 +103,7 @@ class Row(TypedDict):
     set_aside: NotRequired[list[list[float]]]
     servers: NotRequired[Annotated[float, Field(ge=1)]]
     retest_from: NotRequired[Annotated[int, Field(ge=1)] | None]
+    retests: NotRequired[Annotated[int, Field(ge=1, le=30)] | None]
     details: NotRequired[str | None]
     kernels: NotRequired[list[Kernel] | None]
     findings: NotRequired[list[Finding] | None]
@@ -193,6 +194,8 @@ class TargetRecord(TypedDict):
     empty_call_seconds: dict[str, float]
     import_seconds: NotRequired[float]
     start_seconds: NotRequired[float]
+    # The commit of its code, with `+dirty` for uncommitted changes. None outside git.
+    revision: NotRequired[str | None]
     spec: NotRequired[str]
     tuning: NotRequired[Tuning]
 
@@ -265,6 +268,58 @@ class HostProfile(TypedDict):
 
 
 @_open
+class Step(TypedDict):
+    """A confirmed change of speed between two revisions. The ratio is the later one's time over
+    the earlier one's."""
+
+    before: str
+    after: str
+    ratio: Positive
+
+
+@_open
+class PairResult(TypedDict):
+    """What one race of two revisions showed."""
+
+    # None if no row has a time on both sides.
+    speed: Literal["same", "changed", "unclear"] | None
+    # The row that changed most, and its ratio.
+    row: str | None
+    ratio: Positive | None
+    ratio_low: Positive | None
+    ratio_high: Positive | None
+    # How their outputs differ, if they do.
+    differs: str | None
+
+
+FindingKind = Literal["step", "gradual", "unclear", "differs"]
+
+
+@_open
+class BisectFinding(TypedDict):
+    kind: FindingKind
+    before: str
+    after: str
+    between: list[str]
+    result: PairResult
+
+
+@_open
+class Bisection(TypedDict):
+    # The command's arguments, and the folder that it ran in.
+    request: dict[str, Any]
+    folder: str
+    threshold: float
+    # Commit hashes or versions, oldest first; and what to call those that were tried.
+    revisions: list[str]
+    titles: dict[str, str]
+    skipped: dict[str, str]
+    # Each race so far, by its two revisions and its kind.
+    races: dict[str, PairResult]
+    findings: list[BisectFinding]
+
+
+@_open
 class Document(TypedDict):
     format: str
     version: int
@@ -288,3 +343,6 @@ class Document(TypedDict):
     timing: NotRequired[int]
     # The time that the whole run may take, once that is settled.
     allowed_seconds: NotRequired[float | None]
+    # Of `xbench bisect`.
+    steps: NotRequired[list[Step]]
+    bisect: NotRequired[Bisection]

@@ -13,7 +13,7 @@ from typing import Any
 
 from xbench.errors import InputError, one_line, unknown
 
-_LIBRARIES = (sysconfig.get_path("stdlib"), "site-packages", "dist-packages")
+_STANDARD_LIBRARY = sysconfig.get_path("stdlib")
 
 
 def is_onnx(source: object) -> bool:
@@ -25,11 +25,15 @@ def names_code(source: str) -> bool:
     return bool(where) and all(part.isidentifier() for part in name.split("."))
 
 
+def is_installed(file: str) -> bool:
+    return "site-packages" in file or "dist-packages" in file
+
+
 def is_library(file: str, module: str) -> bool:
     """Whether it is Python's own, an installed package's, or xbench's."""
     ours = module.partition(".")[0] in ("xbench", "__main__") and "xbench" in Path(file).parts
-    installed = any(part in file for part in _LIBRARIES) or file.startswith("<frozen")
-    return ours or module.startswith("xbench_") or installed
+    pythons_own = _STANDARD_LIBRARY in file or file.startswith("<frozen")
+    return ours or module.startswith("xbench_") or pythons_own or is_installed(file)
 
 
 def is_users(file: str, module: str) -> bool:
@@ -58,7 +62,8 @@ def named_code(source: str) -> Any:
         if is_file:
             module = _from_file(Path(where).resolve())
         else:
-            _search_first(Path.cwd())
+            if str(Path.cwd()) not in sys.path:
+                _search_first(Path.cwd())
             module = importlib.import_module(where)
     except (Exception, SystemExit) as error:
         if isinstance(error, ModuleNotFoundError) and f"{where}.".startswith(f"{error.name}."):

@@ -14,6 +14,15 @@ def joint_confidence(rows: int) -> float:
     return 1 - (1 - CONFIDENCE) / max(rows, 1)
 
 
+def at_look(confidence: float, number: int) -> float:
+    """For a series of rounds that goes on until its interval gives an answer.
+
+    The first look gets half of the chance of error, the second a quarter, and so on. The intervals
+    then hold at all looks together, so they hold at whichever is the last.
+    """
+    return 1 - (1 - confidence) * 0.5**number
+
+
 def separate_change(
     old: Sequence[float],
     new: Sequence[float],

@@ -72,23 +72,37 @@ class Client:
         code: UserCode | None = None,
     ) -> None:
         """Starts the server, and does not wait for it. `echo` is given what the processes print."""
-        self.target, self._code = target, code
-        # The limits for a row's request, and for set-up.
-        self.timeout, self.start_timeout = timeout, max(timeout, _START_SECONDS)
         self._plugins, self._folder = plugins, folder
         self._framework = plugins.framework(target.framework)
-        self._echo = echo and (lambda line: echo(f"[{self.target.id}] {line}"))
-        self._log = WorkerLog(folder / "log", self._echo)
-        # All that each worker with a failure printed.
-        self.failure_logs: list[str] = []
         self._pid: int | None = None
         self.greeting: Json = {}
+        # Whether its workers are forked, and so gain from what the server has imported.
+        self.forks = False
+        self.begin_run(target, timeout, echo, code)
+        self._start_server()
+
+    def begin_run(
+        self,
+        target: Target,
+        timeout: float,
+        echo: Callable[[str], None] | None,
+        code: UserCode | None,
+    ) -> None:
+        """Forget all of an earlier run, its compiled code too. Only the server stays."""
+        self.target, self._code, self._code_is_new = target, code, True
+        # The limits for a row's request, and for set-up.
+        self.timeout, self.start_timeout = timeout, max(timeout, _START_SECONDS)
+        self._echo = echo and (lambda line: echo(f"[{self.target.id}] {line}"))
+        self._log = WorkerLog(self._folder / "log", self._echo)
+        # All that each worker with a failure printed.
+        self.failure_logs: list[str] = []
         # What every fresh worker is asked first, and what the latest answered.
         self.start = Start()
         self.description: Json = {}
         self.start_seconds = 0.0
-        (folder / "cache").mkdir(parents=True)
-        self._start_server()
+        for subfolder in self._folder.glob("*/"):
+            shutil.rmtree(subfolder, ignore_errors=True)
+        (self._folder / "cache").mkdir(parents=True, exist_ok=True)
 
     def _settings_and_variables(self, target: Target) -> tuple[Settings, dict[str, str]]:
         settings = settings_of(target, str(self._folder / "cache"), bool(self._code))
@@ -209,9 +223,11 @@ class Client:
         try:
             with theirs:
                 chosen = {key: getattr(self.target, key) for key in _OF_A_WORKER}
-                self._control.send(chosen, theirs.fileno())
-            self._pid = self._control.receive(_START_SECONDS)["pid"]
-            if not self.greeting["forks"]:
+                code = self._code if self._code_is_new else None
+                self._control.send({**chosen, "code": code and asdict(code)}, theirs.fileno())
+            started = self._control.receive(_START_SECONDS)
+            self._pid, self.forks, self._code_is_new = started["pid"], started["forked"], False
+            if not self.forks:
                 self._worker.send({**self._config, "role": "worker"})
         except (EOFError, OSError):
             self._worker.close()

@@ -1,13 +1,16 @@
 """The processes of a run's targets: start them, learn what is in force in each, and end them."""
 
 from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
 from itertools import count
 from pathlib import Path
+from tempfile import mkdtemp
 from time import monotonic
 from types import MappingProxyType
 
 from xbench.engine.workers.client import Client, Failure, UserCode, start_workers
 from xbench.engine.workers.messages import Start
+from xbench.engine.workers.pool import Pool
 from xbench.errors import InputError
 from xbench.graph.codec import Json
 from xbench.plugin.discovery import Plugins
@@ -29,10 +32,12 @@ class Fleet:
         timeout: float,
         echo: Callable[[str], None] | None = None,
         code: Mapping[str, UserCode] = MappingProxyType({}),
+        pool: Pool | None = None,
     ) -> None:
-        """`echo` is given what the processes print. `code` is by target id."""
+        """`echo` is given what the processes print. `code` is by target id. Servers are taken from
+        the `pool`, if there is one, and are left there."""
         self.folder, self._plugins, self._timeout = folder, plugins, timeout
-        self._echo, self._code = echo, code
+        self._echo, self._code, self._pool = echo, code, pool
         self.by_id: dict[str, Client] = {}
         # Why each target that did not start could not, by its id.
         self.failures: dict[str, str] = {}
@@ -46,9 +51,17 @@ class Fleet:
     def __enter__(self) -> "Fleet":
         return self
 
-    def __exit__(self, *error: object) -> None:
+    def __exit__(self, error_type: object, *details: object) -> None:
         for client in (*self.by_id.values(), *self._idle):
-            client.close()
+            # After an error, a reply may still be on its way.
+            if self._pool and client.forks and not error_type:
+                client.end_worker()
+                self._pool.keep(self._kind_of_server(client.target), client)
+            else:
+                client.close()
+
+    def _kind_of_server(self, target: Target) -> object:
+        return replace(target, id=""), self._plugins.files, target.id in self._code
 
     @property
     def clients(self) -> list[Client]:
@@ -79,6 +92,9 @@ class Fleet:
             else:
                 self.by_id.pop(name).close()
         self.start_seconds = monotonic() - begun
+        if self._pool:  # A new server would take as long as the first did.
+            self.start_seconds = max(self.start_seconds, self._pool.start_seconds)
+            self._pool.start_seconds = self.start_seconds
         return failures
 
     def lift_limit(self, target: Target) -> None:
@@ -91,6 +107,16 @@ class Fleet:
             client.target = target
             return client
         folder, code = self.folder / f"target{next(self._numbers)}", self._code.get(target.id)
+        if pool := self._pool:
+            if code:
+                known = pool.libraries[target.framework]
+                known.update(dict.fromkeys(code.libraries))
+                code = replace(code, libraries=list(known))
+            warm: Client | None = pool.take(self._kind_of_server(target))
+            if warm:
+                warm.begin_run(target, self._timeout, self._echo, code)
+                return warm
+            folder = Path(mkdtemp(dir=pool.folder))
         return Client(target, self._plugins, folder, self._timeout, self._echo, code)
 
     def release(self, ids: Iterable[str]) -> None:

@@ -4,7 +4,6 @@ A process keeps its layout of memory and threads for life, so each round needs a
 Forking makes that cheap.
 """
 
-import ctypes
 import faulthandler
 import gc
 import os
@@ -16,15 +15,13 @@ import traceback
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
-from importlib import import_module
 from pathlib import Path
 from pkgutil import resolve_name
 from time import process_time
 from typing import NoReturn
 
-import psutil
-
 from xbench.engine.workers.channel import PROTOCOL, SHOW_STACKS, Channel
+from xbench.engine.workers.forking import die_with_parent, import_for_children
 from xbench.engine.workers.heap import shuffle_heap
 from xbench.engine.workers.session import Session, serve
 from xbench.errors import InputError, one_line
@@ -35,24 +32,6 @@ from xbench.installation import pip_install
 from xbench.lowering.backend import Backend
 from xbench.plugin.discovery import Plugins, missing
 from xbench.plugin.framework import Settings
-
-_PR_SET_PDEATHSIG = 1
-
-
-def _die_with_parent(parent: int) -> None:
-    """A suspended process notices no closed socket, but SIGKILL still ends it."""
-    if sys.platform == "linux":
-        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
-    if os.getppid() != parent:
-        os._exit(1)
-
-
-def _lasting_threads() -> int:
-    """A pool that is ready for a fork, such as OpenBLAS's, ends its threads at one."""
-    if (pid := os.fork()) == 0:
-        os._exit(0)
-    os.waitpid(pid, 0)
-    return psutil.Process().num_threads()
 
 
 class _Server:
@@ -78,29 +57,30 @@ class _Server:
         self._import_seconds = process_time() - start
         normal_tape()
         self._session_class: Callable[..., Session] = Session
+        self._libraries: set[str] = set()
         if code := config["code"]:
             self._session_class = resolve_name(code["session"])
-            self._import_for_workers(code["libraries"] if self._forks else [])
+            self._import_for_workers(code["libraries"])
 
     def _new_session(self) -> Session:
         folder, code = Path(self._config["folder"]), self._config["code"]
         own = [code["argument"]] if code else []
         return self._session_class(self.backend, self._settings, self._plugins.ops, folder, *own)
 
-    def _choose(self, device: str, options: dict[str, str], variants: dict[str, str]) -> None:
+    def _choose(
+        self, device: str, options: dict[str, str], variants: dict[str, str], code: Json | None
+    ) -> None:
         """For the next worker. A search then need not import the framework for each candidate."""
         self._settings = replace(self._settings, device=device, options=options)
         self.backend = replace(self.backend, chosen=variants)
+        if code:
+            self._config["code"] = code
+            self._import_for_workers(code["libraries"])
 
     def _import_for_workers(self, libraries: list[str]) -> None:
-        """A library that starts a thread as it loads would leave a forked worker without it."""
-        if not libraries:
-            return
-        before = _lasting_threads()
-        for name in libraries:
-            with suppress(Exception):  # it may need what the user's file does first
-                import_module(name)
-        self._forks = _lasting_threads() <= before
+        new = [name for name in libraries if name not in self._libraries]
+        self._libraries.update(new)
+        self._forks = self._forks and import_for_children(new)
 
     def _check_own_plugin(self, file: str | None) -> None:
         name = self.backend.framework.name
@@ -127,7 +107,7 @@ class _Server:
             while True:
                 self._choose(**control.receive())
                 worker = self._start(control)
-                control.send({"pid": worker})
+                control.send({"pid": worker, "forked": self._forks})
                 control.receive()
                 code, worker = _end(worker), None
                 control.send({"code": code})
@@ -143,7 +123,7 @@ class _Server:
             self._spawned = subprocess.Popen(command, pass_fds=[descriptor], process_group=0)
             pid = self._spawned.pid
         elif (pid := os.fork()) == 0:
-            _die_with_parent(server)
+            die_with_parent(server)
             control.close()
             self.work(Channel(socket.socket(fileno=descriptor)))
         else:
@@ -154,7 +134,6 @@ class _Server:
     def greeting(self) -> Json:
         return {
             "protocol": PROTOCOL,
-            "forks": self._forks,
             "ops": list(self.backend.kernels),
             "import_seconds": self._import_seconds,
         }
@@ -167,7 +146,7 @@ def _end(worker: int) -> int:
 
 
 def main(descriptor: int, parent: int) -> None:
-    _die_with_parent(parent)
+    die_with_parent(parent)
     # A crash or a hang leaves its Python stacks in the log.
     faulthandler.enable()
     faulthandler.register(SHOW_STACKS)

@@ -10,14 +10,13 @@ from xbench.results.comparison.differences import between_runs, between_targets
 from xbench.results.comparison.matching import (
     across_results,
     matched_targets,
-    replaced,
     within_result,
 )
 from xbench.results.comparison.model import Change, Comparison, Difference
 from xbench.results.intervals import Intervals
 from xbench.results.row_filter import RowFilter
 from xbench.results.schema import Document, Row
-from xbench.stats.changes import joint_confidence, separate_change
+from xbench.stats.changes import at_look, joint_confidence, separate_change
 from xbench.stats.drift import Drift, drift_between
 from xbench.stats.intervals import Estimate, round_logs
 
@@ -61,8 +60,8 @@ def compare_results(old: Source, new: Source, rows: RowFilter) -> Comparison:
         for c in changes
     ]
     obstacles = [
-        *(elsewhere or _without_intervals(changes)),
-        *_drifted(drift),
+        *elsewhere,
+        *_without_times(changes),
         *_unfinished([old, new]),
         *_lost_targets(new, changes, [before["id"] for before, _ in targets]),
     ]
@@ -72,8 +71,8 @@ def compare_results(old: Source, new: Source, rows: RowFilter) -> Comparison:
         _largest_first(changes),
         differences,
         obstacles,
+        [] if elsewhere else [*_without_intervals(changes), *_drifted(drift)],
         drift,
-        replaced=replaced(changes),
         timed_alike=_timing(old) == _timing(new),
     )
 
@@ -92,8 +91,9 @@ def compare_targets(source: Source, rows: RowFilter) -> Comparison:
 
     def ratio(before: Row, after: Row) -> Estimate:
         # A row was retested for what its first rounds showed, so only its fresh ones are fair.
-        start = Change(before, after).retested_from
-        return intervals.ratio([after], [before], retested if start else screened, start)
+        change = Change(before, after)
+        confidence = at_look(retested, change.retests) if change.retested_from else screened
+        return intervals.ratio([after], [before], confidence, change.retested_from)
 
     changes = [
         replace(c, ratio=ratio(c.old, c.new)) if c.old and c.new and c.kind == "timed" else c
@@ -104,7 +104,8 @@ def compare_targets(source: Source, rows: RowFilter) -> Comparison:
         ", ".join(target["id"] for target in others),
         _largest_first(changes),
         [found for target in others for found in between_targets(first, target)],
-        [*_without_intervals(changes), *_unfinished([source])],
+        [*_without_times(changes), *_unfinished([source])],
+        list(_without_intervals(changes)),
         interleaved=True,
     )
 
@@ -160,11 +161,14 @@ def _other_hardware(differences: Sequence[Difference], changes: Sequence[Change]
         )
 
 
+def _without_times(changes: Sequence[Change]) -> Iterator[str]:
+    if not any(change.ratio for change in changes):
+        yield "No row has a time on both sides; fix the rows that fail, and run again."
+
+
 def _without_intervals(changes: Sequence[Change]) -> Iterator[str]:
     ratios = [change.ratio for change in changes if change.ratio]
-    if not ratios:
-        yield "No row has a time on both sides; fix the rows that fail, and run again."
-    elif bare := sum(ratio.low is None for ratio in ratios):
+    if bare := sum(ratio.low is None for ratio in ratios):
         yield (
             f"There are no intervals for {bare} of {len(ratios)} rows, as a run has only one "
             "round of them or of the probe; run again without --quick."

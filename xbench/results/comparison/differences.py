@@ -33,6 +33,8 @@ def between_targets(old: TargetRecord, new: TargetRecord) -> list[Difference]:
         own = {"framework": target["framework"], "version": target["version"]}
         # Two frameworks have no library in common.
         libraries = target["libraries"] if old["framework"] == new["framework"] else {}
+        if old.get("revision") and new.get("revision"):
+            own["revision"] = str(target["revision"])
         return {**own, **libraries, **target["settings"]}
 
     return list(_unequal(f"{new['id']} ", facts(old), facts(new), _DEVICE))

@@ -1,66 +1,128 @@
-"""Whether a comparison passes `--fail-above`."""
+"""The one rule by which a comparison passes `--fail-above`. A pass needs evidence."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from math import exp
+from dataclasses import dataclass, field
+from math import ceil, exp, log, log1p
 from typing import Literal
 
 from xbench.results.comparison.model import Change, Comparison
+from xbench.results.comparison.thresholds import Thresholds
 
 Outcome = Literal["passed", "failed", "cannot judge"]
 
 # A ratio this much beyond the threshold is far above it, and never passes, whatever its interval.
 FAR = 0.10
+# Two readings of one call's peak memory can differ by this much, as the allocator works in pages.
+MEMORY_NOISE_BYTES = 2**19
 
 
-@dataclass(frozen=True)
+@dataclass
 class Judgement:
-    outcome: Outcome
-    threshold: float
-    # Clearly slower, and by more than the threshold.
-    regressions: Sequence[Change]
-    # Not shown to be regressions, but with intervals that reach above the threshold.
-    open: Sequence[Change]
-    # Those of them that do not pass. The ratio is far above the threshold; or it is above, and
-    # other load has widened the interval.
-    far: Sequence[Change]
-    disturbed: Sequence[Change]
-    # Other work under an old name that takes far longer, with no whole network to judge it by.
-    replaced: Sequence[Change]
+    thresholds: Thresholds
+    # Why the comparison as a whole cannot pass, each with the fix.
+    obstacles: list[str] = field(default_factory=list)
+
+    # These rows fail the gate: they are clearly slower, need more memory, or are no longer ok.
+    slower: list[Change] = field(default_factory=list)
+    larger: list[Change] = field(default_factory=list)
+    broken: list[Change] = field(default_factory=list)
+
+    # These rows keep it from passing. They have failed on the old side or are missing on one,
+    incomplete: list[Change] = field(default_factory=list)
+    # or they have no reading of their memory,
+    without_memory: list[Change] = field(default_factory=list)
+    # or a slowdown of twice the threshold is not ruled out,
+    unproven: list[Change] = field(default_factory=list)
+    # or the ratio is far above the threshold,
+    far: list[Change] = field(default_factory=list)
+    # or it is above, and other load has widened the interval.
+    disturbed: list[Change] = field(default_factory=list)
+
+    # These rows pass, though their intervals reach above the threshold.
+    open: list[Change] = field(default_factory=list)
+
+    @property
+    def too_noisy(self) -> list[Change]:
+        """The rows that keep the gate from passing, and that more rounds would settle."""
+        return [*self.unproven, *self.far, *self.disturbed]
+
+    @property
+    def outcome(self) -> Outcome:
+        """A failure stands, even where other rows cannot be judged."""
+        if self.slower or self.larger or self.broken:
+            return "failed"
+        if self.obstacles or self.incomplete or self.without_memory or self.too_noisy:
+            return "cannot judge"
+        return "passed"
 
 
-def judge(comparison: Comparison, threshold: float) -> Judgement:
-    """A failure that is certain stands, even where other rows cannot be judged."""
-    regressions, still_open, far, disturbed = [], [], [], []
+def judge(comparison: Comparison, thresholds: Thresholds) -> Judgement:
+    judgement = Judgement(thresholds, list(comparison.obstacles))
+    judgement.broken = comparison.of_kind("newly failing")
+    judgement.incomplete = comparison.of_kind("still failing", "newly ok", "added", "removed")
+    if thresholds.time is not None:
+        judgement.obstacles += comparison.timing_obstacles
+        _judge_times(judgement, comparison, thresholds.time)
+    if thresholds.memory is not None:
+        _judge_memory(judgement, comparison, thresholds.memory)
+    return judgement
+
+
+def _judge_times(judgement: Judgement, comparison: Comparison, threshold: float) -> None:
     slower_machine = exp(max(comparison.drift.typical, 0)) if comparison.drift else 1.0
     far_limit = (1 + threshold) * (1 + FAR) * slower_machine
+    outermost = set(map(id, comparison.outermost))
     for change in comparison.changes:
         ratio = change.ratio
-        if ratio is None or ratio.low is None or ratio.high is None:
+        if ratio is None or ratio.low is None or ratio.high is None or ratio.high <= 1 + threshold:
             continue
         if ratio.low > 1 and ratio.value > 1 + threshold:
-            regressions.append(change)
-        elif ratio.high > 1 + threshold:
-            still_open.append(change)
-            if change.under_load and ratio.value > 1 + threshold:
-                disturbed.append(change)
-            elif ratio.value > far_limit:
-                far.append(change)
-    replaced = [c for c in comparison.replaced if c.ratio and c.ratio.value > far_limit]
-    undecided = comparison.obstacles or disturbed or far or replaced
-    outcome: Outcome = "cannot judge" if undecided else "passed"
-    if regressions or comparison.of_kind("newly failing"):
-        outcome = "failed"
-    return Judgement(outcome, threshold, regressions, still_open, far, disturbed, replaced)
+            judgement.slower.append(change)
+        elif change.under_load and ratio.value > 1 + threshold:
+            judgement.disturbed.append(change)
+        elif ratio.value > far_limit:
+            judgement.far.append(change)
+        elif id(change) in outermost and ratio.high >= 1 + 2 * threshold:
+            judgement.unproven.append(change)
+        else:
+            judgement.open.append(change)
 
 
-def doubtful(comparison: Comparison, threshold: float) -> list[Change]:
-    """The rows that a retest should settle: those that may lie on either side of the threshold."""
-    return [
-        change
-        for change in comparison.changes
-        if (ratio := change.ratio)
-        and ratio.low
-        and ratio.high
-        and ratio.low <= 1 + threshold < ratio.high
-    ]
+def _judge_memory(judgement: Judgement, comparison: Comparison, threshold: float) -> None:
+    for change in comparison.of_kind("timed"):
+        if change.peak_bytes is None:
+            judgement.without_memory.append(change)
+            continue
+        old, new = change.peak_bytes
+        if new - old > max(old * threshold, MEMORY_NOISE_BYTES):
+            judgement.larger.append(change)
+
+
+def to_retest(comparison: Comparison, thresholds: Thresholds, first: bool) -> list[Change]:
+    """The rows that need more rounds: at `first` all that may lie on either side of the
+    threshold, and later those that keep the gate from an answer."""
+    judgement, threshold = judge(comparison, thresholds), thresholds.time
+    if threshold is None or judgement.broken or judgement.larger:
+        return []
+    if not first:
+        return [] if judgement.slower else judgement.too_noisy
+    borderline = [c for c in judgement.slower if c.ratio and (c.ratio.low or 1) <= 1 + threshold]
+    if len(borderline) < len(judgement.slower):
+        return []
+    return [*borderline, *judgement.too_noisy, *judgement.open]
+
+
+def rounds_to_settle(changes: Sequence[Change], threshold: float) -> int | None:
+    """About how many rounds would settle these rows, if their ratios stay as they are."""
+    needed = []
+    for change in changes:
+        if not (change.ratio and change.ratio.high):
+            continue
+        centre = log(change.ratio.value)
+        # The interval must end below twice the threshold, or begin above 1.
+        room = centre if centre > log1p(threshold) else log1p(2 * threshold) - centre
+        if room <= 0:
+            return None
+        rounds = len(change.row["samples"]) - change.retested_from
+        needed.append(max(rounds * ((log(change.ratio.high) - centre) / room) ** 2, rounds + 1))
+    return ceil(max(needed)) if needed else None

@@ -7,7 +7,6 @@ from dataclasses import replace
 from xbench.results.comparison.edits import edits
 from xbench.results.comparison.model import Change
 from xbench.results.schema import Document, Row, TargetRecord
-from xbench.stats.intervals import Estimate
 
 
 def matched_targets(old: Document, new: Document) -> list[tuple[TargetRecord, TargetRecord]]:
@@ -55,24 +54,6 @@ def across_results(old: Document, new: Document) -> list[Change]:
 
 def _place(row: Row) -> tuple[str, str | None, str]:
     return row["benchmark"], row["layer"], row["phase"]
-
-
-def replaced(changes: Sequence[Change]) -> list[Change]:
-    """Rows that kept their names and changed their work, where no whole network is compared."""
-    wholes = (c.row for c in changes if c.kind == "timed" and c.row["scope"] == "network")
-    covered = {(row["benchmark"], row["target"]) for row in wholes}
-    removed = {(*_place(c.old), c.old["target"]): c.old for c in changes if c.old and not c.new}
-    found = []
-    for new in (c.new for c in changes if c.new and not c.old):
-        old = removed.get((*_place(new), new["target"]))
-        if (
-            old
-            and old["seconds"]
-            and new["seconds"]
-            and (new["benchmark"], new["target"]) not in covered
-        ):
-            found.append(Change(old, new, Estimate(new["seconds"] / old["seconds"])))
-    return found
 
 
 def within_result(document: Document) -> list[Change]:

@@ -53,6 +53,17 @@ class Change:
         return start if rounds > start + 1 else 0
 
     @property
+    def retests(self) -> int:
+        """How many times a gate has added fresh rounds, and looked at them."""
+        return (self.row.get("retests") or 0) if self.retested_from else 0
+
+    @property
+    def peak_bytes(self) -> tuple[int, int] | None:
+        """The old row's and the new one's, if both are known."""
+        old, new = (row["peak_bytes"] if row else None for row in (self.old, self.new))
+        return None if old is None or new is None else (old, new)
+
+    @property
     def verdict(self) -> Verdict | None:
         return verdict(self.ratio) if self.ratio else None
 
@@ -78,12 +89,30 @@ class Comparison:
     differences: Sequence[Difference]
     # Why a gate could not pass it, each with the fix.
     obstacles: Sequence[str]
+    # Likewise, for a gate on time only.
+    timing_obstacles: Sequence[str]
     # Between two runs that have a probe.
     drift: Drift | None = None
     interleaved: bool = False
-    # Removed and added rows of one name that no whole network stands for, with their plain ratios.
-    replaced: Sequence[Change] = ()
     timed_alike: bool = True
 
-    def of_kind(self, kind: Kind) -> list[Change]:
-        return [change for change in self.changes if change.kind == kind]
+    def of_kind(self, *kinds: Kind) -> list[Change]:
+        return [change for change in self.changes if change.kind in kinds]
+
+    @property
+    def outermost(self) -> list[Change]:
+        """The timed rows that are no part of another: whole networks, benchmarks of one layer, and
+        layers whose network is not compared."""
+        timed = self.of_kind("timed")
+        networks = {
+            (row["benchmark"], row["target"], row["phase"])
+            for row in (change.row for change in timed)
+            if row["scope"] == "network"
+        }
+
+        def is_part(row: Row) -> bool:
+            # A network's step holds the work of every phase.
+            wholes = {(row["benchmark"], row["target"], phase) for phase in (row["phase"], "step")}
+            return row["scope"] != "network" and not networks.isdisjoint(wholes)
+
+        return [change for change in timed if not is_part(change.row)]

@@ -11,14 +11,16 @@ from tempfile import mkdtemp
 from typing import Any
 
 from xbench.engine.options import Options
+from xbench.engine.workers.pool import Pool
 from xbench.errors import InputError, brief, one_line
 from xbench.host.machine import default_threads, usable_cpus
 from xbench.plugin.discovery import Plugins
 from xbench.spec.targets import Target, resolve_targets
 from xbench.spec.user_code import is_onnx, names_code
-from xbench.workloads.code.inspection import Identify, Identity, inspect, users_folders
+from xbench.workloads.code.inspection import Identify, Identity, users_folders
+from xbench.workloads.code.inspector import inspect
 from xbench.workloads.code.loading import Source, model_of
-from xbench.workloads.code.pickling import by_value, pickled
+from xbench.workloads.code.pickling import by_value, defining_file, pickled
 
 _FORMS = "write FILE.py:NAME, module:NAME or FILE.onnx, and then any @TARGET"
 _DEFAULT_FRAMEWORK = "torch"
@@ -39,6 +41,20 @@ class Entry:
     spec: str | None = None
     target: Target | None = None
     identity: Identity = field(default_factory=Identity)
+    # Of an object: the user's file that defines it.
+    origin: Path | None = None
+    # The commit, if it runs in a checkout of one.
+    commit: str | None = None
+
+    @property
+    def file(self) -> Path | None:
+        """The file that its SOURCE names, if that names one."""
+        where = self.source.where
+        file = where if is_onnx(where) else where.rpartition(":")[0]
+        return Path(file) if is_onnx(file) or file.endswith(".py") else None
+
+    def with_source(self, **changes: Any) -> "Entry":
+        return replace(self, source=self.source.model_copy(update=changes))
 
     def saved(self, folder: Path) -> Source:
         source = self.source.model_copy(update={"is_factory": self.identity.is_factory})
@@ -142,7 +158,7 @@ def _pickled(item: Any, name: str, plugins: Plugins) -> Entry:
     source = Source(
         name=name, where="", pickled=True, folders=users_folders(), plugins=plugins.files
     )
-    return Entry(name, "", source, data)
+    return Entry(name, "", source, data, origin=defining_file(item))
 
 
 def _written(text: str, plugins: Plugins, name: str) -> Entry:
@@ -197,23 +213,25 @@ def loading_seconds(options: Options) -> float:
 
 
 def identified(
-    entries: Sequence[Entry], options: Options, plugins: Plugins, scratch: Path
+    entries: Sequence[Entry], options: Options, plugins: Plugins, scratch: Path, pool: Pool | None
 ) -> list[Entry]:
     """One that crashes or hangs here does so in its worker too, where that is reported."""
     # Contenders from one file share a process, unless their environments differ.
     groups: dict[str, list[int]] = defaultdict(list)
     for index, entry in enumerate(entries):
         target, file = entry.target, entry.source.where.rpartition(":")[0]
-        groups[repr([file, target and (target.framework, target.python, target.env)])].append(index)
+        environment = target and (target.framework, target.python, target.env)
+        groups[repr([file, environment, entry.source.redirects])].append(index)
 
     def identify(group: list[int]) -> dict[int, Any]:
         questions = [Identify(entries[index].saved(scratch)) for index in group]
         target, seconds = entries[group[0]].target, loading_seconds(options)
-        return dict(zip(group, inspect(questions, target, scratch, seconds, plugins), strict=True))
+        answers = inspect(questions, target, scratch, seconds, plugins, pool)
+        return dict(zip(group, answers, strict=True))
 
-    with ThreadPoolExecutor(len(usable_cpus())) as pool:
+    with ThreadPoolExecutor(len(usable_cpus())) as threads:
         answers = {
-            i: one for found in pool.map(identify, groups.values()) for i, one in found.items()
+            i: one for found in threads.map(identify, groups.values()) for i, one in found.items()
         }
     for _, answer in sorted(answers.items()):
         if isinstance(answer, InputError):

@@ -1,28 +1,30 @@
-"""Look at the user's code before any worker starts, in a process of its own.
+"""What is asked of the user's code before any worker starts.
 
-It tells which framework a contender needs, and it calls the function that `--args` names.
+That is which framework a contender needs, and what the function of `--args` returns.
 """
 
-import os
 import pickle
-import subprocess
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from inspect import Parameter, signature
 from pathlib import Path
-from tempfile import mkdtemp
 from typing import Any
 
-from xbench.engine.workers.environment import settings_of, target_variables
 from xbench.errors import InputError, brief
 from xbench.plugin.discovery import Plugins
 from xbench.plugin.model import Model
-from xbench.spec.targets import Target
 from xbench.spec.user_code import is_users, located
 from xbench.workloads.code.arguments.given import Arguments, taken_apart
-from xbench.workloads.code.loading import Source, find_code, load, seed_imported, takes_nothing
+from xbench.workloads.code.loading import (
+    Source,
+    enter,
+    find_code,
+    load,
+    seed_imported,
+    takes_nothing,
+)
 
 _POSITIONAL = (Parameter.POSITIONAL_ONLY, Parameter.POSITIONAL_OR_KEYWORD)
 
@@ -68,6 +70,7 @@ class MadeArguments:
     taken: list[str]
     # For each point of the sweep: the arguments under two seeds.
     draws: list[tuple[Arguments, Arguments]]
+    libraries: list[str]
     files: list[str]
 
 
@@ -79,6 +82,7 @@ class MakeArguments:
 
     def answer(self, before: set[str]) -> MadeArguments:
         plugins = Plugins(self.source.plugins)
+        enter(self.source)
         function, points = find_code(self.source), pickle.loads(self.points)
         if not callable(function):
             raise InputError(
@@ -96,7 +100,7 @@ class MakeArguments:
                     self._call(function, own, 1, plugins),
                 )
             draws.append(made[key])
-        return MadeArguments(taken, draws, _imported_since(before)[1])
+        return MadeArguments(taken, draws, *_imported_since(before))
 
     def _call(
         self, function: Any, values: Mapping[str, Any], seed: int, plugins: Plugins
@@ -135,54 +139,3 @@ def _imported_since(before: set[str]) -> tuple[list[str], list[str]]:
     # A package comes after what it imports, and must be imported before them.
     libraries = sorted((name for name in files if name not in own), key=lambda n: n.count("."))
     return libraries, sorted(files[name] for name in own)
-
-
-def inspect(
-    questions: Sequence[Identify | MakeArguments],
-    target: Target | None,
-    scratch: Path,
-    timeout: float,
-    plugins: Plugins,
-) -> list[Any]:
-    """Return the answers, from one process in the target's environment.
-
-    An answer is an InputError if the code is at fault, and None if it crashed or hung.
-    """
-    variables = {}
-    if target:
-        settings = settings_of(target, str(scratch), user_code=True)
-        variables = target_variables(target, plugins.framework(target.framework), settings)
-    folder = Path(mkdtemp(dir=scratch))
-    files = [folder / str(number) for number in range(len(questions))]
-    waiting = dict(zip(map(str, files), questions, strict=True))
-    while waiting:
-        with suppress(OSError, subprocess.TimeoutExpired):
-            subprocess.run(
-                [(target and target.python) or sys.executable, "-P", "-c", _PROGRAM],
-                input=pickle.dumps(waiting),
-                env={**os.environ, **variables},
-                stdout=subprocess.DEVNULL,
-                stderr=subprocess.DEVNULL,
-                timeout=timeout,
-                check=False,
-            )
-        # The first that has no answer ended the process.
-        waiting = dict([item for item in waiting.items() if not Path(item[0]).exists()][1:])
-    return [pickle.loads(file.read_bytes()) if file.exists() else None for file in files]
-
-
-def answer_all() -> None:
-    questions = pickle.load(sys.stdin.buffer)
-    Plugins()
-    before = set(sys.modules)
-    for file, question in questions.items():
-        try:
-            answer = question.answer(before)
-        except InputError as error:
-            answer = error
-        Path(f"{file}.part").write_bytes(pickle.dumps(answer))
-        Path(f"{file}.part").rename(file)
-    os._exit(0)  # Unloading a framework takes most of a second.
-
-
-_PROGRAM = f"from {__name__} import answer_all; answer_all()"

@@ -1,5 +1,6 @@
 """Make a contender's model, or the user's function for its arguments, in this process."""
 
+import os
 import pickle
 import random
 import sys
@@ -14,6 +15,12 @@ from xbench.errors import InputError, brief
 from xbench.plugin.discovery import Plugins
 from xbench.plugin.model import Model
 from xbench.spec.user_code import is_onnx, located, made_by, named_code
+from xbench.workloads.code.isolation import (
+    Redirect,
+    forget_installed_copies,
+    isolate,
+    moved_folders,
+)
 from xbench.workloads.code.results import FrozenModel
 
 
@@ -25,7 +32,15 @@ class Source(FrozenModel):
     pickled: bool = False
     # Where the user's own modules are.
     folders: list[str] = []
+    # Where its repository keeps packages, if it must not use an installed copy of them.
+    project_folders: list[str] = []
     plugins: list[str] = []
+    # What keeps it from another contender's modules, and the files that it may still share.
+    redirects: list[Redirect] = []
+    shared: list[str] = []
+    # If it runs in a checkout: the folder to run in, and the revision as the user knows it.
+    working_folder: str | None = None
+    revision: str | None = None
     # Whether it is a function that makes the contender. None until that has been tried.
     is_factory: bool | None = None
 
@@ -51,8 +66,19 @@ def model_of(code: Any, plugins: Plugins) -> Model | None:
     return next((model for model in answers if isinstance(model, Model)), None)
 
 
+def enter(source: Source) -> None:
+    """Make this process the source's own."""
+    # Importing would otherwise leave __pycache__ folders in the user's working tree.
+    sys.dont_write_bytecode = True
+    if source.working_folder and Path(source.working_folder).is_dir():
+        os.chdir(source.working_folder)
+    isolate(source.redirects, source.shared)
+    forget_installed_copies(source.project_folders)
+
+
 def find_code(source: Source) -> Any:
-    sys.path[:0] = [folder for folder in source.folders if folder not in sys.path]
+    folders = moved_folders([*source.folders, *source.project_folders], source.redirects)
+    sys.path[:] = dict.fromkeys([*folders, *sys.path])
     if not source.pickled:
         return Path(source.where) if is_onnx(source.where) else named_code(source.where)
     try:
@@ -66,6 +92,20 @@ def find_code(source: Source) -> Any:
 
 def load(source: Source, function_model: type[Model]) -> tuple[Model, bool]:
     """Return the contender, and whether the source is a factory that made it."""
+    enter(source)
+    try:
+        return _loaded(source, function_model)
+    except InputError as error:
+        if not source.revision:
+            raise
+        # The checkout will be gone by the time that this is read.
+        message = str(error).replace(source.redirects[0].own + os.sep, "")
+        raise InputError(
+            f"at the revision {brief(source.revision)}: {message}, or give another revision"
+        ) from None
+
+
+def _loaded(source: Source, function_model: type[Model]) -> tuple[Model, bool]:
     # What the user's file or factory draws is then the same in every worker.
     plugins = Plugins(source.plugins)
     seed_imported(plugins, 0)

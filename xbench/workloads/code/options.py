@@ -6,9 +6,10 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field
 
-from xbench.engine.options import Options, Texts, share
+from xbench.engine.options import Options, Texts
 from xbench.errors import InputError, brief
 from xbench.plugin.discovery import Plugins
+from xbench.spec.percentages import share
 from xbench.workloads.code.arguments.shapes import Shapes, shapes_from
 from xbench.workloads.code.arguments.sweep import read_keywords, read_sweep, sweep_texts
 
@@ -32,6 +33,7 @@ class RaceOptions(Options):
     tolerance: Annotated[float, Field(gt=0, lt=1), BeforeValidator(share)] | None = None
     outputs: Texts = []
     compare_by: str | None = None
+    against: Annotated[str, Field(min_length=1)] | None = None
     layers: bool = False
     unchecked: bool = False
 

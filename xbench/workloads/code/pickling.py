@@ -3,12 +3,14 @@
 import io
 import pickle
 import sys
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from opcode import opmap
+from pathlib import Path
 from pkgutil import resolve_name
-from types import CodeType, FunctionType, MappingProxyType
-from typing import Any
+from types import CodeType, FunctionType, MappingProxyType, ModuleType
+from typing import Any, NamedTuple
 from unittest.mock import patch
 
 import cloudpickle
@@ -24,21 +26,50 @@ def by_value(items: Iterable[Any]) -> Iterator[None]:
 
     Such a module may have changed since it was imported, or not be on the import path.
     """
-    modules = {sys.modules.get(getattr(item, "__module__", None) or "") for item in items}
+    with _modules_by_value(map(_module_of, items)):
+        yield
+
+
+def _module_of(item: Any) -> ModuleType | None:
+    return sys.modules.get(getattr(item, "__module__", None) or "")
+
+
+def _file_of(module: ModuleType | None) -> Path | None:
+    """None unless the user wrote it."""
+    file = getattr(module, "__dict__", {}).get("__file__")
+    return Path(file).resolve() if module and file and is_users(file, module.__name__) else None
+
+
+def defining_file(item: Any) -> Path | None:
+    """The user's file that defines a function, a class, or an object's class."""
+    while isinstance(item, partial):
+        item = item.func
+    return _file_of(_module_of(item))
+
+
+@contextmanager
+def _modules_by_value(modules: Iterable[ModuleType | None]) -> Iterator[None]:
     with ExitStack() as undo:
         for module in filter(None, modules):
-            file = getattr(module, "__file__", None)
             is_registered = module.__name__ in cloudpickle.list_registry_pickle_by_value()
-            if file and is_users(file, module.__name__) and not is_registered:
+            if _file_of(module) and not is_registered:
                 cloudpickle.register_pickle_by_value(module)
                 undo.callback(cloudpickle.unregister_pickle_by_value, module)
         yield
+
+
+class Pickled(NamedTuple):
+    data: bytes
+    # The files whose code it holds.
+    files: set[Path]
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     # By id: the number to write in place of an array, and the name to write for a function.
     numbers: Mapping[int, int]
     names: Mapping[int, str]
+    # The files from which it has written code.
+    files: set[Path]
 
     def persistent_id(self, value: Any) -> int | None:
         return self.numbers.get(id(value))
@@ -47,6 +78,7 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         if id(value) in self.names:
             return resolve_name, (self.names[id(value)],)
         if isinstance(value, CodeType):
+            self.files.add(Path(value.co_filename).resolve())
             # cloudpickle leaves out the name of the file, which errors must give.
             make, fields = self.dispatch_table[CodeType](value)
             return make, tuple(
@@ -68,12 +100,26 @@ def _library_functions() -> dict[int, str]:
 
 def pickled(value: Any, numbers: Mapping[int, int] = MappingProxyType({})) -> bytes:
     """`numbers` has, by id, the arrays that are to be left out."""
+    return _pickled(value, numbers).data
 
-    def dumped(names: Mapping[int, str]) -> bytes:
+
+def pickled_with_files(value: Any, by_value_files: Collection[Path]) -> Pickled:
+    """What can be imported is only named, unless one of `by_value_files` defines it."""
+    modules = [
+        one
+        for one in list(sys.modules.values())
+        if by_value_files and _file_of(one) in by_value_files
+    ]
+    with _modules_by_value(modules):
+        return _pickled(value, {})
+
+
+def _pickled(value: Any, numbers: Mapping[int, int]) -> Pickled:
+    def dumped(names: Mapping[int, str]) -> Pickled:
         pickler = _Pickler(stream := io.BytesIO())
-        pickler.numbers, pickler.names = numbers, names
+        pickler.numbers, pickler.names, pickler.files = numbers, names, set()
         pickler.dump(value)
-        return stream.getvalue()
+        return Pickled(stream.getvalue(), pickler.files)
 
     # cloudpickle overlooks the globals that the body of a class within a function reads.
     reads = (*cloudpickle.cloudpickle.GLOBAL_OPS, opmap["LOAD_NAME"])

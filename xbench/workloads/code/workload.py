@@ -1,11 +1,13 @@
 """The user's contenders, as the engine takes them."""
 
 import pickle
+import sys
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
+from unittest.mock import patch
 
 from xbench.engine.checking import Checker
 from xbench.engine.workers.client import UserCode
@@ -58,7 +60,8 @@ class CodeWorkload(Workload):
         if not self.comparer:
             return None
         pickled = self.comparer.pickle
-        found: object = pickle.loads(pickled) if pickled else find_code(self.comparer.source)
+        with patch.object(sys, "dont_write_bytecode", True):
+            found: object = pickle.loads(pickled) if pickled else find_code(self.comparer.source)
         if not callable(found):
             name = self.comparer.source.name
             raise InputError(f"--compare-by {name}: it is {brief(found)}; name a function")
@@ -66,10 +69,8 @@ class CodeWorkload(Workload):
 
     def files(self) -> list[str]:
         found = [*self.args_files, *(file for entry in self.entries for file in entry.files)]
-        if self.comparer and (file := self.comparer.source.where.rpartition(":")[0]).endswith(
-            ".py"
-        ):
-            found.append(file)
+        if self.comparer and self.comparer.file:
+            found.append(str(self.comparer.file))
         if self.options.ray:
             # Code may import its neighbours when it is called. An ONNX file's data lies beside it.
             patterns = {
@@ -145,9 +146,18 @@ class CodeWorkload(Workload):
 
 def _moved(entry: Entry, plugins: Plugins, local: Callable[[str], str]) -> Entry:
     """The entry on a machine that has copies of its files."""
-    where, folders = entry.source.where, entry.source.folders
-    if is_onnx(where) or where.rpartition(":")[0].endswith(".py"):
-        where = local(where)
-    changes = {"where": where, "folders": list(map(local, folders)), "plugins": plugins.files}
-    identity = replace(entry.identity, files=[])
-    return replace(entry, source=entry.source.model_copy(update=changes), identity=identity)
+    source = entry.source
+    redirects = [
+        one.model_copy(update={"other": local(one.other), "own": local(one.own)})
+        for one in source.redirects
+    ]
+    entry = entry.with_source(
+        where=local(source.where) if entry.file else source.where,
+        folders=list(map(local, source.folders)),
+        project_folders=list(map(local, source.project_folders)),
+        plugins=plugins.files,
+        redirects=redirects,
+        shared=list(map(local, source.shared)),
+        working_folder=source.working_folder and local(source.working_folder),
+    )
+    return replace(entry, identity=replace(entry.identity, files=[]))

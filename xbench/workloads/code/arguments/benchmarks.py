@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from xbench.engine.workers.pool import Pool
 from xbench.errors import InputError, unknown
 from xbench.plugin.discovery import Plugins
 from xbench.spec.sweep import point_name
@@ -12,7 +13,8 @@ from xbench.workloads.code.arguments.given import Arguments, taken_apart
 from xbench.workloads.code.arguments.shapes import from_shapes
 from xbench.workloads.code.arguments.sweep import SweepPoint, points_of
 from xbench.workloads.code.entries import Entry, function_entry, loading_seconds
-from xbench.workloads.code.inspection import MadeArguments, MakeArguments, inspect, users_folders
+from xbench.workloads.code.inspection import MadeArguments, MakeArguments, users_folders
+from xbench.workloads.code.inspector import inspect
 from xbench.workloads.code.options import Given, RaceOptions, listed
 from xbench.workloads.code.pickling import pickled
 
@@ -46,7 +48,12 @@ def _with_batch(point: SweepPoint, options: RaceOptions) -> dict[str, Any]:
 
 
 def call_args_function(
-    given: Given, options: RaceOptions, baseline: Entry, plugins: Plugins, scratch: Path
+    given: Given,
+    options: RaceOptions,
+    baseline: Entry,
+    plugins: Plugins,
+    scratch: Path,
+    pool: Pool | None,
 ) -> MadeArguments | None:
     """None unless a function makes the arguments."""
     if given.args is None or isinstance(given.args, tuple | list):
@@ -56,7 +63,7 @@ def call_args_function(
     question = MakeArguments(entry.saved(scratch), pickled(points))
     # The baseline's own environment has its libraries. Other targets' variables would hide devices.
     target = baseline.target if baseline.target and baseline.target.python else None
-    (made,) = inspect([question], target, scratch, loading_seconds(options), plugins)
+    (made,) = inspect([question], target, scratch, loading_seconds(options), plugins, pool)
     if made is None:
         raise InputError(
             f"--args {entry.source.name}: it crashed, or did not return in "

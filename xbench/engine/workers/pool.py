@@ -1,0 +1,61 @@
+"""Processes that outlive a run, so that the next run need not import its frameworks again."""
+
+import os
+from collections import defaultdict
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any, Protocol, Self
+
+from xbench.host import scratch
+
+# Each holds a framework's memory.
+_MOST_IDLE = 8
+# pytest sets this anew for each test, and no framework reads it.
+_HARMLESS_VARIABLE = "PYTEST_CURRENT_TEST"
+
+
+class Process(Protocol):
+    def close(self) -> None: ...
+
+
+class Pool:
+    """Only servers are kept. They run none of the user's code, so no run sees another's state."""
+
+    def __init__(self) -> None:
+        self._resources = ExitStack()
+        self.folder = self._resources.enter_context(scratch.folder())
+        self._idle: list[tuple[object, Process]] = []
+        # The modules that the user's code has needed so far, by its framework.
+        self.libraries: dict[str, dict[str, None]] = defaultdict(dict)
+        # The longest that servers have taken to start.
+        self.start_seconds = 0.0
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.close()
+
+    def take(self, kind: object) -> Any:
+        """An idle process that was kept under an equal `kind`, or None."""
+        wanted = _with_surroundings(kind)
+        for index, (key, _) in enumerate(self._idle):
+            if key == wanted:
+                return self._idle.pop(index)[1]
+        return None
+
+    def keep(self, kind: object, process: Process) -> None:
+        self._idle.append((_with_surroundings(kind), process))
+        while len(self._idle) > _MOST_IDLE:
+            self._idle.pop(0)[1].close()
+
+    def close(self) -> None:
+        while self._idle:
+            self._idle.pop()[1].close()
+        self._resources.close()
+
+
+def _with_surroundings(kind: object) -> object:
+    """A process keeps the variables and the folder that it was started with."""
+    variables = {name: value for name, value in os.environ.items() if name != _HARMLESS_VARIABLE}
+    return kind, variables, Path.cwd()

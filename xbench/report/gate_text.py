@@ -1,0 +1,143 @@
+"""What a gate says: its verdict, and what would settle the rows that it cannot judge."""
+
+from collections.abc import Iterator, Sequence
+
+from xbench.errors import first_names
+from xbench.report.numbers import quantity, ratio_text
+from xbench.results.comparison.gate import Judgement, rounds_to_settle
+from xbench.results.comparison.model import Change, Comparison
+from xbench.results.schema import row_name
+from xbench.spec.percentages import percent
+
+_MOST_NAMED = 3
+
+
+def count_of_rows(count: int) -> str:
+    return "1 row" if count == 1 else f"{count} rows"
+
+
+def memory_text(change: Change) -> str:
+    sizes = change.peak_bytes
+    return " -> ".join(quantity(size, "B", 3) for size in sizes) if sizes else "unknown"
+
+
+class RowNames:
+    """A row is named with its benchmark and its target only where there are several."""
+
+    def __init__(self, comparison: Comparison) -> None:
+        rows = [change.row for change in comparison.changes]
+        self._interleaved = comparison.interleaved
+        self._benchmarks = len({row["benchmark"] for row in rows}) > 1
+        self._targets = len({row["target"] for row in rows}) > 1
+
+    def of(self, change: Change) -> str:
+        name = row_name(change.row, self._benchmarks)
+        if change.old and change.old["layer"] != change.row["layer"]:
+            name += f" (was {change.old['layer'] or change.old['benchmark']})"
+        if change.edits:
+            name += " (edited)"
+        if self._interleaved and change.retested_from:
+            name += " (retested)"
+        return f"{name} on {change.row['target']}" if self._targets else name
+
+    def listed(self, changes: Sequence[Change], most: int = _MOST_NAMED) -> str:
+        names = [
+            self.of(change) + (f" at {ratio_text(change.ratio)}" if change.ratio else "")
+            for change in changes
+        ]
+        return first_names(names, most)
+
+
+class GateWording:
+    def __init__(self, comparison: Comparison, judgement: Judgement) -> None:
+        self._judgement, self._names = judgement, RowNames(comparison)
+        self._interleaved = comparison.interleaved
+        self._time = judgement.thresholds.time or 0.0
+        self._memory = judgement.thresholds.memory or 0.0
+        self.outcome = judgement.outcome
+
+    def reason(self) -> str:
+        return " ".join([self.verdict(), *self.cautions()])
+
+    def verdict(self) -> str:
+        if self.outcome == "passed":
+            return f"The gate passes: {'; '.join(self._evidence())}."
+        if self.outcome == "failed":
+            return f"The gate fails, with {'; and '.join(self._failures())}."
+        return "The gate cannot judge, and so does not pass."
+
+    def _evidence(self) -> Iterator[str]:
+        if self._judgement.thresholds.time is not None:
+            yield (
+                f"no row is shown to be more than {percent(self._time)} slower, and an overall "
+                f"slowdown of {percent(2 * self._time)} is ruled out"
+            )
+        if self._judgement.thresholds.memory is not None:
+            yield f"no row needs over {percent(self._memory)} more memory"
+
+    def _failures(self) -> Iterator[str]:
+        judgement, names = self._judgement, self._names
+        if slower := judgement.slower:
+            limit = f"more than {percent(self._time)} slower"
+            yield f"{count_of_rows(len(slower))} {limit}: {names.listed(slower)}"
+        if larger := judgement.larger:
+            sizes = first_names([f"{names.of(c)} at {memory_text(c)}" for c in larger])
+            limit = f"needing over {percent(self._memory)} more memory"
+            yield f"{count_of_rows(len(larger))} {limit}: {sizes}"
+        if broken := judgement.broken:
+            yield f"{count_of_rows(len(broken))} no longer ok: {names.listed(broken)}"
+
+    def cautions(self) -> list[str]:
+        """What keeps the gate from passing, each with its fix, and what a pass leaves open."""
+        return [*self._judgement.obstacles, *self._gaps(), *self._noise()]
+
+    def _gaps(self) -> Iterator[str]:
+        judgement, names = self._judgement, self._names
+        if rows := judgement.incomplete:
+            yield (
+                f"There is no time on one side, or on both, for {count_of_rows(len(rows))}: "
+                f"{names.listed(rows)}. Fix what fails or is missing, or choose other rows with "
+                "--only, --layer or --phase."
+            )
+        if rows := judgement.without_memory:
+            yield (
+                f"Peak memory was not measured in {count_of_rows(len(rows))}: "
+                f"{first_names(list(map(names.of, rows)))}. On a CPU that needs Linux with glibc; "
+                "measure there, or drop memory= from --fail-above."
+            )
+
+    def _noise(self) -> Iterator[str]:
+        judgement, listed = self._judgement, self._names.listed
+        if rows := judgement.far:
+            yield f"Far above the threshold, but too noisy to prove: {listed(rows)}."
+        if rows := judgement.disturbed:
+            yield (
+                f"Other load on the machine may hide a regression in {listed(rows)}; stop other "
+                "programs."
+            )
+        if rows := judgement.unproven:
+            yield (
+                f"A slowdown of {percent(2 * self._time)}, twice the threshold, is not ruled out "
+                f"in {count_of_rows(len(rows))}: {listed(rows)}."
+            )
+        if judgement.too_noisy and self.outcome == "cannot judge":
+            yield self._how_to_settle()
+        if rows := judgement.open:
+            yield (
+                f"A slowdown above {percent(self._time)} is not ruled out in "
+                f"{count_of_rows(len(rows))}: {listed(rows)}. More --rounds narrow the intervals."
+            )
+
+    def _how_to_settle(self) -> str:
+        rounds = rounds_to_settle(self._judgement.too_noisy, self._time)
+        if rounds is None:
+            return "No measurement can rule out a slowdown of 0%; give a higher --fail-above."
+        if self._interleaved:
+            return (
+                f"About {rounds:,} rounds would settle that: run again with a larger --budget, "
+                f"or with --rounds {rounds}."
+            )
+        return (
+            f"At least {rounds:,} rounds in each run would settle that: run both with "
+            f"--rounds {rounds}, or better as two targets of one run, where drift cancels."
+        )

@@ -1,0 +1,19 @@
+"""Options that are given as a percentage."""
+
+from typing import Any
+
+
+def share(value: Any) -> float:
+    """From 5% or 0.05. A bare 5 could mean either that or 500%, and is refused."""
+    text = str(value).strip()
+    try:
+        number = float(text.removesuffix("%")) / (100 if text.endswith("%") else 1)
+    except ValueError:
+        number = -1.0
+    if not 0 <= number < (1e6 if text.endswith("%") else 1):
+        raise ValueError("should be a percentage, such as 5%")
+    return number
+
+
+def percent(value: float) -> str:
+    return f"{value * 100:g}%"

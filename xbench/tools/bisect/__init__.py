@@ -1,0 +1,1 @@
+"""`xbench bisect`: find the commits or the releases at which speed changed."""

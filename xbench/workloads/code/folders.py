@@ -1,0 +1,75 @@
+"""Which folders each contender imports from, where contenders come from different ones."""
+
+import os
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from xbench.host.git import repository_root
+from xbench.spec.user_code import package_root
+from xbench.workloads.code.entries import Entry
+from xbench.workloads.code.isolation import Redirect
+
+
+def import_roots(project: Path) -> list[str]:
+    """Where a project keeps its packages: under src, or at its top."""
+    return [str(folder) for folder in (project / "src", project) if folder.is_dir()]
+
+
+def kept_apart(entries: Sequence[Entry]) -> list[Entry]:
+    """The entries, so that none imports another's copy of a module."""
+    entries = list(map(_with_python_path, entries))
+    homes = [_home(entry) for entry in entries]
+    found = []
+    for entry, home in zip(entries, homes, strict=True):
+        rivals = {
+            (other, _inner_name(rival, other) == _inner_name(entry, home))
+            for rival, other in zip(entries, homes, strict=True)
+            if home and other and other != home
+        }
+        redirects = [_redirect(home, other, alike) for other, alike in sorted(rivals) if home]
+        own = [folder for one in redirects for folder in import_roots(Path(one.own))]
+        if redirects:
+            entry = entry.with_source(redirects=redirects, folders=[*own, *entry.source.folders])
+        found.append(entry)
+    return found
+
+
+def _python_path(entry: Entry) -> list[str]:
+    listed = entry.target.env.get("PYTHONPATH", "") if entry.target else ""
+    return [str(Path(folder).resolve()) for folder in listed.split(os.pathsep) if folder]
+
+
+def _with_python_path(entry: Entry) -> Entry:
+    """A path that the user gives one target comes before the current folder."""
+    return entry.with_source(folders=[*_python_path(entry), *entry.source.folders])
+
+
+def _home(entry: Entry) -> Path | None:
+    """The folder that its code is imported from. None for an object, or a revision's checkout."""
+    if entry.pickle or entry.commit or (entry.file and entry.file.suffix != ".py"):
+        return None
+    if entry.file:
+        with suppress(OSError, SyntaxError, ValueError):  # Loading it says what is wrong.
+            return package_root(entry.file)
+        return None
+    return Path(entry.source.folders[0])
+
+
+def _inner_name(entry: Entry, home: Path | None) -> str:
+    """Its module, as it is imported."""
+    if entry.file and home:
+        return ".".join(entry.file.relative_to(home).with_suffix("").parts)
+    return entry.source.where.rpartition(":")[0]
+
+
+def _redirect(own: Path, other: Path, same_module: bool) -> Redirect:
+    """Between the tops of the two projects: their repositories, or where their paths part."""
+    own_top, other_top = repository_root(own), repository_root(other)
+    if own_top and other_top and own_top != other_top:
+        return Redirect(other=str(other_top), own=str(own_top), whole=same_module)
+    while own.name == other.name:
+        own, other = own.parent, other.parent
+    # A variant in a subfolder may build on the modules above it.
+    nested = own.is_relative_to(other) or other.is_relative_to(own)
+    return Redirect(other=str(other), own=str(own), whole=same_module and not nested)

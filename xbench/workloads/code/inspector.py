@@ -1,0 +1,140 @@
+"""The process in which the user's code is looked at before any worker starts."""
+
+import os
+import pickle
+import signal
+import socket
+import subprocess
+import sys
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from tempfile import mkdtemp
+from threading import Lock
+from typing import Any, NoReturn
+
+from xbench.engine.workers.channel import Channel
+from xbench.engine.workers.environment import settings_of, target_variables
+from xbench.engine.workers.forking import import_for_children
+from xbench.engine.workers.pool import Pool
+from xbench.errors import InputError
+from xbench.plugin.discovery import Plugins
+from xbench.spec.targets import Target
+from xbench.workloads.code.inspection import Identify, MakeArguments
+
+_PROGRAM = f"from {__name__} import serve; serve()"
+_WATCH_SECONDS = 0.005
+# Several threads inspect at once.
+_POOL_LOCK = Lock()
+
+
+class _Inspector:
+    """It forks a child for each request, so that it can be used again."""
+
+    def __init__(self, python: str, variables: Mapping[str, str]) -> None:
+        ours, theirs = socket.socketpair()
+        self._channel = Channel(ours)
+        # What the user's code has imported here. Its next child finds that done.
+        self.libraries: dict[str, None] = {}
+        with theirs:
+            self._process = subprocess.Popen(
+                [python, "-P", "-c", _PROGRAM, str(theirs.fileno())],
+                env={**os.environ, **variables},
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL,
+                pass_fds=[theirs.fileno()],
+                start_new_session=True,
+            )
+
+    def ask(self, questions: Path, timeout: float) -> None:
+        """Raises EOFError if the process has ended, and TimeoutError if it hangs."""
+        self._channel.send({"questions": str(questions), "libraries": list(self.libraries)})
+        self._channel.receive(timeout)
+
+    def close(self) -> None:
+        self._channel.close()
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(self._process.pid, signal.SIGKILL)
+        self._process.wait()
+
+
+def inspect(
+    questions: Sequence[Identify | MakeArguments],
+    target: Target | None,
+    scratch: Path,
+    timeout: float,
+    plugins: Plugins,
+    pool: Pool | None,
+) -> list[Any]:
+    """Return the answers, from one process in the target's environment.
+
+    An answer is an InputError if the code is at fault, and None if it crashed or hung.
+    """
+    python, variables = (target and target.python) or sys.executable, {}
+    if target:
+        settings = settings_of(target, str(pool.folder if pool else scratch), user_code=True)
+        variables = target_variables(target, plugins.framework(target.framework), settings)
+    folder, kind = Path(mkdtemp(dir=scratch)), ("inspector", python, variables)
+    files = [folder / str(number) for number in range(len(questions))]
+    waiting = dict(zip(map(str, files), questions, strict=True))
+
+    def answers() -> list[Any]:
+        return [pickle.loads(file.read_bytes()) if file.exists() else None for file in files]
+
+    while waiting:
+        (folder / "questions").write_bytes(pickle.dumps(waiting))
+        with _POOL_LOCK:
+            inspector = pool.take(kind) if pool else None
+        try:
+            inspector = inspector or _Inspector(python, variables)
+            inspector.ask(folder / "questions", timeout)
+            if pool:
+                for answer in answers():
+                    inspector.libraries |= dict.fromkeys(getattr(answer, "libraries", ()))
+                with _POOL_LOCK:
+                    pool.keep(kind, inspector)
+                inspector = None
+        except (EOFError, OSError):
+            pass
+        finally:
+            if inspector:
+                inspector.close()
+        # The first that has no answer ended the process.
+        waiting = dict([item for item in waiting.items() if not Path(item[0]).exists()][1:])
+    return answers()
+
+
+def serve() -> NoReturn:
+    channel, imported = Channel(socket.socket(fileno=int(sys.argv.pop()))), set[str]()
+    Plugins()
+    try:
+        while True:
+            request = channel.receive()
+            new = [name for name in request["libraries"] if name not in imported]
+            imported.update(new)
+            forks = sys.platform == "linux" and import_for_children(new)
+            if not forks or (child := os.fork()) == 0:
+                _answer_all(Path(request["questions"]))
+            while not os.waitpid(child, os.WNOHANG)[0]:
+                with suppress(TimeoutError):  # It is listening only for the main process's end.
+                    channel.receive(_WATCH_SECONDS)
+            channel.send({})
+    finally:
+        os.killpg(0, signal.SIGKILL)
+        os._exit(1)
+
+
+def _answer_all(questions: Path) -> NoReturn:
+    try:
+        waiting = pickle.loads(questions.read_bytes())
+        before = set(sys.modules)
+        for file, question in waiting.items():
+            try:
+                answer = question.answer(before)
+            except InputError as error:
+                answer = error
+            Path(f"{file}.part").write_bytes(pickle.dumps(answer))
+            Path(f"{file}.part").rename(file)
+    finally:
+        os._exit(0)  # Unloading a framework takes most of a second.
