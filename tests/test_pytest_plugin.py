@@ -42,22 +42,16 @@ def session(folder, tests, *arguments):
 @pytest.mark.slow
 def test_a_test_fails_unless_its_rows_and_its_gate_pass(repo):
     tests = """
-@pytest.mark.slow
 def test_faster(race):
     assert race(act, quick, rounds=4, fail_above="10%", **SMALL).passed is True
-@pytest.mark.slow
 def test_slower(race):
     race({"old": quick, "new": act}, rounds=4, fail_above="10%", **SMALL)
-@pytest.mark.slow
 def test_cannot_judge(race):
     race(act, quick, quick=True, fail_above="10%", **SMALL)
-@pytest.mark.slow
 def test_wrong(race):
     race(quick, lambda x: x + 2, quick=True, **SMALL)
-@pytest.mark.slow
 def test_bad_option(race):
     race(quick, quick, fail_above="ten", **SMALL)
-@pytest.mark.slow
 def test_lone(race):
     race(act, fail_above="10%", **SMALL)
 """
@@ -84,10 +78,8 @@ def test_a_lone_contender_is_raced_against_the_revision(repo):
 def in_this_new_file(x):
     return act(x)
 @pytest.mark.parametrize("code", [act, in_this_new_file, lambda x: act(x)], ids="abc")
-@pytest.mark.slow
 def test_lone(race, code):
     race(code, rounds=4, fail_above="10%", **SMALL)
-@pytest.mark.slow
 def test_pair(race):
     assert [t["id"] for t in race(act, quick, quick=True, **SMALL).targets] == ["act", "quick"]
 """
@@ -106,7 +98,6 @@ def noting(x):
     open("servers", "a").write(f"{os.getppid()} {os.environ.get('CHOICE')}\\n")
     return x
 @pytest.mark.parametrize("choice", ["a", "a", "b"])
-@pytest.mark.slow
 def test_it(race, choice, monkeypatch):
     monkeypatch.setenv("CHOICE", choice)
     race(noting, quick=True, **SMALL)
@@ -126,11 +117,9 @@ def noted(request):
     yield
     open("spans", "a").write(f"{start} {time.monotonic()} {request.node.name}\\n")
 @pytest.mark.parametrize("n", range(4))
-@pytest.mark.slow
 def test_race(race, n):
     race(quick, quick, quick=True, **SMALL)
 @pytest.mark.parametrize("n", range(8))
-@pytest.mark.slow
 def test_other(n):
     time.sleep(0.1)
 """
@@ -148,7 +137,6 @@ def test_other(n):
 def test_a_project_without_races_imports_nothing_more(tmp_path):
     tests = """
 import sys
-@pytest.mark.slow
 def test_it():
     assert {m for m in sys.modules if m.startswith("xbench")} == {"xbench", "xbench.pytest_plugin"}
     assert {"numpy", "pydantic", "rich"}.isdisjoint(sys.modules)

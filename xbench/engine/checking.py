@@ -5,7 +5,6 @@ from collections.abc import Mapping, Sequence
 from xbench.engine.records import Side
 from xbench.engine.workers import messages as m
 from xbench.engine.workers.client import Client, Failure, ask_together
-from xbench.engine.workers.timing import DEAR_SECONDS
 from xbench.graph.values import Draw
 from xbench.results.schema import VIEW
 from xbench.verify.tolerance import Outcome
@@ -37,11 +36,9 @@ class Checker:
         client, record = self._clients[side.target.id], side.record
         built = client.ask(m.Build(case=side.case.encode(), checked=bool(show)))
         shape = 0 if side.case.shapes > 1 else None
-        first = client.ask(m.Call(show=show, weigh=built.ready, shape=shape))
+        first = client.ask(m.Call(show=show, shape=shape))
         side.first = first.usage if built.ready else None
-        side.unweighed = not (built.ready and first.usage.seconds > DEAR_SECONDS)
         record.flags |= {VIEW, *first.flags} if first.view else set(first.flags)
-        record.readings |= first.readings
         record.readings.setdefault("first_call_seconds", built.seconds + first.usage.seconds)
         record.readings.setdefault("build_seconds", built.prepare_seconds)
         return first

@@ -17,11 +17,18 @@ _SMALL_BYTES, _LARGE_BYTES = 2**26, 2**30
 # In multiples of the time that servers take to start.
 _SERVER_LIFE = 30
 _CROWDED = 0.5
+# How long a row's peak memory is read again: by default, and for a gate on it.
+_MEMORY_SECONDS, _GATED_MEMORY_SECONDS, _MOST_MEMORY_READINGS = 0.02, 1.0, 30
 
 
 class WorkerExecutor:
     def __init__(
-        self, clients: Sequence[Client], checker: Checker, findings: Findings, start_seconds: float
+        self,
+        clients: Sequence[Client],
+        checker: Checker,
+        findings: Findings,
+        start_seconds: float,
+        gates_memory: bool = False,
     ) -> None:
         """`start_seconds` is how long their servers took to start."""
         self._start_seconds, self._servers_started, self._generation = start_seconds, monotonic(), 0
@@ -31,6 +38,7 @@ class WorkerExecutor:
         self._threads = max(target.threads for target in self.targets)
         self._cpus = usable_cpus()[: self._threads]
         self._checker = checker
+        self._memory_seconds = _GATED_MEMORY_SECONDS if gates_memory else _MEMORY_SECONDS
         # Targets on a device whose memory is running out.
         self._crowding: set[str] = set()
 
@@ -78,11 +86,9 @@ class WorkerExecutor:
         (self._checker.before_timing if check else self._rebuild)(sides)
         yield
         # Before the check replaces the inputs: JAX may free the old ones during a later call.
-        for side in live(sides):
+        for side in live(sides) if check else ():
             with side.failing_alone():
-                if side.unweighed:
-                    reply = self._clients[side.target.id].ask(m.Call(weigh=True, keep=True))
-                    side.record.readings |= reply.readings
+                side.record.readings["peak_bytes"] = self._peak_bytes(side)
         self._checker.after_timing(sides)
         release = m.Release(collect=check or needed > _SMALL_BYTES, trim=needed > _LARGE_BYTES)
         ask_together({self._clients[side.target.id]: release for side in sides})
@@ -90,6 +96,17 @@ class WorkerExecutor:
         # A suspended worker keeps its pool of device memory, and only its end frees that.
         while self._crowding:
             self._clients[self._crowding.pop()].end_worker()
+
+    def _peak_bytes(self, side: Side) -> float | None:
+        """A reading is low when a call's threads happen not to overlap, so several are taken."""
+        readings, end = list[float](), monotonic() + self._memory_seconds
+        while not readings or (monotonic() < end and len(readings) < _MOST_MEMORY_READINGS):
+            reply = self._clients[side.target.id].ask(m.Call(weigh=True))
+            if (peak := reply.readings["peak_bytes"]) is None:
+                return None
+            readings.append(peak)
+        # Of many, the highest may hold something that a library allocates only once.
+        return sorted(readings)[-2 if len(readings) > 3 else -1]
 
     def _rebuild(self, sides: Sequence[Side]) -> None:
         """Build cases that have passed their check, and call each once."""

@@ -200,7 +200,6 @@ class Side(Generic[CaseT]):
     case: CaseT
     # Its first call, if that ran alone and had nothing left to prepare.
     first: Usage | None = None
-    unweighed: bool = False
 
     @contextmanager
     def failing_alone(self) -> Iterator[None]:

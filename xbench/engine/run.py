@@ -21,6 +21,7 @@ from xbench.engine.setup import Setup
 from xbench.engine.startup import Listener, start_up
 from xbench.engine.workers.fleet import Fleet, require_all
 from xbench.errors import InputError
+from xbench.results.comparison.thresholds import Thresholds
 from xbench.results.overwriting import Kind, require_replaceable
 from xbench.results.schema import Document, TargetRecord
 from xbench.results.storage import (
@@ -113,7 +114,14 @@ class Run:
                 self._next_save = now + (monotonic() - now) / _BOOKKEEPING_SHARE
             self._listener.progress(upcoming, self._seconds_left)
 
-        executor = WorkerExecutor(fleet.clients, checker, checkpoint.findings, fleet.start_seconds)
+        thresholds = options.thresholds or Thresholds()
+        executor = WorkerExecutor(
+            fleet.clients,
+            checker,
+            checkpoint.findings,
+            fleet.start_seconds,
+            gates_memory=thresholds.memory is not None,
+        )
         checkpoint.allowance.spent = checkpoint.elapsed
         scheduler = Scheduler(
             executor, checkpoint.jobs, self._setup.effort, checkpoint.allowance, between_cases
@@ -125,7 +133,7 @@ class Run:
             checkpoint.fail_faulty_targets()
             scheduler.run()
             checkpoint.warnings += scheduler.shortfall()
-            if (thresholds := options.thresholds) and thresholds.time is not None:
+            if thresholds.time is not None:
                 scheduler.retest(partial(checkpoint.doubtful, thresholds), thresholds.time)
             if options.latency:
                 for job in checkpoint.jobs:

@@ -13,7 +13,7 @@ Outcome = Literal["passed", "failed", "cannot judge"]
 # A ratio this much beyond the threshold is far above it, and never passes, whatever its interval.
 FAR = 0.10
 # Two readings of one call's peak memory can differ by this much, as the allocator works in pages.
-MEMORY_NOISE_BYTES = 2**19
+MEMORY_NOISE_BYTES = 2**18
 
 
 @dataclass
