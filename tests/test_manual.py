@@ -8,13 +8,16 @@ from textwrap import indent
 
 import numpy as np
 import pytest
+import yaml
 from onnx import TensorProto, helper, numpy_helper, save
 from typer.main import get_command
 
+from benchmarks.projects import commit, git
 from tests.support import DATA, PAGES, ROOT, other_environment, shell, written
 from xbench.cli import app
 
 TUTORIAL = ROOT / "docs" / "adapters.md"
+GATING = ROOT / "docs" / "gating.md"
 FINISHED = ROOT / "examples" / "xbench-mlx"
 # On a line of its own, or alone in a table's cell. A synopsis has "...".
 COMMAND = re.compile(
@@ -79,6 +82,8 @@ def shrunk(command):
         words += ["--quick"]
     if words[:2] == ["xbench", "explain"]:
         words += [] if "--layer" in words else ["--layer", "loss"]
+    if words[:2] == ["xbench", "bisect"]:
+        words += ["--rounds", "2", "--batch", "1", "--inference"]
     if words[:2] == ["xbench", "tune"]:
         words += ["--budget", "1"]
     return shlex.join(words)
@@ -102,6 +107,8 @@ def desk(tmp_path):
         [helper.make_node("MatMul", ["x", "w"], ["y"])], "g", [x], [y], [weight]
     )
     save(helper.make_model(graph), tmp_path / "model.onnx")
+    git(tmp_path, "tag", "v1.0", commit(tmp_path, {".gitignore": "*env\n"}))
+    commit(tmp_path, {})
     return tmp_path
 
 
@@ -122,7 +129,8 @@ MANUAL = [page for page in PAGES if page != TUTORIAL and page.parent.name != "re
 @pytest.mark.parametrize("page", [p for p in MANUAL if commands(p)], ids=lambda page: page.name)
 @pytest.mark.slow
 def test_commands(page, desk):
-    for command in commands(page):
+    # There is no index here. tests/bisect has releases of its own.
+    for command in (command for command in commands(page) if "--package" not in command):
         printed = assert_runs(shrunk(command), desk)
         assert all(phrase in printed for phrase in PRINTS.get(command, ())), printed
 
@@ -145,6 +153,32 @@ def test_commands_have_valid_arguments(page):
             while hasattr(command, "commands"):
                 command = command.commands[words.pop(0)]
             assert command.make_context(program, words).args == []
+
+
+@pytest.mark.slow
+def test_the_pytest_example_runs_both_races(desk):
+    example = blocks(GATING, "python")[1].replace("fail_above=", "quick=True, fail_above=")
+    written(desk, example, "test_speed.py")
+    said = shell("pytest test_speed.py --xbench-against main", desk, desk / "env").stdout
+    assert re.search(r"^test_rewrite +forward +new .* cannot judge$", said, re.M), said
+    assert re.search(r"^test_model +step +change .* cannot judge$", said, re.M)
+
+
+@pytest.mark.slow
+def test_the_workflow_fails_a_slow_pull_request_and_posts_its_table(desk):
+    slower = MODELS + "import time\nnn.ReLU.forward = lambda _, x: time.sleep(0.2) or x.relu()\n"
+    git(desk, "switch", "--create", "change")
+    commit(desk, {"my_models.py": slower})
+    git(desk, "switch", "--detach", "main")
+    git(desk, "merge", "--no-ff", "change")
+    (workflow,) = map(yaml.safe_load, blocks(GATING, "yaml"))
+    checkout, *_, measure, post = workflow["jobs"]["speed"]["steps"]
+    git(desk, "clone", f"--depth={checkout['with']['fetch-depth']}", desk.as_uri(), "job")
+    runner = f"export RUNNER_TEMP={desk} GITHUB_STEP_SUMMARY={desk}/summary.md; "
+    for step in (measure, post):
+        finished = shell(runner + step["run"], desk / "job", desk / "env")
+        assert finished.returncode == 3, finished.stderr
+    assert "| **race forward" in (desk / "summary.md").read_text()
 
 
 def test_make_run_installs_only_torch_and_jax(tmp_path):

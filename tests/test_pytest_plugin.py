@@ -90,6 +90,15 @@ def test_pair(race):
     ), output
 
 
+@pytest.mark.slow
+def test_a_function_of_the_test_file_is_looked_up_at_the_revision(repo):
+    test = "def test_own(race):\n    race(quick, quick=True, **SMALL)\n"
+    commit(repo, {"test_speed.py": HEADER.replace("x + 1", "x") + test})
+    output, outcomes = session(repo, HEADER + test, "--xbench-against", "HEAD")
+    assert outcomes == {"test_own": "FAILED"}
+    assert "it is 2, not 1" in output
+
+
 def test_servers_are_kept_between_tests_and_no_state_is(repo):
     tests = """
 def noting(x):

@@ -2,7 +2,6 @@
 
 import os
 import pickle
-import signal
 import socket
 import subprocess
 import sys
@@ -15,7 +14,7 @@ from typing import Any, NoReturn
 
 from xbench.engine.workers.channel import Channel
 from xbench.engine.workers.environment import settings_of, target_variables
-from xbench.engine.workers.forking import import_for_children
+from xbench.engine.workers.forking import die_with_parent, import_for_children
 from xbench.engine.workers.pool import Pool
 from xbench.errors import InputError
 from xbench.plugin.discovery import Plugins
@@ -44,7 +43,6 @@ class _Inspector:
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.DEVNULL,
                 pass_fds=[theirs.fileno()],
-                start_new_session=True,
             )
 
     def ask(self, questions: Path, timeout: float) -> None:
@@ -54,8 +52,7 @@ class _Inspector:
 
     def close(self) -> None:
         self._channel.close()
-        with suppress(ProcessLookupError, PermissionError):
-            os.killpg(self._process.pid, signal.SIGKILL)
+        self._process.kill()
         self._process.wait()
 
 
@@ -106,23 +103,22 @@ def inspect(
 
 
 def serve() -> NoReturn:
+    """It ends with an EOFError when the main process does."""
     channel, imported = Channel(socket.socket(fileno=int(sys.argv.pop()))), set[str]()
     Plugins()
-    try:
-        while True:
-            request = channel.receive()
-            new = [name for name in request["libraries"] if name not in imported]
-            imported.update(new)
-            forks = sys.platform == "linux" and import_for_children(new)
-            if not forks or (child := os.fork()) == 0:
-                _answer_all(Path(request["questions"]))
-            while not os.waitpid(child, os.WNOHANG)[0]:
-                with suppress(TimeoutError):  # It is listening only for the main process's end.
-                    channel.receive(_WATCH_SECONDS)
-            channel.send({})
-    finally:
-        os.killpg(0, signal.SIGKILL)
-        os._exit(1)
+    while True:
+        request, parent = channel.receive(), os.getpid()
+        new = [name for name in request["libraries"] if name not in imported]
+        imported.update(new)
+        if not (sys.platform == "linux" and import_for_children(new)):
+            _answer_all(Path(request["questions"]))
+        if (child := os.fork()) == 0:
+            die_with_parent(parent)
+            _answer_all(Path(request["questions"]))
+        while not os.waitpid(child, os.WNOHANG)[0]:
+            with suppress(TimeoutError):
+                channel.receive(_WATCH_SECONDS)
+        channel.send({})
 
 
 def _answer_all(questions: Path) -> NoReturn:

@@ -11,7 +11,7 @@ from typing import Any
 
 from xbench.errors import InputError, brief
 from xbench.host import scratch
-from xbench.host.git import GitError, Repository, revision_of
+from xbench.host.git import GitError, Repository, repository_root, revision_of
 from xbench.installation import folders_installed_from
 from xbench.plugin.discovery import Plugins
 from xbench.spec.user_code import is_users
@@ -66,7 +66,9 @@ def _holds_code(path: Path) -> bool:
 
 
 def repository_of(entry: Entry, option: str) -> Repository:
-    place = entry.file or entry.origin or Path.cwd()
+    # A script or a test that lies outside git may still call code of the current repository.
+    origin = entry.origin if entry.origin and repository_root(entry.origin) else None
+    place = entry.file or origin or Path.cwd()
     try:
         return Repository.holding(place)
     except GitError as error:
@@ -117,7 +119,7 @@ def require_own_code(entry: Entry) -> None:
     is_loaded = entry.identity.is_factory is not None
     if entry.commit and is_loaded:
         checkout = entry.source.redirects[0].own
-        if not any(Path(file).is_relative_to(checkout) for file in entry.files):
+        if not any(Path(file).resolve().is_relative_to(checkout) for file in entry.files):
             raise InputError(
                 f"{entry.source.name}: it imports nothing from {entry.source.redirects[0].other}, "
                 "so every revision would run the same code; name code of that repository"
@@ -125,8 +127,8 @@ def require_own_code(entry: Entry) -> None:
 
 
 def recorded_revision(entry: Entry) -> str | None:
-    first = entry.file or entry.origin
-    return entry.commit or revision_of([*([first] if first else []), *map(Path, entry.files)])
+    files = [Path(file).resolve() for file in (entry.file, entry.origin, *entry.files) if file]
+    return entry.commit or revision_of(files)
 
 
 def base_and_change(
@@ -167,7 +169,7 @@ def _from_object(
             "build its own; give the function or the class that builds it"
         )
     file, name = entry.origin, getattr(item, "__qualname__", "")
-    if file and _is_importable(item, name):
+    if file and file.is_relative_to(checkout.repository.root) and _is_importable(item, name):
         is_new_test = file in test_files and not _mentions(checkout.copy_of(file), name)
         if not is_new_test:
             source = {"where": f"{file}:{name}", "pickled": False, "folders": users_folders()}
