@@ -1,5 +1,6 @@
 """The folder in which a run keeps compiled code, logs and the arrays that it checks."""
 
+import os
 import shutil
 import subprocess
 import tempfile
@@ -10,8 +11,12 @@ from pathlib import Path
 from xbench.errors import InputError
 
 _NEARLY_FULL_BYTES = 2**20
-# The second try is for what the run's other processes wrote as they ended.
-_REMOVE_AT_THE_END = 'read line; rm -rf "$0"; sleep 2; rm -rf "$0"'
+# It goes to the background and waits for a line. If the pipe closes without one, the folder's
+# owner was killed. The second try is for what the owner's other processes wrote as they ended.
+_REMOVE_IF_KILLED = """
+exec 3<&0
+{ read line <&3 || { rm -rf "$0"; sleep 2; rm -rf "$0"; }; } &
+"""
 
 
 def unwritable(error: OSError | None = None) -> str:
@@ -35,18 +40,18 @@ def folder(prefix: str = "xbench-") -> Iterator[Path]:
         raise InputError(
             f"no scratch folder can be made ({error.strerror}); set TMPDIR to a folder with room"
         ) from None
-    # The shell reads until this process closes the pipe, which a kill does too.
-    with (
-        subprocess.Popen(
-            ["/bin/sh", "-c", _REMOVE_AT_THE_END, made.name],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.DEVNULL,
-            stderr=subprocess.DEVNULL,
-            start_new_session=True,
-        ) as remover,
-    ):
-        try:
-            with made as name:
-                yield Path(name)
-        finally:
-            remover.kill()
+    theirs, ours = os.pipe()
+    try:
+        with made as name:
+            subprocess.run(
+                ["/bin/sh", "-c", _REMOVE_IF_KILLED, name],
+                stdin=theirs,
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL,
+                start_new_session=True,
+            )
+            yield Path(name)
+    finally:
+        os.write(ours, b"removed\n")
+        os.close(ours)
+        os.close(theirs)
