@@ -64,5 +64,6 @@ reports: $(INSTALLED)
 	$(BIN)/xbench run llm_serving --framework torch,jax,onnxruntime --latency 300 --output $(EXAMPLES)/llm_serving.json
 	$(PYTHON) -m venv $(OLD_JAX) && $(OLD_JAX)/bin/python -m pip install --quiet . "jax==0.7.2"
 	$(BIN)/xbench run cifar10 --framework jax:python=$(OLD_JAX):label=jax-0.7,jax:label=jax-0.10 --rounds 10 --output $(EXAMPLES)/jax_releases.json
+	$(BIN)/xbench bisect cifar10 --framework jax --layer pool1 --phase forward --package jax --from 0.7.0 --to 0.10.2 --output $(EXAMPLES)/jax_bisect.json
 	for result in $(EXAMPLES)/*.json; do $(BIN)/xbench report $$result --output $${result%.json}.html || exit; done
 	$(BIN)/xbench report $(EXAMPLES)/cifar10.json --chart times --output $(EXAMPLES)/cifar10.png

@@ -159,12 +159,14 @@ def setting_text(value: Any) -> str:
 
 def unequal_settings(view: View) -> list[str]:
     """Every table's header names the mode, and a tuned target's changes are listed with it."""
+    # A bisection of releases makes an environment for each.
+    expected = ("mode", "python") if "bisect" in view.document else ("mode",)
     has_images = any(benchmark.depends_on_layout for benchmark in view.benchmarks)
     return [
         f"{key} differs: "
         + ", ".join(f"{setting_text(v)} in {target}" for target, v in values.items())
         for key, values in view.differences(view.as_written).items()
-        if key != "mode" and (key != "layout" or has_images)
+        if key not in expected and (key != "layout" or has_images)
     ]
 
 

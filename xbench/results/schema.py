@@ -306,9 +306,9 @@ class BisectFinding(TypedDict):
 
 @_open
 class Bisection(TypedDict):
-    # The command's arguments, and the folder that it ran in.
+    # The command's arguments; and until it is complete, the folder that it runs in.
     request: dict[str, Any]
-    folder: str
+    folder: str | None
     threshold: float
     # Commit hashes or versions, oldest first; and what to call those that were tried.
     revisions: list[str]

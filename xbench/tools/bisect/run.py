@@ -64,7 +64,7 @@ class Bisect:
             self._listener.say("This bisection is complete; there is nothing to resume.")
             return self._save(self._document)
         state = self._state
-        with chdir(state["folder"]), scratch.folder() as folder, Pool() as self._pool:
+        with chdir(state["folder"] or "."), scratch.folder() as folder, Pool() as self._pool:
             self._history = history = _history(state["request"], self._verbose, folder)
             if not state["revisions"]:
                 request = state["request"]
@@ -158,7 +158,7 @@ class Bisect:
             for one in state["findings"]
             if one["kind"] == "step"
         ]
-        document["bisect"] = state
+        document["bisect"] = {**state, "folder": None} if document["complete"] else state
         self._document, self.path = document, self.path or new_result_path("bisect")
         write_document(document, self.path)
         self.saved = True
@@ -199,7 +199,7 @@ def _reopened(file: str, request: Mapping[str, Any]) -> Document:
             raise InputError(f"{file}: it was begun with another {name}; give --resume alone")
     with undamaged(file):
         _new_state(state["request"])
-    if not (document["complete"] or Path(state["folder"]).is_dir()):
+    if not (document["complete"] or Path(state["folder"] or ".").is_dir()):
         raise InputError(f"{file}: it was begun in {state['folder']}, which is gone; begin anew")
     return document
 
