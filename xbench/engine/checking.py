@@ -36,9 +36,10 @@ class Checker:
         client, record = self._clients[side.target.id], side.record
         built = client.ask(m.Build(case=side.case.encode(), checked=bool(show)))
         shape = 0 if side.case.shapes > 1 else None
-        first = client.ask(m.Call(show=show, shape=shape))
+        first = client.ask(m.Call(show=show, weigh=built.ready, shape=shape))
         side.first = first.usage if built.ready else None
         record.flags |= {VIEW, *first.flags} if first.view else set(first.flags)
+        record.readings |= first.readings
         record.readings.setdefault("first_call_seconds", built.seconds + first.usage.seconds)
         record.readings.setdefault("build_seconds", built.prepare_seconds)
         return first

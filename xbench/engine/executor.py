@@ -18,7 +18,7 @@ _SMALL_BYTES, _LARGE_BYTES = 2**26, 2**30
 _SERVER_LIFE = 30
 _CROWDED = 0.5
 # How long a row's peak memory is read again: by default, and for a gate on it.
-_MEMORY_SECONDS, _GATED_MEMORY_SECONDS, _MOST_MEMORY_READINGS = 0.02, 1.0, 30
+_MEMORY_SECONDS, _GATED_MEMORY_SECONDS, _MOST_MEMORY_READINGS = 0.01, 1.0, 30
 
 
 class WorkerExecutor:
@@ -38,7 +38,7 @@ class WorkerExecutor:
         self._threads = max(target.threads for target in self.targets)
         self._cpus = usable_cpus()[: self._threads]
         self._checker = checker
-        self._memory_seconds = _GATED_MEMORY_SECONDS if gates_memory else _MEMORY_SECONDS
+        self._gates_memory = gates_memory
         # Targets on a device whose memory is running out.
         self._crowding: set[str] = set()
 
@@ -87,6 +87,9 @@ class WorkerExecutor:
         yield
         # Before the check replaces the inputs: JAX may free the old ones during a later call.
         for side in live(sides) if check else ():
+            # A slow program that was compiled ahead keeps the reading of its first call.
+            if side.first and side.first.seconds > DEAR_SECONDS and not self._gates_memory:
+                continue
             with side.failing_alone():
                 side.record.readings["peak_bytes"] = self._peak_bytes(side)
         self._checker.after_timing(sides)
@@ -99,9 +102,10 @@ class WorkerExecutor:
 
     def _peak_bytes(self, side: Side) -> float | None:
         """A reading is low when a call's threads happen not to overlap, so several are taken."""
-        readings, end = list[float](), monotonic() + self._memory_seconds
+        readings: list[float] = []
+        end = monotonic() + (_GATED_MEMORY_SECONDS if self._gates_memory else _MEMORY_SECONDS)
         while not readings or (monotonic() < end and len(readings) < _MOST_MEMORY_READINGS):
-            reply = self._clients[side.target.id].ask(m.Call(weigh=True))
+            reply = self._clients[side.target.id].ask(m.Call(weigh=True, keep=True))
             if (peak := reply.readings["peak_bytes"]) is None:
                 return None
             readings.append(peak)

@@ -2,7 +2,7 @@
 
 import ctypes
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from threading import Event, Thread
 from typing import Any
@@ -43,26 +43,27 @@ def release_free_memory() -> None:
         _LIBC.malloc_trim(0)
 
 
-def host_peak_bytes(call: Callable[[], Any]) -> int | None:
+def host_peak_bytes(call: Callable[[], Any], watched: bool) -> int | None:
     """Run `call` once. None without Linux and glibc 2.33.
 
     Each of two counts can read too low, so the higher stands. Resident memory misses what a
     thread's heap had kept from earlier calls. malloc misses other allocators, and what comes and
-    goes between two readings.
+    goes between two readings. Unless `watched`, nothing slows the call, and malloc is read only
+    before and after it.
     """
     if not (_malloc_counts and _reset_resident_peak()):
         call()
         return None
-    with _blocks_mapped_singly():
-        return _highest_count(call)
+    with _blocks_mapped_singly() if watched else nullcontext():
+        return _highest_count(call, watched)
 
 
-def _highest_count(call: Callable[[], Any]) -> int:
+def _highest_count(call: Callable[[], Any], watched: bool) -> int:
     release_free_memory()
     _reset_resident_peak()
     before = _status_bytes()
     readings = [_malloc_counts().in_use]
-    with _watching_malloc(readings):
+    with _watching_malloc(readings) if watched else nullcontext():
         results = call()
     readings.append(_malloc_counts().in_use)
     after = _status_bytes()

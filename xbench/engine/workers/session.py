@@ -253,9 +253,11 @@ class Session:
     def _weighed(self, call: Callable[[], Any]) -> int | None:
         if not self._on_host:
             return self._adapter.peak_bytes(call)
+        # A first call may also be a sample, so nothing may run beside it.
+        watched = self._timer.calls > 0
         # Memory from a framework's own pool is resident already, so only the framework sees it.
         pooled = []
-        risen = host_peak_bytes(lambda: pooled.append(self._adapter.peak_bytes(call)))
+        risen = host_peak_bytes(lambda: pooled.append(self._adapter.peak_bytes(call)), watched)
         if risen is None or (pooled[0] is None and self._adapter.pools_memory):
             return None
         return max(risen, pooled[0] or 0)

@@ -13,7 +13,7 @@ from xbench.engine.workers.usage import NOTICEABLE, resident_bytes
 from xbench.stats.samples import LONG_SECONDS, Block
 
 WARM_UP_SECONDS = 0.003
-# A call this long is not made again only to warm up.
+# A call this long is not made again only to warm up, or to watch its memory.
 DEAR_SECONDS = 0.1
 # Shorter calls are timed in blocks of this length, so that reading the clock costs them nothing.
 BLOCK_SECONDS = 0.0001
