@@ -12,7 +12,7 @@ from xbench.engine.startup import Listener
 from xbench.launch import run_for, settle
 from xbench.plugin.discovery import Plugins
 from xbench.report.comparison import comparison_verdict
-from xbench.report.comparison_text import gate_of
+from xbench.report.comparison_text import Wording, gate_of
 from xbench.report.gate_text import GateWording
 from xbench.report.sections import Style
 from xbench.report.table import DEFAULT_WIDTH, render_table
@@ -46,9 +46,12 @@ class Result:
         return self._document["warnings"]
 
     @cached_property
+    def _comparison(self) -> Wording | None:
+        return gate_of(self._document)
+
+    @property
     def _gate(self) -> GateWording | None:
-        wording = gate_of(self._document)
-        return wording.gate if wording else None
+        return self._comparison.gate if self._comparison else None
 
     @property
     def passed(self) -> bool | None:
@@ -68,7 +71,7 @@ class Result:
         write_document(self._document, Path(path))
 
     def __repr__(self) -> str:
-        table, wording = render_table(View(self._document), Style()), gate_of(self._document)
+        table, wording = render_table(View(self._document), Style()), self._comparison
         verdict = [comparison_verdict(wording, DEFAULT_WIDTH)] if wording else []
         return "\n".join(text.plain for text in (table, *verdict))
 

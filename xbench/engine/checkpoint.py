@@ -56,7 +56,7 @@ class Checkpoint:
         self.host_profiles: list[HostProfile] = []
         self._created = datetime.now(UTC).isoformat(timespec="seconds")
         self._dtypes = {target.id: _dtypes(plan, target) for target in setup.targets}
-        self._revisions = {target.id: setup.revision_of(target) for target in setup.targets}
+        self._revisions = setup.target_revisions()
         self._machine = {**describe_machine(), "allocator": allocator_settings()}
         if previous := setup.previous:
             restore(previous["rows"], planned, self.measurements)

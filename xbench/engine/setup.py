@@ -49,12 +49,15 @@ class Setup(Generic[WorkloadT]):
     # What the run needs until it ends, such as a checkout.
     resources: ExitStack = field(default_factory=ExitStack)
 
-    def revision_of(self, target: Target) -> str | None:
-        """A suite's code is the target's own kernels, if it has any, and the suite files."""
-        if target.id in self.revisions:
-            return self.revisions[target.id]
-        paths = (Path(file) for file in (target.plugin, *self.sources) if file)
-        return revision_of([path for path in paths if path.is_absolute() and path.is_file()])
+    def target_revisions(self) -> Mapping[str, str | None]:
+        """By target id. A suite's code is the target's own kernels, if any, and the suite files."""
+        if self.revisions:
+            return self.revisions
+        by_plugin = {}
+        for plugin in {target.plugin for target in self.targets}:
+            paths = (Path(file) for file in (plugin, *self.sources) if file)
+            by_plugin[plugin] = revision_of([p for p in paths if p.is_absolute() and p.is_file()])
+        return {target.id: by_plugin[target.plugin] for target in self.targets}
 
     @property
     def files(self) -> list[str]:
@@ -87,17 +90,18 @@ def require_cpus(targets: Sequence[Target]) -> None:
 
 def command_line(sources: Sequence[str], options: Options, command: str = "run") -> str:
     """The command line that repeats this run."""
-    words = list(sources)
-    for key, value in options.model_dump(
-        exclude_defaults=True, exclude={"output", "verbose"}
-    ).items():
+    given = options.model_dump(exclude_defaults=True, exclude={"output", "verbose"})
+    return shlex.join(["xbench", command, *sources, *as_flags(given)])
+
+
+def as_flags(options: Mapping[str, Any]) -> list[str]:
+    words = []
+    for key, value in options.items():
         flag = "--framework" if key == "frameworks" else "--" + key.replace("_", "-")
         if key in ("interval", "fail_above", "tolerance") and isinstance(value, float):
             value = percent(value)
         for item in value if isinstance(value, list) else [value]:
-            words += (
-                [flag]
-                if item is True
-                else [flag, f"{item:g}" if isinstance(item, float) else str(item)]
-            )
-    return shlex.join(["xbench", command, *words])
+            words.append(flag)
+            if item is not True:
+                words.append(f"{item:g}" if isinstance(item, float) else str(item))
+    return words

@@ -11,6 +11,7 @@ from typing import Any, cast
 from xbench.engine.options import Options
 from xbench.engine.resume import require_same_setting, undamaged
 from xbench.engine.run import Run
+from xbench.engine.setup import as_flags
 from xbench.engine.startup import Listener
 from xbench.engine.workers.pool import Pool
 from xbench.errors import InputError
@@ -213,13 +214,8 @@ def _history(request: Mapping[str, Any], verbose: bool, folder: Path) -> History
 
 
 def _command_line(request: Mapping[str, Any]) -> str:
-    words = [request["source"]]
-    for key, value in request.items():
-        flag = "--framework" if key == "frameworks" else "--" + key.replace("_", "-")
-        for item in value if isinstance(value, list) else [value]:
-            if key != "source":
-                words += [flag] if item is True else [flag, str(item)]
-    return shlex.join(["xbench", "bisect", *words])
+    options = {key: value for key, value in request.items() if key != "source"}
+    return shlex.join(["xbench", "bisect", request["source"], *as_flags(options)])
 
 
 def _add_failed_target(document: Document, label: str, commit: str | None, cause: str) -> None:
