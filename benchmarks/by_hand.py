@@ -24,7 +24,8 @@ from benchmarks.handwritten import INT8_CONV, INT8_DENSE, RESNET_BATCH
 from xbench.engine.options import Options
 from xbench.engine.run import Run
 from xbench.engine.startup import Listener
-from xbench.stats.intervals import Estimate, estimate, paired_logs
+from xbench.stats.intervals import Estimate, estimate
+from xbench.stats.rounds import paired_logs
 from xbench.workloads.suite.setup import set_up
 
 LAYER_TOLERANCE, STEP_TOLERANCE = 0.05, 0.10

@@ -2,19 +2,22 @@
 
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from xbench.plugin import Adapter, Arrays, HostArray, Unsupported
 
 
 def _dtype(name: str) -> Any:
+    if hasattr(np, name):
+        return np.dtype(name)
+    import ml_dtypes  # It is slow to import, and every command loads this plugin.
+
     return np.dtype(getattr(ml_dtypes, name, name))
 
 
 def _is_extension(dtype: Any) -> bool:
     """Whether it is one that NumPy itself lacks, such as bfloat16."""
-    return hasattr(ml_dtypes, dtype.name)
+    return bool(dtype.type.__module__.startswith("ml_dtypes"))
 
 
 def holds_numbers(array: Any) -> bool:

@@ -3,8 +3,10 @@ import os
 import pstats
 import pty
 import shutil
+import signal
 import subprocess
 import sys
+from subprocess import PIPE
 
 import pytest
 
@@ -185,7 +187,7 @@ def test_colour_is_for_terminals_and_honours_no_color():
 
 
 @pytest.mark.slow
-def test_a_terminal_gets_a_progress_bar(tmp_path):
+def test_a_terminal_gets_a_progress_bar_below_the_table_so_far(tmp_path):
     arguments = [
         "--plugin",
         TOY,
@@ -196,7 +198,20 @@ def test_a_terminal_gets_a_progress_bar(tmp_path):
         "--output",
         tmp_path / "r.json",
     ]
-    assert " left" in on_a_terminal("run", written(tmp_path, TOY_SUITE), *arguments)
+    shown = on_a_terminal("run", written(tmp_path, TOY_SUITE), *arguments)
+    assert "toy eager" in shown[: shown.rindex(" left")]
+
+
+def test_a_log_gets_the_first_ratio_and_ctrl_c_keeps_the_table(tmp_path):
+    options = ["--plugin", TOY, "--framework", "toy,toy", "--rounds", "100"]
+    command = [*XBENCH, "run", written(tmp_path, TOY_SUITE), *options]
+    with subprocess.Popen(command, stdout=PIPE, stderr=PIPE, text=True, cwd=tmp_path) as running:
+        first = next(line for line in running.stderr if line.startswith("so far: "))
+        running.send_signal(signal.SIGINT)
+        table, errors = running.communicate()
+    assert "toy#2 ÷ toy" in first
+    assert "toy#2 ÷ toy" in table
+    assert (running.returncode, "--resume" in errors) == (130, True)
 
 
 @pytest.mark.slow

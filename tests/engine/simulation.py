@@ -16,7 +16,8 @@ from xbench.engine.workers.usage import Usage
 from xbench.graph.phase import Phase
 from xbench.host.load import Load
 from xbench.spec.targets import Target
-from xbench.stats.intervals import estimate, paired_logs
+from xbench.stats.intervals import estimate
+from xbench.stats.rounds import paired_logs
 from xbench.stats.samples import Block
 
 BUILD_SECONDS, CHECK_SECONDS, ROUND_SECONDS = 0.05, 0.5, 0.2
@@ -46,7 +47,11 @@ class Simulation:
                 replace(empty, seed=i),
                 str(i),
                 {"a": Record(), "b": Record()},
-                [Use("net", "net", False, True) if network else Use(str(i), str(i), True, False)],
+                [
+                    Use("net", "net", False, True)
+                    if network
+                    else Use(str(i), str(i), True, False, True)
+                ],
             )
             for i in range(len(cases))
         ]

@@ -7,10 +7,10 @@ import pytest
 
 from tests.engine.simulation import Kernel, Simulation
 from xbench.engine.effort import Effort
-from xbench.engine.records import Record
+from xbench.engine.sampler import Sampler, alternate
 from xbench.engine.workers.usage import Usage
 from xbench.host.load import Load
-from xbench.stats.intervals import round_logs
+from xbench.stats.rounds import round_logs
 
 QUICK = Effort(quick=True)
 CALM, NOISY = Kernel(0.001, 0.002), Kernel(0.001, 0.1)
@@ -40,7 +40,7 @@ def test_targets_take_samples_in_a_b_b_a_order_and_take_samples_to_go_first():
     both = Simulation(CALM, effort=Effort(rounds=2)).run().requests
     assert "".join(first).startswith("ab" + "abbaabba")
     assert "".join(both).startswith("ab" + "abba")
-    assert "ba" + "baabbaab" in "".join(both[20:])
+    assert "ba" + "baabbaab" in "".join(both[12:])
 
 
 @pytest.mark.parametrize("seconds", CALLS)
@@ -69,6 +69,53 @@ def test_a_kernel_that_works_in_bursts_reads_its_mean(seconds, period, extra, ef
     done = Simulation((Kernel(seconds), kernel), effort=effort, network=network).run()
     assert time_of(done) == pytest.approx(seconds + extra / period, rel=0.03)
     assert [record.flags for record in done.cases[0].records.values()] == [set(), {"bursts"}]
+
+
+def stalling(period, seconds=3e-5, stall=0.25):
+    return Kernel(seconds, slow=lambda call: stall * (call % period == 0))
+
+
+@pytest.mark.parametrize(
+    ("period", "effort"),
+    [(2000, Effort()), (3000, QUICK), (2000, Effort(gated=True)), (30_000, Effort(gated=True))],
+)
+def test_a_rare_stall_that_recurs_is_counted(period, effort):
+    done = Simulation((Kernel(3e-5), stalling(period)), effort=effort).run()
+    assert done.ratio().value == pytest.approx(1 + 0.25 / period / 3e-5, rel=0.03)
+
+
+def test_the_machines_short_stalls_do_not_hide_the_codes_long_ones():
+    kernel = Kernel(
+        3e-5, slow=lambda call: 0.25 * (call % 2000 == 0) + 0.004 * (call**2 % 997 == 4)
+    )
+    done = Simulation((Kernel(3e-5), kernel), effort=Effort(rounds=3)).run()
+    assert done.ratio().value == pytest.approx((3e-5 + 0.25 / 2000 + 0.008 / 997) / 3e-5, rel=0.03)
+
+
+@pytest.mark.parametrize("worker", [1, 2, 5])
+@pytest.mark.parametrize("period", [20, 400])
+def test_stalls_in_one_worker_move_nothing(worker, period):
+    calls = []
+
+    def slow(call):
+        calls.append(call)
+        return 0.25 * (call % period == 0 and calls.count(1) == worker)
+
+    done = Simulation((CALM, Kernel(3e-4, slow=slow)), effort=Effort(rounds=5, gated=True)).run()
+    assert time_of(done) == pytest.approx(3e-4, rel=0.001)
+
+
+def test_rounds_that_ended_before_a_stall_was_known_are_taken_again():
+    workers = []
+
+    def slow(call):
+        workers.extend([None] * (call == 1))
+        # In the first worker, the first stall happens to be due after the last call.
+        return 0.25 * (call % 300 == (299 if len(workers) == 1 else 10))
+
+    done = Simulation((CALM, Kernel(0.001, slow=slow)), effort=Effort(rounds=4)).run()
+    assert (done.rounds, len(workers)) == ([4], 5)
+    assert time_of(done) == pytest.approx(0.001 + 0.25 / 300, rel=0.01)
 
 
 def test_slow_calls_while_others_had_the_machine_are_not_bursts():
@@ -174,14 +221,11 @@ def test_a_case_that_stays_in_doubt_is_measured_on_until_the_budget_is_spent():
     assert 50 < done.clock < 62
 
 
-@pytest.mark.parametrize(
-    ("faults", "system_seconds", "steady"),
-    [(100_000, 0.2, True), (100_000, 0.7, False), (200_000, 0.3, False)],
-)
-def test_a_workers_first_call_is_a_sample_only_if_it_was_like_later_ones(
-    faults, system_seconds, steady
-):
-    record = Record()
-    record.add_usage(Usage(calls=2, seconds=2.0, system_seconds=0.3, page_faults=200_000))
-    first = Usage(calls=1, seconds=1.2, system_seconds=system_seconds, page_faults=faults)
-    assert record.was_steady(first) == steady
+@pytest.mark.parametrize(("first_seconds", "calls"), [(2.0, 0), (2.6, 1)])
+def test_a_workers_first_call_is_a_sample_only_if_it_was_like_later_ones(first_seconds, calls):
+    done = Simulation(Kernel(2.0), effort=Effort(rounds=1)).run()
+    side = done.cases[0].sides(done.targets)[1]
+    side.first, done.requests = Usage(calls=1, seconds=first_seconds), []
+    with done.built([side], check=False):
+        alternate(done, [sampler := Sampler(done, side, seconds=0.01, watch_seconds=0)])
+    assert (sampler.samples, len(done.requests)) == ([pytest.approx(2.0)], calls)

@@ -4,7 +4,8 @@ import json
 from copy import deepcopy
 
 from tests.support import DATA
-from xbench.stats.intervals import estimate, paired_logs, round_logs, verdict
+from xbench.stats.intervals import estimate, verdict
+from xbench.stats.rounds import paired_logs, robust_logs
 
 STORED = DATA / "result-v1.json"
 HOSTILE = [
@@ -38,7 +39,7 @@ def find(document, layer, phase, target):
 
 
 def set_samples(row, samples, baseline=None):
-    time = estimate(round_logs(samples))
+    time = estimate(robust_logs(samples))
     row.update(samples=samples, seconds=time.value, seconds_low=time.low, seconds_high=time.high)
     if baseline:
         ratio = estimate(paired_logs(samples, baseline["samples"]))

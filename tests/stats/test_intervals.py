@@ -6,14 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from xbench.engine.effort import Want, affordable
-from xbench.stats.intervals import (
-    Estimate,
-    estimate,
-    round_logs,
-    rounds_needed,
-    summed_logs,
-    verdict,
-)
+from xbench.stats.intervals import Estimate, estimate, estimate_sum, rounds_needed, verdict
+from xbench.stats.rounds import paired_logs, robust_logs, round_logs, seconds_of
 from xbench.stats.variance import Variance, lent_by, sample_variance
 
 LOGS = st.lists(st.floats(-3, 3), min_size=2, max_size=20)
@@ -70,14 +64,66 @@ def test_the_rounds_needed_reach_the_width_on_the_pilots_variance():
     assert estimate(pilot + [0.0] * (extra - 1), 5).half_width > 0.05
 
 
+def rounds_of(*seconds):
+    return [[one] for one in seconds]
+
+
+@given(st.lists(st.floats(1, 1.2), min_size=2, max_size=30), st.floats(2, 1e4), st.data())
+def test_one_bad_round_leaves_the_time_among_the_others(good, bad, data):
+    place = data.draw(st.integers(0, len(good)))
+    seconds = seconds_of(rounds_of(*good[:place], bad, *good[place:]))
+    assert min(good) - 1e-9 <= seconds <= max(good) + 1e-9
+
+
+def test_one_bad_round_of_four_decides_neither_the_ratio_nor_its_verdict():
+    ratio = estimate(paired_logs(rounds_of(*[0.5] * 4), rounds_of(2.95, 0.094, 0.094, 0.116)))
+    assert ratio.value == pytest.approx(4.8, rel=0.01)
+    assert 2.5 < ratio.low < ratio.high < 8
+
+
+@pytest.mark.parametrize("rounds", [4, 6, 20])
+def test_slow_rounds_that_keep_coming_stay_in_the_time(rounds):
+    assert seconds_of(rounds_of(*[1, 4] * (rounds // 2))) == pytest.approx(2)
+
+
+@pytest.mark.parametrize("rounds", [3, 5, 7, 14, 40])
+@pytest.mark.parametrize("bad_share", [0.0, 0.05])
+def test_the_intervals_of_trimmed_rounds_hold(rounds, bad_share):
+    random = np.random.default_rng(0)
+    shape = (1000, 2, rounds, 1)
+    logs = random.normal(0, 0.1, shape) + 3 * (random.random(shape) < bad_share)
+    ratios = [estimate(paired_logs(*pair)) for pair in np.exp(logs).tolist()]
+    assert np.mean([ratio.low <= 1 <= ratio.high for ratio in ratios]) > 0.935
+
+
+def test_a_sum_of_one_row_has_that_rows_interval():
+    rounds = rounds_of(1.0, 1.1, 0.9, 1.3, 1.0, 1.05, 0.97, 1.2)
+    alone, summed = estimate(robust_logs(rounds)), estimate_sum([rounds])
+    assert (summed.low, summed.high) == pytest.approx((alone.low, alone.high))
+
+
+def test_a_sum_rests_on_all_rounds_though_a_small_layer_has_only_two():
+    large, small = rounds_of(10, 14, 11, 12, 11, 12, 11, 12), rounds_of(0.1, 0.11)
+    ratio = estimate_sum([large, small], [rounds_of(*[1] * 8), small])
+    assert 9 < ratio.low < ratio.value < ratio.high < 12
+
+
+def test_sums_hold_when_rows_have_different_numbers_of_rounds():
+    random, held = np.random.default_rng(0), []
+    for _ in range(1000):
+        bias = random.normal(0, 0.07, 12)
+        logs = [bias[:count] + random.normal(0, 0.07, count) for count in (3, 5, 12, 12)]
+        total = estimate_sum([rounds_of(*np.exp(one)) for one in logs])
+        held.append(total.low <= 4 <= total.high)
+    assert np.mean(held) > 0.94
+
+
 def test_sums_hold_when_rows_share_their_process_bias():
     random, held = np.random.default_rng(0), np.zeros(2)
     for _ in range(1000):
         bias = random.normal(0, 0.1, (2, 1, 5, 1))
         ours, theirs = np.exp(bias + random.normal(0, 0.01, (2, 10, 5, 1))).tolist()
-        (centre, logs), (base, base_logs) = summed_logs(ours), summed_logs(theirs)
-        total = estimate(logs, centre=centre)
-        ratio = estimate(np.subtract(logs, base_logs).tolist(), centre=centre - base)
+        total, ratio = estimate_sum(ours), estimate_sum(ours, theirs)
         held += [total.low <= 10 <= total.high, ratio.low <= 1 <= ratio.high]
     assert min(held) > 930
 

@@ -34,6 +34,13 @@ benchmarks:
      inputs: {q: [1024, 320], k: [1024, 320], v: [1024, 320]}}
   - {name: rounded scores, op: attention, heads: 8, batch: 1, dtype: bfloat16,
      inputs: {q: [1024, 320], k: [1024, 320], v: [1024, 320]}}
+  - {name: tiny gradient, op: mse, input: [7, 64, 64], batch: 20, dtype: float16}
+  - {name: tiny mean, op: var, input: [9, 256, 250], axes: [1, 2, 3], keep_axes: true, batch: 1,
+     dtype: float16}
+  - {name: saturated, input: [24], loss: mse,
+     layers: [{op: dense, units: 24}, {op: scale, offset: 12}, tanh]}
+  - {name: tail rounded away, input: [24], loss: mse,
+     layers: [{op: dense, units: 24}, {op: scale, offset: -25}, elu]}
   - name: collapsed
     dtype: bfloat16
     batch: 1

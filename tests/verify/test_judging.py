@@ -162,3 +162,29 @@ def test_a_dropout_that_drops_a_whole_sample_fails():
         call["output"][7] = 0
     failure = check_for(case).judge(calls, False).failure
     assert failure == "output drops every value at index 7 of axis 0"
+
+
+@pytest.mark.parametrize(("factor", "passes"), [(1.009, True), (1.1, False), (0, False)])
+def test_a_mean_in_float16_may_round_its_factor_and_no_more(factor, passes):
+    case = case_of(Layer(name="it", op="mse", input=[7, 64, 64], batch=20), dtype="float16")
+    case = replace(case, draw="wide")
+    observed = {label: factor * array for label, array in rounded(case).items()}
+    assert (judged(case, observed).failure is None) == passes
+
+
+def test_a_long_sum_in_float16_has_no_such_factor():
+    layer = Layer(name="it", op="sum", input=[140, 4096], axes=[1, 2], keep_axes=True, batch=1)
+    case = case_of(layer, dtype="float16")
+    assert judged(case, {label: 1.02 * array for label, array in rounded(case).items()}).failure
+
+
+@pytest.mark.parametrize(("factor", "passes"), [(1 + 1e-6, True), (1.01, False)])
+def test_a_saturated_network_may_lose_its_last_digits_and_no_more(factor, passes):
+    layers = [{"op": "dense", "units": 24}, {"op": "scale", "offset": 12}, "tanh"]
+    case = case_of(Network(name="it", input=[24], layers=layers, loss="mse", batch=4), "step")
+
+    def run(small, calls):
+        tensors = Expectation(small).tensors
+        return {label: a if label == "output" else factor * a for label, a in tensors.items()}
+
+    assert (check_for(case).before(run, False).failure is None) == passes

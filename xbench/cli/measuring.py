@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from xbench.engine.run import Run
     from xbench.engine.setup import Setup
     from xbench.engine.startup import Listener
+    from xbench.report.sections import Style
     from xbench.results.schema import Document
 
 OutputOption = Annotated[
@@ -91,26 +92,24 @@ def measure(
     from xbench.cli.progress import showing_progress
     from xbench.launch import run_for
     from xbench.report.sections import Style
-    from xbench.report.table import render_passages, render_table
-    from xbench.report.tuning import tunings
+    from xbench.report.table import render_table
     from xbench.report.view import View
     from xbench.results.schema import FAILED
 
-    with showing_progress() as listener:
-        running = (
-            new_run(setup, listener) if new_run else run_for(setup, listener, always_save=True)
-        )
-        try:
+    style, running = Style(depth, by.value, details), None
+    try:
+        with showing_progress(style) as listener:
+            running = (
+                new_run(setup, listener) if new_run else run_for(setup, listener, always_save=True)
+            )
             document = running.execute()
-        except KeyboardInterrupt:
-            if running.document:
-                if found := list(tunings(View(running.document))):
-                    shared.print_text(render_passages(found, shared.output_width()))
-                _say_how_to_finish("Interrupted", running.path)
-            raise typer.Exit(shared.INTERRUPTED) from None
+    except KeyboardInterrupt:
+        if running and running.document:
+            _show_unfinished(running.document, style)
+            _say_how_to_finish("Interrupted", running.path)
+        raise typer.Exit(shared.INTERRUPTED) from None
     for warning in document["warnings"]:
         shared.say(f"warning: {warning}")
-    style = Style(depth, by.value, details)
     try:
         shared.print_text(render_table(View(document), style, shared.output_width()))
         gate = _gate(str(running.path), document)
@@ -122,6 +121,20 @@ def measure(
         raise typer.Exit(gate)
     if not document["complete"] or any(row["status"] in FAILED for row in document["rows"]):
         raise typer.Exit(shared.ROW_FAILED)
+
+
+def _show_unfinished(document: "Document", style: "Style") -> None:
+    from xbench.report.table import render_passages, render_table
+    from xbench.report.tuning import tunings
+    from xbench.report.view import View
+
+    view, width = View(document), shared.output_width()
+    if document["rows"]:
+        for warning in document["warnings"]:
+            shared.say(f"warning: {warning}")
+        shared.print_text(render_table(view, style, width))
+    elif found := list(tunings(view)):
+        shared.print_text(render_passages(found, width))
 
 
 def _gate(name: str, document: "Document") -> int:

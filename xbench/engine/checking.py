@@ -31,12 +31,15 @@ class Checker:
         """The workers are free for other cases."""
         raise NotImplementedError
 
-    def _built_and_called(self, side: Side, show: m.Shown | None) -> m.Called:
+    def _build(self, side: Side, checked: bool) -> m.Built:
+        request = m.Build(case=side.case.encode(), checked=checked)
+        return self._clients[side.target.id].ask(request)
+
+    def _first_call(self, side: Side, built: m.Built, show: m.Shown | None) -> m.Called:
         """Notes what the first call tells beyond its results."""
         client, record = self._clients[side.target.id], side.record
-        built = client.ask(m.Build(case=side.case.encode(), checked=bool(show)))
         shape = 0 if side.case.shapes > 1 else None
-        first = client.ask(m.Call(show=show, weigh=built.ready, shape=shape))
+        first = client.ask(m.Call(show=show, weigh=built.ready, keep=built.ready, shape=shape))
         side.first = first.usage if built.ready else None
         record.flags |= {VIEW, *first.flags} if first.view else set(first.flags)
         record.readings |= first.readings

@@ -2,27 +2,29 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from heapq import heapify, heappop, heappush
-from math import log1p, sqrt
+from math import sqrt
 from statistics import median
 
 from xbench.engine.records import Measurement
-from xbench.stats.intervals import half_width, paired_logs, round_logs, rounds_needed
+from xbench.stats.intervals import half_width, rounds_needed
+from xbench.stats.rounds import paired_logs, robust_logs
 from xbench.stats.variance import Variance, lent_by, of_rounds
 
 # Two rounds make a useful interval only where enough other rows lend their variance.
 _LEAST_ROUNDS, _LEAST_ROUNDS_AMONG_MANY, _MANY_CASES = 3, 2, 12
 PILOT_ROUNDS = 5
 MOST_ROUNDS, MOST_RETEST_ROUNDS = 100, 1000
-_MOST_DEFAULT_ROUNDS = 20
 # The default half-width: of a row that is an answer, and of a layer that hardly counts in one.
 _NARROWEST_AIM, _WIDEST_AIM = 0.035, 0.08
-# The default time for one benchmark, beyond its least rounds: for each of its cases, and in all.
-# It gets the longer time only if the shorter would leave intervals too wide to be of use.
-_CASE_SECONDS, _BENCHMARK_SECONDS, _USEFUL_WIDTH = 2.5, (5.0, 20.0), 0.10
-# The longest that one target's samples last, for one case in one round.
-_QUICK_SAMPLING, _PART_SAMPLING, _ANSWER_SAMPLING = 0.025, 0.012, 0.08
+# The default time beyond the least rounds: this long for each benchmark, or this share of theirs.
+_BENCHMARK_SECONDS, _SHARE_OF_LEAST_ROUNDS = 5.0, 1 / 6
+# How long one target's samples last in one round: for a layer of a network, and for other rows.
+_PART_SAMPLING, _ANSWER_SAMPLING = 0.008, 0.025
+# How long a case's first round looks for bursts, on each target: in a layer of a network, and in
+# what a user calls by itself. Under a gate, the latter share a longer time.
+_PART_WATCH, _WHOLE_WATCH, _GATE_WATCH = 0.03, 0.1, 2.0
 # A layer weighs its share of its network. A small one's row is still read, so a network's rows
 # together weigh this much more; and an answer outweighs them.
 _WEIGHT_OF_BEING_SHOWN, _WEIGHT_OF_AN_ANSWER = 2.0, 3.0
@@ -52,15 +54,16 @@ class Effort:
         many = sum(len(m.live) == len(m.records) for m in measurements) >= _MANY_CASES
         return _LEAST_ROUNDS_AMONG_MANY if many else _LEAST_ROUNDS
 
-    @property
-    def most_rounds(self) -> int:
-        return _MOST_DEFAULT_ROUNDS if replace(self, gated=False) == Effort() else MOST_ROUNDS
-
     def sampling_seconds(self, measurement: Measurement) -> float:
-        if self.quick:
-            return _QUICK_SAMPLING
-        precise = self.interval or measurement.is_answer
+        precise = self.quick or self.interval or measurement.is_answer
         return _ANSWER_SAMPLING if precise else _PART_SAMPLING
+
+    def watch_seconds(self, measurement: Measurement, everyone: Sequence[Measurement]) -> float:
+        if not measurement.is_whole:
+            return _PART_WATCH
+        if not self.gated:
+            return _WHOLE_WATCH
+        return max(_GATE_WATCH / sum(len(m.records) for m in everyone if m.is_whole), _WHOLE_WATCH)
 
     def allowed_seconds(self, measurements: Sequence[Measurement], elapsed: float) -> float:
         """For the whole run, whose least rounds ended after `elapsed` seconds."""
@@ -69,15 +72,8 @@ class Effort:
         # Whoever names an interval wants it met; the default is a run that is soon over.
         if self.interval is not None:
             return elapsed + max(120.0, 10 * elapsed)
-        cases = Counter(family for m in measurements for family in {u.family for u in m.uses})
-        shorter, longer = (
-            min(sum(min(_CASE_SECONDS * count, most) for count in cases.values()), elapsed)
-            for most in _BENCHMARK_SECONDS
-        )
-        wanted = wants(measurements, self)
-        goals = affordable(wanted, shorter)
-        widths = [half_width(want.variance, goals[m]) for m, want in wanted.items()]
-        return elapsed + (longer if median(widths or [0]) > log1p(_USEFUL_WIDTH) else shorter)
+        families = {use.family for m in measurements for use in m.uses}
+        return elapsed + max(_BENCHMARK_SECONDS * len(families), _SHARE_OF_LEAST_ROUNDS * elapsed)
 
     def aim(self, share: float) -> float:
         """The half-width beyond which more rounds would not help the answer."""
@@ -127,7 +123,7 @@ def variances(
         for target, samples in others:
             series[target][m] = paired_logs(samples, first)
         if not others:
-            series[f"{base} alone"][m] = round_logs(first)
+            series[f"{base} alone"][m] = robust_logs(first)
     found: dict[Measurement, Variance] = {}
     for rows in series.values():
         prior = lent_by(rows.values())
@@ -162,7 +158,7 @@ def wants(
         needed = most or rounds_needed(variance, effort.aim(share_of[m]), m.effective_servers)
         shown = sum(_WEIGHT_OF_BEING_SHOWN / rows[use.benchmark] for use in m.uses)
         weight = _WEIGHT_OF_AN_ANSWER if m.is_answer else share_of[m] + shown
-        found[m] = Want(m.rounds, min(needed, effort.most_rounds), cost(m), variance, weight)
+        found[m] = Want(m.rounds, min(needed, MOST_ROUNDS), cost(m), variance, weight)
     return found
 
 

@@ -4,24 +4,34 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from math import exp, inf
-from statistics import fmean, median
+from math import inf
+from statistics import median
 from typing import Generic
 
 from xbench.engine.cases import CaseT
 from xbench.engine.workers.client import Failure
-from xbench.engine.workers.usage import NOTICEABLE, Usage
+from xbench.engine.workers.usage import Usage
 from xbench.graph.values import Draw
 from xbench.host.load import Load
 from xbench.lowering.faults import Fault
 from xbench.plugin.adapter import DeviceState
 from xbench.results.schema import Status
 from xbench.spec.targets import Target
-from xbench.stats.intervals import round_logs
-from xbench.stats.samples import SLOW, split
+from xbench.stats.rounds import seconds_of
+from xbench.stats.samples import split
 from xbench.verify.oracle import Seen
 
-THROTTLED = "throttled"
+THROTTLED, BURSTS = "throttled", "bursts"
+
+
+@dataclass(frozen=True)
+class BurstLoop:
+    """An unbroken loop, run to see whether slow calls come back."""
+
+    mean_seconds: float
+    # If they did: the calls from one burst to the next, and what the longest added.
+    period: int = 0
+    burst_seconds: float = 0.0
 
 
 @dataclass
@@ -43,13 +53,9 @@ class Record:
     usage: Usage = field(default_factory=Usage)
     # The fewest page faults that a call has had: those that are part of its work.
     usual_faults: float = inf
-    # Likewise, the least time in the kernel.
-    usual_system_seconds: float = inf
     flags: set[str] = field(default_factory=set)
-    # If it works in bursts: the calls from one to the next.
-    burst_period: int = 0
-    # The rounds that met bursts: the mean of an unbroken loop, and the samples.
-    burst_rounds: dict[int, tuple[float, list[float]]] = field(default_factory=dict)
+    # By round, since bursts first came back: its loop, and all its samples.
+    burst_loops: dict[int, tuple[BurstLoop, list[float]]] = field(default_factory=dict)
     # The rounds in which a long stall came and did not come back.
     stalled_rounds: int = 0
     # How many single calls took each time.
@@ -66,28 +72,41 @@ class Record:
                 self.sensors[name].append(value)
                 self.readings[name] = median(self.sensors[name])
 
-    def add_round(self, samples: list[float], mean_with_bursts: float | None) -> None:
-        """A busy machine can fake bursts now and then. The code's own come in most rounds."""
+    @property
+    def expected_bursts(self) -> BurstLoop | None:
+        loops = (loop for loop, _ in reversed(self.burst_loops.values()))
+        return next((loop for loop in loops if loop.period), None)
+
+    def add_round(self, samples: list[float], loop: BurstLoop | None) -> None:
+        """A busy machine can fake bursts now and then. The code's own come in most workers."""
         number = len(self.samples)
         self.samples.append([])
         self.set_aside.append([])
         self._store(number, *split(samples))
-        if mean_with_bursts:
-            self.burst_rounds[number] = mean_with_bursts, samples
-        if not self.burst_rounds:
-            return
-        own = 2 * len(self.burst_rounds) > len(self.samples)
-        for index, (mean, all_samples) in self.burst_rounds.items():
-            self._store(index, *(([mean], all_samples) if own else split(all_samples)))
-        self.flags = self.flags | {"bursts"} if own else self.flags - {"bursts"}
-        self.burst_period *= own
+        if loop and (loop.period or self.burst_loops):
+            self.burst_loops[number] = loop, samples
+        with_bursts = sum(bool(loop.period) for loop, _ in self.burst_loops.values())
+        without = len(self.burst_loops) - with_bursts
+        own = with_bursts > without and (with_bursts > 1 or number == 0)
+        for index, (loop, taken) in self.burst_loops.items():
+            self._store(index, *(([loop.mean_seconds], taken) if own else split(taken)))
+        self.flags = self.flags | {BURSTS} if own else self.flags - {BURSTS}
+        if with_bursts < without:
+            self.burst_loops.clear()
+
+    @property
+    def rounds_before_bursts(self) -> int:
+        """These ended too soon to meet the code's bursts, so they read too low."""
+        return min(self.burst_loops) if BURSTS in self.flags else 0
+
+    def drop_first_rounds(self, count: int) -> None:
+        del self.samples[:count], self.set_aside[:count]
+        self.burst_loops = {n - count: one for n, one in self.burst_loops.items() if n >= count}
 
     def restore_bursts(self) -> None:
         """After an interrupt: a round with bursts keeps one mean, and sets its samples aside."""
         for number, (kept, samples) in enumerate(zip(self.samples, self.set_aside, strict=False)):
-            if len(kept) == 1 and len(samples) > 1:
-                self.burst_rounds[number] = kept[0], samples
-        self.burst_period = 1
+            self.burst_loops[number] = BurstLoop(median(kept), period=1), samples or kept
 
     def _store(self, number: int, kept: list[float], others: list[float]) -> None:
         self.samples[number] = [float(f"{seconds:.5g}") for seconds in kept]
@@ -96,14 +115,6 @@ class Record:
     def add_usage(self, usage: Usage) -> None:
         self.usage += usage
         self.usual_faults = min(self.usual_faults, usage.page_faults / usage.calls)
-        in_kernel = usage.system_seconds / usage.calls
-        self.usual_system_seconds = min(self.usual_system_seconds, in_kernel)
-
-    def was_steady(self, first: Usage) -> bool:
-        """Whether a worker's first call was like later ones. Its page faults may be no more, and
-        still be slower: a virtual machine's host has yet to provide that memory."""
-        slack = SLOW * self.usual_system_seconds + NOTICEABLE * first.seconds
-        return first.system_seconds <= slack and not first.was_cold(self.usual_faults)
 
     def fail(self, failure: Failure) -> None:
         self.status, self.message = failure.status, str(failure)
@@ -120,7 +131,7 @@ class Record:
 
     @property
     def seconds(self) -> float | None:
-        return exp(fmean(round_logs(self.samples))) if self.samples else None
+        return seconds_of(self.samples) if self.samples else None
 
 
 @dataclass(frozen=True)
@@ -163,6 +174,14 @@ class Measurement(Generic[CaseT]):
     def sides(self, targets: Sequence[Target]) -> list["Side[CaseT]"]:
         found = self.live
         return [Side(t, found[t.id], self.case_for(t)) for t in targets if t.id in found]
+
+    def drop_rounds_before_bursts(self) -> None:
+        """Drop them on every target, so that the rounds stay paired."""
+        count = max((record.rounds_before_bursts for record in self.live.values()), default=0)
+        for record in self.live.values():
+            record.drop_first_rounds(count)
+        if self.retest_from is not None:
+            self.retest_from = max(self.retest_from - count, 0)
 
     @property
     def is_answer(self) -> bool:

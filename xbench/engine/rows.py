@@ -9,7 +9,7 @@ from typing import Any, cast
 
 from xbench.engine.cases import FEED, PlannedRow, TimedCase
 from xbench.engine.first_result import Startup, add_startup
-from xbench.engine.records import Measurement, Record
+from xbench.engine.records import BURSTS, Measurement, Record
 from xbench.engine.workers.usage import Usage
 from xbench.plugin.framework import EAGER
 from xbench.results.intervals import Intervals
@@ -192,6 +192,6 @@ def restore(
         rounds = measurement.rounds
         for record in measurement.live.values():
             del record.samples[rounds:], record.set_aside[rounds:]
-            if "bursts" in record.flags:
+            if BURSTS in record.flags:
                 record.restore_bursts()
         measurement.servers[_EARLIER_SERVERS] = rounds

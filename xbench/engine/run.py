@@ -42,7 +42,7 @@ class Run:
         self._setup, self._listener, self._always_save = setup, listener, always_save
         self.path = Path(setup.options.output) if setup.options.output else None
         self.document: Document | None = None
-        self._next_save = 0.0
+        self._next_save = self._last_save_seconds = 0.0
         self._seconds_left: float | None = None
 
     def execute(self) -> Document:
@@ -106,12 +106,13 @@ class Run:
         options = self._setup.options
 
         def between_cases(upcoming: str) -> None:
-            now = monotonic()
-            if now >= self._next_save:
-                if self.path:
-                    self._save(checkpoint.document(complete=False))
+            if (start := monotonic()) >= self._next_save:
+                self._publish(checkpoint)
                 self._seconds_left = scheduler.seconds_left()
-                self._next_save = now + (monotonic() - now) / _BOOKKEEPING_SHARE
+                # The shorter of two, as one may have had to import a library.
+                seconds = monotonic() - start
+                self._next_save = start + min(seconds, self._last_save_seconds) / _BOOKKEEPING_SHARE
+                self._last_save_seconds = seconds
             self._listener.progress(upcoming, self._seconds_left)
 
         thresholds = options.thresholds or Thresholds()
@@ -157,6 +158,13 @@ class Run:
         finally:
             self._save_logs(fleet)
         return self._save(checkpoint.document(complete=True))
+
+    def _publish(self, checkpoint: Checkpoint) -> None:
+        """Save the result so far, and show it."""
+        if self.path or self._listener.results:
+            document = self._save(checkpoint.document(complete=False))
+            if self._listener.results:
+                self._listener.results(document)
 
     def _save_logs(self, fleet: Fleet) -> None:
         logs = [log for client in fleet.clients for log in client.failure_logs]

@@ -8,7 +8,7 @@ from random import Random
 from statistics import median, median_low
 from typing import Protocol
 
-from xbench.engine.records import THROTTLED, Side
+from xbench.engine.records import THROTTLED, BurstLoop, Side
 from xbench.engine.workers.client import Failure
 from xbench.engine.workers.messages import Loop, Request, Timed, WarmUp
 from xbench.engine.workers.timing import BLOCK_SECONDS, DEAR_SECONDS, PATIENT_BLOCKS, block_calls
@@ -22,17 +22,17 @@ from xbench.stats.samples import LONG_SECONDS, Block, joined
 _SAMPLE_SECONDS, _SAMPLE_CALLS, _LONGEST_SAMPLE_SECONDS = 0.002, 4, 0.01
 # Untimed calls open a sample: the other targets have had the caches, and the threads were asleep.
 _WAKE_SECONDS = 0.0005
-# Samples end early once a target has had this many, and they fix its time this well.
-_ENOUGH_SAMPLES, _ENOUGH_PRECISION = 16, 0.01
+# Sampling goes on for this long while the faster samples disagree.
+_UNEVEN_SECONDS = 0.04
 # A busy host can keep both cores of a virtual machine on one of its own for a while after a pause.
-# So samples that read this many times the earlier rounds go on, for up to so many seconds.
-_UNSETTLED, _SETTLING_SECONDS = 1.25, 0.2
-# To meet bursts, a case's first round makes so many calls, as far as they fit in so many seconds.
-_SEARCH = ((12, 0.3), (120, 0.06))
+# So samples that are slow beside the earlier rounds go on for this long.
+_SETTLING_SECONDS = 0.1
+# A case's first round looks for bursts in so many calls, as far as they fit in so many seconds.
+_LEAST_WATCHED_CALLS, _SECONDS_FOR_LEAST_CALLS = 12, 0.3
 _MOST_LOOPS, _BURSTS_TO_CONFIRM = 5, 3
 # A call that opens a sample is expected to be slow, but not by this much.
 _SLOWEST_WAKE_SECONDS = 0.003
-_NOTABLE_STALL_SECONDS = 0.1
+_NOTABLE_STALL_SECONDS, _LONGEST_LOOP_SECONDS = 0.1, 0.5
 # A throttled device gets these pauses to recover, after each of which the calls are made again.
 _RECOVERY_SECONDS = (0.05, 0.1, 0.2, 0.4, 0.8)
 RECOMPILED = "recompiled inside the clock; the kernel must not change its program between calls"
@@ -65,9 +65,10 @@ def alternate(executor: Executor, samplers: list["Sampler"]) -> Load:
     meter = executor.load_meter()
     _each(samplers, Sampler.warm_up)
     # A B B A, so that a steady drift falls on all alike.
-    while (waiting := [s for s in samplers if s.has_time]) and not all(s.precise for s in waiting):
+    while waiting := [sampler for sampler in samplers if sampler.has_time]:
         _each(waiting, Sampler.take_sample)
         samplers.reverse()
+    _each(samplers, Sampler.watch)
     _each(samplers, Sampler.follow_bursts)
     return meter(sum(sampler.cpu_seconds for sampler in samplers))
 
@@ -94,8 +95,9 @@ class Sampler:
 
     executor: Executor
     side: Side
+    # How long to take samples for, and how long to look for bursts.
     seconds: float
-    first_round: bool
+    watch_seconds: float
     # A first guess at the seconds of a call.
     per_call: float = inf
     # The mean call of each sample, and how long the sample took.
@@ -104,8 +106,7 @@ class Sampler:
     # Every call that was timed after the memory had settled, in order.
     blocks: list[Block] = field(default_factory=list)
     replies: list[Timed] = field(default_factory=list)
-    # The mean of an unbroken loop, if the code works in bursts.
-    mean_with_bursts: float | None = None
+    burst_loop: BurstLoop | None = None
 
     def __post_init__(self) -> None:
         self._random = Random(len(self.side.record.samples))
@@ -142,9 +143,8 @@ class Sampler:
     def warm_up(self) -> None:
         first, record = self.side.first, self.side.record
         known = record.seconds
-        # A long call is too dear to throw away, if it was not slowed by being the first.
-        dear = first and min(first.seconds, known or inf) > DEAR_SECONDS
-        if first and dear and record.was_steady(first):
+        # A slow call is too costly to throw away, if being the first did not make it slower.
+        if first and known and DEAR_SECONDS < first.seconds < stats.CLOSE * known:
             self.blocks = [Block(1, first.seconds)]
             record.usage += first
         elif known and known > LONG_SECONDS and record.usual_faults < inf:
@@ -167,22 +167,16 @@ class Sampler:
         known = self.side.record.seconds or (first.seconds if first else 0.0)
         if len(self.samples) < 2 and not (self.samples and self.samples[0] < stats.SLOW * known):
             return True
-        calls = joined(self.blocks).calls
-        searched = all(calls >= min(most, limit // self._cost) for most, limit in _SEARCH)
         # Nor may a stall use up the time.
         spent = sum(self.durations) - max(self.durations) + median_low(self.durations)
-        seconds = max(self.seconds, _SETTLING_SECONDS * self._reads_high)
-        return spent + self._cost / 2 < seconds or (self.first_round and not searched)
+        return spent + self._cost / 2 < max(self.seconds, self._seconds_if_disturbed)
 
     @property
-    def _reads_high(self) -> bool:
-        earlier = [median(one) for one in self.side.record.samples]
-        return bool(earlier) and median(stats.split(self.samples)[0]) > _UNSETTLED * median(earlier)
-
-    @property
-    def precise(self) -> bool:
-        enough = len(self.samples) >= _ENOUGH_SAMPLES
-        return enough and stats.doubt_of_faster_half(self.samples) < _ENOUGH_PRECISION
+    def _seconds_if_disturbed(self) -> float:
+        earlier = self.side.record.seconds or inf
+        if median(stats.split(self.samples)[0]) > stats.SLOW * earlier:
+            return _SETTLING_SECONDS
+        return 0.0 if stats.agree(self.samples) else _UNEVEN_SECONDS
 
     def take_sample(self) -> None:
         cost, size = self._cost, self._block_calls
@@ -203,32 +197,60 @@ class Sampler:
         if self.samples[-1] * stats.SLOW**2 < self.per_call and self._is_long:  # the guess stalled
             self.per_call = self.samples[-1]
 
+    def _loop(self, calls: float) -> list[Block]:
+        size = self._block_calls
+        return self._ask(Loop(blocks=ceil(calls / size), calls=size))
+
+    def watch(self) -> None:
+        """Go on calling, for slow calls that are too rare to fall in the samples."""
+        if not self.watch_seconds:
+            return
+        least = min(_LEAST_WATCHED_CALLS, _SECONDS_FOR_LEAST_CALLS // self._cost)
+        if (lacking := least - joined(self.blocks).calls) > 0:
+            self.blocks += self._loop(lacking)
+        # In doubling steps, as the code may stall so often that a whole loop would take very long.
+        while (
+            left := self.watch_seconds - sum(r.usage.seconds for r in self.replies)
+        ) > self._cost:
+            self.blocks += self._loop(min(left / self._cost, joined(self.blocks).calls))
+
     def follow_bursts(self) -> None:
         """If some calls were slow, see in an unbroken loop whether they come back."""
         record, suspect = self.side.record, stats.find_bursts(self.blocks)
-        if not (suspect or record.burst_period):
+        if expected := record.expected_bursts:
+            calls, size = 2 * expected.period, expected.burst_seconds
+        elif suspect:
+            calls, size = 0, suspect.longest_seconds
+        else:
             return
-        size, blocks = self._block_calls, list[Block]()
-        calls = max(joined(self.blocks).calls, 2 * record.burst_period)
+        is_stall = bool(suspect and suspect.longest_seconds > _NOTABLE_STALL_SECONDS)
+        if is_stall and not record.stalled_rounds:
+            # A worker's first stall may come far sooner than its next.
+            calls = max(calls, ceil(min(size, _LONGEST_LOOP_SECONDS) / self._cost))
+        # The machine makes short, irregular bursts all the time. They get only one loop to return.
+        persist = expected or is_stall or (suspect and suspect.regular)
         meter, cpu_seconds = self.executor.load_meter(), self.cpu_seconds
+        blocks: list[Block] = []
         for _ in range(_MOST_LOOPS):
-            blocks += self._ask(Loop(blocks=ceil(calls / size), calls=size))
-            found = stats.find_bursts(blocks)
-            if found is None and not (record.burst_period or (suspect and suspect.regular)):
-                break
+            blocks += self._loop(max(calls, joined(self.blocks).calls))
+            found = stats.find_bursts(blocks, size)
             if found and len(found.starts) >= _BURSTS_TO_CONFIRM:
                 load = meter(self.cpu_seconds - cpu_seconds)
                 taken = max(load.other_seconds, 0) + load.stolen_seconds
                 if found.regular or taken < found.extra_seconds / 2:
-                    self.mean_with_bursts = stats.whole_periods(blocks, found).per_call
-                    record.burst_period = joined(blocks).calls // len(found.starts)
+                    mean = stats.whole_periods(blocks, found).per_call
+                    period = joined(blocks).calls // len(found.starts)
+                    self.burst_loop = BurstLoop(mean, period, found.longest_seconds)
                     return
                 break
-        record.stalled_rounds += bool(suspect and suspect.extra_seconds > _NOTABLE_STALL_SECONDS)
+            if not (found or persist):
+                break
+        self.burst_loop = BurstLoop(joined(blocks).per_call)
+        record.stalled_rounds += is_stall
 
     def commit(self) -> None:
         record = self.side.record
-        record.add_round(self.samples, self.mean_with_bursts)
+        record.add_round(self.samples, self.burst_loop)
         for reply in self.replies[0 if len(self.replies) == 1 else 1 :]:
             record.add_usage(reply.usage)
 

@@ -16,7 +16,7 @@ from xbench.stats.changes import at_look, joint_confidence
 from xbench.stats.intervals import least_width, rounds_needed
 
 # A ratio needs both sides, so a quick target is timed for this share of a slow one's call.
-_BESIDE_A_LONG_CALL = 0.2
+_BESIDE_A_LONG_CALL = 0.05
 
 
 @dataclass
@@ -26,6 +26,10 @@ class Allowance:
     spent: float = 0.0
     # For the whole run; None until the least rounds have shown the cases' cost and noise.
     seconds: float | None = None
+
+
+def _retest_start(m: Measurement) -> int:
+    return m.rounds if m.retest_from is None else m.retest_from
 
 
 class Scheduler:
@@ -63,10 +67,12 @@ class Scheduler:
         if self._allowance.seconds is None:
             self._allowance.seconds = effort.allowed_seconds(cases, self._elapsed)
         if not any(m.pilot for m in cases):
-            self._spend(efforts.wants(cases, effort, PILOT_ROUNDS))
+            # The whole time is shared out, or slow cases would spend what cheap ones need later.
+            shared = self._affordable(efforts.wants(cases, effort, MOST_ROUNDS))
+            self._reach({m: min(goal, PILOT_ROUNDS) for m, goal in shared.items()}, timed=True)
             for m in cases:
                 m.pilot = m.rounds or None
-        self._spend(efforts.wants(cases, effort))
+        self._reach(self._affordable(efforts.wants(cases, effort)), timed=True)
 
     def add_round(self) -> None:
         for job in self._jobs:
@@ -87,8 +93,8 @@ class Scheduler:
             self._allowance.seconds = self._effort.budget or self._elapsed + more
         while goals := self._retest_goals(doubtful(first), threshold):
             for m in goals:
-                m.retest_from, m.retests = m.retest_from or m.rounds, m.retests + 1
-            self._reach({m: (m.retest_from or 0) + PILOT_ROUNDS for m in goals})
+                m.retest_from, m.retests = _retest_start(m), m.retests + 1
+            self._reach({m: _retest_start(m) + PILOT_ROUNDS for m in goals})
             self._reach(goals, timed=True)
             first = False
 
@@ -100,19 +106,19 @@ class Scheduler:
         confidence = joint_confidence(len({*cases, *self._retested}))
         wanted = {}
         for m in (m for m in self._measurements if m in cases and m in noise):
-            start = m.retest_from or m.rounds
+            start = _retest_start(m)
             needed = rounds_needed(noise[m], threshold, 1.0, at_look(confidence, m.retests + 1))
             # One stray round can ask for hundreds, so no retest is far longer than all before it.
             fresh = max(min(needed, 2 * m.rounds), 2 * (m.rounds - start), PILOT_ROUNDS)
             wanted[m] = Want(
                 m.rounds, start + min(fresh, MOST_RETEST_ROUNDS), efforts.cost(m), noise[m]
             )
-        goals = efforts.affordable(wanted, self._time_left, self._round_overhead)
+        goals = self._affordable(wanted)
         # A few rounds would not make up for the wider interval that another look brings.
         return {m: goal for m, goal in goals.items() if goal >= m.rounds + PILOT_ROUNDS}
 
-    def _spend(self, wanted: Mapping[Measurement, Want]) -> None:
-        self._reach(efforts.affordable(wanted, self._time_left, self._round_overhead), timed=True)
+    def _affordable(self, wanted: Mapping[Measurement, Want]) -> dict[Measurement, int]:
+        return efforts.affordable(wanted, self._time_left, self._round_overhead)
 
     def _lacking(self, m: Measurement) -> int:
         return max(self._goals.get(m, 0) - m.rounds, 0) if m.live else 0
@@ -152,11 +158,13 @@ class Scheduler:
         sides = sides[shift:] + sides[:shift]
         slowest = max(side.record.seconds or 0 for side in sides)
         seconds = max(self._effort.sampling_seconds(m), _BESIDE_A_LONG_CALL * slowest)
+        watch = 0.0 if m.checked else self._effort.watch_seconds(m, self._measurements)
         with self._executor.built(sides, check=not m.checked):
-            samplers = [Sampler(self._executor, side, seconds, not m.checked) for side in sides]
+            samplers = [Sampler(self._executor, side, seconds, watch) for side in sides]
             m.load += alternate(self._executor, samplers)
         for sampler in (sampler for sampler in samplers if sampler.side.record.status == "ok"):
             sampler.commit()
+        m.drop_rounds_before_bursts()
 
     def _planned_seconds(self) -> float:
         return sum(self._lacking(m) * efforts.cost(m) for m in self._goals)

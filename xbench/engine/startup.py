@@ -4,12 +4,15 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
+from threadpoolctl import threadpool_limits
+
 from xbench.engine.options import Options
 from xbench.engine.workers.fleet import Fleet
 from xbench.engine.workers.pool import Pool
 from xbench.engine.workload import Workload
 from xbench.host.lock import exclusive_use
 from xbench.plugin.discovery import Plugins
+from xbench.results.schema import Document
 from xbench.spec.targets import Target
 
 
@@ -18,6 +21,8 @@ class Listener:
     say: Callable[[str], None] = lambda text: None
     # Given what is next, and the seconds left if they can be guessed.
     progress: Callable[[str, float | None], None] = lambda text, left: None
+    # Given the unfinished result, now and then.
+    results: Callable[[Document], None] | None = None
 
 
 @contextmanager
@@ -30,7 +35,8 @@ def start_up(
     pool: Pool | None = None,
 ) -> Iterator[Fleet]:
     """Yield the started targets, with the machine's lock held and a scratch folder."""
-    with exclusive_use(listener.say) as scratch:
+    # NumPy's threads spin after each reference, and would stall the calls that are timed next.
+    with exclusive_use(listener.say) as scratch, threadpool_limits(1, "blas"):
         listener.progress("starting", None)
         echo = listener.say if options.verbose else None
         code = workload.worker_code(scratch) if workload else {}

@@ -11,7 +11,7 @@ from xbench.graph.dtypes import item_bytes
 from xbench.graph.phase import Phase
 from xbench.results.schema import Row, row_name
 from xbench.spec.targets import Target
-from xbench.stats.intervals import round_logs
+from xbench.stats.rounds import round_logs, seconds_of
 
 _ADVICE = {
     "load": "Other load on this machine may have changed {rows}. Stop other programs.",
@@ -51,7 +51,7 @@ def flag(measurement: Measurement, target: Target, empty_calls: Mapping[str, flo
     record, case = measurement.records[target.id], measurement.case_for(target)
     if not record.samples:
         return
-    seconds, usage = exp(fmean(round_logs(record.samples))), record.usage
+    seconds, usage = seconds_of(record.samples), record.usage
     busy = usage.cpu_seconds
     empty = empty_calls.get(Phase.BACKWARD if case.phase.has_gradients else Phase.FORWARD, 0.0)
     found = {

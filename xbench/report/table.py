@@ -65,6 +65,12 @@ def render_table(view: View, style: Style, width: int = DEFAULT_WIDTH) -> Text:
     return _joined(blocks)
 
 
+def render_sections(view: View, style: Style, width: int) -> Text:
+    """Only the times and ratios."""
+    grids = (grid for section in sections(view, style) for grid in _fitted(view, section, width))
+    return _joined(list(laid_out(grid, width)) for grid in grids)
+
+
 def render_passages(passages: Iterable[Passage], width: int) -> Text:
     return _joined(_passages(passages, width))
 

@@ -4,14 +4,8 @@ from collections.abc import Mapping, Sequence
 from functools import cache
 
 from xbench.results.schema import Row
-from xbench.stats.intervals import (
-    CONFIDENCE,
-    Estimate,
-    estimate,
-    paired_logs,
-    round_logs,
-    summed_logs,
-)
+from xbench.stats.intervals import CONFIDENCE, Estimate, estimate, estimate_sum
+from xbench.stats.rounds import paired_logs, robust_logs
 from xbench.stats.variance import Variance, lent_by, of_rounds
 
 
@@ -26,7 +20,7 @@ class Intervals:
     def _fit_prior(self, target: str, baseline: str | None) -> Variance | None:
         rows = _distinct(self._timed.get(target, {}))
         if baseline is None:
-            return lent_by(round_logs(row["samples"]) for row in rows.values())
+            return lent_by(robust_logs(row["samples"]) for row in rows.values())
         bases = self._timed.get(baseline, {})
         return lent_by(
             paired_logs(row["samples"], bases[place]["samples"])
@@ -36,9 +30,11 @@ class Intervals:
 
     def time(self, rows: Sequence[Row]) -> Estimate:
         """Of one target's rows, added up."""
-        centre, logs = summed_logs([row["samples"] for row in rows])
-        prior = self._prior(rows[0]["target"], None)
-        return estimate(logs, _pilot(rows), prior=prior, servers=_servers(rows), centre=centre)
+        prior, servers = self._prior(rows[0]["target"], None), _servers(rows)
+        if len(rows) > 1:
+            return estimate_sum([row["samples"] for row in rows], prior=prior, servers=servers)
+        logs = robust_logs(rows[0]["samples"])
+        return estimate(logs, rows[0]["pilot_rounds"], prior=prior, servers=servers)
 
     def ratio(
         self,
@@ -47,21 +43,17 @@ class Intervals:
         confidence: float = CONFIDENCE,
         from_round: int = 0,
     ) -> Estimate:
-        (centre, logs), (base_centre, base_logs) = (
-            summed_logs([row["samples"][from_round:] for row in side]) for side in (rows, baseline)
-        )
-        return estimate(
-            [a - b for a, b in zip(logs, base_logs, strict=False)],
-            None if from_round else _pilot(rows),
-            confidence,
-            self._prior(rows[0]["target"], baseline[0]["target"]),
-            1.0 if from_round else _servers(rows),
-            centre - base_centre,
-        )
+        own, base = ([row["samples"][from_round:] for row in side] for side in (rows, baseline))
+        prior = self._prior(rows[0]["target"], baseline[0]["target"])
+        servers = 1.0 if from_round else _servers(rows)
+        if len(rows) > 1 or len(baseline) > 1:
+            return estimate_sum(own, base, confidence, prior, servers)
+        pilot = None if from_round else rows[0]["pilot_rounds"]
+        return estimate(paired_logs(own[0], base[0]), pilot, confidence, prior, servers)
 
     def variance_of_time(self, row: Row) -> Variance | None:
         """Of its logarithm. None after one round."""
-        logs = round_logs(row["samples"])
+        logs = robust_logs(row["samples"])
         if len(logs) < 2:
             return None
         prior = self._prior(row["target"], None)
@@ -72,10 +64,6 @@ def _distinct(rows: Mapping[object, Row]) -> dict[object, Row]:
     """Equal layers are measured once."""
     first = {(row["key"], row["samples"][0][0]): place for place, row in rows.items()}
     return {place: rows[place] for place in first.values()}
-
-
-def _pilot(rows: Sequence[Row]) -> int | None:
-    return rows[0]["pilot_rounds"] if len(rows) == 1 else None
 
 
 def _servers(rows: Sequence[Row]) -> float:

@@ -4,13 +4,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
 from math import ceil, exp, fsum, hypot, log, log1p, sqrt
-from statistics import NormalDist, fmean, median
+from statistics import NormalDist, fmean
 from typing import Literal
 
-from xbench.stats.variance import Variance, of_rounds
+from xbench.stats.rounds import Rounds, robust_logs
+from xbench.stats.variance import Variance, of_rounds, of_weighted_rounds, pooled
 
 Verdict = Literal["slower", "faster", "same", "unclear"]
-Rounds = Sequence[Sequence[float]]
 
 CONFIDENCE = 0.95
 # Differences smaller than this are not called a difference.
@@ -53,19 +53,11 @@ def least_width(variance: Variance, servers: float = 1.0, confidence: float = CO
 
 
 def half_width(
-    variance: Variance, rounds: int, servers: float = 1.0, confidence: float = CONFIDENCE
+    variance: Variance, rounds: float, servers: float = 1.0, confidence: float = CONFIDENCE
 ) -> float:
     """Of the log of the mean of so many rounds, each of this variance."""
     noise = t_quantile(variance.freedom, confidence) * sqrt(variance.value / rounds)
     return hypot(noise, least_width(variance, servers, confidence))
-
-
-def round_logs(rounds: Rounds) -> list[float]:
-    return [log(median(samples)) for samples in rounds]
-
-
-def paired_logs(rounds: Rounds, baseline: Rounds) -> list[float]:
-    return [a - b for a, b in zip(round_logs(rounds), round_logs(baseline), strict=False)]
 
 
 def estimate(
@@ -74,10 +66,9 @@ def estimate(
     confidence: float = CONFIDENCE,
     prior: Variance | None = None,
     servers: float = 1.0,
-    centre: float | None = None,
 ) -> Estimate:
-    """The geometric mean, or `centre` where more is known of it than these rounds show."""
-    centre = fmean(logs) if centre is None else centre
+    """Of a time from its `robust_logs`, or of a ratio from its `paired_logs`."""
+    centre = fmean(logs)
     if len(logs) < 2:
         return Estimate(exp(centre))
     variance = of_rounds(logs, pilot, prior)
@@ -105,9 +96,22 @@ def verdict(ratio: Estimate) -> Verdict | None:
     return "same" if ratio.low >= 1 - MARGIN and ratio.high <= 1 + MARGIN else "unclear"
 
 
-def summed_logs(parts: Sequence[Rounds]) -> tuple[float, list[float]]:
-    """The log of the sum of the parts' estimates, and of the sum in each round that all have.
-    Rows of one round share a process and its bias, so they are summed round by round."""
-    logs = [round_logs(rounds) for rounds in parts]
-    centre = log(fsum(exp(fmean(part)) for part in logs))
-    return centre, [log(fsum(map(exp, one_round))) for one_round in zip(*logs, strict=False)]
+def estimate_sum(
+    parts: Sequence[Rounds],
+    baseline_parts: Sequence[Rounds] = (),
+    confidence: float = CONFIDENCE,
+    prior: Variance | None = None,
+    servers: float = 1.0,
+) -> Estimate:
+    """Of the parts' times added up, and divided by the sum of the baseline's if that is given."""
+    centre, terms = 0.0, []
+    for sign, side in ((1, parts), (-1, baseline_parts)):
+        series = [robust_logs(rounds) for rounds in side]
+        if total := fsum(exp(fmean(logs)) for logs in series):
+            centre += sign * log(total)
+            terms += [(sign * exp(fmean(logs)) / total, logs) for logs in series]
+    if any(len(logs) < 2 for _, logs in terms):
+        return Estimate(exp(centre))
+    own, rounds = of_weighted_rounds(terms)
+    variance = pooled(own, prior) or own
+    return Estimate.from_logs(centre, half_width(variance, rounds, servers, confidence))

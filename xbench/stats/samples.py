@@ -8,15 +8,17 @@ that nothing interrupts.
 
 from bisect import bisect_right
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from itertools import accumulate, pairwise
-from math import ceil, log, sqrt
+from itertools import accumulate, groupby, pairwise
+from math import ceil
 from statistics import median_low
 from typing import NamedTuple
 
 # Times the usual call. The machine alone makes calls this slow, but not at a regular beat.
 SLOW = 1.5
+# Undisturbed calls differ by less than this factor.
+CLOSE = 1.1
 # Badly placed threads stay below this.
 _VERY_SLOW = 4.0
 # Slow calls that add less than this share to the time are not worth a closer look.
@@ -55,12 +57,10 @@ def split(samples: Sequence[float]) -> tuple[list[float], list[float]]:
     return ordered[:kept], ordered[kept:]
 
 
-def doubt_of_faster_half(samples: Sequence[float]) -> float:
-    """The standard error of the samples' lower quartile, as a share of it."""
-    ordered, count = sorted(samples), len(samples)
-    reach = sqrt(count * 3) / 4  # the standard deviation of that quartile's rank
-    low, high = (min(max(round(count / 4 + r * reach), 0), count - 1) for r in (-1, 1))
-    return log(ordered[high] / ordered[low]) / 2
+def agree(samples: Sequence[float]) -> bool:
+    """Whether the samples that would count are close enough to show an undisturbed time."""
+    kept, _ = split(samples)
+    return len(kept) > 1 and kept[-1] <= CLOSE * kept[0]
 
 
 @dataclass(frozen=True)
@@ -71,28 +71,48 @@ class Bursts:
     starts: list[int]
     # What they took beyond usual calls.
     extra_seconds: float
+    # The most that one of them took beyond usual calls.
+    longest_seconds: float
     # They come every so many calls, which nothing outside the code can arrange.
     regular: bool
 
 
-def find_bursts(blocks: Sequence[Block]) -> Bursts | None:
-    """Slow calls that matter: at a regular beat, or else very slow."""
-    usual, total = usual_call(blocks), joined(blocks)
-    ends = list(accumulate(block.calls for block in blocks))
-    irregular = None
-    for factor in (_VERY_SLOW, SLOW):
-        slow = [block.per_call > factor * usual for block in blocks]
-        starts = [i for i, is_slow in enumerate(slow) if is_slow and not (i and slow[i - 1])]
-        extra = sum(b.seconds - b.calls * usual for b, s in zip(blocks, slow, strict=True) if s)
+def find_bursts(blocks: Sequence[Block], expected_seconds: float = 0.0) -> Bursts | None:
+    """Slow calls that matter: at a regular beat, or else very slow.
+
+    Beside a long stall, or an expected one, the machine's far shorter ones are not counted.
+    """
+    total, ends = joined(blocks), list(accumulate(block.calls for block in blocks))
+
+    def bursts(extras: Mapping[int, float], regular: bool) -> Bursts | None:
+        extra = sum(extras.values())
         if extra < _MATERIAL * total.seconds:
-            continue
-        large = extra > _LARGE_BURST_SECONDS * len(starts)
-        beats = _beats([ends[start] for start in starts], total.calls)
-        if beats >= (2 if large else _BEATS_OF_SMALL_BURSTS):
-            return Bursts(starts, extra, regular=True)
-        if large and factor == _VERY_SLOW:
-            irregular = Bursts(starts, extra, regular=False)
-    return irregular
+            return None
+        return Bursts(list(extras), extra, max(extras.values()), regular)
+
+    very_slow = _slow_runs(blocks, _VERY_SLOW)
+    for extras in (very_slow, _slow_runs(blocks, SLOW)):
+        beats = _beats([ends[start] for start in extras], total.calls)
+        is_steady = beats >= (2 if _are_large(extras) else _BEATS_OF_SMALL_BURSTS)
+        if is_steady and (found := bursts(extras, regular=True)):
+            return found
+    least = max([expected_seconds, *very_slow.values()]) / _VERY_SLOW
+    alike = {start: extra for start, extra in very_slow.items() if extra >= least}
+    return bursts(alike, regular=False) if _are_large(alike) else None
+
+
+def _slow_runs(blocks: Sequence[Block], factor: float) -> dict[int, float]:
+    """By the first block of each run of slow ones: what it took beyond usual calls."""
+    usual, extras = usual_call(blocks), {}
+    for is_slow, run in groupby(enumerate(blocks), lambda item: item[1].per_call > factor * usual):
+        if is_slow:
+            numbers, slow = zip(*run, strict=True)
+            extras[numbers[0]] = joined(slow).seconds - joined(slow).calls * usual
+    return extras
+
+
+def _are_large(extras: Mapping[int, float]) -> bool:
+    return sum(extras.values()) > _LARGE_BURST_SECONDS * len(extras)
 
 
 def _beats(positions: Sequence[int], calls: int) -> int:

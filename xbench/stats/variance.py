@@ -2,10 +2,12 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from math import exp, fsum, log
-from statistics import fmean, variance
+from math import exp, fsum, log, sqrt
+from statistics import fmean, harmonic_mean, variance
 
 import numpy as np
+
+from xbench.stats.rounds import freedom_of
 
 # Student's distribution is as good as normal here.
 _CERTAIN = 1e6
@@ -31,6 +33,19 @@ def sample_variance(logs: Sequence[float]) -> Variance:
     return Variance(fsum((value - mean) ** 2 for value in logs) / (len(logs) - 1), len(logs) - 1)
 
 
+def _own(logs: Sequence[float]) -> Variance:
+    return Variance(sample_variance(logs).value, freedom_of(len(logs)))
+
+
+def pooled(own: Variance, prior: Variance | None) -> Variance | None:
+    """Return a row's variance with that of the other rows, or None if it cannot borrow theirs."""
+    if not prior or own.value >= _UNLIKE * prior.value:
+        return None
+    freedom = own.freedom + prior.freedom
+    together = (own.value * own.freedom + prior.value * prior.freedom) / freedom
+    return Variance(max(together, own.value), freedom)
+
+
 def of_rounds(
     logs: Sequence[float], pilot: int | None = None, prior: Variance | None = None
 ) -> Variance:
@@ -40,19 +55,30 @@ def of_rounds(
     The other rows' variance, the `prior`, corrects that. Without one, the pilot's variance
     stands where it is the larger (Stein's rule).
     """
-    own = sample_variance(logs)
-    if prior and own.value < _UNLIKE * prior.value:
-        freedom = own.freedom + prior.freedom
-        pooled = (own.value * own.freedom + prior.value * prior.freedom) / freedom
-        return Variance(max(pooled, own.value), freedom)
-    first = sample_variance(logs[: max(pilot or len(logs), 2)])
-    return first if first.value > own.value else own
+    own, first = _own(logs), _own(logs[: max(pilot or len(logs), 2)])
+    return pooled(own, prior) or (first if first.value > own.value else own)
+
+
+def of_weighted_rounds(terms: Sequence[tuple[float, Sequence[float]]]) -> tuple[Variance, float]:
+    """Return the variance of one round of a weighted sum of rows, and how many rounds it rests on.
+
+    The rows of a round share a process and its bias, so their errors are added up round by round.
+    Every round of every row counts, and the heaviest rows decide the degrees of freedom.
+    """
+    errors = np.zeros(max(len(logs) for _, logs in terms))
+    for weight, logs in terms:
+        count = len(logs)
+        errors[:count] += weight * (np.array(logs) - fmean(logs)) / sqrt(count * (count - 1))
+    shares = [weight**2 / len(logs) for weight, logs in terms]
+    rounds = harmonic_mean([len(logs) for _, logs in terms], shares)
+    freedom = harmonic_mean([freedom_of(len(logs)) for _, logs in terms], shares)
+    return Variance(fsum(errors**2) * rounds, freedom), rounds
 
 
 def lent_by(rows: Iterable[Sequence[float]]) -> Variance | None:
     """What some rows' rounds say about the variance of any one of them: Smyth's (2004) moderated
     variance, fitted by moments. The more the rows differ, the fewer degrees of freedom it has."""
-    found = [sample_variance(logs) for logs in rows if len(logs) > 1]
+    found = [_own(logs) for logs in rows if len(logs) > 1]
     if len(found) < _FEWEST_LENDERS:
         return None
     from scipy.special import digamma, polygamma  # slow to import

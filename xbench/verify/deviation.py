@@ -6,7 +6,7 @@ from math import sqrt
 import numpy as np
 
 from xbench.ops.base import Array
-from xbench.verify.tolerance import ZERO, difference_of, norm, relative_error
+from xbench.verify.tolerance import ZERO, difference_of, distance, norm, relative_error
 
 # In standard deviations of honest rounding noise: for a tensor as a whole, and for each value.
 # Few runs estimate that noise, so among millions of values its tails are long.
@@ -30,15 +30,19 @@ def deviation(
 ) -> str | None:
     """Where `actual` is beyond the limit, if it is. `noise` is the standard deviation of an
     honest result, for each value."""
+    found = distance(actual, expected)
+    # The zeros of a sparse gradient say nothing about the size of its other values.
+    count = max(found.nonzero, 1)
+    size = max(found.expected_norm / sqrt(count), limit.least_size)
+    least = limit.share * (size if size > limit.zero else 1.0) / sqrt(2)
+    # Beside an infinite size, any error would look small.
+    if (
+        found.error_norm <= least * sqrt(count) < np.inf
+        and found.largest_error <= limit.each * least
+    ):
+        return None
     with np.errstate(all="ignore"):
         errors = np.asarray(np.abs(difference_of(actual, expected)))
-        # The zeros of a sparse gradient say nothing about the size of its other values.
-        count = max(int(np.count_nonzero(expected)), 1)
-        size = max(norm(expected) / sqrt(count), limit.least_size)
-        least = limit.share * (size if size > limit.zero else 1.0) / sqrt(2)
-        # Beside an infinite size, any error would look small.
-        if norm(errors) <= least * sqrt(count) < np.inf and errors.max() <= limit.each * least:
-            return None
         # In units of the least error, as the squares of large values would overflow.
         unit = least if 1 < least < np.inf else 1.0
         errors /= unit

@@ -1,6 +1,8 @@
 """How far an honest result may lie from the reference, and how that distance is measured."""
 
 from dataclasses import dataclass
+from math import sqrt
+from typing import NamedTuple
 
 import numpy as np
 
@@ -18,6 +20,7 @@ SUM_NOISE = 0.4
 HOPELESS = 0.25
 # Sums and squares on the way to a result can be this much larger than it.
 HEADROOM = 32
+_PIECE_VALUES = 2**15
 
 
 @dataclass(frozen=True)
@@ -52,12 +55,42 @@ def difference_of(actual: Array, expected: Array) -> Array:
 
 def norm(array: Array) -> float:
     with np.errstate(all="ignore"):
-        values = wide(array.ravel("K"))
-        if (found := float(np.linalg.norm(values))) != np.inf or not np.isfinite(values).all():
-            return found
+        values = wide(array.ravel("K")).view(np.float64)
+        # BLAS would start threads, which go on spinning while calls are timed.
+        squares = float(np.einsum("i,i", values, values))
+        if squares != np.inf or not np.isfinite(values).all():
+            return sqrt(squares)
         # The squares have overflowed.
-        most = np.abs(values).max()
-        return float(most * np.linalg.norm(values / most))
+        most = float(np.abs(values).max())
+        return most * norm(values / most)
+
+
+class Distance(NamedTuple):
+    """Between a result and its reference."""
+
+    error_norm: float
+    largest_error: float
+    expected_norm: float
+    # Of the reference's values.
+    nonzero: int
+
+
+def distance(actual: Array, expected: Array) -> Distance:
+    """It works on pieces that stay in the cache, which is several times faster on large tensors."""
+    pieces = np.nditer(
+        [actual, expected],
+        ["external_loop", "buffered", "zerosize_ok"],
+        op_dtypes=[_wide_dtype(actual, expected)] * 2,
+        casting="unsafe",
+        buffersize=_PIECE_VALUES,
+    )
+    found: list[tuple[float, ...]] = [(0.0, 0.0, 0.0, 0)]
+    with np.errstate(all="ignore"):
+        for given, true in pieces:
+            errors = np.abs(given - true)
+            found.append((norm(errors), errors.max(), norm(true), int(np.count_nonzero(true != 0))))
+    error_norms, largest, norms, counts = np.transpose(found)
+    return Distance(norm(error_norms), float(largest.max()), norm(norms), int(counts.sum()))
 
 
 def rms(array: Array) -> float:
@@ -68,7 +101,6 @@ def relative_error(
     actual: Array, expected: Array, least_rms: float = 0.0, zero: float = ZERO
 ) -> float:
     """NaN if `actual` holds one. `least_rms` is the scale for a reference that nearly cancels."""
-    with np.errstate(all="ignore"):
-        scale = max(rms(expected), least_rms)
-        difference = rms(difference_of(actual, expected))
+    found, root = distance(actual, expected), sqrt(max(expected.size, 1))
+    difference, scale = found.error_norm / root, max(found.expected_norm / root, least_rms)
     return difference / scale if scale > zero else difference

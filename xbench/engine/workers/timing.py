@@ -21,7 +21,7 @@ _LONGEST_WARM_UP_SECONDS = 0.15
 # A training step's pool of memory can take this many calls to fill, however long they are.
 PATIENT_BLOCKS = 4
 _SETTLED_BLOCKS = 2
-_FAULTED_BYTES_PER_SECOND = 1e9
+_FAULTED_BYTES_PER_SECOND = 2.5e9
 _CLOCK_RESOLUTION = 1e-9
 
 

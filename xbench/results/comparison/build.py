@@ -18,7 +18,8 @@ from xbench.results.row_filter import RowFilter
 from xbench.results.schema import Document, Row
 from xbench.stats.changes import at_look, joint_confidence, separate_change
 from xbench.stats.drift import Drift, drift_between
-from xbench.stats.intervals import Estimate, round_logs
+from xbench.stats.intervals import Estimate
+from xbench.stats.rounds import robust_logs
 
 # A machine whose speed has changed by more than this is as good as another machine.
 MOST_DRIFT = 0.25
@@ -50,7 +51,7 @@ def compare_results(old: Source, new: Source, rows: RowFilter) -> Comparison:
     then, now = Intervals(old.document["rows"]), Intervals(new.document["rows"])
 
     def ratio(before: Row, after: Row) -> Estimate:
-        logs = round_logs(before["samples"]), round_logs(after["samples"])
+        logs = robust_logs(before["samples"]), robust_logs(after["samples"])
         variances = then.variance_of_time(before), now.variance_of_time(after)
         share = min(_arithmetic_share(before, old.document), _arithmetic_share(after, new.document))
         return separate_change(*logs, variances, drift, share, confidence)

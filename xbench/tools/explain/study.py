@@ -14,7 +14,7 @@ from xbench.graph.phase import HALVES_OF_BACKWARD, Phase
 from xbench.lowering.case import Case
 from xbench.ops.base import ShapeError
 from xbench.spec.targets import Target
-from xbench.stats.intervals import paired_logs
+from xbench.stats.rounds import paired_logs
 from xbench.tools.explain.experiments import Experiment, experiments
 from xbench.tools.explain.ratios import Ratio
 from xbench.workloads.suite.trials import Trials, measurement

@@ -3,8 +3,9 @@
 Results that have passed are known by their checksum, so later rounds seldom need the reference.
 """
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import partial
 from itertools import chain
@@ -51,6 +52,15 @@ class _Checks:
             self._made[case.dtype, draw] = made
         return self._made[case.dtype, draw]
 
+    @contextmanager
+    def computing(self, wanted: Iterable[tuple[Case, Draw]]) -> Iterator[None]:
+        """Compute these references on another core, while the workers compile."""
+        # An error is left in its future. It comes again when the check asks for that reference.
+        with ThreadPoolExecutor(1) as thread:
+            for case, draw in wanted:
+                thread.submit(self.of(case, draw).reference)
+            yield
+
 
 class SuiteChecker(Checker):
     def __init__(self, clients: Sequence[Client]) -> None:
@@ -77,20 +87,27 @@ class SuiteChecker(Checker):
 
     def before_timing(self, sides: Sequence[Side[Case]]) -> None:
         self._require_layers(sides)
-        checks = _Checks()
+        checks, befores, built = _Checks(), {}, {}
+        draws = [(s.case, draw) for s in live(sides) for draw in ("usual", second_draw(s.case))]
+        with ExitStack() as caches:
+            with checks.computing(draws):
+                for side in live(sides):
+                    if not is_whole(side.case):
+                        key = self._layer_key(side.target, replace(side.case, files={}))
+                        self._layers[key] = side.record
+                    with self._judging(side):
+                        earlier = map(check_for, side.case.at_each_shape[:-1])
+                        each = chain(earlier, [checks.of(side.case)])
+                        befores[side] = [self._before(side, check) for check in each]
+                        client = self._clients[side.target.id]
+                        caches.enter_context(self._caches.for_first_call(client, side.case))
+                        built[side] = self._build(side, checked=True)
+            # A first call is timed, so it has the machine to itself.
+            for side in live(sides):
+                with self._judging(side):
+                    self._first_calls(side, built[side], checks.of(side.case), befores[side])
         for side in live(sides):
-            if not is_whole(side.case):
-                self._layers[self._layer_key(side.target, replace(side.case, files={}))] = (
-                    side.record
-                )
             with self._judging(side):
-                check, client = checks.of(side.case), self._clients[side.target.id]
-                earlier = side.case.at_each_shape[:-1]
-                befores = [
-                    self._before(side, one) for one in chain(map(check_for, earlier), [check])
-                ]
-                with self._caches.for_first_call(client, side.case):
-                    self._first_calls(side, check, befores)
                 self._second_draw(side, checks)
         alike = [s for s in live(sides) if s.case.dtype == "float32" and not s.target.tf32]
         summaries = [side.record.passed["usual"].summary for side in alike]
@@ -117,14 +134,22 @@ class SuiteChecker(Checker):
     def after_release(self, sides: Sequence[Side[Case]], first_round: bool) -> None:
         """A case of its own would displace the timed one, and before it would spoil the time of
         its first call, by filling the compile cache."""
+        if not first_round:
+            return
         checks = _Checks()
-        for side in live(sides) if first_round else ():
-            if wide := wide_case(side.case):
-                with self._judging(side):
-                    observed = self._side_run(side, wide, 1)
-                    outcome = checks.of(wide).judge([observed], _is_coarse(side))
-                    if outcome.failure:
-                        raise self._failure(side, outcome, 1, "wide")
+        cases = {side: wide for side in live(sides) if (wide := wide_case(side.case))}
+        for side, case in cases.items():
+            self._caches.note(self._clients[side.target.id], case)
+        with checks.computing((case, "usual") for case in cases.values()):
+            runs = {side: m.SideRun(case=case.encode(), calls=1) for side, case in cases.items()}
+            replies = self.together(runs)
+        for side, reply in replies.items():
+            with self._judging(side):
+                outcome = checks.of(cases[side]).judge(
+                    [take_arrays(reply.arrays)], _is_coarse(side)
+                )
+                if outcome.failure:
+                    raise self._failure(side, outcome, 1, "wide")
 
     @contextmanager
     def _judging(self, side: Side[Case]) -> Iterator[None]:
@@ -159,12 +184,12 @@ class SuiteChecker(Checker):
                     side.record.fail(layer.failure_of_whole(name, case.phase))
 
     def _first_calls(
-        self, side: Side[Case], last: Check, befores: Sequence[Outcome | None]
+        self, side: Side[Case], built: m.Built, last: Check, befores: Sequence[Outcome | None]
     ) -> None:
         """With `vary`, these are the first pass, and each shape has a check of its own."""
         client, record, tf32 = self._clients[side.target.id], side.record, _is_coarse(side)
         shapes = side.case.at_each_shape
-        first = self._built_and_called(side, _shown(last))
+        first = self._first_call(side, built, _shown(last))
         seconds, errors = record.readings["first_call_seconds"] or 0.0, []
         for index, (case, before) in enumerate(zip(shapes, befores, strict=True)):
             check = last if case is side.case else check_for(case)

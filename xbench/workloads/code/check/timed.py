@@ -99,7 +99,8 @@ class RaceChecker(Checker):
             is_warm = not _trial(side).call and (may_compile or contender.trial.effects.consumed)
             with side.failing_alone():
                 with contender.client.with_empty_cache() if is_warm else nullcontext():
-                    first = self._built_and_called(side, "arrays" if self._checked else None)
+                    built = self._build(side, self._checked)
+                    first = self._first_call(side, built, "arrays" if self._checked else None)
                 if self._checked:
                     self._first_calls(side, first)
 

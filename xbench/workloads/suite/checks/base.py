@@ -38,6 +38,10 @@ class Check:
         """Check what the timed call cannot show, on other cases."""
         return None
 
+    def reference(self) -> object:
+        """Return what `judge` will compare with, and keep it. It needs nothing from a target."""
+        return None
+
     def judge(self, observed: Sequence[Observation], tf32: bool) -> Outcome:
         raise NotImplementedError
 

@@ -38,6 +38,9 @@ class ExactCheck(Check):
             other.expectation = Expectation(other.case, opposite=self.expectation)
         return other
 
+    def reference(self) -> object:
+        return self.expectation.tensors
+
     def judge(self, observed: Sequence[Observation], tf32: bool) -> Outcome:
         expected, share = self.expectation.tensors, tolerance(self.case.dtype, tf32)
         summed = {gradient_label(name) for name in self.case.graph.trainable} & expected.keys()
@@ -117,6 +120,9 @@ class ProjectedCheck(ExactCheck):
             for local, found in node.op.backward(widened(dy), [narrow_x], narrow)[1].items():
                 sums[gradient_label(names[local])] = 1 if local == "weight" else None, found
         return sums
+
+    def reference(self) -> object:
+        return self._sums
 
     def judge(self, observed: Sequence[Observation], tf32: bool) -> Outcome:
         limit, errors = Limit(tolerance(self.case.dtype, tf32)), []

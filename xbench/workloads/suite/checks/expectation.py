@@ -223,8 +223,22 @@ class Expectation(Oracle):
             moved = moved * hypot(1, SUM_NOISE * sqrt(case.graph.input_shapes(first)[0][-1]))
         # A value's own runs may be calm by chance.
         moved = np.hypot(np.maximum(moved, np.median(moved)), self._lost_within(label))
-        underflow = _SMALLEST_FLOAT16 * (compute_dtype(case.dtype) == "float16")
-        return np.asarray(rounding(case.dtype, tf32) * np.hypot(moved, shared) + underflow)
+        rounded = rounding(case.dtype, tf32) * np.hypot(moved, shared)
+        return np.asarray(rounded + self._underflow(label, expected))
+
+    def _underflow(self, label: str, expected: Array) -> Array | float:
+        """What a value loses by lying below float16's normal range, or by a factor that does."""
+        graph = self.case.graph
+        if compute_dtype(self.case.dtype) != "float16":
+            return 0.0
+        if not label.startswith(gradient_label("")):
+            return _SMALLEST_FLOAT16
+        # A mean passes 1/n back to each of its terms, which is rounded before it is multiplied.
+        # A large gradient cannot have come from so small a factor.
+        terms = max(tensor.size for tensor in graph.tensors.values()) / graph.output.size
+        sizes = np.abs(expected)
+        factor = max(1 / terms, np.median(sizes[sizes > 0]) / HEADROOM if sizes.any() else 0.0)
+        return np.asarray(_SMALLEST_FLOAT16 * (1 + sizes / factor / 2))
 
     def overflow(self) -> str | None:
         """Why the true values do not fit the dtype, if they do not."""

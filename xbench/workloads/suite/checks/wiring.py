@@ -13,7 +13,7 @@ from math import inf
 import numpy as np
 
 from xbench.errors import Unsupported
-from xbench.graph.dtypes import item_bytes
+from xbench.graph.dtypes import item_bytes, rounding
 from xbench.graph.model import Graph
 from xbench.graph.values import Draw
 from xbench.lowering.case import Case
@@ -37,6 +37,9 @@ _NEGLIGIBLE = 0.01
 # A true change this large cannot be rounded away.
 _NOTICEABLE = 0.1
 _SMALL_MACS = 1e8
+# In roundings of 1. A saturated function's tail, such as 1 - tanh², is a difference of values near
+# 1. So it keeps their error however small it is, and the layers around it magnify that.
+_LOST_TO_SATURATION = 256
 
 
 class WiringCheck(Check):
@@ -74,7 +77,10 @@ class WiringCheck(Check):
         name, of_output, of_gradient, negligible = _LEVELS[dtype]
         gradients = set(map(gradient_label, self.case.variables))
         sizes = [rms(array) for label, array in expectation.tensors.items() if label in gradients]
-        of_gradient = replace(of_gradient, least_size=negligible * max(sizes, default=0.0))
+        lost = _LOST_TO_SATURATION * rounding(dtype)
+        least = max(negligible * max(sizes, default=0.0), lost / of_gradient.share)
+        of_gradient = replace(of_gradient, least_size=least)
+        of_output = replace(of_output, least_size=lost / of_output.share)
         outcome = expectation.judge(
             name, observed, lambda label: of_gradient if label in gradients else of_output, tf32
         )
@@ -127,7 +133,9 @@ class WiringCheck(Check):
             return Outcome(_NAME)
         true = {label: np.array(rms(array)) for label, array in self._whole.tensors.items()}
         for label, excess in _strays(summary, true).items():
-            noise = _SIGMAS * rms(self._whole.noise(label, Limit(_AGREEMENT)))
+            # A saturated function may round its whole tail away, which is one rounding of 1.
+            spread = rms(self._whole.noise(label, Limit(_AGREEMENT))) + rounding(self.case.dtype)
+            noise = _SIGMAS * spread
             # Noise as large as the tensor is only a lower bound.
             if noise < min(excess, float(true[label])):
                 sizes = f"{summary[label]:.4g}, not {true[label]:.4g}"
