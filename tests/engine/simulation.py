@@ -41,6 +41,7 @@ class Simulation:
         self.disturbed_samples, self.load = disturbed_samples, Load()
         self.kernels = [case if isinstance(case, tuple) else (case, case) for case in cases]
         self.requests, self.allowance, self.stop_at = [], Allowance(), None
+        self.waits = 0
         empty = calibration.empty_call(Phase.FORWARD)
         self.cases = [
             Measurement(
@@ -80,6 +81,9 @@ class Simulation:
 
     def pause(self, seconds):
         self.clock += seconds
+
+    def wait_for_quiet(self):
+        self.waits += 1
 
     def load_meter(self):
         return lambda worker_seconds: self.load

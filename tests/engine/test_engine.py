@@ -229,3 +229,10 @@ def test_a_workers_first_call_is_a_sample_only_if_it_was_like_later_ones(first_s
     with done.built([side], check=False):
         alternate(done, [sampler := Sampler(done, side, seconds=0.01, watch_seconds=0)])
     assert (sampler.samples, len(done.requests)) == ([pytest.approx(2.0)], calls)
+
+
+def test_only_cases_without_a_slow_side_wait_for_a_quiet_machine():
+    quick = Simulation(CALM, effort=Effort(rounds=3)).run()
+    beside_slow = Simulation((CALM, Kernel(2.0)), effort=Effort(rounds=3)).run()
+    # The first round waits once, before it knows how long the calls are.
+    assert quick.waits > 3 * 3 > beside_slow.waits == 1

@@ -9,6 +9,7 @@ from scipy import stats
 from xbench.stats.changes import joint_confidence, separate_change
 from xbench.stats.drift import LEAST_UNSEEN, Drift, drift_between
 from xbench.stats.intervals import MOST_LASTING_BIAS, estimate, rounds_needed
+from xbench.stats.rounds import robust_logs
 from xbench.stats.variance import Variance, lent_by, of_rounds, sample_variance
 
 PAIRS = 200
@@ -34,7 +35,7 @@ def simulated_run(random, noises, rounds, speed, adaptive=False, outliers=False)
         logs += outliers * (random.random(len(logs)) < 0.05) * random.exponential(0.4, len(logs))
         needed = rounds_needed(sample_variance(logs[:rounds]), 0.05) if adaptive else 0
         count = max(min(needed, 15), rounds)
-        rows.append(logs[:count].tolist())
+        rows.append(robust_logs(np.exp(logs[:count, None]).tolist()))
     longest = max(map(len, rows))
     probe = {
         piece: np.exp(speed + shared[:longest] + random.normal(0, noise, longest)).tolist()
@@ -101,7 +102,8 @@ def test_on_a_steady_machine_the_interval_is_welchs():
     random = np.random.default_rng(1)
     old, new = random.normal(0, 0.1, 5), random.normal(0.2, 0.03, 9)
     expected = stats.ttest_ind(new, old, equal_var=False).confidence_interval(0.99)
-    found = separate_change(old, new, variances(old, new), STEADY, 0.0, 0.99)
+    of_means = [sample_variance(logs).of_mean(len(logs)) for logs in (old, new)]
+    found = separate_change(old, new, of_means, STEADY, 0.0, 0.99)
     assert (log(found.low), log(found.high)) == pytest.approx(tuple(expected))
 
 
@@ -133,6 +135,7 @@ def test_paired_intervals_hold_together():
     random, missed = np.random.default_rng(2), 0
     for _ in range(1000):
         rows = random.normal(0.1, MOST_LASTING_BIAS, (20, 1)) + random.normal(0, 0.08, (20, 10))
-        ratios = [estimate(logs, None, joint_confidence(20)) for logs in rows.tolist()]
+        rounds = np.exp(rows)[..., None].tolist()
+        ratios = [estimate(robust_logs(row), None, joint_confidence(20)) for row in rounds]
         missed += not all(ratio.low < exp(0.1) < ratio.high for ratio in ratios)
     assert 20 <= missed <= 60

@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from heapq import heapify, heappop, heappush
-from math import sqrt
+from math import log1p, sqrt
 from statistics import median
 
 from xbench.engine.records import Measurement
@@ -18,8 +18,9 @@ PILOT_ROUNDS = 5
 MOST_ROUNDS, MOST_RETEST_ROUNDS = 100, 1000
 # The default half-width: of a row that is an answer, and of a layer that hardly counts in one.
 _NARROWEST_AIM, _WIDEST_AIM = 0.035, 0.08
-# The default time beyond the least rounds: this long for each benchmark, or this share of theirs.
-_BENCHMARK_SECONDS, _SHARE_OF_LEAST_ROUNDS = 5.0, 1 / 6
+# The default time for one benchmark, beyond its least rounds: the shortest of these that brings the
+# median row to a useful half-width.
+_BENCHMARK_SECONDS, _USEFUL_WIDTH = (5.0, 10.0, 15.0, 20.0), 0.11
 # How long one target's samples last in one round: for a layer of a network, and for other rows.
 _PART_SAMPLING, _ANSWER_SAMPLING = 0.008, 0.025
 # How long a case's first round looks for bursts, on each target: in a layer of a network, and in
@@ -73,7 +74,13 @@ class Effort:
         if self.interval is not None:
             return elapsed + max(120.0, 10 * elapsed)
         families = {use.family for m in measurements for use in m.uses}
-        return elapsed + max(_BENCHMARK_SECONDS * len(families), _SHARE_OF_LEAST_ROUNDS * elapsed)
+        wanted = wants(measurements, self)
+        for seconds in _BENCHMARK_SECONDS:
+            goals = affordable(wanted, seconds * len(families))
+            widths = [half_width(want.variance, goals[m]) for m, want in wanted.items()]
+            if median(widths or [0]) <= log1p(_USEFUL_WIDTH):
+                break
+        return elapsed + seconds * len(families)
 
     def aim(self, share: float) -> float:
         """The half-width beyond which more rounds would not help the answer."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from time import monotonic, sleep
 
 from xbench.engine.checking import Checker
@@ -12,6 +13,7 @@ from xbench.engine.workers.timing import DEAR_SECONDS
 from xbench.host.load import Load, LoadMeter
 from xbench.host.machine import available_bytes, usable_cpus
 from xbench.host.probe import drift_probe
+from xbench.host.quiet import QuietWaiter, loop_seconds
 
 _SMALL_BYTES, _LARGE_BYTES = 2**26, 2**30
 # In multiples of the time that servers take to start.
@@ -38,6 +40,7 @@ class WorkerExecutor:
         self._threads = max(target.threads for target in self.targets)
         self._cpus = usable_cpus()[: self._threads]
         self._checker = checker
+        self._quiet = QuietWaiter(partial(loop_seconds, self._threads))
         self._gates_memory = gates_memory
         # Targets on a device whose memory is running out.
         self._crowding: set[str] = set()
@@ -48,6 +51,10 @@ class WorkerExecutor:
     def pause(self, seconds: float) -> None:
         sleep(seconds)
 
+    def wait_for_quiet(self) -> None:
+        if any(target.device.is_host for target in self.targets):
+            self._quiet.wait()
+
     def load_meter(self) -> Callable[[float], Load]:
         return LoadMeter(self._cpus).read
 
@@ -56,6 +63,7 @@ class WorkerExecutor:
         clients, now = list(self._clients.values()), monotonic()
         for client in clients:
             client.end_worker()
+        self.wait_for_quiet()
         for name, seconds in drift_probe(self._threads).items():
             self._findings.probe[name].append(float(f"{seconds:.4g}"))
         # Workers share their server's bias, so a long run has several, at a small part of its time.

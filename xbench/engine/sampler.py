@@ -47,6 +47,9 @@ class Executor(Protocol):
 
     def pause(self, seconds: float) -> None: ...
 
+    def wait_for_quiet(self) -> None:
+        """Wait a little, if a neighbour has slowed the CPUs."""
+
     def load_meter(self) -> Callable[[float], Load]:
         """The load since this call, given the CPU time of the workers."""
 
@@ -63,9 +66,16 @@ class Executor(Protocol):
 def alternate(executor: Executor, samplers: list["Sampler"]) -> Load:
     """Take one round's samples. Returns the machine's load meanwhile."""
     meter = executor.load_meter()
+    # A slow call cannot avoid the machine's slow spells, so the calls beside it must not either.
+    waits = all((sampler.side.record.seconds or 0) < DEAR_SECONDS for sampler in samplers)
+    if waits:
+        executor.wait_for_quiet()
     _each(samplers, Sampler.warm_up)
+    waits = all(sampler.per_call < DEAR_SECONDS for sampler in samplers if sampler.blocks)
     # A B B A, so that a steady drift falls on all alike.
     while waiting := [sampler for sampler in samplers if sampler.has_time]:
+        if waits:
+            executor.wait_for_quiet()
         _each(waiting, Sampler.take_sample)
         samplers.reverse()
     _each(samplers, Sampler.watch)

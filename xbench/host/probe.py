@@ -6,11 +6,14 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from statistics import median
 from timeit import repeat
+from typing import TypeVar
 
 import numpy as np
 from threadpoolctl import ThreadpoolController
 
 from xbench.host.machine import keeping_cpus, usable_cpus
+
+Reading = TypeVar("Reading")
 
 _MOST_CPUS_PROBED = 4
 
@@ -24,16 +27,21 @@ def _median_seconds(work: Callable[[], object]) -> float:
     return median(repeat(work, number=1, repeat=6)[1:])
 
 
-def drift_probe(threads: int) -> dict[str, float]:
-    """On the CPUs that the workers use, as a virtual machine's neighbours slow each CPU apart.
-    Threads wait for each other, so the slowest counts."""
+def on_each_cpu(threads: int, work: Callable[[], Reading]) -> list[Reading]:
+    """On the CPUs that the workers use, as a virtual machine's neighbours slow each CPU apart."""
     if not hasattr(os, "sched_setaffinity"):
-        return _pieces()
+        return [work()]
     found = []
     with keeping_cpus():
         for cpu in usable_cpus()[: min(threads, _MOST_CPUS_PROBED)]:
             os.sched_setaffinity(0, [cpu])
-            found.append(_pieces())
+            found.append(work())
+    return found
+
+
+def drift_probe(threads: int) -> dict[str, float]:
+    """Threads wait for each other, so the slowest CPU counts."""
+    found = on_each_cpu(threads, _pieces)
     return {piece: max(times[piece] for times in found) for piece in found[0]}
 
 

@@ -2,10 +2,11 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from math import log, sqrt
+from math import sqrt
 from statistics import fmean, median
 
 from xbench.stats.intervals import t_quantile
+from xbench.stats.rounds import robust_logs
 from xbench.stats.variance import Variance, sample_variance, summed
 
 Probe = Mapping[str, Sequence[float]]
@@ -48,7 +49,7 @@ def drift_between(old: Probe, new: Probe) -> Drift | None:
     """
     seen, variances = {}, {}
     for piece in old:
-        before, after = ([log(s) for s in probe.get(piece, ())] for probe in (old, new))
+        before, after = (robust_logs([[s] for s in run.get(piece, ())]) for run in (old, new))
         if min(len(before), len(after)) > 1:
             seen[piece] = fmean(after) - fmean(before)
             variances[piece] = summed([sample_variance(x).of_mean(len(x)) for x in (before, after)])

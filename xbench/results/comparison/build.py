@@ -12,7 +12,7 @@ from xbench.results.comparison.matching import (
     matched_targets,
     within_result,
 )
-from xbench.results.comparison.model import Change, Comparison, Difference
+from xbench.results.comparison.model import Change, Comparison, Difference, outermost
 from xbench.results.intervals import Intervals
 from xbench.results.row_filter import RowFilter
 from xbench.results.schema import Document, Row
@@ -47,17 +47,17 @@ def compare_results(old: Source, new: Source, rows: RowFilter) -> Comparison:
     differences += [found for pair in targets for found in between_targets(*pair)]
     elsewhere = list(_other_hardware(differences, changes))
     drift = None if elsewhere else drift_between(old.document["probe"], new.document["probe"])
-    confidence = _confidence(changes)
+    confidences = _confidences(changes)
     then, now = Intervals(old.document["rows"]), Intervals(new.document["rows"])
 
-    def ratio(before: Row, after: Row) -> Estimate:
+    def ratio(change: Change, before: Row, after: Row) -> Estimate:
         logs = robust_logs(before["samples"]), robust_logs(after["samples"])
         variances = then.variance_of_time(before), now.variance_of_time(after)
         share = min(_arithmetic_share(before, old.document), _arithmetic_share(after, new.document))
-        return separate_change(*logs, variances, drift, share, confidence)
+        return separate_change(*logs, variances, drift, share, confidences[id(change)])
 
     changes = [
-        replace(c, ratio=ratio(c.old, c.new)) if c.old and c.new and c.kind == "timed" else c
+        replace(c, ratio=ratio(c, c.old, c.new)) if c.old and c.new and c.kind == "timed" else c
         for c in changes
     ]
     obstacles = [
@@ -87,17 +87,18 @@ def compare_targets(source: Source, rows: RowFilter) -> Comparison:
         )
     changes = _selected(within_result(source.document), rows, [source])
     intervals = Intervals(source.document["rows"])
-    screened = _confidence(changes)
-    retested = _confidence([change for change in changes if change.retested_from])
+    screened = _confidences(changes)
+    retested = _confidences([change for change in changes if change.retested_from])
 
-    def ratio(before: Row, after: Row) -> Estimate:
+    def ratio(change: Change, before: Row, after: Row) -> Estimate:
         # A row was retested for what its first rounds showed, so only its fresh ones are fair.
-        change = Change(before, after)
-        confidence = at_look(retested, change.retests) if change.retested_from else screened
+        confidence = screened[id(change)]
+        if change.retested_from:
+            confidence = at_look(retested[id(change)], change.retests)
         return intervals.ratio([after], [before], confidence, change.retested_from)
 
     changes = [
-        replace(c, ratio=ratio(c.old, c.new)) if c.old and c.new and c.kind == "timed" else c
+        replace(c, ratio=ratio(c, c.old, c.new)) if c.old and c.new and c.kind == "timed" else c
         for c in changes
     ]
     return Comparison(
@@ -125,10 +126,22 @@ def _selected(changes: Sequence[Change], rows: RowFilter, sources: list[Source])
     return chosen
 
 
-def _confidence(changes: Sequence[Change]) -> float:
-    """Equal layers are measured once, and so are one chance of a false alarm."""
-    timed = (change.row for change in changes if change.kind == "timed")
-    return joint_confidence(len({(row["target"], row["key"], row["seconds"]) for row in timed}))
+def _confidences(changes: Sequence[Change]) -> dict[int, float]:
+    """By the id of each timed change: a confidence at which all the intervals hold together.
+
+    A pass rests on the outermost rows, so they share half of the chance of error, however many
+    layers they have.
+    """
+    whole = outermost(changes)
+    known = set(map(id, whole))
+    parts = [change for change in changes if change.kind == "timed" and id(change) not in known]
+    groups = [group for group in (whole, parts) if group]
+    found: dict[int, float] = {}
+    for group in groups:
+        # Equal layers are measured once, and so are one chance of a false alarm.
+        distinct = {(c.row["target"], c.row["key"], c.row["seconds"]) for c in group}
+        found |= dict.fromkeys(map(id, group), joint_confidence(len(distinct) * len(groups)))
+    return found
 
 
 def _arithmetic_share(row: Row, document: Document) -> float:

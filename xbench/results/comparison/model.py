@@ -101,18 +101,22 @@ class Comparison:
 
     @property
     def outermost(self) -> list[Change]:
-        """The timed rows that are no part of another: whole networks, benchmarks of one layer, and
-        layers whose network is not compared."""
-        timed = self.of_kind("timed")
-        networks = {
-            (row["benchmark"], row["target"], row["phase"])
-            for row in (change.row for change in timed)
-            if row["scope"] == "network"
-        }
+        return outermost(self.changes)
 
-        def is_part(row: Row) -> bool:
-            # A network's step holds the work of every phase.
-            wholes = {(row["benchmark"], row["target"], phase) for phase in (row["phase"], "step")}
-            return row["scope"] != "network" and not networks.isdisjoint(wholes)
 
-        return [change for change in timed if not is_part(change.row)]
+def outermost(changes: Sequence[Change]) -> list[Change]:
+    """The timed rows that are no part of another: whole networks, benchmarks of one layer, and
+    layers whose network is not compared."""
+    timed = [change for change in changes if change.kind == "timed"]
+    networks = {
+        (row["benchmark"], row["target"], row["phase"])
+        for row in (change.row for change in timed)
+        if row["scope"] == "network"
+    }
+
+    def is_part(row: Row) -> bool:
+        # A network's step holds the work of every phase.
+        wholes = {(row["benchmark"], row["target"], phase) for phase in (row["phase"], "step")}
+        return row["scope"] != "network" and not networks.isdisjoint(wholes)
+
+    return [change for change in timed if not is_part(change.row)]
