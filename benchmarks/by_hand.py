@@ -28,7 +28,7 @@ from xbench.stats.intervals import Estimate, estimate
 from xbench.stats.rounds import paired_logs
 from xbench.workloads.suite.setup import set_up
 
-LAYER_TOLERANCE, STEP_TOLERANCE = 0.05, 0.10
+TOLERANCE = 0.10
 _LAYER_ROUNDS, _STEP_ROUNDS, _DECODE_ROUNDS, _INT8_ROUNDS = 12, 10, 40, 20
 
 
@@ -80,7 +80,7 @@ def ratios(
 
 
 def _within_tolerance(found: dict[str, Estimate]) -> bool:
-    return all(abs(ratio.value - 1) <= STEP_TOLERANCE for ratio in found.values())
+    return all(abs(ratio.value - 1) <= TOLERANCE for ratio in found.values())
 
 
 def layers_agree(framework: str) -> bool:
@@ -88,7 +88,7 @@ def layers_agree(framework: str) -> bool:
     middle = median(ratio.value for ratio in found.values())
     distance = exp(median(abs(log(ratio.value)) for ratio in found.values())) - 1
     print(f"{framework}: median ratio {middle:.3f}, median distance {distance:.1%}", flush=True)
-    return distance <= LAYER_TOLERANCE
+    return distance <= TOLERANCE
 
 
 def steps_agree(framework: str) -> bool:

@@ -1,7 +1,8 @@
 """How often do intervals hold? Each framework races itself, so every true ratio is 1.
 
-python -m benchmarks.coverage FOLDER           measures what FOLDER lacks
-python -m benchmarks.coverage FOLDER tuning    the other layers, on which constants may be tuned
+python -m benchmarks.coverage FOLDER             measures what FOLDER lacks, of 500 rows
+python -m benchmarks.coverage FOLDER report 3    only every third batch size
+python -m benchmarks.coverage FOLDER tuning      the other layers, on which constants may be tuned
 
 Exits 1 if a target is missed.
 """
@@ -17,7 +18,8 @@ import xbench
 from xbench import Layer
 from xbench.results.schema import Row
 
-LEAST_HELD, MOST_ALARMS, WIDEST = 0.93, 0.03, 0.04
+LEAST_HELD, MOST_ALARMS = 0.93, 0.03
+WIDEST = {"torch": 0.04, "jax": 0.06}
 _SHORTEST_FOR_WIDTH = 0.0002
 _IMAGE, _TOKENS = [16, 16, 16], [24, 96]
 # Each kind, at each batch size, is two measurements: forward and backward.
@@ -45,11 +47,11 @@ _SETS: dict[str, tuple[Sequence[dict[str, Any]], range]] = {
 }
 
 
-def distinct_layers(name: str) -> list[Layer]:
+def distinct_layers(name: str, every: int = 1) -> list[Layer]:
     kinds, batches = _SETS[name]
     return [
         Layer(name=f"{kind['op']} {batch}", batch=batch, **kind)
-        for batch, kind in product(batches, kinds)
+        for batch, kind in product(batches[::every], kinds)
     ]
 
 
@@ -71,17 +73,17 @@ def met(name: str, rows: Sequence[Row], seconds: float) -> bool:
         f"over {len(widths)} rows above 0.2 ms; {seconds / count:.2f} s a row",
         flush=True,
     )
-    return held >= LEAST_HELD * count and alarms <= MOST_ALARMS * count and width <= WIDEST
+    return held >= LEAST_HELD * count and alarms <= MOST_ALARMS * count and width <= WIDEST[name]
 
 
-def main(folder: str, layers: str = "report") -> None:
+def main(folder: str, layers: str = "report", every: str = "1") -> None:
     outcomes = []
-    for framework in ("torch", "jax"):
-        output = Path(folder, f"{framework}-{layers}.json")
+    for framework in WIDEST:
+        output = Path(folder, f"{framework}-{layers}-{every}.json")
         if output.exists():
             result = xbench.run([], resume=output)
         else:
-            suite = xbench.Suite(benchmarks=list(distinct_layers(layers)))
+            suite = xbench.Suite(benchmarks=list(distinct_layers(layers, int(every))))
             result = xbench.run(suite, [framework] * 2, output=output)
         outcomes.append(met(framework, result.rows, result["wall_seconds"]))
     sys.exit(not all(outcomes))

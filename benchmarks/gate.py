@@ -2,8 +2,10 @@
 
 python -m benchmarks.gate FOLDER             two targets of one run: 20 rows, at default effort
 python -m benchmarks.gate FOLDER separate    two runs: 3 rows, on one thread, for 30 rounds
+python -m benchmarks.gate FOLDER default     two runs of all 22 rows, at default effort
 
-It measures what FOLDER lacks, unchanged and slowed in turn. Exits 1 if a target is missed.
+It measures what FOLDER lacks, unchanged and slowed in turn: 20 pairs, or as many as a last argument
+says. Exits 1 if a target is missed.
 """
 
 import os
@@ -22,7 +24,6 @@ from xbench.results.comparison.thresholds import Thresholds
 from xbench.results.row_filter import RowFilter
 from xbench.results.storage import read_document
 
-PAIRS = 20
 THRESHOLD, FACTOR = 0.10, 1.3
 SLOWED, SLOWED_ROW = f"torch:plugin={PLUGINS / 'slowed.py'}", ("conv", "forward")
 SUITE = """\
@@ -63,19 +64,19 @@ def measured(folder: Path, name: str, targets: str, options: Sequence[str]) -> S
     return Source(name, read_document(result))
 
 
-def separate_runs(folder: Path) -> Iterator[Pair]:
+def separate_runs(folder: Path, pairs: int, options: Sequence[str]) -> Iterator[Pair]:
     """Each plain run is the old side of both runs that follow it."""
-    old = measured(folder, "plain-0", "torch", _SEPARATE)
-    for number in range(PAIRS):
-        slow = measured(folder, f"slowed-{number}", SLOWED, _SEPARATE)
-        new = measured(folder, f"plain-{number + 1}", "torch", _SEPARATE)
+    old = measured(folder, "plain-0", "torch", options)
+    for number in range(pairs):
+        slow = measured(folder, f"slowed-{number}", SLOWED, options)
+        new = measured(folder, f"plain-{number + 1}", "torch", options)
         yield compare_results(old, new, RowFilter()), compare_results(old, slow, RowFilter())
         old = new
 
 
-def joint_runs(folder: Path) -> Iterator[Pair]:
+def joint_runs(folder: Path, pairs: int) -> Iterator[Pair]:
     options, seconds = ("--layer", "*", "--fail-above", f"{THRESHOLD:.0%}"), []
-    for number in range(PAIRS):
+    for number in range(pairs):
         same = measured(folder, f"same-{number}", "torch,torch", options)
         slower = measured(folder, f"slower-{number}", f"torch,{SLOWED}", options)
         seconds += [same.document["wall_seconds"], slower.document["wall_seconds"]]
@@ -90,15 +91,20 @@ def outcome(comparison: Comparison) -> str:
     return "failed in another row" if elsewhere else judgement.outcome
 
 
-def main(name: str, kind: str = "joint") -> None:
+def main(name: str, kind: str = "joint", count: str = "20") -> None:
     folder = Path(name)
     folder.mkdir(parents=True, exist_ok=True)
     (folder / "suite.yaml").write_text(SUITE)
-    pairs = list({"joint": joint_runs, "separate": separate_runs}[kind](folder))
+    if kind == "joint":
+        pairs = list(joint_runs(folder, int(count)))
+    else:
+        pairs = list(
+            separate_runs(folder, int(count), {"separate": _SEPARATE, "default": ()}[kind])
+        )
     calm, slow = (Counter(map(outcome, side)) for side in zip(*pairs, strict=True))
     print(f"{len(pairs[0][0].changes)} rows\n  unchanged: {dict(calm)}\n  slowed: {dict(slow)}")
     # A gate that cannot judge stops a merge too, and has found nothing: it counts against both.
-    sys.exit(min(calm["passed"], slow["failed"]) < PAIRS - PAIRS // 20)
+    sys.exit(min(calm["passed"], slow["failed"]) < len(pairs) - len(pairs) // 20)
 
 
 if __name__ == "__main__":

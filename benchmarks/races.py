@@ -9,13 +9,15 @@ import sys
 from collections.abc import Callable
 from pathlib import Path
 from statistics import median
+from subprocess import DEVNULL, PIPE, Popen
+from time import perf_counter
 from typing import Any
 
 import torch
 
 import xbench
 from benchmarks.porting_mistakes import contenders_of
-from benchmarks.shared import XBENCH, seconds_of
+from benchmarks.shared import XBENCH
 
 _ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 
@@ -98,9 +100,12 @@ def nothing(x: Any) -> Any:
 def overhead(folder: Path) -> None:
     file, sources = folder / "small.json", ("benchmarks.races:once", "benchmarks.races:twice")
     shapes = ("--input", "64", "--tensor", "64,64")
-    wall = seconds_of(*XBENCH, "race", *sources, *shapes, "--output", file)
+    command, start = [*XBENCH, "race", *sources, *shapes, "--output", str(file)], perf_counter()
+    with Popen(command, stdout=DEVNULL, stderr=PIPE, text=True) as running:
+        shown = [perf_counter() - start for line in running.stderr or () if "÷" in line]
+    wall = perf_counter() - start
     verdicts = [row["verdict"] for row in xbench.load_result(file).rows if row["verdict"]]
-    print(f"{verdicts} after {wall:.1f} s")
+    print(f"a first ratio after {shown[0]:.1f} s; {verdicts} after {wall:.1f} s")
     seconds = xbench.race(nothing, input=(4,), inference=True, rounds=5).rows[0]["seconds"] or 0
     print(f"a function that does nothing reads {seconds * 1e9:.0f} ns")
 

@@ -31,6 +31,16 @@ _MOST_COMPILATIONS = 1024
 _MOST_CYCLES_PER_SECOND = 3e9
 
 
+def _settle_vector_math() -> None:
+    """MKL chooses each of these kernels at its first call. If several threads make that call, one
+    may get a far less exact kernel (pytorch/pytorch#188792), and the row would be a mismatch."""
+    names = "acos asin atan cos erf erfc erfinv exp log log2 log10 sin sqrt tan tanh"
+    for dtype in (torch.float32, torch.float64):
+        value = torch.full((1,), 0.5, dtype=dtype)
+        for name in names.split():
+            getattr(value, name)()
+
+
 class TorchAdapter(Adapter):
     kernels = KERNELS
     strided = True
@@ -56,6 +66,8 @@ class TorchAdapter(Adapter):
             torch.backends.cudnn.benchmark = True
             if settings.options:
                 _put_in_force(settings.options)
+        if not self.on_gpu:
+            _settle_vector_math()
         if settings.mode == "compile":
             if "1" in map(os.environ.get, ("TORCHDYNAMO_DISABLE", "TORCH_COMPILE_DISABLE")):
                 raise Unsupported("TORCHDYNAMO_DISABLE or TORCH_COMPILE_DISABLE is set; unset it")

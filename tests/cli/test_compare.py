@@ -71,6 +71,36 @@ def slow_down(document, factor, **fields):
         row["samples"] = (factor * np.array(row["samples"])).tolist()
 
 
+def slow_spell(document, rounds, **fields):
+    """A neighbour halves the machine's speed in those rounds of some rows, and no others."""
+    for row in document["rows"]:
+        row.setdefault("probe_seconds", [4e-5] * len(row["samples"]))
+    for row in rows_of(document, **fields):
+        for number in rounds:
+            row["samples"][number] = [2 * seconds for seconds in row["samples"][number]]
+            row["probe_seconds"][number] *= 2
+
+
+@pytest.mark.parametrize(
+    ("rounds", "fields"), [(range(5), {}), (range(8), {"layer": "fc2"})], ids=["some", "all"]
+)
+def test_a_slow_spell_of_the_machine_neither_fails_the_gate_nor_hides_a_slowdown(
+    compare, old, new, rounds, fields
+):
+    slow_spell(old, [])
+    slow_spell(new, rounds, **fields)
+    assert compare(old, new, *GATE).returncode == 0
+    slow_down(old, 1.3, phase="step")
+    assert compare(new, old, *GATE).returncode == 3
+
+
+def test_a_whole_that_met_only_a_slow_spell_cannot_be_judged(compare, old, new):
+    slow_spell(old, range(8), phase="step")
+    slow_spell(new, [])
+    slow_down(new, 1.5, phase="step")
+    assert compare(old, new, *GATE).returncode == 4
+
+
 def slow_machine(document, factor):
     slow_down(document, factor)
     document["probe"] = {k: [factor * s for s in v] for k, v in document["probe"].items()}
@@ -187,7 +217,8 @@ def test_a_slowdown_within_the_noise_is_named_and_passes_unless_load_made_the_no
     compare, old, new
 ):
     (row,) = rows_of(new, layer="conv2", phase="forward", target="jax")
-    row["samples"][0][0] *= 3
+    for samples in row["samples"][:2]:
+        samples[0] *= 2.5
     finished = compare(old, new, *GATE)
     assert finished.returncode == 0
     assert re.search(r"not ruled out in \d+ rows?: conv2 forward on jax", finished.stdout)
@@ -200,7 +231,7 @@ def test_a_slowdown_within_the_noise_is_named_and_passes_unless_load_made_the_no
 @pytest.mark.parametrize("separate", [True, False])
 def test_a_row_far_above_the_threshold_never_passes_however_noisy(compare, old, new, separate):
     (row,) = rows_of(new, layer="conv2", phase="forward", target="jax")
-    row["samples"] = [[row["seconds"] * factor] for factor in (1.5, 200, 20)]
+    row["samples"] = [[row["seconds"] * factor] for factor in (1.5, 70, 55)]
     finished = compare(*[old] * separate, new, *GATE)
     assert finished.returncode == 4
     assert re.search("too noisy to prove: conv2 forward.* at 1[78]", finished.stdout)
@@ -383,7 +414,7 @@ def test_only_selected_rows_are_judged(compare, old, new, selection, status):
 
 
 def test_fewer_rows_give_narrower_intervals(compare, old, new):
-    slow_down(new, 1.07, layer="conv2", phase="forward", target="jax")
+    slow_down(new, 1.08, layer="conv2", phase="forward", target="jax")
     gate = ("--fail-above", "2%")
     assert compare(old, new, *gate).returncode == 4
     assert compare(old, new, *gate, "--layer", "conv2", "--phase", "forward").returncode == 3

@@ -82,8 +82,9 @@ class Simulation:
     def pause(self, seconds):
         self.clock += seconds
 
-    def wait_for_quiet(self):
-        self.waits += 1
+    def probe(self, wait):
+        self.waits += wait
+        return 5e-5
 
     def load_meter(self):
         return lambda worker_seconds: self.load

@@ -19,9 +19,9 @@ STEADY = Drift({"compute": 0.0}, Variance(0.0))
 
 
 def variances(*runs, pilot=None, priors=(None, None)):
-    """Of the mean of one row in each run."""
+    """Of one round of a row, in each run."""
     pairs = zip(runs, priors, strict=True)
-    return [of_rounds(logs, pilot, prior).of_mean(len(logs)) for logs, prior in pairs]
+    return [of_rounds(logs, pilot, prior) for logs, prior in pairs]
 
 
 def simulated_run(random, noises, rounds, speed, adaptive=False, outliers=False):
@@ -90,7 +90,7 @@ def test_without_the_allowance_drift_is_a_false_alarm():
 
 
 def test_without_the_correction_many_rows_are_a_false_alarm():
-    assert failing_share(100, 5, wandering(0.0), correcting=False) > 0.15
+    assert failing_share(200, 5, wandering(0.0), correcting=False) > 0.15
 
 
 @pytest.mark.parametrize(("rows", "rounds"), [(6, 15), (60, 20)])
@@ -98,12 +98,12 @@ def test_a_row_slowed_by_30_percent_fails_nineteen_times_in_twenty(rows, rounds)
     assert failing_share(rows, rounds, wandering(0.03), slowdown=1.3) >= 0.95
 
 
-def test_on_a_steady_machine_the_interval_is_welchs():
+def test_on_a_steady_machine_the_interval_is_students_with_the_noisier_runs_variance():
     random = np.random.default_rng(1)
-    old, new = random.normal(0, 0.1, 5), random.normal(0.2, 0.03, 9)
-    expected = stats.ttest_ind(new, old, equal_var=False).confidence_interval(0.99)
-    of_means = [sample_variance(logs).of_mean(len(logs)) for logs in (old, new)]
-    found = separate_change(old, new, of_means, STEADY, 0.0, 0.99)
+    old, new = random.normal(0, 0.1, 5), random.normal(0.2, 0.03, 5)
+    error = old.std(ddof=1) * (2 / 5) ** 0.5
+    expected = stats.t.interval(0.99, 8, new.mean() - old.mean(), error)
+    found = separate_change(old, new, variances(old, new), STEADY, 0.0, 0.99)
     assert (log(found.low), log(found.high)) == pytest.approx(tuple(expected))
 
 

@@ -64,6 +64,10 @@ def test_the_rounds_needed_reach_the_width_on_the_pilots_variance():
     assert estimate(pilot + [0.0] * (extra - 1), 5).half_width > 0.05
 
 
+def sum_of(*sides):
+    return estimate_sum(*([robust_logs(rounds) for rounds in side] for side in sides))
+
+
 def rounds_of(*seconds):
     return [[one] for one in seconds]
 
@@ -98,13 +102,13 @@ def test_the_intervals_of_trimmed_rounds_hold(rounds, bad_share):
 
 def test_a_sum_of_one_row_has_that_rows_interval():
     rounds = rounds_of(1.0, 1.1, 0.9, 1.3, 1.0, 1.05, 0.97, 1.2)
-    alone, summed = estimate(robust_logs(rounds)), estimate_sum([rounds])
+    alone, summed = estimate(robust_logs(rounds)), sum_of([rounds])
     assert (summed.low, summed.high) == pytest.approx((alone.low, alone.high))
 
 
 def test_a_sum_rests_on_all_rounds_though_a_small_layer_has_only_two():
     large, small = rounds_of(10, 14, 11, 12, 11, 12, 11, 12), rounds_of(0.1, 0.11)
-    ratio = estimate_sum([large, small], [rounds_of(*[1] * 8), small])
+    ratio = sum_of([large, small], [rounds_of(*[1] * 8), small])
     assert 9 < ratio.low < ratio.value < ratio.high < 12
 
 
@@ -113,7 +117,7 @@ def test_sums_hold_when_rows_have_different_numbers_of_rounds():
     for _ in range(1000):
         bias = random.normal(0, 0.07, 12)
         logs = [bias[:count] + random.normal(0, 0.07, count) for count in (3, 5, 12, 12)]
-        total = estimate_sum([rounds_of(*np.exp(one)) for one in logs])
+        total = sum_of([rounds_of(*np.exp(one)) for one in logs])
         held.append(total.low <= 4 <= total.high)
     assert np.mean(held) > 0.94
 
@@ -123,7 +127,7 @@ def test_sums_hold_when_rows_share_their_process_bias():
     for _ in range(1000):
         bias = random.normal(0, 0.1, (2, 1, 5, 1))
         ours, theirs = np.exp(bias + random.normal(0, 0.01, (2, 10, 5, 1))).tolist()
-        total, ratio = estimate_sum(ours), estimate_sum(ours, theirs)
+        total, ratio = sum_of(ours), sum_of(ours, theirs)
         held += [total.low <= 10 <= total.high, ratio.low <= 1 <= ratio.high]
     assert min(held) > 930
 

@@ -13,7 +13,7 @@ from xbench.stats.rounds import paired_logs, robust_logs
 from xbench.stats.variance import Variance, lent_by, of_rounds
 
 # Two rounds make a useful interval only where enough other rows lend their variance.
-_LEAST_ROUNDS, _LEAST_ROUNDS_AMONG_MANY, _MANY_CASES = 3, 2, 12
+LEAST_ROUNDS, _LEAST_ROUNDS_AMONG_MANY, _MANY_CASES = 3, 2, 12
 PILOT_ROUNDS = 5
 MOST_ROUNDS, MOST_RETEST_ROUNDS = 100, 1000
 # The default half-width: of a row that is an answer, and of a layer that hardly counts in one.
@@ -53,7 +53,7 @@ class Effort:
         if not self.adaptive:
             return self.rounds or 1
         many = sum(len(m.live) == len(m.records) for m in measurements) >= _MANY_CASES
-        return _LEAST_ROUNDS_AMONG_MANY if many else _LEAST_ROUNDS
+        return _LEAST_ROUNDS_AMONG_MANY if many else LEAST_ROUNDS
 
     def sampling_seconds(self, measurement: Measurement) -> float:
         precise = self.quick or self.interval or measurement.is_answer

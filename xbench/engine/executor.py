@@ -51,9 +51,10 @@ class WorkerExecutor:
     def pause(self, seconds: float) -> None:
         sleep(seconds)
 
-    def wait_for_quiet(self) -> None:
-        if any(target.device.is_host for target in self.targets):
-            self._quiet.wait()
+    def probe(self, wait: bool) -> float | None:
+        if not any(target.device.is_host for target in self.targets):
+            return None
+        return self._quiet.wait() if wait else loop_seconds(self._threads)
 
     def load_meter(self) -> Callable[[float], Load]:
         return LoadMeter(self._cpus).read
@@ -63,7 +64,7 @@ class WorkerExecutor:
         clients, now = list(self._clients.values()), monotonic()
         for client in clients:
             client.end_worker()
-        self.wait_for_quiet()
+        self.probe(wait=True)
         for name, seconds in drift_probe(self._threads).items():
             self._findings.probe[name].append(float(f"{seconds:.4g}"))
         # Workers share their server's bias, so a long run has several, at a small part of its time.

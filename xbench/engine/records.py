@@ -167,6 +167,8 @@ class Measurement(Generic[CaseT]):
     # How many of its rounds had workers of each generation of servers.
     servers: Counter[int] = field(default_factory=Counter)
     load: Load = field(default_factory=Load)
+    # For each round: how long a fixed loop took beside its samples.
+    probe_seconds: list[float] = field(default_factory=list)
 
     def case_for(self, target: Target) -> CaseT:
         return self.case.on_target(target.id, target.dtype)
@@ -180,8 +182,9 @@ class Measurement(Generic[CaseT]):
         count = max((record.rounds_before_bursts for record in self.live.values()), default=0)
         for record in self.live.values():
             record.drop_first_rounds(count)
+        del self.probe_seconds[:count]
         if self.retest_from is not None:
-            self.retest_from = max(self.retest_from - count, 0)
+            self.retest_from = max(self.retest_from - count, 1)
 
     @property
     def is_answer(self) -> bool:

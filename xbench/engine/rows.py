@@ -99,6 +99,7 @@ def _row(item: PlannedRow, measurement: Measurement, target: Target, record: Rec
         "pilot_rounds": measurement.pilot,
         "samples": _scaled(record.samples, 1 / case.shapes),
         "set_aside": _scaled(record.set_aside, 1 / case.shapes),
+        "probe_seconds": measurement.probe_seconds[: len(record.samples)],
         "servers": measurement.effective_servers,
         "retest_from": measurement.retest_from,
         "retests": measurement.retests or None,
@@ -172,6 +173,8 @@ def restore(
     for row in rows:
         measurement = measurements[identities[row["benchmark"], row["layer"], row["phase"]]]
         measurement.pilot, measurement.retest_from = row["pilot_rounds"], row.get("retest_from")
+        if row["samples"]:
+            measurement.probe_seconds = list(row.get("probe_seconds") or ())
         measurement.retests = row.get("retests") or 0
         faults, values, shapes = row["page_faults"], dict[str, Any](row), measurement.case.shapes
         measurement.records[row["target"]] = Record(
@@ -190,6 +193,7 @@ def restore(
     for measurement in measurements.values():
         # An interrupt may have fallen between two targets of one round.
         rounds = measurement.rounds
+        del measurement.probe_seconds[rounds:]
         for record in measurement.live.values():
             del record.samples[rounds:], record.set_aside[rounds:]
             if BURSTS in record.flags:

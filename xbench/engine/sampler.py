@@ -5,7 +5,7 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from math import ceil, inf
 from random import Random
-from statistics import median, median_low
+from statistics import median, median_high, median_low
 from typing import Protocol
 
 from xbench.engine.records import THROTTLED, BurstLoop, Side
@@ -47,8 +47,9 @@ class Executor(Protocol):
 
     def pause(self, seconds: float) -> None: ...
 
-    def wait_for_quiet(self) -> None:
-        """Wait a little, if a neighbour has slowed the CPUs."""
+    def probe(self, wait: bool) -> float | None:
+        """Time a fixed loop on the CPUs, if a target runs there. With `wait`, first let a slow
+        spell of the machine pass."""
 
     def load_meter(self) -> Callable[[float], Load]:
         """The load since this call, given the CPU time of the workers."""
@@ -63,24 +64,24 @@ class Executor(Protocol):
         """Raises Failure."""
 
 
-def alternate(executor: Executor, samplers: list["Sampler"]) -> Load:
-    """Take one round's samples. Returns the machine's load meanwhile."""
+def alternate(executor: Executor, samplers: list["Sampler"]) -> tuple[Load, float | None]:
+    """Take one round's samples. Return the machine's load meanwhile, and the probe's time."""
     meter = executor.load_meter()
     # A slow call cannot avoid the machine's slow spells, so the calls beside it must not either.
-    waits = all((sampler.side.record.seconds or 0) < DEAR_SECONDS for sampler in samplers)
-    if waits:
-        executor.wait_for_quiet()
+    wait = all((sampler.side.record.seconds or 0) < DEAR_SECONDS for sampler in samplers)
+    probes = [executor.probe(wait)]
     _each(samplers, Sampler.warm_up)
-    waits = all(sampler.per_call < DEAR_SECONDS for sampler in samplers if sampler.blocks)
+    wait = all(sampler.per_call < DEAR_SECONDS for sampler in samplers if sampler.blocks)
     # A B B A, so that a steady drift falls on all alike.
     while waiting := [sampler for sampler in samplers if sampler.has_time]:
-        if waits:
-            executor.wait_for_quiet()
+        probes.append(executor.probe(wait))
         _each(waiting, Sampler.take_sample)
         samplers.reverse()
+    probes.append(executor.probe(wait=False))
     _each(samplers, Sampler.watch)
     _each(samplers, Sampler.follow_bursts)
-    return meter(sum(sampler.cpu_seconds for sampler in samplers))
+    load, known = meter(sum(sampler.cpu_seconds for sampler in samplers)), [*filter(None, probes)]
+    return load, median_high(known) if known else None
 
 
 def unthrottled(executor: Executor, side: Side, request: Request[Timed]) -> Timed:

@@ -7,9 +7,17 @@ target a fresh worker, and goes through the cases that lack one. In a case, the 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from math import inf, log1p
+from random import Random
 
 from xbench.engine import effort as efforts
-from xbench.engine.effort import MOST_RETEST_ROUNDS, MOST_ROUNDS, PILOT_ROUNDS, Effort, Want
+from xbench.engine.effort import (
+    LEAST_ROUNDS,
+    MOST_RETEST_ROUNDS,
+    MOST_ROUNDS,
+    PILOT_ROUNDS,
+    Effort,
+    Want,
+)
 from xbench.engine.records import Job, Measurement
 from xbench.engine.sampler import Executor, Sampler, alternate
 from xbench.stats.changes import at_look, joint_confidence
@@ -17,6 +25,7 @@ from xbench.stats.intervals import least_width, rounds_needed
 
 # A ratio needs both sides, so a quick target is timed for this share of a slow one's call.
 _BESIDE_A_LONG_CALL = 0.05
+_SLOW_ROUND_SECONDS = 1.0
 
 
 @dataclass
@@ -26,10 +35,6 @@ class Allowance:
     spent: float = 0.0
     # For the whole run; None until the least rounds have shown the cases' cost and noise.
     seconds: float | None = None
-
-
-def _retest_start(m: Measurement) -> int:
-    return m.rounds if m.retest_from is None else m.retest_from
 
 
 class Scheduler:
@@ -48,6 +53,7 @@ class Scheduler:
         self._goals: Mapping[Measurement, int] = {}
         self._start = executor.now() - allowance.spent
         self._round_overhead = 0.0
+        self._random = Random(0)
 
     @property
     def _elapsed(self) -> float:
@@ -67,6 +73,10 @@ class Scheduler:
         if self._allowance.seconds is None:
             self._allowance.seconds = effort.allowed_seconds(cases, self._elapsed)
         if not any(m.pilot for m in cases):
+            # It takes three rounds to tell a bad one, so all but slow cases get a third first.
+            wanted = efforts.wants(cases, effort, LEAST_ROUNDS)
+            cheap = {m: want for m, want in wanted.items() if want.cost < _SLOW_ROUND_SECONDS}
+            self._reach(self._affordable(cheap), timed=True)
             # The whole time is shared out, or slow cases would spend what cheap ones need later.
             shared = self._affordable(efforts.wants(cases, effort, MOST_ROUNDS))
             self._reach({m: min(goal, PILOT_ROUNDS) for m, goal in shared.items()}, timed=True)
@@ -93,8 +103,8 @@ class Scheduler:
             self._allowance.seconds = self._effort.budget or self._elapsed + more
         while goals := self._retest_goals(doubtful(first), threshold):
             for m in goals:
-                m.retest_from, m.retests = _retest_start(m), m.retests + 1
-            self._reach({m: _retest_start(m) + PILOT_ROUNDS for m in goals})
+                m.retest_from, m.retests = m.retest_from or m.rounds, m.retests + 1
+            self._reach({m: (m.retest_from or 0) + PILOT_ROUNDS for m in goals})
             self._reach(goals, timed=True)
             first = False
 
@@ -106,7 +116,7 @@ class Scheduler:
         confidence = joint_confidence(len({*cases, *self._retested}))
         wanted = {}
         for m in (m for m in self._measurements if m in cases and m in noise):
-            start = _retest_start(m)
+            start = m.retest_from or m.rounds
             needed = rounds_needed(noise[m], threshold, 1.0, at_look(confidence, m.retests + 1))
             # One stray round can ask for hundreds, so no retest is far longer than all before it.
             fresh = max(min(needed, 2 * m.rounds), 2 * (m.rounds - start), PILOT_ROUNDS)
@@ -139,6 +149,9 @@ class Scheduler:
 
     def _round(self, cases: Sequence[Measurement]) -> None:
         now, start = self._executor.now, self._executor.now()
+        if all(m.checked for m in cases):
+            # A case finds the heap as the cases before it left it, which would bias every round.
+            cases = self._random.sample(cases, len(cases))
         with self._executor.fresh_workers(self._planned_seconds()) as servers:
             self._round_overhead = min(self._round_overhead or inf, now() - start)
             for m in cases:
@@ -161,7 +174,10 @@ class Scheduler:
         watch = 0.0 if m.checked else self._effort.watch_seconds(m, self._measurements)
         with self._executor.built(sides, check=not m.checked):
             samplers = [Sampler(self._executor, side, seconds, watch) for side in sides]
-            m.load += alternate(self._executor, samplers)
+            load, probe_seconds = alternate(self._executor, samplers)
+        m.load += load
+        if probe_seconds:
+            m.probe_seconds.append(float(f"{probe_seconds:.3g}"))
         for sampler in (sampler for sampler in samplers if sampler.side.record.status == "ok"):
             sampler.commit()
         m.drop_rounds_before_bursts()

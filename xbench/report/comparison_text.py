@@ -143,6 +143,8 @@ class Wording:
             ]
             seen = ", ".join(moved) or "none seen"
             yield f"They allow for the machine's drift ({seen})."
+        if any(change.at_full_speed for change in timed):
+            yield "Where both runs have enough, only rounds at the machine's full speed count."
         if any(_doubted(change.old) or _doubted(change.new) for change in timed):
             yield f"{DOUBT_MARK} marks a time that a warning of its run puts in doubt."
 

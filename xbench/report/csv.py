@@ -8,7 +8,8 @@ from typing import Any
 
 from xbench.results.schema import MEASURED_FIELDS, Document
 
-_COLUMNS = [name for name in MEASURED_FIELDS if name not in ("samples", "set_aside", "latencies")]
+_SERIES = ("samples", "set_aside", "probe_seconds", "latencies")
+_COLUMNS = [name for name in MEASURED_FIELDS if name not in _SERIES]
 _STARTS_A_FORMULA = ("=", "+", "-", "@", "\t", "\r")
 
 

@@ -2,6 +2,8 @@
 
 from collections.abc import Mapping, Sequence
 from functools import cache
+from math import log
+from statistics import fmean
 
 from xbench.results.schema import Row
 from xbench.stats.intervals import CONFIDENCE, Estimate, estimate, estimate_sum
@@ -32,7 +34,7 @@ class Intervals:
         """Of one target's rows, added up."""
         prior, servers = self._prior(rows[0]["target"], None), _servers(rows)
         if len(rows) > 1:
-            return estimate_sum([row["samples"] for row in rows], prior=prior, servers=servers)
+            return estimate_sum([*map(_part, rows)], prior=prior, servers=servers)
         logs = robust_logs(rows[0]["samples"])
         return estimate(logs, rows[0]["pilot_rounds"], prior=prior, servers=servers)
 
@@ -43,27 +45,36 @@ class Intervals:
         confidence: float = CONFIDENCE,
         from_round: int = 0,
     ) -> Estimate:
-        own, base = ([row["samples"][from_round:] for row in side] for side in (rows, baseline))
+        """`from_round` is for single rows."""
         prior = self._prior(rows[0]["target"], baseline[0]["target"])
         servers = 1.0 if from_round else _servers(rows)
         if len(rows) > 1 or len(baseline) > 1:
-            return estimate_sum(own, base, confidence, prior, servers)
+            parts, base_parts = [*map(_part, rows)], [*map(_part, baseline)]
+            return estimate_sum(parts, base_parts, confidence, prior, servers)
+        logs = paired_logs(rows[0]["samples"][from_round:], baseline[0]["samples"][from_round:])
         pilot = None if from_round else rows[0]["pilot_rounds"]
-        return estimate(paired_logs(own[0], base[0]), pilot, confidence, prior, servers)
+        return estimate(logs, pilot, confidence, prior, servers)
 
-    def variance_of_time(self, row: Row) -> Variance | None:
-        """Of its logarithm. None after one round."""
+    def variance_of_round(self, row: Row) -> Variance | None:
+        """Of the log of its time. None after one round."""
         logs = robust_logs(row["samples"])
         if len(logs) < 2:
             return None
         prior = self._prior(row["target"], None)
-        return of_rounds(logs, row["pilot_rounds"], prior).of_mean(len(logs))
+        return of_rounds(logs, row["pilot_rounds"], prior)
 
 
 def _distinct(rows: Mapping[object, Row]) -> dict[object, Row]:
     """Equal layers are measured once."""
     first = {(row["key"], row["samples"][0][0]): place for place, row in rows.items()}
     return {place: rows[place] for place in first.values()}
+
+
+def _part(row: Row) -> list[float]:
+    """Its rounds, around the time that it shows. An earlier release may have trimmed none."""
+    logs = robust_logs(row["samples"])
+    shift = log(row["seconds"]) - fmean(logs) if row["seconds"] else 0.0
+    return [value + shift for value in logs]
 
 
 def _servers(rows: Sequence[Row]) -> float:

@@ -101,6 +101,7 @@ class Row(TypedDict):
     pilot_rounds: int | None
     samples: list[Annotated[list[Positive], Field(min_length=1)]]
     set_aside: NotRequired[list[list[float]]]
+    probe_seconds: NotRequired[list[Positive] | None]
     servers: NotRequired[Annotated[float, Field(ge=1)]]
     retest_from: NotRequired[Annotated[int, Field(ge=1)] | None]
     retests: NotRequired[Annotated[int, Field(ge=1, le=30)] | None]

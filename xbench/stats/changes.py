@@ -31,15 +31,20 @@ def separate_change(
     arithmetic_share: float,
     confidence: float,
 ) -> Estimate:
-    """Of one row in two runs, from the log of its time in each round, and each mean's variance.
+    """Of one row in two runs, from the log of its time in each round, and one round's variance.
 
     The value is the plain ratio. The interval is for what the ratio would have been on a steady
     machine, so it reaches further down if the machine got slower, and further up if faster.
     """
     centre = fmean(new) - fmean(old)
-    if drift is None or None in variances:
+    before, after = variances
+    if not (drift and before and after):
         return Estimate(exp(centre))
-    variance = summed([*filter(None, variances), drift.unseen])
+    # A run's few rounds may agree by chance, so the noisier run speaks for both.
+    noisier = max(before.value, after.value)
+    of_old = Variance(noisier, before.freedom).of_mean(len(old))
+    of_new = Variance(noisier, after.freedom).of_mean(len(new))
+    variance = summed([of_old, of_new, drift.unseen])
     noise = t_quantile(variance.freedom, confidence) * sqrt(variance.value)
     least, most = drift.bounds(arithmetic_share)
     low, high = Estimate.from_logs(centre, noise + most), Estimate.from_logs(centre, noise - least)

@@ -7,7 +7,6 @@ from math import ceil, exp, fsum, hypot, log, log1p, sqrt
 from statistics import NormalDist, fmean
 from typing import Literal
 
-from xbench.stats.rounds import Rounds, robust_logs
 from xbench.stats.variance import Variance, of_rounds, of_weighted_rounds, pooled
 
 Verdict = Literal["slower", "faster", "same", "unclear"]
@@ -97,16 +96,18 @@ def verdict(ratio: Estimate) -> Verdict | None:
 
 
 def estimate_sum(
-    parts: Sequence[Rounds],
-    baseline_parts: Sequence[Rounds] = (),
+    parts: Sequence[Sequence[float]],
+    baseline_parts: Sequence[Sequence[float]] = (),
     confidence: float = CONFIDENCE,
     prior: Variance | None = None,
     servers: float = 1.0,
 ) -> Estimate:
-    """Of the parts' times added up, and divided by the sum of the baseline's if that is given."""
+    """Of the parts' times added up, and divided by the sum of the baseline's if that is given.
+
+    A part is a row's `robust_logs`.
+    """
     centre, terms = 0.0, []
-    for sign, side in ((1, parts), (-1, baseline_parts)):
-        series = [robust_logs(rounds) for rounds in side]
+    for sign, series in ((1, parts), (-1, baseline_parts)):
         if total := fsum(exp(fmean(logs)) for logs in series):
             centre += sign * log(total)
             terms += [(sign * exp(fmean(logs)) / total, logs) for logs in series]

@@ -7,6 +7,7 @@ from math import exp, log, log1p
 from xbench.errors import InputError
 from xbench.graph.device import CPU
 from xbench.results.comparison.differences import between_runs, between_targets
+from xbench.results.comparison.full_speed import at_full_speed, machine_shift, probes_at_full_speed
 from xbench.results.comparison.matching import (
     across_results,
     matched_targets,
@@ -46,20 +47,7 @@ def compare_results(old: Source, new: Source, rows: RowFilter) -> Comparison:
     differences = between_runs(old.document, new.document)
     differences += [found for pair in targets for found in between_targets(*pair)]
     elsewhere = list(_other_hardware(differences, changes))
-    drift = None if elsewhere else drift_between(old.document["probe"], new.document["probe"])
-    confidences = _confidences(changes)
-    then, now = Intervals(old.document["rows"]), Intervals(new.document["rows"])
-
-    def ratio(change: Change, before: Row, after: Row) -> Estimate:
-        logs = robust_logs(before["samples"]), robust_logs(after["samples"])
-        variances = then.variance_of_time(before), now.variance_of_time(after)
-        share = min(_arithmetic_share(before, old.document), _arithmetic_share(after, new.document))
-        return separate_change(*logs, variances, drift, share, confidences[id(change)])
-
-    changes = [
-        replace(c, ratio=ratio(c, c.old, c.new)) if c.old and c.new and c.kind == "timed" else c
-        for c in changes
-    ]
+    changes, drift = _across_runs(changes, old.document, new.document, same_machine=not elsewhere)
     obstacles = [
         *elsewhere,
         *_without_times(changes),
@@ -76,6 +64,44 @@ def compare_results(old: Source, new: Source, rows: RowFilter) -> Comparison:
         drift,
         timed_alike=_timing(old) == _timing(new),
     )
+
+
+def _across_runs(
+    changes: Sequence[Change], old: Document, new: Document, same_machine: bool
+) -> tuple[list[Change], Drift | None]:
+    """Return the changes with their ratios, and the drift that the outermost ones allow for."""
+    overall = quiet = None
+    if same_machine:
+        changes, overall = at_full_speed(changes), drift_between(old["probe"], new["probe"])
+        quiet = drift_between(*probes_at_full_speed(old, new)) or overall
+    timed = [change for change in changes if change.kind == "timed"]
+    # Rows that are not compared still lend their variance. Of two at one place, the later counts.
+    then = Intervals([*old["rows"], *(change.old for change in timed if change.old)])
+    now = Intervals([*new["rows"], *(change.new for change in timed if change.new)])
+    confidences = _confidences(changes)
+
+    def with_ratio(change: Change) -> Change:
+        before, after = change.old, change.new
+        if not (before and after and change.kind == "timed"):
+            return change
+        drift, slowdown = quiet if change.at_full_speed else overall, 0.0
+        if drift:
+            slowdown = drift.typical
+            if (own := machine_shift(before, after)) is not None:
+                slowdown = max(slowdown, own)
+                drift = replace(drift, shifts={**drift.shifts, "beside its rounds": own})
+        ratio = separate_change(
+            robust_logs(before["samples"]),
+            robust_logs(after["samples"]),
+            [then.variance_of_round(before), now.variance_of_round(after)],
+            drift,
+            min(_arithmetic_share(before, old), _arithmetic_share(after, new)),
+            confidences[id(change)],
+        )
+        return replace(change, ratio=ratio, machine_slowdown=exp(slowdown))
+
+    all_quiet = all(change.at_full_speed for change in outermost(changes))
+    return list(map(with_ratio, changes)), quiet if all_quiet else overall
 
 
 def compare_targets(source: Source, rows: RowFilter) -> Comparison:

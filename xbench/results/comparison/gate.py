@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from math import ceil, exp, log, log1p
+from math import ceil, log, log1p
 from typing import Literal
 
 from xbench.results.comparison.model import Change, Comparison
@@ -69,8 +69,6 @@ def judge(comparison: Comparison, thresholds: Thresholds) -> Judgement:
 
 
 def _judge_times(judgement: Judgement, comparison: Comparison, threshold: float) -> None:
-    slower_machine = exp(max(comparison.drift.typical, 0)) if comparison.drift else 1.0
-    far_limit = (1 + threshold) * (1 + FAR) * slower_machine
     outermost = set(map(id, comparison.outermost))
     for change in comparison.changes:
         ratio = change.ratio
@@ -80,7 +78,7 @@ def _judge_times(judgement: Judgement, comparison: Comparison, threshold: float)
             judgement.slower.append(change)
         elif change.under_load and ratio.value > 1 + threshold:
             judgement.disturbed.append(change)
-        elif ratio.value > far_limit:
+        elif ratio.value > (1 + threshold) * (1 + FAR) * max(change.machine_slowdown, 1):
             judgement.far.append(change)
         elif id(change) in outermost and ratio.high >= 1 + 2 * threshold:
             judgement.unproven.append(change)

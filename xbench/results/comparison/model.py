@@ -23,6 +23,10 @@ class Change:
     ratio: Estimate | None = None
     # Of a network or a group that is paired by its name alone: how its work differs.
     edits: Sequence[str] = ()
+    # Of two runs: the rows hold only their rounds at the machine's full speed,
+    at_full_speed: bool = False
+    # and how many times as long fixed work took during the new row's rounds.
+    machine_slowdown: float = 1.0
 
     @property
     def row(self) -> Row:

@@ -1,0 +1,79 @@
+"""Compare two runs by the rounds in which the machine was at its full speed.
+
+A shared machine slows down for seconds at a time, and a row may have had all its rounds then.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from math import log
+from statistics import fmean
+
+from xbench.host.quiet import full_speed_limit
+from xbench.results.comparison.model import Change
+from xbench.results.intervals import Intervals
+from xbench.results.schema import Document, Row
+from xbench.stats.drift import Probe
+
+_FEWEST_ROUNDS = 2
+
+
+def at_full_speed(changes: Sequence[Change]) -> list[Change]:
+    """Where both rows have enough such rounds, leave out the others."""
+    timed = [change for change in changes if change.kind == "timed"]
+    readings = [s for change in timed for row in (change.old, change.new) for s in _readings(row)]
+    limit = _limit(readings)
+
+    def narrowed(change: Change) -> Change:
+        if change.kind != "timed":
+            return change
+        old, new = _with_rounds_below(change.old, limit), _with_rounds_below(change.new, limit)
+        if old and new:
+            return replace(change, old=old, new=new, at_full_speed=True)
+        return change
+
+    return [narrowed(change) for change in changes]
+
+
+def probes_at_full_speed(old: Document, new: Document) -> tuple[Probe, Probe]:
+    """The runs' probes, without the rounds in which the Python loop was slow."""
+    limit = _limit([*old["probe"].get("python", ()), *new["probe"].get("python", ())])
+
+    def narrowed(probe: Probe) -> Probe:
+        loops = probe.get("python", ())
+        return {
+            piece: [seconds for seconds, loop in zip(times, loops, strict=False) if loop <= limit]
+            for piece, times in probe.items()
+        }
+
+    return narrowed(old["probe"]), narrowed(new["probe"])
+
+
+def machine_shift(old: Row, new: Row) -> float | None:
+    """The log of how much slower the machine was during the new row's rounds."""
+    before, after = _readings(old), _readings(new)
+    return fmean(map(log, after)) - fmean(map(log, before)) if before and after else None
+
+
+def _readings(row: Row | None) -> list[float]:
+    found = (row and row.get("probe_seconds")) or []
+    return found if row and len(found) == len(row["samples"]) else []
+
+
+def _limit(readings: Sequence[float]) -> float:
+    return full_speed_limit(sorted(readings)) if readings else 0.0
+
+
+def _with_rounds_below(row: Row | None, limit: float) -> Row | None:
+    readings = _readings(row)
+    kept = [number for number, seconds in enumerate(readings) if seconds <= limit]
+    if not row or len(kept) < _FEWEST_ROUNDS:
+        return None
+    if len(kept) == len(readings):
+        return row
+    narrowed = row.copy()
+    narrowed["samples"] = [row["samples"][number] for number in kept]
+    narrowed["probe_seconds"] = [readings[number] for number in kept]
+    time = Intervals([]).time([narrowed])
+    narrowed["seconds"], narrowed["seconds_low"] = time.value, time.low
+    narrowed["seconds_high"] = time.high
+    return narrowed
