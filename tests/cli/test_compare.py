@@ -115,7 +115,7 @@ def test_a_real_result_is_too_noisy_to_pass_even_against_itself():
     finished = xbench_command("compare", REAL, REAL, *GATE)
     assert finished.returncode == 4, finished.stderr
     said = " ".join(finished.stdout.split())
-    assert "A slowdown of 20%, twice the threshold, is not ruled out in 4 rows" in said
+    assert "A slowdown of 20%, twice the threshold, is not ruled out in 3 rows" in said
     assert re.search(r"At least [\d,]+ rounds in each run would settle that", said)
     assert max(map(len, finished.stdout.splitlines())) <= 80
     assert xbench_command("compare", REAL, REAL, "--fail-above", "200%").returncode == 0

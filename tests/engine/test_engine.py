@@ -231,8 +231,9 @@ def test_a_workers_first_call_is_a_sample_only_if_it_was_like_later_ones(first_s
     assert (sampler.samples, len(done.requests)) == ([pytest.approx(2.0)], calls)
 
 
-def test_only_cases_without_a_slow_side_wait_for_a_quiet_machine():
-    quick = Simulation(CALM, effort=Effort(rounds=3)).run()
-    beside_slow = Simulation((CALM, Kernel(2.0)), effort=Effort(rounds=3)).run()
-    # The first round waits once, before it knows how long the calls are.
-    assert quick.waits > 3 * 3 > beside_slow.waits == 1
+def test_only_a_lone_target_waits_for_a_quiet_machine_and_every_round_notes_its_speed():
+    pair, alone = (Simulation(CALM, effort=Effort(rounds=3)) for _ in range(2))
+    alone.targets = alone.targets[:1]
+    del alone.cases[0].records["b"]
+    assert pair.run().waits == 0 < alone.run().waits
+    assert pair.cases[0].probe_seconds == alone.cases[0].probe_seconds == [5e-5] * 3

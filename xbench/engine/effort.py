@@ -20,7 +20,7 @@ MOST_ROUNDS, MOST_RETEST_ROUNDS = 100, 1000
 _NARROWEST_AIM, _WIDEST_AIM = 0.035, 0.08
 # The default time for one benchmark, beyond its least rounds: the shortest of these that brings the
 # median row to a useful half-width.
-_BENCHMARK_SECONDS, _USEFUL_WIDTH = (5.0, 10.0, 15.0, 20.0), 0.11
+_BENCHMARK_SECONDS, _USEFUL_WIDTH = (5.0, 10.0, 15.0), 0.11
 # How long one target's samples last in one round: for a layer of a network, and for other rows.
 _PART_SAMPLING, _ANSWER_SAMPLING = 0.008, 0.025
 # How long a case's first round looks for bursts, on each target: in a layer of a network, and in

@@ -67,11 +67,10 @@ class Executor(Protocol):
 def alternate(executor: Executor, samplers: list["Sampler"]) -> tuple[Load, float | None]:
     """Take one round's samples. Return the machine's load meanwhile, and the probe's time."""
     meter = executor.load_meter()
-    # A slow call cannot avoid the machine's slow spells, so the calls beside it must not either.
-    wait = all((sampler.side.record.seconds or 0) < DEAR_SECONDS for sampler in samplers)
+    # Between targets the machine's slow spells cancel, so only a lone one waits for them to pass.
+    wait = len(executor.targets) == 1
     probes = [executor.probe(wait)]
     _each(samplers, Sampler.warm_up)
-    wait = all(sampler.per_call < DEAR_SECONDS for sampler in samplers if sampler.blocks)
     # A B B A, so that a steady drift falls on all alike.
     while waiting := [sampler for sampler in samplers if sampler.has_time]:
         probes.append(executor.probe(wait))
