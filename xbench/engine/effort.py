@@ -28,7 +28,7 @@ _PART_SAMPLING, _ANSWER_SAMPLING = 0.008, 0.025
 _PART_WATCH, _WHOLE_WATCH, _GATE_WATCH = 0.03, 0.1, 2.0
 # A layer weighs its share of its network. A small one's row is still read, so a network's rows
 # together weigh this much more; and an answer outweighs them.
-_WEIGHT_OF_BEING_SHOWN, _WEIGHT_OF_AN_ANSWER = 2.0, 3.0
+_WEIGHT_OF_BEING_SHOWN, _WEIGHT_OF_AN_ANSWER = 5.0, 5.0
 # Under a gate, this share of a budget is kept for retests. Without a budget they get this long.
 _RETEST_SHARE, _LEAST_RETEST_SECONDS = 2 / 3, 120.0
 
@@ -77,7 +77,7 @@ class Effort:
         wanted = wants(measurements, self)
         for seconds in _BENCHMARK_SECONDS:
             goals = affordable(wanted, seconds * len(families))
-            widths = [half_width(want.variance, goals[m]) for m, want in wanted.items()]
+            widths = [want.width(goals[m]) for m, want in wanted.items()]
             if median(widths or [0]) <= log1p(_USEFUL_WIDTH):
                 break
         return elapsed + seconds * len(families)
@@ -148,10 +148,14 @@ class Want:
     variance: Variance
     weight: float = 1.0
 
+    def width(self, rounds: int) -> float:
+        """The half-width to expect. Each further round also makes the variance better known."""
+        freedom = self.variance.freedom + rounds - self.has
+        return half_width(Variance(self.variance.value, freedom), rounds)
+
     def gain(self, rounds: int) -> float:
         """By how much one more round narrows the interval, for each second that it takes."""
-        narrowing = half_width(self.variance, rounds) - half_width(self.variance, rounds + 1)
-        return self.weight * narrowing / self.cost
+        return self.weight * (self.width(rounds) - self.width(rounds + 1)) / self.cost
 
 
 def wants(

@@ -24,8 +24,8 @@ from xbench.stats.changes import at_look, joint_confidence
 from xbench.stats.intervals import least_width, rounds_needed
 
 # A ratio needs both sides, so a quick target is timed for this share of a slow one's call.
-_BESIDE_A_LONG_CALL = 0.05
-_SLOW_ROUND_SECONDS = 1.0
+_BESIDE_A_LONG_CALL = 0.1
+_CHEAP_ROUND_SECONDS = 0.25
 
 
 @dataclass
@@ -73,9 +73,9 @@ class Scheduler:
         if self._allowance.seconds is None:
             self._allowance.seconds = effort.allowed_seconds(cases, self._elapsed)
         if not any(m.pilot for m in cases):
-            # It takes three rounds to tell a bad one, so all but slow cases get a third first.
+            # It takes three rounds to tell a bad one, so cheap cases get a third first.
             wanted = efforts.wants(cases, effort, LEAST_ROUNDS)
-            cheap = {m: want for m, want in wanted.items() if want.cost < _SLOW_ROUND_SECONDS}
+            cheap = {m: want for m, want in wanted.items() if want.cost < _CHEAP_ROUND_SECONDS}
             self._reach(self._affordable(cheap), timed=True)
             # The whole time is shared out, or slow cases would spend what cheap ones need later.
             shared = self._affordable(efforts.wants(cases, effort, MOST_ROUNDS))
