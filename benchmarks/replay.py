@@ -28,6 +28,7 @@ _SWITCHES: dict[str, AbstractContextManager[Any]] = {
     "without the rule for one slow round": patch.object(rounds, "SLOW", inf),
     "without pooling": patch.object(variance, "_FEWEST_LENDERS", inf),
     "pooling unlike rows too": patch.object(variance, "_UNLIKE", inf),
+    "without slow spells": patch.object(intervals, "MOST_SLOW_SPELL_BIAS", 0),
     "without lasting bias": patch.object(intervals, "MOST_LASTING_BIAS", 0),
 }
 

@@ -176,7 +176,8 @@ def test_an_interval_that_no_rounds_can_reach_is_named():
 
 def test_rounds_follow_a_layers_share_of_its_network():
     layers = [Kernel(0.004, 0.05), *[Kernel(2e-5, 0.05)] * 7]
-    large, *small = Simulation(*layers, network=True).run().rounds
+    runs = [Simulation(*layers, network=True, seed=seed).run().rounds for seed in range(5)]
+    large, *small = map(fmean, zip(*runs, strict=True))
     assert large > 1.5 * fmean(small)
 
 

@@ -6,7 +6,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from xbench.engine.effort import Want, affordable
-from xbench.stats.intervals import Estimate, estimate, estimate_sum, rounds_needed, verdict
+from xbench.stats.intervals import (
+    Estimate,
+    estimate,
+    estimate_sum,
+    rounds_needed,
+    verdict,
+    with_slow_spells,
+)
 from xbench.stats.rounds import paired_logs, robust_logs, round_logs, seconds_of
 from xbench.stats.variance import Variance, lent_by, sample_variance
 
@@ -120,6 +127,21 @@ def test_sums_hold_when_rows_have_different_numbers_of_rounds():
         total = sum_of([rounds_of(*np.exp(one)) for one in logs])
         held.append(total.low <= 4 <= total.high)
     assert np.mean(held) > 0.94
+
+
+@given(st.floats(-5, 5), st.floats(0, 1))
+def test_slow_spells_widen_a_ratio_but_never_alone_make_it_unclear(centre, share):
+    exact = Estimate.from_logs(centre, 0.0)
+    found = with_slow_spells(exact, share, 0.999)
+    assert found.low <= exact.low <= exact.high <= found.high * (1 + 1e-12)
+    assert abs(np.log(found.high) - centre) <= 0.9 * abs(centre) + 1e-12
+
+
+def test_slow_spells_widen_unlike_code_by_their_share_and_leave_equal_code():
+    equal, unlike = (Estimate.from_logs(centre, 0.03) for centre in (0.0, 2.0))
+    assert with_slow_spells(equal, 1.0, 0.95).half_width == pytest.approx(equal.half_width)
+    assert with_slow_spells(unlike, 0.0, 0.95) == unlike
+    assert with_slow_spells(unlike, 0.5, 0.95).half_width == pytest.approx(0.162, abs=0.001)
 
 
 def test_sums_hold_when_rows_share_their_process_bias():

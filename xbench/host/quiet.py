@@ -6,6 +6,7 @@ for a second at a time. The system does not report it, but a short, fixed loop s
 
 from bisect import insort
 from collections.abc import Callable, Sequence
+from math import inf
 from time import monotonic, sleep
 from timeit import repeat
 
@@ -29,6 +30,8 @@ def _best_loop() -> float:
 
 def full_speed_limit(ordered_seconds: Sequence[float]) -> float:
     """The most that the loop takes at the machine's full speed, given all its times."""
+    if not ordered_seconds:
+        return inf
     return _SLOWED * ordered_seconds[int(_QUANTILE * len(ordered_seconds))]
 
 

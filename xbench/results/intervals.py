@@ -5,8 +5,9 @@ from functools import cache
 from math import log
 from statistics import fmean
 
+from xbench.host.quiet import full_speed_limit
 from xbench.results.schema import Row
-from xbench.stats.intervals import CONFIDENCE, Estimate, estimate, estimate_sum
+from xbench.stats.intervals import CONFIDENCE, Estimate, estimate, estimate_sum, with_slow_spells
 from xbench.stats.rounds import paired_logs, robust_logs
 from xbench.stats.variance import Variance, lent_by, of_rounds
 
@@ -18,6 +19,8 @@ class Intervals:
             place = row["benchmark"], row["layer"], row["phase"]
             self._timed.setdefault(row["target"], {})[place] = row
         self._prior = cache(self._fit_prior)
+        readings = (seconds for row in rows for seconds in row.get("probe_seconds") or ())
+        self._full_speed_limit = full_speed_limit(sorted(readings))
 
     def _fit_prior(self, target: str, baseline: str | None) -> Variance | None:
         rows = _distinct(self._timed.get(target, {}))
@@ -50,10 +53,20 @@ class Intervals:
         servers = 1.0 if from_round else _servers(rows)
         if len(rows) > 1 or len(baseline) > 1:
             parts, base_parts = [*map(_part, rows)], [*map(_part, baseline)]
-            return estimate_sum(parts, base_parts, confidence, prior, servers)
-        logs = paired_logs(rows[0]["samples"][from_round:], baseline[0]["samples"][from_round:])
-        pilot = None if from_round else rows[0]["pilot_rounds"]
-        return estimate(logs, pilot, confidence, prior, servers)
+            ratio = estimate_sum(parts, base_parts, confidence, prior, servers)
+        else:
+            own, base = (side[0]["samples"][from_round:] for side in (rows, baseline))
+            pilot = None if from_round else rows[0]["pilot_rounds"]
+            ratio = estimate(paired_logs(own, base), pilot, confidence, prior, servers)
+        return with_slow_spells(ratio, self._slow_share(rows, from_round), confidence)
+
+    def _slow_share(self, rows: Sequence[Row], from_round: int) -> float:
+        """Of the rounds, in which the machine was below its full speed. Costlier rows weigh more."""
+        shares = [
+            fmean([seconds > self._full_speed_limit for seconds in readings] or [0])
+            for readings in ((row.get("probe_seconds") or [])[from_round:] for row in rows)
+        ]
+        return fmean(shares, [row["seconds"] or 1.0 for row in rows])
 
     def variance_of_round(self, row: Row) -> Variance | None:
         """Of the log of its time. None after one round."""

@@ -16,6 +16,8 @@ CONFIDENCE = 0.95
 MARGIN = 0.05
 # A standard deviation. A target's workers share the addresses of their server's code.
 MOST_LASTING_BIAS = 0.015
+# Likewise, of what a slow spell of the machine does to a log ratio; and at most this share of it.
+MOST_SLOW_SPELL_BIAS, _SLOW_SPELL_SHARE = 0.15, 0.25
 _WIDEST_LOG = 50.0
 
 
@@ -72,6 +74,17 @@ def estimate(
         return Estimate(exp(centre))
     variance = of_rounds(logs, pilot, prior)
     return Estimate.from_logs(centre, half_width(variance, len(logs), servers, confidence))
+
+
+def with_slow_spells(ratio: Estimate, slow_share: float, confidence: float) -> Estimate:
+    """Widen a ratio's interval by what this share of its rounds, taken on a slowed machine, may
+    have moved it. A slow spell does not slow all code alike, but it does slow equal code alike."""
+    if ratio.high is None or not slow_share:
+        return ratio
+    centre = log(ratio.value)
+    bias = slow_share * min(_SLOW_SPELL_SHARE * abs(centre), MOST_SLOW_SPELL_BIAS)
+    allowance = NormalDist().inv_cdf((1 + confidence) / 2) * bias
+    return Estimate.from_logs(centre, hypot(log(ratio.high) - centre, allowance))
 
 
 def rounds_needed(

@@ -21,7 +21,7 @@ def at_full_speed(changes: Sequence[Change]) -> list[Change]:
     """Where both rows have enough such rounds, leave out the others."""
     timed = [change for change in changes if change.kind == "timed"]
     readings = [s for change in timed for row in (change.old, change.new) for s in _readings(row)]
-    limit = _limit(readings)
+    limit = full_speed_limit(sorted(readings))
 
     def narrowed(change: Change) -> Change:
         if change.kind != "timed":
@@ -36,7 +36,9 @@ def at_full_speed(changes: Sequence[Change]) -> list[Change]:
 
 def probes_at_full_speed(old: Document, new: Document) -> tuple[Probe, Probe]:
     """The runs' probes, without the rounds in which the Python loop was slow."""
-    limit = _limit([*old["probe"].get("python", ()), *new["probe"].get("python", ())])
+    limit = full_speed_limit(
+        sorted(s for run in (old, new) for s in run["probe"].get("python", ()))
+    )
 
     def narrowed(probe: Probe) -> Probe:
         loops = probe.get("python", ())
@@ -57,10 +59,6 @@ def machine_shift(old: Row, new: Row) -> float | None:
 def _readings(row: Row | None) -> list[float]:
     found = (row and row.get("probe_seconds")) or []
     return found if row and len(found) == len(row["samples"]) else []
-
-
-def _limit(readings: Sequence[float]) -> float:
-    return full_speed_limit(sorted(readings)) if readings else 0.0
 
 
 def _with_rounds_below(row: Row | None, limit: float) -> Row | None:
