@@ -24,10 +24,8 @@ _ALL_SAMPLES = "without the faster half"
 _SWITCHES: dict[str, AbstractContextManager[Any]] = {
     "all rules": nullcontext(),
     _ALL_SAMPLES: nullcontext(),
-    "without trimming": patch.object(rounds, "TRIMMED_SHARE", 0),
-    "without the rule for one slow round": patch.object(rounds, "SLOW", inf),
+    "without the rule for outliers": patch.object(rounds, "OUTLIER", inf),
     "without pooling": patch.object(variance, "_FEWEST_LENDERS", inf),
-    "pooling unlike rows too": patch.object(variance, "_UNLIKE", inf),
     "without slow spells": patch.object(intervals, "MOST_SLOW_SPELL_BIAS", 0),
     "without lasting bias": patch.object(intervals, "MOST_LASTING_BIAS", 0),
 }

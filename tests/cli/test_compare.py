@@ -115,7 +115,7 @@ def test_a_real_result_is_too_noisy_to_pass_even_against_itself():
     finished = xbench_command("compare", REAL, REAL, *GATE)
     assert finished.returncode == 4, finished.stderr
     said = " ".join(finished.stdout.split())
-    assert "A slowdown of 20%, twice the threshold, is not ruled out in 3 rows" in said
+    assert "A slowdown of 20%, twice the threshold, is not ruled out in 4 rows" in said
     assert re.search(r"At least [\d,]+ rounds in each run would settle that", said)
     assert max(map(len, finished.stdout.splitlines())) <= 80
     assert xbench_command("compare", REAL, REAL, "--fail-above", "200%").returncode == 0
@@ -217,8 +217,7 @@ def test_a_slowdown_within_the_noise_is_named_and_passes_unless_load_made_the_no
     compare, old, new
 ):
     (row,) = rows_of(new, layer="conv2", phase="forward", target="jax")
-    for samples in row["samples"][:2]:
-        samples[0] *= 2.5
+    row["samples"][0][0] *= 2.3
     finished = compare(old, new, *GATE)
     assert finished.returncode == 0
     assert re.search(r"not ruled out in \d+ rows?: conv2 forward on jax", finished.stdout)

@@ -15,7 +15,7 @@ from xbench.stats.intervals import (
     with_slow_spells,
 )
 from xbench.stats.rounds import paired_logs, robust_logs, round_logs, seconds_of
-from xbench.stats.variance import Variance, lent_by, sample_variance
+from xbench.stats.variance import Variance, lent_by, of_rounds, sample_variance
 
 LOGS = st.lists(st.floats(-3, 3), min_size=2, max_size=20)
 
@@ -79,7 +79,7 @@ def rounds_of(*seconds):
     return [[one] for one in seconds]
 
 
-@given(st.lists(st.floats(1, 1.2), min_size=2, max_size=30), st.floats(2, 1e4), st.data())
+@given(st.lists(st.floats(1, 1.2), min_size=2, max_size=30), st.floats(3.1, 1e4), st.data())
 def test_one_bad_round_leaves_the_time_among_the_others(good, bad, data):
     place = data.draw(st.integers(0, len(good)))
     seconds = seconds_of(rounds_of(*good[:place], bad, *good[place:]))
@@ -99,7 +99,7 @@ def test_slow_rounds_that_keep_coming_stay_in_the_time(rounds):
 
 @pytest.mark.parametrize("rounds", [3, 5, 7, 14, 40])
 @pytest.mark.parametrize("bad_share", [0.0, 0.05])
-def test_the_intervals_of_trimmed_rounds_hold(rounds, bad_share):
+def test_intervals_hold_with_and_without_outliers(rounds, bad_share):
     random = np.random.default_rng(0)
     shape = (1000, 2, rounds, 1)
     logs = random.normal(0, 0.1, shape) + 3 * (random.random(shape) < bad_share)
@@ -200,6 +200,6 @@ def test_two_rounds_among_many_rows_give_a_useful_interval():
     assert lent < min(0.12, alone / 2)
 
 
-def test_a_row_far_noisier_than_the_others_borrows_nothing():
+def test_a_row_far_noisier_than_the_others_keeps_its_own_variance():
     rows = np.random.default_rng(0).normal(0, 0.01, (30, 3)).tolist()
-    assert estimate([0.5, -0.5, 0], prior=lent_by(rows)) == estimate([0.5, -0.5, 0])
+    assert of_rounds([0.5, -0.5, 0], prior=lent_by(rows)).value == 0.25

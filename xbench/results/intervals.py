@@ -61,7 +61,7 @@ class Intervals:
         return with_slow_spells(ratio, self._slow_share(rows, from_round), confidence)
 
     def _slow_share(self, rows: Sequence[Row], from_round: int) -> float:
-        """Of the rounds, in which the machine was below its full speed. Costlier rows weigh more."""
+        """The share of rounds below the machine's full speed. Costlier rows weigh more."""
         shares = [
             fmean([seconds > self._full_speed_limit for seconds in readings] or [0])
             for readings in ((row.get("probe_seconds") or [])[from_round:] for row in rows)
@@ -84,7 +84,7 @@ def _distinct(rows: Mapping[object, Row]) -> dict[object, Row]:
 
 
 def _part(row: Row) -> list[float]:
-    """Its rounds, around the time that it shows. An earlier release may have trimmed none."""
+    """Its rounds, around the time that it shows. An earlier release counted outliers in full."""
     logs = robust_logs(row["samples"])
     shift = log(row["seconds"]) - fmean(logs) if row["seconds"] else 0.0
     return [value + shift for value in logs]

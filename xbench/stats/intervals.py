@@ -127,5 +127,5 @@ def estimate_sum(
     if any(len(logs) < 2 for _, logs in terms):
         return Estimate(exp(centre))
     own, rounds = of_weighted_rounds(terms)
-    variance = pooled(own, prior) or own
+    variance = pooled(own, prior)
     return Estimate.from_logs(centre, half_width(variance, rounds, servers, confidence))

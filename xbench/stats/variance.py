@@ -7,15 +7,11 @@ from statistics import fmean, harmonic_mean, variance
 
 import numpy as np
 
-from xbench.stats.rounds import freedom_of
-
 # Student's distribution is as good as normal here.
 _CERTAIN = 1e6
 _FEWEST_LENDERS = 6
 # Rows differ more in their tails than a fit to their middle shows.
 _MOST_LENT_FREEDOM = 4.0
-# A row whose variance is this many times the others' is of another kind, and borrows nothing.
-_UNLIKE = 16.0
 _TINIEST = 1e-10
 
 
@@ -33,14 +29,10 @@ def sample_variance(logs: Sequence[float]) -> Variance:
     return Variance(fsum((value - mean) ** 2 for value in logs) / (len(logs) - 1), len(logs) - 1)
 
 
-def _own(logs: Sequence[float]) -> Variance:
-    return Variance(sample_variance(logs).value, freedom_of(len(logs)))
-
-
-def pooled(own: Variance, prior: Variance | None) -> Variance | None:
-    """Return a row's variance with that of the other rows, or None if it cannot borrow theirs."""
-    if not prior or own.value >= _UNLIKE * prior.value:
-        return None
+def pooled(own: Variance, prior: Variance | None) -> Variance:
+    """A row's variance with that of the other rows, which never lowers it."""
+    if not prior:
+        return own
     freedom = own.freedom + prior.freedom
     together = (own.value * own.freedom + prior.value * prior.freedom) / freedom
     return Variance(max(together, own.value), freedom)
@@ -55,8 +47,11 @@ def of_rounds(
     The other rows' variance, the `prior`, corrects that. Without one, the pilot's variance
     stands where it is the larger (Stein's rule).
     """
-    own, first = _own(logs), _own(logs[: max(pilot or len(logs), 2)])
-    return pooled(own, prior) or (first if first.value > own.value else own)
+    own = sample_variance(logs)
+    if prior:
+        return pooled(own, prior)
+    first = sample_variance(logs[: max(pilot or len(logs), 2)])
+    return first if first.value > own.value else own
 
 
 def of_weighted_rounds(terms: Sequence[tuple[float, Sequence[float]]]) -> tuple[Variance, float]:
@@ -71,14 +66,14 @@ def of_weighted_rounds(terms: Sequence[tuple[float, Sequence[float]]]) -> tuple[
         errors[:count] += weight * (np.array(logs) - fmean(logs)) / sqrt(count * (count - 1))
     shares = [weight**2 / len(logs) for weight, logs in terms]
     rounds = harmonic_mean([len(logs) for _, logs in terms], shares)
-    freedom = harmonic_mean([freedom_of(len(logs)) for _, logs in terms], shares)
+    freedom = harmonic_mean([len(logs) - 1 for _, logs in terms], shares)
     return Variance(fsum(errors**2) * rounds, freedom), rounds
 
 
 def lent_by(rows: Iterable[Sequence[float]]) -> Variance | None:
     """What some rows' rounds say about the variance of any one of them: Smyth's (2004) moderated
     variance, fitted by moments. The more the rows differ, the fewer degrees of freedom it has."""
-    found = [_own(logs) for logs in rows if len(logs) > 1]
+    found = [sample_variance(logs) for logs in rows if len(logs) > 1]
     if len(found) < _FEWEST_LENDERS:
         return None
     from scipy.special import digamma, polygamma  # slow to import
