@@ -145,7 +145,7 @@ def test_a_round_that_starts_slowly_goes_on_until_it_has_settled():
 
 
 def test_a_worker_that_is_slow_for_good_counts_as_slow():
-    done = Simulation(Kernel(2e-4, 0.5), effort=Effort(rounds=40), network=True).run()
+    done = Simulation(Kernel(2e-4, 0.5), effort=Effort(rounds=100), network=True).run()
     assert stdev(round_logs(done.cases[0].records["b"].samples)) == pytest.approx(0.5, rel=0.2)
 
 
