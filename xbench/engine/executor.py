@@ -64,7 +64,8 @@ class WorkerExecutor:
         clients, now = list(self._clients.values()), monotonic()
         for client in clients:
             client.end_worker()
-        self.probe(wait=len(self.targets) == 1)
+        if len(self.targets) == 1:  # Its samples wait for a quiet machine, so this probe must too.
+            self.probe(wait=True)
         for name, seconds in drift_probe(self._threads).items():
             self._findings.probe[name].append(float(f"{seconds:.4g}"))
         # Workers share their server's bias, so a long run has several, at a small part of its time.

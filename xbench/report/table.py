@@ -40,7 +40,7 @@ def legend(view: View) -> list[str]:
 
 
 def render_table(view: View, style: Style, width: int = DEFAULT_WIDTH) -> Text:
-    grids = [grid for section in sections(view, style) for grid in _fitted(view, section, width)]
+    grids = _section_grids(view, style, width)
     grids += [*detail_grids(view, style.details), *serving_grids(view, style.details)]
     grids += [*device_grids(view, style.details), *host_profile_grids(view)]
     blocks = [
@@ -67,8 +67,11 @@ def render_table(view: View, style: Style, width: int = DEFAULT_WIDTH) -> Text:
 
 def render_sections(view: View, style: Style, width: int) -> Text:
     """Only the times and ratios."""
-    grids = (grid for section in sections(view, style) for grid in _fitted(view, section, width))
-    return _joined(list(laid_out(grid, width)) for grid in grids)
+    return _joined(list(laid_out(grid, width)) for grid in _section_grids(view, style, width))
+
+
+def _section_grids(view: View, style: Style, width: int) -> list[Grid]:
+    return [grid for section in sections(view, style) for grid in _fitted(view, section, width)]
 
 
 def render_passages(passages: Iterable[Passage], width: int) -> Text:
