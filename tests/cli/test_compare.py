@@ -413,7 +413,7 @@ def test_only_selected_rows_are_judged(compare, old, new, selection, status):
 
 
 def test_fewer_rows_give_narrower_intervals(compare, old, new):
-    slow_down(new, 1.08, layer="conv2", phase="forward", target="jax")
+    slow_down(new, 1.11, layer="conv2", phase="forward", target="jax")
     gate = ("--fail-above", "2%")
     assert compare(old, new, *gate).returncode == 4
     assert compare(old, new, *gate, "--layer", "conv2", "--phase", "forward").returncode == 3

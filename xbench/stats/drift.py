@@ -12,8 +12,8 @@ from xbench.stats.variance import Variance, sample_variance, summed
 Probe = Mapping[str, Sequence[float]]
 
 # Whatever the probe says, two runs are taken to differ by this much (a standard deviation):
-# each has its own servers, and a neighbour need not slow a row as it slows the probe.
-LEAST_UNSEEN = 0.02
+# each has its own servers, and a neighbour's use of the caches slows a row more than the probe.
+LEAST_UNSEEN = 0.03
 _ARITHMETIC = "compute"
 
 

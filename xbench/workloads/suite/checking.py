@@ -59,7 +59,11 @@ class _Checks:
         with ThreadPoolExecutor(1) as thread:
             for case, draw in wanted:
                 thread.submit(self.of(case, draw).reference)
-            yield
+            try:
+                yield
+            except KeyboardInterrupt:
+                thread.shutdown(cancel_futures=True)
+                raise
 
 
 class SuiteChecker(Checker):
