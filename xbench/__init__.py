@@ -4,7 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from xbench.api import Result, check_adapter, load_result, load_suite, race, run
+    from xbench.api import Result, check_adapter, explain, load_result, load_suite, race, run, tune
     from xbench.errors import InputError
     from xbench.spec.models import Layer, Network, Suite
     from xbench.tools.profiler.profile import profile
@@ -16,11 +16,13 @@ __all__ = [
     "Result",
     "Suite",
     "check_adapter",
+    "explain",
     "load_result",
     "load_suite",
     "profile",
     "race",
     "run",
+    "tune",
 ]
 _HOMES = ("xbench.errors", "xbench.spec.models", "xbench.tools.profiler.profile", "xbench.api")
 

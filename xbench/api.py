@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Sequence
+from copy import deepcopy
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
@@ -9,7 +10,8 @@ from typing import Any
 
 from xbench.engine.options import Options
 from xbench.engine.startup import Listener
-from xbench.launch import run_for, settle
+from xbench.errors import InputError, brief, unknown
+from xbench.launch import run_for, settle, settle_race, settle_tuning, tunable_race
 from xbench.plugin.discovery import Plugins
 from xbench.report.comparison import comparison_verdict
 from xbench.report.comparison_text import Wording, gate_of
@@ -17,21 +19,25 @@ from xbench.report.gate_text import GateWording
 from xbench.report.sections import Style
 from xbench.report.table import DEFAULT_WIDTH, render_table
 from xbench.report.view import View
-from xbench.results.overwriting import Kind, require_replaceable
+from xbench.results.overwriting import Kind, recorded_inputs, require_replaceable
 from xbench.results.schema import Document, Row, TargetRecord
-from xbench.results.storage import read_document, write_document
+from xbench.results.storage import read_document, require_writable, write_document
 from xbench.spec.loader import read_suite
 from xbench.spec.models import Layer, Network, Suite
 from xbench.spec.resolve import resolve
 from xbench.tools.conformance.kit import check_target
 from xbench.tools.conformance.outcome import Conformance
+from xbench.workloads.code.reopening import RaceCall
+
+_EXPLAIN_OPTIONS = ("output", "plugin", "timeout", "verbose")
 
 
 class Result:
     """What a run measured. It prints as the table, and `result[key]` reads the file's keys."""
 
-    def __init__(self, document: Document) -> None:
-        self._document = document
+    def __init__(self, document: Document, call: RaceCall | None = None) -> None:
+        """`call` has the Python objects of a race, which `explain` and `tune` need again."""
+        self._document, self._call = document, call or RaceCall()
 
     @property
     def rows(self) -> list[Row]:
@@ -112,9 +118,69 @@ def race(contenders: Any = (), **options: Any) -> Result:
     also be a function that returns them. Or `input` and `tensor` give shapes or arrays, or lists
     and mappings of them. `sweep` maps names to lists of values, and `compare_by` is a function.
     """
-    from xbench.workloads.code.setup import set_up_race
+    document = run_for(settle_race(contenders, options), Listener(say=_say)).execute()
+    return Result(document, RaceCall(contenders, options))
 
-    return Result(run_for(set_up_race(contenders, options), Listener(say=_say)).execute())
+
+def explain(
+    result: Result | str | PathLike[str],
+    layer: str | Sequence[str] = (),
+    only: str | Sequence[str] = (),
+    **options: Any,
+) -> Result:
+    """Find what makes a result's rows slow, as `xbench explain` does, and return a copy with that.
+
+    `result` is what `race` or `run` returned, or the path of a saved result. The rows of your own
+    code get `lines`, and rows of both kinds get `findings` and `kernels`. The other options are
+    `output`, `plugin`, `timeout` and `verbose`. Raises InputError if the code has changed since.
+    """
+    from xbench.tools.explain.start import explainer_for
+
+    for name in options.keys() - _EXPLAIN_OPTIONS:
+        raise InputError(unknown("option", name, _EXPLAIN_OPTIONS))
+    settled = Options.read({"layer": layer, "only": only, **options})
+    name, result = _named(result)
+    document, path = deepcopy(result._document), settled.output
+    require_replaceable(path, Kind.RESULT, [*settled.plugin, *recorded_inputs(document)])
+    if path:
+        require_writable(Path(path))
+    explainer = explainer_for(document, name, settled.only, settled.layer, settled, result._call)
+    explainer.execute(Listener(say=_say))
+    if path:
+        write_document(document, Path(path))
+    return Result(document, result._call)
+
+
+def tune(
+    subject: Any,
+    frameworks: str | Sequence[str] | None = None,
+    lower_precision: bool = False,
+    **options: Any,
+) -> Result:
+    """Search for faster settings, as `xbench tune` does, and time the best against the start.
+
+    `subject` is what `race` takes as contenders, the result of a race, or what `run` takes as a
+    suite. The options are `budget` in seconds, and those of `race` or `run`. Each tuned target has
+    its `tuning`, whose `program` holds the lines to paste into your own code.
+    """
+    from xbench.tools.tune.start import tune_run
+
+    options = {"frameworks": frameworks or options.pop("framework", None), **options}
+    if isinstance(subject, Result):
+        setup, call = tunable_race(subject._document, "the result", subject._call, options)
+    else:
+        many = isinstance(subject, list | tuple)
+        given = [_source(item) for item in subject] if many else _source(subject)
+        setup, call = settle_tuning(given, options, _say)
+    return Result(tune_run(setup, Listener(say=_say), False, lower_precision).execute(), call)
+
+
+def _named(result: Result | str | PathLike[str]) -> tuple[str, Result]:
+    if isinstance(result, Result):
+        return "the result", result
+    if not isinstance(result, str | PathLike):
+        raise InputError(f"{brief(result)} is no result; give what xbench.race returned, or a path")
+    return str(result), load_result(result)
 
 
 def _say(text: str) -> None:

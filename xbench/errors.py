@@ -10,6 +10,10 @@ class InputError(ValueError):
     """A mistake in a suite, a file or an option. The message names the place and the fix."""
 
 
+class OtherFramework(InputError):
+    """A model was given a target on which it cannot run as it is written."""
+
+
 class Unsupported(Exception):
     """The framework cannot do this. The message says why, and the row shows it."""
 

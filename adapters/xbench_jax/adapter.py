@@ -15,17 +15,22 @@ from xbench.plugin import (
     Adapter,
     DeviceState,
     KernelRun,
+    Model,
     Optimizer,
     Program,
     Quantized,
+    Script,
     Settings,
     Unsupported,
+    Use,
 )
 from xbench_jax.arrays import JaxArrays
 from xbench_jax.choices import xla_flags
 from xbench_jax.functions import JaxFunction
 from xbench_jax.kernel_runs import kernel_runs
 from xbench_jax.kernels import KERNELS
+from xbench_jax.scripts import script
+from xbench_jax.source_lines import JaxLineProfiler
 from xbench_nvml import gpu_state
 from xbench_xla import copies_for
 
@@ -250,6 +255,12 @@ class JaxAdapter(Adapter):
 
     def profile_kernels(self, call: Callable[[], Any]) -> Iterable[KernelRun]:
         return kernel_runs(call, self.compiled.as_text() if self.compiled else "")
+
+    def line_profiler(self) -> JaxLineProfiler:
+        return JaxLineProfiler()
+
+    def script(self, model: Model, use: Use) -> Script:
+        return script(model, use, self.settings, jax.config.jax_enable_x64)
 
 
 def _sgd(optimizer: Optimizer, weights: Any, gradients: Any, moments: Any) -> Any:

@@ -13,9 +13,16 @@ from xbench_jax.arrays import numpy_values
 from xbench_jax.equinox_weights import laid_out
 from xbench_jax.flax_weights import Path, is_float
 from xbench_jax.nnx_calls import intercepted
+from xbench_jax.scripts import weights_as
 
 # xbench gives these to a model that takes them.
 _OWN_ARGUMENTS = ("key", "state")
+_SCRIPT = """
+def call(weights, *args, **kwargs):
+    def once(named):
+        return eqx.combine(weights, rest)(**named{own}){first}
+
+    return {once}({{**dict(zip({names!r}, args)), **kwargs}})"""
 
 
 def _path(keys: Any) -> Path:
@@ -175,6 +182,26 @@ class EquinoxModel(Model):
             state=(*stored, adapter.random_key(use.seed)),
             tensors=tensors,
         )
+
+    def script(self, use: Use) -> str:
+        lines = ["import equinox as eqx", ""]
+        lines.append("model, state = model" if self._state is not None else "state = None")
+        if not use.training:
+            lines.append("model = eqx.nn.inference_mode(model)")
+        lines.append("weights, rest = eqx.partition(model, eqx.is_inexact_array)")
+        own = {"key": "jax.random.key(0)", "state": "jax.tree.map(lambda x: x, state)"}
+        given = [name for name in own if name in self._parameters]
+        given = [name for name in given if name == "key" or self._state is not None]
+        names = [name for name in self._parameters if name not in _OWN_ARGUMENTS]
+        norms = (m for m in self._modules.values() if isinstance(m, eqx.nn.BatchNorm))
+        axis = next((norm.axis_name for norm in norms), None)
+        call = _SCRIPT.format(
+            names=names,
+            own="".join(f", {name}={own[name]}" for name in given),
+            first="" if self._state is None else "[0]",
+            once=f"eqx.filter_vmap(once, axis_name={axis!r})" if self._mapped else "once",
+        )
+        return "\n".join([*lines, weights_as(use.dtype), call])
 
     def _draws(self, use: Use) -> bool:
         """Whether each call needs a new key, which costs time."""

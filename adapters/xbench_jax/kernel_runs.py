@@ -5,28 +5,37 @@ from collections import defaultdict, deque
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 
 from xbench.plugin import KernelRun
+from xbench_jax.hlo import Hlo
 
-_DTYPES = {"f64": "float64", "f32": "float32", "bf16": "bfloat16", "f16": "float16"}
-_INSTRUCTION = re.compile(r"^ *(?:ROOT )?%(\S+) = (.*?) ([a-z-]+)\((.*)$", re.MULTILINE)
-_COMPUTATION = re.compile(r"^%(\S+) [^\n]*\{$(.*?)^\}", re.MULTILINE | re.DOTALL)
-_MOVES = {"copy", "transpose", "convert", "pad", "concatenate", "slice", "reverse"}
-_FREE = {"parameter", "constant", "bitcast", "reshape", "tuple", "get-tuple-element"}
 # They only hold other kernels.
-_CONTAINER = re.compile(r"(while|call|conditional)\b")
+CONTAINER = re.compile(r"(while|call|conditional)\b")
 
 
-def kernel_runs(call: Callable[[], Any], program: str) -> Iterator[KernelRun]:
+class KernelEvent(NamedTuple):
+    # The name of its instruction.
+    name: str
+    start_ns: int
+    end_ns: int
+    stats: dict[str, Any]
+
+
+def profiled(call: Callable[[], Any]) -> Any:
+    """Run `call` under JAX's profiler, and return its ProfileData."""
     options = jax.profiler.ProfileOptions()
     options.python_tracer_level = 0
     with TemporaryDirectory() as folder:
         with jax.profiler.trace(folder, profiler_options=options):
             call()
-        data = jax.profiler.ProfileData.from_file(str(next(Path(folder).rglob("*.xplane.pb"))))
+        return jax.profiler.ProfileData.from_file(str(next(Path(folder).rglob("*.xplane.pb"))))
+
+
+def kernel_events(data: Any) -> Iterator[KernelEvent]:
+    """In the order in which they start."""
     on_cpu = jax.default_backend() == "cpu"
     planes = [plane for plane in data.planes if on_cpu or plane.name.startswith("/device")]
     events = [event for plane in planes for line in plane.lines for event in line.events]
@@ -35,31 +44,21 @@ def kernel_runs(call: Callable[[], Any], program: str) -> Iterator[KernelRun]:
     ends: dict[str, deque[float]] = defaultdict(deque)
     for event in (event for event in events if event.name.startswith("end: ")):
         ends[event.name.removeprefix("end: ")].append(event.start_ns)
-    described = _instructions(program)
     for event in events:
-        if (name := dict(event.stats).get("hlo_op")) and not _CONTAINER.match(name):
+        stats = dict(event.stats)
+        if name := stats.get("hlo_op"):
             end = max(event.end_ns, ends[name].popleft() if ends[name] else 0)
-            label, dtype, copies = described.get(name, (name, "", False))
-            yield KernelRun(label, event.start_ns / 1e9, end / 1e9, dtype, copies)
+            yield KernelEvent(name, int(event.start_ns), int(end), stats)
 
 
-def _instructions(program: str) -> dict[str, tuple[str, str, bool]]:
-    """By name: what to call each, its widest dtype, and whether it only copies."""
-    bodies = dict(_COMPUTATION.findall(program))
-    found = {}
-    for name, output, opcode, rest in _INSTRUCTION.findall(program):
-        called = re.search(r"calls=%([\w.-]+)", rest)
-        body = bodies.get(called[1], "") if called else ""
-        work = ({inner[2] for inner in _INSTRUCTION.findall(body)} or {opcode}) - _FREE
-        dtype = next(
-            (
-                full
-                for short, full in _DTYPES.items()
-                if re.search(rf"\b{short}\[\d", output + body)
-            ),
-            "",
-        )
-        # A library's fusion has a name that says nothing of its work.
-        label = f"{name} ({', '.join(sorted(work))})" if "kind=kCustom" in rest else name
-        found[name] = label, dtype, work <= _MOVES
-    return found
+def kernel_runs(call: Callable[[], Any], program: str) -> Iterator[KernelRun]:
+    hlo = Hlo(program)
+    for event in kernel_events(profiled(call)):
+        start, end = event.start_ns / 1e9, event.end_ns / 1e9
+        if CONTAINER.match(event.name):
+            continue
+        if kernel := hlo.instructions.get(event.name):
+            dtype = hlo.widest_dtype(kernel)
+            yield KernelRun(hlo.label(kernel), start, end, dtype, hlo.only_copies(kernel))
+        else:
+            yield KernelRun(event.name, start, end)

@@ -12,10 +12,22 @@ from flax.traverse_util import flatten_dict, unflatten_dict
 from xbench.plugin import Bound, Model, ModelWeight, Unsupported, Use
 from xbench_jax.arrays import numpy_values
 from xbench_jax.flax_weights import Path, described, is_float
+from xbench_jax.scripts import weights_as
 from xbench_jax.switches import switches, with_switches, without_switches
 
 # The collections whose values come from training.
 _LEARNED = ("params", "batch_stats")
+_SCRIPT_INIT = """model = model[0] if isinstance(model, tuple) else model
+state = model.init(jax.random.key(0), *args, **{{**{switches!r}, **kwargs}})"""
+_SCRIPT = """{given}
+state = dict(state)
+weights = state.pop("params", {{}})
+{convert}
+
+def call(weights, *args, **kwargs):
+    variables, rngs = {{"params": weights, **state}}, {{"params": jax.random.key(0)}}
+    kwargs = {{**{switches!r}, **kwargs}}
+    return model.apply(variables, *args, rngs=rngs, mutable=list(state), **kwargs)[0]"""
 
 
 class LinenModel(Model):
@@ -106,6 +118,16 @@ class LinenModel(Model):
             state=state,
             tensors=lambda state: dict(zip(map(_name, others), state, strict=False)),
         )
+
+    def script(self, use: Use) -> str:
+        call = self.code.__call__
+        if self._given is None:
+            given = _SCRIPT_INIT.format(switches=switches(call, False))
+        else:
+            given = "model, state = model if isinstance(model, tuple) else model.unbind()"
+            given += "" if "params" in self._given else "\nstate = {'params': state}"
+        own = switches(call, use.training)
+        return _SCRIPT.format(given=given, convert=weights_as(use.dtype), switches=own)
 
     def _intercept(self, use: Use, run: Any, args: Any, kwargs: Any, context: Any) -> Any:
         module, path = context.module, tuple(context.module.path)

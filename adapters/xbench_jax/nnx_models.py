@@ -12,7 +12,12 @@ from xbench.plugin import Bound, Model, ModelWeight, Unsupported, Use, Watcher
 from xbench_jax.arrays import numpy_values
 from xbench_jax.flax_weights import Path, described, is_float
 from xbench_jax.nnx_calls import intercepted
+from xbench_jax.scripts import weights_as
 from xbench_jax.switches import switches, with_switches, without_switches
+
+_SCRIPT = """
+def call(weights, *args, **kwargs):
+    return nnx.merge(graph, weights, state, copy=True)(*args, **{{**{switches!r}, **kwargs}})"""
 
 
 def _modules(model: Any) -> dict[Path, Any]:
@@ -108,6 +113,17 @@ class NnxModel(Model):
             }
 
         return Bound(call, pure=True, weights=named, state=tuple(state), tensors=tensors)
+
+    def script(self, use: Use) -> str:
+        mode = f"model.set_attributes(deterministic={not self.training}, raise_if_not_found=False)"
+        modules = _modules(self.code).values()
+        is_open = any(getattr(module, "deterministic", False) is None for module in modules)
+        lines = ["from flax import nnx", ""]
+        if is_open or not use.training:
+            lines.append(mode if use.training else "model.eval()")
+        lines += ["graph, weights, state = nnx.split(model, nnx.Param, ...)", weights_as(use.dtype)]
+        own = switches(self.code.__call__, use.training)
+        return "\n".join([*lines, _SCRIPT.format(switches=own)])
 
 
 def _like(new: Any, old: Any) -> Any:

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from flax import nnx
 from jax.core import Tracer
 
-from xbench.plugin import Probe, Recorder
+from xbench.plugin import Probe, Recorder, reported_as
 from xbench_jax.flax_weights import is_float
 from xbench_jax.nnx_calls import intercepted
 
@@ -77,7 +77,10 @@ class NnxProbe(Probe):
         modules = dict(nnx.iter_modules(self.model))
         setattr(self.model, _TAG, id(self))
         try:
-            with intercepted(modules.values(), _Calls(recorder, modules, id(self)).around):
+            with (
+                intercepted(modules.values(), _Calls(recorder, modules, id(self)).around),
+                reported_as("optimizer", recorder, nnx.Optimizer, "update"),
+            ):
                 yield
         finally:
             delattr(self.model, _TAG)

@@ -151,6 +151,26 @@ class KerasModel(Model):
             tensors=lambda state: {name: variable.value for name, variable in own.items()},
         )
 
+    def script(self, use: Use) -> str:
+        lines = []
+        if use.dtype not in (self._policies[()].name, self._policies[()].variable_dtype):
+            lines += [
+                "for layer in model._flatten_layers():",
+                f"    layer.dtype_policy = {use.dtype!r}",
+            ]
+        inputs = "*args, **kwargs"
+        if self._packs:
+            inputs = "args[0]" if len(self.code.inputs) == 1 else "kwargs or list(args)"
+        mode = f", training={use.training}" if self.code._call_has_training_arg else ""
+        lines += [f"model({inputs})", "weights = [one.value for one in model.trainable_variables]"]
+        if self.framework != "jax":
+            return "\n".join(
+                [*lines, "", "def call(*args, **kwargs):", f"    return model({inputs}{mode})"]
+            )
+        lines += ["state = [one.value for one in model.non_trainable_variables]", ""]
+        call = f"    return model.stateless_call(weights, state, {inputs}{mode})[0]"
+        return "\n".join([*lines, "def call(weights, *args, **kwargs):", call])
+
     def _set_dtype(self, dtype: str) -> None:
         """Variables keep their dtype, and each layer casts them to the one that it computes in."""
         if dtype == "float64" and self.framework != "tensorflow":

@@ -4,7 +4,16 @@ from typing import Any
 
 import numpy as np
 
-from xbench.plugin import Adapter, Arrays, HostArray, Unsupported
+from xbench.plugin import Adapter, Arrays, HostArray, Model, Script, Unsupported, Use
+
+_SCRIPT_START = """\
+def tensor(array, dtype, varies):
+    if hasattr(array, "tocoo"):
+        return array.copy()
+    return np.array(array.detach() if hasattr(array, "detach") else array, dtype)"""
+_SCRIPT_RUN = """\
+def run(args, kwargs, variables):
+    consumed(model(*args, **kwargs))"""
 
 
 def _dtype(name: str) -> Any:
@@ -94,3 +103,6 @@ class NumpyAdapter(Adapter):
 
     def dtype_of(self, tensor: Any) -> str:
         return str(tensor.dtype.name)
+
+    def script(self, model: Model, use: Use) -> Script:
+        return Script(_SCRIPT_START, _SCRIPT_RUN)

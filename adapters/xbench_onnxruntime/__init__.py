@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from xbench.plugin import Framework, Gap, Model, Option, Settings, hookimpl
+from xbench_onnxruntime.scripts import program_lines
 
 XBENCH_API = 1
 
@@ -70,6 +71,7 @@ def xbench_frameworks() -> list[Framework]:
             priority=5,
             options=_OPTIONS,
             advice=_ADVICE,
+            program_lines=program_lines,
         )
     ]
 

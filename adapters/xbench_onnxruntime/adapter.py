@@ -10,22 +10,27 @@ import onnx
 import onnxruntime
 from onnxruntime import OrtValue
 
-from xbench.plugin import Adapter, DeviceState, KernelRun, Quantized, Settings, Unsupported
+from xbench.plugin import (
+    Adapter,
+    DeviceState,
+    KernelRun,
+    Model,
+    Quantized,
+    Script,
+    Settings,
+    Unsupported,
+    Use,
+)
 from xbench_nvml import gpu_state
 from xbench_onnxruntime.graph import Graph, Size, Symbol, node
 from xbench_onnxruntime.kernel_runs import kernel_runs
 from xbench_onnxruntime.kernels import KERNELS
+from xbench_onnxruntime.scripts import LEVELS, script
 
 # For each input of a session: its name, its group of arguments, and its index there.
 Places = list[tuple[str, int, int]]
 
 _CUDA = "CUDAExecutionProvider"
-_LEVELS = {
-    "all": "ORT_ENABLE_ALL",
-    "extended": "ORT_ENABLE_EXTENDED",
-    "basic": "ORT_ENABLE_BASIC",
-    "none": "ORT_DISABLE_ALL",
-}
 
 
 class OnnxRuntimeAdapter(Adapter):
@@ -183,7 +188,7 @@ class OnnxRuntimeAdapter(Adapter):
         if weights:
             options.add_external_initializers(list(weights), values)
         options.intra_op_num_threads = self.settings.threads
-        level = _LEVELS[self.settings.options.get("optimization", "all")]
+        level = LEVELS[self.settings.options.get("optimization", "all")]
         options.graph_optimization_level = getattr(onnxruntime.GraphOptimizationLevel, level)
         if self.settings.options.get("parallel_ops") == "true":
             options.execution_mode = onnxruntime.ExecutionMode.ORT_PARALLEL
@@ -231,6 +236,11 @@ class OnnxRuntimeAdapter(Adapter):
     def profile_kernels(self, call: Callable[[], Any]) -> Iterable[KernelRun]:
         session, options = self.latest
         return kernel_runs(call, session(), options)
+
+    def script(self, model: Model, use: Use) -> Script:
+        if not model.framework:
+            raise Unsupported("only an ONNX file has a script on ONNX Runtime")
+        return script(self.settings)
 
 
 def _require_gpu(settings: Settings) -> None:

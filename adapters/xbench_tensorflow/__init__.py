@@ -5,6 +5,7 @@ import sys
 from xbench.plugin import Framework, HostArray, Probe, Settings, Variant, hookimpl
 from xbench_tensorflow.choices import ADVICE, OPTIONS, VARIANTS
 from xbench_tensorflow.gaps import ACCELERATORS, GAPS
+from xbench_tensorflow.scripts import program_lines
 
 XBENCH_API = 1
 
@@ -32,6 +33,7 @@ def xbench_frameworks() -> list[Framework]:
             priority=10,
             options=OPTIONS,
             advice=ADVICE,
+            program_lines=program_lines,
         )
     ]
 

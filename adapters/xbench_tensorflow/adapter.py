@@ -13,11 +13,15 @@ from xbench.plugin import (
     Adapter,
     DeviceState,
     KernelRun,
+    LineProfiler,
+    Model,
     Optimizer,
     Program,
     Quantized,
+    Script,
     Settings,
     Unsupported,
+    Use,
 )
 from xbench_nvml import gpu_state
 from xbench_tensorflow.arrays import TensorFlowArrays
@@ -25,6 +29,7 @@ from xbench_tensorflow.kernel_runs import kernel_runs
 from xbench_tensorflow.kernels import KERNELS
 from xbench_tensorflow.kernels.shared import sizes
 from xbench_tensorflow.models import TensorFlowFunction
+from xbench_tensorflow.scripts import script
 from xbench_xla import copies_for
 
 _WEIGHT_AXES = {
@@ -39,6 +44,11 @@ _WEIGHT_AXES = {
     "rnn": (1, 0),
     "gru": (1, 0),
 }
+
+
+class _LineProfiler(LineProfiler):
+    packages = ("tensorflow", "keras")
+    layer_packages = ("keras.src.layers",)
 
 
 class TensorFlowAdapter(Adapter):
@@ -178,6 +188,12 @@ class TensorFlowAdapter(Adapter):
             return kernel == "dense_int4"
         program = self.functions[-1].experimental_get_compiler_ir(*self.arguments)
         return copies_for(kernel, program(stage="optimized_hlo"))
+
+    def line_profiler(self) -> LineProfiler:
+        return _LineProfiler()
+
+    def script(self, model: Model, use: Use) -> Script:
+        return script(model, use, self.settings)
 
     def compilations(self) -> int:
         return sum(function.experimental_get_tracing_count() for function in self.functions)

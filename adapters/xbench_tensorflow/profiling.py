@@ -9,8 +9,9 @@ from typing import Any
 import keras
 import tensorflow as tf
 from keras.src.backend.common.symbolic_scope import in_symbolic_scope
+from keras.src.optimizers.base_optimizer import BaseOptimizer
 
-from xbench.plugin import Probe, Recorder
+from xbench.plugin import Probe, Recorder, reported_as
 from xbench_tensorflow.profiling_tape import Gradients, replaced, tape_is_observable
 
 _EAGER = (
@@ -80,7 +81,13 @@ class KerasProbe(Probe):
                 recorder.leave(span, output)
             return output
 
-        with replaced(keras.Layer, "__call__", call), gradients.observed():
+        with (
+            replaced(keras.Layer, "__call__", call),
+            gradients.observed(),
+            reported_as("optimizer", recorder, BaseOptimizer, "apply"),
+            reported_as("clipping", recorder, BaseOptimizer, "_clip_gradients"),
+            reported_as("clipping", recorder, tf, "clip_by_global_norm"),
+        ):
             yield
 
     def _enter(self, recorder: Recorder, layer: Any, inputs: Any, in_backward: bool) -> Any:

@@ -18,6 +18,7 @@ from xbench.plugin import (
     hookimpl,
 )
 from xbench_torch.choices import ADVICE, OPTIONS, VARIANTS
+from xbench_torch.scripts import program_lines
 
 XBENCH_API = 1
 
@@ -85,6 +86,9 @@ def xbench_frameworks() -> list[Framework]:
             priority=30,
             options=OPTIONS,
             advice=ADVICE,
+            # Inductor then records the lines that each kernel comes from.
+            profiling_environment={"INDUCTOR_PROVENANCE": "1"},
+            program_lines=program_lines,
         )
     ]
 

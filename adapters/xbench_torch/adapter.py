@@ -13,11 +13,14 @@ from xbench.plugin import (
     Adapter,
     DeviceState,
     KernelRun,
+    Model,
     Optimizer,
     Program,
     Quantized,
+    Script,
     Settings,
     Unsupported,
+    Use,
 )
 from xbench_nvml import gpu_state
 from xbench_torch.arrays import TorchArrays
@@ -25,6 +28,8 @@ from xbench_torch.kernel_runs import kernel_runs
 from xbench_torch.kernels import KERNELS
 from xbench_torch.models import TorchFunction
 from xbench_torch.packing import packed
+from xbench_torch.scripts import script
+from xbench_torch.source_lines import TorchLineProfiler
 
 # Of one function. More than a `vary` has shapes, so that no call falls back to eager.
 _MOST_COMPILATIONS = 1024
@@ -248,6 +253,12 @@ class TorchAdapter(Adapter):
 
     def profile_kernels(self, call: Callable[[], Any]) -> Iterable[KernelRun] | None:
         return None if self.kind == "mps" else kernel_runs(call, self.kind)
+
+    def line_profiler(self) -> TorchLineProfiler:
+        return TorchLineProfiler(self.kind)
+
+    def script(self, model: Model, use: Use) -> Script:
+        return script(model, use, self.settings, self.device)
 
 
 def _accelerator(kind: str, settings: Settings) -> Any:

@@ -172,12 +172,11 @@ class TorchModule(TorchFunction):
         inside = {id(tensor) for tensor in chain(module.parameters(), module.buffers())}
         named = self._tensors().items()
         tensors = {name: t for name, t in named if id(t) in inside and name in self._weights}
-        usual = next((w.dtype for w in self._weights.values() if w.trainable), "float32")
         wanted = "float32" if use.dtype.startswith("mixed_") else use.dtype
         module.to(adapter.device)
         for name, tensor in tensors.items():
             # A model that mixes dtypes keeps its mix, unless another dtype is asked for.
-            dtype = self._weights[name].dtype if wanted == usual else wanted
+            dtype = self._weights[name].dtype if wanted == self._usual_dtype else wanted
             new = adapter.to_device(values(name), dtype)
             if adapter.settings.layout == "channels_last" and new.dim() == 4:
                 new = new.contiguous(memory_format=torch.channels_last)
@@ -195,6 +194,18 @@ class TorchModule(TorchFunction):
             restore=partial(_put_back, _buffers_of(module)),
             tensors=lambda state: dict(chain(module.named_parameters(), module.named_buffers())),
         )
+
+    def script(self, use: Use) -> str:
+        lines = [] if use.training else ["model.eval()"]
+        if use.dtype != self._usual_dtype and not use.dtype.startswith("mixed_"):
+            lines.append(f"model.to(torch.{use.dtype})")
+        return "\n".join(
+            [*lines, "weights, call = [w for w in model.parameters() if w.requires_grad], model"]
+        )
+
+    @cached_property
+    def _usual_dtype(self) -> str:
+        return next((w.dtype for w in self._weights.values() if w.trainable), "float32")
 
     def _modules(self) -> Iterator[tuple[tuple[str, ...], Any]]:
         # A compiled module's original comes later, and takes its place below the model itself.

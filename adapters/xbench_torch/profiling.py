@@ -9,6 +9,7 @@ import torch
 
 from xbench.plugin import Probe, Recorder
 from xbench_torch.profiling_autograd import Claims, Gradients, tensors_in
+from xbench_torch.profiling_parts import parts_reported
 
 # `Module.__call__` defers to this attribute, which `Module.compile` sets. Forward hooks would
 # turn off the transformer's fused path, follow the model into copies, and miss an interrupt.
@@ -66,7 +67,8 @@ class TorchProbe(Probe):
         try:
             for stand_in in watched:
                 vars(stand_in.module)[_SLOT] = stand_in
-            yield
+            with parts_reported(recorder):
+                yield
         finally:
             gradients.release()
             intact = [stand_in.remove() for stand_in in watched]

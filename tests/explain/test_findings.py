@@ -7,6 +7,7 @@ from types import SimpleNamespace
 import pytest
 
 import xbench
+from xbench.engine.trials import measurement
 from xbench.engine.workers.messages import KernelTime, Listed
 from xbench.engine.workers.usage import Usage
 from xbench.graph.phase import HALVES_OF_BACKWARD, Phase
@@ -18,7 +19,6 @@ from xbench.tools.explain.experiments import experiments
 from xbench.tools.explain.findings import findings
 from xbench.tools.explain.ratios import Ratio
 from xbench.tools.explain.study import Student, Study, Timing
-from xbench.workloads.suite.trials import measurement
 
 TARGETS = [Target(name, "toy", "eager", "cpu", 2) for name in ("slow", "fast")]
 PEAKS = {"cpu": {"flops_per_second": 1e11, "bytes_per_second": 1e10}}

@@ -6,7 +6,6 @@ from typing import Annotated
 import typer
 
 from xbench.cli import measuring, shared
-from xbench.errors import InputError
 
 
 def explain(
@@ -18,7 +17,7 @@ def explain(
     timeout: measuring.TimeoutOption = None,
     verbose: measuring.VerboseOption = False,
 ) -> None:
-    """Measure why the rows with the largest gaps differ: kernels, gradients and experiments."""
+    """Find what makes a row slow: the lines of your own code, or a suite's kernels."""
     from xbench.cli.progress import showing_progress
     from xbench.engine.options import Options
     from xbench.report.explanations import distinct_explanations
@@ -26,23 +25,15 @@ def explain(
     from xbench.report.view import View
     from xbench.results import storage
     from xbench.results.overwriting import Kind, recorded_inputs, require_replaceable
-    from xbench.tools.explain.choice import questions
-    from xbench.tools.explain.run import Explainer
+    from xbench.tools.explain.start import explainer_for
+    from xbench.workloads.code.reopening import RaceCall
 
     options = Options.read({"plugin": plugin, "timeout": timeout, "verbose": verbose})
     document, path = storage.read_document(result), Path(output) if output else None
-    if document["options"].keys() & {"race", "profile"}:
-        raise InputError(
-            f"{result}: it timed your own code, and experiments need a suite's layers; run the "
-            "model with `xbench run FILE.py:function`, or add --layers to the race"
-        )
     # The result is not among the inputs, since it may be updated in place.
     require_replaceable(path, Kind.RESULT, [*options.plugin, *recorded_inputs(document)])
     storage.require_writable(path or Path("reports", "result.json"))
-    try:
-        explainer = Explainer(document, questions(document, only or [], layer or []), options)
-    except InputError as error:
-        raise InputError(f"{result}: {error}") from None
+    explainer = explainer_for(document, str(result), only or [], layer or [], options, RaceCall())
     status = 0
     with showing_progress() as listener:
         try:

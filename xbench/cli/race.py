@@ -126,6 +126,6 @@ def race(
     """Check and time your own functions or models against each other."""
     given = {key: value for key, value in locals().items() if key not in _STYLE_OPTIONS}
 
-    from xbench.workloads.code.setup import set_up_race
+    from xbench.launch import settle_race
 
-    measuring.measure(set_up_race(sources or [], given), depth, by, details)
+    measuring.measure(settle_race(sources or [], given), depth, by, details)

@@ -16,7 +16,8 @@ def repro(
         str | None, option("--layer", "NAME", "A layer or a group. Default: the whole network.")
     ] = None,
     framework: Annotated[
-        str | None, option("--framework", "T", "The target, if the result has several.")
+        str | None,
+        option("--framework", "T", "The target, if a suite has several. A race's default: all."),
     ] = None,
     phase: Annotated[
         str | None, option("--phase", "P", "Default: step for a network, else forward.")
@@ -28,25 +29,33 @@ def repro(
         Path | None, option("--output", "FILE.py", "Default: standard output.")
     ] = None,
 ) -> None:
-    """Write a script that times one row, and needs only its framework and NumPy."""
+    """Write a script that times one row, and needs no xbench."""
     from xbench.results.overwriting import Kind, recorded_inputs, require_replaceable
     from xbench.results.storage import read_document, require_writable, write_atomically
-    from xbench.tools.repro.choice import chosen_row
+    from xbench.tools.repro.choice import chosen_row, chosen_rows
+    from xbench.tools.repro.race import race_script
     from xbench.tools.repro.request import script_for
 
     document = read_document(result)
-    if document["options"].keys() & {"race", "profile"}:
+    if "profile" in document["options"] or {"bisect", "race"} <= {*document, *document["options"]}:
         raise InputError(
-            f"{result}: it timed your own code, which a script that stands alone cannot hold; "
-            f"share that code, with: {document['command']}"
+            f"{result}: a profile or a bisection has no one call to write down; race the code, and "
+            "give that result"
         )
     if output:
         require_replaceable(output, Kind.SCRIPT, [result, *recorded_inputs(document)])
         require_writable(output)
+    is_race, warnings = "race" in document["options"], list[str]()
     try:
-        script, warnings = script_for(document, chosen_row(document, only, layer, phase, framework))
+        if is_race:
+            rows = chosen_rows(document, only, layer, phase, framework)
+        else:
+            row = chosen_row(document, only, layer, phase, framework)
+            script, warnings = script_for(document, row)
     except InputError as error:
         raise InputError(f"{result}: {error}") from None
+    if is_race:
+        script = race_script(document, str(result), rows)
     for warning in warnings:
         shared.say(f"warning: {warning}")
     if output:

@@ -44,7 +44,7 @@ def show(
         return
     if not suites:
         raise InputError("no suite is given; try `xbench show cifar10`, or see `xbench list`")
-    sources, batch = with_models_imported(suites, input, constant, options.batch, shared.say)
+    sources, batch, _ = with_models_imported(suites, input, constant, options.batch, shared.say)
     options = options.model_copy(update={"batch": batch})
     read = read_suites(sources)
     benchmarks = chosen_benchmarks(sources, read, options, plugins)

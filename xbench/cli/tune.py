@@ -3,15 +3,24 @@
 from functools import partial
 from typing import Annotated
 
-from xbench.cli import measuring, shared
-from xbench.cli.importing import ConstantOption, InputOption
-from xbench.cli.shared import By, option
+import typer
 
-_OWN_OPTIONS = ("suites", "input", "constant", "lower_precision", "depth", "by")
+from xbench.cli import measuring, race, shared
+from xbench.cli.importing import ConstantOption
+from xbench.cli.shared import By, Texts, option
+
+_OWN_OPTIONS = ("subjects", "lower_precision", "depth", "by")
 
 
 def tune(
-    suites: shared.SuitesArgument = None,
+    subjects: Annotated[
+        Texts,
+        typer.Argument(
+            metavar="SUITE...|SOURCE...|RESULT",
+            help="Suites; your own code, as `race` takes it; or the result of a race.",
+            show_default=False,
+        ),
+    ] = None,
     frameworks: shared.FrameworkOption = None,
     budget: Annotated[
         float | None,
@@ -23,7 +32,16 @@ def tune(
     ] = False,
     only: shared.OnlyOption = None,
     batch: shared.BatchOption = None,
-    input: InputOption = None,
+    input: race.InputOption = None,
+    tensor: race.TensorOption = None,
+    data: race.DataOption = None,
+    args: race.ArgsOption = None,
+    arg: race.ArgOption = None,
+    in_place: race.InPlaceOption = None,
+    tolerance: race.ToleranceOption = None,
+    outputs: race.OutputsOption = None,
+    compare_by: race.CompareByOption = None,
+    match: race.MatchOption = None,
     constant: ConstantOption = None,
     dtype: measuring.DtypeOption = None,
     inference: measuring.InferenceOption = False,
@@ -35,12 +53,12 @@ def tune(
     depth: shared.DepthOption = None,
     by: shared.ByOption = By.layer,
 ) -> None:
-    """Search each target's options and kernel variants, then time it as written and tuned."""
+    """Search for the fastest settings of a suite or of your own code, and confirm the gain."""
     given = {key: value for key, value in locals().items() if key not in _OWN_OPTIONS}
 
-    from xbench.engine.options import Options
-    from xbench.launch import settle
-    from xbench.tools.tune.run import TuneRun
+    from xbench.launch import settle_tuning
+    from xbench.tools.tune.start import tune_run
 
-    setup = settle(suites or [], input, constant, Options.read(given), shared.say)
-    measuring.measure(setup, depth, by, False, partial(TuneRun, lower_precision=lower_precision))
+    setup, _ = settle_tuning(subjects or [], given, shared.say)
+    new_run = partial(tune_run, always_save=True, lower_precision=lower_precision)
+    measuring.measure(setup, depth, by, False, new_run)

@@ -116,6 +116,8 @@ class PlannedRow(Generic[BenchmarkT, CaseT]):
     case: CaseT = field(repr=False)
     # The targets that are already known to fail, and why.
     failures: Mapping[str, Failure] = field(default_factory=dict, repr=False, compare=False)
+    # The targets that have no such row.
+    absent: frozenset[str] = frozenset()
 
     @property
     def identity(self) -> str:

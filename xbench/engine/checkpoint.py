@@ -80,7 +80,8 @@ class Checkpoint:
                 jobs.append([])
             for item in items:
                 if item.identity not in self.measurements:
-                    records = {target.id: Record() for target in self._setup.targets}
+                    ids = (t.id for t in self._setup.targets if t.id not in item.absent)
+                    records = {name: Record() for name in ids}
                     jobs[-1].append(Measurement(item.case, str(item), records))
                     self.measurements[item.identity] = jobs[-1][-1]
                 self.measurements[item.identity].uses.append(_use(item))
@@ -89,12 +90,13 @@ class Checkpoint:
     def fail_faulty_targets(self) -> None:
         for target, cause in self.findings.faults.items():
             for measurement in self.measurements.values():
-                measurement.records[target].fail(Failure("mismatch", cause))
+                if target in measurement.records:
+                    measurement.records[target].fail(Failure("mismatch", cause))
 
     def document(self, complete: bool) -> Document:
         setup, empty_calls = self._setup, self.findings.empty_calls
         for measurement in self.measurements.values():
-            for target in setup.targets:
+            for target in (t for t in setup.targets if t.id in measurement.records):
                 flag(measurement, target, empty_calls.get(target.id, {}))
         startups, calls = self.findings.startups, setup.options.calls
         rows = build_rows(self.planned, self.measurements, setup.targets, startups, calls)
@@ -106,6 +108,8 @@ class Checkpoint:
             own |= {**startups.get(target.id, {}), "revision": self._revisions[target.id]}
             if tuning := setup.tunings.get(target.id):
                 own |= {"spec": tuning["spec"], "tuning": tuning}
+            if target.id in setup.source_targets:
+                own["is_source"] = True
             targets.append(cast(TargetRecord, {**record, **own}))
         return {
             "format": FORMAT,
@@ -130,7 +134,7 @@ class Checkpoint:
 
     def doubtful(self, thresholds: Thresholds, first: bool) -> set[Measurement]:
         """The cases that a gate wants more rounds of. `first` is for its first retest."""
-        if len(self._setup.targets) < 2:
+        if len(self._setup.targets) - len(self._setup.source_targets) < 2:
             return set()
         comparison = compare_targets(Source("", self.document(complete=True)), RowFilter())
         rows = (change.row for change in to_retest(comparison, thresholds, first))
@@ -152,7 +156,8 @@ class Checkpoint:
 
 
 def _dtypes(plan: Plan, target: Target) -> str:
-    found = [row.case.on_target(target.id, target.dtype).dtype for row in plan.rows]
+    rows = (row for row in plan.rows if target.id not in row.absent)
+    found = [row.case.on_target(target.id, target.dtype).dtype for row in rows]
     found = found or [target.dtype or benchmark["dtype"] for benchmark in plan.benchmarks]
     return ", ".join(dict.fromkeys(found))
 

@@ -50,15 +50,23 @@ def reopened(given: Given, workload_keys: Sequence[str] = ()) -> tuple[Setup, Gi
         finish = shlex.join(["xbench", "bisect", "--resume", file])
         raise InputError(f"{file}: it is the result of a bisection; finish it with {finish}")
     require_same_setting(document, file)
+    setup, stored = stored_setup(document, file, type(given), workload_keys)
+    as_typed = stored.model_copy(update={"data": document["options"].get("data")})
+    options = _merged(file, as_typed, given).model_copy(update={"data": stored.data})
+    return replace(setup, options=options), options
+
+
+def stored_setup(
+    document: Document, file: str, options_type: type[Given], workload_keys: Sequence[str]
+) -> tuple[Setup, Given]:
+    """The run that gave a result, without its workload; and its options."""
     with undamaged(file):
         stored = dict(document["options"])
         targets = [Target(**target) for target in stored.pop("targets")]
         files, origins = stored.pop("files"), stored.pop("sources")
         for key in workload_keys:
             stored.pop(key, None)
-        options = _merged(file, given.read(stored), given).model_copy(
-            update={"data": files["data"]}
-        )
+        options = options_type.read(stored).model_copy(update={"data": files["data"]})
         plugins = Plugins(files["plugin"])
     name, command = document["suite"]["name"], document["command"]
     tunings = {

@@ -35,7 +35,7 @@ def build_rows(
     for item in planned:
         measurement = measurements[item.identity]
         found.append({})
-        for target in targets:
+        for target in (target for target in targets if target.id not in item.absent):
             record = measurement.records[target.id]
             wrong = wrong_layers.setdefault((item.benchmark.name, target.id), [])
             if item.scope == "layer" and record.status == "mismatch":

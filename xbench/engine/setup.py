@@ -1,7 +1,7 @@
 """What a run is to measure, and the refusals that all workloads share."""
 
 import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -42,6 +42,8 @@ class Setup(Generic[WorkloadT]):
     previous: Document | None = None
     # How each tuned target came about, by its id.
     tunings: Mapping[str, Tuning] = field(default_factory=dict)
+    # The ids of the targets that run an imported model itself.
+    source_targets: Collection[str] = ()
     # The commit of each target's code, by its id, where the workload knows it.
     revisions: Mapping[str, str | None] = field(default_factory=dict)
     # Where to take running servers from, and to leave them.

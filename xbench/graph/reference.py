@@ -59,8 +59,11 @@ class Reference:
 
     def gradients(self, output_gradient: Array) -> dict[str, Array]:
         """By the name of each trainable weight, and of each input that needs a gradient."""
-        graph = self._graph
-        gradients = {graph.nodes[-1].name: output_gradient}
+        return self.gradients_from({self._graph.nodes[-1].name: output_gradient})
+
+    def gradients_from(self, seeds: Mapping[str, Array]) -> dict[str, Array]:
+        """The same, given the gradients of any layers' outputs, by their names."""
+        graph, gradients = self._graph, dict(seeds)
         for node in reversed(graph.nodes):
             if node.name not in gradients or not node.output.needs_gradient:
                 continue

@@ -42,15 +42,21 @@ class Imported:
     holds_batch: bool
     # The notes, and why the suite may take another time than its source.
     remarks: list[str]
+    # The batch at which the source does the work of the suite.
+    source_batch: int
 
     @property
     def summary(self) -> str:
         frozen = f" and {self.frozen_params:,} frozen ones" * bool(self.frozen_params)
+        count = self.proof.gradients
+        gradients = (
+            f" {count:,} gradient{'s agree' if count > 1 else ' agrees'} too." if count else ""
+        )
         return (
             f"{self.layers:,} layers, {self.params:,} parameters{frozen} (the source has "
             f"{self.source_params:,}). Proven: the output is within {self.proof.output_error:.1e} "
             f"of the source's, and all {self.proof.tensors:,} compared tensors within "
-            f"{self.proof.worst_error:.1e}."
+            f"{self.proof.worst_error:.1e}.{gradients}"
         )
 
 
@@ -164,4 +170,13 @@ def _convert(
     comments = [SUITE_COMMENT.format(Path(export.source).name), *remarks]
     counts = len(graph.nodes), graph.params, graph.frozen_params, source_params
     text = suite_text(tree, inputs, settings, comments)
-    return Imported(text, suite, proof, *counts, notes, holds_batch, remarks)
+    return Imported(
+        text,
+        suite,
+        proof,
+        *counts,
+        notes,
+        holds_batch,
+        remarks,
+        export.batch if holds_batch else batch,
+    )

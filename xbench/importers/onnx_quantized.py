@@ -25,6 +25,8 @@ class Dequantized:
         # By the name of a float weight.
         self.schemes: dict[str, str] = {}
         self.tables = 0
+        # What decides a layer's speed, and is otherwise in xbench's scheme.
+        self.losses: list[str] = []
         replaced = [new for node in graph.node for new in self._in_float(node) or [node]]
         # The file's own nodes, if they were changed.
         self.original = list(map(_copy, graph.node)) if self.schemes or self.tables else []
@@ -94,6 +96,11 @@ class Dequantized:
         features, scheme = given.get("K") or len(self._stored[weight]), _FUSED[kind(node)]
         if scheme == "int4" and (given.get("bits", 4) != 4 or features % INT4_GROUP):
             return None
+        if scheme == "int4" and given.get("block_size") != INT4_GROUP:
+            self.losses.append(f"the block size {given.get('block_size')} of its int4 layers")
+        # Levels 0 and 1 both multiply in float32.
+        if scheme == "int4" and given.get("accuracy_level", 0) > 1:
+            self.losses.append(f"the accuracy level {given['accuracy_level']} of its int4 layers")
         rows = np.eye(features + 1, features, dtype=self._stored[others[0]].dtype)
         (found,) = evaluate(node, self._opsets, {**self._stored, x: rows}).values()
         operands = [x, self._weight(weight, found[:-1] - found[-1], scheme)]

@@ -40,6 +40,8 @@ def read(path: Path, export: Export) -> None:
             f"its quantized weights cannot be read ({one_line(error, 160)}); time the file as it "
             "is with `xbench race`"
         ) from None
+    if dequantized.losses:
+        raise export.would_lose(list(dict.fromkeys(dequantized.losses)))
     fixed = {**stored, **inputs.constants}
     feeds, returned = _defined_samples(graph, opsets, inputs, fixed, export)
     if dequantized.original:
@@ -57,7 +59,7 @@ def read(path: Path, export: Export) -> None:
             export.add_parameter(name, array) if name in weights else ExportedTensor(array)
         )
     export.quantized |= {tensors[name]: scheme for name, scheme in dequantized.schemes.items()}
-    recorder = Recorder(export, opsets)
+    recorder = Recorder(export, opsets, of_the_file=True)
     for node, site in zip(graph.node, sites(graph), strict=True):
         if node.output[0] not in copies:
             export.enter(site.scope, site.op, site.place)

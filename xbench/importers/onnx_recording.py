@@ -37,8 +37,9 @@ def is_known(node: Any, opsets: Opsets) -> bool:
 
 
 class Recorder:
-    def __init__(self, export: Export, opsets: Opsets) -> None:
-        self._export, self._opsets = export, opsets
+    def __init__(self, export: Export, opsets: Opsets, of_the_file: bool = False) -> None:
+        """`of_the_file` is False for the nodes that only spell out what another one means."""
+        self._export, self._opsets, self._of_the_file = export, opsets, of_the_file
 
     def node(self, proto: Any, scope: Scope) -> dict[str, ExportedTensor]:
         export = self._export
@@ -50,6 +51,11 @@ class Recorder:
         like = list(read.values())[: 1 if proto.op_type == "CastLike" else None]
         if proto.op_type in SHAPE_ONLY or all(x.origin == "constant" for x in like):
             return {name: ExportedTensor(array) for name, array in results.items()}
+        if self._of_the_file and proto.op_type in ("Cast", "CastLike"):
+            given, (name, result) = scope[proto.input[0]], *results.items()
+            if given.varies and _are_other_floats(given.array, result):
+                reason = f"from {given.array.dtype} to {result.dtype}, and a suite has one dtype"
+                return {name: export.refuse([given], result, reason)}
         settings = proto.input[SETTINGS_FROM.get(proto.op_type, len(proto.input)) :]
         if any(scope[name].varies for name in settings if name):
             made, reason = [], "its settings depend on the input"
@@ -144,6 +150,10 @@ class Recorder:
         return Recorder(self._export, _OWN_OPSETS).node(
             helper.make_node(op, names, ["y"], **attributes), scope
         )["y"]
+
+
+def _are_other_floats(first: Any, second: Any) -> bool:
+    return first.dtype != second.dtype and all("float" in x.dtype.name for x in (first, second))
 
 
 def _instance(function: Any, proto: Any, schema: Any, absent: set[str]) -> Iterator[Any]:

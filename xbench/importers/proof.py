@@ -4,7 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from xbench.graph.model import Graph
 from xbench.graph.reference import Reference
+from xbench.importers.gradients import compared_gradients
 from xbench.importers.naming import Tree
 from xbench.importers.translation import Translation
 from xbench.ops import BUILTIN_OPS
@@ -23,6 +25,8 @@ class Proof:
     output_error: float
     worst_error: float
     tensors: int
+    # How many gradients agree too.
+    gradients: int = 0
 
 
 def prove(export: Export, translation: Translation, tree: Tree, suite: Suite) -> Proof:
@@ -64,4 +68,17 @@ def prove(export: Export, translation: Translation, tree: Tree, suite: Suite) ->
                 f"the limit is {tolerance:g}); if the model is random in inference or keeps state, "
                 "remove that, or time it as it is with `xbench race`"
             )
-    return Proof(max(errors[-len(translation.outputs) :]), max(errors), len(errors))
+    gradients = 0
+    if export.gradients:
+        del reference, computed
+        outputs = [tree.path(view.layer) for view, _ in translation.outputs]
+        training = _training_graph(suite, translation.batch)
+        gradients = compared_gradients(export, training, inputs, weights, outputs)
+    return Proof(max(errors[-len(translation.outputs) :]), max(errors), len(errors), gradients)
+
+
+def _training_graph(suite: Suite, batch: int) -> Graph:
+    """It has the gradients of its inputs too."""
+    networks = [network.model_copy(update={"input_grad": True}) for network in suite.benchmarks]
+    suite = suite.model_copy(update={"benchmarks": networks})
+    return resolve(suite, BUILTIN_OPS, {"batch": batch, "train": True})[0][0].graph

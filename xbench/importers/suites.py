@@ -5,6 +5,9 @@ from pathlib import Path
 from typing import Any
 
 from xbench.errors import InputError, brief
+from xbench.importers.with_source import ImportedModel
+from xbench.plugin.export import InputShape
+from xbench.spec.inputs import read_inputs
 from xbench.spec.loader import is_file
 from xbench.spec.models import Suite
 from xbench.spec.user_code import is_onnx, names_code
@@ -16,15 +19,20 @@ def _is_named_model(source: Any) -> bool:
     )
 
 
+def is_own_code(source: Any) -> bool:
+    """Whether it is a model or a function, or names one."""
+    return _is_named_model(source) or not isinstance(source, str | Path | Suite)
+
+
 def with_models_imported(
     sources: Sequence[Any],
     input: Any,
     constant: Any,
     batch: int | None,
     say: Callable[[str], None],
-) -> tuple[list[str | Path | Suite], int | None]:
-    """The sources, with a proven suite in place of each model; and the batch to run them at."""
-    models = [_is_named_model(s) or not isinstance(s, str | Path | Suite) for s in sources]
+) -> tuple[list[str | Path | Suite], int | None, list[ImportedModel]]:
+    """The sources, with a proven suite in place of each model; their batch; and those models."""
+    models = list(map(is_own_code, sources))
     if not any(models):
         for flag, given in (("--input", input), ("--constant", constant)):
             if given is not None:
@@ -32,10 +40,10 @@ def with_models_imported(
                     f"{flag} {brief(given)} is for an ONNX file or a torch module; a suite gives "
                     "its own input, so drop it"
                 )
-        return list(sources), batch
+        return list(sources), batch, []
     from xbench.importers.conversion import import_model, import_source
 
-    suites, applied = list(sources), False
+    suites, applied, found = list(sources), False, []
     for index in [index for index, is_model in enumerate(models) if is_model]:
         source = sources[index]
         read = import_source if _is_named_model(source) else import_model
@@ -45,4 +53,14 @@ def with_models_imported(
             say(f"note: {note}")
         suites[index] = imported.suite
         applied |= imported.holds_batch and all(models)
-    return suites, None if applied else batch
+        inputs = [_as_text(shape) for shape in read_inputs(input, scalars=True)]
+        name = str(imported.suite.benchmarks[0].name or imported.suite.name)
+        found.append(ImportedModel(source, name, inputs, imported.source_batch))
+    return suites, None if applied else batch, found
+
+
+def _as_text(shape: InputShape) -> str:
+    """As `--input` takes it. An input in floating point has the model's own dtype."""
+    dtype = shape.dtype if shape.dtype and ("float" not in shape.dtype or not shape.shape) else ""
+    name = f"{shape.name}=" if shape.name else ""
+    return name + ",".join(map(str, shape.shape)) + (f":{dtype}" if dtype else "")

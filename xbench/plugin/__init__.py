@@ -13,37 +13,46 @@ from xbench.plugin.adapter import (
     kernels_in,
 )
 from xbench.plugin.arrays import Arrays, HostArray
-from xbench.plugin.export import Export, ExportedTensor
-from xbench.plugin.framework import API_VERSION, Framework, Gap, Option, Settings, Variant
+from xbench.plugin.export import Export, ExportedTensor, SourceGradients, output_gradient
+from xbench.plugin.framework import API_VERSION, Framework, Gap, Option, Retuning, Settings, Variant
 from xbench.plugin.hooks import ReportFormat, hookimpl
-from xbench.plugin.model import Bound, Model, ModelWeight, Use, Watcher
-from xbench.plugin.profiling import Probe, Recorder
+from xbench.plugin.model import Bound, Model, ModelWeight, Script, Use, Watcher
+from xbench.plugin.profiling import Probe, Recorder, reported_as
+from xbench.plugin.source_lines import Activity, ClockMarks, Frame, LineProfiler, Origin
 
 __all__ = [
     "API_VERSION",
+    "Activity",
     "Adapter",
     "Arrays",
     "Bound",
+    "ClockMarks",
     "DeviceState",
     "Export",
     "ExportedTensor",
+    "Frame",
     "Framework",
     "Gap",
     "HostArray",
     "KernelRun",
+    "LineProfiler",
     "Loss",
     "Model",
     "ModelWeight",
     "Op",
     "Optimizer",
     "Option",
+    "Origin",
     "Probe",
     "Program",
     "Quantized",
     "Recorder",
     "ReportFormat",
+    "Retuning",
+    "Script",
     "Settings",
     "ShapeError",
+    "SourceGradients",
     "Unsupported",
     "Use",
     "Variant",
@@ -51,4 +60,6 @@ __all__ = [
     "Weight",
     "hookimpl",
     "kernels_in",
+    "output_gradient",
+    "reported_as",
 ]

@@ -14,7 +14,8 @@ from xbench.errors import Unsupported
 from xbench.ops.base import Array
 from xbench.plugin.arrays import Arrays
 from xbench.plugin.framework import Settings
-from xbench.plugin.model import Model
+from xbench.plugin.model import Model, Script, Use
+from xbench.plugin.source_lines import LineProfiler
 
 Function = Callable[..., Any]
 _START = attrgetter("start")
@@ -286,3 +287,11 @@ class Adapter:
     def profile_kernels(self, call: Callable[[], Any]) -> Iterable[KernelRun] | None:
         """Run `call` once under the framework's profiler. None if it has no profiler."""
         return None
+
+    def line_profiler(self) -> LineProfiler:
+        """How `explain` finds the source line of each op in the user's own code."""
+        return LineProfiler()
+
+    def script(self, model: Model, use: Use) -> Script:
+        """The framework's part of a `repro` script for the user's own code."""
+        raise Unsupported("its adapter cannot write a script for your own code")

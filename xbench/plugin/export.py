@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from xbench.errors import InputError
+from xbench.errors import InputError, first_names
 from xbench.ops.base import MASKING, Array, Shape
 
 Origin = Literal["constant", "parameter", "input"]
@@ -85,6 +85,24 @@ class InputShape:
     dtype: str
 
 
+def output_gradient(output: Array) -> Array:
+    """What the check of gradients sends back into an output. It follows from the values alone, so
+    it is the same however they are laid out."""
+    values = np.where(np.abs(output) < MASKING, output, 0).astype(np.float64)
+    spread = np.sqrt(np.mean(np.square(values))) if values.size else 0.0
+    return np.asarray(np.sin(3 * values / (spread or 1.0) + 0.5) * (np.abs(output) < MASKING))
+
+
+@dataclass(frozen=True)
+class SourceGradients:
+    """What the source gives, in inference mode, for the `output_gradient` of each output."""
+
+    # For each of `Export.inputs`. None for one that is not floating point.
+    inputs: Sequence[Array | None]
+    # Trainable weights, each with its gradient, or None if it gets none. Some may be left out.
+    weights: Sequence[tuple[Array, Array | None]]
+
+
 @dataclass
 class Export:
     """The record that an exporter fills; see docs/importing.md."""
@@ -114,6 +132,8 @@ class Export:
     _range: int = 0
     # Weights whose layers get `quantize`, with its value. The steps are in floating point.
     quantized: dict[ExportedTensor, str] = field(default_factory=dict)
+    # Of a source that trains. The suite's are held against them.
+    gradients: SourceGradients | None = None
 
     def error(self, problem: str) -> InputError:
         return InputError(f"{self.source}: {problem}")
@@ -152,7 +172,13 @@ class Export:
 
     def changed_precision(self, old: str, new: str) -> None:
         self.coarse |= "16" in old + new
-        self.notes.append("The source casts between kinds of float; a suite has one dtype.")
+
+    def would_lose(self, losses: Sequence[str]) -> InputError:
+        """Each of `losses` is a phrase such as "a cast to float64"."""
+        return self.error(
+            f"a suite would lose {first_names(losses)}, and so take another time; time the model "
+            "as it is with `xbench race`"
+        )
 
     def add_input(self, name: str, array: Array) -> ExportedTensor:
         self.inputs.append(ExportedTensor(array, "input", name))

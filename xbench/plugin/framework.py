@@ -1,6 +1,6 @@
 """What xbench knows about a framework without importing it."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -120,3 +120,22 @@ class Framework:
     # False if it has no kernels, and runs only the user's own functions. Another plugin's
     # framework of the same name then takes its place.
     runs_suites: bool = True
+    # Variables that its `LineProfiler` needs. They are set only while `explain` runs.
+    profiling_environment: Mapping[str, str] = field(default_factory=dict)
+    # The lines of Python that make a user's program run as a tuned target does.
+    program_lines: Callable[["Retuning"], Sequence[str]] | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Retuning:
+    """The settings that `tune` has changed for the user's own code."""
+
+    # The new value of each, as a target writes it: `{"mode": "compile", "threads": "1"}`.
+    changes: Mapping[str, str]
+    # All the settings of the tuned target.
+    settings: Settings
+    # What to call the code: `model`, or a function's name.
+    name: str
+    is_model: bool
+    # The names of the arguments that are images.
+    images: Sequence[str]

@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal, Protocol
 
+from xbench.errors import Unsupported
 from xbench.ops.base import Array
 
 if TYPE_CHECKING:
@@ -54,6 +55,8 @@ class Use:
     # False puts every module in inference mode. True leaves each in the mode that it has.
     training: bool
     gradients: bool = False
+    # The adapter will take gradients of the call. If not, the code may still take its own.
+    step: bool = False
     # False turns dropout off, and leaves batch statistics as `training` has them.
     dropout: bool = True
     seed: int = 0
@@ -78,6 +81,23 @@ class Bound:
     # Given the latest `state`: the weights and buffers as they are now, by name, without the
     # state of random generators. What a call changes among these is compared.
     tensors: Callable[[tuple[Any, ...]], Mapping[str, Any]] = lambda state: {}
+
+
+@dataclass(frozen=True)
+class Script:
+    """Python source that calls the user's code as a race does, and needs no xbench.
+
+    Both parts may use `os`, `np`, `normal(shape)`, `consumed(output)`, which runs a generator to
+    its end, and `leaves(value)`, which lists all that nested values hold.
+    """
+
+    # It runs before the user's file is read. It puts the settings in force, and defines
+    # `tensor(array, dtype, varies)`. That makes an argument of a NumPy array or of one of the
+    # framework's own, and `varies` says whether its gradient is wanted.
+    start: str
+    # It finds `model`, `args`, `kwargs` and `variables`, the arguments that vary. It defines
+    # `run(args, kwargs, variables)`, which makes one call and waits for it.
+    run: str
 
 
 class Model:
@@ -133,3 +153,11 @@ class Model:
         """Give `use.module` the weights that `values` returns by name. An earlier `Bound` is no
         longer used. Raise Unsupported for what cannot be done."""
         return Bound(self.code)
+
+    def script(self, use: Use) -> str:
+        """Source that gets `model` ready for `Adapter.script`: it defines `weights`, the trainable
+        ones, and `call`, which takes what `Bound.call` does but no state. Raise Unsupported if
+        that cannot be written."""
+        if self.framework:
+            raise Unsupported(f"no script can be written for a {type(self.code).__name__}")
+        return "weights, call = [], model"

@@ -1,8 +1,11 @@
 """A framework's half of `xbench.profile`, and what it reports to."""
 
-from collections.abc import Iterable
-from contextlib import AbstractContextManager
-from typing import Any, ClassVar, NoReturn, Protocol
+from collections.abc import Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from functools import wraps
+from typing import Any, ClassVar, Literal, NoReturn, Protocol
+
+Part = Literal["data", "loss", "clipping", "optimizer"]
 
 
 class Recorder(Protocol):
@@ -21,11 +24,36 @@ class Recorder(Protocol):
         them goes to the first.
         """
 
+    def enter_part(self, part: Part) -> Any:
+        """A part of the training step that lies outside the model starts. Return a span."""
+
     def leave(self, span: Any, output: Any = None) -> None:
         """The span ends. `output` is what a module's call returned."""
 
     def refuse(self, reason: str) -> NoReturn:
         """The tree would be wrong. Raise InputError, and withhold what was gathered."""
+
+
+@contextmanager
+def reported_as(part: Part, recorder: Recorder, owner: Any, name: str) -> Iterator[None]:
+    """Within the context, each call of that function of a class or a module counts as `part`."""
+    plain = getattr(owner, name)
+
+    @wraps(plain)
+    def reported(*args: Any, **kwargs: Any) -> Any:
+        span = recorder.enter_part(part)
+        try:
+            return plain(*args, **kwargs)
+        finally:
+            recorder.leave(span)
+
+    setattr(owner, name, reported)
+    try:
+        yield
+    finally:
+        # Another model's profile may have wrapped it since. This wrapper then stays, and is idle.
+        if getattr(owner, name) is reported:
+            setattr(owner, name, plain)
 
 
 class Probe:

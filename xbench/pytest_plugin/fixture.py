@@ -15,9 +15,10 @@ from xbench.api import Result
 from xbench.engine.startup import Listener
 from xbench.engine.workers.pool import Pool
 from xbench.errors import InputError
-from xbench.launch import run_for
+from xbench.launch import run_for, settle_race
 from xbench.pytest_plugin.summary import summary_lines
 from xbench.results.schema import FAILED, Document, row_name
+from xbench.workloads.code.reopening import RaceCall
 from xbench.workloads.code.setup import set_up_race
 
 _LONGEST_NAME = 150
@@ -41,13 +42,16 @@ class Race:
             if options["against"] is None and options.get("fail_above") is not None:
                 pytest.skip("there is nothing to race it against; give --xbench-against REV")
         try:
-            setup = set_up_race(given, options, self._pool, [self._test.path.resolve()])
+            if options.get("resume"):
+                setup = settle_race(given, options)
+            else:
+                setup = set_up_race(given, options, self._pool, [self._test.path.resolve()])
             setup = replace(setup, name=self._name)
             document = run_for(setup, Listener(say=partial(print, file=sys.stderr))).execute()
         except InputError as error:
             raise pytest.fail.Exception(f"xbench: {error}", pytrace=False) from None
         self._lines += summary_lines(self._name, document)
-        result = Result(document)
+        result = Result(document, RaceCall(given, options))
         if problem := _failed_row(document) or _failed_gate(result):
             pytest.fail(f"{problem}\n\n{result}", pytrace=False)
         return result

@@ -9,6 +9,7 @@ from xbench.graph.phase import Phase
 from xbench.report.agreement import what_agreed
 from xbench.report.bisection import bisect_answers
 from xbench.report.numbers import duration, ratio_bounds, ratio_value
+from xbench.report.sources import unlike_translations
 from xbench.report.view import BenchmarkView, Cell, Line, View
 from xbench.results.schema import FAILED, UNCHECKED, Row, row_name
 
@@ -20,7 +21,12 @@ def answers(view: View) -> list[str]:
     """A sentence for each benchmark, or one for all of them if they are many."""
     if "bisect" in view.document:
         return [*bisect_answers(view.document), *unproven(view.document["rows"])]
-    return [*_answers(view), *what_agreed(view.document), *unproven(view.document["rows"])]
+    return [
+        *unlike_translations(view),
+        *_answers(view),
+        *what_agreed(view.document),
+        *unproven(view.document["rows"]),
+    ]
 
 
 def unproven(rows: Iterable[Row]) -> list[str]:

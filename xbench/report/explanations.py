@@ -1,12 +1,15 @@
 """What `explain` has added to a result, as text."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 
+from xbench.report.grid import Grid
 from xbench.report.numbers import duration
+from xbench.report.source_lines import lines_grid
 from xbench.report.view import View
 from xbench.results.schema import Kernel, Row, row_name
 
+PASTE = "To get this in your own program, paste:"
 _MOST_KERNELS = 4
 # A kernel that takes less of its row than this is not named.
 _LEAST_SHARE = 0.02
@@ -17,29 +20,45 @@ class Passage:
     title: str
     points: list[str]
     command: str = ""
+    # Lines of Python to copy.
+    program: Sequence[str] = ()
+    grids: Sequence[Grid] = ()
 
 
 def explanations(view: View) -> Iterator[tuple[Row, Passage]]:
     """For each row that has one."""
     rows, several = view.document["rows"], len(view.benchmarks) > 1
     profiled: dict[tuple[object, ...], list[Row]] = {}
-    for row in (row for row in rows if row.get("kernels")):
+    for row in (row for row in rows if row.get("kernels") or row.get("lines")):
         profiled.setdefault((row["benchmark"], row["layer"], row["phase"]), []).append(row)
+    folder = view.document["options"].get("race", {}).get("folder", "")
     for row in (row for row in rows if row.get("findings")):
+        beside = profiled.get((row["benchmark"], row["layer"], row["phase"]), ())
+        sides = [other for other in beside if other is row or not other.get("findings")]
         points = ["Cause: " * f["cause"] + f["text"] for f in row["findings"] or ()]
         points += [
-            f"Kernels in {other['target']}: {_listed(other['kernels'] or [])}."
-            for other in profiled.get((row["benchmark"], row["layer"], row["phase"]), ())
-            if other is row or not other.get("findings")
+            f"Kernels in {side['target']}: {_listed(side['kernels'] or [])}."
+            for side in sides
+            if side.get("kernels") and not _lines_show_kernels(side)
         ]
-        yield row, Passage(f"{row_name(row, several)} in {row['target']}", points)
+        sides.sort(key=lambda side: -(side["seconds"] or 0))
+        grids = [lines_grid(side, folder) for side in sides if side.get("lines")]
+        yield row, Passage(f"{row_name(row, several)} in {row['target']}", points, grids=grids)
+
+
+def _lines_show_kernels(row: Row) -> bool:
+    return any(line.get("kernels") for line in row.get("lines") or ())
 
 
 def distinct_explanations(view: View) -> list[Passage]:
     """Equal layers share one. The costliest row comes first."""
     found: dict[tuple[str, str], Passage] = {}
     for row, passage in sorted(explanations(view), key=lambda pair: -(pair[0]["seconds"] or 0)):
-        found.setdefault((row["key"], row["target"]), passage)
+        if (row["key"], row["target"]) not in found:
+            # Several contenders may be held against one baseline, whose lines are shown once.
+            shown = [grid for other in found.values() for grid in other.grids]
+            grids = [grid for grid in passage.grids if grid not in shown]
+            found[row["key"], row["target"]] = replace(passage, grids=grids)
     return list(found.values())
 
 

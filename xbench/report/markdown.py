@@ -5,11 +5,12 @@ from collections.abc import Iterable
 
 from xbench.report.answer import answers, context, problems, unequal_settings
 from xbench.report.devices import device_grids
-from xbench.report.explanations import distinct_explanations
+from xbench.report.explanations import PASTE, distinct_explanations
 from xbench.report.grid import Grid, detail_grids, host_profile_grids, section_grid
 from xbench.report.numbers import printable
 from xbench.report.sections import Style, sections
 from xbench.report.serving import flag_notes, serving_grids
+from xbench.report.sources import source_grids
 from xbench.report.table import legend
 from xbench.report.tuning import tunings
 from xbench.report.view import View
@@ -65,10 +66,18 @@ def render_markdown(view: View, style: Style) -> str:
     for passage in (*tunings(view), *distinct_explanations(view)):
         lines += [f"**{escaped(passage.title)}**", "", *(f"- {escaped(p)}" for p in passage.points)]
         lines += ["", escaped(passage.command), ""] if passage.command else [""]
+        if passage.program:
+            lines += [PASTE, "", *(f"    {printable(line)}" for line in passage.program), ""]
+        for grid in passage.grids:
+            lines += [*markdown_grid(grid), ""]
     grids = [
         section_grid(view, s, list(view.targets), s.phases, True) for s in sections(view, style)
     ]
-    grids += [*detail_grids(view, style.details), *serving_grids(view, style.details)]
+    grids += [
+        *source_grids(view),
+        *detail_grids(view, style.details),
+        *serving_grids(view, style.details),
+    ]
     for grid in [*grids, *device_grids(view, style.details), *host_profile_grids(view)]:
         lines += [*markdown_grid(grid), ""]
     footer = escaped(" ".join([f"{context(view)}.", *legend(view)]))

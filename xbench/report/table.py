@@ -8,7 +8,7 @@ from rich.text import Text
 
 from xbench.report.answer import answers, context, problems, unequal_settings
 from xbench.report.devices import device_grids
-from xbench.report.explanations import Passage, distinct_explanations
+from xbench.report.explanations import PASTE, Passage, distinct_explanations
 from xbench.report.grid import (
     DOUBT_MARK,
     DOUBTS,
@@ -20,6 +20,7 @@ from xbench.report.grid import (
 from xbench.report.numbers import printable
 from xbench.report.sections import Section, Style, sections
 from xbench.report.serving import flag_notes, serving_grids
+from xbench.report.sources import source_grids, unlike_translations
 from xbench.report.terminal import fits, laid_out, wrapped
 from xbench.report.tuning import tunings
 from xbench.report.view import View
@@ -41,9 +42,17 @@ def legend(view: View) -> list[str]:
 
 def render_table(view: View, style: Style, width: int = DEFAULT_WIDTH) -> Text:
     grids = _section_grids(view, style, width)
-    grids += [*detail_grids(view, style.details), *serving_grids(view, style.details)]
+    grids += [
+        *source_grids(view),
+        *detail_grids(view, style.details),
+        *serving_grids(view, style.details),
+    ]
     grids += [*device_grids(view, style.details), *host_profile_grids(view)]
+    # A terminal has the answers at its end, but a reader must see these before any time.
+    caveats = unlike_translations(view)
+    findings = [answer for answer in answers(view) if answer not in caveats]
     blocks = [
+        [line for text in caveats for line in wrapped(text, width, "bold yellow")],
         list(wrapped(context(view), width)),
         *(list(laid_out(grid, width)) for grid in grids),
         [
@@ -60,7 +69,7 @@ def render_table(view: View, style: Style, width: int = DEFAULT_WIDTH) -> Text:
             ),
         ],
         *_passages([*distinct_explanations(view), *tunings(view)], width),
-        [line for answer in answers(view) for line in wrapped(answer, width, "bold")],
+        [line for answer in findings for line in wrapped(answer, width, "bold")],
     ]
     return _joined(blocks)
 
@@ -84,6 +93,9 @@ def _passages(passages: Iterable[Passage], width: int) -> Iterator[list[Text]]:
         # What is to be copied stays on one line.
         command = [Text(f"    {printable(passage.command)}")] if passage.command else []
         yield [*wrapped(passage.title, width, "bold"), *chain(*points), *command]
+        if passage.program:
+            yield [Text(PASTE), *(Text(f"    {printable(line)}") for line in passage.program)]
+        yield from (list(laid_out(grid, width)) for grid in passage.grids)
 
 
 def _joined(blocks: Iterable[list[Text]]) -> Text:

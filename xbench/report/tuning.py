@@ -36,7 +36,11 @@ def tunings(view: View) -> Iterator[Passage]:
             points += _dropped(tuning)
             if not tuning["finished"]:
                 points.append("The search did not finish; a larger --budget may find more.")
-            yield Passage(title, points, f"--framework {shlex.quote(tuning['spec'])}" * advised)
+            if advised:
+                command = f"--framework {shlex.quote(tuning['spec'])}"
+                yield Passage(title, points, command, tuning.get("program", ()))
+            else:
+                yield Passage(title, points)
 
 
 def _outcome(view: View, name: str, tuning: Tuning) -> tuple[str, bool]:

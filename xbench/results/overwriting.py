@@ -79,7 +79,14 @@ def recorded_inputs(document: Document) -> list[object]:
         found += options["files"]["plugin"]
         found += [target.get("plugin") for target in options["targets"]]
         found += [options["files"]["data"], *options["sources"]]
+        found += options.get("race", {}).get("files", ())
     return found
+
+
+def is_result(path: str | os.PathLike[str]) -> bool:
+    with suppress(OSError, ValueError):  # whoever reads it says what is wrong
+        return Path(path).is_file() and _kind_of(Path(path)) is Kind.RESULT
+    return False
 
 
 def _kind_of(file: Path) -> Kind:

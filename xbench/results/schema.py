@@ -44,6 +44,30 @@ class Finding(TypedDict):
     text: str
     # It accounts for much of a gap. Other findings only describe the row.
     cause: bool
+    # The source line that it is about, if any.
+    file: NotRequired[str]
+    line: NotRequired[int]
+
+
+@_open
+class Location(TypedDict):
+    file: str
+    line: int
+
+
+@_open
+class SourceLine(Location):
+    """One line of the user's own code. Its times and counts are per call."""
+
+    seconds: float
+    backward_seconds: NotRequired[float]
+    function: NotRequired[str]
+    text: NotRequired[str]
+    # How often it runs; None where a compiler hides that.
+    calls: NotRequired[float | None]
+    kernels: NotRequired[list[Kernel]]
+    # The lines with which it shares kernels.
+    fused_with: NotRequired[list[Location]]
 
 
 @_open
@@ -108,6 +132,7 @@ class Row(TypedDict):
     details: NotRequired[str | None]
     kernels: NotRequired[list[Kernel] | None]
     findings: NotRequired[list[Finding] | None]
+    lines: NotRequired[list[SourceLine] | None]
     quantization_error: NotRequired[Annotated[float | None, Metric("share")]]
     tokens: NotRequired[float | None]
     tokens_per_second: NotRequired[
@@ -150,8 +175,8 @@ class Row(TypedDict):
 
 
 METRICS = declared_on(Row)
-# `explain` adds the others.
-MEASURED_FIELDS = [name for name in Row.__annotations__ if name not in ("kernels", "findings")]
+EXPLAINED_FIELDS = ("kernels", "findings", "lines")
+MEASURED_FIELDS = [name for name in Row.__annotations__ if name not in EXPLAINED_FIELDS]
 
 
 def view_against_copy(row: Row, other: Row) -> bool:
@@ -181,6 +206,8 @@ class Tuning(TypedDict):
     dropped: list[Change]
     # False if the time ran out with candidates left.
     finished: bool
+    # For the user's own code: the lines of Python that make those changes.
+    program: NotRequired[list[str]]
 
 
 @_open
@@ -199,6 +226,8 @@ class TargetRecord(TypedDict):
     revision: NotRequired[str | None]
     spec: NotRequired[str]
     tuning: NotRequired[Tuning]
+    # It runs the model that the suite was imported from, as that is written.
+    is_source: NotRequired[bool]
 
 
 @_open
@@ -347,3 +376,12 @@ class Document(TypedDict):
     # Of `xbench bisect`.
     steps: NotRequired[list[Step]]
     bisect: NotRequired[Bisection]
+
+
+def without_sources(document: Document) -> Document:
+    """The result without the targets that run an imported model itself."""
+    ids = {target["id"] for target in document["targets"] if target.get("is_source")}
+    kept = document.copy()
+    kept["targets"] = [target for target in document["targets"] if target["id"] not in ids]
+    kept["rows"] = [row for row in document["rows"] if row["target"] not in ids]
+    return kept

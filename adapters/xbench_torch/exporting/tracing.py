@@ -6,7 +6,7 @@ import io
 import logging
 import warnings
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, redirect_stderr, redirect_stdout
+from contextlib import contextmanager, redirect_stderr, redirect_stdout, suppress
 from itertools import chain
 from typing import Any
 
@@ -14,13 +14,16 @@ import torch
 from torch import Tensor
 from torch.nn.parameter import is_lazy
 
-from xbench.plugin import Export
+from xbench.plugin import Export, SourceGradients, output_gradient
+from xbench_torch.exporting.fidelity import Losses, losses_of
 from xbench_torch.exporting.memory import as_array
 from xbench_torch.exporting.recording import first_random_op, record
 
 _HALF = ("float16", "bfloat16")
 # A copy of a larger model shares its weights.
 _MOST_COPIED_BYTES = 2**28
+# The most parameters of a model whose gradients are checked, and of a weight that is compared.
+_MOST_DIFFERENTIATED, _MOST_COMPARED = 2**26, 2**20
 _MOVING_IDS = (
     *("view", "reshape", "flatten", "unsqueeze", "squeeze", "slice", "select", "transpose"),
     *("permute", "t", "to", "clone", "contiguous", "alias", "expand"),
@@ -34,6 +37,8 @@ class ModuleExporter:
         self._model, self._dtype = module, ""
         # Why its training graph cannot be read.
         self._untrainable = ""
+        # A copy of the module does not have them.
+        self._hooks: list[str] = []
 
     def __call__(self, export: Export) -> None:
         if not export.requested:
@@ -53,18 +58,43 @@ class ModuleExporter:
 
     def _take_copy(self, export: Export) -> None:
         """On the CPU, in float32 at least. The user's module is never touched."""
+        hooked = [name for name, weight in self._model.named_parameters() if weight._backward_hooks]
+        self._hooks = [f"a hook on the gradient of {name}" for name in hooked]
         with _blaming(export, "the model cannot be copied", "remove what copy.deepcopy refuses"):
             self._model = _copied(getattr(self._model, "_orig_mod", self._model)).cpu()
         dtypes = [str(p.dtype).removeprefix("torch.") for p in self._model.parameters()]
         dtypes += [shape.dtype for shape in export.requested]
         self._dtype = next((dtype for dtype in dtypes if "float" in dtype), "float32")
         if self._dtype in _HALF:
+            # Its casts show only in its own dtype. Whatever fails here fails again, and is named.
+            losses = None
+            with suppress(Exception):
+                model = _Tensors(self._model, [shape.name for shape in export.requested])
+                samples = _samples(export, _input_names(self._model, export), {})
+                losses = _losses(model, samples, self._dtype)
+            if losses and losses.always:
+                raise export.would_lose(losses.always)
             self._model.float()
+
+    def _require_fidelity(self, export: Export, model: Any, samples: list[Tensor]) -> None:
+        try:
+            losses = _losses(model, samples, "float32" if self._dtype in _HALF else self._dtype)
+        except Exception:  # It fails in its own mode, which tracing will say.
+            return
+        in_training = [*self._hooks, *losses.in_training]
+        if lost := [*losses.always, *(in_training if export.train else ())]:
+            raise export.would_lose(lost)
+        if in_training:
+            export.notes.append(
+                f"The suite lacks {', and '.join(in_training[:3])}, so with `train: true` it "
+                "would not time the model's backward pass."
+            )
 
     def _export(self, export: Export) -> None:
         names = _input_names(self._model, export)
         model = _Tensors(self._model, [shape.name for shape in export.requested])
         samples, _ = _defined_samples(export, model, names, {})
+        self._require_fidelity(export, model, samples)
         program, training = self._traced(export, model, [x[: export.batch] for x in samples])
         samples, returned = _defined_samples(export, model, names, _vocabularies(program))
         inputs = {name: x[: export.batch] for name, x in zip(names, samples, strict=True)}
@@ -74,6 +104,9 @@ class ModuleExporter:
             returned = _inference(model, list(inputs.values()))
         for tensor, value in zip(outputs, returned, strict=True):
             export.add_output(tensor, as_array(value))
+        if export.train and sum(w.numel() for w in model.parameters()) <= _MOST_DIFFERENTIATED:
+            with suppress(RuntimeError):  # torch has no gradient for one of its ops.
+                export.gradients = _gradients(model, list(inputs.values()))
 
     def _traced(self, export: Export, model: Any, examples: list[Tensor]) -> tuple[Any, bool]:
         """The program, and whether it is that of training."""
@@ -168,17 +201,22 @@ def _input_names(model: Any, export: Export) -> list[str]:
     return [shape.name or next(free, f"x{n}") for n, shape in enumerate(export.requested, 1)]
 
 
+def _samples(export: Export, names: list[str], vocabularies: Mapping[int, int]) -> list[Tensor]:
+    floats, samples = "float64" if export.dtype == "float64" else "float32", []
+    for index, (name, given) in enumerate(zip(names, export.requested, strict=True)):
+        dtype = given.dtype if given.dtype in ("int32", "int64", "bool") else floats
+        array = export.sample(name, given.shape, dtype, vocabularies.get(index, 2))
+        samples.append(torch.from_numpy(array))
+    return samples
+
+
 def _defined_samples(
     export: Export, model: Any, names: list[str], vocabularies: Mapping[int, int]
 ) -> tuple[list[Tensor], list[Tensor]]:
     """Inputs from the first range on which the model gives numbers, and its outputs."""
-    floats, found, failure = "float64" if export.dtype == "float64" else "float32", None, None
+    found, failure = None, None
     for _ in export.ranges():
-        samples = []
-        for index, (name, given) in enumerate(zip(names, export.requested, strict=True)):
-            dtype = given.dtype if given.dtype in ("int32", "int64", "bool") else floats
-            array = export.sample(name, given.shape, dtype, vocabularies.get(index, 2))
-            samples.append(torch.from_numpy(array))
+        samples = _samples(export, names, vocabularies)
         try:
             found = samples, _inference(model, samples)
         except (Exception, SystemExit) as error:
@@ -228,6 +266,50 @@ def _tensors_in(value: Any) -> Iterator[Tensor]:
             yield from _tensors_in(item)
     elif hasattr(value, "__dataclass_fields__"):
         yield from _tensors_in(vars(value))
+
+
+def _tracked(samples: list[Tensor], dtype: Any = None) -> tuple[list[Tensor], list[Tensor]]:
+    """Leaves whose gradients are recorded, and copies of them that the model may write to."""
+    leaves = [
+        x.to(dtype, copy=True).requires_grad_() if x.is_floating_point() else x for x in samples
+    ]
+    with torch.enable_grad():
+        return leaves, [x.clone() for x in leaves]
+
+
+def _losses(model: Any, samples: list[Tensor], dtype: str) -> Losses:
+    """A call in training mode moves running statistics, which the proof must not see."""
+    saved = [(buffer, buffer.clone()) for buffer in model.buffers() if not is_lazy(buffer)]
+    try:
+        return losses_of(model, _tracked(samples, getattr(torch, dtype))[1], getattr(torch, dtype))
+    finally:
+        for buffer, values in saved:
+            buffer.data = values
+
+
+def _gradients(model: Any, samples: list[Tensor]) -> SourceGradients | None:
+    # A suite's embedding has no padding row, whose gradient is zero and costs the same.
+    padded = {
+        id(m.weight)
+        for m in model.modules()
+        if getattr(m, "padding_idx", None) is not None and hasattr(m, "weight")
+    }
+    weights = [w for w in model.parameters() if w.requires_grad and id(w) not in padded]
+    weights = [weight for weight in weights if weight.numel() <= _MOST_COMPARED]
+    leaves, given = _tracked(samples)
+    variables = [*(x for x in leaves if x.requires_grad), *weights]
+    with _evaluating(model), torch.enable_grad():
+        outputs = [y for y in model(*given) if y.requires_grad]
+        if not (outputs and variables):
+            return None
+        seeds = [
+            torch.from_numpy(output_gradient(as_array(y.detach()))).to(y.dtype) for y in outputs
+        ]
+        found = torch.autograd.grad(outputs, variables, seeds, materialize_grads=True)
+    by_id = {id(x): as_array(gradient) for x, gradient in zip(variables, found, strict=True)}
+    return SourceGradients(
+        [by_id.get(id(x)) for x in leaves], [(as_array(w.detach()), by_id[id(w)]) for w in weights]
+    )
 
 
 @contextmanager

@@ -122,12 +122,13 @@ class Client:
             "folder": str(self._folder),
         }
 
-    def can_serve(self, target: Target) -> bool:
+    def can_serve(self, target: Target, code: UserCode | None) -> bool:
         """Whether it may become `self.target`: only what a worker settles for itself differs."""
         own = self.target
         chosen = {key: getattr(own, key) for key in _OF_A_WORKER}
         return (
             replace(target, id=own.id, **chosen) == own
+            and code == self._code
             # A server starts no device, but may import other modules for the CPU.
             and target.device.is_host == own.device.is_host
             and self._settings_and_variables(target)[1] == self._settings_and_variables(own)[1]

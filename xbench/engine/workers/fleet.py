@@ -37,7 +37,7 @@ class Fleet:
         """`echo` is given what the processes print. `code` is by target id. Servers are taken from
         the `pool`, if there is one, and are left there."""
         self.folder, self._plugins, self._timeout = folder, plugins, timeout
-        self._echo, self._code, self._pool = echo, code, pool
+        self._echo, self._code, self._pool = echo, dict(code), pool
         self.by_id: dict[str, Client] = {}
         # Why each target that did not start could not, by its id.
         self.failures: dict[str, str] = {}
@@ -97,16 +97,21 @@ class Fleet:
             self._pool.start_seconds = self.start_seconds
         return failures
 
+    def share_code(self, target_id: str, like: str) -> None:
+        """A target that has yet to start is to run the user's code that another runs."""
+        self._code[target_id] = self._code[like]
+
     def lift_limit(self, target: Target) -> None:
         if target.id in self.by_id:
             self.by_id[target.id].timeout = self._timeout
 
     def _client_for(self, target: Target) -> Client:
-        for client in (client for client in self._idle if client.can_serve(target)):
+        code = self._code.get(target.id)
+        for client in (client for client in self._idle if client.can_serve(target, code)):
             self._idle.remove(client)
             client.target = target
             return client
-        folder, code = self.folder / f"target{next(self._numbers)}", self._code.get(target.id)
+        folder = self.folder / f"target{next(self._numbers)}"
         if pool := self._pool:
             if code:
                 known = pool.libraries[target.framework]

@@ -35,7 +35,7 @@ def block_calls(seconds_per_call: float, block_seconds: float = BLOCK_SECONDS) -
 
 
 @contextmanager
-def _without_collection() -> Iterator[None]:
+def without_collection() -> Iterator[None]:
     """A collection would charge one call for the garbage of thousands."""
     was_enabled = gc.isenabled()
     gc.disable()
@@ -64,7 +64,7 @@ class Timer:
 
     def loop(self, blocks: int, calls: int) -> list[float]:
         """The seconds of each of so many blocks, of so many calls each."""
-        with _without_collection():
+        with without_collection():
             return [self._block(calls) for _ in range(blocks)]
 
     def _block(self, calls: int) -> float:

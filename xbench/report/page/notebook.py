@@ -5,11 +5,14 @@ from typing import Any
 
 from xbench.installation import pip_install
 from xbench.report.answer import answers, context, problems, unequal_settings
+from xbench.report.explanations import distinct_explanations
 from xbench.report.grid import detail_grids, section_grid
 from xbench.report.page.tables import table_of
 from xbench.report.page.templates import template
 from xbench.report.sections import Style, sections
+from xbench.report.sources import source_grids
 from xbench.report.table import legend
+from xbench.report.tuning import tunings
 from xbench.report.view import View
 from xbench.results.schema import MEASURED_FIELDS, Document
 
@@ -22,7 +25,10 @@ def render_notebook(document: Document) -> str:
     return template("notebook.html").render(
         answers=answers(view),
         notes=[*unequal_settings(view), *problems(view), *document["warnings"]],
-        tables=[table_of(grid) for grid in [*grids, *detail_grids(view, False)]],
+        passages=[*tunings(view), *distinct_explanations(view)],
+        tables=[
+            table_of(grid) for grid in [*grids, *source_grids(view), *detail_grids(view, False)]
+        ],
         footer=" ".join([f"{context(view)}.", *legend(view)]),
     )
 

@@ -21,6 +21,7 @@ from xbench.report.page.tables import layer_tables, table_of
 from xbench.report.page.templates import template
 from xbench.report.sections import Style
 from xbench.report.serving import flag_notes, serving_grids
+from xbench.report.sources import source_grids
 from xbench.report.table import legend
 from xbench.report.tuning import tunings
 from xbench.report.view import View
@@ -72,7 +73,7 @@ def render_page(documents: Sequence[Document], style: Style) -> str:
         runs=evidence.runs_table(history.runs) if history else None,
         pictures=pictures,
         notes=selection.notes,
-        layer_tables=list(layer_tables(view, style)),
+        layer_tables=[*layer_tables(view, style), *map(table_of, source_grids(view))],
         serving=[table_of(grid) for grid in serving_grids(view, style.details)],
         devices=[table_of(grid) for grid in device_grids(view, everything=True)],
         cost_tables=evidence.cost_tables(view),

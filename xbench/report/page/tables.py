@@ -113,7 +113,9 @@ def layer_tables(view: View, style: Style) -> Iterator[Table]:
 
     def passages(line: Line) -> list[Passage]:
         rows = [row for own in line.rows.values() for row in own if id(row) in explained]
-        return [explained[id(row)] for row in rows] if line.kind in ("layer", "whole") else []
+        # A table of source lines has no room within a table, and the page has it above.
+        found = [replace(explained[id(row)], grids=()) for row in rows]
+        return found if line.kind in ("layer", "whole") else []
 
     for section in sections(view, replace(style, depth=_EVERY_LEVEL)):
         table = table_of(section_grid(view, section, list(view.targets), section.phases, True))

@@ -6,7 +6,9 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 from markupsafe import Markup
 
+from xbench.report.explanations import PASTE
 from xbench.report.numbers import printable
+from xbench.report.page.tables import table_of
 
 
 def _shown(value: Any) -> Any:
@@ -23,4 +25,5 @@ def template(name: str) -> Template:
         trim_blocks=True,
         lstrip_blocks=True,
     )
+    environment.globals.update(paste=PASTE, table_of=table_of)
     return environment.get_template(name)

@@ -16,7 +16,7 @@ from xbench.results.comparison.matching import (
 from xbench.results.comparison.model import Change, Comparison, Difference, outermost
 from xbench.results.intervals import Intervals
 from xbench.results.row_filter import RowFilter
-from xbench.results.schema import Document, Row
+from xbench.results.schema import Document, Row, without_sources
 from xbench.stats.changes import at_look, joint_confidence, separate_change
 from xbench.stats.drift import Drift, drift_between
 from xbench.stats.intervals import Estimate
@@ -33,6 +33,8 @@ class Source:
 
 
 def compare_results(old: Source, new: Source, rows: RowFilter) -> Comparison:
+    if not all(any(t.get("is_source") for t in one.document["targets"]) for one in (old, new)):
+        old, new = (Source(one.name, without_sources(one.document)) for one in (old, new))
     changes = across_results(old.document, new.document)
     targets = matched_targets(old.document, new.document)
     if not any(change.old and change.new for change in changes):
@@ -105,6 +107,8 @@ def _across_runs(
 
 
 def compare_targets(source: Source, rows: RowFilter) -> Comparison:
+    # A model is no rival of its own translation.
+    source = Source(source.name, without_sources(source.document))
     first, *others = source.document["targets"]
     if not others:
         raise InputError(

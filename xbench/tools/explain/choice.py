@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 from xbench.engine.cases import FEED
 from xbench.errors import InputError
-from xbench.graph.phase import without_overlap
+from xbench.graph.phase import Phase, without_overlap
 from xbench.results.row_filter import RowFilter
-from xbench.results.schema import Document, Row
+from xbench.results.schema import Document, Row, without_sources
 
 _MOST_ROWS, _ENOUGH_SHARE = 3, 0.8
 
@@ -33,17 +33,31 @@ def questions(document: Document, only: Sequence[str], layers: Sequence[str]) ->
             "an explanation is of one shape, and these rows have `vary`; run them with `sweep` in "
             "place of that"
         )
-    rows = [row for row in timed if row["scope"] == "layer" and row["op"] != FEED] or timed
-    phases = without_overlap(list({row["phase"] for row in rows}))
-    places = {_place(row, row["target"]): row for row in rows if row["phase"] in phases}
+    if "race" in document["options"]:
+        # Its lines cover the modules, and the code between them too.
+        rows = [row for row in timed if row["scope"] == "network" and not layers] or timed
+        groups = [[phase] for phase in reversed(Phase) if phase in {row["phase"] for row in rows}]
+    else:
+        rows = [row for row in timed if row["scope"] == "layer" and row["op"] != FEED] or timed
+        groups = [list(map(Phase, without_overlap(list({row["phase"] for row in rows}))))]
+    found = [
+        question
+        for phases in groups
+        for question in _of_rows(document, [r for r in rows if r["phase"] in phases], bool(layers))
+    ]
+    if not found:
+        raise InputError("no row there has a time to explain; choose another --layer, or run again")
+    return found
+
+
+def _of_rows(document: Document, rows: Sequence[Row], everything: bool) -> list[Question]:
+    places = {_place(row, row["target"]): row for row in rows}
     found = []
     for target, other in _pairs(document):
         own = [row for row in places.values() if row["target"] == target]
         paired = [Question(row, places.get(_place(row, other))) for row in own]
         paired = [question for question in paired if question.other] or paired
-        found += _largest(paired, everything=bool(layers))
-    if not found:
-        raise InputError("no row there has a time to explain; choose another --layer, or run again")
+        found += _largest(paired, everything)
     return found
 
 
@@ -53,7 +67,7 @@ def _place(row: Row, target: str | None) -> tuple[object, ...]:
 
 def _pairs(document: Document) -> Iterator[tuple[str, str | None]]:
     """Each target with the baseline; a tuned one with the tuned baseline."""
-    baseline, *rivals = document["targets"]
+    baseline, *rivals = without_sources(document)["targets"]
     tuned = {t["tuning"]["of"]: t["id"] for t in rivals if "tuning" in t}.get(baseline["id"])
     if not rivals:
         yield baseline["id"], None

@@ -1,7 +1,6 @@
-"""Study a result's largest gaps on this machine, and add what is found to its rows."""
+"""Study a suite's largest gaps on this machine, and add what is found to its rows."""
 
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, cast
 
@@ -10,21 +9,21 @@ from xbench.engine.cases import Selection
 from xbench.engine.options import Options
 from xbench.engine.setup import require_cpus
 from xbench.engine.startup import Listener, start_up
+from xbench.engine.trials import Trials
 from xbench.engine.workers.fleet import require_all
-from xbench.engine.workers.messages import Listed
 from xbench.errors import InputError
 from xbench.graph.codec import decode_benchmark
 from xbench.graph.phase import Phase
-from xbench.host.machine import IDENTITY, default_threads, describe_machine
+from xbench.host.machine import default_threads
 from xbench.lowering.case import Case
 from xbench.plugin.discovery import Plugins
-from xbench.results.schema import Document, Kernel, Row, row_name
+from xbench.results.schema import Document, Row, row_name
 from xbench.spec.targets import Target
 from xbench.tools.explain.choice import Question
 from xbench.tools.explain.findings import findings
+from xbench.tools.explain.recording import kernel_totals, warn, warn_of_other_setting
 from xbench.tools.explain.study import Student, Study
 from xbench.workloads.suite.plan import plan
-from xbench.workloads.suite.trials import Trials
 
 
 class Explainer:
@@ -60,11 +59,10 @@ class Explainer:
         with start_up(self._targets.values(), self._plugins, self._options, listener) as fleet:
             require_all(fleet.failures)
             trials = Trials(fleet)
-            for warning in self._differences(trials):
-                listener.say(f"warning: {warning}")
-                self._document["warnings"] += [warning] * (
-                    warning not in self._document["warnings"]
-                )
+            warn_of_other_setting(self._document, fleet, listener)
+            if self._document["options"].get("data"):
+                seeded = "The rows had real data, and the explanations have seeded values."
+                warn(self._document, listener, seeded)
             cold = bool(self._document["options"].get("cold_cache"))
             gradients = any(case.phase.has_gradients for case in self._cases)
             calibrate(fleet.clients, gradients, cold, trials.findings)
@@ -77,22 +75,10 @@ class Explainer:
                 study = student.study(case, [self._targets[row["target"]] for row in rows])
                 self._keep(study, question, trials)
 
-    def _differences(self, trials: Trials) -> Iterator[str]:
-        document, machine = self._document, describe_machine()
-        if any(document["machine"].get(key) != machine[key] for key in IDENTITY):
-            yield "The explanations were measured on another machine than the rows."
-        if document["options"].get("data"):
-            yield "The rows had real data, and the explanations have seeded values."
-        for record in (record for record in document["targets"] if record["id"] in self._targets):
-            now = str(trials.fleet.by_id[record["id"]].description.get("version", "unknown"))
-            if now != record["version"]:
-                then = f"{record['framework']} {record['version']}"
-                yield f"The rows had {then}, and the explanations have {now}."
-
     def _keep(self, study: Study, question: Question, trials: Trials) -> None:
         """For equal layers too."""
         kernels = {
-            t.id: _kernels(p) for t, p in zip(study.targets, study.profiles, strict=False) if p
+            t.id: kernel_totals(p) for t, p in zip(study.targets, study.profiles, strict=False) if p
         }
         keys = {row["target"]: row["key"] for row in (question.row, question.other) if row}
         found = findings(study, trials.findings.peaks)
@@ -102,14 +88,3 @@ class Explainer:
                     row["kernels"] = kernels[row["target"]]
                 if row["target"] == question.row["target"]:
                     row["findings"] = found
-
-
-def _kernels(profile: Listed) -> list[Kernel]:
-    totals: dict[str, list[float]] = defaultdict(lambda: [0.0, 0.0])
-    for kernel in profile.kernels or ():
-        totals[kernel.name][0] += kernel.seconds
-        totals[kernel.name][1] += kernel.calls
-    return [
-        {"name": name, "seconds": float(f"{seconds:.4g}"), "calls": round(calls, 2)}
-        for name, (seconds, calls) in sorted(totals.items(), key=lambda item: -item[1][0])
-    ]

@@ -8,6 +8,7 @@ from os import devnull
 from time import monotonic
 
 from xbench.engine.records import Measurement, Record
+from xbench.engine.trials import Trials, measurement
 from xbench.engine.workers.client import Failure
 from xbench.engine.workers.messages import Build, Call, Listed, ListKernels, Profile, WarmUp
 from xbench.graph.phase import HALVES_OF_BACKWARD, Phase
@@ -17,7 +18,7 @@ from xbench.spec.targets import Target
 from xbench.stats.rounds import paired_logs
 from xbench.tools.explain.experiments import Experiment, experiments
 from xbench.tools.explain.ratios import Ratio
-from xbench.workloads.suite.trials import Trials, measurement
+from xbench.workloads.suite.checking import SuiteChecker
 
 _MOST_ROUNDS, _LEAST_ROUNDS = 10, 3
 # After its first round, each stage of a study gets about this long.
@@ -121,7 +122,9 @@ class Student:
 
     def _repeat(self, timings: Sequence[Timing], undecided: Callable[[Timing], bool]) -> None:
         """The first is timed for as long as any is."""
-        self._trials.take_round([t.measured for t in timings if not t.ok], self._progress)
+        self._trials.take_round(
+            [t.measured for t in timings if not t.ok], self._progress, SuiteChecker
+        )
         deadline = monotonic() + _STAGE_SECONDS
         for rounds in range(1, _MOST_ROUNDS):
             pending = [t for t in timings if t.ok and undecided(t)]
@@ -132,7 +135,7 @@ class Student:
             if not pending or late or not timings[0].ok:
                 return
             cases = dict.fromkeys(t.measured for t in (timings[0], *pending))
-            self._trials.take_round(list(cases), self._progress)
+            self._trials.take_round(list(cases), self._progress, SuiteChecker)
 
     def _distance(self, target: Target, profile: Listed) -> float:
         return abs(log(profile.seconds / self._row_seconds[target.id]))

@@ -2,9 +2,11 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from typing import get_args
 
 from rich.text import Text
 
+from xbench.plugin.profiling import Part
 from xbench.report.grid import Column, Grid
 from xbench.report.numbers import duration, printable, shape_text
 from xbench.report.terminal import fits, laid_out, wrapped
@@ -71,8 +73,9 @@ def _notes(timeline: Timeline, rows: Sequence[ProfileRow]) -> Iterator[str]:
 
 
 def _split(timeline: Timeline, model: float) -> str:
-    whole, data = timeline.seconds, timeline.data_seconds
-    parts = {"model": model, "data": data, "the rest": max(whole - model - (data or 0.0), 0.0)}
+    whole = timeline.seconds
+    parts = {"model": model, **{part: timeline.parts.get(part) for part in get_args(Part)}}
+    parts["the rest"] = max(whole - model - sum(timeline.parts.values()), 0.0)
     shown = (
         f"{name} {duration(seconds)} ({seconds / whole if whole else 0:.0%})"
         for name, seconds in parts.items()

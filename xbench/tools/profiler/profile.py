@@ -94,12 +94,12 @@ class Profile:
         return self._awaited(batches)
 
     def _awaited(self, batches: Iterable[Batch]) -> Iterator[Batch]:
-        span = self._timeline.enter_data()
+        span = self._timeline.enter_part("data")
         try:
             for item in batches:
                 self._timeline.leave(span)
                 yield item
-                span = self._timeline.enter_data()
+                span = self._timeline.enter_part("data")
         finally:
             self._timeline.leave(span)
 
@@ -115,8 +115,23 @@ class Profile:
 
     @property
     def data_seconds(self) -> float | None:
-        """None unless the loop ran over `data`."""
-        return self._timeline.data_seconds
+        """The wait for batches. None unless the loop ran over `data`, or a torch DataLoader."""
+        return self._timeline.parts.get("data")
+
+    @property
+    def loss_seconds(self) -> float | None:
+        """From the model's return to its first gradient. None if no gradient was taken."""
+        return self._timeline.parts.get("loss")
+
+    @property
+    def clipping_seconds(self) -> float | None:
+        """None if no gradient was clipped by the framework's own functions."""
+        return self._timeline.parts.get("clipping")
+
+    @property
+    def optimizer_seconds(self) -> float | None:
+        """Its updates, and clearing the gradients. None if no optimizer ran."""
+        return self._timeline.parts.get("optimizer")
 
     @property
     def total_seconds(self) -> float:

@@ -1,4 +1,4 @@
-"""The profiler's clock: it charges each moment to one module, to data, or to nothing."""
+"""The profiler's clock: it charges each moment to a module, to another part, or to nothing."""
 
 from collections.abc import Callable, Mapping
 from contextlib import suppress
@@ -8,16 +8,16 @@ from time import perf_counter
 from typing import Any, Literal, NoReturn
 
 from xbench.errors import InputError
-from xbench.plugin.profiling import Probe
+from xbench.plugin.profiling import Part, Probe
 from xbench.tools.profiler.tree import Place, Tree
 
-Phase = Literal["forward", "backward", "data"]
+Phase = Literal["forward", "backward"] | Part
 
 
 @dataclass(eq=False, slots=True)
 class Span:
     phase: Phase
-    # None for data.
+    # None for a part of the step that lies outside the model.
     place: Place | None
     # Set for the gradient of one op; None for a module's call.
     op: str | None = None
@@ -43,7 +43,10 @@ class Timeline:
         self.spans: list[Span] = []
         # None once a call of the model has shown no batch size.
         self.samples: int | None = 0
-        self.data_seconds: float | None = None
+        # By part, for those that were seen.
+        self.parts: dict[str, float] = {}
+        # It starts when the model returns, and is the loss if a gradient of the model follows.
+        self._since_model: Span | None = None
         self.calls_on_other_threads = 0
         self.refusal: str | None = None
         self.started = 0.0
@@ -85,6 +88,7 @@ class Timeline:
             return None
         if not in_backward:
             place.calls += 1
+            self._since_model = None
             self._latest_places[id(module)] = place
             if place is self.tree.root and not caller and self.samples is not None:
                 batch = self._batch or self.probe.samples(inputs)
@@ -94,6 +98,10 @@ class Timeline:
     def enter_backward(self, call: Span, op: str, run: object = None) -> Span | None:
         if self._thread is None:
             return None
+        if loss := self._since_model:
+            self._since_model = None
+            self._settle(loss, self._now())
+            self.spans += [loss] if self._keep_spans else []
         span = self._begin(Span("backward", call.place, op, run))
         if run is not None and self._last_of_run and self._last_of_run.run == run:
             # Between two ops the framework sums gradients and frees what the first had saved.
@@ -101,11 +109,14 @@ class Timeline:
             self._last_of_run, span.charged = None, self._charged
         return span
 
-    def enter_data(self) -> Span | None:
+    def enter_part(self, part: Part) -> Span | None:
         if get_ident() != self._thread:
             return None
         self._drop_failed()
-        return self._begin(Span("data", None))
+        # What a module calls is its own time, and an iterator may wrap another.
+        if any(span.phase in ("forward", part) for span in self._open):
+            return None
+        return self._begin(Span(part, None))
 
     def leave(self, span: Span | None, output: Any = None) -> None:
         if span is None or span not in self._open:
@@ -114,6 +125,9 @@ class Timeline:
         self._settle(span, self._now())
         if span.place and span.place.shape is None:
             span.place.shape = _first_shape(output)
+        if span.phase == "forward" and not any(other.place for other in self._open):
+            start, charged = span.end, self._charged
+            self._since_model = Span("loss", None, start=start, settled=start, charged=charged)
         if span.run is not None:
             self._last_of_run = span
         if self._keep_spans:
@@ -139,7 +153,7 @@ class Timeline:
         self._charged += own
         span.end, span.settled, span.charged = now, now, self._charged
         if span.place is None:
-            self.data_seconds = (self.data_seconds or 0.0) + own
+            self.parts[span.phase] = self.parts.get(span.phase, 0.0) + own
         elif span.phase == "forward":
             span.place.forward += own
         else:

@@ -20,7 +20,7 @@ def _event(span: Span, origin: float) -> dict[str, Any]:
     if span.op:
         details["op"] = span.op
     return {
-        "name": (span.place.path or span.place.name) if span.place else "data",
+        "name": (span.place.path or span.place.name) if span.place else span.phase,
         "cat": span.phase,
         "ph": "X",
         "ts": start / 1e3,

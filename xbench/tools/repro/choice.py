@@ -6,7 +6,7 @@ from xbench.errors import InputError, unknown
 from xbench.graph.phase import Phase
 from xbench.plugin.discovery import Plugins
 from xbench.results.row_filter import RowFilter
-from xbench.results.schema import Document, Row
+from xbench.results.schema import Document, Row, without_sources
 
 _MOST_LISTED = 8
 
@@ -32,8 +32,24 @@ def chosen_row(
     return row
 
 
+def chosen_rows(
+    document: Document, only: str | None, layer: str | None, phase: str | None, target: str | None
+) -> list[Row]:
+    """Of a race. Without `target`, there is one for each contender that can run the row."""
+    if target:
+        return [chosen_row(document, only, layer, phase, target)]
+    able = [row["target"] for row in document["rows"] if row["status"] != "unsupported"]
+    first = chosen_row(document, only, layer, phase, next(iter(able), document["targets"][0]["id"]))
+    place = ("benchmark", "layer", "phase")
+    return [
+        row
+        for row in document["rows"]
+        if row["status"] != "unsupported" and all(row.get(key) == first.get(key) for key in place)
+    ]
+
+
 def _target(document: Document, given: str | None) -> str:
-    targets = document["targets"]
+    targets = without_sources(document)["targets"]
     ids = [target["id"] for target in targets]
     if given is None:
         _require_one(ids, "targets", "--framework")

@@ -20,6 +20,7 @@ from xbench.tools.repro.classes import class_source, settled_attributes
 from xbench.tools.repro.driver import Driver, namespace
 from xbench.tools.repro.kernels import kernel_expression, kernel_plugins, variant_expression
 from xbench.tools.repro.linker import Linker
+from xbench.tools.repro.notes import comment
 from xbench.tools.repro.tensors import NORMAL
 
 _OWN_NAMES = (
@@ -143,7 +144,7 @@ class _Script:
         start = _START.format(
             opening=SCRIPT_OPENING,
             packages=" and ".join(linker.packages),
-            notes="\n".join(f"# {_one_line(note)}" for note in around.notes),
+            notes=comment(around.notes),
             variables="".join(f"    {k!r}: {v!r},\n" for k, v in around.variables.items()),
             cpus=list(around.cpus[: settings.threads]),
             threads=settings.threads,
@@ -214,10 +215,6 @@ class _Script:
         if ".cache" in source:
             given = f"{given[:-1]}, cache={self._linker.require('from tempfile import mkdtemp')}())"
         return source, f"adapter = {name}({given})"
-
-
-def _one_line(text: str) -> str:
-    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
 
 
 def _joined(blocks: Sequence[str]) -> str:

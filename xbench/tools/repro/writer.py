@@ -22,6 +22,7 @@ from xbench.lowering.case import Case
 from xbench.plugin.discovery import Plugins, missing
 from xbench.results.schema import Document, Row
 from xbench.spec.targets import Target
+from xbench.tools.repro.notes import measured, versions
 from xbench.tools.repro.scopes import NotPortable
 from xbench.tools.repro.script import Circumstances, write_script
 from xbench.workloads.suite.plan import plan
@@ -70,17 +71,8 @@ def _notes(document: Document, row: Row) -> Iterator[str]:
     target, machine = document["targets"][0], document["machine"]
     part = "the whole network" if row["layer"] is None else repr(row["layer"])
     yield f"Row: {part} of {row['benchmark']!r}, {row['phase']}, on {row['target']!r}"
-    if row["seconds"]:
-        low, high = row["seconds_low"], row["seconds_high"]
-        interval = f" (95% interval: {low * 1e3:.4g} to {high * 1e3:.4g})" if low and high else ""
-        yield f"Measured: {row['seconds'] * 1e3:.4g} ms per call{interval}"
-    else:
-        yield f"It failed ({row['status']}): {row['message']}"
-    device = target["settings"].get("device_name") or machine.get("cpu")
-    yield (
-        f"With: {target['framework']} {target['version']}, Python {machine.get('python')}, "
-        f"{machine.get('system')}, {device}"
-    )
+    yield measured(row)
+    yield versions(target, machine)
 
 
 def _warnings(document: Document, installed: object) -> Iterator[str]:

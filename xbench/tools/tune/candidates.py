@@ -1,7 +1,7 @@
 """What can be changed about a target, and how a user would make that change."""
 
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from xbench.errors import first_names
@@ -18,15 +18,31 @@ _FIELDS = ("mode", "layout", "threads", "tf32", "dtype")
 Setting = tuple[str, Any]
 
 
+@dataclass(frozen=True, kw_only=True)
+class Traits:
+    """What decides which settings can matter to the code that is tuned."""
+
+    has_images: bool
+    dtypes: Collection[str]
+    trains: bool
+    # None where they are not known.
+    ops: Collection[str] | None = None
+    varies: bool = False
+    # False for code that its author has compiled.
+    has_modes: bool = True
+
+
 @dataclass(frozen=True)
 class Space:
     """All that may be tried on one target."""
 
     stock: Target
     framework: Framework
-    variants: Variants
-    benchmarks: Collection[Benchmark]
+    traits: Traits
     lower_precision: bool
+    # Only a suite has these.
+    variants: Variants = field(default_factory=dict)
+    benchmarks: Collection[Benchmark] = ()
 
     def changed(self, target: Target, *settings: Setting) -> Target:
         for name, value in settings:
@@ -56,32 +72,40 @@ class Space:
         return not unfit_option(self.framework, target)
 
     def _all_settings(self, target: Target) -> Iterator[Setting]:
-        nodes = [node for benchmark in self.benchmarks for node in benchmark.graph.nodes]
-        ops = {node.op.name for node in nodes}
+        traits = self.traits
         for option in options_for(self.framework, target):
             wanted = self.lower_precision or not option.lowers_precision
-            wanted &= not option.varying_only or any(b.varied for b in self.benchmarks)
-            if wanted and option.name not in self.stock.options and ops & set(option.ops or ops):
+            wanted &= traits.varies or not option.varying_only
+            wanted &= (
+                traits.ops is None or not option.ops or not set(option.ops).isdisjoint(traits.ops)
+            )
+            if wanted and option.name not in self.stock.options:
                 yield from ((option.name, value) for value in option.values[1:])
-        yield from (("mode", mode) for mode in self.framework.modes)
-        if any(node.op.layout == "image" for node in nodes):
+        if traits.has_modes:
+            yield from (("mode", mode) for mode in self.framework.modes)
+        if traits.has_images:
             yield from (("layout", layout) for layout in _LAYOUTS)
         if target.device.is_host:
             yield from (("threads", n) for n in sorted({1, max(target.threads // 2, 1)}))
-        if self.lower_precision and {target.dtype or b.dtype for b in self.benchmarks} == {
-            "float32"
-        }:
-            trains = any(benchmark.train for benchmark in self.benchmarks)
-            yield "dtype", "mixed_bfloat16" if trains else "bfloat16"
-            yield from [("tf32", True)] * (not target.device.is_host)
+        dtypes = {target.dtype or dtype for dtype in traits.dtypes}
+        if self.lower_precision and dtypes == {"float32"}:
+            yield "dtype", "mixed_bfloat16" if traits.trains else "bfloat16"
+            if not target.device.is_host:
+                yield "tf32", True
+
+    def changed_settings(self, target: Target) -> dict[str, str]:
+        """From the stock target to this one, with the values as a target writes them."""
+        before = {**vars(self.stock), **self.stock.options}
+        now = {**{name: getattr(target, name) for name in _FIELDS}, **target.options}
+        return {name: str(as_text(v)) for name, v in now.items() if v != before.get(name)}
 
     def changes(self, target: Target) -> list[Change]:
-        """From the stock target to this one."""
-        stock, found = self.stock, list[Change]()
-        before = {**vars(stock), **stock.options}
-        for name, value in {**{n: getattr(target, n) for n in _FIELDS}, **target.options}.items():
-            if value != before.get(name):
-                found.append({"setting": written((name, value)), "text": self._advice(name, value)})
+        """The same, and its variants too, each with what to do in one's own code."""
+        stock = self.stock
+        found: list[Change] = [
+            {"setting": written(setting), "text": self._advice(*setting)}
+            for setting in self.changed_settings(target).items()
+        ]
         for key, name in target.variants.items():
             if stock.variants.get(key) != name:
                 text = self.variants[key.partition("@")[0]][name].help

@@ -7,16 +7,15 @@ from collections.abc import Callable, Generator, Mapping, Sequence
 from dataclasses import dataclass
 from statistics import median
 from time import monotonic
+from typing import Any
 
-from xbench.engine.records import Record, Side
-from xbench.engine.workers.client import Client, Failure
-from xbench.lowering.case import Case
+from xbench.engine.cases import TimedCase
+from xbench.engine.records import Record
+from xbench.engine.trials import Trials, measurement
+from xbench.engine.workers.client import Failure
 from xbench.spec.targets import Target
 from xbench.stats.intervals import MARGIN
-from xbench.tools.tune.checking import SharedChecker
 from xbench.tools.tune.contest import Contest
-from xbench.workloads.suite.checks.choice import layers_of
-from xbench.workloads.suite.trials import Trials, measurement
 
 _LEAST_LIMIT_SECONDS, _CALLS_IN_A_LIMIT = 10.0, 10
 # In place of a setting, for a candidate that is no single change.
@@ -46,32 +45,21 @@ class Clock:
 class Part:
     """A case, and what a second of it weighs. All benchmarks weigh the same."""
 
-    case: Case
+    case: Any
     name: str
     weight: float
 
 
 class Referee:
-    def __init__(
-        self,
-        stock: Target,
-        trials: Trials,
-        clock: Clock,
-        new_checker: Callable[[Sequence[Client]], SharedChecker],
-    ) -> None:
-        self._stock, self._trials, self._clock, self._new_checker = (
-            stock,
-            trials,
-            clock,
-            new_checker,
-        )
+    def __init__(self, stock: Target, trials: Trials, clock: Clock) -> None:
+        self._stock, self._trials, self._clock = stock, trials, clock
         # Why each was dropped, by its setting. Those that failed are not tried again.
         self.dropped: dict[str, str] = {}
         self.failed: dict[str, str] = {}
         self.longest_call = 0.0
         self._mine = {stock.id}
 
-    def glance(self, case: Case, name: str) -> float | None:
+    def glance(self, case: TimedCase, name: str) -> float | None:
         """A rough time of the target as written, before any contest. None if it fails."""
         self._clock.tick(f"{self._stock.id}: {name}")
         return self._trials.glance(measurement(case, name, [self._stock])).get(self._stock.id)
@@ -109,6 +97,7 @@ class Referee:
             return Contest(holder.id)
         labels, targets = {rival.id: k for k, rival in rivals.items()}, [holder, *rivals.values()]
         self._clock.tick(f"{self._stock.id}: starting candidates")
+        self._admit(parts, targets)
         failures = {name: _reason(f.status, str(f)) for name, f in self._start(targets).items()}
         contest = Contest(holder.id, running=[t.id for t in targets if t.id not in failures])
         cases = [measurement(part.case, part.name, targets) for part in parts]
@@ -141,7 +130,7 @@ class Referee:
             )
             while contest.running:
                 drop_failed()
-                self._trials.take_round(cases, before_case, check=False)
+                self._trials.take_round(cases, before_case, None)
                 drop_failed()
                 times = {
                     n: [median(m.records[n].samples[-1]) for m in cases] for n in cases[0].records
@@ -156,22 +145,12 @@ class Referee:
                     self.dropped[label] = _loss(contest, name)
         return contest
 
+    def _admit(self, parts: Sequence[Part], targets: Sequence[Target]) -> None:
+        """Get ready for these targets to run the parts, before they are started."""
+
     def _check(self, parts: Sequence[Part], target: Target) -> Generator[None, None, Record | None]:
-        """The record of the first case that fails."""
-        checker, cases = self._new_checker([self._trials.fleet.by_id[target.id]]), dict[str, Case]()
-        for part in parts:
-            case = part.case.on_target(target.id, target.dtype)
-            cases |= {layer.key: layer for _, layer in layers_of(case)} | {case.key: case}
-        for number, case in enumerate(cases.values(), 1):
-            text = f"{self._stock.id}: checking a candidate, {number} of {len(cases)}"
-            self._clock.tick(text, checking=True)
-            if checker.has_passed(target, case):
-                continue
-            checker.untimed([side := Side(target, Record(), case)])
-            if side.record.status != "ok":
-                return side.record
-            yield
-        return None
+        """Return the record of the first case that fails on the target, which is running."""
+        raise NotImplementedError
 
     def _start(self, targets: Sequence[Target]) -> dict[str, Failure]:
         """The first is the holder."""

@@ -41,6 +41,8 @@ class Contender:
     state: dict[str, StateArray] = field(default_factory=dict)
     calls: list[ModuleCall] = field(default_factory=list)
     has_gradients: bool = False
+    # The source files that its calls have used.
+    files: set[str] = field(default_factory=set)
     # What --outputs chooses, in its own names.
     chosen: Sequence[str] = ()
     # The widest dtype that it runs in.

@@ -12,7 +12,7 @@ from typing import Any
 
 from xbench.engine.options import Options
 from xbench.engine.workers.pool import Pool
-from xbench.errors import InputError, brief, one_line
+from xbench.errors import InputError, OtherFramework, brief, one_line
 from xbench.host.machine import default_threads, usable_cpus
 from xbench.plugin.discovery import Plugins
 from xbench.spec.targets import Target, resolve_targets
@@ -250,7 +250,7 @@ def with_targets(
             entry, own or default or _DEFAULT_FRAMEWORK, options, plugins
         )
         if own not in ("", target.framework):
-            raise InputError(
+            raise OtherFramework(
                 f"{entry.source.name}: it is a model for {own}, and cannot run on "
                 f"{target.framework}; write @{own}, or race a port of it"
             )

@@ -59,7 +59,7 @@ class Identify:
         with suppress(Exception):  # Some have no signature, or none until they are built.
             wanted = signature(model.signature()).parameters.values()
             parameters = [one.name for one in wanted if one.kind in _POSITIONAL]
-        libraries, files = _imported_since(before)
+        libraries, files = imported_since(before)
         is_plain = not model.framework and takes_nothing(model.code)
         return Identity(model.framework, is_factory, libraries, files, inputs, parameters, is_plain)
 
@@ -100,7 +100,7 @@ class MakeArguments:
                     self._call(function, own, 1, plugins),
                 )
             draws.append(made[key])
-        return MadeArguments(taken, draws, *_imported_since(before))
+        return MadeArguments(taken, draws, *imported_since(before))
 
     def _call(
         self, function: Any, values: Mapping[str, Any], seed: int, plugins: Plugins
@@ -126,7 +126,7 @@ def users_folders() -> list[str]:
     return [folder for folder in folders if is_users(folder, "") and Path(folder).is_dir()]
 
 
-def _imported_since(before: set[str]) -> tuple[list[str], list[str]]:
+def imported_since(before: set[str]) -> tuple[list[str], list[str]]:
     """The names of the libraries' modules, and the files of the user's own."""
     files = {
         name: file

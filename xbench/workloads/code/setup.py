@@ -2,15 +2,13 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager, ExitStack, chdir
+from contextlib import AbstractContextManager, ExitStack
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from xbench.engine.resume import reopened
 from xbench.engine.setup import Setup, command_line, require_cpus, require_rivals
 from xbench.engine.workers.pool import Pool
-from xbench.errors import InputError
 from xbench.host import scratch
 from xbench.plugin.discovery import Plugins
 from xbench.results.overwriting import Kind, require_replaceable
@@ -45,22 +43,19 @@ def set_up_race(
     """
     options, given = read_options(keywords)
     with ExitStack() as resources:
-        if options.resume:
-            setup = _resumed(contenders, keywords, options, resources)
+        plugins = Plugins(options.plugin)
+        if options.against:
+            entries = base_and_change(
+                contenders, options.against, options.frameworks, plugins, resources, test_files
+            )
         else:
-            plugins = Plugins(options.plugin)
-            if options.against:
-                entries = base_and_change(
-                    contenders, options.against, options.frameworks, plugins, resources, test_files
-                )
-            else:
-                entries = read_entries(contenders, plugins, options.frameworks)
-            with _classes_as_in(contenders, entries, test_files):
-                setup = race_of(entries, options, given, plugins, pool)
+            entries = read_entries(contenders, plugins, options.frameworks)
+        with classes_as_in(contenders, entries, test_files):
+            setup = race_of(entries, options, given, plugins, pool)
         return replace(setup, resources=resources.pop_all())
 
 
-def _classes_as_in(
+def classes_as_in(
     contenders: Any, entries: Sequence[Entry], test_files: Collection[Path] = ()
 ) -> AbstractContextManager[None]:
     """The arguments' classes must be the very ones that the contenders know."""
@@ -109,16 +104,21 @@ def race_of(
         "has_objects": given.has_objects,
         "specs": [entry.spec for entry in entries],
         "base": entries[0].commit,
+        "files": {},
     }
     dtype = options.dtype or asked_dtype(given.inputs, given.tensors)
     files = made.files if made else []
     words = [entry.text or f"<{entry.source.name}>" for entry in entries]
     if options.frameworks or options.against:  # It has entered each source several times.
         words = list(dict.fromkeys(words))
+    workload = CodeWorkload(entries, benchmarks, options, dtype, same, files, record)
+    workload.remember_files(
+        [*files, *(f for entry in entries for f in (entry.origin, *entry.files))]
+    )
     return Setup(
         name=FAMILY,
         sources=sources,
-        workload=CodeWorkload(entries, benchmarks, options, dtype, same, files, record),
+        workload=workload,
         targets=targets,
         options=options,
         plugins=plugins,
@@ -126,50 +126,3 @@ def race_of(
         revisions={entry.target.id: recorded_revision(entry) for entry in entries if entry.target},
         pool=pool,
     )
-
-
-def _resumed(
-    contenders: Any, keywords: Mapping[str, Any], typed: RaceOptions, resources: ExitStack
-) -> Setup:
-    earlier, options = reopened(typed, ["race"])
-    document, file = earlier.previous, typed.resume
-    if not document or "race" not in document["options"]:
-        raise InputError(f"{file}: it is no race; finish it with xbench run --resume")
-    race = document["options"]["race"]
-    if not contenders and (race.get("has_objects") or not all(earlier.sources)):
-        raise InputError(
-            f"{file}: its contenders or arguments are Python objects; "
-            "repeat the call of xbench.race with resume="
-        )
-    # The functions that options name are found from the folder in which the race began.
-    folder = race["folder"] if Path(race["folder"]).is_dir() else "."
-    if options.against:
-        frameworks = options.frameworks if contenders else []
-        with chdir("." if contenders else folder):
-            entries = base_and_change(
-                contenders or earlier.sources[-1],
-                race["base"],
-                frameworks,
-                earlier.plugins,
-                resources,
-            )
-    elif contenders:
-        entries = read_entries(contenders, earlier.plugins, options.frameworks)
-    else:
-        entries = read_entries(earlier.sources, earlier.plugins)
-    if len(entries) == len(earlier.targets):
-        for index, (target, spec) in enumerate(zip(earlier.targets, race["specs"], strict=True)):
-            source = entries[index].source
-            source = source.model_copy(update={"folders": [*source.folders, race["folder"]]})
-            entries[index] = replace(entries[index], target=target, spec=spec, source=source)
-    repeated = {name: value for name, value in keywords.items() if value is not None}
-    _, given = read_options(options.model_dump(exclude_defaults=True) | repeated)
-    options = options.model_copy(update={"output": str(Path(str(options.output)).absolute())})
-    with chdir(folder), _classes_as_in(contenders, entries):
-        setup = race_of(entries, options, given, earlier.plugins)
-    if setup.workload.record["digests"] != race["digests"]:
-        raise InputError(
-            f"{file}: cannot be resumed, as its code or its data has changed; "
-            "restore that, or start a new race"
-        )
-    return replace(setup, command=earlier.command, previous=document)

@@ -90,6 +90,7 @@ class Surveyor:
                 continue
             contender.output, contender.state = reply.output, {a.name: a for a in reply.state}
             contender.change(effects=reply.effects)
+            contender.files.update(reply.files)
             if reply.untraceable:
                 self._run_eagerly(contender, reply.untraceable)
 
@@ -112,6 +113,7 @@ class Surveyor:
                 contender.fail(Phase.FORWARD, reply)
             else:
                 contender.calls = reply.calls
+                contender.files.update(reply.files)
 
     def call_step(self) -> bool:
         """Return whether the race has gradients to take."""
@@ -160,6 +162,7 @@ def _survey_step(contender: Contender) -> None:
         return
     reply = _ask_quietly(contender, trial.but(phase=Phase.STEP))
     contender.has_gradients = reply.has_gradients
+    contender.files.update(reply.files)
     # A hook may change a buffer in backward.
     for array in reply.state:
         if array.changes and not array.private and not contender.state[array.name].changes:

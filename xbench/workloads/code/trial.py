@@ -260,6 +260,8 @@ class Surveyed(Message):
     has_gradients: bool
     # Why the target's compiler cannot take it, if it cannot.
     untraceable: str | None = None
+    # The user's files that have been imported by now.
+    files: list[str] = []
 
 
 class Survey(Request[Surveyed]):
@@ -273,6 +275,8 @@ class Traced(Message):
     calls: list[ModuleCall]
     # By the name of an activation, what it makes of each tensor that was asked for.
     activated: dict[str, list[Value]] = {}
+    # The files that define the modules' classes.
+    files: list[str] = []
 
 
 class Trace(Request[Traced]):

@@ -2,7 +2,7 @@
 
 import pickle
 import sys
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -10,7 +10,7 @@ from typing import Any, Self
 from unittest.mock import patch
 
 from xbench.engine.checking import Checker
-from xbench.engine.workers.client import UserCode
+from xbench.engine.workers.client import Client, UserCode
 from xbench.engine.workers.fleet import Fleet
 from xbench.engine.workload import Plan, Workload
 from xbench.errors import InputError, brief
@@ -27,6 +27,7 @@ from xbench.workloads.code.loading import find_code
 from xbench.workloads.code.modules import paired_modules
 from xbench.workloads.code.options import RaceOptions, listed
 from xbench.workloads.code.planning import Planner
+from xbench.workloads.code.source_files import digests_of
 from xbench.workloads.code.survey import Surveyor
 from xbench.workloads.code.trial import Trial
 from xbench.workloads.code.weights.sharing import require_known
@@ -89,11 +90,23 @@ class CodeWorkload(Workload):
             if e.target
         }
 
+    def remember_files(self, files: Iterable[str | Path | None]) -> None:
+        """Keep a digest of each in the result, so that it is never explained by other code."""
+        checkouts = [entry.source.redirects[0].own for entry in self.entries if entry.commit]
+        self.record["files"] = digests_of(files, checkouts) | self.record["files"]
+
     def prepare(self, fleet: Fleet, progress: Callable[[str], None]) -> tuple[Plan, Checker]:
+        return self.prepare_on(fleet.clients, fleet.folder, progress)
+
+    def prepare_on(
+        self, clients: Sequence[Client], scratch: Path, progress: Callable[[str], None]
+    ) -> tuple[Plan, RaceChecker]:
+        """As `prepare`, for some of a fleet's targets. The first is the baseline."""
         options, records, rows, warnings, proofs = self.options, [], [], list[str](), {}
         for benchmark in self.benchmarks:
             progress(f"checking {benchmark.name}" if benchmark.sweep else "checking")
-            proof, train = self._proven(benchmark, fleet, warnings)
+            proof, train = self._proven(benchmark, clients, scratch, warnings)
+            self.remember_files(file for one in proof.contenders for file in one.files)
             wanted = options.layers or options.layer
             modules = paired_modules(proof.contenders, not options.unchecked) if wanted else []
             if options.layers and not modules:
@@ -103,17 +116,21 @@ class CodeWorkload(Workload):
             rows += planner.rows(options.selection)
             proofs[benchmark.name] = proof
         plan = Plan(records, rows, list(dict.fromkeys(warnings)))
-        return plan, RaceChecker(fleet.clients, proofs, not options.unchecked, plan.warnings)
+        return plan, RaceChecker(clients, proofs, not options.unchecked, plan.warnings)
 
     def _proven(
-        self, benchmark: RaceBenchmark, fleet: Fleet, warnings: list[str]
+        self,
+        benchmark: RaceBenchmark,
+        clients: Sequence[Client],
+        scratch: Path,
+        warnings: list[str],
     ) -> tuple[Proof, bool]:
         """Return the check of one benchmark's contenders, and whether they have gradients."""
-        options, fresh = self.options, benchmark.fresh and benchmark.fresh.saved(fleet.folder)
-        trial = Trial(arguments=benchmark.arguments.saved(fleet.folder), fresh=fresh)
+        options, fresh = self.options, benchmark.fresh and benchmark.fresh.saved(scratch)
+        trial = Trial(arguments=benchmark.arguments.saved(scratch), fresh=fresh)
         fixed_modes = [e.target.id for e in self.entries if e.target and e.names_mode]
         rules = Rules(options.tolerance, listed(options.outputs), self._same, benchmark.in_place)
-        surveyor = Surveyor(fleet.clients, trial, fixed_modes, warnings)
+        surveyor = Surveyor(clients, trial, fixed_modes, warnings)
         surveyor.load(self.dtype, benchmark.arguments.dtype, options.inference)
         surveyor.call_forward()
         if contenders := able(surveyor.contenders):

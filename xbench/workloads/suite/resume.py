@@ -17,8 +17,11 @@ from xbench.workloads.suite.setup import Source, chosen_benchmarks, read_suites
 from xbench.workloads.suite.workload import SuiteWorkload
 
 
-def resumed(sources: Sequence[Source], given: Options) -> Setup[SuiteWorkload]:
-    setup, options = reopened(given)
+def resumed(
+    sources: Sequence[Source], given: Options, other_keys: Sequence[str] = ()
+) -> Setup[SuiteWorkload]:
+    """`other_keys` are those that the result stores among its options for another workload."""
+    setup, options = reopened(given, other_keys)
     file, document, plugins = str(given.resume), cast(Document, setup.previous), setup.plugins
     with undamaged(file):
         benchmarks = [

@@ -62,6 +62,11 @@ class RaceChecker(Checker):
         self._strays: dict[int, list[randomness.Strays]] = {}
         self._references: dict[Any, Reference] = {}
 
+    @property
+    def contenders(self) -> Sequence[Contender]:
+        """As they are in the first benchmark."""
+        return next(iter(self._proofs.values())).contenders
+
     def _proof(self, side: Side[CodeCase]) -> Proof:
         return self._proofs[side.case.benchmark]
 

@@ -48,16 +48,17 @@ class CodeCall(Work):
             is_float64 and trial.args_dtype != "float64", is_float64 or needs_64_bits(drawn)
         )
         seed_all(adapter.function_model, trial.seed)
-        use = Use(
+        self.use = Use(
             dtype=trial.precision,
             training=trial.training,
             gradients=trial.phase.has_gradients or trial.autograd != "off",
+            step=trial.phase.has_gradients,
             dropout=trial.dropout,
             seed=trial.seed,
             module=module,
             watcher=watcher,
         )
-        self._bound = code.model.bind(adapter, WeightValues(trial).weight, use)
+        self._bound = code.model.bind(adapter, WeightValues(trial).weight, self.use)
         self._function, self.state = self._bound.call, self._bound.state
         self.operands = Operands(arrays, drawn, trial)
         if trial.effects.changes_private or trial.state:

@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
@@ -23,6 +23,15 @@ from xbench.plugin.discovery import Plugins
 from xbench.plugin.framework import EAGER, Settings
 from xbench.plugin.model import Watcher
 from xbench.spec.user_code import located
+from xbench.workloads.code.inspection import imported_since
+from xbench.workloads.code.lines.following import (
+    SourceFilter,
+    TraceEvent,
+    count_runs,
+    following_lines,
+)
+from xbench.workloads.code.lines.messages import LineProfile, ProfileLines
+from xbench.workloads.code.lines.profiling import definition_of, profile_lines
 from xbench.workloads.code.loading import Source, load
 from xbench.workloads.code.trial import (
     Effects,
@@ -36,6 +45,7 @@ from xbench.workloads.code.trial import (
     Weights,
 )
 from xbench.workloads.code.worker.call import CodeCall
+from xbench.workloads.code.worker.describing import DescribeCall, describe_call
 from xbench.workloads.code.worker.drawing import draw_arguments, needs_64_bits
 from xbench.workloads.code.worker.effects import survey
 from xbench.workloads.code.worker.loaded import LoadedCode
@@ -71,6 +81,7 @@ class RaceSession(Session):
         super().__init__(backend, settings, ops, folder)
         self._source = Source(**source)
         self._code: LoadedCode | None = None
+        self._first_modules = set(sys.modules)
         # The trial that the modules' arguments come from, and those by the number of the call.
         self._captured: tuple[Trial, dict[int, Captured]] | None = None
 
@@ -82,10 +93,20 @@ class RaceSession(Session):
             return self._save_weights(request.trial)
         if isinstance(request, Survey):
             with _perhaps(request.trial.tentative):
-                return self._survey(request.trial)
+                found = self._survey(request.trial)
+            return found.model_copy(update={"files": imported_since(self._first_modules)[1]})
+        if isinstance(request, ProfileLines):
+            return self._profile_lines(request.case)
+        if isinstance(request, DescribeCall):
+            return describe_call(
+                self._whole(self._adapter, request.trial), request.has_args_function
+            )
         if isinstance(request, Trace):
             tracer = self._traced(request.trial, capture=False, activate=request.activate)
-            return Traced(calls=tracer.calls, activated=tracer.activated)
+            # A framework's own layers go by its version.
+            source = SourceFilter(self._adapter.line_profiler())
+            files = [file for file in tracer.files if not source.is_frameworks(file)]
+            return Traced(calls=tracer.calls, activated=tracer.activated, files=sorted(files))
         if isinstance(request, m.Recheck):
             self._kept.clear()  # The check needs the state as it was at first.
         trial = request.case.get("trial", {}) if isinstance(request, m.SideRun) else {}
@@ -155,6 +176,18 @@ class RaceSession(Session):
         arguments = program.variables, program.fixed, program.state
         cause = call.code.arrays.why_untraceable(program.function, *arguments)
         return found.model_copy(update={"untraceable": cause})
+
+    def _profile_lines(self, case: Json) -> LineProfile:
+        code, traced = self._loaded(Trial(**case["trial"])), list[TraceEvent]()
+        with ExitStack() as tracing:
+            # Compiled code runs its Python lines only while it is traced, so they are counted then.
+            if not code.arrays.by_reference:
+                source = SourceFilter(self._adapter.line_profiler())
+                traced = tracing.enter_context(following_lines(source))
+            super().answer(m.Build(case=case))
+            super().answer(m.Call())
+        entry = None if case["trial"]["call"] else definition_of(code.model.signature())
+        return profile_lines(self._timer, self._adapter.line_profiler(), count_runs(traced), entry)
 
     def _traced(self, trial: Trial, capture: bool, activate: list[int]) -> Tracer:
         code = self._loaded(trial)

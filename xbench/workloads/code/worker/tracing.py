@@ -1,5 +1,6 @@
 """Record the calls of a model's modules, in a worker."""
 
+import sys
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -88,6 +89,8 @@ class Tracer:
         self.calls: list[ModuleCall] = []
         self.captured: dict[int, Captured] = {}
         self.activated: dict[str, list[Value]] = {name: [] for name in _ACTIVATIONS}
+        # Those that define the modules' classes.
+        self.files: set[str] = set()
         self._open: list[int] = []
 
     def _values(self, tensors: list[tuple[str, Any]], index: int | None = None) -> list[Value]:
@@ -106,6 +109,8 @@ class Tracer:
     def call(
         self, path: ModulePath, module: Any, args: Any, kwargs: Any, run: Callable[[], Any]
     ) -> Any:
+        if file := getattr(sys.modules.get(type(module).__module__), "__file__", None):
+            self.files.add(file)
         # One tensor that is given twice stays one, as self-attention may look for that.
         slots: dict[int, tuple[Slot, Any]] = {}
 

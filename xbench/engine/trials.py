@@ -3,21 +3,31 @@
 from collections.abc import Callable, Iterable, Sequence
 from math import inf
 
+from xbench.engine.cases import TimedCase
+from xbench.engine.checking import Checker
 from xbench.engine.effort import Effort
 from xbench.engine.executor import WorkerExecutor
 from xbench.engine.records import Findings, Measurement, Record, Side, Use, live
 from xbench.engine.scheduler import Allowance, Scheduler
+from xbench.engine.workers.client import Client
 from xbench.engine.workers.fleet import Fleet
 from xbench.engine.workers.messages import Build, Call
-from xbench.lowering.case import Case
 from xbench.spec.targets import Target
-from xbench.workloads.suite.checking import SuiteChecker
 
+NewChecker = Callable[[Sequence[Client]], Checker]
 _GLANCED_CALLS, _GLANCE_SECONDS = 3, 0.2
 
 
-class _Unchecked(SuiteChecker):
+class _Unchecked(Checker):
+    """For cases that count as checked, so that a round only builds and times them."""
+
+    def host_bytes(self, sides: Sequence[Side]) -> int:
+        return sum(side.case.bytes for side in sides)
+
     def after_timing(self, sides: Sequence[Side]) -> None:
+        pass
+
+    def after_release(self, sides: Sequence[Side], first_round: bool) -> None:
         pass
 
 
@@ -43,19 +53,22 @@ class Trials:
         return found
 
     def take_round(
-        self, cases: Sequence[Measurement], before_case: Callable[[str], None], check: bool = True
+        self,
+        cases: Sequence[Measurement],
+        before_case: Callable[[str], None],
+        new_checker: NewChecker | None,
     ) -> None:
-        """One more for each, on fresh workers. A time that is not checked is for no user to see."""
+        """One more for each, on fresh workers. Without a checker, no user may see the times."""
         ids = dict.fromkeys(target for m in cases for target in m.live)
         if not (clients := [self.fleet.by_id[name] for name in ids]):
             return
         for m in cases:
-            m.checked |= not check
-        checker = (SuiteChecker if check else _Unchecked)(clients)
+            m.checked |= new_checker is None
+        checker = (new_checker or _Unchecked)(clients)
         executor = WorkerExecutor(clients, checker, self.findings, start_seconds=inf)
         Scheduler(executor, [cases], Effort(), Allowance(), before_case).add_round()
 
 
-def measurement(case: Case, name: str, targets: Iterable[Target]) -> Measurement:
+def measurement(case: TimedCase, name: str, targets: Iterable[Target]) -> Measurement:
     use = Use(name, name, is_answer=True, is_part=False)
     return Measurement(case, name, {target.id: Record() for target in targets}, [use])

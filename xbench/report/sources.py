@@ -1,0 +1,80 @@
+"""An imported model's own time, beside that of the suite that it was translated to."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from xbench.report.grid import Column, Grid
+from xbench.report.numbers import duration, ratio_text
+from xbench.report.view import View, row_estimate
+from xbench.results.schema import Row, row_name
+from xbench.stats.intervals import Estimate
+
+# A translation takes another time than its model if it is clearly off by this factor. One round
+# has no interval, and needs the larger one.
+_UNLIKE, _UNLIKE_IN_ONE_ROUND = 1.1, 1.5
+
+
+class _Pair(NamedTuple):
+    source: Row
+    # The same network in the model's own framework, if the run has that.
+    translation: Row | None
+    ratio: Estimate | None
+
+
+def _pairs(view: View) -> Iterator[_Pair]:
+    rows = [row for row in view.document["rows"] if row["scope"] == "network" and row["seconds"]]
+    for source in (row for row in rows if row["target"] in view.sources):
+        framework, mode = view.sources[source["target"]]["framework"], view.mode(source["target"])
+        alike = (
+            row
+            for row in rows
+            if (row["benchmark"], row["phase"]) == (source["benchmark"], source["phase"])
+            if row["target"] in view.targets and row["dtype"] == source["dtype"]
+            if (view.targets[row["target"]]["framework"], view.mode(row["target"]))
+            == (framework, mode)
+        )
+        translation = next(alike, None)
+        yield _Pair(
+            source, translation, translation and view.intervals.ratio([translation], [source])
+        )
+
+
+def _is_unlike(ratio: Estimate) -> bool:
+    if ratio.low is None or ratio.high is None:
+        return max(ratio.value, 1 / ratio.value) > _UNLIKE_IN_ONE_ROUND
+    return max(ratio.value, 1 / ratio.value) > _UNLIKE and (ratio.low > 1 or ratio.high < 1)
+
+
+def unlike_translations(view: View) -> list[str]:
+    """A sentence for each model whose translation takes another time than it does."""
+    found = {}
+    for source, translation, ratio in _pairs(view):
+        if translation and ratio and _is_unlike(ratio):
+            what = "step" if source["phase"] == "step" else "forward pass"
+            found[source["benchmark"]] = (
+                f"These times are not those of {source['benchmark']} itself: in "
+                f"{translation['target']}, its translation's {what} takes {ratio_text(ratio)} "
+                "times as long as the model's. `xbench race` times a model as it is written."
+            )
+    return list(found.values())
+
+
+def source_grids(view: View) -> Iterator[Grid]:
+    if not (pairs := list(_pairs(view))):
+        return
+
+    def time(row: Row | None) -> str:
+        estimate = row and row_estimate(row, "seconds")
+        return duration(estimate) if estimate else ""
+
+    several = len(view.benchmarks) > 1
+    columns = [
+        Column("", "", [row_name(pair.source, several) for pair in pairs], right=False),
+        Column("", "source", [time(pair.source) for pair in pairs]),
+        Column("", "translation", [time(pair.translation) for pair in pairs]),
+        Column(
+            "", "÷ source", [ratio_text(p.ratio) if p.ratio else "" for p in pairs], right=False
+        ),
+    ]
+    frameworks = " and ".join(dict.fromkeys(one["framework"] for one in view.sources.values()))
+    yield Grid(f"The model as it is written, in {frameworks}", [c for c in columns if any(c.texts)])

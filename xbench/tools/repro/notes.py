@@ -1,0 +1,29 @@
+"""The comment at the top of a script: what was measured, and with what."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from xbench.results.schema import Row, TargetRecord
+
+
+def measured(row: Row) -> str:
+    if not row["seconds"]:
+        return f"It failed ({row['status']}): {row['message']}"
+    low, high = row["seconds_low"], row["seconds_high"]
+    interval = f" (95% interval: {low * 1e3:.4g} to {high * 1e3:.4g})" if low and high else ""
+    return f"Measured: {row['seconds'] * 1e3:.4g} ms per call{interval}"
+
+
+def versions(target: TargetRecord, machine: Mapping[str, Any]) -> str:
+    device = target["settings"].get("device_name") or machine.get("cpu")
+    return (
+        f"With: {target['framework']} {target['version']}, Python {machine.get('python')}, "
+        f"{machine.get('system')}, {device}"
+    )
+
+
+def comment(notes: Iterable[str]) -> str:
+    """A line for each note. Nothing in a note can end its line."""
+    return "\n".join(
+        "# " + "".join(c if c.isprintable() else repr(c)[1:-1] for c in note) for note in notes
+    )

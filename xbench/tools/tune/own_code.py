@@ -1,0 +1,196 @@
+"""Tune the user's own code, by the settings that need no edit of it."""
+
+import keyword
+from collections.abc import Generator, Sequence
+from dataclasses import replace
+from itertools import chain, count
+from typing import Any
+
+from xbench.engine.cases import PlannedRow
+from xbench.engine.records import Record
+from xbench.engine.setup import Setup
+from xbench.engine.trials import Trials, measurement
+from xbench.engine.workers.environment import settings_of
+from xbench.graph.phase import Phase
+from xbench.plugin.framework import Retuning
+from xbench.results.schema import Tuning
+from xbench.spec.targets import Target
+from xbench.tools.tune.candidates import Space, Traits
+from xbench.tools.tune.referee import Clock, Part, Referee
+from xbench.tools.tune.run import TuneRun
+from xbench.tools.tune.search import Search
+from xbench.workloads.code.contender import Contender
+from xbench.workloads.code.entries import Entry
+from xbench.workloads.code.planning import CodeCase
+from xbench.workloads.code.trial import Operand
+from xbench.workloads.code.workload import CodeWorkload
+
+
+class RaceReferee(Referee):
+    """A candidate runs the same code as its contender, and is checked against that as written."""
+
+    def __init__(self, stock: Target, trials: Trials, clock: Clock, workload: CodeWorkload) -> None:
+        super().__init__(stock, trials, clock)
+        self._workload = workload
+
+    def _admit(self, parts: Sequence[Part], targets: Sequence[Target]) -> None:
+        for target in targets:
+            self._trials.fleet.share_code(target.id, like=self._stock.id)
+        for part in parts:
+            assert isinstance(part.case, CodeCase)
+            stock, trials = part.case.trials[self._stock.id], dict(part.case.trials)
+            for target in targets:
+                dtypes = dict.fromkeys(("own_dtype", "dtype", "precision"), target.dtype)
+                trials[target.id] = (
+                    stock if target.dtype == self._stock.dtype else stock.but(**dtypes)
+                )
+            part.case = replace(part.case, trials=trials)
+
+    def _check(self, parts: Sequence[Part], target: Target) -> Generator[None, None, Record | None]:
+        fleet, text = self._trials.fleet, f"{self._stock.id}: checking a candidate"
+        self._clock.tick(text, checking=True)
+        self._mine.add(self._stock.id)
+        fleet.start([self._stock])
+        fleet.lift_limit(target)
+        clients = [fleet.by_id[self._stock.id], fleet.by_id[target.id]]
+        phases = list({part.case.phase for part in parts})
+        options = self._workload.options.model_copy(update={"phase": phases, "match": []})
+        plan, checker = replace(self._workload, options=options).prepare_on(
+            clients, fleet.folder, lambda _: None
+        )
+        for item in _wholes(plan.rows):
+            m = measurement(item.case, str(item), [self._stock, target])
+            for name, failure in item.failures.items():
+                m.records[name].fail(failure)
+            self._trials.take_round([m], lambda _: None, lambda clients: checker)
+            if failed := next((r for r in m.records.values() if r.status != "ok"), None):
+                return failed
+            yield
+        return None
+
+
+def _wholes(rows: Sequence[PlannedRow]) -> list[PlannedRow]:
+    """For each benchmark: its step, or else its forward pass."""
+    return list({item.benchmark.name: item for item in rows if item.scope == "network"}.values())
+
+
+class RaceSearch(Search):
+    def __init__(self, space: Space, rows: Sequence[PlannedRow], referee: Referee) -> None:
+        super().__init__(space, referee)
+        self._rows = rows
+
+    def _survey(self) -> Generator[None, None, None]:
+        stock = self.space.stock.id
+        for item in _wholes([item for item in self._rows if stock not in item.failures]):
+            if seconds := self._referee.glance(item.case, str(item)):
+                self._referee.longest_call = max(self._referee.longest_call, seconds)
+                self._wholes.append(Part(item.case, str(item), 1 / seconds))
+            yield
+        self.has_gradients = all(part.case.phase is Phase.STEP for part in self._wholes)
+
+
+class RaceTuneRun(TuneRun):
+    _setup: Setup[CodeWorkload]
+
+    def _searches(self, trials: Trials, clock: Clock) -> list[Search]:
+        setup, fleet = self._setup, trials.fleet
+        # The search needs only the calls. The final run holds the contenders against each other.
+        options = setup.workload.options.model_copy(update={"unchecked": True})
+        plan, checker = replace(setup.workload, options=options).prepare_on(
+            fleet.clients, fleet.folder, lambda _: clock.progress("loading")
+        )
+        self._contenders = {one.id: one for one in checker.contenders}
+        searches: list[Search] = []
+        for contender in checker.contenders:
+            # Code that cannot be traced has been given an eager target by now.
+            stock = contender.client.target
+            # In a race, a target that names no layout gets its inputs as they are written.
+            framework = replace(setup.plugins.framework(stock.framework), layout="channels_first")
+            space = Space(stock, framework, _traits(contender), self._lower_precision)
+            referee = RaceReferee(stock, trials, clock, setup.workload)
+            searches.append(RaceSearch(space, plan.rows, referee))
+        return searches
+
+    def _tuning(self, search: Search) -> Tuning:
+        space, tuning = search.space, super()._tuning(search)
+        contender = self._contenders[space.stock.id]
+        if tuning["kept"] and space.framework.program_lines:
+            entry = self._entry(space.stock.id)
+            is_model = bool(entry.identity.framework)
+            retuning = Retuning(
+                changes=space.changed_settings(search.best),
+                settings=settings_of(search.best, user_code=True),
+                name="model" if is_model or entry.identity.is_factory else _function_name(entry),
+                is_model=is_model,
+                images=_argument_names(_images(contender), entry),
+            )
+            tuning["program"] = list(space.framework.program_lines(retuning))
+        return tuning
+
+    def _entry(self, target_id: str) -> Entry:
+        return next(
+            e for e in self._setup.workload.entries if e.target and e.target.id == target_id
+        )
+
+    def _final(self, setup: Setup, searches: Sequence[Search], seconds_left: float) -> Setup:
+        changes: dict[str, Any] = {}
+        # Each phase would be compiled, and checked, by itself.
+        compiles = any(search.best.mode != search.space.stock.mode for search in searches)
+        if compiles and all(search.has_gradients for search in searches):
+            changes["phase"] = [Phase.STEP]
+        options, stock = setup.options.model_copy(update=changes), setup.workload
+        tuned = [
+            replace(entry, target=target, spec=setup.tunings[target.id]["spec"])
+            for entry, target in zip(stock.entries, setup.targets[len(searches) :], strict=True)
+        ]
+        digests, count = stock.record["digests"], len(tuned)
+        record = stock.record | {
+            "digests": [*digests[:count], *digests],
+            "specs": [*stock.record["specs"], *(entry.spec for entry in tuned)],
+        }
+        return replace(
+            setup,
+            workload=replace(
+                stock, entries=[*stock.entries, *tuned], options=options, record=record
+            ),
+            options=options,
+            sources=[*setup.sources, *setup.sources],
+            revisions={
+                **setup.revisions,
+                **{name: setup.revisions[one["of"]] for name, one in setup.tunings.items()},
+            },
+        )
+
+
+def _images(contender: Contender) -> list[Operand]:
+    operands = contender.trial.arguments.operands
+    return [one for one in operands if one.batched and one.kind == "float" and len(one.shape) == 4]
+
+
+def _traits(contender: Contender) -> Traits:
+    return Traits(
+        # Elsewhere another layout means other axes, and so an edit of the code.
+        has_images=bool(_images(contender)) and contender.loaded.strided,
+        dtypes={contender.trial.dtype},
+        trains=contender.has_gradients,
+        has_modes=not contender.loaded.compiled,
+    )
+
+
+def _is_name(text: str) -> bool:
+    return text.isidentifier() and not keyword.iskeyword(text)
+
+
+def _function_name(entry: Entry) -> str:
+    name = entry.source.name.rpartition(":")[2].partition("@")[0]
+    return name if _is_name(name) else "function"
+
+
+def _argument_names(images: Sequence[Operand], entry: Entry) -> list[str]:
+    """Each goes by its own name, or else by the next of the code's parameters."""
+    spare = chain(entry.identity.parameters, (f"x{number}" for number in count(1)))
+    named = (one.named or one.origin == "args" for one in images)
+    return [
+        one.name if has_name and _is_name(one.name) else next(spare)
+        for one, has_name in zip(images, named, strict=True)
+    ]

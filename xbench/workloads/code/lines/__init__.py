@@ -1,0 +1,1 @@
+"""Profile a contender by the lines of its source code."""

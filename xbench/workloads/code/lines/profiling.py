@@ -1,0 +1,82 @@
+"""Make a few calls in a worker under both profilers: Python's tracing and the framework's own."""
+
+from collections.abc import Mapping
+from functools import partial
+from inspect import isroutine, unwrap
+from statistics import fmean
+from time import perf_counter
+from typing import Any, NamedTuple
+
+from xbench.engine.workers.timing import Timer, without_collection
+from xbench.plugin.source_lines import Frame, LineProfiler
+from xbench.workloads.code.lines.following import (
+    SourceFilter,
+    TraceEvent,
+    count_runs,
+    following_lines,
+)
+from xbench.workloads.code.lines.ledger import Ledger, Location
+from xbench.workloads.code.lines.messages import LineProfile
+from xbench.workloads.code.lines.timeline import CallTimeline
+
+_SECONDS, _MOST_CALLS = 0.2, 8
+_NOTES = ("graph break", "recompile")
+
+
+class _Call(NamedTuple):
+    start: float
+    end: float
+    events: list[TraceEvent]
+
+
+def definition_of(function: Any) -> Frame | None:
+    """Where a function starts, behind any wrappers. None for one that is not written in Python."""
+    while isinstance(function := unwrap(function), partial):
+        function = function.func
+    code = getattr(function if isroutine(function) else type(function).__call__, "__code__", None)
+    return Frame(code.co_filename, code.co_firstlineno, code.co_name) if code else None
+
+
+def profile_lines(
+    timer: Timer,
+    profiler: LineProfiler,
+    traced: Mapping[Location, tuple[int, int]],
+    entry: Frame | None,
+) -> LineProfile:
+    """`traced` says how often each line ran while a compiler traced the code, and `entry` is the
+    line that defines the function which is called."""
+    source = SourceFilter(profiler)
+    if entry and not source.shown((entry,)):
+        entry = None
+    count = max(1, min(int(_SECONDS / timer.warm_up()[-1].per_call), _MOST_CALLS))
+    # Slow spells of the machine only ever add time, so the faster half of the calls counts.
+    kept = (count + 1) // 2
+    plain_seconds = fmean(sorted(timer.loop(count, 1))[:kept])
+    calls: list[_Call] = []
+
+    def make_calls() -> None:
+        # A profiler's first call also sets it up.
+        for _ in range(count + (count > 1)):
+            if timer.prelude:
+                timer.prelude()
+            with following_lines(source) as events:
+                start = perf_counter()
+                timer.sync(timer.call())
+                end = perf_counter()
+            calls.append(_Call(start, end, events))
+
+    with without_collection():
+        activities = list(profiler.record(make_calls))
+    ledger = Ledger(kept)
+    for start, end, events in sorted(calls, key=lambda call: call.end - call.start)[:kept]:
+        inside = [one for one in activities if start <= one.start < end]
+        for charge in CallTimeline(start, end, events, inside, source).charges():
+            # Without a record of the kernels, the time outside all lines may be any work.
+            if entry and inside and not (charge.owner or charge.activity):
+                ledger.add_dispatch(charge, entry)
+            else:
+                ledger.add(charge)
+    for note in (one for one in activities if one.kind in _NOTES):
+        for frame in source.shown(note.origins[0].stack)[-1:]:
+            ledger.note(frame, note)
+    return ledger.profile(plain_seconds, {**traced, **count_runs(calls[-1].events)})

@@ -1,0 +1,144 @@
+"""Set a stored race up again, as long as its code and its data are what they were."""
+
+import shlex
+from collections.abc import Mapping
+from contextlib import ExitStack, chdir
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from xbench.engine.resume import reopened, stored_setup, undamaged
+from xbench.engine.setup import Setup
+from xbench.errors import InputError
+from xbench.results.schema import Document
+from xbench.workloads.code.entries import Entry, read_entries
+from xbench.workloads.code.options import RaceOptions, read_options
+from xbench.workloads.code.revisions import base_and_change
+from xbench.workloads.code.setup import classes_as_in, race_of
+from xbench.workloads.code.source_files import first_change
+from xbench.workloads.code.workload import CodeWorkload
+
+_CHANGED = "its code or its data has changed"
+# These options say how much a race is to measure, which a search decides for itself.
+_OF_ONE_RACE = ("rounds", "quick", "interval", "layers", "layer", "latency", "host_profile")
+
+
+@dataclass(frozen=True)
+class RaceCall:
+    """What `xbench.race` was given. A result cannot store Python objects."""
+
+    contenders: Any = ()
+    keywords: Mapping[str, Any] = field(default_factory=dict)
+
+
+def resumed_race(call: RaceCall) -> Setup[CodeWorkload]:
+    """The interrupted race that the keyword `resume` names."""
+    typed, _ = read_options(call.keywords)
+    earlier, options = reopened(typed, ["race"])
+    document, file = earlier.previous, str(typed.resume)
+    if not document or "race" not in document["options"]:
+        raise InputError(f"{file}: it is no race; finish it with xbench run --resume")
+    _require_objects(document, call, file, "repeat the call of xbench.race with resume=")
+    options = options.model_copy(update={"output": str(Path(str(options.output)).absolute())})
+    setup = _again(earlier, options, call, file, "cannot be resumed")
+    return replace(setup, previous=document)
+
+
+def stored_race(
+    document: Document, name: str, call: RaceCall, command: str, changes: Mapping[str, Any]
+) -> Setup[CodeWorkload]:
+    """A finished race, for a `command` such as "explain", with `changes` to its options.
+
+    `name` is what to call the result in errors. Leave the setup's `resources` when it is done.
+    """
+    fix = "define them in a file, and race FILE.py:NAME with --args"
+    if command != "repro":
+        fix = f"pass what xbench.race returned to xbench.{command}, or {fix}"
+    earlier, options = stored_setup(document, name, RaceOptions, ["race"])
+    _require_objects(document, call, name, fix)
+    options = options.model_copy(update={"ray": None, "fail_above": None, **changes})
+    return _again(earlier, options, call, name, f"`{command}` cannot use it")
+
+
+def race_to_tune(
+    document: Document, name: str, call: RaceCall, changes: Mapping[str, Any]
+) -> Setup[CodeWorkload]:
+    """The contenders of a finished race as they are written, without any older revision."""
+    usual = RaceOptions()
+    reset = {key: getattr(usual, key) for key in _OF_ONE_RACE}
+    setup = stored_race(document, name, call, "tune", {**reset, **changes})
+    setup.resources.close()
+    workload, count = setup.workload, len(setup.targets)
+    kept = [
+        index
+        for index, (entry, target) in enumerate(zip(workload.entries, setup.targets, strict=True))
+        if not entry.commit and target.id not in setup.tunings
+    ]
+    entries, record = [workload.entries[index] for index in kept], workload.record
+    options = workload.options.model_copy(update={"against": None})
+    record = record | {
+        "digests": [*(record["digests"][index] for index in kept), *record["digests"][count:]],
+        "specs": [entry.spec for entry in entries],
+        "base": None,
+    }
+    return replace(
+        setup,
+        workload=replace(workload, entries=entries, options=options, record=record),
+        sources=[setup.sources[index] for index in kept],
+        targets=[setup.targets[index] for index in kept],
+        options=options,
+        command=shlex.join(["xbench", "tune", name]),
+        tunings={},
+    )
+
+
+def _require_objects(document: Document, call: RaceCall, name: str, fix: str) -> None:
+    stored = document["options"]
+    if not call.contenders and (stored["race"].get("has_objects") or not all(stored["sources"])):
+        raise InputError(f"{name}: its contenders or arguments are Python objects; {fix}")
+
+
+def _again(earlier: Setup, options: RaceOptions, call: RaceCall, name: str, problem: str) -> Setup:
+    assert earlier.previous
+    race, refusal = earlier.previous["options"]["race"], f"{name}: {problem}"
+    with undamaged(name):
+        folder, digests, specs = race["folder"], race["digests"], list(race["specs"])
+    fix = "restore that, or start a new race"
+    if change := first_change(race.get("files", {})):
+        raise InputError(f"{refusal}, as {_CHANGED}: {change}; {fix}")
+    # The functions that options name are found from the folder in which the race began.
+    home = folder if Path(folder).is_dir() else "."
+    repeated = {key: value for key, value in call.keywords.items() if value is not None}
+    _, given = read_options(options.model_dump(exclude_defaults=True) | repeated)
+    with ExitStack() as resources:
+        try:
+            with chdir("." if call.contenders else home):
+                entries = _entries(earlier, options, call, race.get("base"), resources)
+            if len(entries) == len(earlier.targets):
+                entries = [
+                    replace(entry, target=target, spec=spec).with_source(
+                        folders=[*entry.source.folders, folder]
+                    )
+                    for entry, target, spec in zip(entries, earlier.targets, specs, strict=True)
+                ]
+            with chdir(home), classes_as_in(call.contenders, entries):
+                setup = race_of(entries, options, given, earlier.plugins)
+        except InputError as error:
+            raise InputError(f"{refusal}: {error}") from None
+        if setup.workload.record["digests"] != digests:
+            raise InputError(f"{refusal}, as {_CHANGED}; {fix}")
+        resources = resources.pop_all()
+    return replace(setup, command=earlier.command, tunings=earlier.tunings, resources=resources)
+
+
+def _entries(
+    earlier: Setup, options: RaceOptions, call: RaceCall, base: str | None, resources: ExitStack
+) -> list[Entry]:
+    plugins, as_written = earlier.plugins, len(earlier.targets) - len(earlier.tunings)
+    frameworks = options.frameworks if call.contenders else []
+    if options.against and base:
+        contender = call.contenders or earlier.sources[-1]
+        return base_and_change(contender, base, frameworks, plugins, resources)
+    entries = read_entries(call.contenders or earlier.sources[:as_written], plugins, frameworks)
+    # A tuned target runs the same code as the one that it came from.
+    return entries * 2 if earlier.tunings else entries

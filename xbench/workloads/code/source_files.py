@@ -1,0 +1,27 @@
+"""Remember which source files a race ran, so that a later command can tell if one has changed."""
+
+import hashlib
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+
+
+def _digest(file: str) -> str:
+    return hashlib.sha256(Path(file).read_bytes()).hexdigest()[:16]
+
+
+def digests_of(files: Iterable[str | Path | None], checkouts: Iterable[str]) -> dict[str, str]:
+    """By path. A checkout's files are left out, as its commit stands for them."""
+    paths = {Path(file).resolve() for file in files if file and str(file).endswith(".py")}
+    folders = list(checkouts)
+    kept = (p for p in paths if p.is_file() and not any(map(p.is_relative_to, folders)))
+    return {str(path): _digest(str(path)) for path in sorted(kept)}
+
+
+def first_change(digests: Mapping[str, str]) -> str | None:
+    """What has become of the first file that is no longer as it was, in words."""
+    for file, digest in digests.items():
+        if not Path(file).is_file():
+            return f"{file} has been moved or deleted since it was measured"
+        if _digest(file) != digest:
+            return f"{file} has been edited since it was measured"
+    return None
