@@ -16,6 +16,7 @@ def test_the_exports():
     assert {name for name in xbench.__all__ if getattr(xbench, name)} == {
         *("InputError", "Layer", "Network", "Result", "Suite"),
         *("check_adapter", "load_result", "load_suite", "profile", "race", "run"),
+        *("explain", "tune"),
     }
     assert set(xbench.plugin.__all__) == {
         *("API_VERSION", "Adapter", "Framework", "Gap", "Optimizer", "Program", "Settings"),
@@ -24,6 +25,8 @@ def test_the_exports():
         *("Bound", "Model", "ModelWeight", "Use", "Watcher"),
         *("KernelRun", "Option", "Variant", "Quantized", "DeviceState"),
         *("Arrays", "HostArray"),
+        *("Activity", "ClockMarks", "Frame", "LineProfiler", "Origin", "Retuning", "Script"),
+        *("SourceGradients", "output_gradient", "reported_as"),
     }
 
 
@@ -36,12 +39,13 @@ def test_what_an_adapter_may_define():
         *("overwrite", "shares_memory", "function_model", "profile_kernels"),
         *("pack", "compile_in_place", "copies", "vary", "size_of"),
         *("runs_in_order", "device_seconds", "device_state", "arrays"),
+        *("line_profiler", "script"),
     }
     assert [[field.name for field in fields(cls)] for cls in (Framework, Gap, Settings)] == [
         [
             *("name", "adapter", "modes", "layout", "aliases", "mode_aliases", "requires"),
             *("packages", "gaps", "environment", "forkable", "priority", "options", "advice"),
-            *("devices", "runs_suites"),
+            *("devices", "runs_suites", "profiling_environment", "program_lines"),
         ],
         [
             *("reason", "ops", "dtypes", "devices", "modes", "layouts"),

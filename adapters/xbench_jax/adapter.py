@@ -60,6 +60,8 @@ class JaxAdapter(Adapter):
         if settings.options:  # XLA reads its flags when the first device starts
             flags = [os.environ.get("XLA_FLAGS", ""), *xla_flags(settings.options)]
             os.environ["XLA_FLAGS"] = " ".join(flags).strip()
+        if os.environ.get("JAX_CPU_ENABLE_ASYNC_DISPATCH") == "false":  # JAX itself ignores it
+            jax.config.update("jax_cpu_enable_async_dispatch", False)
         try:
             self.device = jax.devices(settings.device_kind)[settings.device_index]
         except (RuntimeError, AssertionError, IndexError) as error:

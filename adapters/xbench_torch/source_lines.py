@@ -20,8 +20,10 @@ from xbench.plugin import Activity, ClockMarks, Frame, LineProfiler, Origin
 _GRADIENT = "autograd::engine::evaluate_function: "
 _COMPILING = "entire_frame_compile"
 _COPIES = ("aten::copy_", "aten::cat")
-# A product starts from a copy of its bias, which is a part of its work.
-_COPIES_WITHIN = {"aten::_to_copy": "cast", "aten::addmm": "kernel", "aten::baddbmm": "kernel"}
+# Any other op's copies are a part of its work, as a product starts from a copy of its bias.
+_ONLY_COPYING = re.compile(
+    r"aten::(_to_copy|to|type_as|clone|contiguous|reshape|flatten|stack|repeat|\w+_backward)$"
+)
 _WAITS = ("aten::_local_scalar_dense", "aten::nonzero", "aten::equal")
 _TRACEBACK_LINE = re.compile(r'File "(.+)", line (\d+), in (\S+)')
 _KERNEL_COMMENT = re.compile(r"# \[Provenance debug handles\] (\S+):(\d+)")
@@ -139,11 +141,21 @@ def _regions(ops: Sequence[_Op]) -> Iterator[Activity]:
             forward_ops[op.event.start_thread_id(), number] = op
 
 
+def _kind_of(op: _Op) -> Any:
+    if op.name not in _COPIES:
+        return "wait" if op.name in _WAITS else "kernel"
+    callers, caller = [], op.parent
+    while caller and caller.is_kernel:
+        callers.append(caller.name)
+        caller = caller.parent
+    if not all(map(_ONLY_COPYING.match, callers)):
+        return "kernel"
+    return "cast" if "aten::_to_copy" in callers else "copy"
+
+
 def _own_work(op: _Op) -> Iterator[Activity]:
     """The parts of an op that lie between the ops that it calls."""
-    kind: Any = "wait" if op.name in _WAITS else "copy" if op.name in _COPIES else "kernel"
-    if kind == "copy" and op.parent:
-        kind = _COPIES_WITHIN.get(op.parent.name, kind)
+    kind = _kind_of(op)
     start = op.start
     for child in op.children:
         yield Activity(kind, op.name, start, child.start, (), op.middle, resumed=start > op.start)

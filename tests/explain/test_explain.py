@@ -64,7 +64,9 @@ def test_bad_input(folder):
     del document["options"]["targets"]
     assert_refused(explain(written(folder, json.dumps(document), "cut.json")), "damaged")
     document["options"]["race"] = {}
-    assert_refused(explain(written(folder, json.dumps(document), "race.json")), "your own code")
+    assert_refused(
+        explain(written(folder, json.dumps(document), "race.json")), "race.json", "damaged"
+    )
 
 
 @pytest.mark.slow

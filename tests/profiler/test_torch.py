@@ -368,3 +368,40 @@ def test_queued_cuda_work_is_waited_for(monkeypatch):
         queue.append(100)
         model(X)
     assert totals(profile) == {"": (1, 7, 0), "a": (1, 7, 0)}
+
+
+def test_the_rest_of_a_step_is_split(monkeypatch):
+    from torch.nn.utils import clip_grad, clip_grad_norm_
+
+    class Batches(torch.utils.data.Dataset):
+        def __len__(self):
+            return 2
+
+        def __getitem__(self, index):
+            CLOCK.tick(1)
+            return torch.ones(3)
+
+    class Optimizer(torch.optim.Optimizer):
+        def step(self):
+            CLOCK.tick(1000)
+
+    norm = clip_grad._get_total_norm
+    monkeypatch.setattr(clip_grad, "_get_total_norm", lambda *a: CLOCK.tick(100) or norm(*a))
+    model = torch.nn.Linear(3, 2)
+    optimizer = Optimizer(model.parameters(), {})
+    with clocked(TorchProbe(model)) as profile:
+        for x in torch.utils.data.DataLoader(Batches()):
+            loss = model(x).sum()
+            CLOCK.tick(10)
+            loss.backward()
+            clip_grad_norm_(model.parameters(), 1.0)
+            optimizer.step()
+            CLOCK.tick(10_000)
+        model(x)
+        CLOCK.tick(100_000)  # No gradient follows, so this is no loss.
+    parts = [
+        getattr(profile, f"{part}_seconds") for part in ("data", "loss", "clipping", "optimizer")
+    ]
+    assert parts == [2, 20, 200, 2000] and profile.total_seconds == 122_222
+    assert "loss 20 s (0%), clipping 200 s (0%), optimizer 2000 s" in " ".join(str(profile).split())
+    assert torch.nn.utils.clip_grad_norm_ is clip_grad_norm_

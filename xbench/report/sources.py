@@ -23,15 +23,14 @@ class _Pair(NamedTuple):
 
 def _pairs(view: View) -> Iterator[_Pair]:
     rows = [row for row in view.document["rows"] if row["scope"] == "network" and row["seconds"]]
-    for source in (row for row in rows if row["target"] in view.sources):
-        framework, mode = view.sources[source["target"]]["framework"], view.mode(source["target"])
+    for source in view.source_rows:
+        record = view.sources[source["target"]]
         alike = (
             row
-            for row in rows
-            if (row["benchmark"], row["phase"]) == (source["benchmark"], source["phase"])
-            if row["target"] in view.targets and row["dtype"] == source["dtype"]
-            if (view.targets[row["target"]]["framework"], view.mode(row["target"]))
-            == (framework, mode)
+            for row in (rows if source["seconds"] else ())
+            if all(row.get(key) == source.get(key) for key in ("benchmark", "phase", "dtype"))
+            if view.targets[row["target"]]["framework"] == record["framework"]
+            if view.mode(row["target"]) == record["settings"].get("mode")
         )
         translation = next(alike, None)
         yield _Pair(
@@ -65,7 +64,7 @@ def source_grids(view: View) -> Iterator[Grid]:
 
     def time(row: Row | None) -> str:
         estimate = row and row_estimate(row, "seconds")
-        return duration(estimate) if estimate else ""
+        return duration(estimate) if estimate else row["status"] if row else ""
 
     several = len(view.benchmarks) > 1
     columns = [
@@ -76,5 +75,10 @@ def source_grids(view: View) -> Iterator[Grid]:
             "", "÷ source", [ratio_text(p.ratio) if p.ratio else "" for p in pairs], right=False
         ),
     ]
+    causes = dict.fromkeys(row["message"] for row in view.source_rows if row["message"])
     frameworks = " and ".join(dict.fromkeys(one["framework"] for one in view.sources.values()))
-    yield Grid(f"The model as it is written, in {frameworks}", [c for c in columns if any(c.texts)])
+    yield Grid(
+        f"The model as it is written, in {frameworks}",
+        [c for c in columns if any(c.texts)],
+        note=" ".join(causes),
+    )

@@ -13,7 +13,9 @@ from xbench.results.schema import (
     Document,
     Row,
     Status,
+    TargetRecord,
     view_against_copy,
+    without_sources,
 )
 from xbench.stats.intervals import (
     Estimate,
@@ -245,17 +247,16 @@ def _costliest_first(lines: Iterable[Line]) -> list[Line]:
 
 class View:
     def __init__(self, document: Document) -> None:
-        self.document = document
-        self._records = {target["id"]: target for target in document["targets"]}
         # An imported model's own target has a table to itself.
-        self.sources = {name: t for name, t in self._records.items() if t.get("is_source")}
-        self.targets = {name: t for name, t in self._records.items() if name not in self.sources}
+        self.sources = {t["id"]: t for t in document["targets"] if t.get("is_source")}
+        self.source_rows = [row for row in document["rows"] if row["target"] in self.sources]
+        self.intervals = intervals = Intervals(document["rows"])
+        self.document = document = without_sources(document)
+        self.targets: dict[str, TargetRecord] = {t["id"]: t for t in document["targets"]}
         self.baseline, *self.rivals = self.targets
         rows = defaultdict(list)
         for row in document["rows"]:
-            if row["target"] in self.targets:
-                rows[row["benchmark"]].append(row)
-        self.intervals = intervals = Intervals(document["rows"])
+            rows[row["benchmark"]].append(row)
         # For each tuned target, the one that it came from.
         origins = {name: t["tuning"]["of"] for name, t in self.targets.items() if "tuning" in t}
         self.tuned = {name: origin for name, origin in origins.items() if origin in self.targets}
@@ -272,7 +273,7 @@ class View:
         return [name for name in self.targets if name not in self.tuned]
 
     def mode(self, target: str) -> str:
-        return str(self._records[target]["settings"].get("mode", ""))
+        return str(self.targets[target]["settings"].get("mode", ""))
 
     def title(self, target: str) -> str:
         """A target's id with its mode, which is never left to be guessed."""

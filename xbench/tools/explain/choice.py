@@ -28,6 +28,12 @@ class Question:
 def questions(document: Document, only: Sequence[str], layers: Sequence[str]) -> list[Question]:
     wanted = RowFilter(only, layers).on([document])
     timed = [row for row in document["rows"] if row["status"] == "ok" and wanted(row)]
+    # Code that compiles in each call has no time, and its user needs to know the line.
+    recompiling = [
+        Question(row, None)
+        for row in (document["rows"] if "race" in document["options"] else ())
+        if row["status"] == "error" and "recompiled" in row["flags"] and wanted(row)
+    ]
     if timed and not (timed := [row for row in timed if not row.get("shapes")]):
         raise InputError(
             "an explanation is of one shape, and these rows have `vary`; run them with `sweep` in "
@@ -45,7 +51,7 @@ def questions(document: Document, only: Sequence[str], layers: Sequence[str]) ->
         for phases in groups
         for question in _of_rows(document, [r for r in rows if r["phase"] in phases], bool(layers))
     ]
-    if not found:
+    if not (found := found + recompiling):
         raise InputError("no row there has a time to explain; choose another --layer, or run again")
     return found
 

@@ -100,8 +100,9 @@ class Timeline:
             return None
         if loss := self._since_model:
             self._since_model = None
-            self._settle(loss, self._now())
-            self.spans += [loss] if self._keep_spans else []
+            if (now := self._now()) > loss.start:
+                self._settle(loss, now)
+                self.spans += [loss] if self._keep_spans else []
         span = self._begin(Span("backward", call.place, op, run))
         if run is not None and self._last_of_run and self._last_of_run.run == run:
             # Between two ops the framework sums gradients and frees what the first had saved.

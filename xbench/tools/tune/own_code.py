@@ -1,7 +1,8 @@
 """Tune the user's own code, by the settings that need no edit of it."""
 
 import keyword
-from collections.abc import Generator, Sequence
+from collections.abc import Collection, Generator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from itertools import chain, count
 from typing import Any
@@ -10,9 +11,11 @@ from xbench.engine.cases import PlannedRow
 from xbench.engine.records import Record
 from xbench.engine.setup import Setup
 from xbench.engine.trials import Trials, measurement
+from xbench.engine.workers.client import Failure
 from xbench.engine.workers.environment import settings_of
+from xbench.engine.workers.messages import Build, ListKernels
 from xbench.graph.phase import Phase
-from xbench.plugin.framework import Retuning
+from xbench.plugin.framework import Framework, Retuning
 from xbench.results.schema import Tuning
 from xbench.spec.targets import Target
 from xbench.tools.tune.candidates import Space, Traits
@@ -106,7 +109,7 @@ class RaceTuneRun(TuneRun):
             stock = contender.client.target
             # In a race, a target that names no layout gets its inputs as they are written.
             framework = replace(setup.plugins.framework(stock.framework), layout="channels_first")
-            space = Space(stock, framework, _traits(contender), self._lower_precision)
+            space = Space(stock, framework, _traits(contender, framework), self._lower_precision)
             referee = RaceReferee(stock, trials, clock, setup.workload)
             searches.append(RaceSearch(space, plan.rows, referee))
         return searches
@@ -167,8 +170,23 @@ def _images(contender: Contender) -> list[Operand]:
     return [one for one in operands if one.batched and one.kind == "float" and len(one.shape) == 4]
 
 
-def _traits(contender: Contender) -> Traits:
+def _ops_among(names: Collection[str], contender: Contender) -> set[str] | None:
+    """Those that are in the name of a kernel of its forward pass. None if that cannot be seen."""
+    client, kernels = contender.client, None
+    # A compiler would take long, and rename the kernels.
+    case = {"trial": contender.trial.but(eager=True).model_dump()}
+    with suppress(Failure):
+        client.ask(Build(case=case))
+        kernels = client.ask(ListKernels(seconds=1.0)).kernels
+    if not kernels:
+        return None
+    return {name for name in names if any(name in kernel.name.lower() for kernel in kernels)}
+
+
+def _traits(contender: Contender, framework: Framework) -> Traits:
+    ops = {op for option in framework.options for op in option.ops}
     return Traits(
+        ops=_ops_among(ops, contender) if ops else None,
         # Elsewhere another layout means other axes, and so an edit of the code.
         has_images=bool(_images(contender)) and contender.loaded.strided,
         dtypes={contender.trial.dtype},

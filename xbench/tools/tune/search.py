@@ -21,6 +21,10 @@ class Search:
     def dropped(self) -> list[Change]:
         kept = {change["setting"] for change in self.space.changes(self.best)}
         left = [] if self.finished else self.space.settings(self.best)
+        # To undo a change is no candidate.
+        left = [
+            one for one in left if self.space.changes(self.space.changed(self.space.stock, one))
+        ]
         reasons = {
             **dict.fromkeys(map(written, left), NO_TIME),
             **self._referee.dropped,

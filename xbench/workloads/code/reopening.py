@@ -19,6 +19,7 @@ from xbench.workloads.code.source_files import first_change
 from xbench.workloads.code.workload import CodeWorkload
 
 _CHANGED = "its code or its data has changed"
+_MAY_BE_OBJECTS = {"input", "tensor", "args", "kwargs", "sweep", "compare_by"}
 # These options say how much a race is to measure, which a search decides for itself.
 _OF_ONE_RACE = ("rounds", "quick", "interval", "layers", "layer", "latency", "host_profile")
 
@@ -108,7 +109,9 @@ def _again(earlier: Setup, options: RaceOptions, call: RaceCall, name: str, prob
         raise InputError(f"{refusal}, as {_CHANGED}: {change}; {fix}")
     # The functions that options name are found from the folder in which the race began.
     home = folder if Path(folder).is_dir() else "."
-    repeated = {key: value for key, value in call.keywords.items() if value is not None}
+    # The options hold all else, and may have been changed since.
+    repeated = {key: call.keywords[key] for key in _MAY_BE_OBJECTS & call.keywords.keys()}
+    repeated = {key: value for key, value in repeated.items() if value is not None}
     _, given = read_options(options.model_dump(exclude_defaults=True) | repeated)
     with ExitStack() as resources:
         try:

@@ -96,8 +96,8 @@ def _blamed_for(
     """If a line's function is merely called more often, the fault lies with a caller. If a
     compiler has merely fused it with a new line, the fault lies with that one."""
     for frame in line.fused_with[:1] if line.frame[:2] in paired else ():
-        other, partner = paired[line.frame[:2]], slow.line_of(frame)
-        if partner and frame[:2] not in paired and line.runs <= other.runs:
+        partner = slow.line_of(frame)
+        if partner and frame[:2] not in paired and line.runs <= paired[line.frame[:2]].runs:
             return partner
     for frame in reversed(line.callers):
         other, caller = paired.get(line.frame[:2]), slow.line_of(frame)

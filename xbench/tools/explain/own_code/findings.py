@@ -1,6 +1,7 @@
 """Put profiles by lines into words. Each sentence rests on a time or a count."""
 
 from collections.abc import Iterator, Sequence
+from math import inf
 
 from xbench.errors import first_names
 from xbench.plugin.source_lines import Frame
@@ -76,6 +77,12 @@ class Narrator:
             others = first_names([self._place(slow, frame) for frame in line.fused_with])
             sentences.append(f"The compiler fused it with {others}, and their time is shared out")
         return ". ".join(sentences) + "."
+
+    def compiles(self, side: ContenderProfile) -> Iterator[Finding]:
+        """For code that has failed, as it compiles again in its calls."""
+        for line in side.lines.values():
+            for topic, deed in _deeds(line, least_seconds=inf):
+                yield self._finding(topic, side, line, f"{deed}.", cause="compile" in topic)
 
     def facts(self, side: ContenderProfile, named: Sequence[Finding]) -> Iterator[Finding]:
         """What counting shows about one contender, apart from the lines already `named`."""

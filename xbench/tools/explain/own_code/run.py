@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from math import log
+from math import exp, log
 from pathlib import Path
 from statistics import fmean
 from time import monotonic
@@ -92,6 +92,11 @@ class RaceExplainer:
         for failure in (item.failures[r["target"]] for r in rows if r["target"] in item.failures):
             raise failure
         self._profile([row for row in rows if id(row) not in self._rounds], item.case, fleet)
+        if not question.row["seconds"]:
+            # It has no valid time to share out, so only what can be counted is said.
+            side = self._side(question.row, self._rounds[id(question.row)][0].seconds)
+            question.row["findings"] = list(self._narrator.compiles(side))
+            return
         sides = [self._side(row, row["seconds"] or 0.0) for row in rows]
         for row, side in zip(rows, sides, strict=True):
             row["lines"] = side.stored()
@@ -146,12 +151,20 @@ class RaceExplainer:
         now = [[[one.seconds] for one in self._rounds[id(row)]] for row in rows]
         fresh, stored = paired_logs(*now), paired_logs(rows[0]["samples"], rows[1]["samples"])
         has_verdict = rows[0]["verdict"] in ("slower", "faster")
-        if has_verdict and fmean(fresh) * fmean(stored) > 0:
+        then, today = fmean(stored), log(min(now[0])[0] / min(now[1])[0])
+        is_reversed = has_verdict and abs(then) > _LEAST_GAP and then * today <= 0
+        if is_reversed or abs(then - today) > log(_UNLIKE_ITS_ROW):
+            text = (
+                f"The ratio was {exp(then):.2g} and is {exp(today):.2g} now, so no cause is named. "
+                "Stop other programs, and race the code again."
+            )
+            return [_fact("problem", text)]
+        if has_verdict:
             is_gap = True
         else:
             # The row leaves it open, so the fresh rounds decide, each side by its least disturbed.
             sides = [self._side(r, min(times)[0]) for r, times in zip(rows, now, strict=True)]
-            gaps = [*fresh, fmean(stored), log(sides[0].seconds / sides[1].seconds)]
+            gaps = [*fresh, then, today]
             is_gap = min(gaps) > _LEAST_GAP or max(gaps) < -_LEAST_GAP
         slow, fast = sorted(sides, key=lambda side: -side.seconds)
         if not is_gap:

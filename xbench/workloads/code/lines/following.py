@@ -17,6 +17,8 @@ from xbench.spec.user_code import is_installed, is_library
 Role = Literal["source", "layer", "generated"]
 # In a library, these functions are a model's code. Any other is a part of the line that calls it.
 _MODEL_FUNCTIONS = ("forward", "backward", "__call__", "call")
+# As a dataclass's methods are, and the code of a traced graph.
+_WRITTEN_BY_LIBRARIES = ("<string>", "<eval_with_key")
 _ENTER, _LEAVE = -1, -2
 
 
@@ -58,7 +60,7 @@ class SourceFilter:
         return file.startswith(self._frameworks)
 
     def _role(self, file: str, function: str) -> Role | None:
-        if file.startswith((*self._ours, "<eval_with_key")):
+        if file.startswith((*self._ours, *_WRITTEN_BY_LIBRARIES)):
             return None
         if self.is_frameworks(file):
             is_layer = function in _MODEL_FUNCTIONS and file.startswith(self._layers)
