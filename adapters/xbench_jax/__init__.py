@@ -3,7 +3,7 @@
 import sys
 
 from xbench.plugin import Framework, Gap, HostArray, Model, Probe, Settings, Variant, hookimpl
-from xbench_jax.choices import ADVICE, OPTIONS, VARIANTS
+from xbench_jax.choices import ADVICE, KEEP_SOURCES, OPTIONS, VARIANTS
 from xbench_jax.scripts import program_lines
 
 XBENCH_API = 1
@@ -39,11 +39,7 @@ def xbench_frameworks() -> list[Framework]:
             priority=20,
             options=OPTIONS,
             advice=ADVICE,
-            profiling_environment={
-                # An eager op then runs while its own line does.
-                "JAX_CPU_ENABLE_ASYNC_DISPATCH": "false",
-                "JAX_TRACEBACK_IN_LOCATIONS_LIMIT": "-1",
-            },
+            profiling_environment={KEEP_SOURCES: "1"},
             program_lines=program_lines,
         )
     ]

@@ -25,12 +25,12 @@ from xbench.plugin import (
     Use,
 )
 from xbench_jax.arrays import JaxArrays
-from xbench_jax.choices import xla_flags
+from xbench_jax.choices import KEEP_SOURCES, xla_flags
 from xbench_jax.functions import JaxFunction
 from xbench_jax.kernel_runs import kernel_runs
 from xbench_jax.kernels import KERNELS
 from xbench_jax.scripts import script
-from xbench_jax.source_lines import JaxLineProfiler
+from xbench_jax.source_lines import JaxLineProfiler, keep_sources
 from xbench_nvml import gpu_state
 from xbench_xla import copies_for
 
@@ -60,8 +60,8 @@ class JaxAdapter(Adapter):
         if settings.options:  # XLA reads its flags when the first device starts
             flags = [os.environ.get("XLA_FLAGS", ""), *xla_flags(settings.options)]
             os.environ["XLA_FLAGS"] = " ".join(flags).strip()
-        if os.environ.get("JAX_CPU_ENABLE_ASYNC_DISPATCH") == "false":  # JAX itself ignores it
-            jax.config.update("jax_cpu_enable_async_dispatch", False)
+        if os.environ.get(KEEP_SOURCES):
+            keep_sources()
         try:
             self.device = jax.devices(settings.device_kind)[settings.device_index]
         except (RuntimeError, AssertionError, IndexError) as error:

@@ -6,6 +6,9 @@ from typing import Any
 
 from xbench.plugin import Option, Variant
 
+# The variable that is set in the workers of `explain`.
+KEEP_SOURCES = "XBENCH_JAX_KEEP_SOURCES"
+
 OPTIONS = (
     Option(
         name="ynn_fusion",

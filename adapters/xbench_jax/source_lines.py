@@ -11,6 +11,7 @@ from unittest.mock import patch
 
 import jax
 from jax._src import source_info_util
+from jax._src.interpreters import ad
 from jax.extend.backend import get_backend
 
 from xbench.plugin import Activity, ClockMarks, Frame, LineProfiler, Origin
@@ -24,6 +25,23 @@ _ON_HOST: dict[str, Any] = {
     "lower_sharding_computation": "compile",
 }
 _GRADIENT = "xbench gradient "
+
+
+@cache
+def keep_sources() -> None:
+    """Have JAX record whole stacks. It must be called before the first device starts."""
+    # An eager op then runs while its own line does.
+    jax.config.update("jax_cpu_enable_async_dispatch", False)
+    jax.config.update("jax_traceback_in_locations_limit", -1)
+    # JAX gives the ops of a `custom_vjp`'s backward the stack of its forward call, not their own.
+    plain = ad.primitive_transposes[ad.custom_lin_p]
+
+    def with_own_stacks(*args: Any, **kwargs: Any) -> Any:
+        unset = source_info_util.SourceInfo(None, source_info_util.current_name_stack())
+        with patch.object(source_info_util._source_info_context, "context", unset):
+            return plain(*args, **kwargs)
+
+    ad.primitive_transposes[ad.custom_lin_p] = with_own_stacks
 
 
 class JaxLineProfiler(LineProfiler):

@@ -81,7 +81,19 @@ class Net(nnx.Module):
         h = self.first(x)  # first
         h = jnp.sort(h)  # sort
         h = jnp.tanh(h)  # tanh
-        return jnp.exp(h)  # exp
+        return own_gradient(jnp.exp(h))  # exp
+
+
+@jax.custom_vjp
+def own_gradient(x):
+    return x
+
+
+def backward(saved, gradient):
+    return (gradient + 0 * jnp.cumsum(gradient, 1),)  # backward
+
+
+own_gradient.defvjp(lambda x: (x, None), backward)
 
 
 def build():
@@ -210,6 +222,8 @@ def test_jax_by_line(tmp_path, target):
     assert sort["file"] == str(folder / "model.py") and sort["text"].endswith("# sort")
     assert 0 < sort["backward_seconds"] < sort["seconds"]
     assert any(kernel["name"].startswith("sort") for kernel in sort["kernels"])
+    own = line_at(step, JAX, "# backward")
+    assert own["backward_seconds"] == own["seconds"] > 0
     fused = [other["line"] for other in line_at(forward, JAX, "# tanh")["fused_with"]]
     assert fused == ([number(JAX, "# exp")] if target == "jax" else [])
     assert len(script_output(folder)) == 1

@@ -70,12 +70,16 @@ def differences(slow: ContenderProfile, fast: ContenderProfile) -> list[Differen
         other = paired.get(location)
         if other and not _does_more(line, other, slow, fast):
             continue
-        blamed = _blamed_for(line, slow, paired)
+        caller = _blamed_caller(line, slow, paired)
+        blamed = caller or _new_fused_line(line, slow, paired) or line
         place = blamed.frame[:2]
         start = 0.0 if place in paired else -replaced
         difference = found.setdefault(place, Difference(blamed, paired.get(place), start))
         difference.seconds += line.seconds - (other.seconds if other else 0.0)
-        difference.through_callees |= blamed.frame in line.callers
+        if other and line.runs <= other.runs:
+            # A kernel that has to share the cores with a new one only seems to be slower.
+            difference.seconds -= max(line.overlapped_seconds - other.overlapped_seconds, 0.0)
+        difference.through_callees |= caller is not None
     least = max(_LEAST_OF_THE_GAP * (slow.seconds - fast.seconds), _LEAST_OF_A_CALL * fast.seconds)
     large = [difference for difference in found.values() if difference.seconds >= least]
     return sorted(large, key=lambda difference: -difference.seconds)
@@ -90,18 +94,29 @@ def _does_more(
     return least > _CLEARLY_SLOWER * max(fast.shares[other.frame[:2]]) * fast.seconds
 
 
-def _blamed_for(
+def _blamed_caller(
     line: LineCost, slow: ContenderProfile, paired: dict[Location, LineCost]
-) -> LineCost:
-    """If a line's function is merely called more often, the fault lies with a caller. If a
-    compiler has merely fused it with a new line, the fault lies with that one."""
-    for frame in line.fused_with[:1] if line.frame[:2] in paired else ():
-        partner = slow.line_of(frame)
-        if partner and frame[:2] not in paired and line.runs <= paired[line.frame[:2]].runs:
-            return partner
+) -> LineCost | None:
+    """If a line's function is merely called more often, the fault lies with a caller."""
+    blamed = None
     for frame in reversed(line.callers):
-        other, caller = paired.get(line.frame[:2]), slow.line_of(frame)
-        if not (caller and other and line.function_calls > other.function_calls):
+        callee = blamed or line
+        other, caller = paired.get(callee.frame[:2]), slow.line_of(frame)
+        if not (caller and other and callee.function_calls > other.function_calls):
             break
-        line = caller
-    return line
+        blamed = caller
+    return blamed
+
+
+def _new_fused_line(
+    line: LineCost, slow: ContenderProfile, paired: dict[Location, LineCost]
+) -> LineCost | None:
+    """If a compiler has merely fused a line with a new one, the fault lies with the new one."""
+    other = paired.get(line.frame[:2])
+    if (
+        not (other and line.fused_with)
+        or line.runs > other.runs
+        or line.fused_with[0][:2] in paired
+    ):
+        return None
+    return slow.line_of(line.fused_with[0])

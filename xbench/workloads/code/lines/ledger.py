@@ -52,6 +52,9 @@ class Ledger:
         for origin in charge.owner:
             share, location = origin.weight / total, origin.stack[-1][:2]
             self._add_to(origin, share * seconds, charge.activity)
+            self._lines[location].overlapped_seconds += (
+                share * charge.overlapped_seconds / self._calls
+            )
             self._interruptions[location] += share * interruptions
         for location, frame in frames.items() if charge.activity else ():
             self._count(self._line(frame), charge.activity)
@@ -129,5 +132,6 @@ def scale(line: LineCost, factor: float) -> None:
     """Multiply all of a line's times."""
     line.forward_seconds *= factor
     line.backward_seconds *= factor
+    line.overlapped_seconds *= factor
     for tally in (*line.kernels.values(), *line.kinds.values()):
         tally.seconds *= factor

@@ -22,6 +22,8 @@ class LineCost(BaseModel):
     text: str = ""
     forward_seconds: float = 0.0
     backward_seconds: float = 0.0
+    # The part of both in which other kernels ran beside its own.
+    overlapped_seconds: float = 0.0
     # How often the line runs, and how often its function is called. In compiled code, these are
     # counted while it is traced. They are 0 where that cannot be seen.
     runs: float = 0.0

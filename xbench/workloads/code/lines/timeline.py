@@ -22,6 +22,8 @@ class Charge(NamedTuple):
     activity: Activity | None = None
     # How often the profilers interrupted the call for it.
     interruptions: int = 0
+    # The part of `seconds` in which other kernels ran too.
+    overlapped_seconds: float = 0.0
 
 
 @dataclass(eq=False)
@@ -112,7 +114,7 @@ class CallTimeline:
             self._owner_of(one, self._level_at(one.caused_at or one.start).backward)
             for one in self._kernels
         ]
-        seconds = [0.0] * len(owners)
+        seconds, overlapped = [0.0] * len(owners), [0.0] * len(owners)
         on_host: dict[Owner, float] = defaultdict(float)
         edges = [(time, -1) for time in (*self._times, self._end)]
         for index, kernel in enumerate(self._kernels):
@@ -123,7 +125,8 @@ class CallTimeline:
         in_backward: bool | None = None
         for time, index in sorted(edges):
             for kernel_index in running:
-                seconds[kernel_index] += (time - before) / len(running)
+                seconds[kernel_index] += (share := (time - before) / len(running))
+                overlapped[kernel_index] += share if len(running) > 1 else 0.0
             if not running:
                 if owner := self._level_at(before).owner:
                     on_host[owner] += time - before
@@ -138,8 +141,9 @@ class CallTimeline:
             before = time
         on_host[()] += unclaimed
         yield from (Charge(owner, taken) for owner, taken in on_host.items())
-        for kernel, owner, taken in zip(self._kernels, owners, seconds, strict=True):
-            yield Charge(owner, taken, kernel, int(not kernel.resumed))
+        for index, kernel in enumerate(self._kernels):
+            count = int(not kernel.resumed)
+            yield Charge(owners[index], seconds[index], kernel, count, overlapped[index])
         yield from self._interruptions()
 
     def _interruptions(self) -> Iterator[Charge]:
