@@ -133,7 +133,7 @@ def test_the_profile_is_of_the_worker_most_like_the_row(workers, listed, left):
     def ask(request):
         return Listed(kernels=[taking(row * speeds[0])], seconds=row * speeds[0])
 
-    def take_round(cases, progress):
+    def take_round(cases, progress, checker):
         for record in (record for case in cases for record in case.records.values()):
             record.samples.append([row])
 

@@ -7,6 +7,7 @@ from onnx import TensorProto, helper, numpy_helper
 from onnx.helper import make_node as node
 from onnxruntime.quantization import QuantType, quantize_dynamic
 
+from xbench.errors import InputError
 from xbench.importers.conversion import import_source
 from xbench.ops import BUILTIN_OPS
 from xbench.spec.resolve import resolve
@@ -52,10 +53,35 @@ def test_dynamic_int8(tmp_path, kind, per_channel):
     assert graph.inputs["input"].bounds == (), "ids of the whole table"
 
 
+def int4_file(folder, block_size=32, **attributes):
+    sizes = {"K": 64, "N": 8, "bits": 4, "block_size": block_size, "domain": "com.microsoft"}
+    blocks = 64 // block_size
+    nibbles = np.random.default_rng(0).integers(256, size=(8, blocks, 32 // blocks), dtype=np.uint8)
+    product = node("MatMulNBits", ["x", "w", "scales", "", "", "b"], ["y"], **sizes, **attributes)
+    source = model([product], TensorProto.FLOAT, [64], w=nibbles, scales=(8 * blocks,), b=(8,))
+    onnx.save(source, folder / "int4.onnx")
+    return folder / "int4.onnx"
+
+
 def test_int4(tmp_path):
-    sizes = {"K": 64, "N": 8, "bits": 4, "block_size": 32, "domain": "com.microsoft"}
-    nibbles = np.random.default_rng(0).integers(256, size=(8, 2, 16), dtype=np.uint8)
-    product = node("MatMulNBits", ["x", "w", "scales", "", "", "b"], ["y"], **sizes)
-    source = model([product], TensorProto.FLOAT, [64], w=nibbles, scales=(16,), b=(8,))
-    onnx.save(source, tmp_path / "int4.onnx")
-    assert layers_and_distance(tmp_path / "int4.onnx")[:2] == ([("dense", "int4")], 0)
+    assert layers_and_distance(int4_file(tmp_path))[:2] == ([("dense", "int4")], 0)
+
+
+@pytest.mark.parametrize(
+    ("attributes", "loss"),
+    [({"block_size": 64}, "block size 64"), ({"accuracy_level": 4}, "accuracy level 4")],
+)
+def test_int4_in_another_scheme_is_refused(tmp_path, attributes, loss):
+    with pytest.raises(InputError, match=f"would lose the {loss}.*`xbench race`"):
+        import_source(int4_file(tmp_path, **attributes))
+
+
+def test_a_cast_between_floats_is_refused(tmp_path):
+    nodes = [
+        node("Cast", ["x"], ["wide"], to=TensorProto.DOUBLE),
+        node("Sqrt", ["wide"], ["root"]),
+        node("Cast", ["root"], ["y"], to=TensorProto.FLOAT),
+    ]
+    onnx.save(model(nodes, TensorProto.FLOAT, [4]), tmp_path / "cast.onnx")
+    with pytest.raises(InputError, match="from float32 to float64"):
+        import_source(tmp_path / "cast.onnx")

@@ -111,7 +111,7 @@ class RaceExplainer:
         question.row["findings"] = found or [_fact("time", f"A call takes {time}.")]
 
     def _profile(self, rows: Sequence[Row], case: CodeCase, fleet: Fleet) -> None:
-        """The contenders take turns, and each round has fresh workers."""
+        """The contenders alternate, and each round has fresh workers."""
         start, found = monotonic(), {id(row): list[LineProfile]() for row in rows}
         for number in range(_ROUNDS):
             if number >= _LEAST_ROUNDS and monotonic() > start + _ENOUGH_SECONDS:
