@@ -74,7 +74,10 @@ def settle_tuning(
     if items and all(map(is_own_code, items)) and "constant" not in keywords:
         # A model that is to run on another framework is tuned as the suite that it imports as.
         try:
-            return set_up_race(given, keywords), RaceCall(given, keywords)
+            setup = set_up_race(given, keywords)
+            for entry in (one for one in setup.workload.entries if one.source_target):
+                raise OtherFramework(f"{entry.name}: an export cannot be tuned; tune its file")
+            return setup, RaceCall(given, keywords)
         except OtherFramework:
             if keywords.keys() - {"input", *Options.model_fields} or isinstance(given, Mapping):
                 raise

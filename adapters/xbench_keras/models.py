@@ -10,7 +10,7 @@ import keras
 import numpy as np
 from keras.src import backend
 
-from xbench.plugin import Bound, Model, ModelWeight, Unsupported, Use, Watcher
+from xbench.plugin import Bound, DeclaredInput, Model, ModelWeight, Unsupported, Use, Watcher
 from xbench_keras.weights import laid_out
 
 Path = tuple[str, ...]
@@ -29,7 +29,7 @@ class KerasModel(Model):
             return call
         return lambda *inputs, **named: None
 
-    def inputs(self) -> Sequence[tuple[str, Sequence[int | None], str]]:
+    def inputs(self) -> Sequence[DeclaredInput]:
         tensors = getattr(self.code, "inputs", None) or ()
         return [(tensor.name, tensor.shape, tensor.dtype) for tensor in tensors]
 

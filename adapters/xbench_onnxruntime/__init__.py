@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from xbench.plugin import Framework, Gap, Model, Option, Settings, hookimpl
+from xbench.plugin import QUANTIZE, Converter, Framework, Gap, Model, Option, Runtime, hookimpl
 from xbench_onnxruntime.scripts import program_lines
 
 XBENCH_API = 1
@@ -43,16 +43,21 @@ _OPTIONS = (
         help="Let several nodes run at once.",
         devices=("cpu",),
     ),
+    QUANTIZE,
+)
+_RUNTIME = Runtime(
+    suffix=".onnx",
+    exporters={
+        "torch": Converter("xbench_onnxruntime.converters:from_torch", ("onnxscript",)),
+        "tensorflow": Converter("xbench_onnxruntime.converters:from_tensorflow", ("tf2onnx",)),
+    },
+    quantizer=Converter("xbench_onnxruntime.converters:quantize"),
 )
 _ADVICE = {
     "optimization": "Set the session's graph_optimization_level to {value}.",
     "parallel_ops=true": "Set the session's execution_mode to ORT_PARALLEL.",
     "threads": "Set the session's intra_op_num_threads to {value}.",
 }
-
-
-def _environment(settings: Settings) -> dict[str, str]:
-    return {"ORT_DISABLE_TELEMETRY": "1"}
 
 
 @hookimpl
@@ -67,18 +72,18 @@ def xbench_frameworks() -> list[Framework]:
             devices=("cpu", "cuda"),
             requires=("onnxruntime", "onnx"),
             gaps=_GAPS,
-            environment=_environment,
             priority=5,
             options=_OPTIONS,
             advice=_ADVICE,
             program_lines=program_lines,
+            runtime=_RUNTIME,
         )
     ]
 
 
 @hookimpl
 def xbench_model(model: object) -> Model | None:
-    if not (isinstance(model, Path) and model.suffix.lower() == ".onnx"):
+    if not (isinstance(model, Path) and model.suffix.lower() == _RUNTIME.suffix):
         return None
     from xbench_onnxruntime.models import OnnxFile
 

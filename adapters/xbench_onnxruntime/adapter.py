@@ -182,12 +182,15 @@ class OnnxRuntimeAdapter(Adapter):
 
         return run
 
-    def session(self, model: bytes | str, weights: dict[str, Any] | None = None) -> Any:
+    def session(
+        self, model: bytes | str, weights: dict[str, Any] | None = None, callers: int = 0
+    ) -> Any:
         options = onnxruntime.SessionOptions()
         values = list(map(OrtValue.ortvalue_from_numpy, (weights or {}).values()))
         if weights:
             options.add_external_initializers(list(weights), values)
-        options.intra_op_num_threads = self.settings.threads
+        # Callers share one session, and each works beside its pool, which has one thread fewer.
+        options.intra_op_num_threads = max(self.settings.threads - max(callers, 1) + 1, 1)
         level = LEVELS[self.settings.options.get("optimization", "all")]
         options.graph_optimization_level = getattr(onnxruntime.GraphOptimizationLevel, level)
         if self.settings.options.get("parallel_ops") == "true":

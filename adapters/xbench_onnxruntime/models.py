@@ -1,65 +1,58 @@
-"""An ONNX file in a race. It keeps its own weights, as it would when deployed."""
+"""An ONNX file in a race."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property
-from inspect import Parameter, Signature, signature
+from pathlib import Path
 from typing import Any
 
 import onnx
 
-from xbench.plugin import Bound, Model, Unsupported, Use
+from xbench.plugin import Bound, DeclaredInput, ModelFile, Use
+
+# An op whose name holds one of these computes in that precision.
+_QUANTIZED_OPS = {"MatMulNBits": "int4", "Integer": "int8", "QLinear": "int8", "uantize": "int8"}
 
 
-class OnnxFile(Model):
+class OnnxFile(ModelFile):
     framework = "onnxruntime"
-    training = False
-    compiled = True
-    flat_outputs = True
 
     @cached_property
-    def _graph(self) -> Any:
-        return onnx.load(self.code, load_external_data=False).graph
+    def _model(self) -> Any:
+        return onnx.load(self.code, load_external_data=False)
 
-    def inputs(self) -> Sequence[tuple[str, Sequence[int | None], str]]:
-        stored = {tensor.name for tensor in self._graph.initializer}
-        tensors = {i.name: i.type.tensor_type for i in self._graph.input if i.name not in stored}
+    def inputs(self) -> Sequence[DeclaredInput]:
+        graph = self._model.graph
+        stored = {tensor.name for tensor in graph.initializer}
+        tensors = {i.name: i.type.tensor_type for i in graph.input if i.name not in stored}
         return [
             (
                 name,
-                [axis.dim_value or None for axis in tensor.shape.dim],
+                [_size(axis) for axis in tensor.shape.dim] if tensor.HasField("shape") else None,
                 str(onnx.helper.tensor_dtype_to_np_dtype(tensor.elem_type)),
             )
             for name, tensor in tensors.items()
         ]
 
-    def signature(self) -> Callable[..., Any]:
-        def model() -> None: ...
-
-        names = [_identifier(name, n) for n, (name, _, _) in enumerate(self.inputs())]
-        parameters = [Parameter(name, Parameter.POSITIONAL_OR_KEYWORD) for name in names]
-        model.__signature__ = Signature(parameters)  # type: ignore[attr-defined]
-        return model
+    def files(self) -> Sequence[Path]:
+        locations = dict.fromkeys(_external_locations(self._model))
+        return [self.code, *(self.code.parent / location for location in locations)]
 
     def bind(self, adapter: Any, values: Any, use: Use) -> Bound:
-        if use.gradients:
-            raise Unsupported("ONNX Runtime has no gradients")
-        inputs = self.inputs()
-        for name, _, dtype in inputs:
-            if dtype.startswith("float") and dtype != use.dtype:
-                raise Unsupported(f"the file takes {name} in {dtype}, not {use.dtype}")
-        run = adapter.runner(adapter.session(str(self.code)), [name for name, _, _ in inputs])
-        names = [output.name for output in self._graph.output]
-        bind = signature(self.signature()).bind
-
-        def call(*tensors: Any, **named: Any) -> dict[str, Any]:
-            ordered = bind(*tensors, **named).args if named else tensors
-            return dict(zip(names, run(ordered), strict=True))
-
-        return Bound(call)
+        self.require_inference(use)
+        session = adapter.session(str(self.code), callers=use.callers)
+        run = adapter.runner(session, [name for name, _, _ in self.inputs()])
+        names = [output.name for output in self._model.graph.output]
+        call = self.by_position(lambda tensors: dict(zip(names, run(tensors), strict=True)))
+        ops = " ".join({node.op_type for node in self._model.graph.node})
+        precision = next((own for part, own in _QUANTIZED_OPS.items() if part in ops), "")
+        return Bound(call, precision=precision)
 
 
-def _identifier(name: str, number: int) -> str:
-    try:
-        return Parameter(name, Parameter.POSITIONAL_OR_KEYWORD).name
-    except ValueError:
-        return f"input_{number}"
+def _size(axis: Any) -> int | str | None:
+    """Some exporters write an open size as -1."""
+    return axis.dim_value if axis.dim_value > 0 else axis.dim_param or None
+
+
+def _external_locations(model: Any) -> Iterator[str]:
+    for tensor in onnx.external_data_helper._get_all_tensors(model):
+        yield from (entry.value for entry in tensor.external_data if entry.key == "location")

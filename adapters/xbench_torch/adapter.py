@@ -1,7 +1,7 @@
 """How PyTorch moves, differentiates, compiles and waits."""
 
 import os
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from importlib import import_module
 from typing import Any
@@ -12,6 +12,7 @@ from torch import Tensor
 from xbench.plugin import (
     Adapter,
     DeviceState,
+    Frame,
     KernelRun,
     Model,
     Optimizer,
@@ -24,6 +25,7 @@ from xbench.plugin import (
 )
 from xbench_nvml import gpu_state
 from xbench_torch.arrays import TorchArrays
+from xbench_torch.for_export import FlatModule, op_stacks
 from xbench_torch.kernel_runs import kernel_runs
 from xbench_torch.kernels import KERNELS
 from xbench_torch.models import TorchFunction
@@ -259,6 +261,17 @@ class TorchAdapter(Adapter):
 
     def script(self, model: Model, use: Use) -> Script:
         return script(model, use, self.settings, self.device)
+
+    def begin_caller(self, callers: int) -> None:
+        # Each thread has its own autograd mode, and would start a team of its own on every core.
+        torch.set_grad_enabled(False)
+        torch.set_num_threads(max(self.settings.threads // callers, 1))
+
+    def exportable(self, code: Any, function: Callable[..., Any]) -> FlatModule:
+        return FlatModule(code, function)
+
+    def op_stacks(self, model: Any, inputs: Sequence[Any]) -> dict[str, list[Frame]]:
+        return op_stacks(model, inputs)
 
 
 def _accelerator(kind: str, settings: Settings) -> Any:

@@ -69,7 +69,8 @@ def race(
         Texts,
         typer.Argument(
             metavar="SOURCE[@TARGET]...",
-            help="FILE.py:NAME, module:NAME or FILE.onnx. NAME is a function, or one "
+            help="FILE.py:NAME, module:NAME, or an .onnx, .xml, .pte or .tflite file. "
+            "NAME is a function, or one "
             "without arguments that returns a model. The first is the baseline.",
             show_default=False,
         ),
@@ -83,7 +84,16 @@ def race(
     sweep: SweepOption = None,
     frameworks: Annotated[
         Texts,
-        option("--framework", "T,T", "Run each SOURCE that names no target on each of these."),
+        option(
+            "--framework",
+            "T,T",
+            "Run each SOURCE that names no target on each of these. "
+            "A model is exported to a run-time.",
+        ),
+    ] = None,
+    concurrency: Annotated[
+        Texts,
+        option("--concurrency", "1,2,4", "A benchmark for each number of simultaneous callers."),
     ] = None,
     in_place: InPlaceOption = None,
     tolerance: ToleranceOption = None,

@@ -118,6 +118,8 @@ class PlannedRow(Generic[BenchmarkT, CaseT]):
     failures: Mapping[str, Failure] = field(default_factory=dict, repr=False, compare=False)
     # The targets that have no such row.
     absent: frozenset[str] = frozenset()
+    # By target: the fields of its row that were settled before any timing, such as a file's size.
+    fields: Mapping[str, Mapping[str, Any]] = field(default_factory=dict, repr=False, compare=False)
 
     @property
     def identity(self) -> str:

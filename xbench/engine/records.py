@@ -1,7 +1,7 @@
 """What is known so far about each case, on each target."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from math import inf
@@ -60,17 +60,21 @@ class Record:
     stalled_rounds: int = 0
     # How many single calls took each time.
     latencies: Counter[float] = field(default_factory=Counter)
-    # An accelerator's sensors after each sample, by the field of a row that each is for.
-    sensors: dict[str, list[float]] = field(default_factory=lambda: defaultdict(list))
+    # What was read with each sample, such as a device's sensors, by the field of a row.
+    repeated_readings: dict[str, list[float]] = field(default_factory=lambda: defaultdict(list))
 
     def note_device(self, state: DeviceState, workers: int) -> None:
         """`workers` is how many of the run's own processes use the device."""
         flags = {THROTTLED: state.throttled, "shared_device": (state.processes or 0) > workers}
         self.flags |= {flag for flag, holds in flags.items() if holds}
-        for name, value in (("clock_hertz", state.clock_hertz), ("watts", state.watts)):
+        self.note_readings({"clock_hertz": state.clock_hertz, "watts": state.watts})
+
+    def note_readings(self, readings: Mapping[str, float | None]) -> None:
+        """A row gets the median of each."""
+        for name, value in readings.items():
             if value is not None:
-                self.sensors[name].append(value)
-                self.readings[name] = median(self.sensors[name])
+                self.repeated_readings[name].append(value)
+                self.readings[name] = median(self.repeated_readings[name])
 
     @property
     def expected_bursts(self) -> BurstLoop | None:

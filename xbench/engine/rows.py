@@ -105,7 +105,7 @@ def _row(item: PlannedRow, measurement: Measurement, target: Target, record: Rec
         "retests": measurement.retests or None,
         "details": record.details,
     }
-    return cast(Row, dict.fromkeys(MEASURED_FIELDS) | known)
+    return cast(Row, dict.fromkeys(MEASURED_FIELDS) | known | dict(item.fields.get(target.id, {})))
 
 
 def _scaled(rounds: Sequence[list[float]], factor: float) -> list[list[float]]:
@@ -139,11 +139,15 @@ def _add_figures(
         row["ratio"], row["ratio_low"], row["ratio_high"] = ratio.value, ratio.low, ratio.high
         row["verdict"] = verdict(ratio)
     for name, metric in METRICS.items():
-        fields[name] = metric.formula(row) if metric.formula else record.readings.get(name)
+        if metric.formula:
+            fields[name] = metric.formula(row)
+        elif fields[name] is None:
+            fields[name] = record.readings.get(name)
     if case.shapes > 1:
         row["seconds_per_sample"] = time.value * case.shapes / case.total_batch
     first = row["first_pass_seconds"] or row["first_call_seconds"]
-    if first and target.mode != EAGER and row["op"] != FEED:
+    # The first call of a row with several callers is made alone, and so is unlike the later ones.
+    if first and target.mode != EAGER and row["op"] != FEED and not row["concurrency"]:
         row["compile_seconds"] = max(first - time.value * case.shapes, 0.0)
     if record.usage.calls:
         row["page_faults"] = round(record.usage.page_faults / record.usage.calls / case.shapes, 1)

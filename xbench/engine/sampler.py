@@ -263,6 +263,8 @@ class Sampler:
         record.add_round(self.samples, self.burst_loop)
         for reply in self.replies[0 if len(self.replies) == 1 else 1 :]:
             record.add_usage(reply.usage)
+            record.note_readings(reply.readings)
+            record.latencies.update(dict(reply.latencies))
 
 
 def _each(samplers: Sequence[Sampler], step: Callable[[Sampler], None]) -> None:

@@ -129,9 +129,7 @@ class WorkloadWithSources(Workload):
         for source in (one for one in self.sources if one.target.id in fleet.by_id):
             client = fleet.by_id[source.target.id]
             try:
-                own, checkers[source.target.id] = source.code.prepare_on(
-                    [client], fleet.folder, progress
-                )
+                own, checkers[source.target.id] = source.code.prepare_on([client], fleet, progress)
             except InputError as error:
                 plan.warnings.append(_untimed(source.model, error))
                 continue

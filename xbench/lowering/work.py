@@ -43,6 +43,8 @@ class Work:
         self.sync: Callable[[Any], None] = adapter.sync
         # Whether `build` leaves nothing for the first call to compile.
         self.compiles_ahead = adapter.compiles_ahead
+        # With --concurrency: how many threads make the call at once.
+        self.callers = 0
 
     def _require_on_device(self, label: str, tensor: Any) -> None:
         found, wanted = self.adapter.device_of(tensor), Device(self.adapter.settings.device)
@@ -64,6 +66,17 @@ class Work:
     def single_calls(self) -> list[Call]:
         """If the built call is a pass over several shapes: the call of each."""
         return []
+
+    def calls_of_callers(self) -> list[Call]:
+        """With `callers`: the built call as each of them makes it."""
+        return []
+
+    def begin_caller(self) -> None:
+        self.adapter.begin_caller(self.callers)
+
+    def take_readings(self) -> dict[str, float | None]:
+        """What its calls have measured since this was last asked, by the field of a row."""
+        return {}
 
     def refill(self, draw: Draw) -> Call:
         """The same compiled call on other values, in the same buffers if they can be written."""

@@ -14,19 +14,33 @@ from xbench.plugin.adapter import (
 )
 from xbench.plugin.arrays import Arrays, HostArray
 from xbench.plugin.export import Export, ExportedTensor, SourceGradients, output_gradient
-from xbench.plugin.framework import API_VERSION, Framework, Gap, Option, Retuning, Settings, Variant
+from xbench.plugin.framework import (
+    API_VERSION,
+    QUANTIZE,
+    Framework,
+    Gap,
+    Option,
+    Retuning,
+    Settings,
+    Variant,
+)
 from xbench.plugin.hooks import ReportFormat, hookimpl
-from xbench.plugin.model import Bound, Model, ModelWeight, Script, Use, Watcher
+from xbench.plugin.model import Bound, DeclaredInput, Model, ModelWeight, Script, Use, Watcher
 from xbench.plugin.profiling import Probe, Recorder, reported_as
+from xbench.plugin.runtime import Conversion, Converter, ModelFile, Runtime
 from xbench.plugin.source_lines import Activity, ClockMarks, Frame, LineProfiler, Origin
 
 __all__ = [
     "API_VERSION",
+    "QUANTIZE",
     "Activity",
     "Adapter",
     "Arrays",
     "Bound",
     "ClockMarks",
+    "Conversion",
+    "Converter",
+    "DeclaredInput",
     "DeviceState",
     "Export",
     "ExportedTensor",
@@ -38,6 +52,7 @@ __all__ = [
     "LineProfiler",
     "Loss",
     "Model",
+    "ModelFile",
     "ModelWeight",
     "Op",
     "Optimizer",
@@ -49,6 +64,7 @@ __all__ = [
     "Recorder",
     "ReportFormat",
     "Retuning",
+    "Runtime",
     "Script",
     "Settings",
     "ShapeError",

@@ -15,7 +15,7 @@ from xbench.ops.base import Array
 from xbench.plugin.arrays import Arrays
 from xbench.plugin.framework import Settings
 from xbench.plugin.model import Model, Script, Use
-from xbench.plugin.source_lines import LineProfiler
+from xbench.plugin.source_lines import Frame, LineProfiler
 
 Function = Callable[..., Any]
 _START = attrgetter("start")
@@ -295,3 +295,16 @@ class Adapter:
     def script(self, model: Model, use: Use) -> Script:
         """The framework's part of a `repro` script for the user's own code."""
         raise Unsupported("its adapter cannot write a script for your own code")
+
+    def begin_caller(self, callers: int) -> None:
+        """Set the current thread up as one of so many that run inference at once."""
+
+    def exportable(self, code: Any, function: Function) -> Any:
+        """Return what a run-time's exporter gets for this framework. `function` calls the user's
+        `code` on flat inputs, and returns a tuple of tensors."""
+        return function
+
+    def op_stacks(self, model: Any, inputs: Sequence[Any]) -> Mapping[str, Sequence[Frame]]:
+        """For an exportable model: the Python stack of each op's first use, by the op's name.
+        It lets a failed export name the user's line."""
+        return {}

@@ -18,6 +18,7 @@ from xbench.ops import BUILTIN_OPS, RESERVED_OPS
 from xbench.ops.base import Op
 from xbench.plugin import hooks
 from xbench.plugin.framework import API_VERSION, Framework, Variant
+from xbench.plugin.runtime import Converter
 
 
 class Plugins:
@@ -109,6 +110,12 @@ class Plugins:
     def suite_frameworks(self) -> dict[str, Framework]:
         return {name: one for name, one in self.frameworks.items() if one.runs_suites}
 
+    def runtime_for(self, file: str) -> Framework | None:
+        """The framework that runs files with this ending, if there is one."""
+        suffix = Path(file).suffix.lower()
+        runtimes = (one for one in self.frameworks.values() if one.runtime)
+        return next((one for one in runtimes if one.runtime and one.runtime.suffix == suffix), None)
+
     @cached_property
     def ops(self) -> dict[str, type[Op]]:
         def is_op(item: Any) -> bool:
@@ -165,6 +172,15 @@ def missing(framework: Framework) -> str | None:
     if all(map(find_spec, framework.requires)):
         return None
     return f"{framework.name} is not installed; run: {pip_install(*packages_of(framework))}"
+
+
+def missing_for(converter: Converter) -> str | None:
+    """Why it cannot run in this environment, with the fix; None if it can."""
+    lacking = [name for name in converter.requires if not find_spec(name)]
+    if not lacking:
+        return None
+    command = pip_install(*(converter.packages or converter.requires))
+    return f"its converter needs {lacking[0]}, which is not installed; run: {command}"
 
 
 def _cause(error: BaseException) -> str:

@@ -8,6 +8,7 @@ from xbench.graph.device import Device
 
 if TYPE_CHECKING:
     from xbench.plugin.adapter import Adapter
+    from xbench.plugin.runtime import Runtime
 
 API_VERSION = 1
 # The mode that runs op by op, and compiles no whole function.
@@ -56,6 +57,15 @@ class Option:
     lowers_precision: bool = False
     # It matters only to benchmarks with `vary`.
     varying_only: bool = False
+
+
+# A run-time with a quantizer lists this among its options.
+QUANTIZE = Option(
+    name="quantize",
+    values=("none", "int8"),
+    help="In a race: quantize the model with the run-time's own quantizer.",
+    lowers_precision=True,
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -124,6 +134,8 @@ class Framework:
     profiling_environment: Mapping[str, str] = field(default_factory=dict)
     # The lines of Python that make a user's program run as a tuned target does.
     program_lines: Callable[["Retuning"], Sequence[str]] | None = None
+    # For an inference run-time: its files, and how other frameworks' models are exported to it.
+    runtime: "Runtime | None" = None
 
 
 @dataclass(frozen=True, kw_only=True)

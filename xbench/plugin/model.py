@@ -12,6 +12,8 @@ if TYPE_CHECKING:
 
 # The names of the modules from the model down to one of them. The model's own is empty.
 ModulePath = tuple[str, ...]
+# An input's name, shape and dtype. An open size is None or its name, and an unknown shape is None.
+DeclaredInput = tuple[str, Sequence[int | str | None] | None, str]
 
 
 @dataclass(frozen=True)
@@ -63,6 +65,10 @@ class Use:
     module: ModulePath = ()
     # If given, the call is eager, and each module's goes through it.
     watcher: Watcher | None = None
+    # True if it must compute in `dtype`, and may not choose a lower precision by itself.
+    full_precision: bool = False
+    # With --concurrency: how many threads will call it at once, and share the target's cores.
+    callers: int = 0
 
 
 @dataclass(frozen=True)
@@ -81,6 +87,10 @@ class Bound:
     # Given the latest `state`: the weights and buffers as they are now, by name, without the
     # state of random generators. What a call changes among these is compared.
     tensors: Callable[[tuple[Any, ...]], Mapping[str, Any]] = lambda state: {}
+    # If several threads cannot share `call`, this makes another like it for each further one.
+    new_call: Callable[[], Callable[..., Any]] | None = None
+    # What it really computes in, such as "int8", if that is not the dtype that was asked for.
+    precision: str = ""
 
 
 @dataclass(frozen=True)
@@ -134,7 +144,7 @@ class Model:
         function: Callable[..., Any] = self.code
         return function
 
-    def inputs(self) -> Sequence[tuple[str, Sequence[int | None], str]]:
+    def inputs(self) -> Sequence[DeclaredInput]:
         """The name, shape and dtype of each input that it declares."""
         return ()
 

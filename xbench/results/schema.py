@@ -1,5 +1,6 @@
 """What a result file holds. Keys may be added within a version; none is removed or changed."""
 
+from collections.abc import Mapping
 from typing import Annotated, Any, Literal, NotRequired
 
 from pydantic import ConfigDict, Field, with_config
@@ -70,6 +71,11 @@ class SourceLine(Location):
     fused_with: NotRequired[list[Location]]
 
 
+def _rate(row: Mapping[str, Any]) -> float:
+    """Calls per second, of all callers together."""
+    return float((row.get("concurrency") or 1) / row["seconds"])
+
+
 @_open
 class Row(TypedDict):
     benchmark: str
@@ -91,7 +97,7 @@ class Row(TypedDict):
     seconds_low: Positive | None
     seconds_high: Positive | None
     seconds_per_sample: Annotated[
-        float | None, Metric("seconds", ("per", "sample"), lambda r: r["seconds"] / r["batch"])
+        float | None, Metric("seconds", ("per", "sample"), lambda r: 1 / _rate(r) / r["batch"])
     ]
     flops_per_second: Annotated[
         float | None, Metric("rate", ("", "FLOP/s"), lambda r: r["flops"] / r["seconds"] or None)
@@ -138,9 +144,29 @@ class Row(TypedDict):
     tokens_per_second: NotRequired[
         Annotated[
             float | None,
-            Metric("rate", formula=lambda r: r["tokens"] and r["tokens"] / r["seconds"]),
+            Metric("rate", formula=lambda r: r["tokens"] and r["tokens"] * _rate(r)),
         ]
     ]
+    # With --concurrency: how many threads call at once. `seconds` is then what each waits.
+    concurrency: NotRequired[int | None]
+    calls_per_second: NotRequired[Annotated[float | None, Metric("rate", formula=_rate)]]
+    # Of a function that yields.
+    items: NotRequired[int | None]
+    items_per_second: NotRequired[
+        Annotated[
+            float | None, Metric("rate", formula=lambda r: r["items"] and r["items"] * _rate(r))
+        ]
+    ]
+    first_item_seconds: NotRequired[Annotated[float | None, Metric("seconds")]]
+    # Of a race with a run-time in it.
+    precision: NotRequired[str | None]
+    export_seconds: NotRequired[float | None]
+    model_bytes: NotRequired[int | None]
+    memory_bytes: NotRequired[int | None]
+    # As `quantization_error`, for a lower precision that the run-time chose by itself.
+    precision_error: NotRequired[float | None]
+    top1_agreement: NotRequired[float | None]
+    calibration: NotRequired[Literal["data", "random"] | None]
     # Pairs of a time, and how many single calls took it.
     latencies: NotRequired[
         list[Annotated[list[Positive], Field(min_length=2, max_length=2)]] | None

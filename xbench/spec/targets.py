@@ -19,7 +19,7 @@ from xbench.graph.dtypes import DTYPES
 from xbench.installation import install_command
 from xbench.ops.attributes import folded
 from xbench.plugin.discovery import Plugins, missing, packages_of
-from xbench.plugin.framework import Framework, Option, Settings
+from xbench.plugin.framework import QUANTIZE, Framework, Option, Settings
 from xbench.spec.models import Suite, TargetSpec, as_text, place_of
 from xbench.spec.place import Place
 
@@ -59,6 +59,10 @@ class Target:
         own |= {f"env.{name}": value for name, value in self.env.items()}
         parts = [f"{k}={as_text(v)}" for k, v in {**own, **self.options, **self.variants}.items()]
         return ":".join([self.framework, *sorted([mode] * (mode != framework.modes[0]) + parts)])
+
+
+def is_quantized(target: Target) -> bool:
+    return target.options.get(QUANTIZE.name, QUANTIZE.values[0]) != QUANTIZE.values[0]
 
 
 def default_device(framework: Framework) -> Device:

@@ -99,6 +99,8 @@ class Client:
         # What every fresh worker is asked first, and what the latest answered.
         self.start = Start()
         self.description: Json = {}
+        # What the user's code has changed of that, as it was loaded.
+        self.changed_settings: Json = {}
         self.start_seconds = 0.0
         for subfolder in self._folder.glob("*/"):
             shutil.rmtree(subfolder, ignore_errors=True)

@@ -14,6 +14,8 @@ ALLOCATOR = {
     # NumPy asks for huge pages, which then speed up whichever tensor next gets that memory.
     "NUMPY_MADVISE_HUGEPAGE": "0",
 }
+# These libraries would send usage data. Any process may import them, through the user's code.
+NO_TELEMETRY = {"OPENVINO_TELEMETRY_OPTOUT": "1", "ORT_DISABLE_TELEMETRY": "1"}
 _THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
 
 
@@ -38,4 +40,4 @@ def target_variables(target: Target, framework: Framework, settings: Settings) -
     """What is set on top of the user's environment."""
     own = framework.environment(settings) if framework.environment else {}
     threads = dict.fromkeys(_THREAD_VARIABLES, str(target.threads))
-    return {**allocator_settings(), **threads, **own, **target.env}
+    return {**allocator_settings(), **threads, **NO_TELEMETRY, **own, **target.env}

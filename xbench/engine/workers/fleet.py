@@ -36,7 +36,7 @@ class Fleet:
     ) -> None:
         """`echo` is given what the processes print. `code` is by target id. Servers are taken from
         the `pool`, if there is one, and are left there."""
-        self.folder, self._plugins, self._timeout = folder, plugins, timeout
+        self.folder, self.plugins, self._timeout = folder, plugins, timeout
         self._echo, self._code, self._pool = echo, dict(code), pool
         self.by_id: dict[str, Client] = {}
         # Why each target that did not start could not, by its id.
@@ -46,13 +46,14 @@ class Fleet:
         # When the fleet was made, and how long its latest targets took to start.
         self.created, self.start_seconds = monotonic(), 0.0
         self._idle: list[Client] = []
+        self._helpers: dict[str, Client] = {}
         self._numbers = count()
 
     def __enter__(self) -> "Fleet":
         return self
 
     def __exit__(self, error_type: object, *details: object) -> None:
-        for client in (*self.by_id.values(), *self._idle):
+        for client in (*self.by_id.values(), *self._helpers.values(), *self._idle):
             # After an error, a reply may still be on its way.
             if self._pool and client.forks and not error_type:
                 client.end_worker()
@@ -61,7 +62,7 @@ class Fleet:
                 client.close()
 
     def _kind_of_server(self, target: Target) -> object:
-        return replace(target, id=""), self._plugins.files, target.id in self._code
+        return replace(target, id=""), self.plugins.files, target.id in self._code
 
     @property
     def clients(self) -> list[Client]:
@@ -69,7 +70,10 @@ class Fleet:
 
     @property
     def records(self) -> list[TargetRecord]:
-        return [target_record(client.target, client.description) for client in self.clients]
+        return [
+            target_record(client.target, client.description | client.changed_settings)
+            for client in self.clients
+        ]
 
     def start(self, targets: Iterable[Target], limit: float | None = None) -> dict[str, Failure]:
         """Start those that are not running yet, all at once. Returns why any did not, by its id.
@@ -101,6 +105,14 @@ class Fleet:
         """A target that has yet to start is to run the user's code that another runs."""
         self._code[target_id] = self._code[like]
 
+    def helper(self, target: Target, like: str | None = None) -> Client:
+        """Return a client that is never timed, and has no rows. It runs the code that was given
+        for its id, or for the id `like`. Its worker starts with its first request."""
+        if target.id not in self._helpers:
+            self.share_code(target.id, like or target.id)
+            self._helpers[target.id] = self._client_for(target)
+        return self._helpers[target.id]
+
     def lift_limit(self, target: Target) -> None:
         if target.id in self.by_id:
             self.by_id[target.id].timeout = self._timeout
@@ -122,7 +134,7 @@ class Fleet:
                 warm.begin_run(target, self._timeout, self._echo, code)
                 return warm
             folder = Path(mkdtemp(dir=pool.folder))
-        return Client(target, self._plugins, folder, self._timeout, self._echo, code)
+        return Client(target, self.plugins, folder, self._timeout, self._echo, code)
 
     def release(self, ids: Iterable[str]) -> None:
         """Their servers may then serve other targets."""

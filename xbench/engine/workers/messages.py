@@ -73,6 +73,8 @@ class Timed(Message):
     device: DeviceState | None = None
     # By the field of a row that each is for.
     readings: dict[str, float | None] = {}
+    # Of simultaneous callers: pairs of a time, and how many calls took it.
+    latencies: list[tuple[float, int]] = []
 
 
 class Called(Message):

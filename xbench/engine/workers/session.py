@@ -18,6 +18,7 @@ from xbench.engine.workers import accelerator
 from xbench.engine.workers import messages as m
 from xbench.engine.workers.arrays import save_arrays
 from xbench.engine.workers.channel import Channel
+from xbench.engine.workers.concurrency import ConcurrentTimer
 from xbench.engine.workers.host_profile import profile_calls
 from xbench.engine.workers.kernels import list_kernels
 from xbench.engine.workers.memory import host_peak_bytes, release_free_memory
@@ -38,6 +39,7 @@ from xbench.lowering.work import Work, WrongTensor
 from xbench.ops.base import Array
 from xbench.plugin.adapter import DeviceState
 from xbench.plugin.framework import Settings
+from xbench.stats.percentiles import histogram
 from xbench.stats.samples import Block
 from xbench.verify.tolerance import rms
 
@@ -164,10 +166,12 @@ class Session:
         call = work.build()
         seconds = perf_counter() - start
         self._timer = Timer(call, work.sync, prelude=self._prelude())
-        if not (self._on_host or self._timer.prelude) and work.calls_per_sync() != 1:
+        if work.callers:
+            self._timer = ConcurrentTimer(call, work)
+        elif not (self._on_host or self._timer.prelude) and work.calls_per_sync() != 1:
             self._timer.calls_per_sync = work.calls_per_sync()
             self._timer.block_seconds = self._block_seconds
-        ready = work.compiles_ahead and not (self._flush or work.single_calls())
+        ready = work.compiles_ahead and not (self._flush or work.single_calls() or work.callers)
         return m.Built(seconds=seconds, ready=ready, prepare_seconds=prepare_seconds)
 
     def _prelude(self) -> Callable[[], Any] | None:
@@ -279,8 +283,8 @@ class Session:
             turn = count(self._timer.calls)
             self._timer.call = lambda: shapes[next(turn) % len(shapes)]()
         try:
-            loop = partial(self._timer.loop, request.untimed + request.calls, 1)
-            return self._metered(lambda: [Block(1, s) for s in loop()[request.untimed :]])
+            loop = partial(self._timer.single_calls, request.calls, request.untimed)
+            return self._metered(lambda: [Block(1, seconds) for seconds in loop()])
         finally:
             self._timer.call = whole
 
@@ -298,6 +302,7 @@ class Session:
 
     def _metered(self, measure: Callable[[], list[Block]]) -> m.Timed:
         state = self._device_state()
+        self._runnable.take_readings()
         compilations, before = self._adapter.compilations(), Usage.now(self._timer.calls)
         with self._keeping_results():
             blocks = measure()
@@ -312,6 +317,8 @@ class Session:
             recompiled=self._adapter.compilations() > compilations,
             block_seconds=self._timer.block_seconds,
             device=accelerator.across(state, self._device_state()),
+            readings=self._runnable.take_readings(),
+            latencies=list(histogram(self._timer.take_latencies()).items()),
         )
 
     @contextmanager

@@ -67,6 +67,14 @@ class Timer:
         with without_collection():
             return [self._block(calls) for _ in range(blocks)]
 
+    def single_calls(self, calls: int, untimed: int) -> list[float]:
+        """The seconds of each of so many calls, after some that are not timed."""
+        return self.loop(untimed + calls, 1)[untimed:]
+
+    def take_latencies(self) -> list[float]:
+        """The seconds of each call since this was last asked, if they are timed one by one."""
+        return []
+
     def _block(self, calls: int) -> float:
         self.calls += calls
         if self.prelude is None:

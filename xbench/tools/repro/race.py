@@ -15,7 +15,7 @@ from xbench.engine.workers.fleet import require_all
 from xbench.errors import InputError
 from xbench.results.overwriting import SCRIPT_OPENING
 from xbench.results.schema import Document, Row
-from xbench.spec.user_code import is_onnx, package_root
+from xbench.spec.user_code import package_root
 from xbench.tools.repro.notes import comment, measured, versions
 from xbench.workloads.code.arguments.sweep import points_of, read_keywords, read_sweep
 from xbench.workloads.code.entries import Entry, function_entry
@@ -126,11 +126,11 @@ class _Writer:
             yield f"copy_of_base = checkout({source.redirects[0].other!r}, {entry.commit!r})"
             yield f"os.makedirs({path(str(source.working_folder))}, exist_ok=True)"
         folders = moved_folders([*source.folders, *source.project_folders], source.redirects)
-        if entry.file and not is_onnx(source.where):
+        if entry.file and not source.is_model_file:
             folders.insert(0, str(package_root(entry.file)))
         yield f"sys.path[:0] = [{', '.join(map(path, dict.fromkeys(folders)))}]"
         yield f"os.chdir({path(source.working_folder or str(self._home))})"
-        if is_onnx(source.where):
+        if source.is_model_file:
             yield f"model = {path(source.where)}"
         else:
             call = "()" if entry.identity.is_factory else ""

@@ -6,7 +6,7 @@ from typing import Any
 
 from xbench.errors import first_names
 from xbench.graph.benchmark import Benchmark
-from xbench.plugin.framework import Framework
+from xbench.plugin.framework import QUANTIZE, Framework
 from xbench.plugin.variants import Variants, key_of
 from xbench.results.schema import Change
 from xbench.spec.models import as_text
@@ -79,7 +79,7 @@ class Space:
             wanted &= (
                 traits.ops is None or not option.ops or not set(option.ops).isdisjoint(traits.ops)
             )
-            if wanted and option.name not in self.stock.options:
+            if wanted and option is not QUANTIZE and option.name not in self.stock.options:
                 yield from ((option.name, value) for value in option.values[1:])
         if traits.has_modes:
             yield from (("mode", mode) for mode in self.framework.modes)

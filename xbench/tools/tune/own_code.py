@@ -59,7 +59,7 @@ class RaceReferee(Referee):
         phases = list({part.case.phase for part in parts})
         options = self._workload.options.model_copy(update={"phase": phases, "match": []})
         plan, checker = replace(self._workload, options=options).prepare_on(
-            clients, fleet.folder, lambda _: None
+            clients, fleet, lambda _: None
         )
         for item in _wholes(plan.rows):
             m = measurement(item.case, str(item), [self._stock, target])
@@ -100,7 +100,7 @@ class RaceTuneRun(TuneRun):
         # The search needs only the calls. The final run holds the contenders against each other.
         options = setup.workload.options.model_copy(update={"unchecked": True})
         plan, checker = replace(setup.workload, options=options).prepare_on(
-            fleet.clients, fleet.folder, lambda _: clock.progress("loading")
+            fleet.clients, fleet, lambda _: clock.progress("loading")
         )
         self._contenders = {one.id: one for one in checker.contenders}
         searches: list[Search] = []

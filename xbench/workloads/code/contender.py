@@ -58,6 +58,19 @@ class Contender:
     proven: bool = False
     # Why it has no forward rows, or no gradients.
     failures: dict[Phase, Failure] = field(default_factory=dict)
+    # If it runs an export: the contender that runs the model as it is written.
+    source: "Contender | None" = None
+    # It is only another's source, and has no rows.
+    hidden: bool = False
+    # Its timed calls compute in a lower precision than that in which it was proven.
+    lowered: bool = False
+    generated_tokens: int | None = None
+    # What is known of its whole rows before they are timed, by field.
+    row_fields: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def runs_file(self) -> bool:
+        return bool(self.loaded.model_files)
 
     @property
     def id(self) -> str:
@@ -78,6 +91,8 @@ class Contender:
     @property
     def shares_weights(self) -> bool:
         """Whether it runs on the baseline's."""
+        if self.source:
+            return False
         match = self.trial.match
         learned = {weight.name for weight in match.own.learned}
         linked = any(link.own.weight in learned for link in match.links)

@@ -12,17 +12,17 @@ from typing import Any
 
 from xbench.engine.options import Options
 from xbench.engine.workers.pool import Pool
-from xbench.errors import InputError, OtherFramework, brief, one_line
+from xbench.errors import InputError, brief, one_line
 from xbench.host.machine import default_threads, usable_cpus
 from xbench.plugin.discovery import Plugins
-from xbench.spec.targets import Target, resolve_targets
-from xbench.spec.user_code import is_onnx, names_code
+from xbench.spec.targets import Target, is_quantized, resolve_targets
+from xbench.spec.user_code import names_code
 from xbench.workloads.code.inspection import Identify, Identity, users_folders
 from xbench.workloads.code.inspector import inspect
 from xbench.workloads.code.loading import Source, model_of
 from xbench.workloads.code.pickling import by_value, defining_file, pickled
 
-_FORMS = "write FILE.py:NAME, module:NAME or FILE.onnx, and then any @TARGET"
+_FORMS = "write FILE.py:NAME, module:NAME or a model file such as FILE.onnx, and then any @TARGET"
 _DEFAULT_FRAMEWORK = "torch"
 # A row's time limit is not meant for importing a library.
 _LEAST_LOADING_SECONDS = 60.0
@@ -45,13 +45,21 @@ class Entry:
     origin: Path | None = None
     # The commit, if it runs in a checkout of one.
     commit: str | None = None
+    # If it is exported or quantized for its target: the target on which it runs as it is written.
+    source_target: Target | None = None
+
+    def has_same_code(self, other: "Entry") -> bool:
+        mine, theirs = (one.source.model_dump(exclude={"name", "folders"}) for one in (self, other))
+        return mine == theirs and self.pickle == other.pickle
 
     @property
     def file(self) -> Path | None:
         """The file that its SOURCE names, if that names one."""
         where = self.source.where
-        file = where if is_onnx(where) else where.rpartition(":")[0]
-        return Path(file) if is_onnx(file) or file.endswith(".py") else None
+        if self.source.is_model_file:
+            return Path(where)
+        file = where.rpartition(":")[0]
+        return Path(file) if file.endswith(".py") else None
 
     def with_source(self, **changes: Any) -> "Entry":
         return replace(self, source=self.source.model_copy(update=changes))
@@ -66,7 +74,9 @@ class Entry:
 
     @property
     def files(self) -> list[str]:
-        return [self.source.where] if is_onnx(self.source.where) else self.identity.files
+        if self.source.is_model_file:
+            return self.identity.files or [self.source.where]
+        return self.identity.files
 
     @property
     def digest(self) -> str:
@@ -98,9 +108,10 @@ def read_entries(given: Any, plugins: Plugins, frameworks: Sequence[str] = ()) -
     specs = [text.strip() for listed in frameworks for text in listed.split(",") if text.strip()]
     if frameworks and not specs:
         raise InputError("--framework is empty; name a framework, as in --framework torch,jax")
-    found = []
+    found, has_code = [], not all(entry.source.is_model_file for entry in entries)
     for entry in entries:
-        if specs and not entry.spec:
+        # Beside other code, a model file stays on its own run-time.
+        if specs and not entry.spec and not (entry.source.is_model_file and has_code):
             found += [replace(entry, name=f"{entry.name}@{spec}", spec=spec) for spec in specs]
         else:
             found.append(entry)
@@ -166,22 +177,31 @@ def _written(text: str, plugins: Plugins, name: str) -> Entry:
     splits = [(text[:at], text[at + 1 :]) for at, letter in enumerate(text) if letter == "@"]
     for where, spec in [*splits, (text, None)]:
         file, _, function = where.rpartition(":")
-        if is_onnx(where):
+        runtime = plugins.runtime_for(where)
+        # A module's function may be called `xml`.
+        if runtime and (Path(where).is_file() or not names_code(where)):
             if not Path(where).is_file():
                 raise InputError(f"{where}: there is no such file; check the path")
-            short, found = Path(where).name, str(Path(where).resolve())
+            # A download cache links each file to a nameless one, far from the model's weights.
+            short = Path(where).name
+            found = str(Path(where).parent.resolve() / short)
         elif names_code(where):
-            short = function
+            short, runtime = function, None
             found = f"{Path(file).resolve()}:{function}" if file.endswith(".py") else where
         else:
             continue
         if spec == "":
             raise InputError(f"{text}: no target follows the @; name one, as in @jax")
-        source = Source(name=where, where=found, folders=[str(Path.cwd())], plugins=plugins.files)
-        default = "onnxruntime" if is_onnx(where) else None
-        return Entry(
-            name or (f"{short}@{spec}" if spec else short), text, source, spec=spec or default
+        source = Source(
+            name=where,
+            where=found,
+            is_model_file=bool(runtime),
+            folders=[str(Path.cwd())],
+            plugins=plugins.files,
         )
+        name = name or (f"{short}@{spec}" if spec else short)
+        identity = Identity(framework=runtime.name if runtime else "")
+        return Entry(name, text, source, spec=spec, identity=identity)
     raise InputError(f"{text}: not a contender; {_FORMS}")
 
 
@@ -202,10 +222,41 @@ def with_known_targets(entries: Sequence[Entry], options: Options, plugins: Plug
     found = []
     for entry in entries:
         spec = None if entry.target else entry.spec or entry.identity.framework
+        if entry.source.is_model_file and entry.spec and "python=" not in entry.spec:
+            _target(
+                entry, entry.identity.framework, options, plugins
+            )  # That must be installed too.
         found.append(
             replace(entry, target=_target(entry, spec, options, plugins)) if spec else entry
         )
     return found
+
+
+def sibling_of(entry: Entry, entries: Sequence[Entry], plugins: Plugins) -> Target | None:
+    """For an entry on a run-time: a target of the race that runs the same code as it is written,
+    and from which it could be exported."""
+    own = entry.target
+    runtime = plugins.framework(own.framework).runtime if own else None
+    if not (own and runtime):
+        return None
+    for other in entries:
+        if not (other.target and other.has_same_code(entry)):
+            continue
+        theirs = other.target
+        if entry.source.is_model_file:
+            fits = theirs.framework == entry.identity.framework and not is_quantized(theirs)
+        else:
+            is_runtime = plugins.framework(theirs.framework).runtime
+            fits = theirs.framework in runtime.exporters and not is_runtime
+        same_dtype = theirs.dtype == own.dtype or (own.dtype == "float32" and not theirs.dtype)
+        if fits and same_dtype and theirs.layout == own.layout:
+            return theirs
+    return None
+
+
+def _inspected_on(entry: Entry, entries: Sequence[Entry], plugins: Plugins) -> Target | None:
+    """Looking at a model once for each run-time would import its libraries as often."""
+    return sibling_of(entry, entries, plugins) or entry.target
 
 
 def loading_seconds(options: Options) -> float:
@@ -219,13 +270,14 @@ def identified(
     # Contenders from one file share a process, unless their environments differ.
     groups: dict[str, list[int]] = defaultdict(list)
     for index, entry in enumerate(entries):
-        target, file = entry.target, entry.source.where.rpartition(":")[0]
+        target, file = _inspected_on(entry, entries, plugins), entry.source.where.rpartition(":")[0]
         environment = target and (target.framework, target.python, target.env)
         groups[repr([file, environment, entry.source.redirects])].append(index)
 
     def identify(group: list[int]) -> dict[int, Any]:
         questions = [Identify(entries[index].saved(scratch)) for index in group]
-        target, seconds = entries[group[0]].target, loading_seconds(options)
+        target = _inspected_on(entries[group[0]], entries, plugins)
+        seconds = loading_seconds(options)
         answers = inspect(questions, target, scratch, seconds, plugins, pool)
         return dict(zip(group, answers, strict=True))
 
@@ -249,11 +301,6 @@ def with_targets(
         target = entry.target or _target(
             entry, own or default or _DEFAULT_FRAMEWORK, options, plugins
         )
-        if own not in ("", target.framework):
-            raise OtherFramework(
-                f"{entry.source.name}: it is a model for {own}, and cannot run on "
-                f"{target.framework}; write @{own}, or race a port of it"
-            )
         seen[target.id] += 1
         name = target.id if seen[target.id] == 1 else f"{target.id}#{seen[target.id]}"
         found.append(replace(entry, target=replace(target, id=name)))

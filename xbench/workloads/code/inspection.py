@@ -14,7 +14,8 @@ from typing import Any
 
 from xbench.errors import InputError, brief
 from xbench.plugin.discovery import Plugins
-from xbench.plugin.model import Model
+from xbench.plugin.model import DeclaredInput, Model
+from xbench.plugin.runtime import ModelFile
 from xbench.spec.user_code import is_users, located
 from xbench.workloads.code.arguments.given import Arguments, taken_apart
 from xbench.workloads.code.loading import (
@@ -37,7 +38,7 @@ class Identity:
     libraries: list[str] = field(default_factory=list)
     # The user's files that it read.
     files: list[str] = field(default_factory=list)
-    inputs: list[tuple[str, list[int | None], str]] = field(default_factory=list)
+    inputs: list[DeclaredInput] = field(default_factory=list)
     # Those that can be given by position.
     parameters: list[str] = field(default_factory=list)
     takes_nothing: bool = False
@@ -50,7 +51,11 @@ class Identify:
     def answer(self, before: set[str]) -> Identity:
         try:
             model, is_factory = load(self.source, Model)
-            inputs = [(name, list(shape), dtype) for name, shape, dtype in model.inputs()]
+            inputs: list[DeclaredInput] = [
+                (name, None if shape is None else list(shape), dtype)
+                for name, shape, dtype in model.inputs()
+            ]
+            model_files = model.files() if isinstance(model, ModelFile) else []
         except InputError:
             raise
         except Exception as error:
@@ -60,6 +65,9 @@ class Identify:
             wanted = signature(model.signature()).parameters.values()
             parameters = [one.name for one in wanted if one.kind in _POSITIONAL]
         libraries, files = imported_since(before)
+        for file in (file for file in model_files if not file.is_file()):
+            raise InputError(f"{self.source.name}: its weights are missing; put {file} there")
+        files = [str(file) for file in model_files] or files
         is_plain = not model.framework and takes_nothing(model.code)
         return Identity(model.framework, is_factory, libraries, files, inputs, parameters, is_plain)
 

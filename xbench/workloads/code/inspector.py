@@ -13,7 +13,7 @@ from threading import Lock
 from typing import Any, NoReturn
 
 from xbench.engine.workers.channel import Channel
-from xbench.engine.workers.environment import settings_of, target_variables
+from xbench.engine.workers.environment import NO_TELEMETRY, settings_of, target_variables
 from xbench.engine.workers.forking import die_with_parent, import_for_children
 from xbench.engine.workers.pool import Pool
 from xbench.errors import InputError
@@ -38,7 +38,7 @@ class _Inspector:
         with theirs:
             self._process = subprocess.Popen(
                 [python, "-P", "-c", _PROGRAM, str(theirs.fileno())],
-                env={**os.environ, **variables},
+                env={**os.environ, **NO_TELEMETRY, **variables},
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.DEVNULL,

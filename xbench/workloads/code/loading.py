@@ -14,7 +14,7 @@ import numpy as np
 from xbench.errors import InputError, brief
 from xbench.plugin.discovery import Plugins
 from xbench.plugin.model import Model
-from xbench.spec.user_code import is_onnx, located, made_by, named_code
+from xbench.spec.user_code import located, made_by, named_code
 from xbench.workloads.code.isolation import (
     Redirect,
     forget_installed_copies,
@@ -27,8 +27,9 @@ from xbench.workloads.code.results import FrozenModel
 class Source(FrozenModel):
     # As the user knows it.
     name: str
-    # An ONNX file, FILE.py:NAME or module:NAME; or a file from cloudpickle.
+    # A model file, FILE.py:NAME or module:NAME; or a file from cloudpickle.
     where: str
+    is_model_file: bool = False
     pickled: bool = False
     # Where the user's own modules are.
     folders: list[str] = []
@@ -80,7 +81,7 @@ def find_code(source: Source) -> Any:
     folders = moved_folders([*source.folders, *source.project_folders], source.redirects)
     sys.path[:] = dict.fromkeys([*folders, *sys.path])
     if not source.pickled:
-        return Path(source.where) if is_onnx(source.where) else named_code(source.where)
+        return Path(source.where) if source.is_model_file else named_code(source.where)
     try:
         return pickle.loads(Path(source.where).read_bytes())
     except Exception as error:

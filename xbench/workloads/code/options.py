@@ -8,16 +8,23 @@ from pydantic import BeforeValidator, Field
 
 from xbench.engine.options import Options, Texts
 from xbench.errors import InputError, brief
+from xbench.ops.attributes import Count
 from xbench.plugin.discovery import Plugins
 from xbench.spec.percentages import share
 from xbench.workloads.code.arguments.shapes import Shapes, shapes_from
 from xbench.workloads.code.arguments.sweep import read_keywords, read_sweep, sweep_texts
 
 _ONLY_FOR_SUITES = ("only", "whole")
+_MOST_CALLERS = 256
 
 
 def listed(texts: list[str]) -> list[str]:
     return [item.strip() for text in texts for item in text.split(",") if item.strip()]
+
+
+def _counts(value: Any) -> Any:
+    items = value if isinstance(value, list | tuple | range) else [value]
+    return [int(text) if text.isdecimal() else text for text in listed(list(map(str, items)))]
 
 
 class RaceOptions(Options):
@@ -36,6 +43,9 @@ class RaceOptions(Options):
     against: Annotated[str, Field(min_length=1)] | None = None
     layers: bool = False
     unchecked: bool = False
+    concurrency: Annotated[
+        list[Annotated[Count, Field(le=_MOST_CALLERS)]], BeforeValidator(_counts)
+    ] = []
 
     @property
     def names(self) -> dict[str, str]:
@@ -128,6 +138,14 @@ def _require_consistent(options: RaceOptions) -> None:
     for name in ("input", "tensor", "data"):
         if options.args and getattr(options, name):
             raise InputError(f"--args gives all the arrays, so --{name} cannot; drop one")
+    if len(set(options.concurrency)) < len(options.concurrency):
+        raise InputError("--concurrency repeats a number; list each once")
+    for name in ("layers", "layer", "cold_cache", "host_profile"):
+        if options.concurrency and getattr(options, name):
+            flag = name.replace("_", "-")
+            raise InputError(f"--{flag} is for one caller, so --concurrency cannot; drop one")
+    if options.concurrency and any(text.startswith("concurrency=") for text in options.sweep):
+        raise InputError("--sweep concurrency clashes with --concurrency; rename that argument")
     if options.tolerance and options.compare_by:
         raise InputError("--compare-by decides what agrees, so --tolerance cannot; drop one")
     for name in ("tolerance", "compare_by", "outputs"):

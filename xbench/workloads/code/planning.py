@@ -95,7 +95,9 @@ class Planner:
         )
         self._lead = next((c for c in contenders if c.output), contenders[0])
         self._operands = self._lead.trial.arguments.operands
-        self._batch = next((one.shape[0] for one in self._operands if one.batched), 1) or 1
+        first_axes = (one.shape[0] for one in self._operands if one.batched)
+        self._batch = benchmark.arguments.batch or next(first_axes, 1) or 1
+        self._callers = benchmark.callers
         self._params = sum(
             prod(w.shape) for w in self._lead.weights.described.values() if w.trainable
         )
@@ -166,13 +168,17 @@ class Planner:
         """The code is no part of it, so that results from before and after a change compare."""
         inputs = [[one.shape, one.kind] for one in self._operands]
         parts = [FAMILY, inputs, name, shape, phase, self._training]
-        text = json.dumps([*parts, self._constants] if self._constants else parts)
+        parts += [extra for extra in (self._constants, self._callers) if extra]
+        text = json.dumps(parts)
         return hashlib.sha256(text.encode()).hexdigest()[:16]
 
     @property
     def _tokens(self) -> int:
-        """A model that takes a row of whole numbers for each sample, and no floats, takes ids."""
+        """A model that takes a row of whole numbers for each sample, and no floats, takes ids.
+        Of code that generates, only the new tokens count."""
         is_function_of_args = not self._params and any(x.origin == "args" for x in self._operands)
+        if self._lead.generated_tokens is not None:
+            return self._lead.generated_tokens
         if is_function_of_args or any(one.kind == "float" for one in self._operands):
             return 0
         rows = (one for one in self._operands if one.kind == "int" and len(one.shape) == 2)
@@ -201,15 +207,39 @@ class Planner:
         )
 
     def _whole(self, phase: Phase) -> PlannedRow:
-        failures = {c.id: failure for c in self._contenders if (failure := c.failure(phase))}
+        timed = [one for one in self._contenders if not one.hidden]
+        failures = {c.id: failure for c in timed if (failure := self._failure(c, phase))}
         # Training needs no gradient of a model's input.
         wanted = not (self._params and phase.has_gradients)
-        trials = {c.id: c.trial.but(phase=phase, input_gradients=wanted) for c in self._contenders}
+        changes = {"phase": phase, "input_gradients": wanted, "callers": self._callers}
+        trials = {c.id: c.trial.but(**changes) for c in self._contenders}
         shapes = [output.shape for output in self._lead.trial.outputs]
         dense = [one.shape for one in self._operands if not one.indices_file]
         size = sum(map(prod, [*shapes, *dense])) + self._params
         case = self._case((), phase, next(iter(shapes), ()), size, trials)
-        return PlannedRow(self._info, "network", None, None, self._params, case, failures)
+        fields = {one.id: self._fields(one, phase) for one in timed}
+        return PlannedRow(
+            self._info, "network", None, None, self._params, case, failures, fields=fields
+        )
+
+    def _failure(self, contender: Contender, phase: Phase) -> Failure | None:
+        effects = contender.trial.effects
+        keeps_state = effects.keeps_state or any(a.evolves for a in contender.state.values())
+        changes_arguments = (
+            effects.changes_arguments or effects.consumed or effects.spoils_arguments
+        )
+        if self._callers and (keeps_state or changes_arguments) and not contender.failure(phase):
+            what = "its state" if keeps_state else "its arguments"
+            return Failure("unsupported", f"each call changes {what}, which callers cannot share")
+        return contender.failure(phase)
+
+    def _fields(self, contender: Contender, phase: Phase) -> dict[str, Any]:
+        fields: dict[str, Any] = {"concurrency": self._callers or None}
+        if phase is Phase.FORWARD:
+            fields |= contender.row_fields
+        if contender.trial.effects.yields and contender.output:
+            fields["items"] = len(contender.output.items)
+        return fields
 
     def _of_module(self, module: Module, phases: Sequence[Phase]) -> Iterator[PlannedRow]:
         scope: Scope = "layer" if module.is_leaf else "group"
@@ -217,7 +247,7 @@ class Planner:
             if phase is Phase.STEP or not any(use.has(phase) for use in module.uses.values()):
                 continue
             trials, failures = {}, {}
-            for contender in self._contenders:
+            for contender in (one for one in self._contenders if not one.hidden):
                 use = module.uses.get(contender.id)
                 if failure := contender.failure(phase) or _obstacle(use, phase):
                     failures[contender.id] = failure

@@ -21,7 +21,16 @@ from xbench.workloads.code.workload import CodeWorkload
 _CHANGED = "its code or its data has changed"
 _MAY_BE_OBJECTS = {"input", "tensor", "args", "kwargs", "sweep", "compare_by"}
 # These options say how much a race is to measure, which a search decides for itself.
-_OF_ONE_RACE = ("rounds", "quick", "interval", "layers", "layer", "latency", "host_profile")
+_OF_ONE_RACE = (
+    "rounds",
+    "quick",
+    "interval",
+    "layers",
+    "layer",
+    "latency",
+    "host_profile",
+    "concurrency",
+)
 
 
 @dataclass(frozen=True)
@@ -73,8 +82,10 @@ def race_to_tune(
     kept = [
         index
         for index, (entry, target) in enumerate(zip(workload.entries, setup.targets, strict=True))
-        if not entry.commit and target.id not in setup.tunings
+        if not (entry.commit or entry.source_target) and target.id not in setup.tunings
     ]
+    if not kept:
+        raise InputError(f"{name}: an export cannot be tuned; tune the model, or a file of it")
     entries, record = [workload.entries[index] for index in kept], workload.record
     options = workload.options.model_copy(update={"against": None})
     record = record | {

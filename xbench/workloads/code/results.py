@@ -1,8 +1,9 @@
 """All that a call gave and changed, in the form in which it leaves a worker."""
 
-from collections.abc import Iterator
+from collections import namedtuple
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict
@@ -41,6 +42,27 @@ class Node(FrozenModel):
             yield self
         for item in self.items.values():
             yield from item.leaves()
+
+
+class _Attributes(dict[str, Any]):
+    """Stands for a dataclass or another object, whose class only its worker has."""
+
+    def __getattribute__(self, name: str) -> Any:
+        return self[name] if name in self else super().__getattribute__(name)
+
+
+def rebuilt(node: Node, value_of: Callable[[Node], Any]) -> Any:
+    """Return the nested result that `node` describes, with `value_of` each leaf, in order."""
+    if node.is_leaf:
+        return value_of(node)
+    items = {key: rebuilt(item, value_of) for key, item in node.items.items()}
+    if node.kind == "named tuple":
+        return namedtuple("Result", items, rename=True)(*items.values())
+    if node.kind in ("list", "tuple"):
+        return (list if node.kind == "list" else tuple)(items.values())
+    if node.integer_keys:
+        return {int(key): item for key, item in items.items()}
+    return _Attributes(items) if node.kind == "object" else items
 
 
 class Structure(FrozenModel):

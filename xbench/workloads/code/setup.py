@@ -28,6 +28,7 @@ from xbench.workloads.code.folders import kept_apart
 from xbench.workloads.code.options import Given, RaceOptions, read_options
 from xbench.workloads.code.pickling import by_value, defining_file
 from xbench.workloads.code.revisions import base_and_change, recorded_revision, require_own_code
+from xbench.workloads.code.runtimes.sources import with_sources
 from xbench.workloads.code.workload import CodeWorkload
 
 
@@ -95,6 +96,9 @@ def race_of(
         require_own_code(entry)
     benchmarks = benchmarks_of(given, options, made, entries, plugins)
     entries = with_targets(entries, benchmarks[0].arguments.framework, options, plugins)
+    if any(callers > 1 for callers in options.concurrency):
+        entries = list(map(_with_unbound_threads, entries))
+    entries = with_sources(entries, benchmarks[0].arguments.framework, plugins)
     targets = [entry.target for entry in entries if entry.target]
     if not options.ray:
         require_cpus(targets)
@@ -125,4 +129,12 @@ def race_of(
         command=command_line(words, options, "race"),
         revisions={entry.target.id: recorded_revision(entry) for entry in entries if entry.target},
         pool=pool,
+    )
+
+
+def _with_unbound_threads(entry: Entry) -> Entry:
+    """OpenMP would bind every caller to the first core."""
+    assert entry.target
+    return replace(
+        entry, target=replace(entry.target, env={"OMP_PROC_BIND": "false", **entry.target.env})
     )

@@ -50,10 +50,12 @@ class Surveyor:
             asked = contender.client.target.dtype or dtype
             own = asked or _dtype_of(reply) or args_dtype or "float32"
             contender.loaded, contender.precision = reply, own
+            contender.client.changed_settings = reply.changed_settings
             contender.change(
                 **dict.fromkeys(("own_dtype", "dtype", "precision"), own),
                 args_dtype=own if args_dtype and not asked else args_dtype or "float32",
                 match=with_itself(reply.weights),
+                fixed_precision=bool(asked),
             )
         self._settle_modes(inference)
 
@@ -90,6 +92,7 @@ class Surveyor:
                 continue
             contender.output, contender.state = reply.output, {a.name: a for a in reply.state}
             contender.change(effects=reply.effects)
+            contender.generated_tokens = reply.generated_tokens
             contender.files.update(reply.files)
             if reply.untraceable:
                 self._run_eagerly(contender, reply.untraceable)

@@ -32,6 +32,9 @@ class Operand(FrozenModel):
     limit: int = 2
     file: str | None = None
     indices_file: str | None = None
+    # If --data holds several batches: a file of all the samples, and their number.
+    samples_file: str | None = None
+    samples: int = 0
     # The other fields of its HostArray.
     fields: dict[str, Any] = {}
 
@@ -180,6 +183,18 @@ class Effects(FrozenModel):
     rewind: Literal["nothing", "numbers", "all"] = "nothing"
 
 
+class ExportedFiles(FrozenModel):
+    """What a run-time's worker runs in place of the user's model."""
+
+    # The check runs the first, which is never quantized.
+    plain: str
+    timed: str
+    # The model's own output, whose structure the file's flat list of arrays is given.
+    output: Node
+    # By name: the repr of each number in that.
+    numbers: dict[str, str] = {}
+
+
 class Trial(FrozenModel):
     """One way of calling a contender."""
 
@@ -228,6 +243,20 @@ class Trial(FrozenModel):
     varying: tuple[int, ...] = ()
     # An error means only that the code cannot run this way.
     tentative: bool = False
+    exported: ExportedFiles | None = None
+    # The user has named the dtype, so that a run-time may not choose a lower one.
+    fixed_precision: bool = False
+    # With --concurrency: how many threads make the timed call at once.
+    callers: int = 0
+    # Another batch than the usual one: further samples of --data, or other seeded values.
+    batch_number: int = 0
+
+    @property
+    def model_file(self) -> str | None:
+        """An eager trial is one for the check."""
+        if not self.exported:
+            return None
+        return self.exported.plain if self.eager else self.exported.timed
 
     def but(self, **changes: Any) -> "Trial":
         return self.model_copy(update=changes)
@@ -244,6 +273,10 @@ class Loaded(Message):
     strided: bool = False
     compiled: bool = False
     by_reference: bool = False
+    # If it is a run-time's file: that, and any others that hold its weights.
+    model_files: list[str] = []
+    # The target's settings that loading the user's code has changed.
+    changed_settings: dict[str, Any] = {}
 
 
 class Load(Request[Loaded]):
@@ -260,6 +293,7 @@ class Surveyed(Message):
     has_gradients: bool
     # Why the target's compiler cannot take it, if it cannot.
     untraceable: str | None = None
+    generated_tokens: int | None = None
     # The user's files that have been imported by now.
     files: list[str] = []
 

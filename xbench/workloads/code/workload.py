@@ -15,18 +15,18 @@ from xbench.engine.workers.fleet import Fleet
 from xbench.engine.workload import Plan, Workload
 from xbench.errors import InputError, brief
 from xbench.plugin.discovery import Plugins
-from xbench.spec.user_code import is_onnx
 from xbench.workloads.code.arguments.benchmarks import RaceBenchmark
 from xbench.workloads.code.check.counterparts import pair_outputs
 from xbench.workloads.code.check.proof import Proof
 from xbench.workloads.code.check.rules import Rules
 from xbench.workloads.code.check.timed import RaceChecker
-from xbench.workloads.code.contender import able
+from xbench.workloads.code.contender import Contender, able
 from xbench.workloads.code.entries import Entry
 from xbench.workloads.code.loading import find_code
 from xbench.workloads.code.modules import paired_modules
 from xbench.workloads.code.options import RaceOptions, listed
 from xbench.workloads.code.planning import Planner
+from xbench.workloads.code.runtimes.comparing import add_footprints, add_runtimes
 from xbench.workloads.code.source_files import digests_of
 from xbench.workloads.code.survey import Surveyor
 from xbench.workloads.code.trial import Trial
@@ -73,22 +73,25 @@ class CodeWorkload(Workload):
         if self.comparer and self.comparer.file:
             found.append(str(self.comparer.file))
         if self.options.ray:
-            # Code may import its neighbours when it is called. An ONNX file's data lies beside it.
-            patterns = {
-                (Path(f).parent, f"{Path(f).name}*" if is_onnx(f) else "*.py") for f in found
-            }
-            found += [str(file) for folder, pattern in patterns for file in folder.glob(pattern)]
+            # Code may import its neighbours when it is called.
+            folders = {Path(file).parent for file in found if file.endswith(".py")}
+            found += [str(file) for folder in folders for file in folder.glob("*.py")]
         return list(dict.fromkeys(found))
 
     def stored(self) -> dict[str, Any]:
         return {"race": self.record}
 
     def worker_code(self, scratch: Path) -> dict[str, UserCode]:
-        return {
-            e.target.id: UserCode(_SESSION, e.saved(scratch).model_dump(), e.identity.libraries)
-            for e in self.entries
-            if e.target
-        }
+        found = {}
+        for entry in (entry for entry in self.entries if entry.target):
+            assert entry.target
+            source = entry.saved(scratch).model_dump()
+            found[entry.target.id] = code = UserCode(_SESSION, source, entry.identity.libraries)
+            if entry.source_target:
+                # A run-time's start-up and memory must not hold the libraries of the source.
+                found[entry.target.id] = replace(code, libraries=())
+                found.setdefault(entry.source_target.id, code)
+        return found
 
     def remember_files(self, files: Iterable[str | Path | None]) -> None:
         """Keep a digest of each in the result, so that it is never explained by other code."""
@@ -96,19 +99,26 @@ class CodeWorkload(Workload):
         self.record["files"] = digests_of(files, checkouts) | self.record["files"]
 
     def prepare(self, fleet: Fleet, progress: Callable[[str], None]) -> tuple[Plan, Checker]:
-        return self.prepare_on(fleet.clients, fleet.folder, progress)
+        return self.prepare_on(fleet.clients, fleet, progress)
 
     def prepare_on(
-        self, clients: Sequence[Client], scratch: Path, progress: Callable[[str], None]
+        self, clients: Sequence[Client], fleet: Fleet, progress: Callable[[str], None]
     ) -> tuple[Plan, RaceChecker]:
         """As `prepare`, for some of a fleet's targets. The first is the baseline."""
         options, records, rows, warnings, proofs = self.options, [], [], list[str](), {}
+        proven: dict[str, tuple[Proof, bool]] = {}
         for benchmark in self.benchmarks:
             progress(f"checking {benchmark.name}" if benchmark.sweep else "checking")
-            proof, train = self._proven(benchmark, clients, scratch, warnings)
+            if benchmark.arguments_name not in proven:
+                found = self._proven(benchmark, clients, fleet, warnings, progress)
+                proven[benchmark.arguments_name] = found
+            proof, train = proven[benchmark.arguments_name]
             self.remember_files(file for one in proof.contenders for file in one.files)
+            timed = [one for one in proof.contenders if not one.hidden]
+            if any(one.runs_file or one.source for one in timed):
+                add_footprints(timed, benchmark.callers)
             wanted = options.layers or options.layer
-            modules = paired_modules(proof.contenders, not options.unchecked) if wanted else []
+            modules = paired_modules(timed, not options.unchecked) if wanted else []
             if options.layers and not modules:
                 warnings.append("--layers found no module: only a model has them.")
             planner = Planner(benchmark, proof.contenders, modules, train)
@@ -122,25 +132,53 @@ class CodeWorkload(Workload):
         self,
         benchmark: RaceBenchmark,
         clients: Sequence[Client],
-        scratch: Path,
+        fleet: Fleet,
         warnings: list[str],
+        progress: Callable[[str], None],
     ) -> tuple[Proof, bool]:
-        """Return the check of one benchmark's contenders, and whether they have gradients."""
-        options, fresh = self.options, benchmark.fresh and benchmark.fresh.saved(scratch)
-        trial = Trial(arguments=benchmark.arguments.saved(scratch), fresh=fresh)
+        """Return the check of one benchmark's contenders, and whether they have gradients.
+
+        The code is checked as it is written first, so that an export gets the baseline's weights.
+        """
+        options, fresh = self.options, benchmark.fresh and benchmark.fresh.saved(fleet.folder)
+        trial = Trial(arguments=benchmark.arguments.saved(fleet.folder), fresh=fresh)
+        sources = self._source_clients(clients, fleet)
+        as_written = list(dict.fromkeys(sources.get(client, client) for client in clients))
+        inference = options.inference or bool(sources or options.concurrency)
         fixed_modes = [e.target.id for e in self.entries if e.target and e.names_mode]
         rules = Rules(options.tolerance, listed(options.outputs), self._same, benchmark.in_place)
-        surveyor = Surveyor(clients, trial, fixed_modes, warnings)
-        surveyor.load(self.dtype, benchmark.arguments.dtype, options.inference)
+        surveyor = Surveyor(as_written, trial, fixed_modes, warnings)
+        surveyor.load(self.dtype, benchmark.arguments.dtype, inference)
         surveyor.call_forward()
         if contenders := able(surveyor.contenders):
             require_known(options.names, contenders)
             pair_outputs(contenders, rules)
-        train = not options.inference and surveyor.call_step()
+        train = not inference and surveyor.call_step()
         proof = Proof(surveyor.contenders, options.names, rules)
         if not options.unchecked:
             proof.run(train and any(phase.has_gradients for phase in options.selection.phases))
+        by_client = {one.client: one for one in surveyor.contenders}
+        for contender in surveyor.contenders:
+            contender.hidden = contender.client not in clients
+        exported = [
+            Contender(
+                client,
+                trial.but(fixed_precision=bool(client.target.dtype or self.dtype)),
+                source=by_client[source],
+            )
+            for client, source in sources.items()
+        ]
+        add_runtimes(proof, exported, fleet, not options.unchecked, warnings, progress)
         return proof, train
+
+    def _source_clients(self, clients: Sequence[Client], fleet: Fleet) -> dict[Client, Client]:
+        """For each client that runs an export: the one that runs the model as it is written."""
+        by_id, found = {client.target.id: client for client in clients}, {}
+        for entry in self.entries:
+            if entry.target and entry.source_target and entry.target.id in by_id:
+                source = by_id.get(entry.source_target.id) or fleet.helper(entry.source_target)
+                found[by_id[entry.target.id]] = source
+        return found
 
     def pack(self, benchmarks: Collection[str]) -> bytes:
         chosen = [benchmark for benchmark in self.benchmarks if benchmark.name in benchmarks]

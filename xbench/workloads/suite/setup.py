@@ -20,7 +20,7 @@ from xbench.spec.models import Suite
 from xbench.spec.resolve import resolve
 from xbench.spec.selection import select
 from xbench.spec.shorthand import is_shorthand
-from xbench.spec.targets import Target, resolve_targets
+from xbench.spec.targets import Target, is_quantized, resolve_targets
 from xbench.workloads.suite.caches import misplaced_tokens, require_room
 from xbench.workloads.suite.workload import SuiteWorkload
 
@@ -46,8 +46,13 @@ def set_up(sources: Sequence[Source], options: Options) -> Setup[SuiteWorkload]:
     for target in targets:
         if target.framework not in plugins.suite_frameworks:
             raise InputError(
-                f"target {target.id!r}: it has no layers, and runs only your own functions; "
-                "give those to `xbench race`"
+                f"target {target.id!r}: it has no layers, and runs only your own code; "
+                "give that to `xbench race`"
+            )
+        if is_quantized(target):
+            raise InputError(
+                f"target {target.id!r}: a suite's layers say themselves whether they are "
+                "quantized; set `quantize` there, or give the model to `xbench race`"
             )
     require_rivals(options, len(targets), ", as in --framework torch,torch:compile")
     if here:

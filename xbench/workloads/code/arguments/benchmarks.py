@@ -19,7 +19,7 @@ from xbench.workloads.code.options import Given, RaceOptions, listed
 from xbench.workloads.code.pickling import pickled
 
 FAMILY = "race"
-_BATCH = "batch"
+_BATCH, _CONCURRENCY = "batch", "concurrency"
 
 
 @dataclass(frozen=True)
@@ -32,10 +32,18 @@ class RaceBenchmark:
     fresh: Arguments | None
     # The arguments that contenders may overwrite.
     in_place: frozenset[str]
+    # With --concurrency: how many threads call at once.
+    callers: int = 0
 
     @property
     def name(self) -> str:
         return point_name(FAMILY, self.sweep)
+
+    @property
+    def arguments_name(self) -> str:
+        """It is equal for benchmarks that differ only in their number of callers."""
+        own = {k: v for k, v in self.sweep.items() if not (self.callers and k == _CONCURRENCY)}
+        return point_name(FAMILY, own)
 
     def with_folders(self, moved: Callable[[str], str]) -> "RaceBenchmark":
         """For a machine on which the user's modules lie elsewhere."""
@@ -107,6 +115,8 @@ def benchmarks_of(
             inputs = from_shapes(
                 given.inputs, given.tensors, options.data, batch, declared, parameters, is_model
             )
+            if not any(plugins.framework(e.target.framework).runtime for e in entries if e.target):
+                inputs = replace(inputs, samples={})
             draws = [inputs.joined(shared)]
         swept = apart((), {name: v for name, v in point.values.items() if name not in taken})
         usual, *others = [draw.joined(swept).named_after(parameters) for draw in draws]
@@ -117,7 +127,9 @@ def benchmarks_of(
             )
         fresh = next((other for other in others if other.digest != usual.digest), None)
         in_place = frozenset(map(_argument_namer(usual, parameters), listed(options.in_place)))
-        found.append(RaceBenchmark(point.labels, usual, fresh, in_place))
+        for callers in options.concurrency or [0]:
+            labels = {**point.labels, _CONCURRENCY: callers} if callers else point.labels
+            found.append(RaceBenchmark(labels, usual, fresh, in_place, callers))
     return found
 
 

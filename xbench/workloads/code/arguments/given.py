@@ -10,6 +10,7 @@ from typing import Any
 
 from xbench.engine.workers.arrays import save_array
 from xbench.errors import InputError, one_line
+from xbench.ops.base import Array
 from xbench.plugin.arrays import HostArray
 from xbench.plugin.discovery import Plugins
 from xbench.workloads.code.dtypes import real_dtype
@@ -40,6 +41,11 @@ class Arguments:
     # The numbers and strings among them, as text, by name.
     constants: dict[str, str] = field(default_factory=dict)
     folders: list[str] = field(default_factory=list)
+    # Where --data holds more than a batch: its samples, by the index of their operand. A run-time's
+    # quantizer is calibrated and tested on them.
+    samples: dict[int, Array] = field(default_factory=dict)
+    # The batch, if no operand has it as its first axis.
+    batch: int | None = None
 
     def joined(self, other: "Arguments") -> "Arguments":
         """With the other's keyword arguments too."""
@@ -54,6 +60,8 @@ class Arguments:
             [*self.keywords, *other.keywords],
             self.constants | other.constants,
             [*self.folders, *other.folders],
+            self.samples,
+            self.batch,
         )
 
     def named_after(self, parameters: Sequence[str]) -> "Arguments":
@@ -94,6 +102,8 @@ class Arguments:
             found.update(f"{array.shape} {array.dtype}".encode())
             found.update(array.values.tobytes())
             found.update(b"" if array.indices is None else array.indices.tobytes())
+        for samples in self.samples.values():
+            found.update(samples.tobytes())
         return found.hexdigest()[:16]
 
     def saved(self, scratch: Path) -> SavedArguments:
@@ -104,6 +114,12 @@ class Arguments:
             if array.indices is not None:
                 files["indices_file"] = str(folder / f"{index}-indices.npy")
                 save_array(files["indices_file"], array.indices)
+            if index in self.samples:
+                files["samples_file"] = str(folder / f"{index}-samples.npy")
+                save_array(files["samples_file"], self.samples[index])
+                operands[index] = operands[index].model_copy(
+                    update={"samples": len(self.samples[index])}
+                )
             operands[index] = operands[index].model_copy(update=files)
         templates = []
         for number, (data, first) in enumerate(self.templates):

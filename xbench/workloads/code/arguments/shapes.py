@@ -14,8 +14,11 @@ from xbench.ops.base import Array
 from xbench.plugin.arrays import HostArray
 from xbench.plugin.discovery import Plugins
 from xbench.plugin.export import InputShape
+from xbench.plugin.model import DeclaredInput
+from xbench.plugin.runtime import parameter_name
 from xbench.spec.data_files import first_samples, read_arrays
 from xbench.spec.inputs import read_inputs
+from xbench.workloads.code.arguments.declared import batch_axis, fitted, fixed_batch
 from xbench.workloads.code.arguments.given import Arguments, host_array
 from xbench.workloads.code.dtypes import kind_of
 from xbench.workloads.code.nesting import is_array
@@ -24,8 +27,9 @@ from xbench.workloads.code.trial import Operand
 DEFAULT_BATCH = 8
 _MOST_VALUES = 2**30
 _MORE_DTYPES = ("int8", "int16", "uint8", "uint16", "uint32", "uint64", "complex64", "complex128")
-# The name, shape and dtype of each input that a model declares.
-Declared = Sequence[tuple[str, Sequence[int | None], str]]
+# Of --data, for calibrating and testing a quantized model.
+_MOST_SAMPLES = 512
+Declared = Sequence[DeclaredInput]
 
 
 @dataclass
@@ -105,29 +109,36 @@ def from_shapes(
     if data and not stored:
         raise InputError(f"{data}: it holds no array; save the inputs in it by name")
     shapes, wholes = read_shapes(inputs, tensors)
-    if not (shapes or wholes):
-        shapes = _from_file(stored, declared) if stored else _declared(declared)
-    real = [*inputs.arrays.values(), *list(stored.values())[: not inputs.texts]]
-    fixed = [shape[0] for _, shape, _ in declared if shape and shape[0]]
+    if stored and not (shapes or wholes):
+        shapes, wholes = _from_file(stored, declared)
+    wanted = fitted(shapes, wholes, declared)
+    real = [*inputs.arrays.values(), *(stored[s.name] for s in shapes[:1] if not inputs.texts)]
     lengths = [len(array) for array in real if array.ndim and len(array)]
-    batch = batch or next(iter([*fixed, *lengths]), DEFAULT_BATCH)
-    found = Arguments()
-    for number, shape in enumerate([*shapes, *wholes]):
-        batched = number < len(shapes)
+    batch = batch or fixed_batch(declared) or next(iter(lengths), DEFAULT_BATCH)
+    is_inner = all(one.batch_axis != 0 for one in wanted) and any(x.batch_axis for x in wanted)
+    found = Arguments(batch=batch if is_inner else None)
+    for number, shape in enumerate(wanted):
+        batched = shape.batch_axis == 0
         name = shape.name or ("input" if not number else f"input {number + 1}")
-        sizes = (batch, *shape.shape) if batched else shape.shape
+        if any(name == own for own, _, _ in declared):
+            name = parameter_name(name)  # In a file's names, a dot means no nesting.
+        sizes = shape.sizes(batch)
         _require_room(name, sizes, found.operands)
-        array = inputs.arrays.get(number) if batched else tensors.arrays.get(number - len(shapes))
-        where, dtype = name, shape.dtype or _declared_dtype(shape.name, number, declared)
+        is_input = number < len(shapes)
+        array = inputs.arrays.get(number) if is_input else tensors.arrays.get(number - len(shapes))
+        where, dtype = name, shape.dtype
         if key := _key_in(stored, shape.name, number, batched):
             where = f"{data}: {key}"
             array = _usable(stored[key], where)
         if array is not None:
+            samples = array[:_MOST_SAMPLES] if batched and array.ndim else array
             array = first_samples(array, sizes, where) if sizes else array
             # Images are stored as bytes, and a model's first layer takes floating point.
             is_image = for_model and array.dtype == np.uint8 and array.ndim > 3
             dtype = _dtype_for(array, dtype or ("float32" if is_image else ""), where)
             found.arrays[number] = HostArray(values=array, dtype=array.dtype.name, shape=sizes)
+            if batched and len(samples) >= 2 * batch:
+                found.samples[number] = samples
         role = shape.name or next(iter(parameters[number:]), "")
         operand = Operand(
             name=name,
@@ -154,12 +165,6 @@ def asked_dtype(inputs: Shapes, tensors: Shapes) -> str | None:
             if "float" in shape.dtype and number not in given.arrays:
                 return shape.dtype
     return None
-
-
-def _declared_dtype(name: str, number: int, declared: Declared) -> str:
-    if name:
-        return next((dtype for own, _, dtype in declared if own == name), "")
-    return declared[number][2] if declared[number:] else ""
 
 
 def _key_in(stored: Mapping[str, Array], name: str, number: int, batched: bool) -> str | None:
@@ -193,19 +198,16 @@ def _require_room(name: str, sizes: Sequence[int], others: Sequence[Operand]) ->
             raise InputError(f"the tensor {name} clashes with {other.name}; rename one")
 
 
-def _from_file(stored: Mapping[str, Array], declared: Declared) -> list[InputShape]:
-    """In a file of x and y, y holds labels that no model takes."""
+def _from_file(
+    stored: Mapping[str, Array], declared: Declared
+) -> tuple[list[InputShape], list[InputShape]]:
+    """Return those that have the batch as their first axis, and the others.
+
+    In a file of x and y, y holds labels that no model takes.
+    """
     names = ["x"] if stored.keys() <= {"x", "y"} and len(declared) < 2 else list(stored)
-    return [InputShape(name, stored[name].shape[1:], "") for name in names if name in stored]
-
-
-def _declared(declared: Declared) -> list[InputShape]:
-    for name, shape, _ in declared:
-        if not all(shape[1:]):
-            raise InputError(
-                f"the model leaves a size of {name} open; give it as --input {name}=SHAPE"
-            )
-    return [
-        InputShape(name, tuple(size or 1 for size in shape[1:]), dtype)
-        for name, shape, dtype in declared
-    ]
+    whole = {one[0] for one in declared if batch_axis(one, declared) != 0}
+    return (
+        [InputShape(n, stored[n].shape[1:], "") for n in names if n in stored and n not in whole],
+        [InputShape(n, stored[n].shape, "") for n in names if n in whole],
+    )

@@ -14,6 +14,7 @@ from xbench.errors import Unsupported, first_names
 from xbench.graph.dtypes import item_bytes
 from xbench.graph.phase import Phase
 from xbench.verify.tolerance import Outcome, tolerance
+from xbench.workloads.code.check import hints
 from xbench.workloads.code.check.baseline import Verdict
 from xbench.workloads.code.check.causes import Explainer
 from xbench.workloads.code.check.counterparts import pair_state
@@ -76,6 +77,22 @@ class Proof:
                     self._prove(waiting[0], able(self.contenders, phase)[0], phase)
                     done.add(waiting[0])
             self.judge.forget()
+
+    def add_export(self, contender: Contender, checked: bool) -> None:
+        """Add a contender that runs an export, and hold its plain file against its source."""
+        self.contenders = [*self.contenders, contender]
+        if not (checked and contender.source and able([contender])):
+            return
+        with _dropping(Phase.FORWARD):
+            _, verdict = self._worst(contender, contender.source)
+            outcome = verdict.outcome
+            if outcome.failure:
+                hint = hints.other_answer(verdict) or hints.lower_precision(outcome.error)
+                message = hints.with_hint(f"in its export, {outcome.failure}", hint)
+                contender.fail(Phase.FORWARD, contender.client.failure("mismatch", message))
+            elif outcome.doubt:
+                contender.fail(Phase.FORWARD, Failure("unsupported", outcome.doubt))
+        self.judge.forget()
 
     def _random_ones(self, contenders: Sequence[Contender], **changes: bool) -> list[Contender]:
         found = []

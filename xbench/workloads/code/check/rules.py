@@ -1,7 +1,6 @@
 """What the user has said about how results are to be compared."""
 
 import ast
-from collections import namedtuple
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -12,7 +11,7 @@ import numpy as np
 from xbench.errors import InputError, brief
 from xbench.results.schema import BY_BASELINE, BY_CUSTOM, BY_TOLERANCE
 from xbench.spec.user_code import located
-from xbench.workloads.code.results import Node, Results
+from xbench.workloads.code.results import Node, Results, rebuilt
 
 
 @dataclass(frozen=True)
@@ -59,28 +58,16 @@ def says_same(same: Callable[[Any, Any], Any], expected: Results, observed: Resu
     return bool(answer)
 
 
-class _Attributes(dict[str, Any]):
-    """Stands for a dataclass or another object, whose class only its worker has."""
-
-    def __getattribute__(self, name: str) -> Any:
-        return self[name] if name in self else super().__getattribute__(name)
-
-
 def as_python(node: Node, results: Results) -> Any:
     """The output as the contender gave it, with NumPy's arrays for its own."""
-    if node.kind == "array":
-        return np.array(results.arrays[node.label])
-    if node.kind == "number":
-        return results.arrays[node.label].tolist()
-    if node.kind == "value":
+
+    def value_of(leaf: Node) -> Any:
+        if leaf.kind == "array":
+            return np.array(results.arrays[leaf.label])
+        if leaf.kind == "number":
+            return results.arrays[leaf.label].tolist()
         with suppress(ValueError, SyntaxError):
-            return ast.literal_eval(node.text)
-        return node.text
-    items = {key: as_python(item, results) for key, item in node.items.items()}
-    if node.kind == "named tuple":
-        return namedtuple("Result", items, rename=True)(*items.values())
-    if node.kind in ("list", "tuple"):
-        return (list if node.kind == "list" else tuple)(items.values())
-    if node.integer_keys:
-        return {int(key): item for key, item in items.items()}
-    return _Attributes(items) if node.kind == "object" else items
+            return ast.literal_eval(leaf.text)
+        return leaf.text
+
+    return rebuilt(node, value_of)

@@ -27,6 +27,7 @@ from xbench.workloads.code.check.rules import Rules
 from xbench.workloads.code.contender import Contender, Dropped
 from xbench.workloads.code.planning import CodeCase
 from xbench.workloads.code.results import Results
+from xbench.workloads.code.runtimes.accuracy import LARGEST_ERROR
 from xbench.workloads.code.trial import Trial
 
 _PARTLY_NAN = (
@@ -65,7 +66,7 @@ class RaceChecker(Checker):
     @property
     def contenders(self) -> Sequence[Contender]:
         """As they are in the first benchmark."""
-        return next(iter(self._proofs.values())).contenders
+        return [one for one in next(iter(self._proofs.values())).contenders if not one.hidden]
 
     def _proof(self, side: Side[CodeCase]) -> Proof:
         return self._proofs[side.case.benchmark]
@@ -78,7 +79,10 @@ class RaceChecker(Checker):
         rules = self._proof(side).rules
         if _trial(side).call:
             return Rules(tolerance=rules.tolerance)
-        return rules_between(self._contender(side), lead, rules)
+        contender = self._contender(side)
+        if contender.lowered and rules.is_exact:
+            rules = replace(rules, tolerance=LARGEST_ERROR)
+        return rules_between(contender, lead, rules)
 
     def host_bytes(self, sides: Sequence[Side]) -> int:
         return sum(side.case.bytes for side in sides)
@@ -93,12 +97,15 @@ class RaceChecker(Checker):
             return []
         if trial.call:
             return ["new"]
-        return [cast(Draw, draw) for draw in self._proof(side).draws if draw in ("new", "wide")]
+        # A quantized model is made for the range of values that it was calibrated on.
+        wanted = ("new",) if self._contender(side).lowered else ("new", "wide")
+        return [cast(Draw, draw) for draw in self._proof(side).draws if draw in wanted]
 
     def before_timing(self, sides: Sequence[Side]) -> None:
         for side in live(sides):
             contender = self._contender(side)
-            side.record.check = self._proof(side).rules.check if self._checked else UNCHECKED
+            rules = self._proof(side).rules if _trial(side).call else self._rules(side, contender)
+            side.record.check = rules.check if self._checked else UNCHECKED
             # Code that compiles itself has done so for the proof, and its first call must be cold.
             may_compile = contender.loaded.compiled or contender.loaded.by_reference
             is_warm = not _trial(side).call and (may_compile or contender.trial.effects.consumed)
@@ -140,7 +147,7 @@ class RaceChecker(Checker):
         for side in ordered:
             while side in self._calls and side.record.status == "ok":
                 # A module was paired by its values, and is held against its own eager self.
-                lead = self._contender(side if _trial(side).call else live(ordered)[0])
+                lead = self._contender(side) if _trial(side).call else self._lead(side, ordered)
                 if lead not in fresh and not _trial(side).call:
                     lead.client.end_worker()  # Its code may have gone wrong over the timed calls.
                     fresh.add(lead)
@@ -151,9 +158,14 @@ class RaceChecker(Checker):
                 except Dropped as dropped:
                     dropped.contender.fail(side.case.phase, dropped.failure)
                     for other in ordered:
-                        if other.target.id == dropped.contender.id:
+                        if dropped.contender in (one := self._contender(other), one.source):
                             other.record.fail(dropped.failure)
         self._calls, self._references = {}, {}
+
+    def _lead(self, side: Side[CodeCase], ordered: Sequence[Side]) -> Contender:
+        """An export is held against its own source, and other code against the first there is."""
+        own, first = self._contender(side), self._contender(live(ordered)[0])
+        return own.source or first.source or first
 
     def _judge(self, side: Side[CodeCase], lead: Contender, first_round: bool) -> None:
         calls, record, rules = self._calls[side], side.record, self._rules(side, lead)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from statistics import median
 from typing import Any
 
 from xbench.graph.phase import Phase
@@ -16,9 +17,11 @@ from xbench.workloads.code.results import Results, Structure
 from xbench.workloads.code.trial import Draw, Trial
 from xbench.workloads.code.weights.values import WeightValues
 from xbench.workloads.code.worker.drawing import Drawn, needs_64_bits
+from xbench.workloads.code.worker.exported import as_the_sources
+from xbench.workloads.code.worker.generation import timing_first_item
 from xbench.workloads.code.worker.loaded import LoadedCode
 from xbench.workloads.code.worker.operands import Operands
-from xbench.workloads.code.worker.program import FlatCall, OtherOutputs, as_tuple, exhausted
+from xbench.workloads.code.worker.program import FlatCall, OtherOutputs, as_tuple
 from xbench.workloads.code.worker.reading import Recorder
 from xbench.workloads.code.worker.readout import Readout
 from xbench.workloads.code.worker.state import Snapshot
@@ -32,11 +35,13 @@ class CodeCall(Work):
         adapter: Adapter,
         code: LoadedCode,
         trial: Trial,
-        draw: Callable[[Draw], Drawn],
+        draw: Callable[..., Drawn],
         module: ModulePath = (),
         watcher: Watcher | None = None,
     ) -> None:
+        """`draw(kind)` gives the arguments. For a whole contender it also takes `batch_number`."""
         super().__init__(adapter)
+        self.callers = 0 if trial.eager else trial.callers
         self.code, self.trial, self._draw = code, trial, draw
         drawn, arrays = draw(trial.draw), code.arrays
         # What the code has cached may be of other weights, or of another dtype.
@@ -57,6 +62,8 @@ class CodeCall(Work):
             seed=trial.seed,
             module=module,
             watcher=watcher,
+            full_precision=trial.eager or trial.fixed_precision,
+            callers=self.callers,
         )
         self._bound = code.model.bind(adapter, WeightValues(trial).weight, self.use)
         self._function, self.state = self._bound.call, self._bound.state
@@ -67,6 +74,8 @@ class CodeCall(Work):
                 code.model.state_holder(), code.reader, arrays, private=True, skip=held
             )
         self._output: Any = None
+        self._first_item_seconds: list[float] = []
+        self._functions_of_callers: list[Callable[..., Any]] = []
         self._note_start(trial.draw)
         adapter.sync(
             (tuple(self.operands.tensors), tuple(self._bound.weights.values()), self.state)
@@ -74,6 +83,26 @@ class CodeCall(Work):
 
     def model_tensors(self) -> dict[str, Any]:
         return dict(self._bound.tensors(self.state))
+
+    @property
+    def precision(self) -> str:
+        return self._bound.precision
+
+    def plain_function(self, *tensors: Any) -> Any:
+        """Call the code on these in place of its operands, with its weights as constants."""
+        _, args, kwargs = self.operands.drawn.fill(tensors)
+        if not self._bound.pure:
+            return self._bound.call(*args, **kwargs)
+        weights = tuple(self._bound.weights.values())
+        return self._bound.call(weights, self._bound.state, *args, **kwargs)[0]
+
+    def draw_batch(self, number: int) -> Drawn:
+        return self._draw("usual", batch_number=number)
+
+    def take_batch(self, number: int) -> Call:
+        """The built call, on another batch."""
+        self.operands.refill(self.draw_batch(number))
+        return self.next_call()
 
     def _note_start(self, draw: Draw) -> None:
         self.readout = Readout(self.code, self.trial, self.operands, self.model_tensors)
@@ -93,6 +122,11 @@ class CodeCall(Work):
         code = self.code
         if code.arrays.by_reference and not code.model.compiled:
             self._function = self.adapter.compile(self._bound.call)
+        if self.callers:
+            self.begin_caller()
+            make = self._bound.new_call or (lambda: self._function)
+            others = (make() for _ in range(self.callers - 1))
+            self._functions_of_callers = [self._function, *others]
         needs_renewal = self.operands.needs_renewal or self._rewind != "nothing"
         if needs_renewal and self.trial.phase.runs_forward:
             self.prelude = self._renew
@@ -101,7 +135,7 @@ class CodeCall(Work):
         if self._is_direct:
             if not code.arrays.by_reference:
                 self.sync = self._wait_for_all
-            return self._direct_call()
+            return self._direct_call(self._function)
         self.flat = self.flat_call()
         self._compile()
         return self._flat_call()
@@ -120,8 +154,20 @@ class CodeCall(Work):
             pending = tuple(a for a in pending if not self.code.arrays.is_deleted(a))
         self.adapter.sync(pending)
 
-    def _direct_call(self) -> Call:
-        function, operands = self._function, self.operands
+    def calls_of_callers(self) -> list[Call]:
+        if self._is_direct:
+            return list(map(self._direct_call, self._functions_of_callers))
+        return [self._flat_call()] * self.callers
+
+    def take_readings(self) -> dict[str, float | None]:
+        if not self._first_item_seconds:
+            return {}
+        seconds = median(self._first_item_seconds)
+        self._first_item_seconds.clear()
+        return {"first_item_seconds": seconds}
+
+    def _direct_call(self, function: Callable[..., Any]) -> Call:
+        operands = self.operands
         if not (self.prelude or self.trial.effects.yields):
             return partial(function, *operands.filled.args, **operands.filled.kwargs)
         feeds_back = bool(self.trial.effects.consumed)
@@ -133,7 +179,12 @@ class CodeCall(Work):
                 self._output = output
             return output
 
-        return (lambda: exhausted(call())) if self.trial.effects.yields else call
+        if self.trial.effects.yields:
+            return timing_first_item(call, self._wait_for_item, self._first_item_seconds)
+        return call
+
+    def _wait_for_item(self, item: Any) -> None:
+        self.adapter.sync(arrays_in(item))
 
     def _compile(self) -> None:
         try:
@@ -244,7 +295,7 @@ class CodeCall(Work):
 
     def next_call(self) -> Call:
         """The call on the operands as they are now."""
-        return self._direct_call() if self._is_direct else self._flat_call()
+        return self._direct_call(self._function) if self._is_direct else self._flat_call()
 
     def go_on(self, draw: Draw) -> Call:
         """A further call on other values, from the state that earlier calls have left."""
@@ -289,6 +340,8 @@ class CodeCall(Work):
             output = self._recorded
         elif not self._is_direct:
             output, named, concrete = self.flat.unpack(results[0], results[-1])
+        if self.trial.exported:
+            output = as_the_sources(output, self.trial.exported)
         axes = {output.name: output.axes for output in self.trial.outputs}
         structure = Structure(
             output=recorder.output(output, concrete, axes),

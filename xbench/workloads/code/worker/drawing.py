@@ -82,7 +82,8 @@ def dtype_in(trial: Trial, dtype: str, as_written: str) -> str:
 
 
 def saved_for(trial: Trial, draw: Draw) -> SavedArguments:
-    return trial.fresh if draw == "new" and trial.fresh else trial.arguments
+    is_fresh = draw == "new" or trial.batch_number % 2
+    return trial.fresh if is_fresh and trial.fresh else trial.arguments
 
 
 def draw_arguments(trial: Trial, draw: Draw, model: Model, layout: str, source: str) -> Drawn:
@@ -143,8 +144,13 @@ def _channels_last(rank: int, strided: bool) -> Placement:
 
 
 def _host_array(trial: Trial, operand: Operand, draw: Draw) -> HostArray:
-    if operand.file:
+    if operand.file and trial.batch_number:
+        values = _later_batch(operand, operand.file, trial.batch_number)
+    elif operand.file:
         values = _given(operand, np.load(operand.file), draw)
+    elif trial.batch_number:
+        renamed = operand.model_copy(update={"name": f"{operand.name} {trial.batch_number}"})
+        values = _seeded(renamed, draw, trial.dtype)
     else:
         values = _seeded(operand, draw, trial.dtype)
     dtype, rounds_to = compute_dtype(trial.precision), compute_dtype(trial.dtype)
@@ -168,6 +174,16 @@ def _given(operand: Operand, values: Array, draw: Draw) -> Array:
     if draw != "usual" and operand.origin == "data" and operand.batched:
         return np.roll(values, 1, 0)
     return values
+
+
+def _later_batch(operand: Operand, file: str, number: int) -> Array:
+    """Data that holds only one batch comes in another order."""
+    if not operand.samples_file:
+        is_batch = operand.origin == "data" and operand.batched
+        return np.asarray(np.roll(np.load(file), number, 0) if is_batch else np.load(file))
+    size = operand.shape[0]
+    start = number % (operand.samples // size) * size
+    return np.array(np.load(operand.samples_file, mmap_mode="r")[start : start + size])
 
 
 def _seeded(operand: Operand, draw: Draw, dtype: str) -> Array:

@@ -12,6 +12,7 @@ from xbench.workloads.code.nesting import GRAD, is_array, leaves
 from xbench.workloads.code.results import Results
 from xbench.workloads.code.trial import Effects, StateArray, Surveyed
 from xbench.workloads.code.worker.call import CodeCall
+from xbench.workloads.code.worker.generation import generated_tokens
 from xbench.workloads.code.worker.operands import SMALL_CHANGE
 from xbench.workloads.code.worker.reading import Leaf
 from xbench.workloads.code.worker.state import changed
@@ -47,6 +48,7 @@ def survey(call: CodeCall) -> Surveyed:
     names = [array.name for array in call.operands.drawn.arrays]
     operands = dict(zip(names, call.operands.tensors, strict=True))
     start, first_values = _Moment(call), call.readout.arguments.read(operands, copy=True)
+    inputs = [array.host.values for array in call.operands.drawn.arrays]
     output = call.build()()
     yields = isinstance(output, Iterator)
     output = list(output) if yields else output
@@ -69,6 +71,8 @@ def survey(call: CodeCall) -> Surveyed:
         changes_private=bool(changed(start.private, after.private)),
     )
     later, untraceable = after, None
+    if yields:
+        untraceable = "it yields its results one by one, which a compiled function cannot do"
     if effects.changes_arguments or effects.changes_private or changed(start.model, after.model):
         call.trial = call.trial.but(effects=effects)
         later, effects = _after_another_call(call, after, effects)
@@ -83,6 +87,7 @@ def survey(call: CodeCall) -> Surveyed:
         ],
         has_gradients=bool(results.gradients) and _has_floats(results),
         untraceable=untraceable,
+        generated_tokens=generated_tokens(results, inputs, yields),
     )
 
 

@@ -1,6 +1,7 @@
 """The user's code in a worker, and what it takes to call it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any
 
 from xbench.plugin.adapter import Adapter
 from xbench.plugin.arrays import Arrays
@@ -20,6 +21,10 @@ class LoadedCode:
     reader: Reader
     # The code's closure and attributes, as they were before the latest trial.
     private: Snapshot | None = None
+    # The exported file that stands in for the user's model, if one does.
+    file: str | None = None
+    # The target's settings that loading the code has changed.
+    changed_settings: dict[str, Any] = field(default_factory=dict)
 
     def runs_as_written(self, adapter: Adapter, effects: Effects) -> bool:
         """Whether no compiler traces it. Code that uses up its arguments has compiled itself."""

@@ -10,6 +10,7 @@ from tempfile import mkdtemp
 
 from xbench.engine.workers import messages as m
 from xbench.engine.workers.arrays import save_array
+from xbench.engine.workers.concurrency import ConcurrentTimer
 from xbench.engine.workers.session import Session
 from xbench.errors import Unsupported
 from xbench.graph.codec import Json, Ops
@@ -21,7 +22,8 @@ from xbench.ops.base import Array
 from xbench.plugin.adapter import Adapter
 from xbench.plugin.discovery import Plugins
 from xbench.plugin.framework import EAGER, Settings
-from xbench.plugin.model import Watcher
+from xbench.plugin.model import Model, Watcher
+from xbench.plugin.runtime import ModelFile
 from xbench.spec.user_code import located
 from xbench.workloads.code.inspection import imported_since
 from xbench.workloads.code.lines.following import (
@@ -33,7 +35,10 @@ from xbench.workloads.code.lines.following import (
 from xbench.workloads.code.lines.messages import LineProfile, ProfileLines
 from xbench.workloads.code.lines.profiling import definition_of, profile_lines
 from xbench.workloads.code.loading import Source, load
+from xbench.workloads.code.runtimes.in_worker import convert, footprint, run_batches
+from xbench.workloads.code.runtimes.messages import Convert, MeasureFootprint, RunBatches
 from xbench.workloads.code.trial import (
+    Draw,
     Effects,
     Load,
     Loaded,
@@ -45,9 +50,11 @@ from xbench.workloads.code.trial import (
     Weights,
 )
 from xbench.workloads.code.worker.call import CodeCall
+from xbench.workloads.code.worker.callers import require_as_alone
 from xbench.workloads.code.worker.describing import DescribeCall, describe_call
-from xbench.workloads.code.worker.drawing import draw_arguments, needs_64_bits
+from xbench.workloads.code.worker.drawing import Drawn, draw_arguments, needs_64_bits
 from xbench.workloads.code.worker.effects import survey
+from xbench.workloads.code.worker.exported import for_export
 from xbench.workloads.code.worker.loaded import LoadedCode
 from xbench.workloads.code.worker.operands import Operands
 from xbench.workloads.code.worker.reading import Reader
@@ -57,7 +64,6 @@ _OF_THE_MODEL = (
     "training",
     "holds_modes",
     "unbiased_variance",
-    "flat_outputs",
     "strided",
     "compiled",
 )
@@ -82,6 +88,7 @@ class RaceSession(Session):
         self._source = Source(**source)
         self._code: LoadedCode | None = None
         self._first_modules = set(sys.modules)
+        self._first_description = self._adapter.describe()
         # The trial that the modules' arguments come from, and those by the number of the call.
         self._captured: tuple[Trial, dict[int, Captured]] | None = None
 
@@ -98,9 +105,17 @@ class RaceSession(Session):
         if isinstance(request, ProfileLines):
             return self._profile_lines(request.case)
         if isinstance(request, DescribeCall):
+            if request.trial.exported or request.trial.callers:
+                raise Unsupported("a script neither exports a model nor has several callers")
             return describe_call(
                 self._whole(self._adapter, request.trial), request.has_args_function
             )
+        if isinstance(request, Convert):
+            return convert(request, self._whole(self._eager, request.trial), self._folder)
+        if isinstance(request, RunBatches):
+            return run_batches(request, self._call_for(request.trial), self._folder)
+        if isinstance(request, MeasureFootprint):
+            return footprint(request.trial, self._call_for)
         if isinstance(request, Trace):
             tracer = self._traced(request.trial, capture=False, activate=request.activate)
             # A framework's own layers go by its version.
@@ -109,6 +124,8 @@ class RaceSession(Session):
             return Traced(calls=tracer.calls, activated=tracer.activated, files=sorted(files))
         if isinstance(request, m.Recheck):
             self._kept.clear()  # The check needs the state as it was at first.
+            if isinstance(self._timer, ConcurrentTimer) and isinstance(self._runnable, CodeCall):
+                require_as_alone(self._runnable, self._timer.latest_results)
         trial = request.case.get("trial", {}) if isinstance(request, m.SideRun) else {}
         with _perhaps(trial.get("tentative", False)):
             return super().answer(request)
@@ -123,26 +140,44 @@ class RaceSession(Session):
     def _loaded(self, trial: Trial) -> LoadedCode:
         """A model that makes its weights to fit its inputs is made anew for other shapes."""
         shapes = {name: weight.shape for name, weight in trial.match.own.described.items()}
-        if self._code and shapes == {w.name: w.shape for w in self._code.model.weights()}:
-            return self._code
+        code, source = self._code, self._source
+        if (
+            code
+            and code.file == trial.model_file
+            and shapes == {w.name: w.shape for w in code.model.weights()}
+        ):
+            return code
+        if trial.model_file:
+            source = Source(
+                name=source.name, where=trial.model_file, is_model_file=True, plugins=source.plugins
+            )
         adapter = self._eager
         adapter.begin("float32")
-        model, _ = load(self._source, adapter.function_model)
+        model, _ = load(source, adapter.function_model)
         sys.path += [folder for folder in trial.arguments.folders if folder not in sys.path]
         arrays = adapter.arrays(adapter)
-        plain = Trial(arguments=trial.arguments)
-        drawn = draw_arguments(plain, "usual", model, adapter.settings.layout, self._source.name)
+        plain = Trial(arguments=trial.arguments, exported=trial.exported)
+        drawn = self._drawn(plain, model, "usual")
         arrays.begin(False, needs_64_bits(drawn))
         _, args, kwargs = Operands(arrays, drawn, plain).filled
         model.build(args, kwargs)
         model.weights()
         reader = Reader(adapter, self._backend.framework.name, Plugins(self._source.plugins))
-        self._code = LoadedCode(model, adapter, arrays, reader)
+        now = self._adapter.describe()
+        changed = {key: now[key] for key in now if now[key] != self._first_description.get(key)}
+        self._code = LoadedCode(model, adapter, arrays, reader, None, trial.model_file, changed)
         return self._code
+
+    def _drawn(self, trial: Trial, model: Model, draw: Draw, batch_number: int = 0) -> Drawn:
+        trial = trial.but(batch_number=batch_number) if batch_number else trial
+        layout = self._adapter.settings.layout
+        drawn = draw_arguments(trial, draw, model, layout, self._source.name)
+        return for_export(drawn, model) if trial.exported else drawn
 
     def _save_weights(self, trial: Trial) -> Loaded:
         code = self._loaded(trial)
-        described = {weight.name: weight for weight in code.model.weights()}
+        model = code.model
+        described = {weight.name: weight for weight in model.weights()}
         folder = Path(mkdtemp(dir=self._folder))
         files = {name: str(folder / f"{number}.npy") for number, name in enumerate(described)}
         for name, file in files.items():
@@ -150,15 +185,20 @@ class RaceSession(Session):
         return Loaded(
             weights=Weights(described=described, files=files),
             by_reference=code.arrays.by_reference,
-            **{name: getattr(code.model, name) for name in _OF_THE_MODEL},
+            model_files=list(map(str, model.files())) if isinstance(model, ModelFile) else [],
+            changed_settings=code.changed_settings,
+            # An export's output is given the structure of its source's.
+            flat_outputs=model.flat_outputs and not trial.exported,
+            **{name: getattr(model, name) for name in _OF_THE_MODEL},
         )
 
     def _whole(self, adapter: Adapter, trial: Trial, watcher: Watcher | None = None) -> CodeCall:
-        code, layout = self._loaded(trial), adapter.settings.layout
-        draw = partial(
-            draw_arguments, trial, model=code.model, layout=layout, source=self._source.name
-        )
+        code = self._loaded(trial)
+        draw = partial(self._drawn, trial, code.model)
         return CodeCall(adapter, code, trial, draw, watcher=watcher)
+
+    def _call_for(self, trial: Trial) -> CodeCall:
+        return self._whole(self._eager if trial.eager else self._adapter, trial)
 
     def _survey(self, trial: Trial) -> Surveyed:
         watching = trial.effects.model_copy(update={"changes_private": True, "yields": False})

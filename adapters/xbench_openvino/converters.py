@@ -1,0 +1,56 @@
+"""Convert a model with `openvino.convert_model`, and quantize one with NNCF."""
+
+from typing import Any
+
+import openvino
+
+from xbench.plugin import Conversion
+
+
+def _save(model: Any, job: Conversion) -> None:
+    """Fix the shapes, as the other run-times' exporters do, and keep the weights in float32."""
+    model.reshape({number: list(x.shape) for number, x in enumerate(job.inputs)})
+    openvino.save_model(model, job.output, compress_to_fp16=False)
+
+
+def from_torch(job: Conversion) -> None:
+    import torch
+
+    # A TorchScript trace would silently fix any branch on the data, which this refuses.
+    _save(openvino.convert_model(torch.export.export(job.model, job.inputs)), job)
+
+
+def from_tensorflow(job: Conversion) -> None:
+    import tensorflow as tf
+
+    specs = [tf.TensorSpec(x.shape, x.dtype, f"input_{n}") for n, x in enumerate(job.inputs)]
+    _save(openvino.convert_model(tf.function(job.model).get_concrete_function(*specs)), job)
+
+
+def from_jax(job: Conversion) -> None:
+    import jax
+
+    # OpenVINO has no rule for the calls of the jitted functions within jax.nn.
+    with jax.disable_jit():
+        traced = jax.make_jaxpr(job.model)(*job.inputs)
+    _save(openvino.convert_model(traced), job)
+
+
+def from_file(job: Conversion) -> None:
+    model = openvino.Core().read_model(job.model)
+    openvino.save_model(model, job.output, compress_to_fp16=False)
+
+
+def quantize(job: Conversion) -> None:
+    import nncf
+
+    model = openvino.Core().read_model(job.float_file)
+    ops = {node.get_type_name() for node in model.get_ops()}
+    has_attention = "ScaledDotProductAttention" in ops or {"Softmax", "MVN"} <= ops
+    quantized = nncf.quantize(
+        model,
+        nncf.Dataset([list(batch) for batch in job.calibration]),
+        subset_size=len(job.calibration),
+        model_type=nncf.ModelType.TRANSFORMER if has_attention else None,
+    )
+    openvino.save_model(quantized, job.output, compress_to_fp16=False)
