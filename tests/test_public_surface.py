@@ -27,6 +27,7 @@ def test_the_exports():
         *("Arrays", "HostArray"),
         *("Activity", "ClockMarks", "Frame", "LineProfiler", "Origin", "Retuning", "Script"),
         *("SourceGradients", "output_gradient", "reported_as"),
+        *("QUANTIZE", "Conversion", "Converter", "DeclaredInput", "ModelFile", "Runtime"),
     }
 
 
@@ -39,13 +40,13 @@ def test_what_an_adapter_may_define():
         *("overwrite", "shares_memory", "function_model", "profile_kernels"),
         *("pack", "compile_in_place", "copies", "vary", "size_of"),
         *("runs_in_order", "device_seconds", "device_state", "arrays"),
-        *("line_profiler", "script"),
+        *("line_profiler", "script", "weight", "begin_caller", "exportable", "op_stacks"),
     }
     assert [[field.name for field in fields(cls)] for cls in (Framework, Gap, Settings)] == [
         [
             *("name", "adapter", "modes", "layout", "aliases", "mode_aliases", "requires"),
             *("packages", "gaps", "environment", "forkable", "priority", "options", "advice"),
-            *("devices", "runs_suites", "profiling_environment", "program_lines"),
+            *("devices", "runs_suites", "profiling_environment", "program_lines", "runtime"),
         ],
         [
             *("reason", "ops", "dtypes", "devices", "modes", "layouts"),

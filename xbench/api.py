@@ -16,6 +16,7 @@ from xbench.plugin.discovery import Plugins
 from xbench.report.comparison import comparison_verdict
 from xbench.report.comparison_text import Wording, gate_of
 from xbench.report.gate_text import GateWording
+from xbench.report.names import for_reading
 from xbench.report.sections import Style
 from xbench.report.table import DEFAULT_WIDTH, render_table
 from xbench.report.view import View
@@ -77,14 +78,15 @@ class Result:
         write_document(self._document, Path(path))
 
     def __repr__(self) -> str:
-        table, wording = render_table(View(self._document), Style()), self._comparison
+        (shown,) = for_reading([self._document])
+        table, wording = render_table(View(shown), Style()), gate_of(shown)
         verdict = [comparison_verdict(wording, DEFAULT_WIDTH)] if wording else []
         return "\n".join(text.plain for text in (table, *verdict))
 
     def _repr_html_(self) -> str:
         from xbench.report.page.notebook import render_notebook
 
-        return render_notebook(self._document)
+        return render_notebook(for_reading([self._document])[0])
 
     def to_pandas(self) -> Any:
         """The rows as a DataFrame. Needs pandas."""

@@ -1,6 +1,5 @@
 """Lower a torch model to ExecuTorch with its XNNPACK back end, in floating point or in int8."""
 
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -32,14 +31,18 @@ def quantize(job: Conversion) -> None:
     from executorch.backends.xnnpack.quantizer import xnnpack_quantizer
     from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
 
-    if isinstance(job.model, Path) or not isinstance(job.model, torch.nn.Module):
+    if not isinstance(job.model, torch.nn.Module):
         raise Unsupported("ExecuTorch quantizes a torch model before lowering it, and not a file")
     module = torch.export.export(job.model, job.inputs).module()
     has_convolutions = any("aten.conv" in str(node.target) for node in module.graph.nodes)
     config = xnnpack_quantizer.get_symmetric_quantization_config(
         is_per_channel=True, is_dynamic=not has_convolutions
     )
-    prepared = prepare_pt2e(module, xnnpack_quantizer.XNNPACKQuantizer().set_global(config))
+    quantizer = xnnpack_quantizer.XNNPACKQuantizer().set_global(config)
+    if not has_convolutions:
+        # This step serves only static quantization, and turns a transformer's indices into floats.
+        quantizer.transform_for_annotation = lambda model: model
+    prepared = prepare_pt2e(module, quantizer)
     for batch in job.calibration:
         pairs = zip(batch, job.inputs, strict=True)
         prepared(*(torch.tensor(array, dtype=example.dtype) for array, example in pairs))

@@ -14,6 +14,7 @@ from jax import Array
 from xbench.plugin import (
     Adapter,
     DeviceState,
+    Frame,
     KernelRun,
     Model,
     Optimizer,
@@ -48,6 +49,10 @@ _WEIGHT_AXES = {
 }
 
 
+# An error message may hold these without meaning the op.
+_ENGLISH_WORDS = ("add", "and", "or", "not", "max", "min", "log")
+
+
 class JaxAdapter(Adapter):
     kernels = KERNELS
     function_model = JaxFunction
@@ -80,6 +85,18 @@ class JaxAdapter(Adapter):
 
     def _count_compilation(self, event: str, seconds: float, **details: Any) -> None:
         self.compile_count += event.endswith("backend_compile_duration")
+
+    def op_stacks(self, model: Any, inputs: Any) -> dict[str, list[Frame]]:
+        with jax.disable_jit():
+            equations = jax.make_jaxpr(model)(*inputs).eqns
+        return {
+            one.primitive.name: [
+                Frame(frame.file_name, frame.line_num, frame.function_name.rpartition(".")[2])
+                for frame in reversed(one.source_info.traceback.frames)
+            ]
+            for one in reversed(equations)
+            if one.source_info.traceback and one.primitive.name not in _ENGLISH_WORDS
+        }
 
     def describe(self) -> dict[str, Any]:
         description = {

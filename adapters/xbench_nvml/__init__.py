@@ -38,6 +38,12 @@ def _handle(index: int) -> Any:
         return None
 
 
+def _milliwatts_now(handle: Any) -> int | None:
+    """Since Ampere, `nvmlDeviceGetPowerUsage` is the mean of a second, far longer than a sample."""
+    (field,) = pynvml.nvmlDeviceGetFieldValues(handle, [pynvml.NVML_FI_DEV_POWER_INSTANT])
+    return int(field.value.uiVal) if field.nvmlReturn == pynvml.NVML_SUCCESS else None
+
+
 def gpu_state(index: int) -> DeviceState | None:
     """Of the GPU that CUDA knows by this index."""
     if (handle := _handle(index)) is None:
@@ -53,7 +59,7 @@ def gpu_state(index: int) -> DeviceState | None:
     highest = read(pynvml.nvmlDeviceGetMaxClockInfo, pynvml.NVML_CLOCK_SM)
     reasons = read(pynvml.nvmlDeviceGetCurrentClocksThrottleReasons) or 0
     capped = reasons & pynvml.nvmlClocksThrottleReasonSwPowerCap and clock and highest
-    milliwatts = read(pynvml.nvmlDeviceGetPowerUsage)
+    milliwatts = read(_milliwatts_now)
     millijoules = read(pynvml.nvmlDeviceGetTotalEnergyConsumption)
     processes = read(pynvml.nvmlDeviceGetComputeRunningProcesses)
     memory = read(pynvml.nvmlDeviceGetMemoryInfo)

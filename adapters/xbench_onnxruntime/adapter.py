@@ -31,6 +31,7 @@ from xbench_onnxruntime.scripts import LEVELS, script
 Places = list[tuple[str, int, int]]
 
 _CUDA = "CUDAExecutionProvider"
+_DISABLED_OPTIMIZERS = "optimization.disable_specified_optimizers"
 
 
 class OnnxRuntimeAdapter(Adapter):
@@ -199,13 +200,15 @@ class OnnxRuntimeAdapter(Adapter):
         # A user's file may compute shapes, which ONNX Runtime keeps on the CPU on purpose.
         if self.on_gpu and not (self.settings.user_code or self.open_shapes):
             options.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
+        # A suite's graph has a Dropout only where it trains. As an entry of the options, this also
+        # holds for the session that profiling makes.
+        if not self.settings.user_code:
+            options.add_session_config_entry(_DISABLED_OPTIMIZERS, "EliminateDropout")
         cuda = (_CUDA, {"use_tf32": int(self.settings.tf32), "device_id": self.device[1]})
         session = onnxruntime.InferenceSession(
             model,
             options,
             [cuda if self.on_gpu else "CPUExecutionProvider"],
-            # A graph has a Dropout only where the suite trains.
-            disabled_optimizers=[] if self.settings.user_code else ["EliminateDropout"],
             enable_fallback=False,
         )
         if self.on_gpu and _CUDA not in session.get_providers():
@@ -236,9 +239,9 @@ class OnnxRuntimeAdapter(Adapter):
     def device_state(self) -> DeviceState | None:
         return gpu_state(self.settings.device_index) if self.on_gpu else None
 
-    def profile_kernels(self, call: Callable[[], Any]) -> Iterable[KernelRun]:
+    def profile_kernels(self, call: Callable[[], Any]) -> Iterable[KernelRun] | None:
         session, options = self.latest
-        return kernel_runs(call, session(), options)
+        return kernel_runs(call, session(), options, self.on_gpu)
 
     def script(self, model: Model, use: Use) -> Script:
         if not model.framework:

@@ -63,5 +63,7 @@ def quantize(job: Conversion) -> None:
             job.output,
             _Batches(dict(zip(names, batch, strict=True)) for batch in job.calibration),
             per_channel=True,
+            # With signed ones, x86 leaves every op before a residual branch in floating point.
+            activation_type=quantization.QuantType.QUInt8,
             use_external_data_format=is_large,
         )

@@ -34,8 +34,10 @@ class OnnxFile(ModelFile):
         ]
 
     def files(self) -> Sequence[Path]:
-        locations = dict.fromkeys(_external_locations(self._model))
-        return [self.code, *(self.code.parent / location for location in locations)]
+        locations = map(Path, dict.fromkeys(_external_locations(self._model)))
+        # ONNX Runtime refuses any other, and no other file may be read or sent to a cluster.
+        inside = (one for one in locations if not (one.is_absolute() or ".." in one.parts))
+        return [self.code, *(self.code.parent / location for location in inside)]
 
     def bind(self, adapter: Any, values: Any, use: Use) -> Bound:
         self.require_inference(use)

@@ -12,6 +12,7 @@ from tensorflow import Tensor
 from xbench.plugin import (
     Adapter,
     DeviceState,
+    Frame,
     KernelRun,
     LineProfiler,
     Model,
@@ -75,6 +76,14 @@ class TensorFlowAdapter(Adapter):
         # With dynamic shapes: those of the arguments that change, by their ids.
         self.open_shapes: dict[int, Any] = {}
         self.recorded: dict[Any, Any] = {}
+
+    def op_stacks(self, model: Any, inputs: Any) -> dict[str, list[Frame]]:
+        graph = tf.function(model, autograph=False).get_concrete_function(*inputs).graph
+        return {
+            op.type: [Frame(frame.filename, frame.lineno, frame.name) for frame in op.traceback]
+            for op in reversed(graph.get_operations())
+            if op.type not in ("Placeholder", "Const", "Identity")
+        }
 
     def describe(self) -> dict[str, Any]:
         build = tf.sysconfig.get_build_info()

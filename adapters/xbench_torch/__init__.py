@@ -63,11 +63,16 @@ def _environment(settings: Settings) -> dict[str, str]:
     bound = {"OMP_PROC_BIND": os.environ.get("OMP_PROC_BIND", "true")}
     # An op without a kernel must fail, not move to the CPU.
     strict = {"PYTORCH_ENABLE_MPS_FALLBACK": "0", "PYTORCH_ENABLE_XPU_FALLBACK": "0"}
+    # Keras would take any accelerator that it finds. A build for ROCm calls its GPUs cuda.
+    keras = {
+        "KERAS_BACKEND": "torch",
+        "KERAS_TORCH_DEVICE": settings.device.replace("rocm", "cuda"),
+    }
     return {
         **(bound if settings.device == "cpu" else strict),
         "TORCHINDUCTOR_CACHE_DIR": settings.cache,
         "TORCHINDUCTOR_COMPILE_THREADS": str(settings.threads),
-        **({"KERAS_BACKEND": "torch"} if settings.user_code else {}),
+        **(keras if settings.user_code else {}),
     }
 
 

@@ -153,6 +153,12 @@ class TorchAdapter(Adapter):
     def variable(self, tensor: Tensor) -> Tensor:
         return tensor.detach().requires_grad_()
 
+    def weight(self, tensor: Tensor) -> Tensor:
+        # A CUDA graph copies its other inputs on each replay. A module's parameters are marked too.
+        if self.settings.mode == "compile":
+            torch._dynamo.mark_static_address(tensor, guard=False)
+        return tensor
+
     def pack(self, weights: Quantized) -> Any:
         return packed(weights, self.settings.mode, self.dtype)
 

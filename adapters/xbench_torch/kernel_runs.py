@@ -24,7 +24,8 @@ def kernel_runs(call: Callable[[], Any], kind: str) -> Iterator[KernelRun]:
     activities = {ProfilerActivity.CPU, getattr(ProfilerActivity, kind.upper())}
     with profile(activities=activities, record_shapes=True) as profiler:
         call()
-    for event in profiler.events():
+    # The user's own ranges, from `record_function`, hold kernels and are none.
+    for event in (event for event in profiler.events() if not event.is_user_annotation):
         start, end = event.time_range.start / 1e6, event.time_range.end / 1e6
         if on_gpu:
             if event.device_type != DeviceType.CPU:

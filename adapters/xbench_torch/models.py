@@ -24,6 +24,8 @@ _RATES = {
     "multi_head_attention_forward": ("dropout_p", 10),
     **dict.fromkeys(("lstm", "gru", "rnn_tanh", "rnn_relu"), ("dropout", 5)),
 }
+# torch's own functions. A custom op such as `fused_add_dropout` does more than to drop.
+_DROPOUT = re.compile(r"(feature_)?(alpha_)?dropout([123]d|_)?(\.default)?")
 _CONVOLUTIONS = (nn.Conv1d, nn.Conv2d, nn.Conv3d)
 _TRANSPOSED = (nn.ConvTranspose1d, nn.ConvTranspose2d, nn.ConvTranspose3d)
 _RECURRENT = re.compile(r"(weight|bias)_(ih|hh)(?:_l(\d+))?(_reverse)?")
@@ -39,7 +41,7 @@ class _WithoutDropout(TorchFunctionMode):  # type: ignore[misc]
         self, function: Any, types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
         name, kwargs = getattr(function, "__name__", ""), kwargs or {}
-        if "dropout" in name and name != "native_dropout":
+        if _DROPOUT.fullmatch(name):
             return args[0] if args else kwargs["input"]
         if name in _RATES:
             key, position = _RATES[name]
@@ -185,6 +187,9 @@ class TorchModule(TorchFunction):
             tensor.data = new
         for part in module.modules():
             part.training = use.training and self._modes.get(part, True)
+            # cuDNN would copy the new weights into one buffer on every call.
+            if isinstance(part, nn.RNNBase):
+                part.flatten_parameters()
         call = _on_copies(module) if use.module and use.gradients else module
         call = _within(partial(self._watched, use.watcher), call) if use.watcher else call
         weights = {name: t for name, t in tensors.items() if t.requires_grad and use.gradients}

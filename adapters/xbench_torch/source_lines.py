@@ -46,7 +46,8 @@ class _Op:
 
     @property
     def is_kernel(self) -> bool:
-        return "::" in self.name and not self.name.startswith(("autograd::", "torch::"))
+        is_op = "::" in self.name and not self.event.is_user_annotation()
+        return is_op and not self.name.startswith(("autograd::", "torch::"))
 
 
 class TorchLineProfiler(LineProfiler):

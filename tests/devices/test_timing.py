@@ -135,7 +135,10 @@ def test_nvmls_readings(monkeypatch, reasons, megahertz, throttled):
         "ClockInfo": lambda handle, clock: megahertz,
         "MaxClockInfo": lambda handle, clock: 1980,
         "CurrentClocksThrottleReasons": lambda handle: reasons,
-        "PowerUsage": lambda handle: 250_000,
+        "PowerUsage": lambda handle: 90_000,
+        "FieldValues": lambda handle, ids: [
+            SimpleNamespace(nvmlReturn=0, value=SimpleNamespace(uiVal={186: 250_000}[ids[0]]))
+        ],
         "TotalEnergyConsumption": lacking,
         "ComputeRunningProcesses": lambda handle: ["one", "two"],
         "MemoryInfo": lambda handle: SimpleNamespace(used=1, total=4),

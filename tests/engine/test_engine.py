@@ -55,7 +55,7 @@ def test_one_stall_is_not_the_answer(seconds, stalled_call):
 def test_a_stall_that_is_left_out_is_counted():
     kernel = Kernel(0.001, slow=lambda call: 0.3 * (call == 9))
     records = Simulation((CALM, kernel), effort=Effort(rounds=3)).run().cases[0].records
-    assert (records["a"].stalled_rounds, records["b"].stalled_rounds) == (0, 3)
+    assert (len(records["a"].stalls), len(records["b"].stalls)) == (0, 3)
 
 
 @pytest.mark.parametrize(

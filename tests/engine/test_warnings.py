@@ -83,11 +83,12 @@ def test_other_programs_are_told_from_a_hosts_stolen_time(load, expected):
 
 def test_a_stall_in_most_rounds_is_warned_of():
     usage = Usage(calls=1, seconds=10.0, user_seconds=10.0)
-    once, always = (Record(samples=[[10.0]] * 3, usage=usage, stalled_rounds=n) for n in (1, 3))
+    once, always = (Record(samples=[[10.0]] * 3, usage=usage, stalls=[0.25] * n) for n in (1, 3))
     for record in (once, always):
         measurement = Measurement(calibration.large_product(), "it", {"t": record})
         flag(measurement, Target("t", "toy", "eager", "cpu", threads=2), {})
     assert (once.flags, always.flags) == (set(), {"stall"})
+    assert always.readings["stall_seconds"] == 0.25
 
 
 def test_dispatch_is_warned_of_only_where_it_decides_the_answer():

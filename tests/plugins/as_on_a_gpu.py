@@ -11,7 +11,7 @@ from xbench.plugin import hookimpl
 def for_torch():
     from xbench_torch.kernels import transformers
 
-    transformers._lacks_shared_heads = lambda q, mask: True
+    transformers._lacks_shared_heads = lambda *operands: True
     return {"attention": transformers.attention}
 
 

@@ -102,6 +102,7 @@ class Checked:
     records: dict
     warnings: list
     benchmarks: list
+    rows: list
 
     @property
     def statuses(self):
@@ -132,7 +133,7 @@ def checked(contenders, calls=3, **options):
         setup = set_up_race(contenders, {"threads": 1, **options})
         code = setup.workload.worker_code(Path(scratch))
         clients = [LocalClient(t, setup.plugins, scratch, code[t.id]) for t in setup.targets]
-        fleet = SimpleNamespace(clients=clients, folder=Path(scratch))
+        fleet = SimpleNamespace(clients=clients, folder=Path(scratch), plugins=setup.plugins)
         plan, checker = setup.workload.prepare(fleet, lambda text: None)
         records = {client.target.id: {} for client in clients}
         for row in plan.rows:
@@ -140,7 +141,7 @@ def checked(contenders, calls=3, **options):
                 name = " ".join(filter(None, [row.layer, row.case.phase]))
                 name = f"{row.benchmark.name} {name}" if row.benchmark.sweep else name
                 records[side.target.id][name] = side.record
-        return Checked(records, plan.warnings, plan.benchmarks)
+        return Checked(records, plan.warnings, plan.benchmarks, plan.rows)
 
 
 def _check_row(row, clients, checker, calls):

@@ -21,6 +21,7 @@ def explain(
     from xbench.cli.progress import showing_progress
     from xbench.engine.options import Options
     from xbench.report.explanations import distinct_explanations
+    from xbench.report.names import for_reading
     from xbench.report.table import render_passages
     from xbench.report.view import View
     from xbench.results import storage
@@ -40,7 +41,7 @@ def explain(
             explainer.execute(listener)
         except KeyboardInterrupt:
             status = shared.INTERRUPTED
-    if passages := distinct_explanations(View(document)):
+    if passages := distinct_explanations(View(for_reading([document])[0])):
         path = path or storage.new_result_path(document["suite"]["name"])
         try:
             shared.print_text(render_passages(passages, shared.output_width()))

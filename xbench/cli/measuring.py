@@ -91,6 +91,7 @@ def measure(
 ) -> None:
     from xbench.cli.progress import showing_progress
     from xbench.launch import run_for
+    from xbench.report.names import for_reading
     from xbench.report.sections import Style
     from xbench.report.table import render_table
     from xbench.report.view import View
@@ -102,10 +103,10 @@ def measure(
             running = (
                 new_run(setup, listener) if new_run else run_for(setup, listener, always_save=True)
             )
-            document = running.execute()
+            (document,) = for_reading([running.execute()])
     except KeyboardInterrupt:
         if running and running.document:
-            _show_unfinished(running.document, style)
+            _show_unfinished(for_reading([running.document])[0], style)
             _say_how_to_finish("Interrupted", running.path)
         raise typer.Exit(shared.INTERRUPTED) from None
     for warning in document["warnings"]:

@@ -13,6 +13,7 @@ from rich.text import Text
 
 from xbench.cli.shared import console, output_width, say
 from xbench.engine.startup import Listener
+from xbench.report.names import for_reading
 from xbench.report.numbers import duration, printable, ratio_text
 from xbench.report.sections import Style
 from xbench.report.table import render_sections
@@ -69,7 +70,7 @@ class _Screen:
 
     def results(self, document: Document) -> None:
         if document["rows"]:
-            table = render_sections(View(document), self._style, output_width())
+            table = render_sections(View(for_reading([document])[0]), self._style, output_width())
             self._table = list(table.split())
 
     def progress(self, upcoming: str, seconds_left: float | None) -> None:

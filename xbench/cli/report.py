@@ -33,26 +33,28 @@ def report(
         option(
             "--chart",
             "A,B",
-            "For svg, png and pdf: gap, times, ratios, sweeps, latency, throughput, memory, "
-            "compile, roofline, "
-            "samples, history. Default: the first four; with several results, history.",
+            "For svg, png and pdf: choice, gap, times, ratios, sweeps, latency, throughput, "
+            "memory, compile, roofline, samples, history. "
+            "Default: the first five; with several results, history.",
         ),
     ] = None,
     depth: shared.DepthOption = None,
     by: shared.ByOption = By.layer,
     details: shared.DetailsOption = False,
+    title: shared.TitleOption = None,
     plugin: shared.PluginOption = None,
 ) -> None:
     """Show saved results, in any format."""
     from xbench.plugin.discovery import Plugins
     from xbench.report.formats import TABLE, choose_format
+    from xbench.report.names import for_reading
     from xbench.report.sections import Style
     from xbench.report.table import render_table
     from xbench.report.view import View
     from xbench.results.overwriting import Kind, require_replaceable
     from xbench.results.storage import read_document, require_writable, write_atomically
 
-    style = Style(depth, by.value, details)
+    style = Style(depth, by.value, details, title)
     paths = [path for given in results for path in _files(given)]
     documents = [read_document(path) for path in paths]
     charts = [name.strip() for names in chart or () for name in names.split(",")]
@@ -61,7 +63,7 @@ def report(
         require_replaceable(output, Kind.OTHER, [*paths, *(plugin or ())])
         require_writable(output)
     elif chosen.name == TABLE:
-        for document in documents:
+        for document in (for_reading([one], title)[0] for one in documents):
             for warning in document["warnings"]:
                 shared.say(f"warning: {warning}")
             shared.print_text(render_table(View(document), style, shared.output_width()))

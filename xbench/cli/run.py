@@ -42,6 +42,7 @@ def run(
     resume: measuring.ResumeOption = None,
     ray: measuring.RayOption = None,
     fail_above: measuring.FailAboveOption = None,
+    title: shared.TitleOption = None,
     verbose: measuring.VerboseOption = False,
     depth: shared.DepthOption = None,
     by: shared.ByOption = By.layer,

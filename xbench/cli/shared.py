@@ -65,6 +65,7 @@ DepthOption = Annotated[
 ByOption = Annotated[
     By, option("--by", "layer|op|cost", "Show layers in order, summed by op, or costliest first.")
 ]
+TitleOption = Annotated[str | None, option("--title", "TEXT", "The heading of the report.")]
 DetailsOption = Annotated[
     bool, option("--details", None, "Show each row's memory, FLOP/s and compile time.")
 ]

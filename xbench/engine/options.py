@@ -70,6 +70,7 @@ class Options(Spec):
     resume: File = None
     verbose: bool = False
     fail_above: Annotated[float | str, BeforeValidator(_thresholds)] | None = None
+    title: Annotated[str, Field(min_length=1, max_length=200)] | None = None
     ray: Annotated[str, Field(min_length=1)] | None = None
 
     @classmethod

@@ -56,8 +56,8 @@ class Record:
     flags: set[str] = field(default_factory=set)
     # By round, since bursts first came back: its loop, and all its samples.
     burst_loops: dict[int, tuple[BurstLoop, list[float]]] = field(default_factory=dict)
-    # The rounds in which a long stall came and did not come back.
-    stalled_rounds: int = 0
+    # For each round in which a long stall came and did not come back: its seconds.
+    stalls: list[float] = field(default_factory=list)
     # How many single calls took each time.
     latencies: Counter[float] = field(default_factory=Counter)
     # What was read with each sample, such as a device's sensors, by the field of a row.

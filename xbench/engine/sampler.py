@@ -234,7 +234,7 @@ class Sampler:
         else:
             return
         is_stall = bool(suspect and suspect.longest_seconds > _NOTABLE_STALL_SECONDS)
-        if is_stall and not record.stalled_rounds:
+        if is_stall and not record.stalls:
             # A worker's first stall may come far sooner than its next.
             calls = max(calls, ceil(min(size, _LONGEST_LOOP_SECONDS) / self._cost))
         # The machine makes short, irregular bursts all the time. They get only one loop to return.
@@ -256,7 +256,8 @@ class Sampler:
             if not (found or persist):
                 break
         self.burst_loop = BurstLoop(joined(blocks).per_call)
-        record.stalled_rounds += is_stall
+        if is_stall and suspect:
+            record.stalls.append(suspect.longest_seconds)
 
     def commit(self) -> None:
         record = self.side.record

@@ -6,7 +6,7 @@ from math import exp
 from statistics import fmean, median
 
 from xbench.engine.cases import TimedCase
-from xbench.engine.records import Measurement, Record
+from xbench.engine.records import BURSTS, Measurement, Record
 from xbench.graph.dtypes import item_bytes
 from xbench.graph.phase import Phase
 from xbench.results.schema import Row, row_name
@@ -23,7 +23,7 @@ _ADVICE = {
     "device.",
     "coarse": "The error of {rows} is as large as TF32's, as that of a Winograd convolution can "
     "be. For equal terms, set tf32=true on every target.",
-    "stall": "A long stall came once in each worker and is left out of {rows}. "
+    "stall": "A stall{size} came once in each worker and is left out of {rows}. "
     "If the code stalls again and again, it costs more than shown.",
     "recompiled": "Recompilation inside the clock in {rows}. "
     "Keep shapes and Python values in the kernel the same from call to call.",
@@ -61,10 +61,23 @@ def flag(measurement: Measurement, target: Target, empty_calls: Mapping[str, flo
     }
     if busy:  # a resumed row keeps the flags that it had
         found["load"], found["steal"] = measurement.load.busy, measurement.load.robbed
-        found["stall"] = 2 * record.stalled_rounds > len(record.samples)
+        found["stall"] = 2 * len(record.stalls) > len(record.samples)
         found["page_faults"] = _faulting(record, busy)
         found["threads"] = usage.seconds > 0.1 and busy / usage.seconds > 1.2 * target.threads + 0.2
     record.flags = (record.flags - found.keys()) | {name for name, holds in found.items() if holds}
+    bursts = record.expected_bursts if BURSTS in record.flags else None
+    if bursts and bursts.burst_seconds:
+        record.readings["stall_seconds"] = bursts.burst_seconds
+    elif found.get("stall"):
+        record.readings["stall_seconds"] = median(record.stalls)
+
+
+def flag_behind(warning: str) -> str | None:
+    """Return the flag of the rows that a stored warning is about, if it is about rows."""
+    for name, advice in _ADVICE.items():
+        if warning.endswith(advice.partition("{rows}")[2]):
+            return name
+    return None
 
 
 def _faulting(record: Record, busy: float) -> bool:
@@ -89,7 +102,7 @@ def warnings_for(rows: Sequence[Row]) -> list[str]:
         flagged[name] = _decisive(flagged[name], rows)
     several = len({row["benchmark"] for row in rows}) > 1
     found = [
-        advice.format(rows=_listed(flagged[name], several))
+        advice.format(rows=_listed(flagged[name], several), size=_stall_size(flagged[name]))
         for name, advice in _ADVICE.items()
         if flagged[name]
     ]
@@ -101,6 +114,11 @@ def warnings_for(rows: Sequence[Row]) -> list[str]:
             "Let the machine cool, and fix its clock speed."
         )
     return found
+
+
+def _stall_size(rows: Sequence[Row]) -> str:
+    longest = max(row.get("stall_seconds") or 0.0 for row in rows)
+    return f" of {1000 * longest:,.0f} ms" if longest else ""
 
 
 def _decisive(some: Sequence[Row], rows: Sequence[Row]) -> list[Row]:

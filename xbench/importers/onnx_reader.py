@@ -116,12 +116,25 @@ def _stored(graph: Any, path: Path, export: Export) -> Iterator[tuple[str, Array
         # Through a copy, since a message never frees what was read into it.
         (own := onnx.TensorProto()).CopyFrom(tensor)
         try:
-            yield tensor.name, numpy_helper.to_array(own, str(path.parent))
+            yield tensor.name, numpy_helper.to_array(own, str(_data_folder(own, path)))
         except Exception as error:
             raise export.error(
                 f"the values of {tensor.name!r} cannot be read ({one_line(error, 160)}); keep a "
                 "model's data files in its folder"
             ) from None
+
+
+def _data_folder(tensor: Any, model: Path) -> Path:
+    """Return the folder of the tensor's external data, and point the tensor at the real file.
+
+    ONNX refuses links. The Hugging Face cache links a model and its data into one folder.
+    """
+    for entry in (entry for entry in tensor.external_data if entry.key == "location"):
+        real = (model.parent / entry.value).resolve()
+        if model.is_symlink() and real.parent == model.resolve().parent:
+            entry.value = real.name
+            return real.parent
+    return model.parent
 
 
 def _load(path: Path, export: Export) -> Any:

@@ -85,13 +85,16 @@ class Runnable(Work):
         tensor = self._tensor(slot)
         if self.case.optimizer == "none":
             self.read_only[slot.name] = tensor
-        return self.adapter.variable(tensor)
+        variable = self.adapter.variable(tensor)
+        return variable if slot.kind == "input" else self.adapter.weight(variable)
 
     def _fixed_tensor(self, slot: Slot) -> Any:
         if slot.kind == "packed":
             return self.adapter.pack(quantized(slot, self._values))
         tensor = self._tensor(slot)
-        held = tensor if slot.kind == "input" else self.adapter.constant(tensor)
+        held = (
+            tensor if slot.kind == "input" else self.adapter.weight(self.adapter.constant(tensor))
+        )
         if held is tensor:
             self.read_only[slot.name] = tensor
         return held

@@ -214,6 +214,10 @@ class Adapter:
         """Mark a weight or a table that no call changes. An inference engine may pack it."""
         return tensor
 
+    def weight(self, tensor: Any) -> Any:
+        """Mark a variable or a constant as a weight, which stays in place from call to call."""
+        return tensor
+
     def pack(self, weights: Quantized) -> Any:
         """What a quantized layer's kernel gets as `weight`. It is made once, outside the clock."""
         integers = self.to_device(weights.integers, "int8")
@@ -275,10 +279,13 @@ class Adapter:
         `lead_seconds` first, if it would otherwise count its waits for the host. By default, this
         is the time in which `profile_kernels` saw a kernel run.
         """
+        runs = self.profile_kernels(lambda: self.sync(queue()))
+        if runs is None:
+            return None
         busy, reached = 0.0, -inf
-        for run in sorted(self.profile_kernels(lambda: self.sync(queue())) or (), key=_START):
+        for run in sorted(runs, key=_START):
             busy, reached = busy + max(run.end - max(run.start, reached), 0), max(reached, run.end)
-        return busy or None
+        return busy
 
     def device_state(self) -> DeviceState | None:
         """It is read between samples, outside the clock, and only on an accelerator."""

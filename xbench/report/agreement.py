@@ -3,6 +3,7 @@
 from collections import Counter
 
 from xbench.errors import first_names
+from xbench.report.choice import is_lowered
 from xbench.results.schema import BY_CUSTOM, BY_TOLERANCE, UNCHECKED, Document
 
 _NOUNS = {
@@ -20,7 +21,7 @@ def what_agreed(document: Document) -> list[str]:
         row
         for row in document["rows"]
         if row["ratio"] and row["check"] != UNCHECKED and row["scope"] == "network"
-        if row["phase"] in compared[row["benchmark"]]
+        if row["phase"] in compared[row["benchmark"]] and not is_lowered(row)
     ]
     if not passed:
         return []

@@ -8,7 +8,8 @@ from xbench.errors import first_names
 from xbench.graph.phase import Phase
 from xbench.report.agreement import what_agreed
 from xbench.report.bisection import bisect_answers
-from xbench.report.numbers import duration, ratio_bounds, ratio_value
+from xbench.report.choice import choice_answers, is_lowered, is_only_choice
+from xbench.report.numbers import duration, ratio_bounds, ratio_value, says_nothing
 from xbench.report.sources import unlike_translations
 from xbench.report.view import BenchmarkView, Cell, Line, View
 from xbench.results.schema import FAILED, UNCHECKED, Row, row_name
@@ -35,6 +36,13 @@ def unproven(rows: Iterable[Row]) -> list[str]:
 
 
 def _answers(view: View) -> list[str]:
+    rows = view.document["rows"]
+    if is_only_choice(view) and (view.rivals[1:] or any(map(is_lowered, rows))):
+        # Of a long sweep, the two ends.
+        many = len(view.benchmarks) > _MOST_ANSWERS
+        chosen = [view.benchmarks[0], view.benchmarks[-1]] if many else view.benchmarks
+        if found := [text for one in chosen for text in choice_answers(view, one)]:
+            return found
     groups = {"As written: ": view.as_written, "Tuned: ": list(view.tuned)}
     if not (view.tuned and view.benchmarks):
         groups = {"": list(view.targets)}
@@ -103,7 +111,9 @@ def _answer(view: View, benchmark: BenchmarkView, targets: Sequence[str]) -> str
 
 def _comparison(cell: Cell) -> str:
     if not cell.ratio:
-        return " (no ratio: one side gives a view, and the other copies)" * cell.unlike
+        return " (no ratio, as only one of the two copies its input)" * cell.unlike
+    if says_nothing(cell.ratio):
+        return " (unclear: too noisy to compare)"
     bounds, times = ratio_bounds(cell.ratio), f"{ratio_value(cell.ratio)} times as long"
     if not bounds:
         return f" (about {times}, from one round)"
@@ -164,15 +174,19 @@ def setting_text(value: Any) -> str:
 
 
 def unequal_settings(view: View) -> list[str]:
-    """Every table's header names the mode, and a tuned target's changes are listed with it."""
-    # A bisection of releases makes an environment for each.
-    expected = ("mode", "python") if "bisect" in view.document else ("mode",)
-    has_images = any(benchmark.depends_on_layout for benchmark in view.benchmarks)
+    """Those that bear on the answer. A table's heading already names the mode and the precision."""
+    differing = view.differences(view.as_written)
+    for expected in ("mode", "quantize", "python"):
+        differing.pop(expected, None)
+    # Another environment matters only by what is in it, and the versions are shown.
+    versions = {name: view.targets[name]["libraries"].get("python") for name in view.as_written}
+    if len(set(versions.values())) > 1:
+        differing["Python"] = versions
+    if not any(benchmark.depends_on_layout for benchmark in view.benchmarks):
+        differing.pop("layout", None)
     return [
-        f"{key} differs: "
-        + ", ".join(f"{setting_text(v)} in {target}" for target, v in values.items())
-        for key, values in view.differences(view.as_written).items()
-        if key not in expected and (key != "layout" or has_images)
+        f"{key} differs: " + ", ".join(f"{setting_text(v)} in {name}" for name, v in values.items())
+        for key, values in differing.items()
     ]
 
 

@@ -27,4 +27,6 @@ def device_grids(view: View, everything: bool = False) -> list[Grid]:
     if len(rows) > _MOST_ROWS and not everything:
         rows = list(filter(_has_readings, wholes_with(view, "seconds")))
     note = "Where the host's time is the longer, the device waits for launches."
+    if any(row.get("joules") for row in rows):
+        note += " Energy is the whole device's, with what it draws when idle."
     return [grid] if (grid := row_grid(view, "On the device", rows, _TEXTS, note)) else []

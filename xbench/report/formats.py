@@ -10,6 +10,7 @@ from xbench.plugin.discovery import Plugins
 from xbench.plugin.hooks import ReportFormat
 from xbench.report.csv import render_csv
 from xbench.report.markdown import render_markdown
+from xbench.report.names import for_reading
 from xbench.report.sections import Style
 from xbench.report.table import render_table
 from xbench.report.trackers import render_bencher, render_github_benchmark
@@ -19,6 +20,7 @@ from xbench.results.schema import Document
 TABLE = "table"
 PICTURES = ("svg", "png", "pdf")
 CHARTS = (
+    "choice",
     "gap",
     "times",
     "ratios",
@@ -34,22 +36,27 @@ CHARTS = (
 
 
 def _built_in(style: Style, charts: Sequence[str]) -> list[ReportFormat]:
+    def each_named(documents: Sequence[Document]) -> list[Document]:
+        return [for_reading([one], style.title)[0] for one in documents]
+
     def table(documents: Sequence[Document]) -> str:
-        return "\n".join(render_table(View(one), style).plain + "\n" for one in documents)
+        return "\n".join(
+            render_table(View(one), style).plain + "\n" for one in each_named(documents)
+        )
 
     def markdown(documents: Sequence[Document]) -> str:
-        return "\n---\n\n".join(render_markdown(View(one), style) for one in documents)
+        return "\n---\n\n".join(render_markdown(View(one), style) for one in each_named(documents))
 
     # These two import matplotlib, which the others should not wait for.
     def page(documents: Sequence[Document]) -> str:
         from xbench.report.page.render import render_page
 
-        return render_page(documents, style)
+        return render_page(for_reading(documents, style.title), style)
 
     def picture(format: str, documents: Sequence[Document]) -> bytes:
         from xbench.report.charts.sheet import render_sheet
 
-        return render_sheet(documents, format, charts)
+        return render_sheet(for_reading(documents, style.title), format, charts)
 
     return [
         ReportFormat(name=TABLE, render=table, suffixes=(".txt",)),

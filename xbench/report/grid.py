@@ -2,10 +2,19 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from math import prod
 from typing import Any
 
 from xbench.graph.phase import Phase, without_overlap
-from xbench.report.numbers import duration, quantity, ratio_text, rounded, shape_text
+from xbench.report.numbers import (
+    calls_text,
+    duration,
+    quantity,
+    ratio_text,
+    rounded,
+    says_nothing,
+    shape_text,
+)
 from xbench.report.sections import Section
 from xbench.report.view import Cell, Line, View
 from xbench.results.metrics import Unit
@@ -14,7 +23,11 @@ from xbench.stats.intervals import Estimate
 
 # Flags that put a time in doubt; the others only explain it.
 DOUBTS = ("load", "steal", "impossible", "threads", "throttled", "shared_device")
-DOUBT_MARK = "?"
+DOUBT_MARK, REPEAT_MARK = "?", "="
+_REPEAT_NOTE = (
+    f"{REPEAT_MARK} marks a layer that equals an earlier one, and was timed once with it."
+)
+_VIEW_NOTE = "Where only one copies, the other just relabels the same memory, so there is no ratio."
 _PHASE_TITLES: dict[str, str] = {
     Phase.BACKWARD_INPUT: "input grad",
     Phase.BACKWARD_WEIGHTS: "weight grad",
@@ -29,6 +42,8 @@ class Column:
     title: str
     texts: Sequence[str]
     right: bool = True
+    # What a page sorts it by, if the texts show too few digits for that.
+    values: Sequence[float | None] = ()
 
 
 @dataclass(frozen=True)
@@ -41,9 +56,11 @@ class Grid:
     # The lines that hold sums.
     strong: Sequence[int] = field(default_factory=tuple)
     note: str = ""
+    # By the index of a line that repeats an earlier one's timing: the name of that one.
+    repeats: Mapping[int, str] = field(default_factory=dict)
 
 
-def _time(cell: Cell | None) -> str:
+def time_cell_text(cell: Cell | None) -> str:
     if cell is None:
         return ""
     if cell.time is None:
@@ -52,10 +69,13 @@ def _time(cell: Cell | None) -> str:
     return DOUBT_MARK * doubted + duration(cell.time)
 
 
-def _ratio(cell: Cell | None) -> str:
+def ratio_cell_text(cell: Cell | None) -> str:
     if cell and cell.unlike:
-        return "view against copy"
-    return f"{ratio_text(cell.ratio)} {cell.verdict or ''}".strip() if cell and cell.ratio else ""
+        return "only one copies"
+    if not (cell and cell.ratio):
+        return ""
+    text = ratio_text(cell.ratio)
+    return text if says_nothing(cell.ratio) else f"{text} {cell.verdict or ''}".strip()
 
 
 def _extra(cell: Cell | None, kind: str) -> str:
@@ -79,36 +99,55 @@ def section_grid(
     shown: Sequence[str | None] = [None] if section.merged else phases
     only = shown[0] if len(shown) == 1 else None
 
-    def column(group: str, title: str, text: Callable[[Line], str], right: bool = True) -> Column:
-        return Column(group, title, [text(line) for line in lines], right)
+    def cells(target: str, phase: str | None) -> list[Cell | None]:
+        return [line.cell(target, phase) for line in lines]
 
-    def cells(
-        target: str, phase: str | None, text: Callable[[Cell | None], str]
-    ) -> Callable[[Line], str]:
-        return lambda line: text(line.cell(target, phase))
-
-    columns = [column("", section.heading, lambda line: line.label, right=False)]
+    columns = [Column("", section.heading, [line.label for line in lines], right=False)]
     if any(line.shape[1:] for line in lines):
-        columns.append(column("", "output", lambda line: shape_text(line.shape), right=False))
+        shapes = [shape_text(line.shape) for line in lines]
+        sizes = [prod(line.shape) if line.shape[1:] else None for line in lines]
+        columns.append(Column("", "output", shapes, right=False, values=sizes))
     for target in targets:
         name = view.title(target)
         for phase in shown:
             title = _PHASE_TITLES.get(phase or "", phase or "time" * bool(section.extra))
-            columns.append(column(name, title, cells(target, phase, _time)))
+            own = cells(target, phase)
+            seconds = [cell.time.value if cell and cell.time else None for cell in own]
+            columns.append(Column(name, title, list(map(time_cell_text, own)), values=seconds))
         if kind := section.extra:
-            columns.append(column(name, kind, cells(target, only, lambda cell: _extra(cell, kind))))
-    together = " + ".join(without_overlap(list(phases)))
+            columns.append(Column(name, kind, [_extra(cell, kind) for cell in cells(target, only)]))
+    together, has_views = " + ".join(without_overlap(list(phases))), False
     for target in [target for target in targets if target != view.baseline]:
         group = f"{target} ÷ {view.baseline}"
         for phase in shown if each_ratio else [only]:
             title = "" if section.merged else _PHASE_TITLES.get(phase or "", phase or together)
-            columns.append(column(group, title, cells(target, phase, _ratio), right=False))
+            own = cells(target, phase)
+            ratios = [cell.ratio.value if cell and cell.ratio else None for cell in own]
+            columns.append(Column(group, title, list(map(ratio_cell_text, own)), False, ratios))
+            has_views |= any(cell and cell.unlike for cell in own)
     strong = [
         index
         for index, line in enumerate(lines)
         if line.kind == "group" or (line.kind == "sum" and not section.merged)
     ]
-    return Grid(section.title, columns, [line.depth for line in lines], strong, section.note)
+    repeats = _repeats(lines)
+    notes = [section.note, _REPEAT_NOTE if repeats else "", _VIEW_NOTE if has_views else ""]
+    depths = [line.depth for line in lines]
+    return Grid(section.title, columns, depths, strong, " ".join(filter(None, notes)), repeats)
+
+
+def _repeats(lines: Sequence[Line]) -> dict[int, str]:
+    """Equal layers share one measurement, so their rows have the same key and samples."""
+    firsts: dict[object, str] = {}
+    found = {}
+    for index, line in enumerate(lines):
+        rows = [row for own in line.rows.values() for row in own]
+        if line.kind in ("layer", "group") and any(row["seconds"] for row in rows):
+            timings = (line.kind, *((row["key"], row["seconds"]) for row in rows))
+            if timings in firsts:
+                found[index] = firsts[timings]
+            firsts.setdefault(timings, line.name or line.label)
+    return found
 
 
 def _shown(value: float | None, text: Callable[[float], str]) -> str:
@@ -139,15 +178,11 @@ def details_grid(view: View, rows: Sequence[Row], title: str) -> Grid:
     )
 
 
-def _calls(count: float) -> str:
-    return f"{rounded(count, 2) if count > 9 else count} call{'s' * (count > 1)}"
-
-
 _WRITERS: dict[Unit, Callable[[float], str]] = {
     "seconds": duration,
     "bytes": lambda count: quantity(count, "B"),
     "rate": quantity,
-    "calls": _calls,
+    "calls": calls_text,
 }
 
 

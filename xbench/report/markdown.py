@@ -1,18 +1,13 @@
 """A result as Markdown that fits a pull-request comment."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
-from xbench.report.answer import answers, context, problems, unequal_settings
-from xbench.report.devices import device_grids
-from xbench.report.explanations import PASTE, distinct_explanations
-from xbench.report.grid import Grid, detail_grids, host_profile_grids, section_grid
+from xbench.report.content import content_of
+from xbench.report.explanations import PASTE
+from xbench.report.grid import REPEAT_MARK, Grid, section_grid
 from xbench.report.numbers import printable
-from xbench.report.sections import Style, sections
-from xbench.report.serving import flag_notes, serving_grids
-from xbench.report.sources import source_grids
-from xbench.report.table import legend
-from xbench.report.tuning import tunings
+from xbench.report.sections import Style
 from xbench.report.view import View
 
 # GitHub refuses a comment of more than 65,536 characters.
@@ -37,6 +32,7 @@ def markdown_grid(grid: Grid) -> list[str]:
     lines.append(line("--:" if column.right else ":--" for column in columns))
     for index, texts in enumerate(zip(*(column.texts for column in columns), strict=True)):
         label = f"**{escaped(texts[0])}**" if index in grid.strong else escaped(texts[0])
+        label += f" {REPEAT_MARK}" if index in grid.repeats else ""
         indent = "&emsp;" * grid.depths[index] if grid.depths else ""
         lines.append(line([indent + label, *map(escaped, texts[1:])]))
     return lines + (["", escaped(grid.note)] if grid.note else [])
@@ -56,29 +52,27 @@ def within_comment(lines: Iterable[str], ending: str = "") -> str:
     return "\n".join([*kept, ending]).rstrip() + "\n"
 
 
+def _bullets(texts: Sequence[str]) -> list[str]:
+    shown = list(texts[:_MOST_NOTES])
+    shown += [f"... and {len(texts) - _MOST_NOTES} more"] if texts[_MOST_NOTES:] else []
+    return [*(f"- {escaped(text)}" for text in shown), ""] if shown else []
+
+
 def render_markdown(view: View, style: Style) -> str:
-    lines = [line for answer in answers(view) for line in (f"**{escaped(answer)}**", "")]
-    notes = [*unequal_settings(view), *problems(view), *view.document["warnings"]]
-    notes += flag_notes(view)
-    if len(notes) > _MOST_NOTES:
-        notes[_MOST_NOTES:] = [f"... and {len(notes) - _MOST_NOTES} more"]
-    lines += [*(f"- {escaped(note)}" for note in notes), ""] if notes else []
-    for passage in (*tunings(view), *distinct_explanations(view)):
+    content, title = content_of(view, style), view.document["options"].get("title")
+    lines = [f"### {escaped(title)}", ""] if title else []
+    lines += [line for answer in content.answers for line in (f"**{escaped(answer)}**", "")]
+    lines += _bullets([*content.findings, *content.caveats, *content.warnings])
+    for passage in (*content.tunings, *content.explanations):
         lines += [f"**{escaped(passage.title)}**", "", *(f"- {escaped(p)}" for p in passage.points)]
         lines += ["", escaped(passage.command), ""] if passage.command else [""]
         if passage.program:
             lines += [PASTE, "", *(f"    {printable(line)}" for line in passage.program), ""]
         for grid in passage.grids:
             lines += [*markdown_grid(grid), ""]
-    grids = [
-        section_grid(view, s, list(view.targets), s.phases, True) for s in sections(view, style)
-    ]
-    grids += [
-        *source_grids(view),
-        *detail_grids(view, style.details),
-        *serving_grids(view, style.details),
-    ]
-    for grid in [*grids, *device_grids(view, style.details), *host_profile_grids(view)]:
+    timings = [section_grid(view, s, list(view.targets), s.phases, True) for s in content.sections]
+    for grid in [*content.choice, *timings, *content.other_grids]:
         lines += [*markdown_grid(grid), ""]
-    footer = escaped(" ".join([f"{context(view)}.", *legend(view)]))
+    lines += _bullets(content.minor_warnings)
+    footer = escaped(f"{content.context}. {content.legend}".strip())
     return within_comment(lines, f"\n{footer}\n\n    {printable(view.document['command'])[:2000]}")

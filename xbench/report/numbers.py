@@ -9,6 +9,7 @@ from xbench.stats.intervals import Estimate
 _TIME_UNITS = ((1.0, "s"), (1e-3, "ms"), (1e-6, "µs"), (1e-9, "ns"))
 _PREFIXES = ((1e12, "T"), (1e9, "G"), (1e6, "M"), (1e3, "k"), (1.0, ""))
 _FEWEST_DIGITS, _MOST_DIGITS = 2, 4
+_WIDEST = 20
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")
 
 
@@ -74,9 +75,28 @@ def ratio_bounds(ratio: Estimate) -> tuple[str, str] | None:
     return low, high
 
 
+def says_nothing(ratio: Estimate) -> bool:
+    """Whether its interval is so wide, on both sides of 1, that its digits would mislead."""
+    low, high = ratio.low, ratio.high
+    return low is not None and high is not None and low <= 1 <= high and high > _WIDEST * low
+
+
 def ratio_text(ratio: Estimate) -> str:
+    if says_nothing(ratio):
+        return "unclear"
     bounds = ratio_bounds(ratio)
     return ratio_value(ratio) + (f" ({bounds[0]}–{bounds[1]})" if bounds else "")
+
+
+def calls_text(count: float) -> str:
+    return f"{float(f'{count:.2g}'):,.0f} call{'s' * (count > 1)}"
+
+
+def error_text(error: float) -> str:
+    """A relative error. One that is only rounding would have too many zeros as a percentage."""
+    if not error:
+        return "0"
+    return f"{rounded(100 * error, 2)}%" if error >= 1e-4 else f"{error:.1e}"
 
 
 def shape_text(shape: Sequence[int]) -> str:

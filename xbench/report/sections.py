@@ -21,6 +21,8 @@ class Style:
     depth: int | None = None
     by: Arrangement = "layer"
     details: bool = False
+    # In place of the result's own.
+    title: str | None = None
 
 
 @dataclass(frozen=True)
@@ -55,7 +57,8 @@ def sections(view: View, style: Style) -> Iterator[Section]:
             if (
                 len(benchmarks) <= _MOST_TABLES
                 or not wholes.lines
-                or style != Style(details=style.details)
+                or style.depth
+                or style.by != "layer"
             ):
                 found = [section for one in benchmarks for section in _network(one, style)] + found
             elif any(benchmark.layers for benchmark in benchmarks):

@@ -7,8 +7,10 @@ from typing import Any
 from xbench.errors import first_names
 from xbench.graph.phase import Phase
 from xbench.lowering.work import BUILT_PER_SHAPE, CACHE_COPIED, WIDENED
+from xbench.report.choice import is_only_choice
+from xbench.report.findings.beside_the_time import winner_with_start_up
 from xbench.report.grid import Grid
-from xbench.report.numbers import duration, quantity, rounded
+from xbench.report.numbers import duration, error_text, quantity, rounded
 from xbench.report.row_grids import (
     Text,
     chosen_rows,
@@ -23,7 +25,9 @@ from xbench.results.schema import DEFAULT_CALLS, Row, row_name
 from xbench.stats.percentiles import PERCENTILES
 
 ROUGH_MARK = "~"
-ROUGH_NOTE = f"{ROUGH_MARK} marks a percentile that the calls are too few for; raise --latency."
+ROUGH_NOTE = (
+    f"{ROUGH_MARK} means too few calls for this percentile: p99 needs 299. Raise --latency."
+)
 # Without --details, set-up is shown only for so few benchmarks.
 _FEW_BENCHMARKS = 3
 _FLAG_NOTES = {
@@ -36,12 +40,24 @@ _FLAG_NOTES = {
 def serving_grids(view: View, everything: bool = False) -> list[Grid]:
     grids = (
         _tokens(view),
+        _generation(view),
         _percentiles(view),
         _quantized(view, everything),
         _passes(view, everything),
-        _set_up(view) if everything or len(view.benchmarks) <= _FEW_BENCHMARKS else None,
     )
     return [grid for grid in grids if grid]
+
+
+def start_up_grids(view: View, everything: bool = False) -> list[Grid]:
+    """Start-up is nothing beside a training run, so there it is shown only on request."""
+    serves = not any(benchmark.record["train"] for benchmark in view.benchmarks)
+    is_wanted = serves or "calls" in view.document["options"]
+    grid = (
+        _set_up(view)
+        if everything or (is_wanted and len(view.benchmarks) <= _FEW_BENCHMARKS)
+        else None
+    )
+    return [grid] if grid else []
 
 
 def flag_notes(view: View) -> Iterator[str]:
@@ -64,14 +80,23 @@ def percentile_text(row: Row, percent: int) -> str:
     return ROUGH_MARK * rough + duration(seconds) if seconds else ""
 
 
-def _fills_cache(benchmark: BenchmarkView) -> bool:
+def _cache_length(benchmark: BenchmarkView) -> int | None:
+    """The number of earlier tokens. It is 0 for a prompt that fills the cache."""
     nodes: Sequence[Mapping[str, Any]] = benchmark.record["graph"]["nodes"]
-    return any(n.get("op") == "attention" and n["attributes"].get("cache") == 0 for n in nodes)
+    lengths = (n["attributes"].get("cache") for n in nodes if n.get("op") == "attention")
+    return next((length for length in lengths if length is not None), None)
+
+
+def _prompt_length(benchmark: BenchmarkView) -> str:
+    inputs = benchmark.record["graph"].get("inputs", {}).values()
+    shapes = (one["shape"] for one in inputs if one.get("kind") == "int" and one["shape"])
+    return next((f"{shape[-1]:,}" for shape in shapes), "")
 
 
 def _tokens(view: View) -> Grid | None:
-    prompts = {benchmark.name for benchmark in view.benchmarks if _fills_cache(benchmark)}
-
+    caches = {benchmark.name: _cache_length(benchmark) for benchmark in view.benchmarks}
+    lengths = {benchmark.name: _prompt_length(benchmark) for benchmark in view.benchmarks}
+    prompts = {name for name, cache in caches.items() if cache == 0}
     raced = {b.name for b in view.benchmarks if b.is_own_code}
 
     def of_peak(row: Row) -> str:
@@ -84,38 +109,60 @@ def _tokens(view: View) -> Grid | None:
         return f"{rounded(row['bytes_per_second'] / 1e9, 2)} of {rounded(peak / 1e9, 2)}"
 
     texts: dict[str, Text] = {
+        "input|tokens": lambda row: lengths[row["benchmark"]],
+        "cached|tokens": lambda row: f"{n:,}" if (n := caches[row["benchmark"]]) else "",
         "first|token": lambda row: time_text(row) * (row["benchmark"] in prompts),
         "each|call": lambda row: time_text(row) * (row["benchmark"] not in prompts),
         "tokens|a second": field_text("tokens_per_second", lambda rate: quantity(rate, digits=3)),
         "memory|GB/s": of_peak,
     }
-    rows = wholes_with(view, "tokens_per_second")
+    rows = [row for row in wholes_with(view, "tokens_per_second") if not row.get("items")]
+    if is_only_choice(view):
+        return None
     note = "GB/s is the least that a call must read and write, beside this machine's for a copy."
     return row_grid(view, "Tokens", rows, texts, note * any(map(of_peak, rows)))
 
 
+def _generation(view: View) -> Grid | None:
+    lengths = {benchmark.name: _prompt_length(benchmark) for benchmark in view.benchmarks}
+    rate = partial(quantity, digits=3)
+    texts: dict[str, Text] = {
+        "prompt|tokens": lambda row: lengths[row["benchmark"]],
+        "first|item": field_text("first_item_seconds", duration),
+        "items": field_text("items", lambda count: f"{count:,}"),
+        "items|a second": field_text("items_per_second", rate),
+        "new tokens|a second": field_text("tokens_per_second", rate),
+    }
+    return row_grid(view, "Generation", wholes_with(view, "items"), texts)
+
+
 def _percentiles(view: View) -> Grid | None:
     rows = rows_with(view.document["rows"], "latencies")
+    has_callers = any(row.get("concurrency") for row in rows)
     texts: dict[str, Text] = {
-        "calls": field_text("latencies", lambda pairs: f"{sum(int(n) for _, n in pairs):,}"),
+        "calls|a second": lambda row: (
+            quantity(row.get("calls_per_second") or 0, digits=3) if has_callers else ""
+        ),
+        "calls|timed": field_text("latencies", lambda pairs: f"{sum(int(n) for _, n in pairs):,}"),
         **{f"p{p}": partial(percentile_text, percent=p) for p in PERCENTILES},
     }
     rough = any(row.get("rough_percentiles") for row in rows)
-    return row_grid(view, "Single calls", rows, texts, ROUGH_NOTE * rough)
+    title = "Simultaneous callers" if has_callers else "Single calls"
+    return row_grid(view, title, rows, texts, ROUGH_NOTE * rough)
 
 
 def _quantized(view: View, everything: bool) -> Grid | None:
     texts: dict[str, Text] = {
         "time": time_text,
-        "error against|float": field_text(
-            "quantization_error", lambda e: f"{rounded(100 * e, 2)}%"
-        ),
+        "error against|float": field_text("quantization_error", error_text),
         "weights": lambda row: "widened" * (WIDENED in row["flags"]),
     }
     note = "The error is the output's, in relative L2, on seeded weights."
-    return row_grid(
-        view, "Quantized", chosen_rows(view, "quantization_error", everything), texts, note
-    )
+    # A run-time's error is in the table of run-times.
+    rows = [
+        r for r in chosen_rows(view, "quantization_error", everything) if not r.get("precision")
+    ]
+    return row_grid(view, "Quantized", rows, texts, note)
 
 
 def _passes(view: View, everything: bool) -> Grid | None:
@@ -135,16 +182,16 @@ def _set_up(view: View) -> Grid | None:
         return duration(target.get("import_seconds", 0.0) + target.get("start_seconds", 0.0))
 
     calls = view.document["options"].get("calls", DEFAULT_CALLS)
-    texts = {
+    texts: dict[str, Text] = {
         "import|and start": importing,
         "build": field_text("build_seconds", duration),
         "first|call": field_text("first_call_seconds", duration),
         "first|result": field_text("first_result_seconds", duration),
         f"{calls:,}|call{'s' * (calls != 1)}": field_text("total_seconds", duration),
-        "break|even": field_text("equal_total_calls", lambda n: quantity(n) if n > 99 else str(n)),
+        "the lead|goes to": partial(winner_with_start_up, view),
     }
     rows = wholes_with(view, "first_result_seconds")
     note = "Set-up is timed once, and has no interval."
     if any(row.get("equal_total_calls") for row in rows):
-        note += f" At break-even, so many calls take as long in all as in {view.baseline}."
+        note += f" The lead is in total time, between a row's target and {view.baseline}."
     return row_grid(view, "With set-up", rows, texts, note)

@@ -6,81 +6,52 @@ from itertools import chain
 
 from rich.text import Text
 
-from xbench.report.answer import answers, context, problems, unequal_settings
-from xbench.report.devices import device_grids
-from xbench.report.explanations import PASTE, Passage, distinct_explanations
-from xbench.report.grid import (
-    DOUBT_MARK,
-    DOUBTS,
-    Grid,
-    detail_grids,
-    host_profile_grids,
-    section_grid,
-)
+from xbench.report.choice import choice_grids, is_only_choice
+from xbench.report.content import content_of
+from xbench.report.explanations import PASTE, Passage
+from xbench.report.grid import Grid, section_grid
 from xbench.report.numbers import printable
 from xbench.report.sections import Section, Style, sections
-from xbench.report.serving import flag_notes, serving_grids
-from xbench.report.sources import source_grids, unlike_translations
-from xbench.report.terminal import fits, laid_out, wrapped
-from xbench.report.tuning import tunings
+from xbench.report.sources import unlike_translations
+from xbench.report.terminal import fits, in_parts, laid_out, wrapped
 from xbench.report.view import View
 
 DEFAULT_WIDTH = 80
 
 
-def legend(view: View) -> list[str]:
-    rows = view.document["rows"]
-    notes = []
-    if any(row["ratio_low"] for row in rows):
-        notes.append("A ratio is a time over the baseline's, with its 95% interval.")
-    elif any(row["seconds"] for row in rows) and not any(row["seconds_low"] for row in rows):
-        notes.append("One round gives no intervals and no verdicts.")
-    if any(flag in DOUBTS for row in rows for flag in row["flags"]):
-        notes.append(f"{DOUBT_MARK} marks a time that a warning puts in doubt.")
-    return notes
-
-
 def render_table(view: View, style: Style, width: int = DEFAULT_WIDTH) -> Text:
-    grids = _section_grids(view, style, width)
-    grids += [
-        *source_grids(view),
-        *detail_grids(view, style.details),
-        *serving_grids(view, style.details),
+    """The answer comes last, where the prompt leaves it in view. Warnings go to standard error."""
+    content = content_of(view, style)
+
+    def paragraphs(texts: Iterable[str], look: str = "", indent: str = "") -> list[Text]:
+        return [line for text in texts for line in wrapped(text, width, look, indent)]
+
+    grids = [
+        *(part for grid in content.choice for part in in_parts(grid, width)),
+        *(grid for section in content.sections for grid in _fitted(view, section, width)),
+        *(part for grid in content.other_grids for part in in_parts(grid, width)),
     ]
-    grids += [*device_grids(view, style.details), *host_profile_grids(view)]
-    # A terminal has the answers at its end, but a reader must see these before any time.
-    caveats = unlike_translations(view)
-    findings = [answer for answer in answers(view) if answer not in caveats]
+    # A reader must see these before any time.
+    first = unlike_translations(view)
     blocks = [
-        [line for text in caveats for line in wrapped(text, width, "bold yellow")],
-        list(wrapped(context(view), width)),
+        paragraphs([view.document["options"].get("title") or ""], "bold"),
+        paragraphs(first, "bold yellow"),
+        paragraphs([content.context]),
         *(list(laid_out(grid, width)) for grid in grids),
-        [
-            *wrapped(" ".join(legend(view)), width, "dim"),
-            *(
-                line
-                for text in unequal_settings(view)
-                for line in wrapped(text, width, "yellow", "  ")
-            ),
-            *(
-                line
-                for text in (*flag_notes(view), *problems(view))
-                for line in wrapped(text, width, "", "  ")
-            ),
-        ],
-        *_passages([*distinct_explanations(view), *tunings(view)], width),
-        [line for answer in findings for line in wrapped(answer, width, "bold")],
+        paragraphs([content.legend], "dim") + paragraphs(content.caveats, "yellow", "  "),
+        *_passages([*content.explanations, *content.tunings], width),
+        paragraphs([text for text in content.answers if text not in first], "bold")
+        + paragraphs(content.findings),
     ]
     return _joined(blocks)
 
 
 def render_sections(view: View, style: Style, width: int) -> Text:
     """Only the times and ratios."""
-    return _joined(list(laid_out(grid, width)) for grid in _section_grids(view, style, width))
-
-
-def _section_grids(view: View, style: Style, width: int) -> list[Grid]:
-    return [grid for section in sections(view, style) for grid in _fitted(view, section, width)]
+    grids = [part for grid in choice_grids(view) for part in in_parts(grid, width)]
+    if not is_only_choice(view):
+        grids += [grid for one in sections(view, style) for grid in _fitted(view, one, width)]
+    return _joined(list(laid_out(grid, width)) for grid in grids)
 
 
 def render_passages(passages: Iterable[Passage], width: int) -> Text:
@@ -118,6 +89,7 @@ def _fitted(view: View, section: Section, width: int) -> Iterator[Grid]:
         grids = [section_grid(view, section, t, p, each_ratio) for t in groups for p in parts]
         if all(fits(grid, width, squeezed) for grid in grids):
             break
+    note = max((grid.note for grid in grids), key=len)
     for index, grid in enumerate(grids):
-        last = index == len(grids) - 1
-        yield replace(grid, title="" if index else grid.title, note=grid.note if last else "")
+        is_last = index == len(grids) - 1
+        yield replace(grid, title="" if index else grid.title, note=note if is_last else "")

@@ -1,18 +1,22 @@
-"""Lay a grid out in columns of terminal cells. Nothing in it is read as markup."""
+"""Lay a grid out for the terminal. Nothing in it is read as markup."""
 
 import re
 import textwrap
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from itertools import groupby
 
 from rich.cells import cell_len
+from rich.console import Console
+from rich.table import Table
 from rich.text import Text
 
-from xbench.report.grid import Grid
+from xbench.report.grid import REPEAT_MARK, Column, Grid
 from xbench.report.numbers import printable
 
 # Labels may be squeezed to this; one that is longer then gets a line of its own.
 _NARROWEST_LABEL = 14
+_ANY_WIDTH = 10**6
 _COLOURS = {
     "slower": "red",
     "faster": "green",
@@ -24,9 +28,11 @@ _COLOURS = {
 
 
 def _labels(grid: Grid) -> list[str]:
-    depths = grid.depths or [0] * len(grid.columns[0].texts)
     return [
-        "  " * d + printable(text) for d, text in zip(depths, grid.columns[0].texts, strict=True)
+        "  " * (grid.depths[index] if grid.depths else 0)
+        + printable(text)
+        + (f" {REPEAT_MARK}" if index in grid.repeats else "")
+        for index, text in enumerate(grid.columns[0].texts)
     ]
 
 
@@ -36,6 +42,7 @@ def _spans(grid: Grid) -> Iterator[tuple[str, list[int]]]:
 
 
 def _widths(grid: Grid, width: int, gap: int) -> list[int]:
+    """rich has no headings that span columns, so their widths are settled here."""
     widths = [max(map(cell_len, map(printable, [c.title, *c.texts]))) for c in grid.columns]
     widths[0] = max(map(cell_len, [printable(grid.columns[0].title), *_labels(grid)]))
     for group, indices in _spans(grid):
@@ -43,46 +50,77 @@ def _widths(grid: Grid, width: int, gap: int) -> list[int]:
         widths[indices[0]] += max(cell_len(group) - spanned, 0)
     excess = sum(widths) + gap * (len(widths) - 1) - width
     widths[0] = min(widths[0], max(widths[0] - excess, _NARROWEST_LABEL))
-    return widths
+    return [max(one, 1) for one in widths]
 
 
 def fits(grid: Grid, width: int, squeezed: bool = True, gap: int = 1) -> bool:
-    widths = _widths(grid, width if squeezed else 10**6, gap)
+    widths = _widths(grid, width if squeezed else _ANY_WIDTH, gap)
     return sum(widths) + gap * (len(widths) - 1) <= width
 
 
-def _joined(cells: Sequence[tuple[str, int, bool, str]], gap: int) -> Text:
-    """Each cell is its text, its width, whether it is aligned right, and its style."""
-    line = Text()
-    for text, width, right, style in cells:
-        padding = " " * (width - cell_len(text))
-        line.append(padding * right).append(text, style).append(padding * (not right) + " " * gap)
-    line.rstrip()
-    return line
+def in_parts(grid: Grid, width: int) -> Iterator[Grid]:
+    """Split a grid that is too wide into several, each with the labels and some of the columns."""
+    label, *columns = grid.columns
+    parts: list[list[Column]] = [[]]
+    for column in columns:
+        wider = replace(grid, columns=[label, *parts[-1], column])
+        if parts[-1] and not fits(wider, width, squeezed=False) and not fits(grid, width):
+            parts.append([])
+        parts[-1].append(column)
+    for part in parts:
+        title = grid.title if part is parts[0] else ""
+        note = grid.note if part is parts[-1] else ""
+        yield replace(grid, title=title, columns=[label, *part], note=note)
+
+
+def _table(columns: Sequence[tuple[Text, int, bool]], gap: int) -> list[Text]:
+    """Each column is its lines, its width, and whether it is aligned right.
+
+    A whole column goes in one cell, which rich draws many times faster than a cell for each line.
+    """
+    table = Table.grid(padding=(0, gap, 0, 0))
+    for _, width, right in columns:
+        table.add_column(width=width, justify="right" if right else "left", no_wrap=True)
+    table.add_row(*(lines for lines, _, _ in columns))
+    console = Console(width=sum(width + gap for _, width, _ in columns))
+    lines = [
+        Text.assemble(*((segment.text, segment.style or "") for segment in segments))
+        for segments in console.render_lines(table, pad=False)
+    ]
+    for line in lines:
+        line.rstrip()
+    return lines
 
 
 def laid_out(grid: Grid, width: int) -> Iterator[Text]:
     gap = 2 if fits(grid, width, squeezed=False, gap=2) else 1
-    columns, widths = grid.columns, _widths(grid, width, gap)
-    yield from wrapped(grid.title, width, "bold")
+    columns, widths, labels = grid.columns, _widths(grid, width, gap), _labels(grid)
+    styles = ["bold" if index in grid.strong else "" for index in range(len(labels))]
     groups = [
-        (group, sum(widths[i] + gap for i in indices) - gap, columns[indices[0]].right, "bold")
+        (
+            Text(group, "bold"),
+            sum(widths[i] + gap for i in indices) - gap,
+            columns[indices[0]].right,
+        )
         for group, indices in _spans(grid)
     ]
-    titles = [(printable(c.title), w, c.right, "dim") for c, w in zip(columns, widths, strict=True)]
-    yield from (line for line in (_joined(groups, gap), _joined(titles, gap)) if line.plain)
-    for index, label in enumerate(_labels(grid)):
-        style = "bold" if index in grid.strong else ""
+    cells = [[Text(printable(column.title), "dim")] for column in columns]
+    for index, (label, style) in enumerate(zip(labels, styles, strict=True)):
+        cells[0].append(Text(label if cell_len(label) <= widths[0] else "", style))
+        for own, column in zip(cells[1:], columns[1:], strict=True):
+            text = printable(column.texts[index])
+            own.append(Text(text, _COLOURS.get(text.rpartition(" ")[2], style)))
+    # The last line keeps rich from dropping empty ones before it.
+    joined = [Text("\n").join([*own, Text(".")]) for own in cells]
+    titles, *body, _ = _table(
+        list(zip(joined, widths, [c.right for c in columns], strict=True)), gap
+    )
+    yield from wrapped(grid.title, width, "bold")
+    yield from (line for line in (*_table(groups, gap), titles) if line.plain)
+    for label, style, line in zip(labels, styles, body, strict=True):
         if cell_len(label) > widths[0]:
             yield Text(label, style)
-            label = ""
-        cells = [(label, widths[0], False, style)]
-        for column, column_width in zip(columns[1:], widths[1:], strict=True):
-            text = printable(column.texts[index])
-            cells.append(
-                (text, column_width, column.right, _COLOURS.get(text.rpartition(" ")[2], style))
-            )
-        yield _joined(cells, gap)
+        yield line
     yield from wrapped(grid.note, width, "dim")
 
 

@@ -1,5 +1,6 @@
 """A result arranged for reading: lines of layers, groups and sums, with a cell for each target."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -278,7 +279,16 @@ class View:
     def title(self, target: str) -> str:
         """A target's id with its mode, which is never left to be guessed."""
         mode = self.mode(target)
-        return target if mode in target.replace("#", ":").split(":") else f"{target} {mode}"
+        if mode in re.split("[:# ]", target) or target in self._running_files:
+            return target
+        return f"{target} {mode}"
+
+    @cached_property
+    def _running_files(self) -> set[str]:
+        """A run-time has only one way to run a file, so it has no mode to name."""
+        rows = self.document["rows"]
+        with_files = {self.targets[r["target"]]["framework"] for r in rows if r.get("model_bytes")}
+        return {name for name, one in self.targets.items() if one["framework"] in with_files}
 
     def differences(self, among: Iterable[str] = ()) -> dict[str, dict[str, Any]]:
         """Each setting that is not the same in these targets, or in all, with each one's value."""

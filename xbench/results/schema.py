@@ -120,11 +120,13 @@ class Row(TypedDict):
             chart=("compile", "Compile time: the first call, less a later one"),
         ),
     ]
-    break_even_calls: Annotated[int | None, Metric("calls", ("pays off", "after"))]
+    break_even_calls: Annotated[int | None, Metric("calls", ("beats eager", "after"))]
     peak_bytes: Annotated[
         int | None, Metric("bytes", ("peak", "memory"), chart=("memory", "Peak memory of a call"))
     ]
     page_faults: float | None
+    # With the flag `bursts` or `stall`: how long such a slow call takes.
+    stall_seconds: NotRequired[Annotated[float | None, Metric("seconds")]]
     flags: list[str]
     key: str
     node: str | None
@@ -254,6 +256,8 @@ class TargetRecord(TypedDict):
     tuning: NotRequired[Tuning]
     # It runs the model that the suite was imported from, as that is written.
     is_source: NotRequired[bool]
+    # Only within a report, whose `id` is a short name: the id in the file.
+    full_id: NotRequired[str]
 
 
 @_open

@@ -5,6 +5,7 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+from torch.nn.attention import SDPBackend
 
 
 def _without_future(mask: Any, q: Tensor, keys: int, earlier: int) -> Tensor:
@@ -14,9 +15,15 @@ def _without_future(mask: Any, q: Tensor, keys: int, earlier: int) -> Tensor:
     return mask & past if mask.dtype == torch.bool else torch.where(past, mask, -torch.inf)
 
 
-def _lacks_shared_heads(q: Tensor, mask: Any) -> bool:
-    """Of a GPU's fused kernels only flash attention shares heads: in 16 bits, with no mask."""
-    return bool(q.is_cuda and (q.itemsize > 2 or mask is not None))
+def _lacks_shared_heads(q: Tensor, k: Tensor, v: Tensor, mask: Any) -> bool:
+    """A GPU's fused kernels share heads only in 16 bits. With a mask only cuDNN's does, which
+    torch chooses on some cards."""
+    if not q.is_cuda or (q.itemsize == 2 and mask is None):
+        return False
+    if q.itemsize > 2 or torch.compiler.is_compiling():  # The compiler cannot ask.
+        return True
+    choice = torch._fused_sdp_choice(q, k, v, mask, enable_gqa=True)
+    return bool(choice != int(SDPBackend.CUDNN_ATTENTION))
 
 
 def _by_head(x: Tensor, heads: int) -> Tensor:
@@ -35,7 +42,7 @@ def _by_token(y: Tensor) -> Tensor:
 def _attend(q: Tensor, k: Tensor, v: Tensor, mask: Any, **options: Any) -> Tensor:
     """On [batch, heads, tokens, size]."""
     groups = q.shape[1] // k.shape[1]
-    if groups == 1 or not _lacks_shared_heads(q, mask):
+    if groups == 1 or not _lacks_shared_heads(q, k, v, mask):
         return F.scaled_dot_product_attention(q, k, v, mask, enable_gqa=groups > 1, **options)
     if q.shape[2] == 1 and mask is None and not options["is_causal"]:
         # A group's heads can stand as its queries, and then no cache is copied.

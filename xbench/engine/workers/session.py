@@ -91,6 +91,8 @@ class Session:
         self._start_seconds = perf_counter() - start
         self._on_host = Device(settings.device).is_host
         self._block_seconds = BLOCK_SECONDS
+        # On an accelerator: a call that runs one tiny kernel.
+        self._empty_call: Timer | None = None
         # A side run with `vary`, which is asked for one shape after another.
         self._side: tuple[Json, Work] | None = None
         self._flush: Callable[[], Any] | None = None
@@ -123,7 +125,8 @@ class Session:
                 runnable = self._prepared(case)
                 finished(runnable, call := runnable.build())
                 if not (self._on_host or number):
-                    self._block_seconds = accelerator.block_seconds(Timer(call, self._adapter.sync))
+                    self._empty_call = Timer(call, self._adapter.sync)
+                    self._block_seconds = accelerator.block_seconds(self._empty_call)
         if request.flush:
             runnable = self._prepared(request.flush)
             self._flush = partial(finished, runnable, runnable.build())
@@ -292,10 +295,17 @@ class Session:
     def _on_device(self, request: m.OnDevice) -> m.Timed:
         timer, seconds, before = self._timer, request.seconds, self._device_state()
         readings = {"device_seconds": accelerator.device_seconds(self._adapter, timer, seconds)}
+        if readings["device_seconds"] == 0 and not self._timer_sees_kernels():
+            readings["device_seconds"] = None
         if request.energy:
             readings["joules"] = accelerator.joules(self._device_state, timer, seconds)
         device = accelerator.across(before, self._device_state())
         return m.Timed(blocks=[], usage=Usage(), device=device, readings=readings)
+
+    def _timer_sees_kernels(self) -> bool:
+        """A profiler that lacks its device's library sees none, wherever they run."""
+        empty = self._empty_call
+        return bool(empty and accelerator.device_seconds(self._adapter, empty, BLOCK_SECONDS))
 
     def _device_state(self) -> DeviceState | None:
         return None if self._on_host else self._adapter.device_state()

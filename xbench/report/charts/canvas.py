@@ -17,8 +17,8 @@ from matplotlib.lines import Line2D
 from xbench.report.charts import lettering
 from xbench.report.view import View
 
-# Narrow enough to be read on a phone; wider screens show two side by side.
-WIDTH = 5.2
+# At this width, text is 11 pixels high on a phone. Wider screens show several side by side.
+WIDTH = 3.75
 INK, MUTED, RULE, STRIPE, PAPER = "#1f2328", "#59636e", "#d1d9e0", "#f3f5f7", "#ffffff"
 # From Okabe and Ito's palette for the colour-blind. Each target also has a marker of its own.
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9")

@@ -12,13 +12,13 @@ from xbench.report.charts.scales import RATIO, Scale
 from xbench.stats.intervals import MARGIN, Estimate
 
 TICKS_HEIGHT = 0.25
-PLANE_HEIGHT = 2.5
-_WIDEST_LABEL = 2.2
+PLANE_HEIGHT = 2.2
+_WIDEST_LABEL = 1.55
 # A chart with more rows repeats its ticks at the top.
 _TALL = 24
 
 
-def row_axes(area: Area, labels: Sequence[str], row_height: float, right: float = 0.3) -> Axes:
+def row_axes(area: Area, labels: Sequence[str], row_height: float, right: float = 0.25) -> Axes:
     """Row i is at y = i, from the top."""
     room = min(max(inches(area.drawable(label)) for label in labels) + 0.01, _WIDEST_LABEL)
     left, count = max(room + 0.12, 0.4), len(labels)
@@ -35,7 +35,7 @@ def row_axes(area: Area, labels: Sequence[str], row_height: float, right: float 
 
 
 def plane_axes(area: Area, x_title: str) -> Axes:
-    left, right = 0.7, WIDTH - 0.25
+    left, right = 0.62, WIDTH - 0.25
     area.text((left + right) / 2, PLANE_HEIGHT - 0.1, x_title, right - left, ha="center", c=MUTED)
     return area.axes(left, 0.06, right, PLANE_HEIGHT - 0.42)
 

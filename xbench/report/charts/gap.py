@@ -54,7 +54,7 @@ def _waterfall(title: str, gap: Gap, parts: Sequence[Part], sides: Sequence[Key]
     starts = [*edges[:-1], 0.0]
 
     def plot(area: Area) -> None:
-        axes = row_axes(area, [bar.label for bar in bars], _ROW_HEIGHT, right=0.72)
+        axes = row_axes(area, [bar.label for bar in bars], _ROW_HEIGHT, right=0.68)
         replace(SECONDS, log=False).apply(axes, "x", map(Estimate, edges))
         axes.axvline(0, color=INK, lw=0.7)
         axes.axhline(len(bars) - 1.5, color=MUTED, lw=0.7)

@@ -3,11 +3,11 @@
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
-from math import ceil, floor, log10
+from math import ceil, log10
 from typing import Literal
 
 from matplotlib.axes import Axes
-from matplotlib.ticker import MaxNLocator, NullLocator
+from matplotlib.ticker import EngFormatter, LogLocator, MaxNLocator, NullLocator
 
 from xbench.report.charts.lettering import inches
 from xbench.stats.intervals import Estimate
@@ -18,16 +18,23 @@ _WIDEST_INTERVAL = 10.0
 _LINE_HEIGHT, _SPACE = 0.24, 0.12
 
 
-def _with_units(*units: tuple[float, str]) -> Callable[[float], str]:
-    def text(value: float) -> str:
-        size, unit = next((u for u in units if abs(value) >= u[0] * 0.9999), units[-1])
-        return f"{value / size:.6g}{unit}".replace("-", "−") if value else "0"
+_SECONDS = EngFormatter("s", useMathText=False, usetex=False)
 
-    return text
+
+def _seconds(value: float) -> str:
+    """Nobody reads kiloseconds."""
+    return (
+        "0"
+        if not value
+        else f"{value:g} s".replace("-", "−")
+        if abs(value) >= 1
+        else _SECONDS(value)
+    )
 
 
 def _prefixed(unit: str) -> Callable[[float], str]:
-    return _with_units(*((1e3 ** (4 - i), f" {p}{unit}") for i, p in enumerate([*"TGMk", ""])))
+    formatter = EngFormatter(unit, useMathText=False, usetex=False)
+    return lambda value: formatter(value) if value else "0"
 
 
 @dataclass(frozen=True)
@@ -69,17 +76,18 @@ class Scale:
     def _choices(self, low: float, high: float) -> Iterable[Sequence[float]]:
         """Sets of ticks, the best first."""
         if self.log and high / low > 6:
-            powers = range(floor(log10(low)), ceil(log10(high)) + 1)
+            decades = ceil(log10(high / low))
             for leads in ((1, 2, 5), (1, 3)):
-                yield [lead * 10.0**power for power in powers for lead in leads]
-            for stride in (1, 2, 3, 6, 12):
-                yield [10.0**power for power in powers if power % stride == 0]
+                yield list(LogLocator(subs=leads, numticks=decades + 3).tick_values(low, high))
+            for count in range(decades + 2, 1, -1):
+                yield list(LogLocator(numticks=count).tick_values(low, high))
         for bins in (6, 5, 4, 3, 2):
             ticks = MaxNLocator(bins, steps=[1, 2, 5, 10]).tick_values(low, high)
             yield [float(f"{tick:.10g}") for tick in ticks]
 
 
-SECONDS = Scale(_with_units((1, " s"), (1e-3, " ms"), (1e-6, " µs"), (1e-9, " ns")))
+SECONDS = Scale(_seconds)
+ERROR = Scale(lambda value: f"{100 * value:g}%" if value >= 1e-3 else f"{value:.0e}")
 RATIO = Scale(lambda value: f"{value:g}×")
 NUMBER = Scale(lambda value: f"{value:g}")
 FLOPS = Scale(_prefixed(""))

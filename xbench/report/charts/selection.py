@@ -5,6 +5,7 @@ from dataclasses import replace
 from itertools import islice
 
 from xbench.report.charts.canvas import Chart
+from xbench.report.charts.choice import choice_charts
 from xbench.report.charts.costs import metric_charts
 from xbench.report.charts.gap import gap_charts
 from xbench.report.charts.latency import histogram_charts, throughput_charts
@@ -12,6 +13,7 @@ from xbench.report.charts.layers import layer_charts
 from xbench.report.charts.roofline import roofline_charts
 from xbench.report.charts.samples import sample_charts
 from xbench.report.charts.sweeps import sweep_charts
+from xbench.report.choice import is_only_choice
 from xbench.report.findings.sweeps import families
 from xbench.report.view import BenchmarkView, Line, View
 
@@ -19,7 +21,7 @@ _MOST_NETWORKS = 5
 _MOST_SWEEP_CHARTS = 16
 _MOST_HISTOGRAMS = 12
 _MOST_SAMPLED = 2
-_FEW_ROWS, _MOST_ROWS = 30, 250
+_FEW_ROWS = 20
 
 
 class Selection:
@@ -57,7 +59,14 @@ class Selection:
 
     def charts(self) -> list[Chart]:
         view = self._view
+        if is_only_choice(view):
+            return [
+                *choice_charts(view),
+                *self._sweeps[:_MOST_SWEEP_CHARTS],
+                *self._histograms[:_MOST_HISTOGRAMS],
+            ]
         return [
+            *choice_charts(view),
             *(chart for network in self._networks for chart in gap_charts(view, network)),
             *(c for subject in self._subjects() for c in layer_charts(view, *subject, _FEW_ROWS)),
             *self._sweeps[:_MOST_SWEEP_CHARTS],
@@ -66,15 +75,6 @@ class Selection:
             *metric_charts(view),
             *roofline_charts(view),
             *(c for one in self._standing[:_MOST_SAMPLED] for c in sample_charts(view, one)),
-        ]
-
-    def long_charts(self) -> list[Chart]:
-        """All the layers of which `charts` shows only the costliest."""
-        long = [(title, lines) for title, lines in self._subjects() if len(lines) > _FEW_ROWS]
-        return [
-            chart
-            for title, lines in long
-            for chart in layer_charts(self._view, title, lines, 2 * _MOST_ROWS // max(len(long), 2))
         ]
 
 

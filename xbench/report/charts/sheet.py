@@ -8,16 +8,17 @@ from typing import Any
 from matplotlib.figure import Figure
 
 from xbench.errors import InputError
-from xbench.report.answer import answers, context, problems, unequal_settings
 from xbench.report.charts import lettering
 from xbench.report.charts.canvas import MUTED, WIDTH, Area, Chart, drawing, saved
 from xbench.report.charts.history import HISTORY_NOTE, history_charts
 from xbench.report.charts.selection import Selection
+from xbench.report.content import content_of
 from xbench.report.findings.history import find_history
+from xbench.report.sections import Style
 from xbench.report.view import View
 from xbench.results.schema import Document
 
-_MAIN = ("gap", "times", "ratios", "sweeps")
+_MAIN = ("choice", "gap", "times", "ratios", "sweeps")
 _MOST_CHARTS, _MOST_NOTES, _MOST_LINES = 24, 6, 6
 _MARGIN, _GUTTER = 0.3, 0.4
 _DPI, _MOST_PIXELS = 150, 25e6
@@ -62,8 +63,9 @@ def render_sheet(documents: Sequence[Document], format: str, kinds: Sequence[str
     kinds = kinds or (["history"] if history else _MAIN)
     selection = Selection(view)
     charts = [chart for chart in selection.charts() if chart.kind in kinds]
-    notes = [*unequal_settings(view), *problems(view)]
-    headings, left_out = answers(view), 0
+    content = content_of(view, Style())
+    notes = [*content.findings, *content.caveats]
+    headings, left_out = list(content.answers), 0
     if history and "history" in kinds:
         over_time, left_out = history_charts(history, _MOST_CHARTS)
         charts, notes = [*over_time, *charts], [HISTORY_NOTE, *notes, *history.notes]
@@ -72,11 +74,13 @@ def render_sheet(documents: Sequence[Document], format: str, kinds: Sequence[str
         raise InputError(
             f"there is nothing to draw for {', '.join(kinds)}; --format html shows what there is"
         )
-    notes += view.document["warnings"]
+    notes += content.warnings
+    if title := view.document["options"].get("title"):
+        headings.insert(0, title)
     if len(notes) > _MOST_NOTES:
         notes[_MOST_NOTES:] = [f"... and {len(notes) - _MOST_NOTES} more, in the HTML report."]
     left_out += len(charts[_MOST_CHARTS:])
-    footer = [f"{context(view)}.", *(selection.notes.get(kind, "") for kind in kinds)]
+    footer = [f"{content.context}.", *(selection.notes.get(kind, "") for kind in kinds)]
     footer += [f"Charts left out: {left_out}; see the HTML report."] * bool(left_out)
     return _drawn(format, headings, notes, charts[:_MOST_CHARTS], " ".join(footer))
 

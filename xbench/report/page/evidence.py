@@ -13,6 +13,31 @@ from xbench.results.schema import Document, Row, row_name
 from xbench.stats.intervals import Estimate
 
 _MOST_HEADLINES = 20
+# What each of a result's checks compares.
+_CHECKS = {
+    "exact": "every value",
+    "projected": "random sums of all values",
+    "properties": "dropout's rate and scale",
+    "wiring": "whole network, in float64",
+    "wiring_float32": "whole network, in float32",
+    "baseline": "against the baseline",
+    "tolerance": "within a tolerance",
+    "custom": "by your own function",
+}
+
+
+def _check(row: Row) -> str:
+    return _CHECKS.get(row["check"] or "", row["check"] or "none")
+
+
+def _distinct(rows: Sequence[Row]) -> list[tuple[Row, int]]:
+    """Equal layers were timed once. Return the first row of each, and how many there are."""
+    groups: dict[object, list[Row]] = {}
+    for row in rows:
+        groups.setdefault((row["key"], row["target"], row["seconds"], row["message"]), []).append(
+            row
+        )
+    return [(same[0], len(same)) for same in groups.values()]
 
 
 def _table(title: str, headings: Sequence[str], lines: Sequence[Sequence[str]]) -> Table:
@@ -47,25 +72,28 @@ def _rounds(row: Row) -> list[str]:
 
 
 def rows_table(view: View) -> Table:
-    rows, several = view.document["rows"], len(view.benchmarks) > 1
+    distinct, several = _distinct(view.document["rows"]), len(view.benchmarks) > 1
+    rows = [row for row, _ in distinct]
     headings = ["row", "target", "status", "time", "rounds", "check", "error", "flags"]
     lines = [
         [
-            row_name(row, several),
+            row_name(row, several) + (f" and {count - 1} equal" if count > 1 else ""),
             row["target"],
             row["status"],
             _time(row),
             str(len(row["samples"])),
-            row["check"] or "",
+            _check(row),
             _error(row),
-            ", ".join(row["flags"]),
+            ", ".join(row["flags"]).replace("_", " "),
         ]
-        for row in rows
+        for row, count in distinct
     ]
     table = _table("", headings, lines)
     body = [
         replace(
             shown,
+            name=f"{shown.label} {row['target']} {' '.join(row['flags'])}",
+            op=row["op"] or "",
             more=[
                 *filter(None, [row["message"], *(row.get("details") or "").splitlines()]),
                 *_rounds(row),
@@ -79,7 +107,7 @@ def rows_table(view: View) -> Table:
 def checks_table(view: View) -> Table:
     groups: dict[tuple[str, str], list[Row]] = {}
     for row in view.document["rows"]:
-        groups.setdefault((row["target"], row["check"] or "none"), []).append(row)
+        groups.setdefault((row["target"], _check(row)), []).append(row)
     lines = []
     for (target, check), rows in groups.items():
         worst = max(rows, key=lambda row: -1 if row["check_error"] is None else row["check_error"])
@@ -90,19 +118,11 @@ def checks_table(view: View) -> Table:
 
 
 def cost_tables(view: View) -> tuple[Table | None, Table | None]:
-    """Memory, compile time and break-even: of the headline rows, and of all."""
+    """Memory and compile time: of the headline rows, and of all."""
 
     def table(rows: Sequence[Row]) -> Table | None:
         timed = [row for row in rows if row["status"] == "ok"]
-        if not timed:
-            return None
-        grid = details_grid(view, timed, "")
-        # The grid drops an empty column, where a reader would look for the break-even in vain.
-        if not any(row["break_even_calls"] for row in timed):
-            texts = ["" if row["compile_seconds"] is None else "no break-even" for row in timed]
-            missing = [Column("", "pays off after", texts)] if any(texts) else []
-            grid = replace(grid, columns=[*grid.columns, *missing])
-        return table_of(grid)
+        return table_of(details_grid(view, timed, "")) if timed else None
 
     cells = (
         line.cell(target, phase)
@@ -113,7 +133,7 @@ def cost_tables(view: View) -> tuple[Table | None, Table | None]:
     headlines = [cell.rows[0] for cell in cells if cell and len(cell.rows) == 1]
     if len(headlines) > _MOST_HEADLINES:
         headlines = [row for row in headlines if row["scope"] == "network" and not row["sweep"]]
-    return table(headlines), table(view.document["rows"])
+    return table(headlines), table([row for row, _ in _distinct(view.document["rows"])])
 
 
 def _flat(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
@@ -128,6 +148,7 @@ def settings_table(view: View) -> Table:
     """Settings that differ are in bold."""
     own = [
         {
+            "target": target.get("full_id", target["id"]),
             "framework": f"{target['framework']} {target['version']}",
             **dict(_flat(target["settings"])),
             **dict(_flat(target["libraries"])),

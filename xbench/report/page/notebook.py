@@ -4,32 +4,26 @@ from copy import deepcopy
 from typing import Any
 
 from xbench.installation import pip_install
-from xbench.report.answer import answers, context, problems, unequal_settings
-from xbench.report.explanations import distinct_explanations
-from xbench.report.grid import detail_grids, section_grid
+from xbench.report.content import content_of
+from xbench.report.grid import section_grid
 from xbench.report.page.tables import table_of
 from xbench.report.page.templates import template
-from xbench.report.sections import Style, sections
-from xbench.report.sources import source_grids
-from xbench.report.table import legend
-from xbench.report.tuning import tunings
+from xbench.report.sections import Style
 from xbench.report.view import View
 from xbench.results.schema import MEASURED_FIELDS, Document
 
 
 def render_notebook(document: Document) -> str:
     view = View(document)
-    grids = [
-        section_grid(view, s, list(view.targets), s.phases, True) for s in sections(view, Style())
-    ]
+    content = content_of(view, Style())
+    timings = [section_grid(view, s, list(view.targets), s.phases, True) for s in content.sections]
     return template("notebook.html").render(
-        answers=answers(view),
-        notes=[*unequal_settings(view), *problems(view), *document["warnings"]],
-        passages=[*tunings(view), *distinct_explanations(view)],
-        tables=[
-            table_of(grid) for grid in [*grids, *source_grids(view), *detail_grids(view, False)]
-        ],
-        footer=" ".join([f"{context(view)}.", *legend(view)]),
+        title=document["options"].get("title"),
+        answers=content.answers,
+        notes=[*content.findings, *content.caveats, *content.warnings, *content.minor_warnings],
+        passages=[*content.tunings, *content.explanations],
+        tables=[table_of(grid) for grid in [*content.choice, *timings, *content.other_grids]],
+        footer=f"{content.context}. {content.legend}",
     )
 
 

@@ -7,23 +7,17 @@ from importlib.resources import files
 
 from markupsafe import Markup
 
-from xbench.report.answer import answers, context, problems, unequal_settings
 from xbench.report.charts.canvas import Chart
 from xbench.report.charts.history import HISTORY_NOTE, history_charts
 from xbench.report.charts.selection import Selection
+from xbench.report.content import content_of
 from xbench.report.devices import device_grids
-from xbench.report.explanations import distinct_explanations
 from xbench.report.findings.history import find_history
-from xbench.report.grid import host_profile_grids
 from xbench.report.page import evidence
 from xbench.report.page.figures import Figures
-from xbench.report.page.tables import layer_tables, table_of
+from xbench.report.page.tables import layer_tables
 from xbench.report.page.templates import template
 from xbench.report.sections import Style
-from xbench.report.serving import flag_notes, serving_grids
-from xbench.report.sources import source_grids
-from xbench.report.table import legend
-from xbench.report.tuning import tunings
 from xbench.report.view import View
 from xbench.results.schema import Document
 
@@ -49,35 +43,29 @@ def render_page(documents: Sequence[Document], style: Style) -> str:
 
     pictures = {
         "history": drawn(over_time),
+        "choice": of_kind("choice"),
         "gap": of_kind("gap"),
         "layers": of_kind("times", "ratios"),
-        "long": drawn(selection.long_charts()),
         "sweeps": of_kind("sweeps"),
         "serving": of_kind("latency", "throughput"),
         "costs": of_kind("memory", "compile"),
         "roofline": of_kind("roofline"),
         "samples": of_kind("samples"),
     }
+    content = content_of(view, style)
     script = _asset("page.js")
     return template("page.html").render(
         document=view.document,
-        answers=answers(view),
-        caveats=[*unequal_settings(view), *flag_notes(view), *problems(view)],
-        context=context(view),
-        tunings=list(tunings(view)),
-        explanations=distinct_explanations(view),
-        legend=legend(view),
+        content=content,
         history=history,
         history_note=HISTORY_NOTE,
         history_left_out=left_out,
         runs=evidence.runs_table(history.runs) if history else None,
         pictures=pictures,
         notes=selection.notes,
-        layer_tables=[*layer_tables(view, style), *map(table_of, source_grids(view))],
-        serving=[table_of(grid) for grid in serving_grids(view, style.details)],
-        devices=[table_of(grid) for grid in device_grids(view, everything=True)],
-        cost_tables=evidence.cost_tables(view),
-        profiles=[table_of(grid) for grid in host_profile_grids(view)],
+        layer_tables=list(layer_tables(view, style)) if content.sections else [],
+        devices=device_grids(view, everything=True),
+        cost_tables=evidence.cost_tables(view) if content.sections else (None, None),
         checks=evidence.checks_table(view),
         rows=evidence.rows_table(view),
         settings=evidence.settings_table(view),

@@ -5,19 +5,23 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby
+from math import inf
 from typing import NamedTuple
 
 from xbench.report.explanations import Passage, explanations
-from xbench.report.grid import DOUBT_MARK, Grid, section_grid
+from xbench.report.grid import Column, Grid, section_grid
 from xbench.report.sections import Style, sections
 from xbench.report.view import Line, View
 from xbench.results.schema import FAILED
 
 _EVERY_LEVEL = 10**6
 _MOST_OPEN_LINES = 60
+# A table with more rows keeps the others compressed, and shows this many until more are asked for.
+MOST_SHOWN_ROWS = 200
 _PREFIXES = {"T": 1e12, "G": 1e9, "M": 1e6, "k": 1e3, "m": 1e-3, "µ": 1e-6, "n": 1e-9}
 _NUMBER = re.compile(
-    rf"{re.escape(DOUBT_MARK)}?(\d+(?:\.\d+)?(?:e[-+]?\d+)?)(?: ([TGMkmµn])[sB]?)?(?= |$)"
+    r"(?:[?~]|.* after )?(\d[\d,]*(?:\.\d+)?(?:e[-+]?\d+)?)"
+    r"(%| [TGMkmµn](?=[sB]?(?: |$)))?(?=[ sB]|$)"
 )
 _TONES: dict[str, str] = {
     "slower": "slower",
@@ -42,8 +46,11 @@ class TableRow:
     strong: bool = False
     # None unless it is a group.
     folded: bool | None = None
-    # Words that the filter finds it by, beside those that it shows.
-    words: str = ""
+    # Its whole path, and its op. The filter looks in these.
+    name: str = ""
+    op: str = ""
+    # The name of an earlier row that it was timed with.
+    repeats: str = ""
     # Lines that it shows on request.
     more: Sequence[str] = ()
     passages: Sequence[Passage] = ()
@@ -57,17 +64,44 @@ class Table:
     foot: Sequence[TableRow] = ()
 
     @property
+    def is_nested(self) -> bool:
+        return any(row.folded is not None for row in self.body)
+
+    @property
+    def first_rows(self) -> list[TableRow]:
+        """Those that show before anything is unfolded, also where scripts do not run."""
+        found, hidden_below = [], inf
+        for row in self.body:
+            if row.depth <= hidden_below:
+                found.append(row)
+                hidden_below = row.depth if row.folded else inf
+        return found[:MOST_SHOWN_ROWS]
+
+    @property
+    def is_long(self) -> bool:
+        return len(self.body) > MOST_SHOWN_ROWS
+
+    @property
     def groups(self) -> list[tuple[str, int]]:
         """Each heading over several columns, with their number."""
         names = [column.group for column in self.grid.columns]
         return [(name, len(list(same))) for name, same in groupby(names)] if any(names) else []
 
 
-def _entry(text: str, right: bool) -> Entry:
+def _value(text: str) -> float | None:
+    """The number that a cell starts with, in its base unit."""
     number = _NUMBER.match(text)
-    value = f"{float(number[1]) * _PREFIXES.get(number[2], 1):g}" if number else ""
-    tone = _TONES.get(text.rpartition(" ")[2], "")
-    return Entry(text, value, f"{'' if right else 'left'} {tone}".strip())
+    if not number:
+        return None
+    scale = 0.01 if number[2] == "%" else _PREFIXES.get((number[2] or "").strip(), 1)
+    return float(number[1].replace(",", "")) * scale
+
+
+def _entry(column: Column, index: int) -> Entry:
+    text = column.texts[index]
+    value = column.values[index] if column.values else _value(text)
+    classes = ["" if column.right else "left", _TONES.get(text.rpartition(" ")[2], "")]
+    return Entry(text, "" if value is None else f"{value:.4g}", " ".join(filter(None, classes)))
 
 
 def _with_one_heading_line(grid: Grid) -> Grid:
@@ -86,9 +120,10 @@ def table_of(grid: Grid) -> Table:
     rows = [
         TableRow(
             label,
-            [_entry(column.texts[index], column.right) for column in columns],
+            [_entry(column, index) for column in columns],
             grid.depths[index] if grid.depths else 0,
             index in strong,
+            repeats=grid.repeats.get(index, ""),
         )
         for index, label in enumerate(labels.texts)
     ]
@@ -102,9 +137,9 @@ def _open_depth(lines: Sequence[Line]) -> int:
     return depth
 
 
-def _words(line: Line) -> str:
-    op = next((row["op"] for rows in line.rows.values() for row in rows), None)
-    return f"{line.name} {op}" if line.kind == "layer" else line.name
+def _op(line: Line) -> str:
+    ops = (row["op"] for rows in line.rows.values() for row in rows)
+    return next(ops, None) or "" if line.kind == "layer" else ""
 
 
 def layer_tables(view: View, style: Style) -> Iterator[Table]:
@@ -124,7 +159,8 @@ def layer_tables(view: View, style: Style) -> Iterator[Table]:
             replace(
                 row,
                 folded=line.depth + 1 >= depth if line.kind == "group" else None,
-                words=_words(line),
+                name=line.name or line.label,
+                op=_op(line),
                 passages=passages(line),
             )
             for row, line in zip(table.body, lines, strict=True)

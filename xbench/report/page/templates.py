@@ -1,5 +1,7 @@
 """The templates, set up so that whatever a result holds comes out as plain text."""
 
+import gzip
+from base64 import b64encode
 from functools import cache
 from typing import Any
 
@@ -8,11 +10,15 @@ from markupsafe import Markup
 
 from xbench.report.explanations import PASTE
 from xbench.report.numbers import printable
-from xbench.report.page.tables import table_of
+from xbench.report.page.tables import MOST_SHOWN_ROWS, table_of
 
 
 def _shown(value: Any) -> Any:
     return printable(value) if isinstance(value, str) and not isinstance(value, Markup) else value
+
+
+def _compressed(html: str) -> str:
+    return b64encode(gzip.compress(html.encode(errors="replace"), 6, mtime=0)).decode()
 
 
 @cache
@@ -25,5 +31,6 @@ def template(name: str) -> Template:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.globals.update(paste=PASTE, table_of=table_of)
+    environment.globals.update(paste=PASTE, table_of=table_of, most_rows=MOST_SHOWN_ROWS)
+    environment.filters["compressed"] = _compressed
     return environment.get_template(name)

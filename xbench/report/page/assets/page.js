@@ -1,101 +1,254 @@
 "use strict";
 
 const collator = new Intl.Collator(undefined, { numeric: true });
-const forests = new Map();
+const VERDICTS = ["slower", "faster", "unclear", "mismatch", "unsupported", "error", "timeout"];
+// By <table>: a promise of its Table.
+const tables = new Map();
 
-// A table's rows as trees, in the order in which they came.
-function forest(table) {
-  if (!forests.has(table)) {
+function labelOf(row) {
+  return (row.cells[0].querySelector("summary") ?? row.cells[0]).textContent;
+}
+
+// A long table holds its rows compressed, and only those that show are ever laid out.
+async function rowsOf(body) {
+  if (!body.dataset.rows) return [...body.rows];
+  const bytes = Uint8Array.from(atob(body.dataset.rows), (letter) => letter.charCodeAt(0));
+  const stream = new Blob([bytes]).stream().pipeThrough(new DecompressionStream("gzip"));
+  const template = document.createElement("template");
+  template.innerHTML = await new Response(stream).text();
+  return [...template.content.children];
+}
+
+class Table {
+  constructor(element, rows) {
+    this.element = element;
+    this.frame = element.closest(".table");
+    this.most = Number(element.tBodies[0].dataset.most ?? Infinity);
+    this.order = { column: 0, sign: 0 };
+    this.words = [];
+    this.flat = false;
+    this.nodes = [];
     const path = [{ children: [] }];
-    for (const row of table.tBodies[0].rows) {
+    for (const row of rows) {
       const depth = Number(row.dataset.depth ?? 0);
-      const node = { row, children: [] };
+      const fold = row.querySelector(".fold");
+      const label = labelOf(row);
+      const name = row.dataset.name ?? label;
+      const folded = fold?.getAttribute("aria-expanded") === "false";
+      const node = { row, fold, label, name, depth, folded, children: [] };
       path[depth].children.push(node);
       path[depth + 1] = node;
+      this.nodes.push(node);
     }
-    forests.set(table, path[0].children);
+    this.roots = path[0].children;
   }
-  return forests.get(table);
-}
 
-function textOf(cell) {
-  return (cell.querySelector("summary") ?? cell).textContent;
-}
-
-// Cells without a number go last, in either direction. Layers stay in their groups.
-function sort(table, column, sign) {
-  const compare = (one, other) => {
-    const [a, b] = [one.row.cells[column], other.row.cells[column]];
-    const [x, y] = [a.dataset.value, b.dataset.value];
-    if (x && y) return sign * (x - y);
-    if (x || y) return x ? -1 : 1;
-    return sign * collator.compare(textOf(a), textOf(b));
-  };
-  const rows = document.createDocumentFragment();
-  const place = (nodes) => {
-    for (const node of sign ? [...nodes].sort(compare) : nodes) {
-      rows.append(node.row);
-      place(node.children);
-    }
-  };
-  const roots = forest(table);
-  table.tBodies[0].replaceChildren();
-  place(roots);
-  table.tBodies[0].append(rows);
-}
-
-// Numbers start with the largest, names with the first; a third click restores the order.
-function nextOrder(heading) {
-  const table = heading.closest("table");
-  const column = heading.cellIndex;
-  const numeric = [...table.tBodies[0].rows].some((row) => row.cells[column].dataset.value);
-  const orders = numeric ? ["descending", "ascending"] : ["ascending", "descending"];
-  const order = orders[orders.indexOf(heading.getAttribute("aria-sort")) + 1];
-  for (const other of heading.parentElement.cells) other.removeAttribute("aria-sort");
-  if (order) heading.setAttribute("aria-sort", order);
-  sort(table, column, { ascending: 1, descending: -1 }[order] ?? 0);
-}
-
-// A filter looks into folded groups, and keeps the groups around what it finds.
-function show(nodes, words, open) {
-  let found = 0;
-  for (const node of nodes) {
-    const folded = node.row.querySelector(".fold[aria-expanded=false]");
-    let count = show(node.children, words, open && !folded);
-    if (words.length) {
-      const texts = [node.row.dataset.words ?? "", ...[...node.row.cells].map(textOf)];
-      node.text ??= texts.join(" ").toLowerCase();
-      count += words.every((word) => node.text.includes(word));
-    }
-    node.row.hidden = words.length ? !count : !open;
-    found += count;
+  // Names and ops match in any part. A verdict matches as a whole word, and numbers never do.
+  matches(node) {
+    node.text ??= `${node.name} ${node.label} ${node.row.dataset.op ?? ""}`.toLowerCase();
+    const hasVerdict = (word) =>
+      VERDICTS.includes(word) && [...node.row.cells].some((c) => c.textContent.endsWith(word));
+    return this.words.every((word) => node.text.includes(word) || hasVerdict(word));
   }
-  return found;
-}
 
-function refresh(box) {
-  const words = box.querySelector("input").value.toLowerCase().split(/\s+/).filter(Boolean);
-  let total = 0;
-  for (const table of box.querySelectorAll("table")) {
-    const found = show(forest(table), words, true);
-    table.closest(".table").hidden = words.length > 0 && !found;
+  // Marks the rows that match and the groups around them. Returns how many match.
+  mark(nodes) {
+    let total = 0;
+    for (const node of nodes) {
+      const count = this.mark(node.children) + (this.matches(node) && !(this.flat && node.fold));
+      node.found = count > 0;
+      total += count;
+    }
+    return total;
+  }
+
+  // Cells without a number go last, in either direction.
+  sorted(nodes) {
+    const { column, sign } = this.order;
+    if (!sign) return nodes;
+    const keyed = nodes.map((node) => {
+      const cell = node.row.cells[column];
+      const text = column ? cell.textContent : this.flat ? node.name : node.label;
+      return { node, text, value: cell.dataset.value };
+    });
+    keyed.sort((a, b) => {
+      if (a.value && b.value) return sign * (a.value - b.value);
+      if (a.value || b.value) return a.value ? -1 : 1;
+      return sign * collator.compare(a.text, b.text);
+    });
+    return keyed.map(({ node }) => node);
+  }
+
+  // A filter opens every group, so it keeps its own record of what is folded.
+  get foldKey() {
+    return this.words.length ? "foldedInFilter" : "folded";
+  }
+
+  visible(nodes = this.roots) {
+    if (this.flat) return this.sorted(this.nodes.filter((node) => node.found && !node.fold));
+    return this.sorted(nodes.filter((node) => node.found)).flatMap((node) =>
+      node[this.foldKey] ? [node] : [node, ...this.visible(node.children)],
+    );
+  }
+
+  filter(words, flat) {
+    if (words.join() !== this.words.join()) {
+      for (const node of this.nodes) node.foldedInFilter = false;
+    }
+    Object.assign(this, { words, flat });
+    return this.show();
+  }
+
+  foldAll(folded) {
+    for (const node of this.nodes) node[this.foldKey] = folded && Boolean(node.fold);
+    this.show();
+  }
+
+  toggle(button) {
+    const node = this.nodes.find((one) => one.fold === button);
+    node[this.foldKey] = !node[this.foldKey];
+    this.show();
+    button.focus({ preventScroll: true });
+  }
+
+  // Numbers start with the largest, names with the first; a third click restores the order.
+  sortBy(heading) {
+    const column = heading.cellIndex;
+    const numeric = this.nodes.some((node) => node.row.cells[column].dataset.value);
+    const orders = numeric ? ["descending", "ascending"] : ["ascending", "descending"];
+    const order = orders[orders.indexOf(heading.getAttribute("aria-sort")) + 1];
+    for (const other of heading.parentElement.cells) other.removeAttribute("aria-sort");
+    if (order) heading.setAttribute("aria-sort", order);
+    this.order = { column, sign: { ascending: 1, descending: -1 }[order] ?? 0 };
+    this.show();
+  }
+
+  // Returns how many rows match.
+  show() {
+    const count = this.mark(this.roots);
+    const nodes = this.visible();
+    const shown = nodes.slice(0, this.most);
+    for (const node of shown) {
+      node.fold?.setAttribute("aria-expanded", !node[this.foldKey]);
+      if (node.depth) {
+        const label = node.fold ?? node.row.cells[0].querySelector("summary") ?? node.row.cells[0];
+        label.textContent = this.flat ? node.name : node.label;
+      }
+    }
+    this.element.classList.toggle("flat", this.flat);
+    this.element.tBodies[0].replaceChildren(...shown.map((node) => node.row));
+    const more = this.frame.querySelector(":scope > .more");
+    if (more) {
+      more.hidden = shown.length === nodes.length;
+      more.textContent = `Show all ${nodes.length.toLocaleString("en")} rows`;
+    }
+    this.frame.hidden = this.words.length > 0 && !count;
     // A sum under a filter would look like the sum of what is shown.
-    if (table.tFoot) table.tFoot.hidden = words.length > 0;
-    total += found;
+    if (this.element.tFoot) this.element.tFoot.hidden = this.words.length > 0;
+    fit(this.element);
+    return count;
   }
-  box.querySelector("output").value = words.length ? `${total} found` : "";
 }
 
-document.addEventListener("click", ({ target }) => {
+function tableOf(element) {
+  if (!tables.has(element)) {
+    tables.set(element, rowsOf(element.tBodies[0]).then((rows) => new Table(element, rows)));
+  }
+  return tables.get(element);
+}
+
+// A table that is too wide becomes a list, in which each value stands under its heading.
+function fit(element) {
+  element.classList.remove("stacked");
+  if (element.offsetWidth <= element.parentElement.clientWidth) return;
+  const headings = [...(element.tHead.lastElementChild?.cells ?? [])].map((cell) =>
+    `${cell.dataset.group ?? ""} ${cell.textContent}`.trim(),
+  );
+  for (const cell of element.querySelectorAll(":scope > * > tr > td")) {
+    cell.dataset.heading = headings[cell.cellIndex] ?? "";
+  }
+  element.classList.add("stacked");
+}
+
+function tablesIn(box) {
+  return Promise.all([...box.querySelectorAll(":scope > .table > .scroll > table")].map(tableOf));
+}
+
+const boxes = [...document.querySelectorAll(".filtered")];
+
+function stateOf(box) {
+  const flat = box.querySelector("button.flat")?.getAttribute("aria-pressed") === "true";
+  return { text: box.querySelector("input").value, flat };
+}
+
+async function refresh(box) {
+  const own = await tablesIn(box);
+  const { text, flat } = stateOf(box);
+  const words = text.toLowerCase().split(/\s+/).filter(Boolean);
+  const total = own.reduce((sum, table) => sum + table.filter(words, flat), 0);
+  box.querySelector("output").value = words.length ? `${total} found` : "";
+  for (const button of box.querySelectorAll(".fold-all, .unfold-all")) button.disabled = flat;
+}
+
+// The filter is kept in the history, so that it and its table come back together.
+function change(box) {
+  history.replaceState(boxes.map(stateOf), "");
+  return refresh(box);
+}
+
+function restore() {
+  boxes.forEach((box, index) => {
+    const { text, flat } = history.state?.[index] ?? stateOf(box);
+    box.querySelector("input").value = text;
+    box.querySelector("button.flat")?.setAttribute("aria-pressed", flat);
+    if (!box.closest("details:not([open])")) refresh(box);
+  });
+}
+
+function fitAll(within = document) {
+  for (const element of within.querySelectorAll("table")) {
+    if (!element.closest("details:not([open])")) fit(element);
+  }
+}
+
+document.addEventListener("click", async ({ target }) => {
+  const box = target.closest(".filtered");
+  const own = () => tableOf(target.closest(".table").querySelector("table"));
   if (target.matches(".sort")) {
-    nextOrder(target.parentElement);
+    (await own()).sortBy(target.parentElement);
   } else if (target.matches(".fold")) {
-    target.setAttribute("aria-expanded", target.getAttribute("aria-expanded") === "false");
-    refresh(target.closest(".filtered"));
+    (await own()).toggle(target);
+  } else if (target.matches(".more")) {
+    Object.assign(await own(), { most: Infinity }).show();
+  } else if (target.matches("button.flat")) {
+    target.setAttribute("aria-pressed", !stateOf(box).flat);
+    change(box);
+  } else if (target.matches(".fold-all, .unfold-all")) {
+    for (const table of await tablesIn(box)) table.foldAll(target.matches(".fold-all"));
   }
 });
+document.addEventListener("input", ({ target }) => change(target.closest(".filtered")));
+document.addEventListener(
+  "toggle",
+  ({ target }) => {
+    for (const box of target.open ? target.querySelectorAll(".filtered") : []) refresh(box);
+    const table = target.closest("table");
+    if (table) fit(table);
+  },
+  true,
+);
+let width = innerWidth;
+addEventListener("resize", () => {
+  // A phone also resizes the page as its address bar comes and goes.
+  if (innerWidth !== width) fitAll();
+  width = innerWidth;
+});
+addEventListener("pageshow", restore);
+addEventListener("popstate", restore);
 
-for (const box of document.querySelectorAll(".filtered")) {
-  box.querySelector("input").addEventListener("input", () => refresh(box));
-  refresh(box);
+document.documentElement.classList.add("scripted");
+for (const more of document.querySelectorAll(".table:not(.filtered *) > .more")) {
+  tableOf(more.parentElement.querySelector("table")).then((table) => table.show());
 }
+restore();
+fitAll();

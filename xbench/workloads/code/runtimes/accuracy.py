@@ -45,25 +45,25 @@ class Batches:
         numbers = list(range(min(max(count, 2), 2 * _MOST_BATCHES)))
         # Telling how an output changes takes two batches, so too few are not split.
         halves = (numbers[::2], numbers[1::2]) if count >= 4 else (numbers, numbers)
-        self._calibration, self._test = halves
+        self.calibration, self.test = halves
         self._expected: dict[Contender, tuple[dict[str, Array], int]] = {}
 
     def _of_source(self, source: Contender) -> tuple[dict[str, Array], int]:
         """Return its outputs, and how many batches it had time for."""
         if source not in self._expected:
             trial = source.trial.but(eager=True, dropout=False)
-            reply = source.client.ask(RunBatches(trial=trial, batches=self._test, seconds=_SECONDS))
+            reply = source.client.ask(RunBatches(trial=trial, batches=self.test, seconds=_SECONDS))
             self._expected[source] = take_arrays(reply.arrays), reply.count
         return self._expected[source]
 
     def to_calibrate(self, source: Contender) -> list[int]:
         """A slow model gets fewer."""
-        return self._calibration[: self._of_source(source)[1]]
+        return self.calibration[: self._of_source(source)[1]]
 
     def accuracy(self, contender: Contender) -> Accuracy:
         """A file without a source is held against itself in full precision. Raises Failure."""
         expected, count = self._of_source(contender.source or contender)
-        request = RunBatches(trial=contender.trial, batches=self._test[:count])
+        request = RunBatches(trial=contender.trial, batches=self.test[:count])
         return accuracy_of(take_arrays(contender.client.ask(request).arrays), expected)
 
 

@@ -32,8 +32,8 @@ def add_runtimes(
     A file is first proven in full precision, as closely as rounding allows. So a wrong export is
     a mismatch also where int8 would hide it. Only then is the error of a lower precision measured.
     """
-    exporter = Exporter(fleet, progress)
     batches = Batches(proof.contenders[0].trial)
+    exporter = Exporter(fleet, progress)
     for contender in exported:
         try:
             exporter.export(contender, batches)

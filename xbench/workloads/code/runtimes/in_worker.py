@@ -77,8 +77,6 @@ def _copied(files: Sequence[Path], scratch: Path) -> Path:
     folder, home = Path(mkdtemp(dir=scratch)), files[0].parent
     for file in files:
         copy = folder / file.relative_to(home)
-        if not copy.resolve().is_relative_to(folder.resolve()):
-            raise Unsupported(f"its weights lie outside its folder, in {file}")
         copy.parent.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(file, copy)
     return folder / files[0].name
