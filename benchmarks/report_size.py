@@ -1,4 +1,4 @@
-"""How long a page of 5,000 rows takes to build, and how large CIFAR-10's is.
+"""How long a page of 5,000 rows takes to build, to open and to sort, and how large CIFAR-10's is.
 
     python -m benchmarks.report_size
 
@@ -8,19 +8,23 @@ three shapes that a large result can have. Times are of the whole command. Exits
 
 import json
 import os
+import shutil
 import sys
 from collections.abc import Callable
 from math import ceil
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from time import perf_counter
 from typing import Any
+
+from playwright.sync_api import sync_playwright
 
 from benchmarks.shared import XBENCH, seconds_of
 
 STORED = Path(__file__).parents[1] / "tests" / "data" / "result-v1.json"
 ROWS = 5000
 MOST_SECONDS = 15.0
-MOST_BYTES = 1_500_000
+MOST_BYTES = 500_000
 
 Json = dict[str, Any]
 
@@ -59,6 +63,22 @@ def long_sweeps(result: Json) -> None:
             ]
 
 
+def in_a_browser(page: Path) -> tuple[float, float]:
+    """Return the seconds to open it, and then to list all layers flat and sort them."""
+    painted = "Promise.all(tables.values()).then(() => new Promise(requestAnimationFrame))"
+    with sync_playwright() as playwright:
+        tab = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
+        start = perf_counter()
+        tab.goto(page.as_uri())
+        tab.evaluate(painted)
+        opened = perf_counter()
+        tab.evaluate("document.querySelector('button.flat')?.click()")
+        tab.evaluate("document.querySelector('#layers th:last-child > .sort').click()")
+        tab.evaluate(painted)
+        tab.evaluate(painted)
+        return opened - start, perf_counter() - opened
+
+
 def build(name: str, grow: Callable[[Json], None], folder: Path) -> tuple[float, int]:
     result = json.loads(STORED.read_bytes())
     grow(result)
@@ -68,6 +88,7 @@ def build(name: str, grow: Callable[[Json], None], folder: Path) -> tuple[float,
     seconds, size = seconds_of(*XBENCH, "report", source, "--output", page), page.stat().st_size
     times = f"{seconds:7.1f} s ({sum(os.times()[2:4]) - before:4.1f} s of CPU)"
     print(f"{name:18}{len(result['rows']):6,} rows{times}{size / 1e6:8.2f} MB", flush=True)
+    print("    opens in {:.2f} s, and sorts in {:.2f} s".format(*in_a_browser(page)))
     return seconds, size
 
 

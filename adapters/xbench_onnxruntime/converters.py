@@ -47,10 +47,12 @@ def quantize(job: Conversion) -> None:
     size = sum(file.stat().st_size for file in job.float_file.parent.iterdir())
     is_large = size > _LARGEST_SINGLE_FILE
     with TemporaryDirectory() as folder:
-        prepared = Path(folder, "prepared.onnx")
-        quantization.quant_pre_process(
-            job.float_file, prepared, skip_symbolic_shape=True, save_as_external_data=is_large
-        )
+        prepared = job.float_file
+        # Preprocessing loses track of external data, so it gets the whole model, if that fits.
+        if not is_large:
+            prepared = Path(folder, "prepared.onnx")
+            model = onnx.load(job.float_file)
+            quantization.quant_pre_process(model, prepared, skip_symbolic_shape=True)
         if ops.isdisjoint({"Conv", "ConvTranspose"}) and not ops.isdisjoint({"MatMul", "LSTM"}):
             quantization.quantize_dynamic(
                 prepared, job.output, per_channel=True, use_external_data_format=is_large

@@ -1,10 +1,14 @@
 """Convert a model with `openvino.convert_model`, and quantize one with NNCF."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import openvino
 
 from xbench.plugin import Conversion
+
+# The parameter in which each kind of call holds its program.
+_JAX_CALLS = {"jit": "jaxpr", "custom_jvp_call": "call_jaxpr", "custom_vjp_call": "call_jaxpr"}
 
 
 def _save(model: Any, job: Conversion) -> None:
@@ -30,10 +34,29 @@ def from_tensorflow(job: Conversion) -> None:
 def from_jax(job: Conversion) -> None:
     import jax
 
-    # OpenVINO has no rule for the calls of the jitted functions within jax.nn.
-    with jax.disable_jit():
-        traced = jax.make_jaxpr(job.model)(*job.inputs)
-    _save(openvino.convert_model(traced), job)
+    traced = jax.make_jaxpr(job.model)(*job.inputs)
+    inlined = jax.make_jaxpr(lambda *inputs: _without_calls(traced, inputs))(*job.inputs)
+    _save(openvino.convert_model(inlined), job)
+
+
+def _without_calls(program: Any, inputs: Sequence[Any]) -> list[Any]:
+    """Run a closed jaxpr, and step into the calls in it. OpenVINO has no rule for those, and
+    `jax.nn.relu` already is one."""
+    jaxpr = program.jaxpr
+    values = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*program.consts, *inputs], strict=True))
+
+    def read(variable: Any) -> Any:
+        return variable.val if hasattr(variable, "val") else values[variable]
+
+    for equation in jaxpr.eqns:
+        operands, primitive = list(map(read, equation.invars)), equation.primitive
+        if primitive.name in _JAX_CALLS:
+            results = _without_calls(equation.params[_JAX_CALLS[primitive.name]], operands)
+        else:
+            results = primitive.bind(*operands, **equation.params)
+            results = results if primitive.multiple_results else [results]
+        values.update(zip(equation.outvars, results, strict=True))
+    return list(map(read, jaxpr.outvars))
 
 
 def from_file(job: Conversion) -> None:

@@ -21,7 +21,7 @@ from xbench_torch.models import TorchModule, _WithoutDropout
 
 def test_onnx_runtime_profiles_the_graph_that_it_timed(tmp_path):
     layer = Layer(op="dropout", input=[256], rate=0.5)
-    assert "Dropout" in [kernel.name for kernel in kernels("onnxruntime", tmp_path, layer).kernels]
+    assert "Dropout" in kernels("onnxruntime", tmp_path, layer)
 
 
 def test_on_a_gpu_onnx_runtimes_launches_are_no_kernels():

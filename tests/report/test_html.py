@@ -39,6 +39,7 @@ def test_failures_and_unequal_settings_stand_beside_the_answer(small):
     small["targets"][1]["settings"]["threads"] = 1
     small["complete"] = False
     del small["rows"][-1]
+    next(row for row in small["rows"] if row["phase"] == "step")["flags"].append("page_faults")
     top = header(page_of(small))
     for phrase in ("mismatch in jax, conv forward", "threads differs", "unfinished", "Page faults"):
         assert phrase in top

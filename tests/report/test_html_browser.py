@@ -15,6 +15,8 @@ from xbench.report.sections import Style
 RESULTS = {
     "stored": lambda: [variants.stored()],
     "deep": lambda: [variants.deep()],
+    "runtimes": lambda: [variants.runtimes()],
+    "long": lambda: [variants.with_paths([(f"block{i // 15}", f"part{i}") for i in range(450)])],
     "hostile": lambda: [variants.hostile()],
     "history": lambda: [
         variants.later(variants.swept({1: (1, 2), 8: (2, 2), 64: (8, 4)}), day) for day in (1, 2)
@@ -33,6 +35,20 @@ CROWDED = """() => [...document.querySelectorAll("figure svg")].flatMap((svg) =>
       a.left < b.right && b.left < a.right && a.top < b.bottom - 1 && b.top < a.bottom - 1)
   ).map(([text]) => text);
 })"""
+
+# Whatever reaches beyond the window or is cut off, and each text that is under 11 pixels high.
+UNREADABLE = """() => [...document.querySelectorAll("body *:not(script)")].filter((element) => {
+  const box = element.getBoundingClientRect();
+  if (!element.checkVisibility() || !box.width) return false;
+  const sizes = [null, "::before"]
+    .map((part) => parseFloat(getComputedStyle(element, part).fontSize));
+  if (element instanceof SVGElement) {
+    return element.tagName === "text" && sizes[0] * element.getScreenCTM().a < 11;
+  }
+  const isCut = element.matches("div, td, th, pre") &&
+    element.scrollWidth > element.clientWidth + 1;
+  return isCut || box.right > innerWidth || Math.min(...sizes) < 11;
+}).map((element) => element.outerHTML.slice(0, 120))"""
 
 
 @pytest.fixture(scope="module")
@@ -58,9 +74,10 @@ def opened(tmp_path_factory):
         page.on("dialog", lambda dialog: (events.append(dialog.message), dialog.dismiss()))
         page.on("request", lambda request: requests.append(request.url))
         page.goto(address(name))
+        page.evaluate("Promise.all(tables.values()).then(() => null)")
         yield page
         page.close()
-        assert (events, requests) == ([], [address(name)])
+        assert (events, set(requests)) == ([], {address(name)})
 
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=chromium)
@@ -69,6 +86,7 @@ def opened(tmp_path_factory):
 
 
 def labels(page):
+    page.evaluate("Promise.all(tables.values())")
     return page.locator(LABELS).all_text_contents()
 
 
@@ -99,8 +117,7 @@ def test_sorting_goes_by_value_across_units_and_keeps_the_sum_below(opened):
         for sign in (-1, 1):
             button.click()
             times = [seconds[name] for name in labels(page)]
-            # Times that print alike may stay in their order.
-            assert times == pytest.approx(sorted(seconds.values(), key=lambda s: sign * s), rel=0.1)
+            assert times == sorted(seconds.values(), key=lambda s: sign * s)
             assert table.locator("tr").last.locator("th").inner_text() == "sum"
         button.click()
         assert labels(page) == list(seconds)
@@ -112,6 +129,9 @@ def test_the_filter_finds_layers_by_name_and_by_op(opened):
             page.fill("#layers input", words)
             assert labels(page) == found
             assert not page.locator("#layers tfoot").is_visible()
+        for digits in ("ms", "6.9", "36"):
+            page.fill("#layers input", digits)
+            assert labels(page) == []
         page.fill("#layers input", "")
         assert len(labels(page)) == 15
 
@@ -128,16 +148,68 @@ def test_groups_fold_and_the_filter_looks_into_them(opened):
         assert labels(page)[:2] == ["stage4", "bottleneck4"]
         page.fill("#layers input", "stage0/bottleneck1/ fc2")
         assert labels(page) == ["stage0", "bottleneck1", "fc2"]
+        page.get_by_role("button", name="bottleneck1").click()
+        assert labels(page) == ["stage0", "bottleneck1"]
+
+
+def test_a_flat_list_sorts_across_groups_and_all_fold_at_once(opened):
+    with opened("long") as page:
+        page.get_by_role("button", name="Unfold all").click()
+        assert labels(page)[:2] == ["block0", "part0"] and len(labels(page)) == 200
+        page.get_by_role("button", name="Show all 480 rows").click()
+        assert len(labels(page)) == 480
+        page.get_by_role("button", name="Fold all", exact=True).click()
+        assert len(labels(page)) == 30
+        page.get_by_role("button", name="Flat list").click()
+        page.locator("#layers").get_by_role("button", name="backward").nth(1).click()
+        # Each block holds a copy of conv2, which is the costliest layer.
+        assert labels(page)[:3] == ["block0/part3", "block1/part18", "block2/part33"]
+        page.evaluate("scrollBy(0, 1500)")
+        assert page.locator("#layers table").first.bounding_box()["y"] < 0
+        assert page.locator("#layers thead").first.bounding_box()["y"] == pytest.approx(0, abs=1)
+
+
+def test_the_filter_agrees_with_the_table_after_back(opened):
+    with opened("stored") as page:
+        page.fill("#layers input", "pool")
+        assert len(labels(page)) == 3
+        page.goto("about:blank")
+        page.go_back()
+        assert page.input_value("#layers input") == "pool"
+        assert labels(page) == ["pool1", "pool2", "pool3"]
+
+
+def test_percentiles_from_few_calls_sort_by_value(opened):
+    with opened("runtimes") as page:
+        table = page.locator("#serving table")
+        table.get_by_role("button", name="p99").click()
+        page.evaluate("Promise.all(tables.values())")
+        shown = table.locator("tbody td:last-child").all_text_contents()
+        assert shown == ["~1.2 s", "~12 ms", "~900 µs"]
 
 
 @pytest.mark.parametrize("name", RESULTS)
 def test_no_labels_overlap_and_nothing_is_wider_than_a_phone(opened, name):
     with opened(name) as page:
         page.evaluate("document.querySelectorAll('section > details').forEach(d => d.open = true)")
-        assert page.locator("svg text").count() > (700 if name == "deep" else 50)
+        assert page.locator("svg text").count() > (10 if name == "runtimes" else 50)
         assert page.evaluate(CROWDED) == []
         page.set_viewport_size({"width": 375, "height": 700})
         assert page.evaluate("document.documentElement.scrollWidth") == 375
+
+
+@pytest.mark.parametrize("name", RESULTS)
+def test_nothing_overflows_or_is_too_small(opened, name):
+    with opened(name, width=390) as page:
+        page.evaluate("document.querySelectorAll('section > details').forEach(d => d.open = true)")
+        for width in (390, 1280):
+            page.set_viewport_size({"width": width, "height": 800})
+            for scheme in ("light", "dark"):
+                page.emulate_media(color_scheme=scheme)
+                page.evaluate(
+                    "new Promise(requestAnimationFrame).then(() => Promise.all(tables.values()))"
+                )
+                assert page.evaluate(UNREADABLE) == []
 
 
 def test_charts_turn_light_on_dark_except_in_print(opened):

@@ -108,6 +108,29 @@ def swept(points, key="batch"):
     return document
 
 
+def runtimes():
+    """A race of three targets, of which the fastest is quantized."""
+    document = stored()
+    whole, first = find(document, None, "forward", "torch"), document["targets"][0]
+    document["suite"]["benchmarks"][0].update(layers=[], graph={"nodes": []}, train=False)
+    document["targets"], document["rows"], document["warnings"] = [], [], []
+    lowered = {"precision": "int8", "quantization_error": 0.031, "top1_agreement": 0.94}
+    for spec, seconds, slowest, fields in [
+        ("torch", 0.01, 1.2, {}),
+        ("onnxruntime", 0.005, 0.012, {"model_bytes": 47e6}),
+        ("openvino:quantize=int8", 0.0008, 0.0009, {"model_bytes": 12e6, **lowered}),
+    ]:
+        name = f"build@{spec}"
+        document["targets"].append({**first, "id": name, "framework": spec.partition(":")[0]})
+        row = {**whole, "target": name, "precision": "float32", "flags": [], **fields}
+        baseline = next(iter(document["rows"]), None)
+        set_samples(row, [[seconds * noise] for noise in (1, 1.01, 0.99, 1)], baseline)
+        row |= {"calls_per_second": 1 / seconds, "p50_seconds": seconds, "p99_seconds": slowest}
+        row |= {"latencies": [[seconds, 9], [slowest, 1]], "rough_percentiles": ["p99"]}
+        document["rows"].append(row)
+    return document
+
+
 def later(document, day, factor=1.0):
     document = deepcopy(document)
     document["created"] = f"2027-01-{day:02}T00:00:00+00:00"

@@ -189,6 +189,7 @@ class Inputs:
             named |= {
                 dim.dim_param: 0 for dim in dims[:1] if len(dims) > 1 and dim.dim_param not in named
             }
+            named |= {dim.dim_param: 0 for dim in dims if "batch" in dim.dim_param.lower()}
             pairs = zip(dims[1:], given[name].shape if name in given else (), strict=False)
             named |= {dim.dim_param: size for dim, size in pairs if dim.dim_param not in named}
         named.pop("", None)

@@ -130,7 +130,7 @@ def _data_folder(tensor: Any, model: Path) -> Path:
     ONNX refuses links. The Hugging Face cache links a model and its data into one folder.
     """
     for entry in (entry for entry in tensor.external_data if entry.key == "location"):
-        real = (model.parent / entry.value).resolve()
+        real: Path = (model.parent / entry.value).resolve()
         if model.is_symlink() and real.parent == model.resolve().parent:
             entry.value = real.name
             return real.parent

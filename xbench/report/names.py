@@ -36,13 +36,14 @@ def _code_and_spec(target: str) -> tuple[str, str]:
 
 def _short_paths(codes: Sequence[str]) -> list[str]:
     """Of the files' paths, keep the folders and the name that differ."""
-    paths = {code: PurePosixPath(code).parts for code in codes if re.search(r"/.*\.\w+(:|$)", code)}
+    paths = {code: PurePosixPath(code).parts for code in codes if re.search(r"\.\w+(:|$)", code)}
     parts = [tuple(p for p in own if p not in ("..", "/")) for own in paths.values()]
     folders = zip(*(own[:-1] for own in parts), strict=False)
     shared = len(list(takewhile(lambda names: len(set(names)) == 1, folders)))
     short = {code: own[shared:] for code, own in zip(paths, parts, strict=True)}
     if len(paths) == len(set(codes)) > 1 and len({own[-1] for own in parts}) == 1:
-        short = {code: own[:-1] or own for code, own in short.items()}
+        if all(len(own) > 1 for own in short.values()):
+            short = {code: own[:-1] for code, own in short.items()}
     return ["/".join(short[code][-2:]) if code in short else code for code in codes]
 
 

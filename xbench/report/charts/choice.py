@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from xbench.report.charts.canvas import Area, Chart, target_keys
+from xbench.report.charts.canvas import COLOURS, Area, Chart, target_keys
 from xbench.report.charts.frames import PLANE_HEIGHT, plane_axes
 from xbench.report.charts.scales import ERROR, FLOPS
 from xbench.report.choice import error_of, forward_rows, is_choice, is_lowered
@@ -33,7 +33,17 @@ def _rate(row: Row) -> Estimate:
 
 
 def _chart(view: View, title: str, rows: Sequence[Row]) -> Chart:
-    keys = [replace(target_keys(view)[row["target"]], hollow=is_lowered(row)) for row in rows]
+    frameworks = list(dict.fromkeys(target["framework"] for target in view.targets.values()))
+    keys = [
+        replace(
+            target_keys(view)[row["target"]],
+            colour=COLOURS[
+                frameworks.index(view.targets[row["target"]]["framework"]) % len(COLOURS)
+            ],
+            hollow=is_lowered(row),
+        )
+        for row in rows
+    ]
     errors = [max(error_of(row) or 0.0, _LEAST_ERROR) for row in rows]
     rates = list(map(_rate, rows))
 

@@ -144,8 +144,8 @@ def _flat(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, st
             yield f"{prefix}{key}", setting_text(value)
 
 
-def settings_table(view: View) -> Table:
-    """Settings that differ are in bold."""
+def settings_tables(view: View) -> list[Table]:
+    """Those that differ between the targets, and those that they share."""
     own = [
         {
             "target": target.get("full_id", target["id"]),
@@ -158,8 +158,13 @@ def settings_table(view: View) -> Table:
     ]
     keys = list(dict.fromkeys(key for one in own for key in one))
     lines = [[key, *(one.get(key, "") for one in own)] for key in keys]
-    grid, differing = _table("Settings", ["", *view.targets], lines).grid, view.differences()
-    return table_of(replace(grid, strong=[i for i, key in enumerate(keys) if key in differing]))
+    differing = [line for line in lines if len(set(line[1:])) > 1]
+    shared = [line[:2] for line in lines if len(set(line[1:])) == 1]
+    tables = [
+        _table("Each target", ["", *view.targets], differing),
+        _table("Settings", ["", ""], shared),
+    ]
+    return [table for table in tables if table.body]
 
 
 def machine_table(document: Document) -> Table:

@@ -68,7 +68,7 @@ def render_page(documents: Sequence[Document], style: Style) -> str:
         cost_tables=evidence.cost_tables(view) if content.sections else (None, None),
         checks=evidence.checks_table(view),
         rows=evidence.rows_table(view),
-        settings=evidence.settings_table(view),
+        settings=evidence.settings_tables(view),
         machine=evidence.machine_table(view.document),
         style_sheet=_asset("page.css") + figures.style_sheet(),
         script=script,

@@ -161,12 +161,14 @@ function tableOf(element) {
 function fit(element) {
   element.classList.remove("stacked");
   if (element.offsetWidth <= element.parentElement.clientWidth) return;
-  const headings = [...(element.tHead.lastElementChild?.cells ?? [])].map((cell) =>
-    `${cell.dataset.group ?? ""} ${cell.textContent}`.trim(),
-  );
+  const headings = [...(element.tHead.lastElementChild?.cells ?? [])];
+  const groups = headings.map((heading) => heading.dataset.group ?? "");
   for (const cell of element.querySelectorAll(":scope > * > tr > td")) {
-    cell.dataset.heading = headings[cell.cellIndex] ?? "";
+    const column = cell.cellIndex;
+    cell.dataset.heading = `${groups[column] ?? ""} ${headings[column]?.textContent ?? ""}`.trim();
+    cell.classList.toggle("first", groups[column] !== groups[column - 1]);
   }
+  element.classList.toggle("grouped", groups.some((group, n) => group && group === groups[n - 1]));
   element.classList.add("stacked");
 }
 
