@@ -58,7 +58,7 @@ def test_a_view_against_a_copy_is_not_a_ratio():
     ratios = {(r["layer"], r["target"]) for r in result.rows if r["ratio"] and r["layer"]}
     assert ratios == {("swap", "jax"), ("swap", "torch#2"), ("flat", "torch#2")}
     assert "view" in find_row(result.rows, layer="flat", target="torch")["flags"]
-    assert "view against copy" in str(result)
+    assert "only one copies" in str(result)
 
 
 @pytest.mark.slow

@@ -41,9 +41,9 @@ def _short_paths(codes: Sequence[str]) -> list[str]:
     folders = zip(*(own[:-1] for own in parts), strict=False)
     shared = len(list(takewhile(lambda names: len(set(names)) == 1, folders)))
     short = {code: own[shared:] for code, own in zip(paths, parts, strict=True)}
-    if len(paths) == len(set(codes)) > 1 and len({own[-1] for own in parts}) == 1:
-        if all(len(own) > 1 for own in short.values()):
-            short = {code: own[:-1] for code, own in short.items()}
+    is_one_name = len(paths) == len(set(codes)) > 1 and len({own[-1] for own in parts}) == 1
+    if is_one_name and all(len(own) > 1 for own in short.values()):
+        short = {code: own[:-1] for code, own in short.items()}
     return ["/".join(short[code][-2:]) if code in short else code for code in codes]
 
 
