@@ -48,11 +48,11 @@ def quantize(job: Conversion) -> None:
     is_large = size > _LARGEST_SINGLE_FILE
     with TemporaryDirectory() as folder:
         prepared = job.float_file
-        # Preprocessing loses track of external data, so it gets the whole model, if that fits.
+        # Preprocessing loses track of external data, so it gets a single file, if that fits.
         if not is_large:
-            prepared = Path(folder, "prepared.onnx")
-            model = onnx.load(job.float_file)
-            quantization.quant_pre_process(model, prepared, skip_symbolic_shape=True)
+            whole, prepared = Path(folder, "whole.onnx"), Path(folder, "prepared.onnx")
+            onnx.save(onnx.load(job.float_file), whole)
+            quantization.quant_pre_process(whole, prepared, skip_symbolic_shape=True)
         if ops.isdisjoint({"Conv", "ConvTranspose"}) and not ops.isdisjoint({"MatMul", "LSTM"}):
             quantization.quantize_dynamic(
                 prepared, job.output, per_channel=True, use_external_data_format=is_large

@@ -372,6 +372,7 @@ def test_torchs_layers_and_losses():
     assert refused == {
         *("AdaptiveLogSoftmaxWithLoss", "CTCLoss", "GaussianNLLLoss"),
         *("FractionalMaxPool2d", "FractionalMaxPool3d"),
+        "CrossMapLRN2d",  # Its backward is written by hand.
     }
 
 

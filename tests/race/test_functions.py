@@ -190,9 +190,9 @@ def test_the_command_gives_an_ordinary_result(tmp_path):
         ["report", "a.json", "a.json", "--output", "a.html"],
         ["report", "a.json", "--output", "a.png"],
         ["compare", "a.json", "a.json"],
+        ["repro", "a.json"],
     ):
         assert xbench_command(*arguments, cwd=tmp_path).returncode == 0
-    assert_refused(xbench_command("repro", "a.json", cwd=tmp_path), "your own code")
 
 
 @pytest.mark.slow
