@@ -339,12 +339,14 @@ TUNABLE = """\
 import os
 import pathlib
 import time
+import traceback
 
 import torch
 
 
 def scaled(image):
-    if os.environ.get("SIGN") and torch.compiler.is_compiling():
+    # It hangs once the search has come to torch.compile.
+    if os.environ.get("SIGN") and "_dynamo" in "".join(traceback.format_stack()):
         pathlib.Path(os.environ["SIGN"]).touch()
         time.sleep(600)
     if not image.is_contiguous(memory_format=torch.channels_last):

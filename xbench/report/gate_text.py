@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from xbench.errors import first_names
-from xbench.report.numbers import quantity, ratio_text
+from xbench.report.numbers import quantity, ratio_text, ratio_value, says_nothing
 from xbench.results.comparison.gate import Judgement, rounds_to_settle
 from xbench.results.comparison.model import Change, Comparison
 from xbench.results.schema import row_name
@@ -19,6 +19,14 @@ def count_of_rows(count: int) -> str:
 def memory_text(change: Change) -> str:
     sizes = change.peak_bytes
     return " -> ".join(quantity(size, "B", 3) for size in sizes) if sizes else "unknown"
+
+
+def _at_ratio(change: Change) -> str:
+    """The ratio is why a row is named, so it is given even if its interval says nothing."""
+    ratio = change.ratio
+    if not ratio:
+        return ""
+    return f" at {ratio_value(ratio) if says_nothing(ratio) else ratio_text(ratio)}"
 
 
 class RowNames:
@@ -41,11 +49,7 @@ class RowNames:
         return f"{name} on {change.row['target']}" if self._targets else name
 
     def listed(self, changes: Sequence[Change], most: int = _MOST_NAMED) -> str:
-        names = [
-            self.of(change) + (f" at {ratio_text(change.ratio)}" if change.ratio else "")
-            for change in changes
-        ]
-        return first_names(names, most)
+        return first_names([self.of(change) + _at_ratio(change) for change in changes], most)
 
 
 class GateWording:

@@ -36,7 +36,7 @@ class Batches:
 
     def __init__(self, trial: Trial) -> None:
         operands = trial.arguments.operands
-        batch = next((one.shape[0] for one in operands if one.batched), 1)
+        batch = next((one.shape[0] for one in operands if one.batched), 1) or 1
         given = [one for one in operands if one.origin != "seeded" and one.batched]
         self.origin = "data" if given or any(x.origin == "args" for x in operands) else "random"
         count = 2 * max(ceil(_SEEDED_SAMPLES / batch), 2)
