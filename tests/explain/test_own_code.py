@@ -346,7 +346,7 @@ import torch
 
 def scaled(image):
     # It hangs once the search has come to torch.compile.
-    if os.environ.get("SIGN") and "_dynamo" in "".join(traceback.format_stack()):
+    if os.environ.get("SIGN") and any("_dynamo" in f.filename for f in traceback.extract_stack()):
         pathlib.Path(os.environ["SIGN"]).touch()
         time.sleep(600)
     if not image.is_contiguous(memory_format=torch.channels_last):
