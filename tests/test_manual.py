@@ -106,7 +106,8 @@ def desk(tmp_path):
     graph = helper.make_graph(
         [helper.make_node("MatMul", ["x", "w"], ["y"])], "g", [x], [y], [weight]
     )
-    save(helper.make_model(graph), tmp_path / "model.onnx")
+    model = helper.make_model(graph, ir_version=10, opset_imports=[helper.make_opsetid("", 20)])
+    save(model, tmp_path / "model.onnx")
     git(tmp_path, "tag", "v1.0", commit(tmp_path, {".gitignore": "*env\n"}))
     commit(tmp_path, {})
     return tmp_path

@@ -4,6 +4,9 @@ const collator = new Intl.Collator(undefined, { numeric: true });
 const VERDICTS = ["slower", "faster", "unclear", "mismatch", "unsupported", "error", "timeout"];
 // By <table>: a promise of its Table.
 const tables = new Map();
+// A large page lays out only the tables and charts that are near the screen.
+const isLarge = document.querySelectorAll("td").length > 8000;
+document.documentElement.classList.toggle("large", isLarge);
 
 function labelOf(row) {
   return (row.cells[0].querySelector("summary") ?? row.cells[0]).textContent;
@@ -157,10 +160,25 @@ function tableOf(element) {
   return tables.get(element);
 }
 
-// A table that is too wide becomes a list, in which each value stands under its heading.
+const unfitted = new Set();
+
+// Reading a width after a change lays out the whole page, so all tables are measured together.
 function fit(element) {
-  element.classList.remove("stacked");
-  if (element.offsetWidth <= element.parentElement.clientWidth) return;
+  if (!unfitted.size) queueMicrotask(fitTogether);
+  unfitted.add(element);
+}
+
+function fitTogether() {
+  const elements = [...unfitted].filter(
+    (one) => !isLarge || one.checkVisibility({ contentVisibilityAuto: true }),
+  );
+  unfitted.clear();
+  for (const element of elements) element.classList.remove("stacked");
+  elements.filter((one) => one.offsetWidth > one.parentElement.clientWidth).forEach(stack);
+}
+
+// A table that is too wide becomes a list, in which each value stands under its heading.
+function stack(element) {
   const headings = [...(element.tHead.lastElementChild?.cells ?? [])];
   const groups = headings.map((heading) => heading.dataset.group ?? "");
   for (const cell of element.querySelectorAll(":scope > * > tr > td")) {
@@ -237,6 +255,11 @@ document.addEventListener(
     const table = target.closest("table");
     if (table) fit(table);
   },
+  true,
+);
+document.addEventListener(
+  "contentvisibilityautostatechange",
+  ({ target, skipped }) => skipped || fitAll(target),
   true,
 );
 let width = innerWidth;
