@@ -80,7 +80,7 @@ def shrunk(command):
         words[3] = "new-env"
     if words[:2] == ["xbench", "race"]:
         words += ["--quick"]
-    if words[:2] == ["xbench", "explain"]:
+    if words[:2] == ["xbench", "explain"] and "race.json" not in words:  # a race has no layers
         words += [] if "--layer" in words else ["--layer", "loss"]
     if words[:2] == ["xbench", "bisect"]:
         words += ["--rounds", "2", "--batch", "1", "--inference"]
