@@ -17,7 +17,7 @@ from pathlib import Path
 from statistics import median
 
 from benchmarks.shared import PLUGINS, XBENCH
-from xbench.results.comparison.build import Source, compare_results, compare_targets
+from xbench.results.comparison.build import ComparedRun, compare_results, compare_targets
 from xbench.results.comparison.gate import judge
 from xbench.results.comparison.model import Comparison
 from xbench.results.comparison.thresholds import Thresholds
@@ -49,7 +49,7 @@ _SEPARATE = ("--threads", "1", "--phase", "forward", "--layer", "conv,pool,fc", 
 Pair = tuple[Comparison, Comparison]
 
 
-def measured(folder: Path, name: str, targets: str, options: Sequence[str]) -> Source:
+def measured(folder: Path, name: str, targets: str, options: Sequence[str]) -> ComparedRun:
     result = folder / f"{name}.json"
     if not (result.exists() and read_document(result)["complete"]):
         command = [*XBENCH, "run", str(folder / "suite.yaml"), "--framework", targets, *options]
@@ -61,7 +61,7 @@ def measured(folder: Path, name: str, targets: str, options: Sequence[str]) -> S
         )
         if finished.returncode in (1, 2):
             sys.exit(f"{name}: {finished.stdout}{finished.stderr}")
-    return Source(name, read_document(result))
+    return ComparedRun(name, read_document(result))
 
 
 def separate_runs(folder: Path, pairs: int, options: Sequence[str]) -> Iterator[Pair]:

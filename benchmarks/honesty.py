@@ -17,10 +17,10 @@ from xbench import InputError, Layer, Network
 from xbench.graph.dtypes import DTYPES
 from xbench.ops import BUILTIN_OPS
 from xbench.ops.arithmetic import Broadcasting
-from xbench.ops.builtin import AlongAxis
 from xbench.ops.indexing import Scatter
 from xbench.ops.recurrent import Recurrence
 from xbench.ops.reduction import Reduction
+from xbench.ops.shared import AlongAxis
 from xbench.results.schema import FAILED
 from xbench.spec.resolve import resolve
 

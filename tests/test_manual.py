@@ -130,7 +130,7 @@ MANUAL = [page for page in PAGES if page != TUTORIAL and page.parent.name != "re
 @pytest.mark.parametrize("page", [p for p in MANUAL if commands(p)], ids=lambda page: page.name)
 @pytest.mark.slow
 def test_commands(page, desk):
-    # There is no index here. tests/bisect has releases of its own.
+    # There is no index here. tests/tools/bisect has releases of its own.
     for command in (command for command in commands(page) if "--package" not in command):
         printed = assert_runs(shrunk(command), desk)
         assert all(phrase in printed for phrase in PRINTS.get(command, ())), printed

@@ -9,7 +9,8 @@ from xbench.plugin import Adapter, Framework, Gap, Op, Settings
 
 
 def members(cls):
-    return {name for name in vars(cls) if not name.startswith(("_", "model_"))}
+    ours = (base for base in cls.__mro__ if base.__module__.startswith("xbench."))
+    return {name for base in ours for name in vars(base) if not name.startswith(("_", "model_"))}
 
 
 def test_the_exports():
@@ -64,5 +65,8 @@ def test_what_an_op_may_define():
         *("resolve", "output_shape", "input_kinds", "id_limit", "weights", "constants", "macs"),
         *("backward_macs", "arguments", "random", "without_randomness", "for_inference"),
         *("on_axes", "forward", "backward", "next_state", "traits"),
+        *("value_kinds", "output_kind", "takes_ids", "input_domain", "number_operands"),
+        *("split_in_two", "is_frozen", "kernel_name", "fills_batch", "cache_weights"),
+        *("inference_only_attribute", "quantization_scheme"),
     }
     assert list(inspect.signature(Op.backward).parameters) == ["self", "dy", "inputs", "weights"]

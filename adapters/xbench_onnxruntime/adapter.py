@@ -22,7 +22,7 @@ from xbench.plugin import (
     Use,
 )
 from xbench_nvml import gpu_state
-from xbench_onnxruntime.graph import Graph, Size, Symbol, node
+from xbench_onnxruntime.graph import OnnxGraph, Size, Symbol, node
 from xbench_onnxruntime.kernel_runs import kernel_runs
 from xbench_onnxruntime.kernels import KERNELS
 from xbench_onnxruntime.scripts import LEVELS, script
@@ -113,7 +113,7 @@ class OnnxRuntimeAdapter(Adapter):
 
     def _traced(self, function: Callable[..., Any], arguments: Any) -> tuple[Any, Places]:
         """A session, and where each of its inputs is among the arguments."""
-        graph, inputs = Graph(self.dtype), []
+        graph, inputs = OnnxGraph(self.dtype), []
 
         def symbol(tensor: Any, group: int, index: int) -> Any:
             if isinstance(tensor, tuple):

@@ -14,7 +14,7 @@ OWN_DOMAIN = "com.microsoft"
 _LARGEST_INLINE_BYTES = 2**16
 
 
-class Graph:
+class OnnxGraph:
     def __init__(self, dtype: str) -> None:
         self._dtype = dtype
         self._nodes: list[Any] = []
@@ -74,7 +74,7 @@ class Graph:
 class Symbol:
     """A tensor that the graph will compute."""
 
-    graph: Graph
+    graph: OnnxGraph
     name: str
 
 

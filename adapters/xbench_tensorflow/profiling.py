@@ -12,7 +12,7 @@ from keras.src.backend.common.symbolic_scope import in_symbolic_scope
 from keras.src.optimizers.base_optimizer import BaseOptimizer
 
 from xbench.plugin import Probe, Recorder, reported_as
-from xbench_tensorflow.profiling_tape import Gradients, replaced, tape_is_observable
+from xbench_tensorflow.profiling_tape import TapeHooks, replaced, tape_is_observable
 
 _EAGER = (
     "a graph does not call its layers one by one; call the model eagerly, and for `fit`, "
@@ -64,7 +64,7 @@ class KerasProbe(Probe):
 
     @contextmanager
     def attached(self, recorder: Recorder) -> Iterator[None]:
-        gradients = Gradients(recorder)
+        gradients = TapeHooks(recorder)
         plain = keras.Layer.__call__
 
         # Keras has no hooks. Wrapping the base class leaves the model itself untouched.

@@ -84,7 +84,7 @@ class _Thread(threading.local):
     depth = 0
 
 
-class Gradients:
+class TapeHooks:
     def __init__(self, recorder: Recorder) -> None:
         self._recorder = recorder
         self._thread = _Thread()

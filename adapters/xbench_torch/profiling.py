@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from xbench.plugin import Probe, Recorder
-from xbench_torch.profiling_autograd import Claims, Gradients, tensors_in
+from xbench_torch.profiling_autograd import AutogradHooks, Claims, tensors_in
 from xbench_torch.profiling_parts import parts_reported
 
 # `Module.__call__` defers to this attribute, which `Module.compile` sets. Forward hooks would
@@ -61,7 +61,7 @@ class TorchProbe(Probe):
     @contextmanager
     def attached(self, recorder: Recorder) -> Iterator[None]:
         self._device = next(iter(self._devices()), self._device)
-        gradients = Gradients(recorder)
+        gradients = AutogradHooks(recorder)
         claims = Claims(gradients)
         watched = [_Watched(module, recorder, claims) for module in self.model.modules()]
         try:

@@ -47,7 +47,7 @@ def _nodes_in(values: Iterable[Any]) -> Iterator[Any]:
             yield tensor.grad_fn
 
 
-class Gradients:
+class AutogradHooks:
     """The hooks on autograd nodes. Each dies with its node."""
 
     def __init__(self, recorder: Recorder) -> None:
@@ -87,7 +87,9 @@ def _accumulates(node: Any) -> bool:
 class _Timer:
     """It holds no reference to its node, which would keep the graph alive."""
 
-    def __init__(self, gradients: Gradients, node: Any, tag: object, call: Any, run: Any) -> None:
+    def __init__(
+        self, gradients: AutogradHooks, node: Any, tag: object, call: Any, run: Any
+    ) -> None:
         self._gradients, self._tag, self._call, self._run = gradients, tag, call, run
         self._op, self._metadata = node.name(), node.metadata
         self._metadata[tag] = True
@@ -114,7 +116,7 @@ class _Timer:
 class Claims:
     """Which module's call made which nodes, during one outermost call."""
 
-    def __init__(self, gradients: Gradients) -> None:
+    def __init__(self, gradients: AutogradHooks) -> None:
         self._gradients = gradients
         self._open: list[Mark] = []
         self._marks: list[Mark] = []

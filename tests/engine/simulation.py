@@ -8,7 +8,7 @@ from random import Random
 
 from xbench.engine import calibration
 from xbench.engine.effort import Effort
-from xbench.engine.records import Measurement, Record, Use
+from xbench.engine.records import Measurement, Record, RowToFill
 from xbench.engine.scheduler import Allowance, Scheduler
 from xbench.engine.workers.messages import SingleCalls, Timed, WarmUp
 from xbench.engine.workers.timing import Timer
@@ -18,7 +18,7 @@ from xbench.host.load import Load
 from xbench.spec.targets import Target
 from xbench.stats.intervals import estimate
 from xbench.stats.rounds import paired_logs
-from xbench.stats.samples import Block
+from xbench.stats.samples import TimedBlock
 
 BUILD_SECONDS, CHECK_SECONDS, ROUND_SECONDS = 0.05, 0.5, 0.2
 
@@ -49,9 +49,9 @@ class Simulation:
                 str(i),
                 {"a": Record(), "b": Record()},
                 [
-                    Use("net", "net", False, True)
+                    RowToFill("net", "net", False, True)
                     if network
-                    else Use(str(i), str(i), True, False, True)
+                    else RowToFill(str(i), str(i), True, False, True)
                 ],
             )
             for i in range(len(cases))
@@ -122,8 +122,10 @@ class Simulation:
             blocks = timer.warm_up()
         elif isinstance(request, SingleCalls):
             timer.loop(request.untimed, 1)
-            blocks = [Block(1, seconds) for seconds in timer.loop(request.calls, 1)]
+            blocks = [TimedBlock(1, seconds) for seconds in timer.loop(request.calls, 1)]
         else:
-            blocks = [Block(request.calls, s) for s in timer.loop(request.blocks, request.calls)]
+            blocks = [
+                TimedBlock(request.calls, s) for s in timer.loop(request.blocks, request.calls)
+            ]
         usage = Usage(timer.calls - calls, self.clock - start)
         return Timed(blocks=blocks, usage=usage, prelude_seconds=timer.prelude_seconds)

@@ -9,7 +9,7 @@ from functools import cache
 import pytest
 
 import xbench
-from tests.conformance.test_adapters import assert_conforms
+from tests.adapters.test_conformance import assert_conforms
 from tests.support import ROOT, find_row, xbench_command
 from xbench.plugin.discovery import Plugins
 from xbench.tools.doctor.inventory import take_inventory

@@ -141,3 +141,19 @@ def test_a_faulty_format_is_refused_and_overwrites_nothing(old, new, cause, tmp_
 def test_a_plugins_op_keeps_a_name_that_was_built_in_later(tmp_path):
     source = (ROOT / "examples/my_op.py").read_text().replace('"elu"', '"clone"')
     assert Plugins([str(written(tmp_path, source, "p.py"))]).ops["clone"].__name__ == "Elu"
+
+
+@pytest.mark.parametrize("name", ["relu", "transpose"])
+def test_a_plugin_cannot_replace_an_op_that_xbench_inserts_itself(name, tmp_path):
+    plugin = written(tmp_path, NEW_OP.replace('name = "power"', f'name = "{name}"'), "p.py")
+    with pytest.raises(InputError, match=f"the name '{name}' is taken"):
+        _ = Plugins([plugin]).ops
+
+
+def test_a_plugins_attributes_may_have_everyday_names(tmp_path):
+    attributes = dict.fromkeys(("domain", "scheme", "kinds", "caches", "inference_only"), 3)
+    fields = "".join(f"    {name}: int = 1\n" for name in attributes)
+    plugin = written(tmp_path, NEW_OP.replace("    exponent:", fields + "    exponent:"), "p.py")
+    layer = Layer(op="power", input=[8], **attributes)
+    result = xbench.run(layer, "torch", plugin=plugin, phase="forward", quick=True)
+    assert [row["status"] for row in result.rows] == ["ok"]

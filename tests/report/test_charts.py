@@ -12,7 +12,7 @@ from PIL import Image
 from tests.report import variants
 from tests.support import assert_refused, xbench_command
 from xbench.report.charts import canvas, lettering
-from xbench.report.charts.selection import Selection
+from xbench.report.charts.selection import ChartSelection
 from xbench.report.charts.sheet import render_sheet
 from xbench.report.findings.gap import find_gap
 from xbench.report.findings.sweeps import Crossover, curves, families
@@ -32,7 +32,7 @@ def difference(document, layer, *phases):
 
 
 def charts_of(document, kind):
-    return [chart for chart in Selection(View(document)).charts() if chart.kind == kind]
+    return [chart for chart in ChartSelection(View(document)).charts() if chart.kind == kind]
 
 
 def drawn(chart):

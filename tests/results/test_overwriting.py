@@ -13,8 +13,8 @@ import pytest
 from onnx import TensorProto, helper, numpy_helper
 
 import xbench
-from tests.profiler.test_core import Toy, ToyProbe
 from tests.support import DATA, TOY, TOY_SUITE, XBENCH, assert_refused, written, xbench_command
+from tests.tools.profiler.test_core import Toy, ToyProbe
 from xbench.errors import InputError
 from xbench.results.overwriting import Kind, require_replaceable
 from xbench.tools.profiler import profile as profiler

@@ -42,7 +42,7 @@ def compare(
     """Show what changed between two results, and fail on a regression."""
     from xbench.report.comparison import comparison_markdown, comparison_table
     from xbench.report.comparison_text import Wording
-    from xbench.results.comparison.build import Source, compare_results, compare_targets
+    from xbench.results.comparison.build import ComparedRun, compare_results, compare_targets
     from xbench.results.comparison.gate import judge
     from xbench.results.comparison.thresholds import Thresholds
     from xbench.results.overwriting import Kind, require_replaceable
@@ -52,7 +52,7 @@ def compare(
     thresholds = None if fail_above is None else Thresholds.from_flag(fail_above)
     markdown = _format(format, output) == "markdown"
     paths = [old, new] if new else [old]
-    sources = [Source(str(path), read_document(path)) for path in paths]
+    sources = [ComparedRun(str(path), read_document(path)) for path in paths]
     require_replaceable(output, Kind.OTHER, paths)
     rows = RowFilter(only or (), layer or (), phase or ())
     if new:

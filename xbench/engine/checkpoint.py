@@ -10,7 +10,7 @@ from time import monotonic
 from typing import Any, cast
 
 from xbench.engine.cases import PlannedRow
-from xbench.engine.records import Findings, Job, Measurement, Record, Use
+from xbench.engine.records import Findings, Job, Measurement, Record, RowToFill
 from xbench.engine.rows import build_rows, restore
 from xbench.engine.scheduler import Allowance
 from xbench.engine.setup import Setup
@@ -20,7 +20,7 @@ from xbench.engine.workers.environment import allocator_settings
 from xbench.engine.workload import Plan
 from xbench.graph.phase import Phase
 from xbench.host.machine import describe_machine
-from xbench.results.comparison.build import Source, compare_targets
+from xbench.results.comparison.build import ComparedRun, compare_targets
 from xbench.results.comparison.gate import to_retest
 from xbench.results.comparison.thresholds import Thresholds
 from xbench.results.row_filter import RowFilter
@@ -136,7 +136,7 @@ class Checkpoint:
         """The cases that a gate wants more rounds of. `first` is for its first retest."""
         if len(self._setup.targets) - len(self._setup.source_targets) < 2:
             return set()
-        comparison = compare_targets(Source("", self.document(complete=True)), RowFilter())
+        comparison = compare_targets(ComparedRun("", self.document(complete=True)), RowFilter())
         rows = (change.row for change in to_retest(comparison, thresholds, first))
         places = {(row["benchmark"], row["layer"], row["phase"]) for row in rows}
         return {self.measurements[i.identity] for i in self.planned if i.place in places}
@@ -162,11 +162,11 @@ def _dtypes(plan: Plan, target: Target) -> str:
     return ", ".join(dict.fromkeys(found))
 
 
-def _use(item: PlannedRow) -> Use:
+def _use(item: PlannedRow) -> RowToFill:
     benchmark = item.benchmark
     is_part = item.scope == "layer" and benchmark.is_network
     # Beside a network's step, its forward pass is one more view of it.
     beside_step = benchmark.train and item.case.phase is Phase.FORWARD
     is_answer = not benchmark.is_network or (item.scope == "network" and not beside_step)
     is_whole = not benchmark.is_network or item.scope == "network"
-    return Use(benchmark.name, benchmark.family, is_answer, is_part, is_whole)
+    return RowToFill(benchmark.name, benchmark.family, is_answer, is_part, is_whole)

@@ -9,7 +9,7 @@ from typing import cast
 from xbench.engine.cases import PlannedRow
 from xbench.engine.records import Measurement
 from xbench.engine.workers.client import Client, Failure
-from xbench.engine.workers.messages import Build, Call, Profile
+from xbench.engine.workers.messages import Build, Call, ProfileHost
 from xbench.results.schema import HostProfile
 from xbench.results.storage import write_atomically
 
@@ -43,7 +43,7 @@ def take_host_profiles(
             try:
                 client.ask(Build(case=measurement.case_for(target).encode()))
                 client.ask(Call())
-                profile = client.ask(Profile(file=str(temporary))).profile
+                profile = client.ask(ProfileHost(file=str(temporary))).profile
             except Failure as failure:
                 warnings.append(f"No host profile of {item} on {target.id}: {failure}")
                 continue

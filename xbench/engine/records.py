@@ -139,7 +139,7 @@ class Record:
 
 
 @dataclass(frozen=True)
-class Use:
+class RowToFill:
     """A row that a measurement fills."""
 
     benchmark: str
@@ -159,7 +159,7 @@ class Measurement(Generic[CaseT]):
     case: CaseT
     name: str
     records: dict[str, Record]
-    uses: list[Use] = field(default_factory=list)
+    uses: list[RowToFill] = field(default_factory=list)
     checked: bool = False
     # The seconds of each round, but the one that checked it.
     costs: list[float] = field(default_factory=list)

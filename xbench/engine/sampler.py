@@ -15,7 +15,7 @@ from xbench.engine.workers.timing import BLOCK_SECONDS, DEAR_SECONDS, PATIENT_BL
 from xbench.host.load import Load
 from xbench.spec.targets import Target
 from xbench.stats import samples as stats
-from xbench.stats.samples import LONG_SECONDS, Block, joined
+from xbench.stats.samples import LONG_SECONDS, TimedBlock, joined
 
 # Samples are short, so that the machine's changes of speed fall on all targets alike, and so that
 # there are enough to choose the undisturbed ones from. A few calls even out the code's own jitter.
@@ -114,14 +114,14 @@ class Sampler:
     samples: list[float] = field(default_factory=list)
     durations: list[float] = field(default_factory=list)
     # Every call that was timed after the memory had settled, in order.
-    blocks: list[Block] = field(default_factory=list)
+    blocks: list[TimedBlock] = field(default_factory=list)
     replies: list[Timed] = field(default_factory=list)
     burst_loop: BurstLoop | None = None
 
     def __post_init__(self) -> None:
         self._random = Random(len(self.side.record.samples))
 
-    def _ask(self, request: Request[Timed]) -> list[Block]:
+    def _ask(self, request: Request[Timed]) -> list[TimedBlock]:
         self.replies.append(reply := unthrottled(self.executor, self.side, request))
         if reply.recompiled:
             self.side.record.flags.add("recompiled")
@@ -155,7 +155,7 @@ class Sampler:
         known = record.seconds
         # A slow call is too costly to throw away, if being the first did not make it slower.
         if first and known and DEAR_SECONDS < first.seconds < stats.CLOSE * known:
-            self.blocks = [Block(1, first.seconds)]
+            self.blocks = [TimedBlock(1, first.seconds)]
             record.usage += first
         elif known and known > LONG_SECONDS and record.usual_faults < inf:
             for _ in range(PATIENT_BLOCKS):
@@ -202,12 +202,14 @@ class Sampler:
         usual = self.per_call * size
         for block in blocks[:waking]:
             excused = block.seconds < usual + _SLOWEST_WAKE_SECONDS
-            self.blocks.append(Block(size, max(usual, blocks[-1].seconds)) if excused else block)
+            self.blocks.append(
+                TimedBlock(size, max(usual, blocks[-1].seconds)) if excused else block
+            )
         self.blocks += blocks[waking:]
         if self.samples[-1] * stats.SLOW**2 < self.per_call and self._is_long:  # the guess stalled
             self.per_call = self.samples[-1]
 
-    def _loop(self, calls: float) -> list[Block]:
+    def _loop(self, calls: float) -> list[TimedBlock]:
         size = self._block_calls
         return self._ask(Loop(blocks=ceil(calls / size), calls=size))
 
@@ -240,7 +242,7 @@ class Sampler:
         # The machine makes short, irregular bursts all the time. They get only one loop to return.
         persist = expected or is_stall or (suspect and suspect.regular)
         meter, cpu_seconds = self.executor.load_meter(), self.cpu_seconds
-        blocks: list[Block] = []
+        blocks: list[TimedBlock] = []
         for _ in range(_MOST_LOOPS):
             blocks += self._loop(max(calls, joined(self.blocks).calls))
             found = stats.find_bursts(blocks, size)

@@ -11,7 +11,7 @@ from typing_extensions import TypeVar
 
 from xbench.engine.effort import PILOT_ROUNDS, Effort
 from xbench.engine.options import Options
-from xbench.engine.workers.pool import Pool
+from xbench.engine.workers.pool import ServerPool
 from xbench.engine.workload import Workload
 from xbench.errors import InputError
 from xbench.host.git import revision_of
@@ -47,7 +47,7 @@ class Setup(Generic[WorkloadT]):
     # The commit of each target's code, by its id, where the workload knows it.
     revisions: Mapping[str, str | None] = field(default_factory=dict)
     # Where to take running servers from, and to leave them.
-    pool: Pool | None = None
+    pool: ServerPool | None = None
     # What the run needs until it ends, such as a checkout.
     resources: ExitStack = field(default_factory=ExitStack)
 

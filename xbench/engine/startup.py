@@ -8,7 +8,7 @@ from threadpoolctl import threadpool_limits
 
 from xbench.engine.options import Options
 from xbench.engine.workers.fleet import Fleet
-from xbench.engine.workers.pool import Pool
+from xbench.engine.workers.pool import ServerPool
 from xbench.engine.workload import Workload
 from xbench.host.lock import exclusive_use
 from xbench.plugin.discovery import Plugins
@@ -32,7 +32,7 @@ def start_up(
     options: Options,
     listener: Listener,
     workload: Workload | None = None,
-    pool: Pool | None = None,
+    pool: ServerPool | None = None,
 ) -> Iterator[Fleet]:
     """Yield the started targets, with the machine's lock held and a scratch folder."""
     # NumPy's threads spin after each reference, and would stall the calls that are timed next.

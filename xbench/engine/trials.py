@@ -7,7 +7,7 @@ from xbench.engine.cases import TimedCase
 from xbench.engine.checking import Checker
 from xbench.engine.effort import Effort
 from xbench.engine.executor import WorkerExecutor
-from xbench.engine.records import Findings, Measurement, Record, Side, Use, live
+from xbench.engine.records import Findings, Measurement, Record, RowToFill, Side, live
 from xbench.engine.scheduler import Allowance, Scheduler
 from xbench.engine.workers.client import Client
 from xbench.engine.workers.fleet import Fleet
@@ -70,5 +70,5 @@ class Trials:
 
 
 def measurement(case: TimedCase, name: str, targets: Iterable[Target]) -> Measurement:
-    use = Use(name, name, is_answer=True, is_part=False)
+    use = RowToFill(name, name, is_answer=True, is_part=False)
     return Measurement(case, name, {target.id: Record() for target in targets}, [use])

@@ -4,8 +4,7 @@ from typing import Literal, get_args
 
 import numpy as np
 
-from xbench.ops.base import Array
-from xbench.ops.domains import Precision
+from xbench.ops.base import Array, Precision
 
 DType = Literal["float32", "float64", "bfloat16", "float16", "mixed_bfloat16", "mixed_float16"]
 DTYPES: tuple[DType, ...] = get_args(DType)

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from xbench.graph.model import Graph, Node, Order, Tensor
-from xbench.ops.builtin import hooks
 
 
 def operand_order(node: Node, operands: Sequence[Tensor]) -> Order:
@@ -71,7 +70,7 @@ def _look_downstream(graph: Graph) -> tuple[set[str], dict[str, bool]]:
         any_order = (node.op.elementwise and feeds_only_dense[node.name]) or (
             node.op.traits.any_feature_order
             and node.weight_name("weight") not in shared
-            and hooks(node.op).scheme != "int4"  # its scales are for groups of neighbours
+            and node.op.quantization_scheme != "int4"  # its scales are for groups of neighbours
         )
         for name in node.inputs:
             feeds_only_dense[name] &= any_order

@@ -7,7 +7,6 @@ from math import prod
 from typing import Literal
 
 from xbench.ops.base import Kind, Op, Shape, Weight
-from xbench.ops.builtin import hooks
 from xbench.ops.linear import Embedding
 
 # "image" follows the target's layout. "flat" is an image that was flattened as it lay.
@@ -120,11 +119,11 @@ class Graph:
 
     @cached_property
     def caches(self) -> set[str]:
-        return {node.weight_name(name) for node in self.nodes for name in hooks(node.op).caches}
+        return {node.weight_name(name) for node in self.nodes for name in node.op.cache_weights}
 
     @property
     def quantized(self) -> bool:
-        return any(hooks(node.op).scheme for node in self.nodes)
+        return any(node.op.quantization_scheme for node in self.nodes)
 
     @property
     def tokens(self) -> int:
@@ -159,7 +158,7 @@ class Graph:
             node.weight_name(name)
             for node in self.nodes
             for name in self.node_weights(node)
-            if hooks(node.op).is_frozen(name)
+            if node.op.is_frozen(name)
         }
         return sum(prod(self.weights[name].shape) for name in names)
 
@@ -194,7 +193,7 @@ class Graph:
     def without_quantization(self) -> "Graph":
         nodes = tuple(
             replace(node, op=node.op.model_copy(update={"quantize": None}))
-            if hooks(node.op).scheme
+            if node.op.quantization_scheme
             else node
             for node in self.nodes
         )

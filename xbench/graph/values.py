@@ -11,9 +11,8 @@ import numpy as np
 
 from xbench.graph.dtypes import compute_dtype, largest, precision, representable, weight_dtype
 from xbench.graph.model import Graph, Node, Tensor
-from xbench.ops.base import Array, Shape
-from xbench.ops.builtin import hooks
-from xbench.ops.domains import Domain, between
+from xbench.ops.base import Array, Domain, Shape
+from xbench.ops.domains import between
 
 # Tensors are cut from one endless tape of normal values, which is as fast as copying memory.
 # Its length is prime, so that no two rows or samples of a tensor line up.
@@ -86,10 +85,10 @@ class Values:
         if tensor.bounds and tensor.kind == "float" and not alone:
             return between(*tensor.bounds)
         for node in (node for node in graph.nodes if name in node.inputs):
-            op, position = hooks(node.op), node.inputs.index(name)
+            op, position = node.op, node.inputs.index(name)
             # In a network, other layers may use the same numbers as ids.
             free = alone or tensor.kind == "float" or op.takes_ids(position)
-            if free and (domain := op.domain(position, graph.input_shapes(node))):
+            if free and (domain := op.input_domain(position, graph.input_shapes(node))):
                 return domain
         return between(*tensor.bounds) if tensor.bounds and tensor.kind == "float" else None
 

@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from xbench.errors import InputError, brief
-from xbench.importers.naming import Tree, clean
-from xbench.importers.proof import Proof, prove
+from xbench.importers.naming import NameTree, clean
+from xbench.importers.proof import ImportErrors, prove
 from xbench.importers.sources import model_from, read_onnx
 from xbench.importers.translation import translate
 from xbench.importers.views import AcrossBatch
@@ -31,7 +31,7 @@ _DEFAULT_BATCH = 8
 class Imported:
     text: str
     suite: Suite
-    proof: Proof
+    proof: ImportErrors
     layers: int
     params: int
     frozen_params: int
@@ -141,7 +141,7 @@ def _convert(
     export: Export, name: str, batch: int, tracked: bool, holds_batch: bool = False
 ) -> Imported:
     translation = translate(export, tracked)
-    tree = Tree(translation.inputs, translation.layers)
+    tree = NameTree(translation.inputs, translation.layers)
     inputs = input_keys(translation.inputs, translation.layers, export.bounds)
     settings = {
         "name": clean(name),

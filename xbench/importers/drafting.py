@@ -7,10 +7,16 @@ from typing import Any
 import numpy as np
 from pydantic import ValidationError
 
-from xbench.importers.views import WHOLE, AcrossBatch, Draft, Frame, Untranslatable, View
+from xbench.importers.views import (
+    WHOLE,
+    AcrossBatch,
+    BatchPosition,
+    Draft,
+    TensorView,
+    Untranslatable,
+)
 from xbench.ops import BUILTIN_OPS
 from xbench.ops.base import MASKING, Array, Kind, Shape, kind_of
-from xbench.ops.builtin import hooks
 from xbench.ops.tensors import packed
 from xbench.plugin.export import Export, ExportedTensor, Step
 
@@ -29,16 +35,16 @@ class Drafting:
         export: Export,
         steps: Sequence[Step],
         tracked: bool,
-        translate: Callable[["Drafting", Step], View],
+        translate: Callable[["Drafting", Step], TensorView],
     ) -> None:
         """Unless the batch is `tracked`, all that was recorded is one sample."""
         self.batch, self.train, self._translate = export.batch, export.train, translate
         self._quantized = export.quantized
         self.notes: list[str] = []
         self.inputs: list[Draft] = []
-        self.views: dict[ExportedTensor, View] = {}
+        self.views: dict[ExportedTensor, TensorView] = {}
         for x in export.inputs:
-            frame = Frame(self.batch, 0, 1, False) if tracked else _plain_frame(x.shape)
+            frame = BatchPosition(self.batch, 0, 1, False) if tracked else _plain_frame(x.shape)
             self.inputs.append(
                 Draft("", frame.sample_shape(x.shape), name=x.name, kind=kind_of(x.array))
             )
@@ -84,11 +90,11 @@ class Drafting:
             made = made.resolve(shapes)
             shape, kind = (
                 made.output_shape(shapes),
-                hooks(made).output_kind([x.kind for x in inputs]),
+                made.output_kind([x.kind for x in inputs]),
             )
         except ValueError as error:
             raise Untranslatable(str(error).partition(";")[0]) from None
-        shared = all(x.shared for x in inputs) and not hooks(made).fills_batch
+        shared = all(x.shared for x in inputs) and not made.fills_batch
         named, step = at or self._named_after, at or self.step
         scope = named.site.scope if named else ()
         draft = Draft(op, shape[1:], inputs, attributes, scope=scope, kind=kind, shared=shared)
@@ -111,7 +117,7 @@ class Drafting:
         whole = self._once("reshape_batch", layer, shape=[layer.rows, *layer.shape])
         return self._once("reshape_batch", self._for_each_sample(whole), shape=list(layer.shape))
 
-    def view(self, tensor: ExportedTensor, shape: Shape | None = None) -> View:
+    def view(self, tensor: ExportedTensor, shape: Shape | None = None) -> TensorView:
         """What does not depend on the input is written when a layer first reads it, in `shape`."""
         if tensor in self.views:
             return self.views[tensor]
@@ -132,7 +138,9 @@ class Drafting:
         self.views[tensor] = found
         return found
 
-    def frame(self, tensors: Sequence[ExportedTensor], touched: Collection[int] = ()) -> Frame:
+    def frame(
+        self, tensors: Sequence[ExportedTensor], touched: Collection[int] = ()
+    ) -> BatchPosition:
         """For an op on operands that meet axis by axis, and that works along `touched`."""
         rank = max(len(x.shape) for x in tensors)
         views = [self.views[x].reshaped(raised(x.shape, rank)) for x in tensors if x.varies]
@@ -146,19 +154,23 @@ class Drafting:
             return WHOLE
         rows = {view.shape[0] for view in views} or {1}
         as_held = rows == {1} or (len(rows) == 1 and any(v.layer.rows in rows for v in views))
-        return Frame.of_rows(rows.pop()) if as_held else WHOLE
+        return BatchPosition.of_rows(rows.pop()) if as_held else WHOLE
 
-    def rows_frame(self, tensor: ExportedTensor) -> Frame:
+    def rows_frame(self, tensor: ExportedTensor) -> BatchPosition:
         """For an op whose first axis has to be the suite's axis 0."""
         view = self.view(tensor)
         if not view.tracked:
-            return Frame.of_rows(tensor.shape[0])
+            return BatchPosition.of_rows(tensor.shape[0])
         if view.frame.axis or view.frame.merged:
             raise AcrossBatch
         return view.frame
 
     def operand(
-        self, tensor: ExportedTensor, frame: Frame, source: Shape | None = None, short: bool = False
+        self,
+        tensor: ExportedTensor,
+        frame: BatchPosition,
+        source: Shape | None = None,
+        short: bool = False,
     ) -> Draft:
         """A layer for the tensor, read as of shape `source`. If `short`, a fixed one may leave out
         its first axes of size 1."""
@@ -182,7 +194,7 @@ class Drafting:
         layer, shape = self.operand(step.inputs[0], frame, before), frame.sample_shape(source)
         return layer if layer.shape == shape else self._once("expand", layer, shape=list(shape))
 
-    def held(self, view: View, shape: Shape, rows: int = 1) -> Draft:
+    def held(self, view: TensorView, shape: Shape, rows: int = 1) -> Draft:
         """A layer whose output is the view's samples, as `rows` of `shape`."""
         layer = view.layer
         for op, attributes in view.moves(shape, rows):
@@ -191,17 +203,17 @@ class Drafting:
             layer = self._once(op, layer, view.step if early else None, **attributes)
         return layer
 
-    def settled(self, view: View) -> View:
+    def settled(self, view: TensorView) -> TensorView:
         """The same tensor, with its reshapes and transposes carried out."""
         frame = view.frame
         return frame.view(self.held(view, frame.sample_shape(view.shape), frame.rows), view.shape)
 
-    def transposed(self, view: View, axes: Sequence[int]) -> View:
+    def transposed(self, view: TensorView, axes: Sequence[int]) -> TensorView:
         moved = view.transposed(axes) or self.settled(view).transposed(axes)
         assert moved is not None
         return moved
 
-    def as_kind(self, view: View, kind: Kind) -> View:
+    def as_kind(self, view: TensorView, kind: Kind) -> TensorView:
         return replace(view, layer=self.cast(view.layer, kind))
 
     def give_weights(self, layer: Draft, **sources: WeightSource) -> None:
@@ -295,8 +307,8 @@ def _spread(array: Array) -> dict[str, float]:
     return {"std": float(f"{np.hypot(mean, std) or 0.02:.2g}")}
 
 
-def _plain_frame(shape: Shape) -> Frame:
-    return Frame.of_rows(1) if shape[1:] and shape[0] == 1 else WHOLE
+def _plain_frame(shape: Shape) -> BatchPosition:
+    return BatchPosition.of_rows(1) if shape[1:] and shape[0] == 1 else WHOLE
 
 
 def raised(shape: Shape, rank: int) -> Shape:

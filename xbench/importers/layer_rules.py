@@ -7,7 +7,14 @@ import numpy as np
 
 from xbench.importers.drafting import Drafting, WeightSource, raised
 from xbench.importers.rules import along, rule, single
-from xbench.importers.views import WHOLE, AcrossBatch, Draft, Frame, Untranslatable, View
+from xbench.importers.views import (
+    WHOLE,
+    AcrossBatch,
+    BatchPosition,
+    Draft,
+    TensorView,
+    Untranslatable,
+)
 from xbench.ops.base import Array, Shape
 from xbench.plugin.export import ExportedTensor, Step
 
@@ -15,7 +22,7 @@ from xbench.plugin.export import ExportedTensor, Step
 MASKED = -1e4
 
 
-def _on_image(suite: Drafting, step: Step, op: str, /, **attributes: Any) -> View:
+def _on_image(suite: Drafting, step: Step, op: str, /, **attributes: Any) -> TensorView:
     """The first operand is [batch, channels, ...]. `op` may hold {} for its other axes."""
     axes = len(step.inputs[0].shape) - 2
     if "{}" in op and not 1 <= axes <= 3:
@@ -24,7 +31,7 @@ def _on_image(suite: Drafting, step: Step, op: str, /, **attributes: Any) -> Vie
 
 
 @rule("conv", "conv_transpose")
-def _convolution(suite: Drafting, step: Step) -> View:
+def _convolution(suite: Drafting, step: Step) -> TensorView:
     _, weight, bias = step.inputs
     sizes = {"filters": step.output.shape[1], "kernel": weight.shape[2:]}
     y = _on_image(suite, step, step.op + "{}d", **sizes, **step.attributes, bias=bias is not None)
@@ -33,7 +40,7 @@ def _convolution(suite: Drafting, step: Step) -> View:
 
 
 @rule("max_pool", "avg_pool")
-def _pool(suite: Drafting, step: Step) -> View:
+def _pool(suite: Drafting, step: Step) -> TensorView:
     attributes = dict(step.attributes)
     if not np.any(attributes["padding"]):
         attributes.pop("count_padding", None)
@@ -41,14 +48,14 @@ def _pool(suite: Drafting, step: Step) -> View:
 
 
 @rule("adaptive_avg_pool", "adaptive_max_pool")
-def _adaptive_pool(suite: Drafting, step: Step) -> View:
+def _adaptive_pool(suite: Drafting, step: Step) -> TensorView:
     if prod(step.output.shape[2:]) == 1 and "avg" in step.op:
         return _on_image(suite, step, "global_avg_pool")
     return _on_image(suite, step, step.op + "{}d", size=step.output.shape[2:])
 
 
 @rule("upsample")
-def _upsample(suite: Drafting, step: Step) -> View:
+def _upsample(suite: Drafting, step: Step) -> TensorView:
     old, new, method = step.inputs[0].shape[2:], step.output.shape[2:], step.attributes["method"]
     scale, left_over = np.divmod(new, old)
     plain = method in ("nearest", "bilinear") and not step.attributes.get("align_corners")
@@ -58,12 +65,12 @@ def _upsample(suite: Drafting, step: Step) -> View:
 
 
 @rule("local_response_norm", "pixel_shuffle", "pixel_unshuffle")
-def _image_op(suite: Drafting, step: Step) -> View:
+def _image_op(suite: Drafting, step: Step) -> TensorView:
     return _on_image(suite, step, step.op, **step.attributes)
 
 
 @rule("prelu")
-def _prelu(suite: Drafting, step: Step) -> View:
+def _prelu(suite: Drafting, step: Step) -> TensorView:
     slopes = step.inputs[1]
     if slopes.array.size == 1:
         y = single(suite, step, "prelu")
@@ -74,7 +81,7 @@ def _prelu(suite: Drafting, step: Step) -> View:
 
 
 @rule("batch_norm", "group_norm", "instance_norm", "layer_norm", "rms_norm")
-def _normalization(suite: Drafting, step: Step) -> View:
+def _normalization(suite: Drafting, step: Step) -> TensorView:
     x, weight, bias, *statistics = step.inputs
     attributes, learns = dict(step.attributes), weight is not None or bias is not None
     if not suite.train:
@@ -101,7 +108,7 @@ def _normalization(suite: Drafting, step: Step) -> View:
 
 
 @rule("dense")
-def _dense(suite: Drafting, step: Step) -> View:
+def _dense(suite: Drafting, step: Step) -> TensorView:
     _, weight, bias = step.inputs
     frame, _ = along(suite, step, [-1])
     y = single(suite, step, "dense", frame, units=weight.shape[0], bias=bias is not None)
@@ -110,7 +117,7 @@ def _dense(suite: Drafting, step: Step) -> View:
 
 
 @rule("grouped_dense")
-def _grouped_dense(suite: Drafting, step: Step) -> View:
+def _grouped_dense(suite: Drafting, step: Step) -> TensorView:
     x, ids, weight = step.inputs
     if suite.view(x).tracked:
         raise AcrossBatch
@@ -127,7 +134,7 @@ def _grouped_dense(suite: Drafting, step: Step) -> View:
 
 
 @rule("embedding")
-def _embedding(suite: Drafting, step: Step) -> View:
+def _embedding(suite: Drafting, step: Step) -> TensorView:
     table = step.inputs[1]
     y = single(suite, step, "embedding", vocabulary=table.shape[0], features=table.shape[1])
     suite.give_weights(y.layer, weight=table)
@@ -135,7 +142,7 @@ def _embedding(suite: Drafting, step: Step) -> View:
 
 
 @rule("rnn", "lstm", "gru")
-def _recurrence(suite: Drafting, step: Step) -> View:
+def _recurrence(suite: Drafting, step: Step) -> TensorView:
     """On [batch, tokens, features]. The weights follow, and then any first `states`."""
     attributes = dict(step.attributes)
     x, *weights = step.inputs
@@ -153,20 +160,20 @@ def _recurrence(suite: Drafting, step: Step) -> View:
     return frame.view(layer, step.output.shape)
 
 
-def _heads_frame(suite: Drafting, tensors: list[ExportedTensor]) -> Frame:
+def _heads_frame(suite: Drafting, tensors: list[ExportedTensor]) -> BatchPosition:
     """Of [batch, heads, tokens, size], or of three axes, whose first may join batch and heads."""
     views = [suite.view(x) for x in tensors if x.varies]
     if not any(view.tracked for view in views):
-        return Frame.of_rows(tensors[0].shape[0] if len(tensors[0].shape) == 4 else 1)
+        return BatchPosition.of_rows(tensors[0].shape[0] if len(tensors[0].shape) == 4 else 1)
     for frame, rank in ((view.frame, len(view.shape)) for view in views):
         if frame.axis or frame.outer > 1 or (frame.merged and rank == 4):
             raise AcrossBatch
     if len(views) < len(tensors):
         raise AcrossBatch
-    return Frame(suite.batch, 0, 1, False)
+    return BatchPosition(suite.batch, 0, 1, False)
 
 
-def _by_token(suite: Drafting, x: ExportedTensor, frame: Frame) -> tuple[Draft, int]:
+def _by_token(suite: Drafting, x: ExportedTensor, frame: BatchPosition) -> tuple[Draft, int]:
     """As [tokens, features], and its heads."""
     *outer, tokens, size = x.shape
     heads = prod(outer) // frame.batch
@@ -176,13 +183,15 @@ def _by_token(suite: Drafting, x: ExportedTensor, frame: Frame) -> tuple[Draft, 
     return suite.held(view, (tokens, heads * size), frame.rows), heads
 
 
-def _by_head(suite: Drafting, layer: Draft, frame: Frame, heads: int, shape: Shape) -> View:
+def _by_head(
+    suite: Drafting, layer: Draft, frame: BatchPosition, heads: int, shape: Shape
+) -> TensorView:
     y = frame.view(layer, (frame.batch, shape[-2], heads, shape[-1]))
     return suite.transposed(y, (0, 2, 1, 3)).reshaped(shape)
 
 
 @rule("rotary")
-def _rotary(suite: Drafting, step: Step) -> View:
+def _rotary(suite: Drafting, step: Step) -> TensorView:
     frame = _heads_frame(suite, list(step.inputs))
     x, heads = _by_token(suite, step.inputs[0], frame)
     layer = suite.write("rotary", [x], heads=heads, **step.attributes)
@@ -190,7 +199,7 @@ def _rotary(suite: Drafting, step: Step) -> View:
 
 
 @rule("attention")
-def _attention(suite: Drafting, step: Step) -> View:
+def _attention(suite: Drafting, step: Step) -> TensorView:
     *operands, mask = step.inputs
     frame = _heads_frame(suite, operands)
     layers, heads = map(list, zip(*(_by_token(suite, x, frame) for x in operands), strict=True))
@@ -212,7 +221,7 @@ def _attention(suite: Drafting, step: Step) -> View:
     return _by_head(suite, layer, frame, heads[0], step.output.shape)
 
 
-def _mask(suite: Drafting, mask: ExportedTensor, frame: Frame, rank: int) -> Draft:
+def _mask(suite: Drafting, mask: ExportedTensor, frame: BatchPosition, rank: int) -> Draft:
     *outer, queries, keys = raised(mask.shape, rank)
     rows = outer[0] if rank == 4 else min(outer[0], frame.batch)
     shape = (rows, prod(outer) // rows, queries, keys)

@@ -38,7 +38,7 @@ def clean(name: str) -> str:
     return as_name(printable.strip()[:_LONGEST].strip() or "_")
 
 
-class Tree:
+class NameTree:
     def __init__(self, inputs: Sequence[Draft], layers: Sequence[Draft]) -> None:
         self._root = _Entry("")
         for layer in layers:

@@ -7,7 +7,7 @@ import numpy as np
 from onnx import TensorProto
 
 from xbench.importers.onnx_layers import attended, by_head
-from xbench.importers.onnx_nodes import READERS, Node, Reader, reads
+from xbench.importers.onnx_nodes import READERS, OnnxNode, Reader, reads
 from xbench.plugin.export import ExportedTensor
 
 _DOMAIN = "com.microsoft."
@@ -15,7 +15,7 @@ _DOMAIN = "com.microsoft."
 _PARAMETERS = {"LeakyRelu": ("alpha",), "HardSigmoid": ("alpha", "beta"), "Elu": ("alpha",)}
 
 
-def _plus(node: Node, x: ExportedTensor, *terms: Any) -> ExportedTensor:
+def _plus(node: OnnxNode, x: ExportedTensor, *terms: Any) -> ExportedTensor:
     for term in filter(None, terms):
         x = node.op("Add", x, term)
     return x
@@ -25,7 +25,7 @@ def _gelu(form: str) -> Reader:
     return lambda node: node.op("Gelu", _plus(node, *node.inputs), approximate=form)
 
 
-def _activated(node: Node, y: ExportedTensor, parameters: list[float]) -> ExportedTensor:
+def _activated(node: OnnxNode, y: ExportedTensor, parameters: list[float]) -> ExportedTensor:
     name = node.get("activation")
     if name == "Clip":
         return node.op(name, y, *parameters)
@@ -36,7 +36,7 @@ def _activated(node: Node, y: ExportedTensor, parameters: list[float]) -> Export
     )
 
 
-def _unfused(node: Node) -> dict[str, Any]:
+def _unfused(node: OnnxNode) -> dict[str, Any]:
     return {key: value for key, value in node.attributes.items() if "activation" not in key}
 
 
@@ -48,26 +48,26 @@ READERS |= {
 
 
 @reads(f"{_DOMAIN}QuickGelu")
-def _quick_gelu(node: Node) -> ExportedTensor:
+def _quick_gelu(node: OnnxNode) -> ExportedTensor:
     return node.op(
         "Mul", node.x, node.op("Sigmoid", node.op("Mul", node.x, node.get("alpha", 1.702)))
     )
 
 
 @reads(f"{_DOMAIN}FusedConv")
-def _fused_conv(node: Node) -> ExportedTensor:
+def _fused_conv(node: OnnxNode) -> ExportedTensor:
     y = _plus(node, node.op("Conv", *node.inputs[:3], **_unfused(node)), *node.inputs[3:])
     return _activated(node, y, node.get("activation_params", []))
 
 
 @reads(f"{_DOMAIN}FusedGemm")
-def _fused_gemm(node: Node) -> ExportedTensor:
+def _fused_gemm(node: OnnxNode) -> ExportedTensor:
     parameters = [node.get(f"activation_{name}", 0.0) for name in ("alpha", "beta")]
     return _activated(node, node.op("Gemm", *node.inputs, **_unfused(node)), parameters)
 
 
 @reads(f"{_DOMAIN}FusedMatMul")
-def _fused_matmul(node: Node) -> ExportedTensor:
+def _fused_matmul(node: OnnxNode) -> ExportedTensor:
     operands = []
     for x, side in zip(node.inputs, "AB", strict=True):
         rank = len(x.shape)
@@ -82,27 +82,27 @@ def _fused_matmul(node: Node) -> ExportedTensor:
 
 
 def _normalized(
-    node: Node, op: str, total: ExportedTensor, weight: Any, bias: Any
+    node: OnnxNode, op: str, total: ExportedTensor, weight: Any, bias: Any
 ) -> ExportedTensor:
     return node.step(op, [total, weight, bias], axes=1, eps=node.get("epsilon", 1e-12))
 
 
 @reads(f"{_DOMAIN}SkipLayerNormalization")
-def _skip_layer_norm(node: Node) -> list[Any]:
+def _skip_layer_norm(node: OnnxNode) -> list[Any]:
     x, skip, weight, shift, bias = node.operands(5)
     total = _plus(node, x, bias, skip)
     return [_normalized(node, "layer_norm", total, weight, shift), None, None, total]
 
 
 @reads(f"{_DOMAIN}SkipSimplifiedLayerNormalization")
-def _skip_rms_norm(node: Node) -> list[Any]:
+def _skip_rms_norm(node: OnnxNode) -> list[Any]:
     x, skip, weight, bias = node.operands(4)
     total = _plus(node, x, bias, skip)
     return [_normalized(node, "rms_norm", total, weight, None), None, None, total]
 
 
 @reads(f"{_DOMAIN}EmbedLayerNormalization")
-def _embedded(node: Node) -> list[Any]:
+def _embedded(node: OnnxNode) -> list[Any]:
     ids, segments, words, places, kinds, weight, shift, mask, positions = node.operands(9)
     lookups = (
         (words, ids),
@@ -114,7 +114,7 @@ def _embedded(node: Node) -> list[Any]:
     return [_normalized(node, "layer_norm", total, weight, shift), lengths, total]
 
 
-def _attention(node: Node, parts: list[Any], mask: Any, bias: Any) -> Any:
+def _attention(node: OnnxNode, parts: list[Any], mask: Any, bias: Any) -> Any:
     q, k, v = (by_head(node, x, node.get("num_heads")) for x in parts)
     batch, _, keys, _ = k.shape
     if mask and mask.shape == (batch,):  # the length of each sequence
@@ -131,7 +131,7 @@ def _attention(node: Node, parts: list[Any], mask: Any, bias: Any) -> Any:
 
 
 @reads(f"{_DOMAIN}Attention")
-def _projected_attention(node: Node) -> Any:
+def _projected_attention(node: OnnxNode) -> Any:
     x, weight, shift, mask, past, bias = node.operands(6)
     if past or node.get("do_rotary"):
         return None
@@ -146,7 +146,7 @@ def _projected_attention(node: Node) -> Any:
 
 
 @reads(f"{_DOMAIN}MultiHeadAttention")
-def _multi_head_attention(node: Node) -> Any:
+def _multi_head_attention(node: OnnxNode) -> Any:
     q, k, v, shift, mask, bias, past = node.operands(7)
     if past or not (k and v) or (shift and len(k.shape) == 4):
         return None

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from onnx import TensorProto
 
-from xbench.importers.onnx_nodes import READERS, Node, Reader, reads
+from xbench.importers.onnx_nodes import READERS, OnnxNode, Reader, reads
 from xbench.ops import BUILTIN_OPS
 from xbench.ops.attributes import Pairs
 from xbench.ops.base import Array, ShapeError
@@ -27,7 +27,7 @@ _USUAL_ACTIVATIONS = {
 _MOST_PROBED = 2**26
 
 
-def _window(node: Node, kernel: Sequence[int]) -> dict[str, Any]:
+def _window(node: OnnxNode, kernel: Sequence[int]) -> dict[str, Any]:
     axes, mode = len(kernel), node.get("auto_pad", "NOTSET")
     stride, dilation = (tuple(node.get(key, [1] * axes)) for key in ("strides", "dilations"))
     pads = node.get("pads", [0] * 2 * axes)
@@ -39,13 +39,13 @@ def _window(node: Node, kernel: Sequence[int]) -> dict[str, Any]:
 
 
 @reads("Conv")
-def _conv(node: Node) -> ExportedTensor:
+def _conv(node: OnnxNode) -> ExportedTensor:
     window = _window(node, node.inputs[1].shape[2:])
     return node.step("conv", node.operands(3), **window, groups=node.get("group", 1))
 
 
 @reads("ConvTranspose")
-def _conv_transpose(node: Node) -> ExportedTensor:
+def _conv_transpose(node: OnnxNode) -> ExportedTensor:
     kernel, mode = node.inputs[1].shape[2:], node.get("auto_pad", "NOTSET")
     window, extra = _window(node, kernel), node.get("output_padding", [0] * len(kernel))
     if node.get("output_shape") or mode.startswith("SAME"):
@@ -65,12 +65,12 @@ def _conv_transpose(node: Node) -> ExportedTensor:
     )
 
 
-def _pool(node: Node) -> dict[str, Any]:
+def _pool(node: OnnxNode) -> dict[str, Any]:
     kernel = node.get("kernel_shape")
     return {"kernel": kernel, **_window(node, kernel), "ceil_mode": bool(node.get("ceil_mode"))}
 
 
-def _window_sums(node: Node, x: ExportedTensor) -> ExportedTensor:
+def _window_sums(node: OnnxNode, x: ExportedTensor) -> ExportedTensor:
     """As a sum of slices, for a window that no pool of a suite has."""
     window, counts = _pool(node), node.results[0].shape[2:]
     # More at the end, for the last window of `ceil_mode`.
@@ -88,7 +88,7 @@ def _window_sums(node: Node, x: ExportedTensor) -> ExportedTensor:
 
 
 def _window_means(
-    node: Node, x: ExportedTensor, count_padding: bool, result: Array
+    node: OnnxNode, x: ExportedTensor, count_padding: bool, result: Array
 ) -> ExportedTensor:
     window = _pool(node)
     if max(window.pop("dilation")) == 1:
@@ -99,7 +99,7 @@ def _window_means(
 
 
 @reads("LpPool")
-def _lp_pool(node: Node) -> ExportedTensor:
+def _lp_pool(node: OnnxNode) -> ExportedTensor:
     p = float(node.get("p", 2))
     return node.op("Pow", _window_sums(node, node.op("Pow", node.op("Abs", node.x), p)), 1 / p)
 
@@ -115,7 +115,7 @@ READERS |= {
 
 
 @reads("Col2Im")
-def _patches_to_image(node: Node) -> ExportedTensor:
+def _patches_to_image(node: OnnxNode) -> ExportedTensor:
     sizes, kernel = node.get("image", None, 1), node.get("block", None, 2)
     window = _window(node, kernel)
     places = np.pad(
@@ -141,7 +141,7 @@ def _patches_to_image(node: Node) -> ExportedTensor:
 
 
 @reads("Gemm")
-def _gemm(node: Node) -> ExportedTensor:
+def _gemm(node: OnnxNode) -> ExportedTensor:
     a, b, bias = node.operands(3)
     x = node.transposed(a) if node.get("transA") else a
     weight = b if node.get("transB") else node.transposed(b)
@@ -153,7 +153,7 @@ def _gemm(node: Node) -> ExportedTensor:
 
 
 @reads("BatchNormalization")
-def _batch_norm(node: Node) -> Any:
+def _batch_norm(node: OnnxNode) -> Any:
     if node.get("training_mode") or not node.get("spatial", 1):
         return node.refuse("it is in training mode, or not spatial")
     momentum = round(1 - node.get("momentum", 0.9), 6)
@@ -161,12 +161,12 @@ def _batch_norm(node: Node) -> Any:
 
 
 @reads("InstanceNormalization")
-def _instance_norm(node: Node) -> ExportedTensor:
+def _instance_norm(node: OnnxNode) -> ExportedTensor:
     return node.step("instance_norm", node.inputs, eps=node.get("epsilon", 1e-5))
 
 
 @reads("GroupNormalization")
-def _group_norm(node: Node) -> Any:
+def _group_norm(node: OnnxNode) -> Any:
     if node.inputs[1].array.size != node.x.shape[1]:  # before opset 21, one for each group
         return None
     return node.step(
@@ -175,7 +175,7 @@ def _group_norm(node: Node) -> Any:
 
 
 def _last_axes_norm(op: str) -> Reader:
-    def read(node: Node) -> list[ExportedTensor]:
+    def read(node: OnnxNode) -> list[ExportedTensor]:
         axes, eps = list(range(node.rank))[node.get("axis", -1) :], node.get("epsilon", 1e-5)
         y = node.step(op, node.operands(3), axes=len(axes), eps=eps)
         if len(node.results) == 1 or op == "rms_norm":
@@ -192,7 +192,7 @@ READERS["RMSNormalization"] = READERS["SimplifiedLayerNormalization"] = _last_ax
 
 
 @reads("LRN")
-def _local_response_norm(node: Node) -> ExportedTensor:
+def _local_response_norm(node: OnnxNode) -> ExportedTensor:
     settings = {"alpha": node.get("alpha", 1e-4), "beta": node.get("beta", 0.75)}
     return node.step(
         "local_response_norm", size=node.get("size"), **settings, k=node.get("bias", 1)
@@ -200,7 +200,7 @@ def _local_response_norm(node: Node) -> ExportedTensor:
 
 
 @reads("Resize", "Upsample")
-def _resize(node: Node) -> Any:
+def _resize(node: OnnxNode) -> Any:
     """ONNX has dozens of ways to place the cells, so its values say which this is."""
     x, y = node.x.array, node.results[0]
     probe = np.random.default_rng(0).standard_normal(x.shape).astype(x.dtype)
@@ -221,7 +221,7 @@ def _resize(node: Node) -> Any:
     return _mixed(node)
 
 
-def _mixed(node: Node) -> ExportedTensor:
+def _mixed(node: OnnxNode) -> ExportedTensor:
     """As a product with a matrix for each axis, found by resizing one line of cells at a time."""
     x, ones = node.x, np.ones_like(node.x.array)
     inside = np.unravel_index(node.again(ones).argmax(), node.results[0].shape)
@@ -237,7 +237,7 @@ def _mixed(node: Node) -> ExportedTensor:
 
 
 @reads("GridSample")
-def _grid_sample(node: Node) -> Any:
+def _grid_sample(node: OnnxNode) -> Any:
     (x, grid), op = node.inputs, node.op
     mode, outside = node.get("mode", "linear"), node.get("padding_mode", "zeros")
     if "cubic" in mode or outside == "reflection":
@@ -275,7 +275,7 @@ def _grid_sample(node: Node) -> Any:
 
 
 def _recurrence(op: str) -> Reader:
-    def read(node: Node) -> Any:
+    def read(node: OnnxNode) -> Any:
         x, _, recurrent, _, lengths, *starts, peepholes = node.operands(8)
         ways, _, units = recurrent.shape
         batch_first, reverse = node.get("layout"), node.get("direction") == "reverse"
@@ -320,7 +320,7 @@ def _recurrence(op: str) -> Reader:
 
 
 def _whole_sequence(
-    node: Node,
+    node: OnnxNode,
     op: str,
     x: ExportedTensor,
     states: Sequence[ExportedTensor],
@@ -354,7 +354,7 @@ def _whole_sequence(
     )
 
 
-def _unrolled_gru(node: Node, x: ExportedTensor, start: ExportedTensor) -> ExportedTensor:
+def _unrolled_gru(node: OnnxNode, x: ExportedTensor, start: ExportedTensor) -> ExportedTensor:
     node.export.notes.append("A GRU that resets before its product is written out token by token.")
     _, direct, recurrent, bias = node.operands(4)
     ways, _, units = recurrent.shape
@@ -406,7 +406,7 @@ def _unrolled_gru(node: Node, x: ExportedTensor, start: ExportedTensor) -> Expor
 READERS |= {op: _recurrence(op) for op in _GATES}
 
 
-def by_head(node: Node, x: ExportedTensor, heads: int) -> ExportedTensor:
+def by_head(node: OnnxNode, x: ExportedTensor, heads: int) -> ExportedTensor:
     return (
         x
         if len(x.shape) == 4
@@ -415,7 +415,7 @@ def by_head(node: Node, x: ExportedTensor, heads: int) -> ExportedTensor:
 
 
 def attended(
-    node: Node, operands: Sequence[Any], causal: Any, scale: float | None
+    node: OnnxNode, operands: Sequence[Any], causal: Any, scale: float | None
 ) -> ExportedTensor:
     """Of operands by head. The node's first result is by head or by token."""
     y, heads = node.results[0], operands[0].shape[1]
@@ -427,7 +427,7 @@ def attended(
 
 
 @reads("Attention")
-def _attention(node: Node) -> Any:
+def _attention(node: OnnxNode) -> Any:
     q, k, v, mask, *cache = node.operands(7)
     heads = node.get("q_num_heads"), *[node.get("kv_num_heads")] * 2
     plain = node.attributes.keys() <= {"q_num_heads", "kv_num_heads", "is_causal", "scale"}

@@ -15,7 +15,7 @@ from xbench.plugin.export import Export, ExportedTensor
 
 
 @dataclass(frozen=True)
-class Node:
+class OnnxNode:
     export: Export
     opset: int
     inputs: Sequence[Any]
@@ -72,7 +72,7 @@ class Node:
         return self.op("Cast", x, to=helper.np_dtype_to_tensor_dtype(other.array.dtype))
 
 
-Reader = Callable[[Node], Any]
+Reader = Callable[[OnnxNode], Any]
 READERS: dict[str, Reader] = {}
 
 
@@ -89,7 +89,7 @@ def _on_all_operands(op: str) -> Reader:
 
 
 def _pairwise(op: str) -> Reader:
-    def read(node: Node) -> ExportedTensor:
+    def read(node: OnnxNode) -> ExportedTensor:
         y = node.x
         for other in node.inputs[1:]:
             y = node.export.step(op, [y, other], getattr(np, op)(y.array, other.array))
@@ -99,7 +99,7 @@ def _pairwise(op: str) -> Reader:
 
 
 def _reduction(op: str, **attributes: Any) -> Reader:
-    def read(node: Node) -> Any:
+    def read(node: OnnxNode) -> Any:
         axes = node.get("axes", None, 1)
         if not axes and node.get("noop_with_empty_axes"):
             return node.op("Abs", node.x) if op == "norm" else node.x
@@ -154,17 +154,17 @@ READERS |= {
 
 
 @reads("Reshape", "Flatten", "Squeeze", "Unsqueeze")
-def _reshape(node: Node) -> ExportedTensor:
+def _reshape(node: OnnxNode) -> ExportedTensor:
     return node.step("reshape")
 
 
 @reads("Transpose")
-def _transpose(node: Node) -> ExportedTensor:
+def _transpose(node: OnnxNode) -> ExportedTensor:
     return node.step("transpose", axes=node.get("perm", range(node.rank)[::-1]))
 
 
 @reads("Cast", "CastLike")
-def _cast(node: Node) -> Any:
+def _cast(node: OnnxNode) -> Any:
     old, new = node.x.array, node.results[0]
     if new.dtype.kind not in "fiub" and new.dtype.name != "bfloat16":
         return node.refuse(f"to {new.dtype}")
@@ -178,7 +178,7 @@ def _cast(node: Node) -> Any:
 
 
 @reads("Div")
-def _divide(node: Node) -> ExportedTensor:
+def _divide(node: OnnxNode) -> ExportedTensor:
     a, b = node.inputs
     if kind_of(a.array) == "float":
         return node.step("div", node.inputs)
@@ -188,7 +188,7 @@ def _divide(node: Node) -> ExportedTensor:
 
 
 @reads("Dropout")
-def _dropout(node: Node) -> Any:
+def _dropout(node: OnnxNode) -> Any:
     if node.get("training_mode", False, 2) and node.get("ratio", 0.5, 1):
         return node.refuse("it is random")
     kept = [ExportedTensor(mask) for mask in node.results[1:] if mask is not None]
@@ -196,7 +196,7 @@ def _dropout(node: Node) -> Any:
 
 
 @reads("Clip")
-def _clip(node: Node) -> ExportedTensor:
+def _clip(node: OnnxNode) -> ExportedTensor:
     y, low, high = node.operands(3)
     if not any(bound and bound.origin != "constant" for bound in (low, high)):
         bounds = (node.get("min", -inf, 1), node.get("max", inf, 2))
@@ -206,7 +206,7 @@ def _clip(node: Node) -> ExportedTensor:
 
 
 @reads("IsInf")
-def _is_infinite(node: Node) -> ExportedTensor:
+def _is_infinite(node: OnnxNode) -> ExportedTensor:
     signs = [
         sign for sign, name in ((-1, "negative"), (1, "positive")) if node.get(f"detect_{name}", 1)
     ]
@@ -218,7 +218,7 @@ def _is_infinite(node: Node) -> ExportedTensor:
 
 
 @reads("PRelu")
-def _prelu(node: Node) -> Any:
+def _prelu(node: OnnxNode) -> Any:
     x, slope = node.inputs
     by_channel = node.rank > 1 and (1, *slope.shape)[-node.rank :] == (
         1,
@@ -231,7 +231,7 @@ def _prelu(node: Node) -> Any:
 
 
 def _along_axis(op: str) -> Reader:
-    def read(node: Node) -> ExportedTensor:
+    def read(node: OnnxNode) -> ExportedTensor:
         x, axis = node.x, node.get("axis", -1 if node.opset >= 13 else 1) % node.rank
         # Before opset 13 it ran over all axes from `axis` on.
         if node.opset >= 13 or prod(x.shape[axis:]) == x.shape[axis]:
@@ -243,7 +243,9 @@ def _along_axis(op: str) -> Reader:
     return read
 
 
-def _normalized(node: Node, op: str, x: ExportedTensor, axis: int, result: Array) -> ExportedTensor:
+def _normalized(
+    node: OnnxNode, op: str, x: ExportedTensor, axis: int, result: Array
+) -> ExportedTensor:
     if op != "hardmax":
         return node.export.step(op, [x], result, axis=axis)
     places = np.arange(x.shape[axis]).reshape(-1, *[1] * (len(x.shape) - axis - 1))
@@ -258,7 +260,7 @@ READERS |= {
 
 
 def _place_of(op: str) -> Reader:
-    def read(node: Node) -> ExportedTensor:
+    def read(node: OnnxNode) -> ExportedTensor:
         axis, keeps = node.get("axis", 0), node.get("keepdims", 1)
         if not node.get("select_last_index"):
             return node.step(op.lower(), axis=axis)
@@ -271,7 +273,7 @@ def _place_of(op: str) -> Reader:
 
 
 def _running(op: str, neutral: int) -> Reader:
-    def read(node: Node) -> ExportedTensor:
+    def read(node: OnnxNode) -> ExportedTensor:
         axis, order = (
             int(np.sum(node.get("axis", 0, 1))) % node.rank,
             slice(None, None, -1 if node.get("reverse") else 1),
@@ -292,7 +294,7 @@ READERS |= {"CumSum": _running("cumsum", 0), "CumProd": _running("cumprod", 1)}
 
 
 @reads("TopK")
-def _topk(node: Node) -> list[ExportedTensor]:
+def _topk(node: OnnxNode) -> list[ExportedTensor]:
     (values, places), axis = node.results, node.get("axis", -1) % node.rank
     largest, k = bool(node.get("largest", 1)), places.shape[axis]
     ids = node.export.step("topk", [node.x], places, k=k, axis=axis, largest=largest, indices=True)
@@ -300,14 +302,14 @@ def _topk(node: Node) -> list[ExportedTensor]:
 
 
 @reads("LpNormalization")
-def _normalize(node: Node) -> ExportedTensor:
+def _normalize(node: OnnxNode) -> ExportedTensor:
     return node.op(
         "Div", node.x, node.op(f"ReduceL{node.get('p', 2)}", node.x, [node.get("axis", -1)])
     )
 
 
 @reads("OneHot")
-def _one_hot(node: Node) -> ExportedTensor:
+def _one_hot(node: OnnxNode) -> ExportedTensor:
     ids, depth, values = node.inputs
     classes, axis = int(depth.array.item()), node.get("axis", -1) % (node.rank + 1)
     ids = _from_the_start(node, node.op("Cast", ids, to=TensorProto.INT64), classes)
@@ -317,14 +319,14 @@ def _one_hot(node: Node) -> ExportedTensor:
     )
 
 
-def _from_the_start(node: Node, ids: ExportedTensor, size: int) -> ExportedTensor:
+def _from_the_start(node: OnnxNode, ids: ExportedTensor, size: int) -> ExportedTensor:
     if ids.array.min() >= 0:
         return ids
     return node.export.step("remainder", [ids, ExportedTensor(np.array(size))], ids.array % size)
 
 
 @reads("DepthToSpace", "SpaceToDepth", "ReverseSequence", "Compress")
-def _moved(node: Node) -> ExportedTensor:
+def _moved(node: OnnxNode) -> ExportedTensor:
     """It only moves values, so running it on their positions tells how."""
     if node.get("mode") == "CRD" and node.results[0].shape[1] < node.x.shape[1]:
         return node.step("pixel_shuffle", upscale_factor=node.get("blocksize"))
@@ -334,7 +336,7 @@ def _moved(node: Node) -> ExportedTensor:
 
 
 @reads("Gather")
-def _gather(node: Node) -> ExportedTensor:
+def _gather(node: OnnxNode) -> ExportedTensor:
     x, ids = node.inputs
     axis = node.get("axis", 0) % node.rank
     ids = _from_the_start(node, ids, x.shape[axis])
@@ -346,21 +348,21 @@ def _gather(node: Node) -> ExportedTensor:
     return node.step("index_select", [x, ids], axis=axis)
 
 
-def _cut_to(node: Node, x: ExportedTensor, shape: Shape, but: int) -> ExportedTensor:
+def _cut_to(node: OnnxNode, x: ExportedTensor, shape: Shape, but: int) -> ExportedTensor:
     for axis, size in enumerate(shape):
         x = x if axis == but else node.cut(x, axis, slice(size))
     return x
 
 
 @reads("GatherElements")
-def _gather_elements(node: Node) -> ExportedTensor:
+def _gather_elements(node: OnnxNode) -> ExportedTensor:
     (x, ids), axis = node.inputs, node.get("axis", 0) % node.rank
     operands = [_cut_to(node, x, ids.shape, axis), _from_the_start(node, ids, x.shape[axis])]
     return node.step("gather", operands, axis=axis)
 
 
 @reads("ScatterElements", "Scatter")
-def _scatter_elements(node: Node) -> Any:
+def _scatter_elements(node: OnnxNode) -> Any:
     (x, ids, source), axis = node.inputs, node.get("axis", 0) % node.rank
     if (reduction := node.get("reduction", "none")) not in ("none", "add"):
         return node.refuse(f"its reduction is {reduction}")
@@ -368,7 +370,7 @@ def _scatter_elements(node: Node) -> Any:
     return node.step("scatter" if reduction == "none" else "scatter_add", operands, axis=axis)
 
 
-def _as_rows(node: Node, batch_axes: int) -> tuple[ExportedTensor, ExportedTensor]:
+def _as_rows(node: OnnxNode, batch_axes: int) -> tuple[ExportedTensor, ExportedTensor]:
     """The first operand with its indexed axes joined, and the places along that axis."""
     x, ids = node.inputs[:2]
     last = batch_axes + ids.shape[-1]
@@ -385,14 +387,14 @@ def _as_rows(node: Node, batch_axes: int) -> tuple[ExportedTensor, ExportedTenso
 
 
 @reads("GatherND")
-def _gather_nd(node: Node) -> Any:
+def _gather_nd(node: OnnxNode) -> Any:
     if node.inputs[1].origin == "constant":
         return _moved(node)
     return node.op("Gather", *_as_rows(node, node.get("batch_dims", 0)))
 
 
 @reads("ScatterND")
-def _scatter_nd(node: Node) -> Any:
+def _scatter_nd(node: OnnxNode) -> Any:
     if (reduction := node.get("reduction", "none")) not in ("none", "add"):
         return node.refuse(f"its reduction is {reduction}")
     rows, flat = _as_rows(node, 0)
@@ -408,7 +410,7 @@ def _scatter_nd(node: Node) -> Any:
 
 
 @reads("Slice")
-def _slice(node: Node) -> ExportedTensor:
+def _slice(node: OnnxNode) -> ExportedTensor:
     starts, stops = node.get("starts", None, 1), node.get("ends", None, 2)
     axes = [axis % node.rank for axis in node.get("axes", range(len(starts)), 3)]
     cuts = map(slice, starts, stops, node.get("steps", [1] * len(starts), 4))
@@ -416,7 +418,7 @@ def _slice(node: Node) -> ExportedTensor:
 
 
 @reads("Split")
-def _split(node: Node) -> list[ExportedTensor]:
+def _split(node: OnnxNode) -> list[ExportedTensor]:
     axis = node.get("axis", 0) % node.rank
     stops = accumulate(part.shape[axis] for part in node.results)
     return [
@@ -426,7 +428,7 @@ def _split(node: Node) -> list[ExportedTensor]:
 
 
 @reads("Pad")
-def _pad(node: Node) -> ExportedTensor:
+def _pad(node: OnnxNode) -> ExportedTensor:
     pads, padding = node.get("pads", None, 1), [(0, 0)] * node.rank
     for index, axis in enumerate(node.get("axes", range(len(padding)), 3)):
         padding[axis] = (pads[index], pads[index + len(pads) // 2])
@@ -438,14 +440,14 @@ def _pad(node: Node) -> ExportedTensor:
 
 
 @reads("If")
-def _branch(node: Node) -> Any:
+def _branch(node: OnnxNode) -> Any:
     if node.x.origin != "constant":
         return None
     return node.body(node.get("then_branch" if node.x.array.item() else "else_branch"), [])
 
 
 @reads("Scan")
-def _unrolled_scan(node: Node) -> Any:
+def _unrolled_scan(node: OnnxNode) -> Any:
     if node.attributes.keys() != {"body", "num_scan_inputs"} or node.opset < 9:
         return None
     carried = len(node.inputs) - node.get("num_scan_inputs")

@@ -12,7 +12,7 @@ from xbench.errors import one_line
 from xbench.importers.onnx_inputs import Inputs, weight_names
 from xbench.importers.onnx_names import sites
 from xbench.importers.onnx_quantized import Dequantized
-from xbench.importers.onnx_recording import Recorder, is_known
+from xbench.importers.onnx_recording import OnnxRecorder, is_known
 from xbench.importers.onnx_values import evaluate, fill_stripped_weights, opsets_of
 from xbench.importers.translation import refusal
 from xbench.ops.base import Array
@@ -59,7 +59,7 @@ def read(path: Path, export: Export) -> None:
             export.add_parameter(name, array) if name in weights else ExportedTensor(array)
         )
     export.quantized |= {tensors[name]: scheme for name, scheme in dequantized.schemes.items()}
-    recorder = Recorder(export, opsets, of_the_file=True)
+    recorder = OnnxRecorder(export, opsets, of_the_file=True)
     for node, site in zip(graph.node, sites(graph), strict=True):
         if node.output[0] not in copies:
             export.enter(site.scope, site.op, site.place)

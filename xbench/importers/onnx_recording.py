@@ -10,7 +10,7 @@ from onnx import defs, helper, numpy_helper
 from xbench.importers import onnx_fused, onnx_layers  # noqa: F401 (they add to READERS)
 from xbench.importers.onnx_inputs import SETTINGS_FROM, SHAPE_ONLY
 from xbench.importers.onnx_names import kind
-from xbench.importers.onnx_nodes import READERS, Node
+from xbench.importers.onnx_nodes import READERS, OnnxNode
 from xbench.importers.onnx_values import Opsets, evaluate, operands_of, opsets_of, type_of
 from xbench.plugin.export import Export, ExportedTensor
 
@@ -36,7 +36,7 @@ def is_known(node: Any, opsets: Opsets) -> bool:
     return bool(kind(node) in READERS or has_body or fixed)
 
 
-class Recorder:
+class OnnxRecorder:
     def __init__(self, export: Export, opsets: Opsets, of_the_file: bool = False) -> None:
         """`of_the_file` is False for the nodes that only spell out what another one means."""
         self._export, self._opsets, self._of_the_file = export, opsets, of_the_file
@@ -93,7 +93,7 @@ class Recorder:
                 )
 
             opset = self._opsets.get("", 1)
-            node = Node(
+            node = OnnxNode(
                 self._export, opset, inputs, results, attributes, self._composed, again, body
             )
             if (made := READERS[kind(proto)](node)) is not None:
@@ -105,7 +105,7 @@ class Recorder:
         nodes = _instance(
             function, proto, _schema(proto, self._opsets), set(function.input) - given.keys()
         )
-        inner = Recorder(self._export, {**self._opsets, **opsets_of(function)})
+        inner = OnnxRecorder(self._export, {**self._opsets, **opsets_of(function)})
         return inner._run(nodes, given, function.output)
 
     def _run(self, nodes: Any, scope: Scope, outputs: Sequence[str]) -> list[Any]:
@@ -147,7 +147,7 @@ class Recorder:
             if x is not None
         }
         names = [f"x{n}" * (x is not None) for n, x in enumerate(operands)]
-        return Recorder(self._export, _OWN_OPSETS).node(
+        return OnnxRecorder(self._export, _OWN_OPSETS).node(
             helper.make_node(op, names, ["y"], **attributes), scope
         )["y"]
 

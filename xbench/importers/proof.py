@@ -7,7 +7,7 @@ import numpy as np
 from xbench.graph.model import Graph
 from xbench.graph.reference import Reference
 from xbench.importers.gradients import compared_gradients
-from xbench.importers.naming import Tree
+from xbench.importers.naming import NameTree
 from xbench.importers.translation import Translation
 from xbench.ops import BUILTIN_OPS
 from xbench.plugin.export import Export, distance
@@ -19,7 +19,7 @@ _TOLERANCE, _IN_16_BITS = 1e-4, 2e-2
 
 
 @dataclass(frozen=True)
-class Proof:
+class ImportErrors:
     """Relative L2 errors: of the output, and the worst among `tensors` on the way to it."""
 
     output_error: float
@@ -29,7 +29,7 @@ class Proof:
     gradients: int = 0
 
 
-def prove(export: Export, translation: Translation, tree: Tree, suite: Suite) -> Proof:
+def prove(export: Export, translation: Translation, tree: NameTree, suite: Suite) -> ImportErrors:
     graph = resolve(suite, BUILTIN_OPS, {"batch": translation.batch, "train": False})[0][0].graph
     graph = graph.without_quantization()
     inputs = {
@@ -74,7 +74,9 @@ def prove(export: Export, translation: Translation, tree: Tree, suite: Suite) ->
         outputs = [tree.path(view.layer) for view, _ in translation.outputs]
         training = _training_graph(suite, translation.batch)
         gradients = compared_gradients(export, training, inputs, weights, outputs)
-    return Proof(max(errors[-len(translation.outputs) :]), max(errors), len(errors), gradients)
+    return ImportErrors(
+        max(errors[-len(translation.outputs) :]), max(errors), len(errors), gradients
+    )
 
 
 def _training_graph(suite: Suite, batch: int) -> Graph:

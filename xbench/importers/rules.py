@@ -10,7 +10,14 @@ from typing import Any
 import numpy as np
 
 from xbench.importers.drafting import Drafting, raised
-from xbench.importers.views import WHOLE, AcrossBatch, Draft, Frame, Untranslatable, View
+from xbench.importers.views import (
+    WHOLE,
+    AcrossBatch,
+    BatchPosition,
+    Draft,
+    TensorView,
+    Untranslatable,
+)
 from xbench.ops import BUILTIN_OPS
 from xbench.ops.arithmetic import BINARY
 from xbench.ops.base import MASKING, Kind, Shape, kind_of, resized
@@ -19,7 +26,7 @@ from xbench.ops.pointwise import ACTIVATIONS, MATHS
 from xbench.ops.reduction import REDUCTIONS
 from xbench.plugin.export import ExportedTensor, Step
 
-Rule = Callable[[Drafting, Step], View]
+Rule = Callable[[Drafting, Step], TensorView]
 RULES: dict[str, Rule] = {}
 _KINDS: tuple[Kind, ...] = ("bool", "int", "float")
 
@@ -33,39 +40,41 @@ def rule(*ops: str) -> Callable[[Rule], Rule]:
 
 
 def single(
-    suite: Drafting, step: Step, op: str, frame: Frame | None = None, /, **attributes: Any
-) -> View:
+    suite: Drafting, step: Step, op: str, frame: BatchPosition | None = None, /, **attributes: Any
+) -> TensorView:
     """One layer on the first operand, whose output has the same axes up to the batch."""
     frame = frame or suite.frame(step.inputs[:1])
     layer = suite.write(op, [suite.operand(step.inputs[0], frame)], **attributes)
     return frame.view(layer, step.inputs[0].shape).reshaped(step.output.shape)
 
 
-def along(suite: Drafting, step: Step, axes: Sequence[int]) -> tuple[Frame, list[int]]:
+def along(suite: Drafting, step: Step, axes: Sequence[int]) -> tuple[BatchPosition, list[int]]:
     """A frame for working along these axes of the first operand, and the suite's numbers."""
     axes = [axis % max(len(step.inputs[0].shape), 1) for axis in axes]
     frame = suite.frame(step.inputs[:1], axes)
     return frame, [frame.suite_axis(axis) for axis in axes]
 
 
-def _resizing(suite: Drafting, step: Step, op: str, frame: Frame, /, **attributes: Any) -> View:
+def _resizing(
+    suite: Drafting, step: Step, op: str, frame: BatchPosition, /, **attributes: Any
+) -> TensorView:
     layer = suite.write(op, [suite.operand(step.inputs[0], frame)], **attributes)
     return frame.view(layer, step.output.shape)
 
 
 @rule("unsupported")
-def _unsupported(suite: Drafting, step: Step) -> View:
+def _unsupported(suite: Drafting, step: Step) -> TensorView:
     raise Untranslatable(step.attributes["reason"])
 
 
 @rule("reshape", "cast")
-def _reshape(suite: Drafting, step: Step) -> View:
+def _reshape(suite: Drafting, step: Step) -> TensorView:
     x = suite.view(step.inputs[0])
     return x if x.shape == step.output.shape else x.reshaped(step.output.shape)
 
 
 @rule("expand")
-def _expand(suite: Drafting, step: Step) -> View:
+def _expand(suite: Drafting, step: Step) -> TensorView:
     x, shape = step.inputs[0], step.output.shape
     if step.output.array.size == x.array.size:
         return _reshape(suite, step)
@@ -80,12 +89,12 @@ def _expand(suite: Drafting, step: Step) -> View:
 
 
 @rule("transpose")
-def _transpose(suite: Drafting, step: Step) -> View:
+def _transpose(suite: Drafting, step: Step) -> TensorView:
     return suite.transposed(suite.view(step.inputs[0]), step.attributes["axes"])
 
 
 @rule("contiguous", "clone")
-def _copy(suite: Drafting, step: Step) -> View:
+def _copy(suite: Drafting, step: Step) -> TensorView:
     x = suite.view(step.inputs[0])
     frame = x.frame
     turned = any(op == "transpose" for op, _ in x.moves(frame.sample_shape(x.shape), frame.rows))
@@ -97,12 +106,12 @@ def _copy(suite: Drafting, step: Step) -> View:
 
 
 @rule(*(op.name for op in (*ACTIVATIONS, *MATHS)), "gelu", "dropout", "detach")
-def _pointwise(suite: Drafting, step: Step) -> View:
+def _pointwise(suite: Drafting, step: Step) -> TensorView:
     return single(suite, step, step.op, **step.attributes)
 
 
 @rule("hardsigmoid")
-def _hardsigmoid(suite: Drafting, step: Step) -> View:
+def _hardsigmoid(suite: Drafting, step: Step) -> TensorView:
     slope, offset = step.attributes["slope"], step.attributes["offset"]
     if np.allclose([slope, offset], [1 / 6, 0.5], 1e-6):
         return single(suite, step, "hardsigmoid")
@@ -112,7 +121,7 @@ def _hardsigmoid(suite: Drafting, step: Step) -> View:
 
 
 @rule("clip")
-def _clip(suite: Drafting, step: Step) -> View:
+def _clip(suite: Drafting, step: Step) -> TensorView:
     low, high, frame = step.attributes["low"], step.attributes["high"], suite.frame(step.inputs)
     layer = suite.operand(step.inputs[0], frame)
     usual = [None if np.isinf(bound) else float(bound) for bound in (low, high)]
@@ -126,7 +135,7 @@ def _clip(suite: Drafting, step: Step) -> View:
 
 @rule("softmax", "log_softmax", "glu", "cumsum", "cumprod", "logcumsumexp", "cummax", "cummin")
 @rule("sort", "argsort", "topk", "repeat_interleave")
-def _along_an_axis(suite: Drafting, step: Step) -> View:
+def _along_an_axis(suite: Drafting, step: Step) -> TensorView:
     frame, (axis,) = along(suite, step, [step.attributes["axis"]])
     last = axis == len(frame.sample_shape(step.inputs[0].shape))
     return _resizing(
@@ -135,18 +144,18 @@ def _along_an_axis(suite: Drafting, step: Step) -> View:
 
 
 @rule("flip", "roll")
-def _along_axes(suite: Drafting, step: Step) -> View:
+def _along_axes(suite: Drafting, step: Step) -> TensorView:
     frame, axes = along(suite, step, step.attributes["axes"])
     return single(suite, step, step.op, frame, **{**step.attributes, "axes": axes})
 
 
 @rule("tril", "triu")
-def _triangle(suite: Drafting, step: Step) -> View:
+def _triangle(suite: Drafting, step: Step) -> TensorView:
     return single(suite, step, step.op, along(suite, step, (-2, -1))[0], **step.attributes)
 
 
 @rule("tile")
-def _tile(suite: Drafting, step: Step) -> View:
+def _tile(suite: Drafting, step: Step) -> TensorView:
     """The operand has as many axes as the output."""
     old, new = step.inputs[0].shape, step.output.shape
     frame, _ = along(suite, step, [axis for axis, size in enumerate(old) if size != new[axis]])
@@ -155,7 +164,7 @@ def _tile(suite: Drafting, step: Step) -> View:
 
 
 @rule(*(op.name for op in REDUCTIONS), "argmax", "argmin")
-def _reduction(suite: Drafting, step: Step) -> View:
+def _reduction(suite: Drafting, step: Step) -> TensorView:
     old, attributes = step.inputs[0].shape, dict(step.attributes)
     given = [attributes.pop("axis")] if "axis" in attributes else list(attributes.pop("axes"))
     frame, axes = along(suite, step, given or [0])
@@ -173,7 +182,7 @@ def _operands(
     tensors: Sequence[ExportedTensor],
     touched: Collection[int] = (),
     short: bool = False,
-) -> tuple[Frame, list[Draft]]:
+) -> tuple[BatchPosition, list[Draft]]:
     rank, frame = max(len(x.shape) for x in tensors), suite.frame(tensors, touched)
     return frame, [suite.operand(x, frame, raised(x.shape, rank), short) for x in tensors]
 
@@ -199,7 +208,7 @@ def _combined(
     tensors: Sequence[Any],
     kinds: Sequence[Kind],
     **attributes: Any,
-) -> View:
+) -> TensorView:
     tensors = list(map(_as_kind, tensors, kinds))
     shape = np.broadcast_shapes(*(x.shape for x in tensors))
     frame, layers = _operands(suite, tensors, short=any(x.varies for x in tensors))
@@ -218,7 +227,7 @@ def _combined(
 
 
 @rule("add", "mul", "pow", *(op.name for op in BINARY))
-def _binary(suite: Drafting, step: Step) -> View:
+def _binary(suite: Drafting, step: Step) -> TensorView:
     op, kind = (
         step.op,
         max((kind_of(x.array) for x in (*step.inputs, step.output)), key=_KINDS.index),
@@ -240,7 +249,7 @@ def _binary(suite: Drafting, step: Step) -> View:
 
 
 @rule("where")
-def _where(suite: Drafting, step: Step) -> View:
+def _where(suite: Drafting, step: Step) -> TensorView:
     (mask, a, b), kind = step.inputs, kind_of(step.output.array)
     if kind != "bool" and (value := _number(a, step)) is not None:
         return _combined(suite, step, "masked_fill", [b, mask], [kind, "bool"], value=value)
@@ -248,7 +257,7 @@ def _where(suite: Drafting, step: Step) -> View:
 
 
 @rule("concat")
-def _concat(suite: Drafting, step: Step) -> View:
+def _concat(suite: Drafting, step: Step) -> TensorView:
     kind, axis = kind_of(step.output.array), step.attributes["axis"] % len(step.output.shape)
     frame, layers = _operands(
         suite, [_as_kind(x, kind) for x in step.inputs if x.array.size], [axis]
@@ -260,14 +269,14 @@ def _concat(suite: Drafting, step: Step) -> View:
 
 
 @rule("matmul")
-def _matmul(suite: Drafting, step: Step) -> View:
+def _matmul(suite: Drafting, step: Step) -> TensorView:
     shape = step.output.shape
     frame, layers = _operands(suite, step.inputs, (len(shape) - 2, len(shape) - 1))
     return frame.view(suite.write("matmul", layers), shape)
 
 
 @rule("einsum")
-def _einsum(suite: Drafting, step: Step) -> View:
+def _einsum(suite: Drafting, step: Step) -> TensorView:
     terms, output = spelled_out(step.attributes["equation"], [len(x.shape) for x in step.inputs])
     frames, frame = [WHOLE] * len(terms), WHOLE
     own = {n: suite.view(x).frame for n, x in enumerate(step.inputs) if x.varies}
@@ -277,7 +286,7 @@ def _einsum(suite: Drafting, step: Step) -> View:
         if others or merged or batch not in output or "".join(terms).count(batch) > len(own):
             raise AcrossBatch
         frames = [own.get(n, WHOLE) for n in range(len(terms))]
-        frame = Frame(suite.batch, output.index(batch), 1, False)
+        frame = BatchPosition(suite.batch, output.index(batch), 1, False)
         *terms, output = (term.replace(batch, "") for term in (*terms, output))
     layers = list(map(suite.operand, step.inputs, frames))
     # A sample has at least one axis.
@@ -292,7 +301,7 @@ def _einsum(suite: Drafting, step: Step) -> View:
 
 
 @rule("slice")
-def _slice(suite: Drafting, step: Step) -> View:
+def _slice(suite: Drafting, step: Step) -> TensorView:
     x = suite.view(step.inputs[0])
     for axis, cut in step.attributes["cuts"].items():
         kept = range(x.shape[axis])[cut]
@@ -313,7 +322,7 @@ def _slice(suite: Drafting, step: Step) -> View:
 
 
 @rule("pad")
-def _pad(suite: Drafting, step: Step) -> View:
+def _pad(suite: Drafting, step: Step) -> TensorView:
     padding = list(step.attributes["padding"])
     frame, _ = along(suite, step, [axis for axis, pair in enumerate(padding) if any(pair)])
     if frame.axis >= 0 and not frame.merged:
@@ -324,14 +333,14 @@ def _pad(suite: Drafting, step: Step) -> View:
 
 
 @rule("gather", "scatter", "scatter_add")
-def _by_value(suite: Drafting, step: Step) -> View:
+def _by_value(suite: Drafting, step: Step) -> TensorView:
     axis = step.attributes["axis"] % len(step.output.shape)
     frame, layers = _operands(suite, step.inputs, [axis])
     return frame.view(suite.write(step.op, layers, axis=frame.suite_axis(axis)), step.output.shape)
 
 
 @rule("index_select", "index_copy", "index_add")
-def _by_slice(suite: Drafting, step: Step) -> View:
+def _by_slice(suite: Drafting, step: Step) -> TensorView:
     (x, ids, *source), axis = step.inputs, step.attributes["axis"] % len(step.inputs[0].shape)
     frame = suite.frame([x, *source], [axis])
     listed, result = WHOLE, frame
@@ -350,7 +359,7 @@ def _by_slice(suite: Drafting, step: Step) -> View:
 
 
 @rule(*(name for name, op in BUILTIN_OPS.items() if op.traits.loss_target))
-def _loss(suite: Drafting, step: Step) -> View:
+def _loss(suite: Drafting, step: Step) -> TensorView:
     x, target = step.inputs
     frame = suite.frame([x], [len(x.shape) - 1] if x.shape != target.shape else ())
     if frame.tracked and target.varies and suite.view(target).frame != frame:
@@ -358,4 +367,4 @@ def _loss(suite: Drafting, step: Step) -> View:
     labels = suite.operand(target, frame if frame.tracked else WHOLE)
     shape = labels.shape + x.shape[len(target.shape) :]
     layer = suite.write(step.op, [suite.held(suite.view(x), shape), labels], **step.attributes)
-    return View(layer, (), ())
+    return TensorView(layer, (), ())

@@ -10,7 +10,7 @@ from xbench.importers import layer_rules  # noqa: F401 (it adds to RULES)
 from xbench.importers.drafting import REARRANGING, Drafting
 from xbench.importers.patterns import simplified
 from xbench.importers.rules import RULES
-from xbench.importers.views import WHOLE, AcrossBatch, Draft, Untranslatable, View
+from xbench.importers.views import WHOLE, AcrossBatch, Draft, TensorView, Untranslatable
 from xbench.ops.base import Array, kind_of
 from xbench.plugin.export import Export, Site, Step
 
@@ -22,8 +22,8 @@ class Translation:
     inputs: list[Draft]
     layers: list[Draft]
     # Where the suite holds a tensor of the source, and the source's values for it.
-    checks: list[tuple[View, Array]]
-    outputs: list[tuple[View, Array]]
+    checks: list[tuple[TensorView, Array]]
+    outputs: list[tuple[TensorView, Array]]
     notes: list[str]
     # The suite's batch that holds what was recorded.
     batch: int
@@ -89,7 +89,7 @@ def translate(export: Export, tracked: bool) -> Translation:
     )
 
 
-def _translate_step(suite: Drafting, step: Step) -> View:
+def _translate_step(suite: Drafting, step: Step) -> TensorView:
     if step.op not in RULES:
         raise Untranslatable
     view = RULES[step.op](suite, step)
@@ -97,7 +97,7 @@ def _translate_step(suite: Drafting, step: Step) -> View:
     return view if view.layer.kind == kind else suite.as_kind(view, kind)
 
 
-def _stand_in(step: Step, tracked: bool) -> View:
+def _stand_in(step: Step, tracked: bool) -> TensorView:
     """So that later steps can be judged. It has no batch to follow."""
     shape, kind = step.output.shape, kind_of(step.output.array)
     if tracked:
@@ -114,7 +114,7 @@ def _needed_for(last: Draft) -> set[Draft]:
     return needed
 
 
-def _finish(suite: Drafting, export: Export) -> tuple[list[tuple[View, Array]], Draft]:
+def _finish(suite: Drafting, export: Export) -> tuple[list[tuple[TensorView, Array]], Draft]:
     """Make the last layer the output. Several are joined, so that none of the work is dropped."""
     returned = [(suite.views[x], array) for x, array in export.outputs if x.varies]
     if not returned:

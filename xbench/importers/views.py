@@ -45,7 +45,7 @@ class Draft:
     shared: bool = False
 
 
-class Run(NamedTuple):
+class StridedAxis(NamedTuple):
     """`size` values of a sample that lie `stride` apart. The batch is the run with no stride."""
 
     size: int
@@ -53,7 +53,7 @@ class Run(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Frame:
+class BatchPosition:
     """Where a source tensor has its batch: on `axis`, inside `outer` items of that axis."""
 
     batch: int
@@ -65,7 +65,7 @@ class Frame:
     tracked: bool = True
 
     @classmethod
-    def of_rows(cls, rows: int) -> "Frame":
+    def of_rows(cls, rows: int) -> "BatchPosition":
         return cls(rows, 0, 1, False, tracked=False)
 
     @property
@@ -92,41 +92,49 @@ class Frame:
             return parts[:, 0].reshape(self.sample_shape(array.shape))
         return array.reshape(self.sample_shape(array.shape))
 
-    def view(self, layer: Draft, shape: Shape) -> "View":
+    def view(self, layer: Draft, shape: Shape) -> "TensorView":
         if not self.tracked:
-            return View(layer, shape, _joined([Run(layer.rows * prod(layer.shape), 1)]))
+            return TensorView(
+                layer, shape, _joined([StridedAxis(layer.rows * prod(layer.shape), 1)])
+            )
         outer = prod(shape[: self.axis]) * self.outer
         inner = prod(layer.shape) // outer
-        return View(layer, shape, _joined([Run(outer, inner), Run(self.batch, 0), Run(inner, 1)]))
+        return TensorView(
+            layer,
+            shape,
+            _joined([StridedAxis(outer, inner), StridedAxis(self.batch, 0), StridedAxis(inner, 1)]),
+        )
 
 
 # All of the source's axes come after the suite's axis 0.
-WHOLE = Frame(1, -1, 1, False, tracked=False)
+WHOLE = BatchPosition(1, -1, 1, False, tracked=False)
 
 
 @dataclass(frozen=True)
-class View:
+class TensorView:
     """A source tensor of `shape`: the output of `layer`, read in the order of `runs`."""
 
     layer: Draft
     shape: Shape
-    runs: tuple[Run, ...]
+    runs: tuple[StridedAxis, ...]
     # The step that gave it, whose name any rearranging layers take.
     step: Step | None = None
 
     @classmethod
-    def batch_first(cls, layer: Draft, batch: int, shape: Shape) -> "View":
-        return cls(layer, shape, _joined([Run(batch, 0), Run(prod(layer.shape), 1)]))
+    def batch_first(cls, layer: Draft, batch: int, shape: Shape) -> "TensorView":
+        return cls(
+            layer, shape, _joined([StridedAxis(batch, 0), StridedAxis(prod(layer.shape), 1)])
+        )
 
     @property
     def tracked(self) -> bool:
         return any(not run.stride for run in self.runs)
 
     @property
-    def frame(self) -> Frame:
+    def frame(self) -> BatchPosition:
         if not self.tracked:
             as_held = len(self.shape) > 1 and self.shape[0] in (1, self.layer.rows)
-            return Frame.of_rows(self.shape[0]) if as_held else WHOLE
+            return BatchPosition.of_rows(self.shape[0]) if as_held else WHOLE
         position = [run.stride for run in self.runs].index(0)
         batch, outer = self.runs[position].size, prod(run.size for run in self.runs[:position])
         before = [1, *accumulate(self.shape, mul)]
@@ -139,12 +147,12 @@ class View:
             raise AcrossBatch
         # A batch of one fits in several places; an axis of its own is the likeliest.
         axis = next((axis for axis in axes if self.shape[axis] == batch), axes[-1])
-        return Frame(batch, axis, outer // before[axis], self.shape[axis] > batch)
+        return BatchPosition(batch, axis, outer // before[axis], self.shape[axis] > batch)
 
-    def reshaped(self, shape: Shape) -> "View":
+    def reshaped(self, shape: Shape) -> "TensorView":
         return replace(self, shape=shape)
 
-    def transposed(self, axes: Sequence[int]) -> "View | None":
+    def transposed(self, axes: Sequence[int]) -> "TensorView | None":
         """None if earlier transposes have to be carried out first."""
         groups = _grouped(self.runs, self.shape, self.frame.axis if self.tracked else -1)
         if groups is None:
@@ -159,7 +167,7 @@ class View:
         if len(runs) > 1 and held_rows > 1:
             size, stride = runs[0]
             if size * stride == held_rows * prod(held) and size % held_rows == 0:
-                runs = _joined([Run(size // held_rows, stride), *runs[1:]])
+                runs = _joined([StridedAxis(size // held_rows, stride), *runs[1:]])
             else:
                 held, held_rows = (held_rows, *held), 1
                 yield "reshape_batch", {"shape": list(held)}
@@ -187,21 +195,23 @@ class View:
         return output.transpose(np.argsort(stored)).reshape(self.shape)
 
 
-def _joined(runs: Sequence[Run]) -> tuple[Run, ...]:
-    joined: list[Run] = []
+def _joined(runs: Sequence[StridedAxis]) -> tuple[StridedAxis, ...]:
+    joined: list[StridedAxis] = []
     for run in runs:
         if run.size == 1 and run.stride:
             continue
         if joined and run.stride and joined[-1].stride == run.size * run.stride:
-            run = Run(joined.pop().size * run.size, run.stride)
+            run = StridedAxis(joined.pop().size * run.size, run.stride)
         joined.append(run)
     return tuple(joined)
 
 
-def _grouped(runs: Sequence[Run], shape: Shape, batch_axis: int = -1) -> list[list[Run]] | None:
+def _grouped(
+    runs: Sequence[StridedAxis], shape: Shape, batch_axis: int = -1
+) -> list[list[StridedAxis]] | None:
     """The runs, cut so that each lies within one axis; None if the sizes do not divide."""
     pending = list(runs)
-    groups: list[list[Run]] = []
+    groups: list[list[StridedAxis]] = []
     for axis, size in enumerate(shape):
         groups.append([])
         while pending and (size > 1 or (axis == batch_axis and not pending[0].stride)):
@@ -209,14 +219,14 @@ def _grouped(runs: Sequence[Run], shape: Shape, batch_axis: int = -1) -> list[li
             if size % run.size:
                 if run.size % size or not run.stride:
                     return None
-                pending.insert(0, Run(run.size // size, run.stride))
-                run = Run(size, run.stride * pending[0].size)
+                pending.insert(0, StridedAxis(run.size // size, run.stride))
+                run = StridedAxis(size, run.stride * pending[0].size)
             groups[-1].append(run)
             size //= run.size
     return groups
 
 
-def _as_permutation(runs: Sequence[Run], shape: Shape) -> list[int] | None:
+def _as_permutation(runs: Sequence[StridedAxis], shape: Shape) -> list[int] | None:
     """The order of whole axes of `shape` that the runs read, if they cut none."""
     axes = [axis for axis, size in enumerate(shape) if size == 1]
     for run in runs:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from xbench.importers.naming import Tree
+from xbench.importers.naming import NameTree
 from xbench.importers.views import Draft
 from xbench.ops import BUILTIN_OPS
 
@@ -33,7 +33,7 @@ def input_keys(
 
 
 def suite_text(
-    tree: Tree,
+    tree: NameTree,
     inputs: Mapping[Draft, dict[str, Any]],
     settings: Mapping[str, Any],
     comments: Sequence[str] = (),

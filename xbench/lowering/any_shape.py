@@ -10,7 +10,7 @@ from math import prod
 from typing import Any
 
 from xbench.lowering.case import Case
-from xbench.lowering.codegen import Code, Site, Sizes
+from xbench.lowering.codegen import CallSite, Code, Sizes
 
 # Other keywords, such as a padding, choose how a kernel computes, and must be plain numbers.
 _OF_SIZES = ("output_shape", "input_shapes", "stop")
@@ -38,7 +38,7 @@ def common_code(cases: Sequence[Case], generate: Callable[[Case, Sizes], Code]) 
     return codes[0] if len({code.source for code in codes}) == 1 else None
 
 
-def _expression(values: Sequence[Any], sites: Sequence[Site]) -> str:
+def _expression(values: Sequence[Any], sites: Sequence[CallSite]) -> str:
     if len(set(values)) == 1:
         return repr(values[0])
     if all(isinstance(value, tuple) and len(value) == len(values[0]) for value in values):
@@ -52,7 +52,7 @@ def _expression(values: Sequence[Any], sites: Sequence[Site]) -> str:
     return min(fits, key=lambda fit: fit[0])[1]
 
 
-def _sizes_at_hand(sites: Sequence[Site]) -> Iterator[tuple[str, list[int]]]:
+def _sizes_at_hand(sites: Sequence[CallSite]) -> Iterator[tuple[str, list[int]]]:
     """Each axis that changes, and each product of a tensor's axes that do."""
     for symbol, first in sites[0].shapes.items():
         shapes = [site.shapes.get(symbol, ()) for site in sites]

@@ -15,10 +15,10 @@ from xbench.graph.model import Graph
 from xbench.lowering.case import Case
 from xbench.lowering.faults import NoKernel
 from xbench.ops import OTHER_KERNELS
-from xbench.ops.builtin import kernel_name
 from xbench.plugin.adapter import Adapter, Function
 from xbench.plugin.discovery import Plugins
-from xbench.plugin.framework import Framework, Settings
+from xbench.plugin.framework import Framework
+from xbench.plugin.settings import Settings
 from xbench.plugin.variants import Variants, in_force
 
 
@@ -81,7 +81,7 @@ class Backend:
             raise Unsupported("quantized kernels give float32 at most; use that dtype")
         own = self.adapter_class.kernels
         for node in case.graph.nodes:
-            op = kernel_name(node.op)
+            op = node.op.kernel_name
             if op not in self.kernels:
                 raise NoKernel(f"the {self.framework.name} adapter has no kernel for {op}")
             differentiated = case.phase.has_gradients and node.output.needs_gradient

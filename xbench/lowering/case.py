@@ -16,7 +16,6 @@ from xbench.graph.model import Graph
 from xbench.graph.phase import Phase
 from xbench.graph.values import Draw, Values
 from xbench.ops.base import Shape
-from xbench.ops.builtin import hooks
 from xbench.ops.linear import Embedding
 from xbench.ops.quantization import quantized_bytes
 
@@ -142,7 +141,7 @@ class Case:
         for node in graph.nodes:
             for local_name, weight in graph.node_weights(node).items():
                 size = prod(weight.shape)
-                if scheme := hooks(node.op).scheme if local_name == "weight" else None:
+                if scheme := node.op.quantization_scheme if local_name == "weight" else None:
                     held = quantized_bytes(weight.shape, scheme)
                 else:  # a lookup reads only the rows that it gives
                     size = min(size, node.output.size) if isinstance(node.op, Embedding) else size

@@ -20,6 +20,7 @@ from xbench.graph.dtypes import compute_dtype, within_range
 from xbench.graph.layout import operand_order
 from xbench.graph.model import Node, Order, Tensor
 from xbench.lowering.case import Case
+from xbench.lowering.kernel_features import require_features
 from xbench.lowering.placement import (
     Placement,
     channels_last_axes,
@@ -28,7 +29,7 @@ from xbench.lowering.placement import (
     place_weight,
 )
 from xbench.ops.base import Array, Kind, Op, Shape, kind_of
-from xbench.ops.builtin import Builtin, aligned_shapes, hooks, kernel_name
+from xbench.ops.shared import aligned_shapes
 from xbench.ops.structure import Contiguous, Reshape, Transpose
 from xbench.plugin.adapter import Adapter, Function
 
@@ -51,7 +52,7 @@ class Slot:
 
 
 @dataclass(frozen=True)
-class Site:
+class CallSite:
     """One call of a kernel in the source."""
 
     # The shapes of the tensors that are at hand there, by symbol, the kernel's operands first.
@@ -71,7 +72,7 @@ class Code:
     variables: list[Slot]
     fixed: list[Slot]
     state: list[Slot]
-    sites: list[Site]
+    sites: list[CallSite]
 
     def function(self) -> Function:
         filename = f"<xbench program {hash(self.source):x}>"
@@ -99,19 +100,19 @@ def generate(
     sizes: Sizes | None = None,
 ) -> Code:
     """`kernels` are by op, and `variants` by the name of a layer."""
-    return _Writer(case, adapter, kernels, variants, sizes or {}).write()
+    return _FunctionWriter(case, adapter, kernels, variants, sizes or {}).write()
 
 
 def _as_tuple(symbols: list[str]) -> str:
     return f"({', '.join(symbols)}{',' if len(symbols) == 1 else ''})"
 
 
-class _Writer:
+class _FunctionWriter:
     def __init__(
         self, case: Case, adapter: Adapter, kernels: Kernels, variants: Kernels, sizes: Sizes
     ) -> None:
         self._variants, self._sizes = variants, sizes
-        self._sites: list[Site] = []
+        self._sites: list[CallSite] = []
         self._input_shapes: dict[str, Shape] = {}
         self._case, self._graph, self._adapter, self._kernels = case, case.graph, adapter, kernels
         self._mixed = compute_dtype(case.dtype) != case.dtype
@@ -217,13 +218,13 @@ class _Writer:
                     reshape, old = Reshape(shape=wanted[1:]), [held[index]]
                     arguments[index] = self._call(reshape, [arguments[index]], old, old, wanted, {})
             held, shapes = aligned_shapes(held), aligned_shapes(shapes)
-        if steps := hooks(op).first_step(shapes):
+        if steps := op.split_in_two(shapes):
             first, op = steps
             made = first.output_shape(shapes)
             first = first.on_axes(placement.axes)
             arguments = [self._call(first, arguments, shapes, held, placement.shape(made), {})]
             shapes, held = [made], [placement.shape(made)]
-        for number in hooks(op).number_operands(shapes):
+        for number in op.number_operands(shapes):
             array = np.array(number).astype(operands[0].kind)
             arguments.append(self._constant(node.weight_name("number"), array).symbol)
         if order == "image":
@@ -269,11 +270,11 @@ class _Writer:
         """The node's own tensors by keyword, and the symbols that its kernel gives new values."""
         graph, dtype = self._graph, self._case.dtype
         wanted = inspect.signature(
-            self._variants.get(node.name) or self._kernel(kernel_name(node.op))
+            self._variants.get(node.name) or self._kernel(node.op.kernel_name)
         ).parameters
         tensors, state = {}, []
         for local_name, weight in graph.node_weights(node).items():
-            if local_name == "weight" and hooks(node.op).scheme:
+            if local_name == "weight" and node.op.quantization_scheme:
                 tensors[local_name] = self._packed(node).symbol
                 continue
             placement = place_weight(graph, node, local_name, self._adapter)
@@ -288,8 +289,8 @@ class _Writer:
             state += [slot] if weight.updated else []
         for name, array in node.op.constants(graph.input_shapes(node)).items():
             if name in wanted:
-                # A plugin's table has the benchmark's dtype, whatever it holds.
-                array = array if isinstance(node.op, Builtin) else array.astype(float)
+                if not node.op.traits.typed_tables:
+                    array = array.astype(float)
                 tensors[name] = self._constant(node.weight_name(name), array).symbol
         if "key" in wanted and node.op.random:
             slot = self._slot("key", node.weight_name("key"), "", Placement(()))
@@ -323,12 +324,10 @@ class _Writer:
         variant: Function | None = None,
     ) -> str:
         """`shapes` are the inputs' as written; `held` and `output_shape` are as they lie."""
-        name = kernel_name(op)
+        name = op.kernel_name
         kernel = variant or self._kernel(name)
         parameters = inspect.signature(kernel).parameters
-        for needed in sorted(hooks(op).needed_keywords(shapes)):
-            if parameters.keys().isdisjoint(needed.split(" or ")):
-                raise Unsupported(f"the adapter's kernel for {name} does not take `{needed}`")
+        require_features(op, shapes, parameters)
         if not name.isidentifier() or name in ("cast", "size_of"):  # the adapter's own
             name = f"kernel{list(self._kernels).index(name)}"
         if variant:
@@ -348,7 +347,7 @@ class _Writer:
         literals = {key: value for key, value in literals.items() if key in parameters}
         site = len(self._sites)
         named = {x: shape for x, shape in zip(arguments, held, strict=False) if x.isidentifier()}
-        self._sites.append(Site({**named, **self._input_shapes}, literals))
+        self._sites.append(CallSite({**named, **self._input_shapes}, literals))
         written = {key: self._sizes.get((site, key), repr(v)) for key, v in literals.items()}
         offered = {**written, **tensors}
         keywords: dict[str, str] = {}

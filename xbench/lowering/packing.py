@@ -4,7 +4,6 @@ import numpy as np
 
 from xbench.graph.values import Values
 from xbench.lowering.codegen import Slot
-from xbench.ops.builtin import hooks, kernel_name
 from xbench.ops.quantization import quantized_weight
 from xbench.plugin.adapter import Quantized
 
@@ -14,7 +13,7 @@ def quantized(slot: Slot, values: Values) -> Quantized:
     assert node
     op, shapes = node.op, graph.input_shapes(node)
     arrays = {name: values.weight(node.weight_name(name)) for name in graph.node_weights(node)}
-    integers, scales = quantized_weight(arrays["weight"], hooks(op).scheme or "")
+    integers, scales = quantized_weight(arrays["weight"], op.quantization_scheme or "")
     bias = arrays["bias"].astype(np.float32) if "bias" in arrays else None
-    _, op = hooks(op).first_step(shapes) or (None, op)
-    return Quantized(kernel_name(op), slot.placement.to_target(integers), scales, bias, dict(op))
+    _, op = op.split_in_two(shapes) or (None, op)
+    return Quantized(op.kernel_name, slot.placement.to_target(integers), scales, bias, dict(op))

@@ -24,7 +24,6 @@ from xbench.lowering.work import (
     update_label,
 )
 from xbench.ops.base import Array
-from xbench.ops.builtin import hooks, kernel_name
 from xbench.plugin.adapter import Adapter, Function, Optimizer, Program
 
 _OUTPUT_GRADIENT = "the output's gradient"
@@ -185,11 +184,11 @@ class Runnable(Work):
         return {update_label(s.name) for s in state if s.name not in self.case.graph.caches}
 
     def flags(self) -> set[str]:
-        ops = {kernel_name(node.op): hooks(node.op) for node in self.case.graph.nodes}
+        ops = {node.op.kernel_name: node.op for node in self.case.graph.nodes}
         return {
-            CACHE_COPIED if op.caches else WIDENED
+            CACHE_COPIED if op.cache_weights else WIDENED
             for kernel, op in ops.items()
-            if (op.caches or op.scheme) and self.adapter.copies(kernel)
+            if (op.cache_weights or op.quantization_scheme) and self.adapter.copies(kernel)
         }
 
     def _carrying(self, function: Function, arguments: list[Any]) -> Call:

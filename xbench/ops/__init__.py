@@ -55,24 +55,3 @@ OTHER_KERNELS = (
     *("cached_attention", "dense_int8", "dense_int4"),
     *("conv1d_int8", "conv2d_int8", "conv3d_int8"),
 )
-# Those of plugin API 1. A plugin may have taken the name of any later one, and then keeps it.
-RESERVED_OPS = frozenset(
-    (
-        *("conv1d", "conv2d", "conv3d", "conv_transpose2d", "max_pool2d", "avg_pool2d", "upsample"),
-        *("global_avg_pool", "adaptive_avg_pool2d", "dense", "matmul", "embedding", "parameter"),
-        *("layer_norm", "rms_norm", "group_norm", "batch_norm", "local_response_norm", "identity"),
-        *("dropout", "relu", "relu6", "leaky_relu", "gelu", "silu", "hardswish", "sigmoid", "tanh"),
-        *(
-            "softmax",
-            "attention",
-            "rotary",
-            "lstm",
-            "gru",
-            "flatten",
-            "reshape",
-            "transpose",
-            "concat",
-        ),
-        *("slice", "pad", "add", "mul", "mean", "scale", "softmax_cross_entropy", "mse"),
-    )
-)

@@ -8,7 +8,9 @@ from xbench.ops.attributes import Count, Rate
 from xbench.ops.base import (
     Array,
     Arrays,
+    Domain,
     Gradients,
+    Op,
     Shape,
     ShapeError,
     Shapes,
@@ -18,8 +20,8 @@ from xbench.ops.base import (
     resized,
     sum_to,
 )
-from xbench.ops.builtin import ANY_KIND, AlongAxis, Builtin, Weighted
-from xbench.ops.domains import Domain, away_from
+from xbench.ops.domains import away_from
+from xbench.ops.shared import ANY_KIND, AlongAxis, Weighted
 
 
 def sigmoid(x: Array) -> Array:
@@ -36,7 +38,7 @@ def softmax_gradient(dy: Array, y: Array, axis: int = -1) -> Array:
     return np.asarray(y * (dy - (dy * y).sum(axis, keepdims=True)))
 
 
-class Activation(Builtin):
+class Activation(Op):
     layout = "any"
     elementwise = True
 
@@ -57,7 +59,7 @@ class Identity(Activation):
     """The input, unchanged."""
 
     name = "identity"
-    kinds = ANY_KIND
+    value_kinds = ANY_KIND
     may_be_free = True
 
     def at(self, x: Array) -> Array:
@@ -79,7 +81,7 @@ class Dropout(Identity):
 
     # Its reference is the identity, which holds at rate 0; other rates are checked by property.
     name = "dropout"
-    kinds = ("float",)
+    value_kinds = ("float",)
     traits = Traits(random_mask=True)
 
     rate: Rate
@@ -131,7 +133,7 @@ class Prelu(Weighted):
             raise ShapeError(f"num_parameters must be 1, or the channels ({shapes[0][1]})")
         return {"weight": Weight((self.num_parameters,), std=0.05, mean=0.25)}
 
-    def domain(self, position: int, shapes: Shapes) -> Domain:
+    def input_domain(self, position: int, shapes: Shapes) -> Domain:
         return away_from(0)
 
     def _slopes(self, x: Array, weights: Weights) -> Array:

@@ -12,35 +12,22 @@ from xbench.ops.attributes import Extended, Real, folded
 from xbench.ops.base import (
     Array,
     Arrays,
+    Domain,
     Gradients,
     Kind,
     Op,
+    Precision,
     Shape,
     ShapeError,
     Shapes,
     Traits,
     Weights,
     describe,
+    one_kind,
     sum_to,
 )
-from xbench.ops.builtin import (
-    ANY_KIND,
-    NUMBERS,
-    Builtin,
-    aligned,
-    aligned_shapes,
-    from_table,
-    one_kind,
-)
-from xbench.ops.domains import (
-    Domain,
-    Precision,
-    above,
-    away_from,
-    between,
-    not_zero,
-    unlike_the_other,
-)
+from xbench.ops.domains import above, away_from, between, not_zero, unlike_the_other
+from xbench.ops.shared import ANY_KIND, NUMBERS, aligned, aligned_shapes, from_table
 
 BROADCASTS = Traits(aligns_axes=True, shared_inputs=None)
 _STEPS = Traits(aligns_axes=True, shared_inputs=None, no_gradient=True)
@@ -56,7 +43,7 @@ def broadcast(name: str, shapes: Shapes) -> Shape:
         ) from None
 
 
-class Broadcasting(Builtin):
+class Broadcasting(Op):
     layout = "any"
     traits = BROADCASTS
 
@@ -89,7 +76,7 @@ class Add(Broadcasting):
 
     name = "add"
     arity = (2, None)
-    kinds = NUMBERS
+    value_kinds = NUMBERS
     may_be_free = True
 
     def combine(self, operands: Arrays) -> Array:
@@ -104,7 +91,7 @@ class Mul(Broadcasting):
 
     name = "mul"
     arity = (2, None)
-    kinds = NUMBERS
+    value_kinds = NUMBERS
 
     def combine(self, operands: Arrays) -> Array:
         return reduce(np.multiply, operands)
@@ -140,7 +127,7 @@ class Binary(Broadcasting):
             raise ShapeError(f"other ({self.other}) is no whole number; put a `cast` before it")
         return self.gives or kinds[0]
 
-    def domain(self, position: int, shapes: Shapes) -> Domain | None:
+    def input_domain(self, position: int, shapes: Shapes) -> Domain | None:
         choose = type(self).defined_on
         return choose(position, self.other) if choose else None
 
@@ -189,27 +176,27 @@ def _often_equal(position: int, other: float | None) -> Domain:
 
 def _comparison(name: str, sign: str, function: Any) -> type[Op]:
     members = {"defined_on": _often_equal, "gives": "bool"}
-    return _op(name, f"The mask a {sign} b.", function, kinds=NUMBERS, **members)
+    return _op(name, f"The mask a {sign} b.", function, value_kinds=NUMBERS, **members)
 
 
 # fmt: off
 BINARY = (
-    _op("sub", "a - b.", np.subtract, lambda a, b: (1, -1), kinds=NUMBERS, may_be_free=True),
+    _op("sub", "a - b.", np.subtract, lambda a, b: (1, -1), value_kinds=NUMBERS, may_be_free=True),
     _op("div", "a / b.", np.divide, lambda a, b: (1 / b, -a / b**2), defined_on=_divisor),
     _op("maximum", "The larger of the two.",
         np.maximum, lambda a, b: ((a > b) + (a == b) / 2, (b > a) + (a == b) / 2),
-        kinds=NUMBERS, defined_on=_never_equal),
+        value_kinds=NUMBERS, defined_on=_never_equal),
     _op("minimum", "The smaller of the two.",
         np.minimum, lambda a, b: ((a < b) + (a == b) / 2, (b < a) + (a == b) / 2),
-        kinds=NUMBERS, defined_on=_never_equal),
+        value_kinds=NUMBERS, defined_on=_never_equal),
     _op("floor_divide", "a / b, rounded down.",
-        np.floor_divide, kinds=NUMBERS, defined_on=_clear_quotient),
+        np.floor_divide, value_kinds=NUMBERS, defined_on=_clear_quotient),
     _op("remainder", "What `floor_divide` leaves. It has the sign of b.",
         np.remainder, lambda a, b: (1, -np.floor(a / b)),
-        kinds=NUMBERS, defined_on=_clear_quotient, may_be_free=True),
+        value_kinds=NUMBERS, defined_on=_clear_quotient, may_be_free=True),
     _op("fmod", "The remainder that has the sign of a.",
         np.fmod, lambda a, b: (1, -np.trunc(a / b)),
-        kinds=NUMBERS, defined_on=_clear_quotient, may_be_free=True),
+        value_kinds=NUMBERS, defined_on=_clear_quotient, may_be_free=True),
     _op("atan2", "The angle of the point (b, a).",
         np.arctan2, lambda a, b: (b / (a * a + b * b), -a / (a * a + b * b)),
         defined_on=lambda position, other: not_zero),
@@ -222,9 +209,9 @@ BINARY = (
     _comparison("le", "≤", np.less_equal),
     _comparison("gt", ">", np.greater),
     _comparison("ge", "≥", np.greater_equal),
-    _op("logical_and", "True where both masks are.", np.logical_and, kinds=("bool",)),
-    _op("logical_or", "True where either mask is.", np.logical_or, kinds=("bool",)),
-    _op("logical_xor", "True where the masks differ.", np.logical_xor, kinds=("bool",)),
+    _op("logical_and", "True where both masks are.", np.logical_and, value_kinds=("bool",)),
+    _op("logical_or", "True where either mask is.", np.logical_or, value_kinds=("bool",)),
+    _op("logical_xor", "True where the masks differ.", np.logical_xor, value_kinds=("bool",)),
 )
 # fmt: on
 
@@ -243,7 +230,7 @@ class Pow(Broadcasting):
             raise ShapeError("takes two `inputs`, or one and an `exponent`; give one of these")
         return self
 
-    def domain(self, position: int, shapes: Shapes) -> Domain | None:
+    def input_domain(self, position: int, shapes: Shapes) -> Domain | None:
         if self.exponent is None:
             return between(-3, 3) if position else between(0.25, 4)
         return above(0) if self.exponent % 1 else not_zero if self.exponent < 1 else None
@@ -260,6 +247,7 @@ class Where(Broadcasting):
     """Of a mask and two more inputs: the first of them where the mask is true, else the second."""
 
     name = "where"
+    value_kinds = ANY_KIND
     arity = (3, 3)
 
     def input_kinds(self, position: int) -> tuple[Kind, ...]:
@@ -279,6 +267,7 @@ class MaskedFill(Broadcasting):
     """The first input, with `value` where the second, a mask, is true."""
 
     name = "masked_fill"
+    value_kinds = NUMBERS
     traits = replace(BROADCASTS, fills=True)
     arity = (2, 2)
 
@@ -300,14 +289,14 @@ class MaskedFill(Broadcasting):
         return [~operands[1], None]
 
 
-class Cast(Builtin):
+class Cast(Op):
     """The values as `float`, `int` or `bool`. Floats have the benchmark's dtype."""
 
     name = "cast"
     layout = "any"
     elementwise = True
     may_be_free = True
-    kinds = ANY_KIND
+    value_kinds = ANY_KIND
     input_std = 4.0
 
     to: Annotated[Kind, BeforeValidator(folded)]
@@ -315,7 +304,7 @@ class Cast(Builtin):
     def output_kind(self, kinds: Sequence[Kind]) -> Kind:
         return self.to
 
-    def domain(self, position: int, shapes: Shapes) -> Domain | None:
+    def input_domain(self, position: int, shapes: Shapes) -> Domain | None:
         return _often_equal(0, None) if self.to == "bool" else None
 
     def forward(self, inputs: Arrays, weights: Weights) -> Array:

@@ -12,6 +12,7 @@ from xbench.ops.base import (
     Arrays,
     Gradients,
     Kind,
+    Op,
     Shape,
     ShapeError,
     Shapes,
@@ -22,7 +23,6 @@ from xbench.ops.base import (
     require_axes,
     sum_to,
 )
-from xbench.ops.builtin import Builtin
 
 Operand = TypeVar("Operand")
 
@@ -37,7 +37,7 @@ def _qkv(operands: Sequence[Operand]) -> Sequence[Operand]:
     return operands[:3] if len(operands) > 1 else [operands[0]] * 3
 
 
-class Attention(Builtin):
+class Attention(Op):
     """Attention without projections, over inputs q, k, v and an optional mask, or one for all.
 
     The mask is [queries, keys] or [heads, queries, keys], where 1 stands for all heads or queries:
@@ -58,15 +58,15 @@ class Attention(Builtin):
     cache: Natural | None = None
 
     @property
-    def own_kernel(self) -> str | None:
-        return None if self.cache is None else "cached_attention"
+    def kernel_name(self) -> str:
+        return self.name if self.cache is None else "cached_attention"
 
     @property
-    def inference_only(self) -> str | None:
+    def inference_only_attribute(self) -> str | None:
         return None if self.cache is None else "cache"
 
     @property
-    def caches(self) -> tuple[str, ...]:
+    def cache_weights(self) -> tuple[str, ...]:
         return () if self.cache is None else ("key_cache", "value_cache")
 
     def _keys(self, shapes: Shapes) -> int:
@@ -111,20 +111,15 @@ class Attention(Builtin):
                 trainable=False,
                 updated=True,
             )
-            for name, (batch, _, features) in zip(self.caches, _qkv(shapes)[1:], strict=False)
+            for name, (batch, _, features) in zip(
+                self.cache_weights, _qkv(shapes)[1:], strict=False
+            )
         }
 
     def arguments(self, shapes: Shapes) -> dict[str, Any]:
         head_mask = len(shapes) == 4 and len(shapes[3]) == 4
         value_size = self.output_shape(shapes)[2] // self.heads
         return {**dict(self), "head_mask": head_mask, "value_size": value_size}
-
-    def needed_keywords(self, shapes: Shapes) -> set[str]:
-        needs = {
-            "head_mask": self.arguments(shapes)["head_mask"],
-            "value_size": self.output_shape(shapes) != shapes[0],
-        }
-        return {keyword for keyword, needed in needs.items() if needed}
 
     def macs(self, shapes: Shapes) -> int:
         batch, queries, features = shapes[0]
@@ -167,7 +162,7 @@ class Attention(Builtin):
 
     def next_state(self, inputs: Arrays, weights: Weights) -> Weights:
         found = {}
-        for name, new in zip(self.caches, _qkv(inputs)[1:], strict=False):
+        for name, new in zip(self.cache_weights, _qkv(inputs)[1:], strict=False):
             earlier = weights[name][:, : self.cache]
             by_head = self._split(new, earlier.shape[2]).reshape(len(earlier), new.shape[1], -1)
             found[name] = np.concatenate([earlier, by_head], 1)
@@ -230,7 +225,7 @@ class Attention(Builtin):
         return [np.sqrt(self._merged(variance)) for variance in variances]
 
 
-class Rotary(Builtin):
+class Rotary(Op):
     """Turn each head's features by their token's position; feature i pairs with i + size / 2.
 
     The first token is at position `offset`.
@@ -241,9 +236,6 @@ class Rotary(Builtin):
     heads: Count
     base: Positive = 10000.0
     offset: Natural = 0
-
-    def needed_keywords(self, shapes: Shapes) -> set[str]:
-        return {"offset or cos"} if self.offset else set()
 
     def resolve(self, shapes: Shapes) -> Self:
         require_axes(shapes[0], "tokens", "features")

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, Literal, Self
+from typing import Any, ClassVar, Literal, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,6 +17,17 @@ Gradients = tuple[Sequence[Array | None], Weights]
 Kind = Literal["float", "int", "bool"]
 # A value this large is a mask's, and stands for infinity.
 MASKING = 1e30
+
+
+class Precision(NamedTuple):
+    """The relative rounding error and the largest value of a dtype."""
+
+    rounding: float
+    largest: float
+
+
+# Turns normally distributed values into ones on which an op is defined.
+Domain = Callable[[Array, Precision], Array]
 
 
 class ShapeError(ValueError):
@@ -81,6 +92,8 @@ class Traits:
     fills: bool = False
     # Though it `may_be_free`, its gradient depends on its input.
     bends: bool = False
+    # Its `constants` keep their kind, such as indices. Other ops' get the benchmark's dtype.
+    typed_tables: bool = False
 
 
 def fan_in_weight(shape: Shape, fan_in: float) -> Weight:
@@ -95,6 +108,15 @@ def bias_weight(size: int) -> Weight:
 
 def kind_of(array: Array) -> Kind:
     return "bool" if array.dtype == bool else "int" if array.dtype.kind in "iu" else "float"
+
+
+def one_kind(kinds: Sequence[Kind]) -> Kind:
+    """Return the kind that all inputs share. Raise ShapeError if they differ."""
+    if len(set(kinds)) > 1:
+        raise ShapeError(
+            f"gets {' and '.join(dict.fromkeys(kinds))} inputs; put a `cast` before it"
+        )
+    return kinds[0]
 
 
 def describe(shape: Shape) -> str:
@@ -149,6 +171,8 @@ class Op(BaseModel):
     input_std: ClassVar[float] = 1.0
     # A framework may answer with a view, and so in no time at all.
     may_be_free: ClassVar[bool] = False
+    # The kinds of value that it computes on, the default first.
+    value_kinds: ClassVar[tuple[Kind, ...]] = ("float",)
     traits: ClassVar[Traits] = Traits()
 
     def resolve(self, shapes: Shapes) -> Self:
@@ -159,7 +183,20 @@ class Op(BaseModel):
         return shapes[0]
 
     def input_kinds(self, position: int) -> tuple[Kind, ...]:
-        return ("float",)
+        return self.value_kinds
+
+    def output_kind(self, kinds: Sequence[Kind]) -> Kind:
+        """Return the kind of the output. Raise ShapeError if the inputs' kinds do not fit."""
+        return "float" if self.value_kinds == ("float",) else one_kind(kinds)
+
+    def takes_ids(self, position: int) -> bool:
+        """Return whether integers at this input are indices, which lie below `id_limit`."""
+        kinds = self.input_kinds(position)
+        return kinds == ("int",) or ("int" in kinds and "int" not in self.value_kinds)
+
+    def input_domain(self, position: int, shapes: Shapes) -> Domain | None:
+        """Return a function that moves random inputs into the op's domain, if it needs one."""
+        return None
 
     def id_limit(self, shapes: Shapes) -> int:
         """For an op with an integer input: ids lie below this."""
@@ -183,6 +220,43 @@ class Op(BaseModel):
     def arguments(self, shapes: Shapes) -> dict[str, Any]:
         """What an adapter's kernel may ask for by keyword."""
         return dict(self)
+
+    def number_operands(self, shapes: Shapes) -> list[float]:
+        """Return the attributes that its kernel gets as further inputs, such as `other`."""
+        return []
+
+    def split_in_two(self, shapes: Shapes) -> "tuple[Op, Op] | None":
+        """Return two ops that do this one's work in turn, if it has to be run that way."""
+        return None
+
+    def is_frozen(self, weight: str) -> bool:
+        """Return whether the suite has excluded this weight from training."""
+        return False
+
+    @property
+    def kernel_name(self) -> str:
+        """The name of its kernel, which an attribute such as `quantize` can change."""
+        return self.name
+
+    @property
+    def fills_batch(self) -> bool:
+        """Whether it repeats, for every sample, a tensor that is the same for all."""
+        return self.arity == (0, 0)
+
+    @property
+    def inference_only_attribute(self) -> str | None:
+        """The name of the attribute that rules out training, if one does."""
+        return None
+
+    @property
+    def quantization_scheme(self) -> str | None:
+        """How its weight is quantized, such as "int8". None if it is not."""
+        return None
+
+    @property
+    def cache_weights(self) -> tuple[str, ...]:
+        """The weights that each call writes in place, and always at the same positions."""
+        return ()
 
     @property
     def random(self) -> bool:

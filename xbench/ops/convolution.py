@@ -103,10 +103,10 @@ class Direct(Convolution):
 
     def resolve(self, shapes: Shapes) -> Self:
         op = super().resolve(shapes)
-        op.first_step(shapes)
+        op.split_in_two(shapes)
         return op
 
-    def first_step(self, shapes: Shapes) -> tuple[Op, Self] | None:
+    def split_in_two(self, shapes: Shapes) -> tuple[Op, Self] | None:
         """No framework's convolution pads with anything but zeros."""
         if self.padding_mode == "zeros":
             return None
@@ -115,12 +115,12 @@ class Direct(Convolution):
         return pad, self.model_copy(update=rest)
 
     def in_float(self, inputs: Arrays, weights: Weights) -> Array:
-        if steps := self.first_step([inputs[0].shape]):
+        if steps := self.split_in_two([inputs[0].shape]):
             return steps[1].in_float([steps[0].forward(inputs, {})], weights)
         return super().in_float(inputs, weights)
 
     def backward(self, dy: Array, inputs: Arrays, weights: Weights) -> Gradients:
-        if steps := self.first_step([inputs[0].shape]):
+        if steps := self.split_in_two([inputs[0].shape]):
             (dx,), dweights = steps[1].backward(dy, [steps[0].forward(inputs, {})], weights)
             assert dx is not None
             return steps[0].backward(dx, inputs, {})[0], dweights

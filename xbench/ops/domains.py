@@ -4,23 +4,12 @@ Frameworks differ, with no one at fault, on the slope at a kink and on which of 
 wins. So seeded inputs keep off both.
 """
 
-from collections.abc import Callable
 from math import log
-from typing import NamedTuple
 
 import numpy as np
 
-from xbench.ops.base import Array, Shape
+from xbench.ops.base import Array, Domain, Precision, Shape
 
-
-class Precision(NamedTuple):
-    """Of the dtype that the values will be rounded to."""
-
-    rounding: float
-    largest: float
-
-
-Domain = Callable[[Array, Precision], Array]
 _MARGIN = 0.125
 
 

@@ -12,6 +12,7 @@ from xbench.ops.base import (
     Array,
     Arrays,
     Gradients,
+    Op,
     Shape,
     ShapeError,
     Shapes,
@@ -20,7 +21,6 @@ from xbench.ops.base import (
     describe,
     sum_to,
 )
-from xbench.ops.builtin import Builtin
 
 _TERM = r"[a-zA-Z]*(\.\.\.)?[a-zA-Z]*"
 
@@ -44,7 +44,7 @@ def spelled_out(equation: str, ranks: list[int]) -> tuple[list[str], str]:
     return terms, output.replace("...", spare[:most])
 
 
-class Einsum(Builtin):
+class Einsum(Op):
     """A sum of products by `equation`, as in `ij,jk->ik`. It may name the batch too, first."""
 
     name = "einsum"

@@ -9,6 +9,7 @@ from xbench.ops.attributes import Count, Integer
 from xbench.ops.base import (
     Array,
     Arrays,
+    Domain,
     Gradients,
     Kind,
     Shape,
@@ -17,11 +18,12 @@ from xbench.ops.base import (
     Traits,
     Weights,
     describe,
+    one_kind,
     resized,
     sum_to,
 )
-from xbench.ops.builtin import ANY_KIND, NUMBERS, AlongAxis, one_kind
-from xbench.ops.domains import Domain, distinct_ids, without_ties
+from xbench.ops.domains import distinct_ids, without_ties
+from xbench.ops.shared import ANY_KIND, NUMBERS, AlongAxis
 
 
 def _places(ids: Array, axis: int, shape: Shape) -> tuple[Array, ...]:
@@ -50,7 +52,7 @@ class Indexed(AlongAxis):
     axis: Integer = 1
 
     def input_kinds(self, position: int) -> tuple[Kind, ...]:
-        return ("int",) if position == 1 else self.kinds
+        return ("int",) if position == 1 else self.value_kinds
 
     def output_kind(self, kinds: Sequence[Kind]) -> Kind:
         return one_kind([kinds[0], *kinds[2:]])
@@ -64,7 +66,7 @@ class Gather(Indexed):
 
     name = "gather"
     arity = (2, 2)
-    kinds = ANY_KIND
+    value_kinds = ANY_KIND
     traits = Traits(shared_inputs=None, moves_values=True)
 
     def output_shape(self, shapes: Shapes) -> Shape:
@@ -89,7 +91,7 @@ class IndexSelect(Indexed):
 
     name = "index_select"
     arity = (2, 2)
-    kinds = ANY_KIND
+    value_kinds = ANY_KIND
     traits = Traits(
         shared_inputs=None, moves_values=True, strided_output=True, strided_gradients=True
     )
@@ -114,7 +116,7 @@ class Scatter(Indexed):
 
     name = "scatter"
     arity = (3, 3)
-    kinds = NUMBERS
+    value_kinds = NUMBERS
     traits = Traits(shared_inputs=(1,), strided_output=True, strided_gradients=True)
     adds: ClassVar[bool] = False
     # One id stands for a whole slice of the axis.
@@ -135,7 +137,7 @@ class Scatter(Indexed):
             raise ShapeError("some place would be written twice; use fewer ids, or add them up")
         return op
 
-    def domain(self, position: int, shapes: Shapes) -> Domain | None:
+    def input_domain(self, position: int, shapes: Shapes) -> Domain | None:
         if self.adds or position != 1:
             return None
         return distinct_ids(1 if self.by_slice else self.axis, self.id_limit(shapes))
@@ -183,7 +185,7 @@ class IndexAdd(IndexCopy):
 
 class Ordering(AlongAxis):
     layout = "plain"
-    kinds = NUMBERS
+    value_kinds = NUMBERS
 
     def places(self, x: Array) -> Array:
         raise NotImplementedError
@@ -225,7 +227,7 @@ class Topk(Ordering):
     """The `k` largest values along `axis`, in order; with `indices`, their places."""
 
     name = "topk"
-    kinds = ("float",)
+    value_kinds = ("float",)
 
     k: Count
     largest: bool = True
@@ -239,7 +241,7 @@ class Topk(Ordering):
     def output_kind(self, kinds: Sequence[Kind]) -> Kind:
         return "int" if self.indices else "float"
 
-    def domain(self, position: int, shapes: Shapes) -> Domain:
+    def input_domain(self, position: int, shapes: Shapes) -> Domain:
         return without_ties((self.axis,), self.largest)
 
     def places(self, x: Array) -> Array:

@@ -12,6 +12,7 @@ from xbench.ops.base import (
     Arrays,
     Gradients,
     Kind,
+    Op,
     Shape,
     ShapeError,
     Shapes,
@@ -24,8 +25,8 @@ from xbench.ops.base import (
     require_axes,
     sum_to,
 )
-from xbench.ops.builtin import Builtin, Weighted, aligned, aligned_shapes
 from xbench.ops.quantization import INT4_GROUP, Int8OrInt4, Quantizable
+from xbench.ops.shared import Weighted, aligned, aligned_shapes
 
 _BLOCK = 2**24
 
@@ -141,7 +142,7 @@ def _transposed(array: Array, really: bool = True) -> Array:
     return array.swapaxes(-1, -2) if really else array
 
 
-class Matmul(Builtin):
+class Matmul(Op):
     """The matrix product of two inputs, over their last two axes. The others broadcast."""
 
     name = "matmul"

@@ -10,6 +10,7 @@ from xbench.ops.attributes import Positive
 from xbench.ops.base import (
     Array,
     Arrays,
+    Domain,
     Gradients,
     Kind,
     Op,
@@ -20,8 +21,8 @@ from xbench.ops.base import (
     Weights,
     describe,
 )
-from xbench.ops.builtin import Builtin, from_table
-from xbench.ops.domains import Domain, above, below_overflow, between, unlike_the_other
+from xbench.ops.domains import above, below_overflow, between, unlike_the_other
+from xbench.ops.shared import from_table
 
 
 class Loss(Op):
@@ -44,7 +45,7 @@ class Loss(Op):
         return ()
 
 
-class SoftmaxCrossEntropy(Loss, Builtin):
+class SoftmaxCrossEntropy(Loss):
     """Cross-entropy from logits and integer labels. Classes are on the last axis."""
 
     name = "softmax_cross_entropy"
@@ -86,7 +87,7 @@ class NllLoss(SoftmaxCrossEntropy):
         return [dx, None], {}
 
 
-class ByValue(Loss, Builtin):
+class ByValue(Loss):
     """The mean of a function of each value x and its target t, of the same shape."""
 
     layout = "any"
@@ -94,7 +95,7 @@ class ByValue(Loss, Builtin):
     slopes_of: ClassVar[Callable[..., Any]]
     domains: ClassVar[tuple[Domain | None, Domain | None]] = (None, None)
 
-    def domain(self, position: int, shapes: Shapes) -> Domain | None:
+    def input_domain(self, position: int, shapes: Shapes) -> Domain | None:
         return self.domains[position]
 
     def forward(self, inputs: Arrays, weights: Weights) -> Array:

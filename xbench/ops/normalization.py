@@ -11,6 +11,7 @@ from xbench.ops.base import (
     Array,
     Arrays,
     Gradients,
+    Op,
     Shape,
     ShapeError,
     Shapes,
@@ -20,7 +21,7 @@ from xbench.ops.base import (
     require_axes,
     resolve_axes,
 )
-from xbench.ops.builtin import Builtin, Weighted
+from xbench.ops.shared import Weighted
 
 
 class Normalization(Weighted):
@@ -102,10 +103,6 @@ class OverAxes(Normalization):
     def arguments(self, shapes: Shapes) -> dict[str, Any]:
         return {**dict(self), "axes": self._feature_axes(len(shapes[0])), "weight": None}
 
-    def needed_keywords(self, shapes: Shapes) -> set[str]:
-        usual = self.axes == (-1,) and len(self._learned) == 1 + self.centred
-        return set() if usual else {"axes"}
-
 
 class LayerNorm(OverAxes):
     """Standardize `axes`."""
@@ -141,9 +138,6 @@ class OverChannels(Normalization):
 
     def arguments(self, shapes: Shapes) -> dict[str, Any]:
         return {**dict(self), "weight": None}
-
-    def needed_keywords(self, shapes: Shapes) -> set[str]:
-        return set() if self.affine else {"affine"}
 
 
 class GroupNorm(OverChannels):
@@ -231,7 +225,7 @@ class BatchNorm(OverChannels):
         }
 
 
-class LocalResponseNorm(Builtin):
+class LocalResponseNorm(Op):
     """x / (k + alpha * the mean square of `size` neighbouring channels) ^ beta."""
 
     name = "local_response_norm"

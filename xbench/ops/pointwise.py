@@ -8,9 +8,9 @@ import numpy as np
 
 from xbench.ops.activation import Activation, sigmoid
 from xbench.ops.attributes import Positive, Real
-from xbench.ops.base import Array, Op, Shapes, Traits
-from xbench.ops.builtin import NUMBERS, from_table
-from xbench.ops.domains import Domain, above, away_from, below_overflow, between, not_zero
+from xbench.ops.base import Array, Domain, Op, Shapes, Traits
+from xbench.ops.domains import above, away_from, below_overflow, between, not_zero
+from xbench.ops.shared import NUMBERS, from_table
 
 Formula = Callable[..., Any]
 _SELU_ALPHA, _SELU_SCALE = 1.6732632423543772, 1.0507009873554805
@@ -31,7 +31,7 @@ class Pointwise(Activation):
     def derivative(self, x: Array) -> Array:
         return np.asarray(type(self).slope_of(x, **dict(self)))
 
-    def domain(self, position: int, shapes: Shapes) -> Domain | None:
+    def input_domain(self, position: int, shapes: Shapes) -> Domain | None:
         kinks = type(self).kinks
         return away_from(*kinks(**dict(self))) if kinks else type(self).defined_on
 
@@ -145,8 +145,8 @@ MATHS = (
         _clamp, lambda x, **bounds: _clamp(x, **bounds) == x,
         kinks=lambda **bounds: bounds.values(),
         attributes={"min": (Real | None, None), "max": (Real | None, None)}, may_be_free=True),
-    _op("abs", "The absolute value.", np.abs, np.sign, away_from(0), kinds=NUMBERS),
-    _op("neg", "-x.", np.negative, lambda x: -1, kinds=NUMBERS),
+    _op("abs", "The absolute value.", np.abs, np.sign, away_from(0), value_kinds=NUMBERS),
+    _op("neg", "-x.", np.negative, lambda x: -1, value_kinds=NUMBERS),
     _op("square", "x².", np.square, lambda x: 2 * x),
     _op("reciprocal", "1 / x.", lambda x: 1 / x, lambda x: -(x**-2), not_zero),
     _op("sqrt", "The square root.", np.sqrt, lambda x: 0.5 * x**-0.5, _POSITIVE),
@@ -176,7 +176,7 @@ MATHS = (
     _op("round", "Round to the nearest whole number, a tie to the even one.",
         np.round, None, input_std=4.0),
     _op("trunc", "Round towards zero.", np.trunc, None, input_std=4.0),
-    _op("sign", "-1, 0 or 1.", np.sign, None, kinds=NUMBERS),
-    _op("logical_not", "The opposite of a mask.", np.logical_not, None, kinds=("bool",)),
+    _op("sign", "-1, 0 or 1.", np.sign, None, value_kinds=NUMBERS),
+    _op("logical_not", "The opposite of a mask.", np.logical_not, None, value_kinds=("bool",)),
 )
 # fmt: on

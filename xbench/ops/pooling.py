@@ -20,7 +20,7 @@ from xbench.ops.base import (
     describe,
     require_axes,
 )
-from xbench.ops.builtin import Builtin, from_table
+from xbench.ops.shared import from_table
 from xbench.ops.windows import (
     AXIS_NAMES,
     dilated,
@@ -32,7 +32,7 @@ from xbench.ops.windows import (
 )
 
 
-class Pool(Builtin):
+class Pool(Op):
     layout = "image"
     axes: ClassVar[int]
 
@@ -114,9 +114,6 @@ class MaxPool(Pool):
     def arguments(self, shapes: Shapes) -> dict[str, Any]:
         return {**super().arguments(shapes), "dilation": self._dilation}
 
-    def needed_keywords(self, shapes: Shapes) -> set[str]:
-        return {"dilation"} if max(self.dilation) > 1 else set()
-
     def forward(self, inputs: Arrays, weights: Weights) -> Array:
         cells = self._cells(self._padded(inputs[0], -np.inf), inputs[0].shape)
         y = np.copy(next(cells))
@@ -175,7 +172,7 @@ POOLS: tuple[type[Op], ...] = tuple(
 )
 
 
-class GlobalAvgPool(Builtin):
+class GlobalAvgPool(Op):
     """The mean of each channel: [channels, ...] becomes [channels]."""
 
     name = "global_avg_pool"

@@ -8,7 +8,7 @@ from pydantic import BeforeValidator
 
 from xbench.ops.attributes import folded
 from xbench.ops.base import Array, Arrays, Shape, Weights
-from xbench.ops.builtin import Weighted
+from xbench.ops.shared import Weighted
 
 Int8 = Annotated[Literal["int8"] | None, BeforeValidator(folded)]
 Int8OrInt4 = Annotated[Literal["int8", "int4"] | None, BeforeValidator(folded)]
@@ -62,25 +62,25 @@ class Quantizable(Weighted):
     """An op that is linear in its input. Its subclasses declare `quantize`."""
 
     @property
-    def scheme(self) -> str | None:
+    def quantization_scheme(self) -> str | None:
         return getattr(self, "quantize", None)
 
     @property
-    def own_kernel(self) -> str | None:
-        return self.scheme and f"{self.name}_{self.scheme}"
+    def kernel_name(self) -> str:
+        return f"{self.name}_{self.quantization_scheme}" if self.quantization_scheme else self.name
 
     @property
-    def inference_only(self) -> str | None:
-        return self.scheme and "quantize"
+    def inference_only_attribute(self) -> str | None:
+        return self.quantization_scheme and "quantize"
 
     def in_float(self, inputs: Arrays, weights: Weights) -> Array:
         raise NotImplementedError
 
     def forward(self, inputs: Arrays, weights: Weights) -> Array:
-        if not self.scheme:
+        if not self.quantization_scheme:
             return self.in_float(inputs, weights)
-        x = _dequantized_input(inputs[0]) if self.scheme == "int8" else inputs[0]
-        weight = _dequantized_weight(weights["weight"], self.scheme, x.dtype)
+        x = _dequantized_input(inputs[0]) if self.quantization_scheme == "int8" else inputs[0]
+        weight = _dequantized_weight(weights["weight"], self.quantization_scheme, x.dtype)
         return self.in_float([x], {**weights, "weight": weight})
 
     def from_ties(self, x: Array, weights: Weights) -> Array:

@@ -21,7 +21,7 @@ from xbench.ops.base import (
     resolve_axis,
     sum_to,
 )
-from xbench.ops.builtin import AlongAxis
+from xbench.ops.shared import AlongAxis
 from xbench.ops.structure import Moving
 from xbench.ops.windows import per_axis
 
@@ -147,7 +147,7 @@ class PixelShuffle(Rearranging):
 
     name = "pixel_shuffle"
     layout = "image"
-    kinds = ("float",)
+    value_kinds = ("float",)
 
     upscale_factor: Count
 
@@ -169,7 +169,7 @@ class PixelUnshuffle(Rearranging):
 
     name = "pixel_unshuffle"
     layout = "image"
-    kinds = ("float",)
+    value_kinds = ("float",)
 
     downscale_factor: Count
 

@@ -11,6 +11,7 @@ from xbench.ops.attributes import Count, folded
 from xbench.ops.base import (
     Array,
     Arrays,
+    Domain,
     Gradients,
     Shape,
     ShapeError,
@@ -23,8 +24,8 @@ from xbench.ops.base import (
     fan_in_weight,
     require_axes,
 )
-from xbench.ops.builtin import Weighted
-from xbench.ops.domains import Domain, between
+from xbench.ops.domains import between
+from xbench.ops.shared import Weighted
 
 # From the gradients of a step's hidden and cell state to those of its two gate products and
 # of the previous hidden (apart from the product) and cell state.
@@ -48,7 +49,7 @@ class Recurrence(Weighted):
         return {"": slice(None), **reverse}
 
     @property
-    def _gives_cell(self) -> bool:
+    def gives_cell(self) -> bool:
         return False
 
     def output_shape(self, shapes: Shapes) -> Shape:
@@ -58,17 +59,13 @@ class Recurrence(Weighted):
             raise ShapeError("takes the sequence alone, or with the hidden and the cell state")
         for state in (shape for shape in shapes[1:] if shape[1:] != (width,)):
             raise ShapeError(f"a state is {describe(state)}; make it [{width}]")
-        return (shapes[0][0], shapes[0][1] + self._gives_cell, width)
+        return (shapes[0][0], shapes[0][1] + self.gives_cell, width)
 
     def arguments(self, shapes: Shapes) -> dict[str, Any]:
         return {**dict(self), "biased": self.bias, "from_state": len(shapes) > 1}
 
-    def domain(self, position: int, shapes: Shapes) -> Domain | None:
+    def input_domain(self, position: int, shapes: Shapes) -> Domain | None:
         return between(-1, 1) if position else None
-
-    def needed_keywords(self, shapes: Shapes) -> set[str]:
-        needs = {"biased": not self.bias, "from_state": shapes[1:], "last_cell": self._gives_cell}
-        return {keyword for keyword, needed in needs.items() if needed}
 
     def own_weights(self, shapes: Shapes) -> dict[str, Weight]:
         features, rows = shapes[0][2], self.gates * self.units
@@ -125,7 +122,7 @@ class Recurrence(Weighted):
         outputs = []
         for suffix, order in self._directions.items():
             states, cell, _ = self._run(inputs, weights, suffix)
-            parts = [states[:, 1:][:, order], *[cell[:, None]] * self._gives_cell]
+            parts = [states[:, 1:][:, order], *[cell[:, None]] * self.gives_cell]
             outputs.append(np.concatenate(parts, 1))
         return np.concatenate(outputs, -1)
 
@@ -193,7 +190,7 @@ class Lstm(Recurrence):
     last_cell: bool = False
 
     @property
-    def _gives_cell(self) -> bool:
+    def gives_cell(self) -> bool:
         return self.last_cell
 
     def _step(

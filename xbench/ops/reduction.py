@@ -11,6 +11,7 @@ from xbench.ops.attributes import Integers, Natural, Positive
 from xbench.ops.base import (
     Array,
     Arrays,
+    Domain,
     Gradients,
     Kind,
     Op,
@@ -22,13 +23,13 @@ from xbench.ops.base import (
     resized,
     resolve_axes,
 )
-from xbench.ops.builtin import NUMBERS, AlongAxis, Builtin, from_table
-from xbench.ops.domains import Domain, near_one, not_zero, without_ties
+from xbench.ops.domains import near_one, not_zero, without_ties
+from xbench.ops.shared import NUMBERS, AlongAxis, from_table
 
 _NO_AXIS_LEFT = "no axis would be left beside the batch; set keep_axes: true"
 
 
-class Reduction(Builtin):
+class Reduction(Op):
     may_be_free = True
     traits = Traits(bends=True)
     # Both take x, the axes and the op's own attributes, and keep the axes.
@@ -59,7 +60,7 @@ class Reduction(Builtin):
             if self.keep_axes or axis not in self.axes
         )
 
-    def domain(self, position: int, shapes: Shapes) -> Domain | None:
+    def input_domain(self, position: int, shapes: Shapes) -> Domain | None:
         choose = type(self).defined_on
         return choose(prod(shapes[0][axis] for axis in self.axes)) if choose else None
 
@@ -118,13 +119,13 @@ _CORRECTION = {"correction": (Natural, 1)}
 REDUCTIONS = (
     _op("mean", "The mean.", _kept(np.mean), lambda x, axes: 1 / _count(x, axes),
         traits=Traits()),
-    _op("sum", "The sum.", _sum, lambda x, axes: 1, kinds=NUMBERS, traits=Traits()),
+    _op("sum", "The sum.", _sum, lambda x, axes: 1, value_kinds=NUMBERS, traits=Traits()),
     _op("prod", "The product.", _product, lambda x, axes: _product(x, axes) / x,
         defined_on=near_one),
     _op("amax", "The largest value. Ties share the gradient.",
-        _max, _shared_among_ties(_max), kinds=NUMBERS),
+        _max, _shared_among_ties(_max), value_kinds=NUMBERS),
     _op("amin", "The smallest value. Ties share the gradient.",
-        _min, _shared_among_ties(_min), kinds=NUMBERS),
+        _min, _shared_among_ties(_min), value_kinds=NUMBERS),
     _op("logsumexp", "log(sum(exp(x))).",
         _logsumexp, lambda x, axes: np.exp(x - _logsumexp(x, axes)),
         traits=Traits(bends=True, undoes_exponential=True)),
@@ -137,8 +138,8 @@ REDUCTIONS = (
     _op("norm", "sum(abs(x) ^ p) ^ (1 / p).",
         _norm, lambda x, axes, p: np.sign(x) * (np.abs(x) / _norm(x, axes, p)) ** (p - 1),
         {"p": (Positive, 2.0)}, defined_on=lambda count: not_zero),
-    _op("any", "Whether any of a mask is true.", _kept(np.any), None, kinds=("bool",)),
-    _op("all", "Whether all of a mask is true.", _kept(np.all), None, kinds=("bool",)),
+    _op("any", "Whether any of a mask is true.", _kept(np.any), None, value_kinds=("bool",)),
+    _op("all", "Whether all of a mask is true.", _kept(np.all), None, value_kinds=("bool",)),
 )
 # fmt: on
 
@@ -148,7 +149,7 @@ class Argmax(AlongAxis):
 
     name = "argmax"
     layout = "plain"
-    kinds = NUMBERS
+    value_kinds = NUMBERS
 
     keep_axes: bool = False
 
@@ -178,7 +179,7 @@ class Cumsum(AlongAxis):
     """The running sum along `axis`."""
 
     name = "cumsum"
-    kinds = NUMBERS
+    value_kinds = NUMBERS
     may_be_free = True
     traits = Traits(running_sum=True, bends=True)
 
@@ -193,9 +194,9 @@ class Cumprod(Cumsum):
     """The running product along `axis`."""
 
     name = "cumprod"
-    kinds = ("float",)
+    value_kinds = ("float",)
 
-    def domain(self, position: int, shapes: Shapes) -> Domain:
+    def input_domain(self, position: int, shapes: Shapes) -> Domain:
         return near_one(shapes[0][self.axis])
 
     def forward(self, inputs: Arrays, weights: Weights) -> Array:
@@ -211,7 +212,7 @@ class Logcumsumexp(Cumsum):
 
     name = "logcumsumexp"
     traits = replace(Cumsum.traits, undoes_exponential=True)
-    kinds = ("float",)
+    value_kinds = ("float",)
 
     def forward(self, inputs: Arrays, weights: Weights) -> Array:
         return np.asarray(np.logaddexp.accumulate(inputs[0], self.axis))
@@ -234,7 +235,7 @@ class Cummax(AlongAxis):
     may_be_free = True
     sign: ClassVar[int] = 1
 
-    def domain(self, position: int, shapes: Shapes) -> Domain:
+    def input_domain(self, position: int, shapes: Shapes) -> Domain:
         return without_ties((self.axis,), self.sign > 0)
 
     def forward(self, inputs: Arrays, weights: Weights) -> Array:

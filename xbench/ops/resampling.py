@@ -10,17 +10,19 @@ from xbench.ops.attributes import Counts, Factors, folded
 from xbench.ops.base import (
     Array,
     Arrays,
+    Domain,
     Gradients,
     Op,
     Shape,
     ShapeError,
     Shapes,
+    Traits,
     Weights,
     describe,
     require_axes,
 )
-from xbench.ops.builtin import Builtin, from_table
-from xbench.ops.domains import Domain, without_ties
+from xbench.ops.domains import without_ties
+from xbench.ops.shared import from_table
 from xbench.ops.windows import AXIS_NAMES, per_axis
 
 # The tables of an image's axes go to a kernel under the last of these names.
@@ -60,8 +62,9 @@ def _along(x: Array, matrix: Array, axis: int) -> Array:
     return np.moveaxis(np.tensordot(x, matrix, (axis, 1)), -1, axis)
 
 
-class Resampling(Builtin):
+class Resampling(Op):
     layout = "image"
+    traits = Traits(typed_tables=True)
 
     def _mixing(self, size: int, new_size: int) -> Array:
         """[new_size, size]: the share of each old cell in each new one."""
@@ -110,7 +113,7 @@ class AdaptiveMaxPool(AdaptiveAvgPool):
         steps = np.arange(max(map(len, windows)))
         return np.array([np.minimum(window.start + steps, window[-1]) for window in windows])
 
-    def domain(self, position: int, shapes: Shapes) -> Domain:
+    def input_domain(self, position: int, shapes: Shapes) -> Domain:
         return without_ties(tuple(range(2, len(shapes[0]))))
 
     def _winners(self, x: Array) -> Array:

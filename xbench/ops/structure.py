@@ -20,6 +20,7 @@ from xbench.ops.base import (
     Array,
     Arrays,
     Gradients,
+    Op,
     Shape,
     ShapeError,
     Shapes,
@@ -29,12 +30,12 @@ from xbench.ops.base import (
     resized,
     resolve_axis,
 )
-from xbench.ops.builtin import ANY_KIND, AlongAxis, Builtin
+from xbench.ops.shared import ANY_KIND, AlongAxis
 from xbench.ops.windows import interior, per_axis
 
 
-class Moving(Builtin):
-    kinds = ANY_KIND
+class Moving(Op):
+    value_kinds = ANY_KIND
     may_be_free = True
 
 
@@ -215,7 +216,7 @@ class Pad(Moving):
 
     name = "pad"
     layout = "any"
-    kinds = ("float",)
+    value_kinds = ("float",)
 
     padding: PairList
     value: Real = 0.0
@@ -234,9 +235,6 @@ class Pad(Moving):
     def arguments(self, shapes: Shapes) -> dict[str, Any]:
         # A kernel's `mode` is the target's.
         return {"padding": self.padding, "value": self.value, "padding_mode": self.mode}
-
-    def needed_keywords(self, shapes: Shapes) -> set[str]:
-        return set() if self.mode == "constant" else {"padding_mode"}
 
     def on_axes(self, order: Shape) -> Self:
         return self.model_copy(update={"padding": tuple(self.padding[i - 1] for i in order[1:])})

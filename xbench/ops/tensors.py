@@ -15,6 +15,7 @@ from xbench.ops.base import (
     Arrays,
     Gradients,
     Kind,
+    Op,
     Shape,
     ShapeError,
     Shapes,
@@ -22,7 +23,7 @@ from xbench.ops.base import (
     Weight,
     Weights,
 )
-from xbench.ops.builtin import Builtin, Weighted
+from xbench.ops.shared import Weighted
 
 _STORED = {"float": "<f4", "int": "<i8", "bool": "?"}
 _MOST_PACKED_VALUES = 2**25
@@ -64,7 +65,7 @@ def packed(array: Array, kind: Kind) -> str:
     return b64encode(zlib.compress(flat.tobytes(), 9)).decode()
 
 
-class Constant(Builtin):
+class Constant(Op):
     """A fixed tensor of one `kind`, which all samples share.
 
     It holds `values` (one for all, or each in order), or an import's `packed` ones, or else seeded
@@ -72,7 +73,7 @@ class Constant(Builtin):
     """
 
     name = "constant"
-    traits = Traits(fills=True)
+    traits = Traits(fills=True, typed_tables=True)
     arity = (0, 0)
     may_be_free = True
 
@@ -121,6 +122,10 @@ class Constant(Builtin):
     def weights(self, shapes: Shapes) -> dict[str, Weight]:
         seeded = Weight(self.shape, self.std, self.mean, trainable=False)
         return {"weight": seeded} if self._seeded else {}
+
+    @property
+    def fills_batch(self) -> bool:
+        return False
 
     def constants(self, shapes: Shapes) -> dict[str, Array]:
         return {} if self._seeded else {"weight": self._table()}

@@ -14,20 +14,12 @@ from xbench.plugin.adapter import (
 )
 from xbench.plugin.arrays import Arrays, HostArray
 from xbench.plugin.export import Export, ExportedTensor, SourceGradients, output_gradient
-from xbench.plugin.framework import (
-    API_VERSION,
-    QUANTIZE,
-    Framework,
-    Gap,
-    Option,
-    Retuning,
-    Settings,
-    Variant,
-)
+from xbench.plugin.framework import API_VERSION, QUANTIZE, Framework, Gap, Option, Retuning, Variant
 from xbench.plugin.hooks import ReportFormat, hookimpl
 from xbench.plugin.model import Bound, DeclaredInput, Model, ModelWeight, Script, Use, Watcher
 from xbench.plugin.profiling import Probe, Recorder, reported_as
 from xbench.plugin.runtime import Conversion, Converter, ModelFile, Runtime
+from xbench.plugin.settings import Settings
 from xbench.plugin.source_lines import Activity, ClockMarks, Frame, LineProfiler, Origin
 
 __all__ = [

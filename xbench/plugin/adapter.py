@@ -8,14 +8,13 @@ from operator import attrgetter
 from types import ModuleType
 from typing import Any, ClassVar
 
-import numpy as np
-
 from xbench.errors import Unsupported
 from xbench.ops.base import Array
 from xbench.plugin.arrays import Arrays
-from xbench.plugin.framework import Settings
 from xbench.plugin.model import Model, Script, Use
+from xbench.plugin.settings import Settings
 from xbench.plugin.source_lines import Frame, LineProfiler
+from xbench.plugin.tensor_io import TensorIO
 
 Function = Callable[..., Any]
 _START = attrgetter("start")
@@ -106,7 +105,7 @@ def kernels_in(module: ModuleType, *others: ModuleType) -> dict[str, Function]:
     }
 
 
-class Adapter:
+class Adapter(TensorIO):
     """How one framework moves an array, runs each op, differentiates, compiles and waits.
 
     `kernels`, `to_device` and `to_host` are enough for forward rows; add `record` and `backward`
@@ -134,10 +133,6 @@ class Adapter:
     function_model: ClassVar[type[Model]] = Model
     # What makes the tensors of a race's arguments.
     arrays: ClassVar[type[Arrays]] = Arrays
-
-    def __init__(self, settings: Settings) -> None:
-        """Put the settings in force. Raise Unsupported if the device is not there."""
-        self.settings = settings
 
     @classmethod
     def preload(cls, settings: Settings) -> None:
@@ -171,60 +166,10 @@ class Adapter:
         """The order in which the kernel wants a weight's axes; None for the order as documented."""
         return None
 
-    def to_device(self, array: Array, dtype: str) -> Any:
-        """A tensor that holds a copy of `array`."""
-        raise NotImplementedError
-
-    def overwrite(self, tensor: Any, array: Array, dtype: str) -> Any:
-        """A tensor that holds `array`: this very one, if the framework's tensors can be written."""
-        new = self.to_device(array, dtype)
-        if isinstance(tensor, np.ndarray) and tensor.flags.writeable:
-            tensor[...] = new
-            return tensor
-        return new
-
-    def to_host(self, tensor: Any) -> Array:
-        """The tensor's values; bfloat16 as float32."""
-        raise NotImplementedError
-
-    def shares_memory(self, first: Any, second: Any) -> bool:
-        """Whether one tensor is a view of the other."""
-        return np.may_share_memory(self.to_host(first), self.to_host(second))
-
-    def dtype_of(self, tensor: Any) -> str:
-        return str(self.to_host(tensor).dtype)
-
-    def device_of(self, tensor: Any) -> str:
-        """Where it really is: one of the framework's devices, with or without an index."""
-        return "cpu"
-
-    def cast(self, tensor: Any, dtype: str) -> Any:
-        """The tensor in another dtype, differentiably. The mixed dtypes need it."""
-        raise Unsupported("the adapter has no `cast`, which mixed dtypes need")
-
-    def random_key(self, seed: int) -> Any:
-        """State for kernels that take `key`. Such a kernel returns `(output, next_key)`."""
-        return None
-
-    def variable(self, tensor: Any) -> Any:
-        """Mark a tensor as one whose gradient is wanted."""
-        return tensor
-
-    def constant(self, tensor: Any) -> Any:
-        """Mark a weight or a table that no call changes. An inference engine may pack it."""
-        return tensor
-
-    def weight(self, tensor: Any) -> Any:
-        """Mark a variable or a constant as a weight, which stays in place from call to call."""
-        return tensor
-
     def pack(self, weights: Quantized) -> Any:
         """What a quantized layer's kernel gets as `weight`. It is made once, outside the clock."""
         integers = self.to_device(weights.integers, "int8")
         return self.constant(integers), self.constant(self.to_device(weights.scales, "float32"))
-
-    def sync(self, outputs: Any) -> None:
-        """Return when all `outputs` (nested tuples of tensors) are computed. Copy nothing."""
 
     def compile(self, function: Function, *arguments: Any) -> Function:
         """`function` as this mode runs it, for arguments like these."""

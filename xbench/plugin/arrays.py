@@ -2,15 +2,13 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
 from xbench.errors import Unsupported
 from xbench.ops.base import Array
-
-if TYPE_CHECKING:
-    from xbench.plugin.adapter import Adapter
+from xbench.plugin.tensor_io import TensorIO
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -57,7 +55,7 @@ class Arrays:
     # True if a complex gradient is the conjugate of torch's, as in JAX.
     conjugates_gradients: ClassVar[bool] = False
 
-    def __init__(self, adapter: "Adapter") -> None:
+    def __init__(self, adapter: TensorIO) -> None:
         self.adapter = adapter
 
     def begin(self, default_float64: bool, has_64_bits: bool) -> None:

@@ -12,13 +12,17 @@ from typing import Any
 
 import pluggy
 
+import xbench.plugin.hooks as hooks
 from xbench.errors import InputError, one_line, unknown
 from xbench.installation import pip_install
-from xbench.ops import BUILTIN_OPS, RESERVED_OPS
+from xbench.ops import BUILTIN_OPS
 from xbench.ops.base import Op
-from xbench.plugin import hooks
 from xbench.plugin.framework import API_VERSION, Framework, Variant
 from xbench.plugin.runtime import Converter
+
+# xbench puts these ops into programs itself: to calibrate, to check optimizers, to pad and to
+# change layouts. A plugin's op may replace any other built-in one.
+_INSERTED_OPS = ("dense", "relu", "tanh", "pad", "reshape", "transpose")
 
 
 class Plugins:
@@ -121,7 +125,7 @@ class Plugins:
         def is_op(item: Any) -> bool:
             return isinstance(item, type) and issubclass(item, Op) and hasattr(item, "name")
 
-        return {**BUILTIN_OPS, **self.offered("xbench_ops", is_op, RESERVED_OPS)}
+        return {**BUILTIN_OPS, **self.offered("xbench_ops", is_op, _INSERTED_OPS)}
 
     def variants(self, framework: str) -> dict[str, dict[str, Variant]]:
         """By op, and then by name."""

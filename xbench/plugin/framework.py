@@ -2,44 +2,15 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
-from xbench.graph.device import Device
-
-if TYPE_CHECKING:
-    from xbench.plugin.adapter import Adapter
-    from xbench.plugin.runtime import Runtime
+from xbench.plugin.adapter import Adapter
+from xbench.plugin.runtime import Runtime
+from xbench.plugin.settings import Settings
 
 API_VERSION = 1
 # The mode that runs op by op, and compiles no whole function.
 EAGER = "eager"
-
-
-@dataclass(frozen=True)
-class Settings:
-    """How one target is to run."""
-
-    mode: str
-    # As the user wrote it: one of the framework's devices, and an optional index, as in `cuda:1`.
-    device: str = "cpu"
-    layout: str = "channels_last"
-    threads: int = 1
-    tf32: bool = False
-    # A folder for compiled code. It is empty when a run starts, and lasts through its rounds.
-    cache: str = ""
-    # It runs the user's own code, in a race. A program's output may then be a tuple, and a
-    # variable may have no gradient.
-    user_code: bool = False
-    # The framework's own options, where the target gives them a value.
-    options: Mapping[str, str] = field(default_factory=dict, hash=False)
-
-    @property
-    def device_kind(self) -> str:
-        return Device(self.device).kind
-
-    @property
-    def device_index(self) -> int:
-        return Device(self.device).number
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -104,7 +75,7 @@ class Gap:
 class Framework:
     name: str
     # The class, or "module:Class" so that only workers import the framework.
-    adapter: "type[Adapter] | str"
+    adapter: type[Adapter] | str
     # The first is the default.
     modes: tuple[str, ...] = (EAGER,)
     # The layout of a target that names none.
@@ -135,7 +106,7 @@ class Framework:
     # The lines of Python that make a user's program run as a tuned target does.
     program_lines: Callable[["Retuning"], Sequence[str]] | None = None
     # For an inference run-time: its files, and how other frameworks' models are exported to it.
-    runtime: "Runtime | None" = None
+    runtime: Runtime | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -2,13 +2,11 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Literal, Protocol
+from typing import Any, Literal, Protocol
 
 from xbench.errors import Unsupported
 from xbench.ops.base import Array
-
-if TYPE_CHECKING:
-    from xbench.plugin.adapter import Adapter
+from xbench.plugin.tensor_io import TensorIO
 
 # The names of the modules from the model down to one of them. The model's own is empty.
 ModulePath = tuple[str, ...]
@@ -159,7 +157,7 @@ class Model:
         """A weight's values, before any `bind`."""
         raise KeyError(name)
 
-    def bind(self, adapter: "Adapter", values: Callable[[str], Array], use: Use) -> Bound:
+    def bind(self, adapter: TensorIO, values: Callable[[str], Array], use: Use) -> Bound:
         """Give `use.module` the weights that `values` returns by name. An earlier `Bound` is no
         longer used. Raise Unsupported for what cannot be done."""
         return Bound(self.code)

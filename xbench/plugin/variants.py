@@ -7,7 +7,6 @@ name would not do: equal layers are checked and timed once.
 from collections.abc import Iterator, Mapping
 
 from xbench.graph.model import Graph, Node
-from xbench.ops.builtin import hooks
 from xbench.plugin.framework import Variant
 
 # By op, and then by name.
@@ -20,7 +19,7 @@ def key_of(graph: Graph, node: Node) -> str:
 
 
 def fits(variant: Variant, graph: Graph, node: Node) -> bool:
-    if hooks(node.op).own_kernel:  # a variant stands in for the op's usual kernel
+    if node.op.kernel_name != node.op.name:  # a variant stands in for the op's usual kernel
         return False
     return variant.when is None or variant.when(node.op, graph.input_shapes(node))
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import pytest
 
 if TYPE_CHECKING:
-    from xbench.engine.workers.pool import Pool
+    from xbench.engine.workers.pool import ServerPool
     from xbench.pytest_plugin.fixture import Race
 
 # The lines that a test's races add to the table at the end of the session.
@@ -25,15 +25,15 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 
 @pytest.fixture(scope="session")
-def _xbench_pool() -> "Iterator[Pool]":
-    from xbench.engine.workers.pool import Pool
+def _xbench_pool() -> "Iterator[ServerPool]":
+    from xbench.engine.workers.pool import ServerPool
 
-    with Pool() as pool:
+    with ServerPool() as pool:
         yield pool
 
 
 @pytest.fixture
-def race(request: pytest.FixtureRequest, _xbench_pool: "Pool") -> "Race":
+def race(request: pytest.FixtureRequest, _xbench_pool: "ServerPool") -> "Race":
     """Check and time contenders, as `xbench.race` does. A failing row or gate fails the test."""
     from xbench.pytest_plugin.fixture import Race
 

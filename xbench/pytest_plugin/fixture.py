@@ -13,7 +13,7 @@ import pytest
 
 from xbench.api import Result
 from xbench.engine.startup import Listener
-from xbench.engine.workers.pool import Pool
+from xbench.engine.workers.pool import ServerPool
 from xbench.errors import InputError
 from xbench.launch import run_for, settle_race
 from xbench.pytest_plugin.summary import summary_lines
@@ -25,7 +25,7 @@ _LONGEST_NAME = 150
 
 
 class Race:
-    def __init__(self, test: pytest.Item, pool: Pool, lines: list[dict[str, str]]) -> None:
+    def __init__(self, test: pytest.Item, pool: ServerPool, lines: list[dict[str, str]]) -> None:
         """Each race adds its own to `lines`."""
         self._test, self._pool, self._lines = test, pool, lines
         self._calls = 0

@@ -9,8 +9,8 @@ from xbench.report.grid import Column, Grid
 from xbench.report.numbers import duration, ratio_text
 from xbench.report.terminal import laid_out
 from xbench.report.view import row_estimate
-from xbench.results.comparison.build import Source, compare_targets
-from xbench.results.comparison.model import Change
+from xbench.results.comparison.build import ComparedRun, compare_targets
+from xbench.results.comparison.model import RowChange
 from xbench.results.row_filter import RowFilter
 from xbench.results.schema import Document, Row, row_name
 
@@ -21,9 +21,9 @@ _NUMBERS = ("baseline", "time", "ratio")
 def summary_lines(test: str, document: Document) -> list[dict[str, str]]:
     """A line for each whole call of each contender, and for each module that is slower."""
     if len(document["targets"]) > 1:
-        changes = list(compare_targets(Source(test, document), RowFilter()).changes)
+        changes = list(compare_targets(ComparedRun(test, document), RowFilter()).changes)
     else:
-        changes = [Change(None, row) for row in document["rows"]]
+        changes = [RowChange(None, row) for row in document["rows"]]
     if any(change.row["scope"] == "network" for change in changes):
         changes = [c for c in changes if c.row["scope"] == "network" or c.verdict == "slower"]
     order = {id(row): index for index, row in enumerate(document["rows"])}

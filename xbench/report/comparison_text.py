@@ -11,9 +11,9 @@ from xbench.report.grid import DOUBT_MARK, DOUBTS, Column, Grid
 from xbench.report.numbers import duration, ratio_text
 from xbench.report.serving import ROUGH_NOTE, percentile_text
 from xbench.report.view import row_estimate
-from xbench.results.comparison.build import Source, compare_targets
+from xbench.results.comparison.build import ComparedRun, compare_targets
 from xbench.results.comparison.gate import Judgement, judge
-from xbench.results.comparison.model import Change, Comparison, Kind
+from xbench.results.comparison.model import Comparison, Kind, RowChange
 from xbench.results.comparison.thresholds import Thresholds
 from xbench.results.row_filter import RowFilter
 from xbench.results.schema import Document, Row
@@ -60,7 +60,7 @@ class Wording:
     def untimed(self) -> Iterator[str]:
         """The rows that have no ratio, gathered by cause."""
         for kind in _UNTIMED:
-            causes: dict[str, list[Change]] = {}
+            causes: dict[str, list[RowChange]] = {}
             for change in self._comparison.of_kind(kind):
                 new = change.new
                 cause = ""
@@ -127,7 +127,7 @@ class Wording:
         label = Column("", "row", list(map(self._names.of, changes)), right=False)
         return Grid("Single calls", [label, *columns], note=note)
 
-    def _legend(self, timed: Sequence[Change]) -> Iterator[str]:
+    def _legend(self, timed: Sequence[RowChange]) -> Iterator[str]:
         comparison = self._comparison
         if comparison.interleaved:
             yield f"A ratio is a time over that of the first target, {comparison.old}."
@@ -155,7 +155,7 @@ def gate_of(document: Document, name: str = "The run") -> Wording | None:
     if given is None:
         return None
     try:
-        comparison = compare_targets(Source(name, document), RowFilter())
+        comparison = compare_targets(ComparedRun(name, document), RowFilter())
     except InputError as error:  # A target did not start, or the run was stopped early.
         comparison = Comparison("the first target", "The run", [], [], [f"{error}."], [])
     return Wording(comparison, judge(comparison, Thresholds.from_flag(given)))

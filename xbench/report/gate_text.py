@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from xbench.errors import first_names
 from xbench.report.numbers import quantity, ratio_text, ratio_value, says_nothing
 from xbench.results.comparison.gate import Judgement, rounds_to_settle
-from xbench.results.comparison.model import Change, Comparison
+from xbench.results.comparison.model import Comparison, RowChange
 from xbench.results.schema import row_name
 from xbench.spec.percentages import percent
 
@@ -16,12 +16,12 @@ def count_of_rows(count: int) -> str:
     return "1 row" if count == 1 else f"{count} rows"
 
 
-def memory_text(change: Change) -> str:
+def memory_text(change: RowChange) -> str:
     sizes = change.peak_bytes
     return " -> ".join(quantity(size, "B", 3) for size in sizes) if sizes else "unknown"
 
 
-def _at_ratio(change: Change) -> str:
+def _at_ratio(change: RowChange) -> str:
     """The ratio is why a row is named, so it is given even if its interval says nothing."""
     ratio = change.ratio
     if not ratio:
@@ -38,7 +38,7 @@ class RowNames:
         self._benchmarks = len({row["benchmark"] for row in rows}) > 1
         self._targets = len({row["target"] for row in rows}) > 1
 
-    def of(self, change: Change) -> str:
+    def of(self, change: RowChange) -> str:
         name = row_name(change.row, self._benchmarks)
         if change.old and change.old["layer"] != change.row["layer"]:
             name += f" (was {change.old['layer'] or change.old['benchmark']})"
@@ -48,7 +48,7 @@ class RowNames:
             name += " (retested)"
         return f"{name} on {change.row['target']}" if self._targets else name
 
-    def listed(self, changes: Sequence[Change], most: int = _MOST_NAMED) -> str:
+    def listed(self, changes: Sequence[RowChange], most: int = _MOST_NAMED) -> str:
         return first_names([self.of(change) + _at_ratio(change) for change in changes], most)
 
 

@@ -328,7 +328,7 @@ class HostProfile(TypedDict):
 
 
 @_open
-class Step(TypedDict):
+class SpeedChange(TypedDict):
     """A confirmed change of speed between two revisions. The ratio is the later one's time over
     the earlier one's."""
 
@@ -404,7 +404,7 @@ class Document(TypedDict):
     # The time that the whole run may take, once that is settled.
     allowed_seconds: NotRequired[float | None]
     # Of `xbench bisect`.
-    steps: NotRequired[list[Step]]
+    steps: NotRequired[list[SpeedChange]]
     bisect: NotRequired[Bisection]
 
 

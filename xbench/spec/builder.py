@@ -9,9 +9,8 @@ from xbench.errors import unknown
 from xbench.graph.layout import assign_orders
 from xbench.graph.model import Graph, Node, Tensor
 from xbench.ops.base import Op, Shape, ShapeError
-from xbench.ops.builtin import hooks
 from xbench.spec import limits
-from xbench.spec.expansion import WIRING_KEYS, Entry
+from xbench.spec.expansion import WIRING_KEYS, LayerEntry
 from xbench.spec.models import Input
 from xbench.spec.place import Place
 
@@ -58,7 +57,7 @@ class GraphBuilder:
     def paths(self) -> set[str]:
         return set(self._nodes)
 
-    def build(self, entries: Sequence[Entry]) -> Graph:
+    def build(self, entries: Sequence[LayerEntry]) -> Graph:
         self._add_all(entries, (), [self._input_names[0]])
         nodes = tuple(self._nodes.values())
         read = {name for node in nodes for name in node.inputs}
@@ -73,7 +72,7 @@ class GraphBuilder:
             inputs[name] = replace(inputs[name], kind=self._declared[name].dtype or "float")
         return assign_orders(Graph(inputs, nodes))
 
-    def _add_all(self, entries: Sequence[Entry], scope: Path, group_inputs: list[str]) -> str:
+    def _add_all(self, entries: Sequence[LayerEntry], scope: Path, group_inputs: list[str]) -> str:
         sources = group_inputs
         self._ahead.append({entry.name for entry in entries})
         for entry in entries:
@@ -109,7 +108,7 @@ class GraphBuilder:
         nearby = [path.rpartition("/")[2] for path in list(self._outputs)[-500:]]
         raise place.error(unknown("layer", name, ["input", *nearby]))
 
-    def _add(self, entry: Entry, path: Path, sources: list[str]) -> str:
+    def _add(self, entry: LayerEntry, path: Path, sources: list[str]) -> str:
         if entry.op is None:
             if len(sources) != 1:
                 raise entry.place.at("inputs").error(
@@ -122,7 +121,7 @@ class GraphBuilder:
         attributes = {**entry.attributes, **self._swept.get(name, {})}
         attributes = {key: value for key, value in attributes.items() if key not in WIRING_KEYS}
         op = place.validate(entry.op, attributes, other_keys=WIRING_KEYS)
-        if self._train and (key := hooks(op).inference_only):
+        if self._train and (key := op.inference_only_attribute):
             raise place.at(key).error(
                 f"`{key}` is for inference, and this benchmark trains; set `train: false`, or "
                 "run it with --inference"
@@ -142,11 +141,11 @@ class GraphBuilder:
             check_size(shape, "its output", place)
             for role, weight in weights.items():
                 check_size(
-                    weight.shape, "a cache" if role in hooks(op).caches else "a weight", place
+                    weight.shape, "a cache" if role in op.cache_weights else "a weight", place
                 )
             for position, source in enumerate(sources):
                 self._read(op, position, source, shapes, place)
-            kind = hooks(op).output_kind([self._tensors[source].kind for source in sources])
+            kind = op.output_kind([self._tensors[source].kind for source in sources])
         except ShapeError as error:
             raise place.error(str(error)) from None
         needs_gradient = (self._train and kind == "float" and not op.traits.no_gradient) and (
@@ -171,9 +170,9 @@ class GraphBuilder:
                 raise ShapeError(f"all samples share {source!r}; put an `expand` after it")
             if own not in (most, (0, 1)):
                 raise ShapeError(f"{source!r} has another axis 0; put a `reshape_batch` after it")
-        return most[0] or int(hooks(op).fills_batch and most[1] == 1)
+        return most[0] or int(op.fills_batch and most[1] == 1)
 
-    def _operands(self, op: Op, sources: list[str], entry: Entry) -> list[str]:
+    def _operands(self, op: Op, sources: list[str], entry: LayerEntry) -> list[str]:
         fewest, most = op.arity
         if most == 0 and not entry.wiring.inputs:
             return []
@@ -212,7 +211,7 @@ class GraphBuilder:
                 f"{_KIND_WORDS[tensor.kind]}; give it an input of dtype {kinds[0]}, or a `cast`"
             )
         self._tensors[source] = tensor
-        if tensor.kind == "int" and hooks(op).takes_ids(position):
+        if tensor.kind == "int" and op.takes_ids(position):
             self._limit(source, op.id_limit(shapes))
 
     def _limit(self, name: str, limit: int) -> None:
@@ -226,14 +225,14 @@ class GraphBuilder:
                 return
             name = node.inputs[0]
 
-    def _shared(self, entry: Entry, path: Path, op: Op, shapes: list[Shape]) -> dict[str, str]:
+    def _shared(self, entry: LayerEntry, path: Path, op: Op, shapes: list[Shape]) -> dict[str, str]:
         place = entry.place.at("share")
         owner = self._nodes.get(self._find(entry.wiring.share or "", path[:-1], place))
         offered = owner.op.weights([self._tensors[n].shape for n in owner.inputs]) if owner else {}
         common = {
             name: weight
             for name, weight in op.weights(shapes).items()
-            if (weight.trainable or hooks(op).is_frozen(name)) and name in offered
+            if (weight.trainable or op.is_frozen(name)) and name in offered
         }
         if not owner or not common:
             raise place.error(f"{entry.wiring.share!r} has no weight that {op.name} could share")

@@ -37,7 +37,7 @@ WIRING_KEYS = tuple(Wiring.model_fields)
 
 
 @dataclass(frozen=True)
-class Entry:
+class LayerEntry:
     """A layer, which has an op, or a group, which has children."""
 
     name: str
@@ -45,7 +45,7 @@ class Entry:
     place: Place
     op: type[Op] | None = None
     attributes: Mapping[str, Any] = field(default_factory=dict)
-    children: Sequence["Entry"] = ()
+    children: Sequence["LayerEntry"] = ()
     layers: int = 1
     depth: int = 1
 
@@ -82,7 +82,7 @@ class Expander:
         self._open_blocks: list[str] = []
         self._visited = 0
         # By block and arguments, so that blocks of blocks are counted without being walked.
-        self._opened: dict[tuple[str, str], list[Entry]] = {}
+        self._opened: dict[tuple[str, str], list[LayerEntry]] = {}
         self.paths: set[str] = set()
 
     def expand(
@@ -91,11 +91,11 @@ class Expander:
         place: Place,
         path: tuple[str, ...] = (),
         arguments: Mapping[str, Any] | None = None,
-    ) -> list[Entry]:
+    ) -> list[LayerEntry]:
         if not isinstance(layers, list | tuple) or not layers:
             raise place.error("layers should be a list of one layer or more")
         _check_nesting(len(path), place)
-        entries: dict[str, Entry] = {}
+        entries: dict[str, LayerEntry] = {}
         unnamed: Counter[str] = Counter()
         written = {item.get("name") for item in layers if _named(item)}
         total = 0
@@ -126,7 +126,7 @@ class Expander:
         arguments: Mapping[str, Any] | None,
         unnamed: Counter[str],
         written: set[Any],
-    ) -> Entry | None:
+    ) -> LayerEntry | None:
         self._visited += 1
         keys = self._keys(item, place, path, arguments)
         if _named(keys):
@@ -152,14 +152,14 @@ class Expander:
         times = wiring.repeat or 1
         if op:
             del own["op"]
-            return Entry(name, wiring, place, op, own, layers=times)
+            return LayerEntry(name, wiring, place, op, own, layers=times)
         if wiring.share:
             raise place.at("share").error("only a layer can share weights; put `share` on each")
         children = self._children(own, place, path, arguments)
         layers = times * sum(child.layers for child in children)
         depth = 1 + max(child.depth for child in children)
         _check_nesting(depth, place)
-        return Entry(name, wiring, place, children=children, layers=layers, depth=depth)
+        return LayerEntry(name, wiring, place, children=children, layers=layers, depth=depth)
 
     def _about(self, place: Place, path: tuple[str, ...]) -> Place:
         return place.about(f"{self._root.subject}, layer {'/'.join(path)!r}")
@@ -194,7 +194,7 @@ class Expander:
         place: Place,
         path: tuple[str, ...],
         arguments: Mapping[str, Any] | None,
-    ) -> list[Entry]:
+    ) -> list[LayerEntry]:
         if "block" not in keys:
             _refuse_others(keys, ["layers"], place, "key")
             return self.expand(keys["layers"], place.at("layers"), path, arguments)

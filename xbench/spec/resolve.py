@@ -11,7 +11,7 @@ from xbench.graph.benchmark import Benchmark
 from xbench.graph.codec import Ops
 from xbench.spec import limits
 from xbench.spec.builder import GraphBuilder, check_size
-from xbench.spec.expansion import RESERVED_NAMES, WIRING_KEYS, Entry, Expander, Wiring, find_op
+from xbench.spec.expansion import RESERVED_NAMES, WIRING_KEYS, Expander, LayerEntry, Wiring, find_op
 from xbench.spec.models import BenchmarkSpec, Defaults, Input, Layer, Network, Suite, place_of
 from xbench.spec.place import Place
 from xbench.spec.sweep import point_name, sweep_points, varied_points
@@ -105,7 +105,7 @@ class _Point:
         return self.origin.about(f"benchmark {self.name!r}{at}")
 
     @cached_property
-    def _expanded(self) -> tuple[dict[str, Input], dict[str, Any], list[Entry], set[str]]:
+    def _expanded(self) -> tuple[dict[str, Input], dict[str, Any], list[LayerEntry], set[str]]:
         inputs = self._inputs()
         swept = self._swept(inputs)
         return inputs, swept, *self._entries(inputs, swept)
@@ -217,7 +217,7 @@ class _Point:
 
     def _entries(
         self, inputs: dict[str, Input], swept: Mapping[str, Mapping[str, Any]]
-    ) -> tuple[list[Entry], set[str]]:
+    ) -> tuple[list[LayerEntry], set[str]]:
         spec, place = self.spec, self.place
         if isinstance(spec, Layer):
             return [self._single_layer(spec, inputs)], set()
@@ -226,10 +226,10 @@ class _Point:
         if spec.loss and spec.loss.lower() != "none":
             losses = {name: op for name, op in self.ops.items() if op.traits.loss_target}
             loss = find_op(spec.loss, losses, place.at("loss"))
-            entries.append(Entry("loss", Wiring(), place.at("loss"), loss))
+            entries.append(LayerEntry("loss", Wiring(), place.at("loss"), loss))
         return entries, expander.paths
 
-    def _single_layer(self, spec: Layer, inputs: dict[str, Input]) -> Entry:
+    def _single_layer(self, spec: Layer, inputs: dict[str, Input]) -> LayerEntry:
         op, attributes = find_op(spec.op, self.ops, self.place.at("op")), spec.model_extra or {}
         for key in attributes.keys() - op.model_fields.keys():
             choices = [*op.model_fields, *BenchmarkSpec.model_fields]
@@ -244,4 +244,4 @@ class _Point:
             inputs |= {f"input {i + 1}": inputs["input"] for i in range(1, count)}
         names = spec.inputs if self._wired_by_name else list(inputs)[: op.arity[1] and len(inputs)]
         wiring = self.place.validate(Wiring, {"inputs": names})
-        return Entry(self.name, wiring, self.place, op, attributes)
+        return LayerEntry(self.name, wiring, self.place, op, attributes)

@@ -19,7 +19,8 @@ from xbench.graph.dtypes import DTYPES
 from xbench.installation import install_command
 from xbench.ops.attributes import folded
 from xbench.plugin.discovery import Plugins, missing, packages_of
-from xbench.plugin.framework import QUANTIZE, Framework, Option, Settings
+from xbench.plugin.framework import QUANTIZE, Framework, Option
+from xbench.plugin.settings import Settings
 from xbench.spec.models import Suite, TargetSpec, as_text, place_of
 from xbench.spec.place import Place
 

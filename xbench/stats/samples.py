@@ -30,7 +30,7 @@ _LARGE_BURST_SECONDS, _BEATS_OF_SMALL_BURSTS = 0.001, 4
 LONG_SECONDS = 0.03
 
 
-class Block(NamedTuple):
+class TimedBlock(NamedTuple):
     """Calls between two readings of the clock."""
 
     calls: int
@@ -41,11 +41,11 @@ class Block(NamedTuple):
         return self.seconds / self.calls
 
 
-def joined(blocks: Sequence[Block]) -> Block:
-    return Block(sum(block.calls for block in blocks), sum(block.seconds for block in blocks))
+def joined(blocks: Sequence[TimedBlock]) -> TimedBlock:
+    return TimedBlock(sum(block.calls for block in blocks), sum(block.seconds for block in blocks))
 
 
-def usual_call(blocks: Sequence[Block]) -> float:
+def usual_call(blocks: Sequence[TimedBlock]) -> float:
     return sorted(block.per_call for block in blocks)[(len(blocks) - 1) // 4]
 
 
@@ -77,7 +77,7 @@ class Bursts:
     regular: bool
 
 
-def find_bursts(blocks: Sequence[Block], expected_seconds: float = 0.0) -> Bursts | None:
+def find_bursts(blocks: Sequence[TimedBlock], expected_seconds: float = 0.0) -> Bursts | None:
     """Slow calls that matter: at a regular beat, or else very slow.
 
     Beside a long stall, or an expected one, the machine's far shorter ones are not counted.
@@ -101,7 +101,7 @@ def find_bursts(blocks: Sequence[Block], expected_seconds: float = 0.0) -> Burst
     return bursts(alike, regular=False) if _are_large(alike) else None
 
 
-def _slow_runs(blocks: Sequence[Block], factor: float) -> dict[int, float]:
+def _slow_runs(blocks: Sequence[TimedBlock], factor: float) -> dict[int, float]:
     """By the first block of each run of slow ones: what it took beyond usual calls."""
     usual, extras = usual_call(blocks), {}
     for is_slow, run in groupby(enumerate(blocks), lambda item: item[1].per_call > factor * usual):
@@ -127,7 +127,7 @@ def _beats(positions: Sequence[int], calls: int) -> int:
     return count if steady else 0
 
 
-def whole_periods(blocks: Sequence[Block], bursts: Bursts) -> Block:
+def whole_periods(blocks: Sequence[TimedBlock], bursts: Bursts) -> TimedBlock:
     """The part of a loop whose mean does not depend on where the loop began and ended."""
     between = blocks[bursts.starts[0] : bursts.starts[-1]]
     return joined(between if bursts.regular or 2 * len(between) > len(blocks) else blocks)

@@ -52,7 +52,7 @@ class Oracle(ABC):
 
 
 @dataclass
-class Comparison:
+class OracleComparison:
     # The relative L2 error of each tensor of floating point.
     errors: dict[str, float] = field(default_factory=dict)
     # What is wrong with each tensor that is.
@@ -72,10 +72,10 @@ class Comparison:
 
 def compare(
     oracle: Oracle, observed: Observation, limits: Callable[[str], Limit], tf32: bool
-) -> Comparison:
+) -> OracleComparison:
     """Hold each tensor to its limit. The oracle's noise is costly, so only a tensor that is beyond
     its limit gets that allowance too."""
-    found = Comparison()
+    found = OracleComparison()
     for label, actual, expected in oracle.pairs(observed):
         if actual.shape != expected.shape:
             wrong: str | None = f"{label} has shape {[*actual.shape]}, not {[*expected.shape]}"
@@ -95,7 +95,7 @@ def _inexact(
     expected: Array,
     limit: Limit,
     tf32: bool,
-    found: Comparison,
+    found: OracleComparison,
 ) -> str | None:
     """Return what is wrong with a tensor of floating point, and note its error and any doubt."""
     found.errors[label] = relative_error(actual, expected, limit.least_size, limit.zero)

@@ -10,7 +10,7 @@ from xbench.plugin import Export, ExportedTensor
 
 
 @dataclass(frozen=True)
-class Call:
+class AtenCall:
     export: Export
     # By their names in the op's schema, defaults included.
     arguments: Mapping[str, Any]
@@ -57,7 +57,7 @@ class Call:
         return self.export.step("reshape", [x], x.array.reshape(shape))
 
 
-Reader = Callable[[Call], Any]
+Reader = Callable[[AtenCall], Any]
 READERS: dict[str, Reader] = {}
 
 

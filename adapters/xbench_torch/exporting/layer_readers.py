@@ -9,12 +9,12 @@ import numpy as np
 import torch
 
 from xbench.plugin import Export, ExportedTensor
-from xbench_torch.exporting.calls import READERS, Call, Reader, named, reads, with_arguments
+from xbench_torch.exporting.calls import READERS, AtenCall, Reader, named, reads, with_arguments
 
 _MEAN = 1
 
 
-def _convolution(call: Call) -> dict[str, Any]:
+def _convolution(call: AtenCall) -> dict[str, Any]:
     dilation = call.per_axis("dilation")
     if isinstance(call["padding"], str):
         spans = [d * (k - 1) for d, k in zip(dilation, call["weight"].shape[2:], strict=True)]
@@ -26,26 +26,26 @@ def _convolution(call: Call) -> dict[str, Any]:
 
 
 @reads("conv1d conv2d conv3d")
-def _conv(call: Call) -> Any:
+def _conv(call: AtenCall) -> Any:
     if call.rank != len(call["weight"].shape):
         return call.refuse("its input has too few axes; check --input")
     return call.step("conv", call.tensors("input", "weight", "bias"), **_convolution(call))
 
 
 @reads("convolution")
-def _any_convolution(call: Call) -> Any:
+def _any_convolution(call: AtenCall) -> Any:
     return _conv_transpose(call) if call["transposed"] else _conv(call)
 
 
 @reads("conv_transpose1d conv_transpose2d conv_transpose3d")
-def _conv_transpose(call: Call) -> Any:
+def _conv_transpose(call: AtenCall) -> Any:
     if call.rank != len(call["weight"].shape):
         return call.refuse("its input has too few axes; check --input")
     operands, extra = call.tensors("input", "weight", "bias"), call.per_axis("output_padding")
     return call.step("conv_transpose", operands, **_convolution(call), output_padding=extra)
 
 
-def _window(call: Call) -> dict[str, Any]:
+def _window(call: AtenCall) -> dict[str, Any]:
     return {
         "kernel": call.per_axis("kernel_size"),
         "stride": call.per_axis("stride" if call["stride"] else "kernel_size"),
@@ -57,7 +57,7 @@ def _window(call: Call) -> dict[str, Any]:
 def _with_channels(reader: Reader, axes: int) -> Reader:
     """A pool also takes an input without the batch, which is then one more channel."""
 
-    def read(call: Call) -> Any:
+    def read(call: AtenCall) -> Any:
         if call.rank == axes + 2:
             return reader(call)
         x = call.reshaped(call.x, (len(call.x.array), 1, *call.x.shape[1:]))
@@ -71,18 +71,18 @@ def _with_channels(reader: Reader, axes: int) -> Reader:
 
 
 def _values_of(reader: Reader) -> Reader:
-    def read(call: Call) -> Any:
+    def read(call: AtenCall) -> Any:
         values = reader(replace(call, result=call.result[0]))
         return values and [values, call.refuse("its indices are used", call.result[1])]
 
     return read
 
 
-def _max_pool(call: Call) -> Any:
+def _max_pool(call: AtenCall) -> Any:
     return call.step("max_pool", **_window(call), dilation=call.per_axis("dilation"))
 
 
-def _avg_pool(call: Call) -> Any:
+def _avg_pool(call: AtenCall) -> Any:
     window, divisor = _window(call), call["divisor_override"]
     if not divisor:
         return call.step("avg_pool", **window, count_padding=call["count_include_pad"])
@@ -108,7 +108,7 @@ for _axes in (1, 2, 3):
 
 
 def _resize(method: str) -> Reader:
-    def read(call: Call) -> Any:
+    def read(call: AtenCall) -> Any:
         old, new = call.x.shape[2:], call.result.shape[2:]
         # A given factor places the cells, even if the sizes had to be rounded.
         factors = call["scale_factors"] or np.divide(new, old)
@@ -128,7 +128,7 @@ READERS |= {
 
 
 @reads("batch_norm")
-def _batch_norm(call: Call) -> Any:
+def _batch_norm(call: AtenCall) -> Any:
     operands = call.tensors("input", "weight", "bias", "running_mean", "running_var")
     if call["running_mean"] is None or any(x and x.varies for x in operands[1:]):
         return None
@@ -139,13 +139,13 @@ def _batch_norm(call: Call) -> Any:
 
 
 @reads("group_norm")
-def _group_norm(call: Call) -> Any:
+def _group_norm(call: AtenCall) -> Any:
     operands = call.tensors("input", "weight", "bias")
     return call.step("group_norm", operands, groups=call["num_groups"], eps=call["eps"])
 
 
 @reads("instance_norm")
-def _instance_norm(call: Call) -> Any:
+def _instance_norm(call: AtenCall) -> Any:
     operands = call.tensors("input", "weight", "bias", "running_mean", "running_var")
     if call["use_input_stats"]:
         return call.step("instance_norm", operands[:3], eps=call["eps"])
@@ -153,7 +153,7 @@ def _instance_norm(call: Call) -> Any:
 
 
 def _last_axes_norm(op: str) -> Reader:
-    def read(call: Call) -> Any:
+    def read(call: AtenCall) -> Any:
         eps = float(np.finfo(call.result.dtype).eps) if call["eps"] is None else call["eps"]
         operands = call.tensors("input", "weight", "bias")
         return call.step(op, operands, axes=len(call["normalized_shape"]), eps=eps) if eps else None
@@ -165,7 +165,7 @@ READERS |= {op: _last_axes_norm(op) for op in ("layer_norm", "rms_norm")}
 
 
 @reads("scaled_dot_product_attention")
-def _attention(call: Call) -> Any:
+def _attention(call: AtenCall) -> Any:
     q, k, v, mask = operands = call.tensors("query", "key", "value", "attn_mask")
     alike = len(q.shape) in (3, 4) and q.shape[:1] == k.shape[:1] and k.shape[:-1] == v.shape[:-1]
     if not alike or len(q.shape) != len(k.shape) or (mask and mask.shape[-1] != k.shape[-2]):
@@ -177,7 +177,7 @@ def _attention(call: Call) -> Any:
 def _recurrence(name: str) -> Reader:
     op, _, nonlinearity = name.partition("_")
 
-    def read(call: Call) -> Any:
+    def read(call: AtenCall) -> Any:
         export, layers, ways = call.export, call["num_layers"], 1 + bool(call["bidirectional"])
         count = ways * (2 + 2 * call["has_biases"])
         if call["batch_sizes"] is not None or len(call["params"]) != count * layers:
@@ -226,7 +226,9 @@ def _swapped(export: Export, x: ExportedTensor) -> ExportedTensor:
     return export.step("transpose", [x], x.array.swapaxes(0, 1), axes=(1, 0, 2))
 
 
-def _one_layer(name: str, x: ExportedTensor, starts: Any, weights: Any, call: Call) -> list[Any]:
+def _one_layer(
+    name: str, x: ExportedTensor, starts: Any, weights: Any, call: AtenCall
+) -> list[Any]:
     (tokens,), start, flat = (
         [torch.from_numpy(t.array) for t in group] for group in ([x], starts, weights)
     )
@@ -243,7 +245,7 @@ READERS |= {name: _recurrence(name) for name in ("lstm", "gru", "rnn_tanh", "rnn
 def _loss(op: str, *attributes: str) -> Reader:
     """A suite's losses are means without weights, and take the classes last."""
 
-    def read(call: Call) -> Any:
+    def read(call: AtenCall) -> Any:
         x, target = call.x, call["target"]
         extras = ("weight", "pos_weight", "label_smoothing", "log_target", "full")
         by_label = op in ("softmax_cross_entropy", "nll_loss")

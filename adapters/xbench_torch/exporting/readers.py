@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from xbench.plugin import ExportedTensor
-from xbench_torch.exporting.calls import READERS, Call, Reader, named, reads, with_arguments
+from xbench_torch.exporting.calls import READERS, AtenCall, Reader, named, reads, with_arguments
 
 
 def _on(op: str, *names: str) -> Reader:
@@ -17,7 +17,7 @@ def _on(op: str, *names: str) -> Reader:
 
 
 def _arithmetic(op: str, *names: str) -> Reader:
-    def read(call: Call) -> Any:
+    def read(call: AtenCall) -> Any:
         a, b = call.tensors(*names)
         if call["alpha"] not in (None, 1):
             b = call.export.step("mul", [b, *call.tensors("alpha")], b.array * call["alpha"])
@@ -31,7 +31,7 @@ def _arithmetic(op: str, *names: str) -> Reader:
 def _logical(op: str) -> Reader:
     """Also on ids of 0 and 1, as masks often are."""
 
-    def read(call: Call) -> Any:
+    def read(call: AtenCall) -> Any:
         operands = call.tensors("self", "other")
         return (
             call.step(op, operands)
@@ -126,7 +126,7 @@ READERS |= {
 
 
 @reads("hardtanh")
-def _hardtanh(call: Call) -> Any:
+def _hardtanh(call: AtenCall) -> Any:
     bounds: dict[str, Any] = {name: float(call[name]) for name in ("min_val", "max_val")}
     return (
         call.step("relu6") if tuple(bounds.values()) == (0, 6) else call.step("hardtanh", **bounds)
@@ -134,7 +134,7 @@ def _hardtanh(call: Call) -> Any:
 
 
 def _spread(op: str) -> Reader:
-    def read(call: Call) -> Any:
+    def read(call: AtenCall) -> Any:
         given = call["unbiased"] if call["correction"] is None else call["correction"]
         correction = 1 if given is None else given
         return (
@@ -148,19 +148,19 @@ READERS |= {op: _spread(op) for op in ("var", "std")}
 
 
 @reads("linalg_vector_norm norm")
-def _norm(call: Call) -> Any:
+def _norm(call: AtenCall) -> Any:
     p = next((call[name] for name in ("ord", "p") if call[name] is not None), 2)
     return call.step("norm", axes=call.axes(), p=float(p)) if 0 < p < inf else None
 
 
-def _place_of_extreme(call: Call, op: str, result: Any) -> ExportedTensor:
+def _place_of_extreme(call: AtenCall, op: str, result: Any) -> ExportedTensor:
     if call["dim"] is None:
         return call.export.step(op, [call.reshaped(call.x, [-1])], result, axis=0)
     return call.export.step(op, [call.x], result, axis=call["dim"])
 
 
 def _extreme(name: str) -> Reader:
-    def read(call: Call) -> Any:
+    def read(call: AtenCall) -> Any:
         if call["other"] is not None:
             return call.step(f"{name}imum", call.tensors("self", "other"))
         if call["dim"] is None:
@@ -186,7 +186,7 @@ READERS["argmin"] = lambda call: _place_of_extreme(call, "argmin", call.result)
 
 
 @reads("sort argsort topk")
-def _order(call: Call) -> Any:
+def _order(call: AtenCall) -> Any:
     x, axis, export = call.x, call.axis(), call.export
     descending, k = bool(call["largest"] or call["descending"]), call["k"]
     *values, places = call.result if isinstance(call.result, Sequence) else [call.result]
@@ -204,26 +204,28 @@ def _order(call: Call) -> Any:
     return [*(export.step("gather", [x, ids], array, axis=axis) for array in values), ids]
 
 
-def _cut_to(call: Call, x: ExportedTensor, shape: Sequence[int], but: int = -1) -> ExportedTensor:
+def _cut_to(
+    call: AtenCall, x: ExportedTensor, shape: Sequence[int], but: int = -1
+) -> ExportedTensor:
     cuts = {axis: slice(size) for axis, size in enumerate(shape) if axis != but}
     whole = (cuts.get(axis, slice(None)) for axis in range(len(shape)))
     return call.export.step("slice", [x], x.array[tuple(whole)], cuts=cuts)
 
 
 @reads("gather")
-def _gather(call: Call) -> Any:
+def _gather(call: AtenCall) -> Any:
     ids, axis = call["index"], call.axis()
     return call.step("gather", [_cut_to(call, call.x, ids.shape, axis), ids], axis=axis)
 
 
 @reads("take_along_dim")
-def _take_along(call: Call) -> Any:
+def _take_along(call: AtenCall) -> Any:
     plain = call["dim"] is not None and call["indices"].array.min() >= 0
     return call.step("gather", call.tensors("self", "indices"), axis=call["dim"]) if plain else None
 
 
 def _scatter(op: str) -> Reader:
-    def read(call: Call) -> Any:
+    def read(call: AtenCall) -> Any:
         ids, axis, source = call["index"], call.axis(), call["src"]
         adds = call["reduce"] in ("add", "sum") and call["include_self"] is not False
         others = [size for n, size in enumerate(ids.shape) if n != axis]
@@ -243,7 +245,7 @@ READERS |= {op: _scatter(op) for op in ("scatter", "scatter_add", "scatter_reduc
 
 
 @reads("index_select")
-def _index_select(call: Call) -> Any:
+def _index_select(call: AtenCall) -> Any:
     varies = call["index"].origin != "constant"
     return (
         call.step("index_select", call.tensors("self", "index"), axis=call["dim"])
@@ -253,7 +255,7 @@ def _index_select(call: Call) -> Any:
 
 
 def _by_slice(op: str) -> Reader:
-    def read(call: Call) -> Any:
+    def read(call: AtenCall) -> Any:
         if not call["index"].array.size:
             return call.x
         operands = call.tensors("self", "index", "source")
@@ -266,7 +268,7 @@ READERS |= {op: _by_slice(op) for op in ("index_copy", "index_add")}
 
 
 @reads("einsum")
-def _einsum(call: Call) -> Any:
+def _einsum(call: AtenCall) -> Any:
     """Others are left to torch's decomposition into products."""
     terms = call["equation"].replace(" ", "").partition("->")[0].split(",")
     sizes: dict[Any, int] = {}
@@ -281,7 +283,7 @@ def _einsum(call: Call) -> Any:
 
 
 @reads("_grouped_mm grouped_mm_fallback")
-def _grouped_mm(call: Call) -> Any:
+def _grouped_mm(call: AtenCall) -> Any:
     x, weight, *_ = call.arguments.values()
     ends, step = call["offs"], call.export.step
     if ends is None or call["bias"] is not None or (call.rank, len(weight.shape)) != (2, 3):
@@ -294,22 +296,22 @@ def _grouped_mm(call: Call) -> Any:
 
 
 @reads("clone")
-def _clone(call: Call) -> Any:
+def _clone(call: AtenCall) -> Any:
     return call.step("contiguous" if _was_repacked(call) else "clone")
 
 
 @reads("contiguous")
-def _contiguous(call: Call) -> Any:
+def _contiguous(call: AtenCall) -> Any:
     return call.step("contiguous") if _was_repacked(call) else call.x
 
 
-def _was_repacked(call: Call) -> bool:
+def _was_repacked(call: AtenCall) -> bool:
     """A change to channels-last is left to the target's layout."""
     return bool(call.result.flags.c_contiguous and not call.x.array.flags.c_contiguous)
 
 
 @reads("alias to _to_copy type_as lift_fresh_copy")
-def _cast(call: Call) -> Any:
+def _cast(call: AtenCall) -> Any:
     given = next(iter(call.real.values())).dtype
     wanted = call.real["other"].dtype if "other" in call.real else call.real.get("dtype") or given
     if given.is_floating_point and wanted.is_floating_point and given != wanted:
@@ -319,22 +321,22 @@ def _cast(call: Call) -> Any:
 
 
 @reads("detach")
-def _detach(call: Call) -> Any:
+def _detach(call: AtenCall) -> Any:
     return call.step("detach") if call.export.train and call.result.dtype.kind == "f" else call.x
 
 
 @reads("view view_as reshape reshape_as _unsafe_view flatten unflatten squeeze unsqueeze")
-def _reshape(call: Call) -> Any:
+def _reshape(call: AtenCall) -> Any:
     return call.step("reshape") if call.result.dtype == call.x.array.dtype else None
 
 
 @reads("expand expand_as broadcast_to")
-def _expand(call: Call) -> Any:
+def _expand(call: AtenCall) -> Any:
     return call.step("expand")
 
 
 @reads("repeat tile")
-def _repeat(call: Call) -> Any:
+def _repeat(call: AtenCall) -> Any:
     sizes = zip(call.x.shape[::-1], call.result.shape[::-1], strict=False)
     if all(old in (1, new) for old, new in sizes):
         return call.step("expand")
@@ -344,7 +346,7 @@ def _repeat(call: Call) -> Any:
 
 
 @reads("repeat_interleave")
-def _repeat_interleave(call: Call) -> Any:
+def _repeat_interleave(call: AtenCall) -> Any:
     even = isinstance(call["repeats"], int) and call["dim"] is not None
     return (
         call.step("repeat_interleave", repeats=call["repeats"], axis=call["dim"]) if even else None
@@ -352,12 +354,12 @@ def _repeat_interleave(call: Call) -> Any:
 
 
 @reads("permute")
-def _permute(call: Call) -> Any:
+def _permute(call: AtenCall) -> Any:
     return call.step("transpose", axes=[axis % call.x.array.ndim for axis in call["dims"]])
 
 
 @reads("transpose t numpy_T mT")
-def _transpose(call: Call) -> Any:
+def _transpose(call: AtenCall) -> Any:
     axes = list(range(call.x.array.ndim))
     if len(axes) < 2:
         return call.x
@@ -367,7 +369,7 @@ def _transpose(call: Call) -> Any:
 
 
 @reads("clamp clip clamp_min clamp_max")
-def _clamp(call: Call) -> Any:
+def _clamp(call: AtenCall) -> Any:
     low, high = call["min"], call["max"]
     if isinstance(low, ExportedTensor) or isinstance(high, ExportedTensor):
         y = call.x
@@ -379,31 +381,31 @@ def _clamp(call: Call) -> Any:
 
 
 @reads("dropout")
-def _dropout(call: Call) -> Any:
+def _dropout(call: AtenCall) -> Any:
     # An inference suite keeps the rate, for whoever turns `train` on.
     active = call["p"] and (call["train"] or not call.training)
     return call.step("dropout", rate=call["p"]) if active else call.x
 
 
 @reads("cat concat concatenate")
-def _concat(call: Call) -> Any:
+def _concat(call: AtenCall) -> Any:
     return call.step("concat", call["tensors"], axis=call["dim"])
 
 
 @reads("stack")
-def _stack(call: Call) -> Any:
+def _stack(call: AtenCall) -> Any:
     axis = call["dim"]
     parts = [call.export.step("reshape", [x], np.expand_dims(x.array, axis)) for x in call.x]
     return call.step("concat", parts, axis=axis)
 
 
 @reads("slice")
-def _slice(call: Call) -> Any:
+def _slice(call: AtenCall) -> Any:
     return call.step("slice", cuts={call.axis(): slice(call["start"], call["end"], call["step"])})
 
 
 @reads("select narrow")
-def _select(call: Call) -> Any:
+def _select(call: AtenCall) -> Any:
     if isinstance(call["start"], ExportedTensor):
         return None
     start = (call["start"] if call["index"] is None else call["index"]) % call.x.shape[call.axis()]
@@ -411,7 +413,7 @@ def _select(call: Call) -> Any:
 
 
 @reads("split split_with_sizes unsafe_split chunk unsafe_chunk unbind")
-def _split(call: Call) -> Any:
+def _split(call: AtenCall) -> Any:
     axis, rank = call.axis(), call.x.array.ndim
     sizes = [part.shape[axis] if part.ndim == rank else 1 for part in call.result]
     return [
@@ -421,7 +423,7 @@ def _split(call: Call) -> Any:
 
 
 @reads("pad constant_pad_nd")
-def _pad(call: Call) -> Any:
+def _pad(call: AtenCall) -> Any:
     pairs = list(zip(call["pad"][::2], call["pad"][1::2], strict=True))[::-1]
     padding = [(0, 0)] * (call.x.array.ndim - len(pairs)) + pairs
     return call.step(
@@ -440,7 +442,7 @@ _MOVING = {
 }
 
 
-def positions_of(target: Any, name: str, call: Call) -> Any:
+def positions_of(target: Any, name: str, call: AtenCall) -> Any:
     """Read an op that only moves values, by running it on their positions."""
     if name not in _MOVING:
         return None

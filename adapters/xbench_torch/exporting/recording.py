@@ -18,7 +18,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from xbench.plugin import Export, ExportedTensor
-from xbench_torch.exporting.calls import READERS, Call
+from xbench_torch.exporting.calls import READERS, AtenCall
 from xbench_torch.exporting.compositions import COMPOSITIONS, fixed_nonzero
 from xbench_torch.exporting.layer_readers import LOSSES
 from xbench_torch.exporting.memory import Memory, as_array
@@ -246,7 +246,7 @@ class _Recorder:
             return value
         arguments = map_aggregate(named, lambda x: self.memory[x] if isinstance(x, Tensor) else x)
         arrays = map_aggregate(value, lambda y: as_array(y) if isinstance(y, Tensor) else y)
-        call = Call(self._export, arguments, arrays, self._training, named)
+        call = AtenCall(self._export, arguments, arrays, self._training, named)
         is_loss = name in LOSSES and self._at_the_end and not self._open
         reader = LOSSES[name] if is_loss else READERS.get(name) if known else None
         made = reader(call) if reader else None

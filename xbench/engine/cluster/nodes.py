@@ -25,16 +25,16 @@ _NODE_STRIKES, _ORDER_STRIKES = 2, 3
 
 
 @dataclass(frozen=True)
-class Node:
+class ClusterNode:
     id: str
     name: str
     cpus: float
     gpus: float
 
 
-def usable_nodes(accelerated: bool) -> list[Node]:
+def usable_nodes(accelerated: bool) -> list[ClusterNode]:
     nodes = [
-        Node(
+        ClusterNode(
             n["NodeID"],
             n["NodeManagerHostname"],
             *(n["Resources"].get(r, 0) for r in ("CPU", "GPU")),
@@ -55,7 +55,7 @@ def usable_nodes(accelerated: bool) -> list[Node]:
 class Dispatcher:
     def __init__(self, files: Files, say: Callable[[str], None]) -> None:
         self._files, self._say = ray.put(files), say
-        self._running: dict[Any, Node] = {}
+        self._running: dict[Any, ClusterNode] = {}
         self.warnings: list[str] = []
 
     def close(self) -> None:
@@ -64,7 +64,7 @@ class Dispatcher:
                 ray.cancel(task, force=True)
         self._running.clear()
 
-    def _start(self, function: Callable[..., Any], order: Order, node: Node) -> Any:
+    def _start(self, function: Callable[..., Any], order: Order, node: ClusterNode) -> Any:
         # It takes all of the node, so that Ray puts no other task beside it.
         remote = ray.remote(
             num_cpus=node.cpus,
@@ -77,7 +77,7 @@ class Dispatcher:
         self._running[task] = node
         return task
 
-    def _finished(self) -> Iterator[tuple[Any, Node, Any]]:
+    def _finished(self) -> Iterator[tuple[Any, ClusterNode, Any]]:
         """Each task that ends within a moment, its node, and its reply or its error."""
         for task in ray.wait(list(self._running), timeout=_POLL_SECONDS)[0]:
             try:
@@ -87,10 +87,10 @@ class Dispatcher:
             yield task, self._running.pop(task), reply
 
     def survey(
-        self, nodes: Sequence[Node], order: Order
-    ) -> tuple[dict[Node, Any], dict[Node, str]]:
+        self, nodes: Sequence[ClusterNode], order: Order
+    ) -> tuple[dict[ClusterNode, Any], dict[ClusterNode, str]]:
         """The nodes' answers, and why each of the others gave none."""
-        answers: dict[Node, Any] = {}
+        answers: dict[ClusterNode, Any] = {}
         silent = dict.fromkeys(nodes, "other work holds it")
         for node in nodes:
             self._start(orders.survey, order, node)
@@ -111,12 +111,12 @@ class Dispatcher:
         return answers, silent
 
     def measure(
-        self, nodes: Sequence[Node], work: Sequence[Order]
-    ) -> Iterator[tuple[int, Node, Any]]:
+        self, nodes: Sequence[ClusterNode], work: Sequence[Order]
+    ) -> Iterator[tuple[int, ClusterNode, Any]]:
         """The position of each order that gets done, its node and the reply."""
         waiting, idle = deque(range(len(work))), deque(nodes)
         positions: dict[Any, int] = {}
-        strikes: Counter[Node | int] = Counter()
+        strikes: Counter[ClusterNode | int] = Counter()
         while self._running or (waiting and idle):
             while waiting and idle:
                 position = waiting.popleft()

@@ -20,7 +20,7 @@ from xbench.results.schema import Document
 from xbench.results.storage import write_atomically
 
 if TYPE_CHECKING:
-    from xbench.engine.cluster.nodes import Dispatcher, Node
+    from xbench.engine.cluster.nodes import ClusterNode, Dispatcher
 
 
 class ClusterRun(Run):
@@ -40,7 +40,7 @@ class ClusterRun(Run):
         workload = self._setup.workload
         return [record["name"] for record in workload.known_benchmarks()] or [*workload.case_ids()]
 
-    def _choose_nodes(self, dispatcher: "Dispatcher") -> "tuple[list[Node], Survey]":
+    def _choose_nodes(self, dispatcher: "Dispatcher") -> "tuple[list[ClusterNode], Survey]":
         from xbench.engine.cluster.nodes import usable_nodes
 
         setup = self._setup
@@ -75,7 +75,7 @@ class ClusterRun(Run):
     def _spread(
         self,
         dispatcher: "Dispatcher",
-        nodes: "Sequence[Node]",
+        nodes: "Sequence[ClusterNode]",
         merger: Merger,
     ) -> Document:
         previous = self._setup.previous

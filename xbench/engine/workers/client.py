@@ -24,7 +24,7 @@ from xbench.host.machine import available_bytes, out_of_memory_kills, usable_cpu
 from xbench.installation import install_command
 from xbench.lowering.faults import Fault
 from xbench.plugin.discovery import Plugins, packages_of
-from xbench.plugin.framework import Settings
+from xbench.plugin.settings import Settings
 from xbench.results.schema import Status
 from xbench.spec.targets import Target
 

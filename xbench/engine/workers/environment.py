@@ -2,7 +2,8 @@
 
 import os
 
-from xbench.plugin.framework import Framework, Settings
+from xbench.plugin.framework import Framework
+from xbench.plugin.settings import Settings
 from xbench.spec.targets import Target
 
 # glibc moves these limits as a process runs, so that by chance a layer's output is faulted in

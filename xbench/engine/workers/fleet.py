@@ -10,7 +10,7 @@ from types import MappingProxyType
 
 from xbench.engine.workers.client import Client, Failure, UserCode, start_workers
 from xbench.engine.workers.messages import Start
-from xbench.engine.workers.pool import Pool
+from xbench.engine.workers.pool import ServerPool
 from xbench.errors import InputError
 from xbench.graph.codec import Json
 from xbench.plugin.discovery import Plugins
@@ -32,7 +32,7 @@ class Fleet:
         timeout: float,
         echo: Callable[[str], None] | None = None,
         code: Mapping[str, UserCode] = MappingProxyType({}),
-        pool: Pool | None = None,
+        pool: ServerPool | None = None,
     ) -> None:
         """`echo` is given what the processes print. `code` is by target id. Servers are taken from
         the `pool`, if there is one, and are left there."""

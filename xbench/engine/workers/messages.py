@@ -12,7 +12,7 @@ from xbench.graph.values import Draw
 from xbench.lowering.faults import Fault
 from xbench.plugin.adapter import DeviceState
 from xbench.results.schema import Status
-from xbench.stats.samples import Block
+from xbench.stats.samples import TimedBlock
 
 # A call's results in full, or the root mean square of each.
 Shown = Literal["arrays", "summary"]
@@ -60,7 +60,7 @@ class Observed(Message):
 
 
 class Timed(Message):
-    blocks: list[Block]
+    blocks: list[TimedBlock]
     usage: Usage
     # The CPU time of the worker's whole life so far.
     process_seconds: float = 0.0
@@ -210,7 +210,7 @@ class WaitAndRead(Request[Waited]):
     pass
 
 
-class Profile(Request[Profiled]):
+class ProfileHost(Request[Profiled]):
     file: str
 
 

@@ -18,7 +18,7 @@ class Process(Protocol):
     def close(self) -> None: ...
 
 
-class Pool:
+class ServerPool:
     """Only servers are kept. They run none of the user's code, so no run sees another's state."""
 
     def __init__(self) -> None:

@@ -31,7 +31,7 @@ from xbench.host.machine import keeping_cpus
 from xbench.installation import pip_install
 from xbench.lowering.backend import Backend
 from xbench.plugin.discovery import Plugins, missing
-from xbench.plugin.framework import Settings
+from xbench.plugin.settings import Settings
 
 
 class _Server:

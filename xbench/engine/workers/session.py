@@ -38,9 +38,9 @@ from xbench.lowering.varying import Varying
 from xbench.lowering.work import Work, WrongTensor
 from xbench.ops.base import Array
 from xbench.plugin.adapter import DeviceState
-from xbench.plugin.framework import Settings
+from xbench.plugin.settings import Settings
 from xbench.stats.percentiles import histogram
-from xbench.stats.samples import Block
+from xbench.stats.samples import TimedBlock
 from xbench.verify.tolerance import rms
 
 _OUT_OF_MEMORY = re.compile(
@@ -276,7 +276,7 @@ class Session:
     @answer.register
     def _loop(self, request: m.Loop) -> m.Timed:
         loop, calls = self._timer.loop, request.calls
-        return self._metered(lambda: [Block(calls, s) for s in loop(request.blocks, calls)])
+        return self._metered(lambda: [TimedBlock(calls, s) for s in loop(request.blocks, calls)])
 
     @answer.register
     def _time_singly(self, request: m.SingleCalls) -> m.Timed:
@@ -287,7 +287,7 @@ class Session:
             self._timer.call = lambda: shapes[next(turn) % len(shapes)]()
         try:
             loop = partial(self._timer.single_calls, request.calls, request.untimed)
-            return self._metered(lambda: [Block(1, seconds) for seconds in loop()])
+            return self._metered(lambda: [TimedBlock(1, seconds) for seconds in loop()])
         finally:
             self._timer.call = whole
 
@@ -310,7 +310,7 @@ class Session:
     def _device_state(self) -> DeviceState | None:
         return None if self._on_host else self._adapter.device_state()
 
-    def _metered(self, measure: Callable[[], list[Block]]) -> m.Timed:
+    def _metered(self, measure: Callable[[], list[TimedBlock]]) -> m.Timed:
         state = self._device_state()
         self._runnable.take_readings()
         compilations, before = self._adapter.compilations(), Usage.now(self._timer.calls)
@@ -351,7 +351,7 @@ class Session:
         return m.Waited(seconds=waited, read_seconds=read, reread_seconds=reread)
 
     @answer.register
-    def _profile(self, request: m.Profile) -> m.Profiled:
+    def _profile(self, request: m.ProfileHost) -> m.Profiled:
         return m.Profiled(profile=profile_calls(self._timer, request.file))
 
     @answer.register

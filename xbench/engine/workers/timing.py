@@ -10,7 +10,7 @@ from time import perf_counter
 from typing import Any
 
 from xbench.engine.workers.usage import NOTICEABLE, resident_bytes
-from xbench.stats.samples import LONG_SECONDS, Block
+from xbench.stats.samples import LONG_SECONDS, TimedBlock
 
 WARM_UP_SECONDS = 0.003
 # A call this long is not made again only to warm up, or to watch its memory.
@@ -107,7 +107,7 @@ class Timer:
             calls -= most
         return tuple([call() for _ in range(calls)])
 
-    def warm_up(self) -> list[Block]:
+    def warm_up(self) -> list[TimedBlock]:
         """Call until times can be trusted. Returns the blocks since memory last grew.
 
         An allocator may take a dozen calls to stop growing, and until then each call pays for
@@ -115,10 +115,10 @@ class Timer:
         every call is part of the work, so only a new high counts as growth.
         """
         start, calls, resident = self.clock(), 1, self.resident_bytes()
-        settled: list[Block] = []
+        settled: list[TimedBlock] = []
         for attempt in count_from(1):
             begun = self.clock()
-            block = Block(calls, *self.loop(1, calls))
+            block = TimedBlock(calls, *self.loop(1, calls))
             if self.prelude:
                 self.prelude_seconds = self.clock() - begun - block.seconds
             before, resident = resident, max(resident, self.resident_bytes())

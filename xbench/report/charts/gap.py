@@ -7,7 +7,7 @@ from itertools import accumulate
 from xbench.report.charts.canvas import INK, MUTED, PAPER, WIDTH, Area, Chart, Key, target_keys
 from xbench.report.charts.frames import TICKS_HEIGHT, row_axes
 from xbench.report.charts.scales import SECONDS
-from xbench.report.findings.gap import Gap, Part, find_gap
+from xbench.report.findings.gap import GapPart, TimeGap, find_gap
 from xbench.report.numbers import duration
 from xbench.report.view import BenchmarkView, View
 from xbench.stats.intervals import Estimate
@@ -33,7 +33,7 @@ def gap_charts(view: View, benchmark: BenchmarkView) -> Iterator[Chart]:
             yield replace(chart, caption=chart.caption + unfinished)
 
 
-def _caption(gap: Gap) -> str:
+def _caption(gap: TimeGap) -> str:
     text = "The bars add up to the last. A hollow bar is not shown to differ from zero."
     if gap.unexplained is None:
         return f"{text} There is no valid time of the whole network to set against them."
@@ -47,8 +47,8 @@ def _signed(seconds: float) -> str:
     return ("+" if seconds > 0 else "−" if seconds else "") + duration(abs(seconds))
 
 
-def _waterfall(title: str, gap: Gap, parts: Sequence[Part], sides: Sequence[Key]) -> Chart:
-    rest = [] if gap.unexplained is None else [Part("not in the layers", gap.unexplained)]
+def _waterfall(title: str, gap: TimeGap, parts: Sequence[GapPart], sides: Sequence[Key]) -> Chart:
+    rest = [] if gap.unexplained is None else [GapPart("not in the layers", gap.unexplained)]
     bars = [*parts, *rest, gap.whole]
     edges = list(accumulate((part.seconds for part in bars[:-1]), initial=0.0))
     starts = [*edges[:-1], 0.0]

@@ -24,7 +24,7 @@ _MOST_SAMPLED = 2
 _FEW_ROWS = 20
 
 
-class Selection:
+class ChartSelection:
     def __init__(self, view: View) -> None:
         self._view = view
         # A sweep's last point stands for it; its curves show the others.

@@ -11,7 +11,7 @@ from xbench.errors import InputError
 from xbench.report.charts import lettering
 from xbench.report.charts.canvas import MUTED, WIDTH, Area, Chart, drawing, saved
 from xbench.report.charts.history import HISTORY_NOTE, history_charts
-from xbench.report.charts.selection import Selection
+from xbench.report.charts.selection import ChartSelection
 from xbench.report.content import content_of
 from xbench.report.findings.history import find_history
 from xbench.report.sections import Style
@@ -61,7 +61,7 @@ def render_sheet(documents: Sequence[Document], format: str, kinds: Sequence[str
     history = find_history(documents) if len(documents) > 1 else None
     view = View(history.runs[-1] if history else documents[0])
     kinds = kinds or (["history"] if history else _MAIN)
-    selection = Selection(view)
+    selection = ChartSelection(view)
     charts = [chart for chart in selection.charts() if chart.kind in kinds]
     content = content_of(view, Style())
     notes = [*content.findings, *content.caveats]

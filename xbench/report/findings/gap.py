@@ -11,7 +11,7 @@ from xbench.results.schema import Row
 
 
 @dataclass(frozen=True)
-class Part:
+class GapPart:
     label: str
     # The rival's time minus the baseline's.
     seconds: float
@@ -21,35 +21,35 @@ class Part:
 
 
 @dataclass(frozen=True)
-class Gap:
-    whole: Part
+class TimeGap:
+    whole: GapPart
     # The largest first.
-    by_layer: Sequence[Part]
-    by_op: Sequence[Part]
+    by_layer: Sequence[GapPart]
+    by_op: Sequence[GapPart]
     # What the layers do not explain; None if the whole is only their sum.
     unexplained: float | None
     # How many layers lack a valid time in one of the two targets.
     left_out: int
 
 
-def find_gap(benchmark: BenchmarkView, baseline: str, rival: str, most: int) -> Gap | None:
+def find_gap(benchmark: BenchmarkView, baseline: str, rival: str, most: int) -> TimeGap | None:
     """Parts beyond the `most` largest become one, so that the sum stays."""
 
-    def part(line: Line) -> Part | None:
+    def part(line: Line) -> GapPart | None:
         base, other = line.cell(baseline), line.cell(rival)
         if not (base and base.time and other and other.time):
             return None
         low, high = (other.ratio.low, other.ratio.high) if other.ratio else (None, None)
         clear = low is not None and high is not None and not low <= 1 <= high
         rows = [*base.rows, *other.rows]
-        return Part(line.label, other.time.value - base.time.value, clear, rows)
+        return GapPart(line.label, other.time.value - base.time.value, clear, rows)
 
-    def joined(label: str, parts: Sequence[Part]) -> Part:
+    def joined(label: str, parts: Sequence[GapPart]) -> GapPart:
         found = part(benchmark.line(label, (row for one in parts for row in one.rows)))
         assert found
         return found
 
-    def largest(parts: Sequence[Part], noun: str) -> list[Part]:
+    def largest(parts: Sequence[GapPart], noun: str) -> list[GapPart]:
         ordered = sorted(parts, key=lambda one: -abs(one.seconds))
         kept, rest = ordered[: most - 1], ordered[most - 1 :]
         return [*kept, joined(f"{len(rest)} other {noun}", rest)] if len(rest) > 1 else ordered
@@ -72,10 +72,10 @@ def find_gap(benchmark: BenchmarkView, baseline: str, rival: str, most: int) -> 
         part(only_phases(benchmark.feed, [Phase.FORWARD], benchmark.feed.name)) if whole else None
     )
     parts = [*layers, feed] if feed else layers
-    ops: dict[str | None, list[Part]] = {}
+    ops: dict[str | None, list[GapPart]] = {}
     for one in parts:
         ops.setdefault(one.rows[0]["op"], []).append(one)
-    return Gap(
+    return TimeGap(
         whole or joined(f"sum, {' + '.join(phases)}", parts),
         largest(parts, "layers"),
         largest([joined(f"{op} ×{len(same)}", same) for op, same in ops.items()], "ops"),

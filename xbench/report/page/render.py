@@ -9,7 +9,7 @@ from markupsafe import Markup
 
 from xbench.report.charts.canvas import Chart
 from xbench.report.charts.history import HISTORY_NOTE, history_charts
-from xbench.report.charts.selection import Selection
+from xbench.report.charts.selection import ChartSelection
 from xbench.report.content import content_of
 from xbench.report.devices import device_grids
 from xbench.report.findings.history import find_history
@@ -31,7 +31,7 @@ def _asset(name: str) -> Markup:
 def render_page(documents: Sequence[Document], style: Style) -> str:
     history = find_history(documents) if len(documents) > 1 else None
     view = View(history.runs[-1] if history else documents[0])
-    selection, figures = Selection(view), Figures()
+    selection, figures = ChartSelection(view), Figures()
     charts = selection.charts()
     over_time, left_out = history_charts(history, _MOST_HISTORY_CHARTS) if history else ([], 0)
 

@@ -31,7 +31,7 @@ _TONES: dict[str, str] = {
 }
 
 
-class Entry(NamedTuple):
+class TableEntry(NamedTuple):
     text: str
     # What it is sorted by, if it is a number.
     value: str
@@ -41,7 +41,7 @@ class Entry(NamedTuple):
 @dataclass(frozen=True)
 class TableRow:
     label: str
-    entries: Sequence[Entry]
+    entries: Sequence[TableEntry]
     depth: int = 0
     strong: bool = False
     # None unless it is a group.
@@ -97,11 +97,13 @@ def _value(text: str) -> float | None:
     return float(number[1].replace(",", "")) * scale
 
 
-def _entry(column: Column, index: int) -> Entry:
+def _entry(column: Column, index: int) -> TableEntry:
     text = column.texts[index]
     value = column.values[index] if column.values else _value(text)
     classes = ["" if column.right else "left", _TONES.get(text.rpartition(" ")[2], "")]
-    return Entry(text, "" if value is None else f"{value:.4g}", " ".join(filter(None, classes)))
+    return TableEntry(
+        text, "" if value is None else f"{value:.4g}", " ".join(filter(None, classes))
+    )
 
 
 def _with_one_heading_line(grid: Grid) -> Grid:

@@ -13,7 +13,7 @@ from xbench.results.comparison.matching import (
     matched_targets,
     within_result,
 )
-from xbench.results.comparison.model import Change, Comparison, Difference, outermost
+from xbench.results.comparison.model import Comparison, RowChange, SetupDifference, outermost
 from xbench.results.intervals import Intervals
 from xbench.results.row_filter import RowFilter
 from xbench.results.schema import Document, Row, without_sources
@@ -27,14 +27,14 @@ MOST_DRIFT = 0.25
 
 
 @dataclass(frozen=True)
-class Source:
+class ComparedRun:
     name: str
     document: Document
 
 
-def compare_results(old: Source, new: Source, rows: RowFilter) -> Comparison:
+def compare_results(old: ComparedRun, new: ComparedRun, rows: RowFilter) -> Comparison:
     if not all(any(t.get("is_source") for t in one.document["targets"]) for one in (old, new)):
-        old, new = (Source(one.name, without_sources(one.document)) for one in (old, new))
+        old, new = (ComparedRun(one.name, without_sources(one.document)) for one in (old, new))
     changes = across_results(old.document, new.document)
     targets = matched_targets(old.document, new.document)
     if not any(change.old and change.new for change in changes):
@@ -69,8 +69,8 @@ def compare_results(old: Source, new: Source, rows: RowFilter) -> Comparison:
 
 
 def _across_runs(
-    changes: Sequence[Change], old: Document, new: Document, same_machine: bool
-) -> tuple[list[Change], Drift | None]:
+    changes: Sequence[RowChange], old: Document, new: Document, same_machine: bool
+) -> tuple[list[RowChange], Drift | None]:
     """Return the changes with their ratios, and the drift that the outermost ones allow for."""
     overall = quiet = None
     if same_machine:
@@ -82,7 +82,7 @@ def _across_runs(
     now = Intervals([*new["rows"], *(change.new for change in timed if change.new)])
     confidences = _confidences(changes)
 
-    def with_ratio(change: Change) -> Change:
+    def with_ratio(change: RowChange) -> RowChange:
         before, after = change.old, change.new
         if not (before and after and change.kind == "timed"):
             return change
@@ -106,9 +106,9 @@ def _across_runs(
     return list(map(with_ratio, changes)), quiet if all_quiet else overall
 
 
-def compare_targets(source: Source, rows: RowFilter) -> Comparison:
+def compare_targets(source: ComparedRun, rows: RowFilter) -> Comparison:
     # A model is no rival of its own translation.
-    source = Source(source.name, without_sources(source.document))
+    source = ComparedRun(source.name, without_sources(source.document))
     first, *others = source.document["targets"]
     if not others:
         raise InputError(
@@ -120,7 +120,7 @@ def compare_targets(source: Source, rows: RowFilter) -> Comparison:
     screened = _confidences(changes)
     retested = _confidences([change for change in changes if change.retested_from])
 
-    def ratio(change: Change, before: Row, after: Row) -> Estimate:
+    def ratio(change: RowChange, before: Row, after: Row) -> Estimate:
         # A row was retested for what its first rounds showed, so only its fresh ones are fair.
         confidence = screened[id(change)]
         if change.retested_from:
@@ -142,11 +142,13 @@ def compare_targets(source: Source, rows: RowFilter) -> Comparison:
     )
 
 
-def _timing(source: Source) -> int:
+def _timing(source: ComparedRun) -> int:
     return source.document.get("timing", 1)
 
 
-def _selected(changes: Sequence[Change], rows: RowFilter, sources: list[Source]) -> list[Change]:
+def _selected(
+    changes: Sequence[RowChange], rows: RowFilter, sources: list[ComparedRun]
+) -> list[RowChange]:
     wanted = rows.on([source.document for source in sources])
     chosen = [c for c in changes if any(row and wanted(row) for row in (c.old, c.new))]
     if not any(change.old and change.new for change in chosen):
@@ -156,7 +158,7 @@ def _selected(changes: Sequence[Change], rows: RowFilter, sources: list[Source])
     return chosen
 
 
-def _confidences(changes: Sequence[Change]) -> dict[int, float]:
+def _confidences(changes: Sequence[RowChange]) -> dict[int, float]:
     """By the id of each timed change: a confidence at which all the intervals hold together.
 
     A pass rests on the outermost rows, so they share half of the chance of error, however many
@@ -184,17 +186,19 @@ def _arithmetic_share(row: Row, document: Document) -> float:
     return min(max((row["flops_per_second"] or 0.0) / peak, 0.0), 1.0)
 
 
-def _largest_first(changes: Sequence[Change]) -> list[Change]:
+def _largest_first(changes: Sequence[RowChange]) -> list[RowChange]:
     """Noise is no change, so the clear ones come before all others."""
 
-    def rank(change: Change) -> tuple[bool, float]:
+    def rank(change: RowChange) -> tuple[bool, float]:
         size = abs(log(change.ratio.value)) if change.ratio else 0.0
         return change.verdict not in ("slower", "faster"), -size
 
     return sorted(changes, key=rank)
 
 
-def _other_hardware(differences: Sequence[Difference], changes: Sequence[Change]) -> Iterator[str]:
+def _other_hardware(
+    differences: Sequence[SetupDifference], changes: Sequence[RowChange]
+) -> Iterator[str]:
     causes = [difference.what for difference in differences if difference.hardware]
     if any(c.old and c.new and c.old["node"] != c.new["node"] for c in changes):
         causes.append("cluster node")
@@ -205,12 +209,12 @@ def _other_hardware(differences: Sequence[Difference], changes: Sequence[Change]
         )
 
 
-def _without_times(changes: Sequence[Change]) -> Iterator[str]:
+def _without_times(changes: Sequence[RowChange]) -> Iterator[str]:
     if not any(change.ratio for change in changes):
         yield "No row has a time on both sides; fix the rows that fail, and run again."
 
 
-def _without_intervals(changes: Sequence[Change]) -> Iterator[str]:
+def _without_intervals(changes: Sequence[RowChange]) -> Iterator[str]:
     ratios = [change.ratio for change in changes if change.ratio]
     if bare := sum(ratio.low is None for ratio in ratios):
         yield (
@@ -227,13 +231,15 @@ def _drifted(drift: Drift | None) -> Iterator[str]:
         )
 
 
-def _unfinished(sources: Sequence[Source]) -> Iterator[str]:
+def _unfinished(sources: Sequence[ComparedRun]) -> Iterator[str]:
     for source in sources:
         if not source.document["complete"]:
             yield f"{source.name} is unfinished; `xbench run --resume` finishes it."
 
 
-def _lost_targets(new: Source, changes: Sequence[Change], matched: list[str]) -> Iterator[str]:
+def _lost_targets(
+    new: ComparedRun, changes: Sequence[RowChange], matched: list[str]
+) -> Iterator[str]:
     """A run that names no targets leaves out a framework that no longer starts."""
     lost = dict.fromkeys(c.old["target"] for c in changes if c.old)
     names = [name for name in lost if name not in matched]

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 from xbench.host.machine import IDENTITY
-from xbench.results.comparison.model import Difference
+from xbench.results.comparison.model import SetupDifference
 from xbench.results.schema import Document, TargetRecord
 
 _DEVICE = ("device", "device_name")
@@ -12,7 +12,7 @@ _DEVICE = ("device", "device_name")
 _OPTIONS = ("cold_cache", "data")
 
 
-def between_runs(old: Document, new: Document) -> list[Difference]:
+def between_runs(old: Document, new: Document) -> list[SetupDifference]:
     def run(document: Document) -> dict[str, Any]:
         options = {name: document["options"].get(name) for name in _OPTIONS}
         return {
@@ -28,7 +28,7 @@ def between_runs(old: Document, new: Document) -> list[Difference]:
     ]
 
 
-def between_targets(old: TargetRecord, new: TargetRecord) -> list[Difference]:
+def between_targets(old: TargetRecord, new: TargetRecord) -> list[SetupDifference]:
     def facts(target: TargetRecord) -> dict[str, Any]:
         own = {"framework": target["framework"], "version": target["version"]}
         # Two frameworks have no library in common.
@@ -47,10 +47,10 @@ def _plugins(document: Document) -> str | None:
 
 def _unequal(
     prefix: str, old: Mapping[str, Any], new: Mapping[str, Any], hardware: Collection[str] = ()
-) -> Iterator[Difference]:
+) -> Iterator[SetupDifference]:
     for key in {**old, **new}:
         before, after = old.get(key), new.get(key)
         if isinstance(before or {}, dict) and isinstance(after or {}, dict) and (before or after):
             yield from _unequal(f"{prefix}{key}.", before or {}, after or {})
         elif before != after:
-            yield Difference(prefix + key, before, after, key in hardware)
+            yield SetupDifference(prefix + key, before, after, key in hardware)

@@ -9,7 +9,7 @@ from math import log
 from statistics import fmean
 
 from xbench.host.quiet import full_speed_limit
-from xbench.results.comparison.model import Change
+from xbench.results.comparison.model import RowChange
 from xbench.results.intervals import Intervals
 from xbench.results.schema import Document, Row
 from xbench.stats.drift import Probe
@@ -17,13 +17,13 @@ from xbench.stats.drift import Probe
 _FEWEST_ROUNDS = 2
 
 
-def at_full_speed(changes: Sequence[Change]) -> list[Change]:
+def at_full_speed(changes: Sequence[RowChange]) -> list[RowChange]:
     """Where both rows have enough such rounds, leave out the others."""
     timed = [change for change in changes if change.kind == "timed"]
     readings = [s for change in timed for row in (change.old, change.new) for s in _readings(row)]
     limit = full_speed_limit(sorted(readings))
 
-    def narrowed(change: Change) -> Change:
+    def narrowed(change: RowChange) -> RowChange:
         if change.kind != "timed":
             return change
         old, new = _with_rounds_below(change.old, limit), _with_rounds_below(change.new, limit)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from math import ceil, log, log1p
 from typing import Literal
 
-from xbench.results.comparison.model import Change, Comparison
+from xbench.results.comparison.model import Comparison, RowChange
 from xbench.results.comparison.thresholds import Thresholds
 
 Outcome = Literal["passed", "failed", "cannot judge"]
@@ -23,26 +23,26 @@ class Judgement:
     obstacles: list[str] = field(default_factory=list)
 
     # These rows fail the gate: they are clearly slower, need more memory, or are no longer ok.
-    slower: list[Change] = field(default_factory=list)
-    larger: list[Change] = field(default_factory=list)
-    broken: list[Change] = field(default_factory=list)
+    slower: list[RowChange] = field(default_factory=list)
+    larger: list[RowChange] = field(default_factory=list)
+    broken: list[RowChange] = field(default_factory=list)
 
     # These rows keep it from passing. They have failed on the old side or are missing on one,
-    incomplete: list[Change] = field(default_factory=list)
+    incomplete: list[RowChange] = field(default_factory=list)
     # or they have no reading of their memory,
-    without_memory: list[Change] = field(default_factory=list)
+    without_memory: list[RowChange] = field(default_factory=list)
     # or a slowdown of twice the threshold is not ruled out,
-    unproven: list[Change] = field(default_factory=list)
+    unproven: list[RowChange] = field(default_factory=list)
     # or the ratio is far above the threshold,
-    far: list[Change] = field(default_factory=list)
+    far: list[RowChange] = field(default_factory=list)
     # or it is above, and other load has widened the interval.
-    disturbed: list[Change] = field(default_factory=list)
+    disturbed: list[RowChange] = field(default_factory=list)
 
     # These rows pass, though their intervals reach above the threshold.
-    open: list[Change] = field(default_factory=list)
+    open: list[RowChange] = field(default_factory=list)
 
     @property
-    def too_noisy(self) -> list[Change]:
+    def too_noisy(self) -> list[RowChange]:
         """The rows that keep the gate from passing, and that more rounds would settle."""
         return [*self.unproven, *self.far, *self.disturbed]
 
@@ -96,7 +96,7 @@ def _judge_memory(judgement: Judgement, comparison: Comparison, threshold: float
             judgement.larger.append(change)
 
 
-def to_retest(comparison: Comparison, thresholds: Thresholds, first: bool) -> list[Change]:
+def to_retest(comparison: Comparison, thresholds: Thresholds, first: bool) -> list[RowChange]:
     """The rows that need more rounds: at `first` all that may lie on either side of the
     threshold, and later those that keep the gate from an answer."""
     judgement, threshold = judge(comparison, thresholds), thresholds.time
@@ -110,7 +110,7 @@ def to_retest(comparison: Comparison, thresholds: Thresholds, first: bool) -> li
     return [*borderline, *judgement.too_noisy, *judgement.open]
 
 
-def rounds_to_settle(changes: Sequence[Change], threshold: float) -> int | None:
+def rounds_to_settle(changes: Sequence[RowChange], threshold: float) -> int | None:
     """About how many rounds would settle these rows, if their ratios stay as they are."""
     needed = []
     for change in changes:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
 
 from xbench.results.comparison.edits import edits
-from xbench.results.comparison.model import Change
+from xbench.results.comparison.model import RowChange
 from xbench.results.schema import Document, Row, TargetRecord
 
 
@@ -23,7 +23,7 @@ def matched_targets(old: Document, new: Document) -> list[tuple[TargetRecord, Ta
     return pairs
 
 
-def across_results(old: Document, new: Document) -> list[Change]:
+def across_results(old: Document, new: Document) -> list[RowChange]:
     """By what rows compute. Names settle which of several equal layers is which, and pair a
     network or a group whose layers have changed."""
     renamed = {before["id"]: after["id"] for before, after in matched_targets(old, new)}
@@ -56,7 +56,7 @@ def _place(row: Row) -> tuple[str, str | None, str]:
     return row["benchmark"], row["layer"], row["phase"]
 
 
-def within_result(document: Document) -> list[Change]:
+def within_result(document: Document) -> list[RowChange]:
     first, *others = (
         [row for row in document["rows"] if row["target"] == target["id"]]
         for target in document["targets"]
@@ -68,13 +68,13 @@ def within_result(document: Document) -> list[Change]:
     return changes
 
 
-def _alone(olds: Sequence[Row], news: Sequence[Row]) -> list[Change]:
-    return [*(Change(row, None) for row in olds), *(Change(None, row) for row in news)]
+def _alone(olds: Sequence[Row], news: Sequence[Row]) -> list[RowChange]:
+    return [*(RowChange(row, None) for row in olds), *(RowChange(None, row) for row in news)]
 
 
 def _paired(
     olds: Sequence[Row], news: Sequence[Row], identity: Callable[[Row, bool], Hashable]
-) -> tuple[list[Change], list[Row], list[Row]]:
+) -> tuple[list[RowChange], list[Row], list[Row]]:
     """The pairs, and the old and the new rows that are left."""
     waiting: dict[Hashable, deque[Row]] = defaultdict(deque)
     for row in olds:
@@ -82,7 +82,7 @@ def _paired(
     pairs, left = [], []
     for row in news:
         if partners := waiting[identity(row, False)]:
-            pairs.append(Change(partners.popleft(), row))
+            pairs.append(RowChange(partners.popleft(), row))
         else:
             left.append(row)
     return pairs, [row for rows in waiting.values() for row in rows], left

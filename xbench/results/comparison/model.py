@@ -14,7 +14,7 @@ Kind = Literal[
 
 
 @dataclass(frozen=True)
-class Change:
+class RowChange:
     """A row before and after. In one result, `old` is the first target's."""
 
     old: Row | None
@@ -73,7 +73,7 @@ class Change:
 
 
 @dataclass(frozen=True)
-class Difference:
+class SetupDifference:
     """In the machine, a version or a setting."""
 
     what: str
@@ -89,8 +89,8 @@ class Comparison:
     old: str
     new: str
     # The largest changes first.
-    changes: Sequence[Change]
-    differences: Sequence[Difference]
+    changes: Sequence[RowChange]
+    differences: Sequence[SetupDifference]
     # Why a gate could not pass it, each with the fix.
     obstacles: Sequence[str]
     # Likewise, for a gate on time only.
@@ -100,15 +100,15 @@ class Comparison:
     interleaved: bool = False
     timed_alike: bool = True
 
-    def of_kind(self, *kinds: Kind) -> list[Change]:
+    def of_kind(self, *kinds: Kind) -> list[RowChange]:
         return [change for change in self.changes if change.kind in kinds]
 
     @property
-    def outermost(self) -> list[Change]:
+    def outermost(self) -> list[RowChange]:
         return outermost(self.changes)
 
 
-def outermost(changes: Sequence[Change]) -> list[Change]:
+def outermost(changes: Sequence[RowChange]) -> list[RowChange]:
     """The timed rows that are no part of another: whole networks, benchmarks of one layer, and
     layers whose network is not compared."""
     timed = [change for change in changes if change.kind == "timed"]

@@ -10,12 +10,12 @@ from typing import Any
 
 from xbench.engine.options import Options
 from xbench.engine.setup import Setup
-from xbench.engine.workers.pool import Pool
+from xbench.engine.workers.pool import ServerPool
 from xbench.errors import InputError
 from xbench.plugin.discovery import Plugins
 from xbench.spec.user_code import is_onnx, names_code
 from xbench.tools.bisect.releases import Package
-from xbench.workloads.code.entries import Entry, read_entries
+from xbench.workloads.code.entries import CodeEntry, read_entries
 from xbench.workloads.code.options import read_options
 from xbench.workloads.code.revisions import Checkout, at_revision, repository_of
 from xbench.workloads.code.setup import race_of, set_up_race
@@ -25,7 +25,7 @@ _HASH_LETTERS = 10
 _ONE_TARGET = "bisect follows one target through its history; give one, with --framework"
 
 
-class History(ABC):
+class RevisionHistory(ABC):
     def __init__(self, source: str, options: Mapping[str, Any], folder: Path) -> None:
         """`options` are for every run. `folder` takes the checkouts or the environments."""
         self._source, self._options, self._folder = source, options, folder
@@ -43,7 +43,7 @@ class History(ABC):
 
     @abstractmethod
     def set_up(
-        self, revisions: Sequence[str], effort: Mapping[str, Any], pool: Pool | None
+        self, revisions: Sequence[str], effort: Mapping[str, Any], pool: ServerPool | None
     ) -> Setup:
         """A run with a target for each. Raises InputError if one cannot be loaded."""
 
@@ -54,7 +54,7 @@ def is_code(source: str) -> bool:
     return any(is_onnx(text) or names_code(text) for text in (source, *starts))
 
 
-def _only_entry(source: str, options: Mapping[str, Any]) -> Entry:
+def _only_entry(source: str, options: Mapping[str, Any]) -> CodeEntry:
     settled, _ = read_options(options)
     entries = read_entries([source], Plugins(settled.plugin), settled.frameworks)
     if len(entries) > 1:
@@ -62,7 +62,7 @@ def _only_entry(source: str, options: Mapping[str, Any]) -> Entry:
     return entries[0]
 
 
-class Commits(History):
+class Commits(RevisionHistory):
     def __init__(self, source: str, options: Mapping[str, Any], folder: Path) -> None:
         super().__init__(source, options, folder)
         if not is_code(source):
@@ -85,7 +85,7 @@ class Commits(History):
         return f"{self.label(revision)} ({self._repository.subject(revision)})"
 
     def set_up(
-        self, revisions: Sequence[str], effort: Mapping[str, Any], pool: Pool | None
+        self, revisions: Sequence[str], effort: Mapping[str, Any], pool: ServerPool | None
     ) -> Setup:
         entries = []
         for commit in revisions:
@@ -98,7 +98,7 @@ class Commits(History):
         return race_of(entries, options, given, Plugins(options.plugin), pool)
 
 
-class Releases(History):
+class Releases(RevisionHistory):
     def __init__(self, source: str, options: Mapping[str, Any], folder: Path, name: str) -> None:
         super().__init__(source, options, folder)
         self._package, self._pythons = Package(name), dict[str, Path]()
@@ -132,7 +132,7 @@ class Releases(History):
         return f"{self._package.name} {revision}"
 
     def set_up(
-        self, revisions: Sequence[str], effort: Mapping[str, Any], pool: Pool | None
+        self, revisions: Sequence[str], effort: Mapping[str, Any], pool: ServerPool | None
     ) -> Setup:
         for release in revisions:
             if release not in self._pythons:

@@ -3,8 +3,8 @@
 from math import log, log1p
 
 from xbench.errors import InputError
-from xbench.results.comparison.build import Source, compare_targets
-from xbench.results.comparison.model import Change, Comparison
+from xbench.results.comparison.build import ComparedRun, compare_targets
+from xbench.results.comparison.model import Comparison, RowChange
 from xbench.results.row_filter import RowFilter
 from xbench.results.schema import Document, PairResult, Row, row_name
 from xbench.stats.intervals import Estimate
@@ -12,7 +12,7 @@ from xbench.stats.intervals import Estimate
 
 def read_pair(document: Document, threshold: float) -> PairResult:
     """The gate's rule, in both directions, on the rows that are no part of another."""
-    comparison = compare_targets(Source("the race", document), RowFilter())
+    comparison = compare_targets(ComparedRun("the race", document), RowFilter())
     ratios = [(change, change.ratio) for change in comparison.outermost if change.ratio]
     differs = _difference(comparison)
     if not ratios:
@@ -44,7 +44,7 @@ def _is_same(ratio: Estimate, threshold: float) -> bool:
     return bool(ratio.low and ratio.high and 1 / limit < ratio.low and ratio.high < limit)
 
 
-def _name(change: Change, document: Document) -> str:
+def _name(change: RowChange, document: Document) -> str:
     row = change.row
     is_lone_whole = len(document["suite"]["benchmarks"]) == 1 and row["scope"] == "network"
     return row["phase"] if is_lone_whole else row_name(row, True)

@@ -13,7 +13,7 @@ from xbench.engine.resume import require_same_setting, undamaged
 from xbench.engine.run import Run
 from xbench.engine.setup import as_flags
 from xbench.engine.startup import Listener
-from xbench.engine.workers.pool import Pool
+from xbench.engine.workers.pool import ServerPool
 from xbench.errors import InputError
 from xbench.host import scratch
 from xbench.host.machine import available_bytes
@@ -21,9 +21,9 @@ from xbench.results.comparison.thresholds import Thresholds
 from xbench.results.overwriting import Kind, require_replaceable
 from xbench.results.schema import MEASURED_FIELDS, Bisection, Document, PairResult, Row
 from xbench.results.storage import new_result_path, read_document, require_writable, write_document
-from xbench.tools.bisect.histories import Commits, History, Releases
+from xbench.tools.bisect.histories import Commits, Releases, RevisionHistory
 from xbench.tools.bisect.pairs import read_pair
-from xbench.tools.bisect.search import Care, Search, Unusable
+from xbench.tools.bisect.search import BisectionSearch, Care, Unusable
 
 _DEFAULT_THRESHOLD = "10%"
 _OWN_OPTIONS = ("source", "from", "to", "package", "fail_above", "budget")
@@ -65,12 +65,14 @@ class Bisect:
             self._listener.say("This bisection is complete; there is nothing to resume.")
             return self._save(self._document)
         state = self._state
-        with chdir(state["folder"] or "."), scratch.folder() as folder, Pool() as self._pool:
+        with chdir(state["folder"] or "."), scratch.folder() as folder, ServerPool() as self._pool:
             self._history = history = _history(state["request"], self._verbose, folder)
             if not state["revisions"]:
                 request = state["request"]
                 state["revisions"] = history.between(request["from"], request.get("to"))
-            search = Search(state["revisions"], self._race, state["threshold"], state["skipped"])
+            search = BisectionSearch(
+                state["revisions"], self._race, state["threshold"], state["skipped"]
+            )
             try:
                 state["findings"] = search.run()
             except Unusable as unusable:
@@ -101,7 +103,9 @@ class Bisect:
         seconds = max(_CAREFUL_LENGTH * self._rough_seconds, _LEAST_CAREFUL_SECONDS)
         return {"interval": min(threshold, 0.5), "budget": request.get("budget", seconds)}
 
-    def _run(self, revisions: Sequence[str], effort: dict[str, Any], pool: Pool | None) -> Document:
+    def _run(
+        self, revisions: Sequence[str], effort: dict[str, Any], pool: ServerPool | None
+    ) -> Document:
         return Run(self._history.set_up(revisions, effort, pool), self._listener).execute()
 
     def _run_pair(self, before: str, after: str, care: Care) -> Document:
@@ -205,7 +209,7 @@ def _reopened(file: str, request: Mapping[str, Any]) -> Document:
     return document
 
 
-def _history(request: Mapping[str, Any], verbose: bool, folder: Path) -> History:
+def _history(request: Mapping[str, Any], verbose: bool, folder: Path) -> RevisionHistory:
     options = {key: value for key, value in request.items() if key not in _OWN_OPTIONS}
     options["verbose"] = verbose
     if "package" in request:

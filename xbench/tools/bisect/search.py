@@ -21,7 +21,7 @@ class Unusable(Exception):
 
 
 @dataclass
-class Search:
+class BisectionSearch:
     # Oldest first.
     revisions: Sequence[str]
     # It must remember its answers, as the search starts over when a revision is skipped.

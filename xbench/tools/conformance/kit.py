@@ -14,8 +14,7 @@ from xbench.graph.dtypes import DTYPES
 from xbench.host import scratch
 from xbench.lowering.case import Case
 from xbench.lowering.faults import Fault
-from xbench.ops.builtin import kernel_name
-from xbench.tools.conformance.outcome import Conformance, Finding, finding
+from xbench.tools.conformance.outcome import Conformance, ConformanceRow, finding
 from xbench.tools.conformance.waiting import check_waiting
 from xbench.workloads.suite.checking import SuiteChecker
 from xbench.workloads.suite.setup import set_up
@@ -31,7 +30,7 @@ def check_target(
     setup = set_up([CASES], options.model_copy(update={"frameworks": [target]}))
     if len(setup.targets) > 1:
         raise InputError(f"{target!r} names several targets; check one at a time")
-    findings: list[Finding] = []
+    findings: list[ConformanceRow] = []
     passed: list[Case] = []
     lacking: dict[str, str] = {}
     with (
@@ -48,7 +47,7 @@ def check_target(
             checker.untimed([Side(client.target, record, row.case)])
             findings.append(finding(row, record))
             if record.fault is Fault.NO_KERNEL:
-                ops = (kernel_name(node.op) for node in row.case.graph.nodes)
+                ops = (node.op.kernel_name for node in row.case.graph.nodes)
                 lacking[str(record.message)] = next(
                     o for o in ops if o not in client.greeting["ops"]
                 )

@@ -15,7 +15,7 @@ _NAMED_PER_REASON = 8
 _GAP = "If the framework cannot do this, declare a `Gap`."
 
 
-class Finding(TypedDict):
+class ConformanceRow(TypedDict):
     case: str
     op: str | None
     phase: str
@@ -27,7 +27,7 @@ class Finding(TypedDict):
     cure: str | None
 
 
-def finding(row: PlannedRow, record: Record) -> Finding:
+def finding(row: PlannedRow, record: Record) -> ConformanceRow:
     fix = _fix(row, record.fault) if record.status in FAILED else None
     return {
         "case": row.benchmark.name,
@@ -63,7 +63,7 @@ def _fix(row: PlannedRow, fault: Fault | None) -> str:
 class Conformance:
     """What `xbench.check_adapter` found. It prints as `xbench adapter check` does."""
 
-    def __init__(self, title: str, rows: list[Finding], lacking: Mapping[str, str]) -> None:
+    def __init__(self, title: str, rows: list[ConformanceRow], lacking: Mapping[str, str]) -> None:
         """`lacking` holds each op that has no kernel, by the message that says so."""
         self._title, self.rows, self._lacking = title, rows, lacking
 
@@ -104,8 +104,8 @@ class Conformance:
         return ["Unsupported:", *lines] if lines else []
 
 
-def _by_fix(failed: Sequence[Finding]) -> Iterator[list[str]]:
-    grouped: dict[str, list[Finding]] = defaultdict(list)
+def _by_fix(failed: Sequence[ConformanceRow]) -> Iterator[list[str]]:
+    grouped: dict[str, list[ConformanceRow]] = defaultdict(list)
     for row in failed:
         grouped[row["fix"] or ""].append(row)
     for fix, rows in grouped.items():

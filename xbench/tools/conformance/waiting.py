@@ -7,10 +7,10 @@ from xbench.engine.waiting import growing, sync_fault
 from xbench.engine.workers.client import Client, Failure
 from xbench.graph.phase import Phase
 from xbench.lowering.case import Case
-from xbench.tools.conformance.outcome import Finding
+from xbench.tools.conformance.outcome import ConformanceRow
 
 
-def check_waiting(client: Client, passed: Sequence[Case]) -> Iterator[Finding]:
+def check_waiting(client: Client, passed: Sequence[Case]) -> Iterator[ConformanceRow]:
     """One finding for each phase of which the target has passed a case."""
     for phase in (Phase.FORWARD, Phase.BACKWARD):
         usable = [

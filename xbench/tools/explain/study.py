@@ -10,7 +10,7 @@ from time import monotonic
 from xbench.engine.records import Measurement, Record
 from xbench.engine.trials import Trials, measurement
 from xbench.engine.workers.client import Failure
-from xbench.engine.workers.messages import Build, Call, Listed, ListKernels, Profile, WarmUp
+from xbench.engine.workers.messages import Build, Call, Listed, ListKernels, ProfileHost, WarmUp
 from xbench.graph.phase import HALVES_OF_BACKWARD, Phase
 from xbench.lowering.case import Case
 from xbench.ops.base import ShapeError
@@ -150,7 +150,7 @@ class Student:
             client.ask(Call())
             if seconds < _QUICK_SECONDS:
                 client.ask(WarmUp())
-                functions = client.ask(Profile(file=devnull)).profile["functions"]
+                functions = client.ask(ProfileHost(file=devnull)).profile["functions"]
                 study.functions[side] = {f["name"]: f["own_seconds"] for f in functions}
             repeats = max(1, min(int(_PROFILING_SECONDS / seconds), _MOST_PROFILES))
             found += [client.ask(ListKernels(seconds=seconds)) for _ in range(repeats)]

@@ -11,13 +11,15 @@ from xbench.graph.phase import Phase
 from xbench.host.machine import describe_machine
 from xbench.results.schema import FORMAT, VERSION, Document, LayerRecord, Row
 from xbench.tools.profiler.timeline import Timeline
-from xbench.tools.profiler.tree import Place
+from xbench.tools.profiler.tree import ModuleNode
 
 _OWN = "(own)"
 _ONE_PASS = "This is a profile of one loop. Its times are means over the model's calls, unchecked."
 
 
-def _layers(place: Place, path: tuple[str, ...]) -> Iterator[tuple[tuple[str, ...], Place]]:
+def _layers(
+    place: ModuleNode, path: tuple[str, ...]
+) -> Iterator[tuple[tuple[str, ...], ModuleNode]]:
     """A module with children gets a layer for its own time, so that the layers add up."""
     for child in place.children.values():
         yield from _layers(child, (*path, child.name.replace("/", "_")))

@@ -3,7 +3,7 @@
 from typing import TypedDict
 
 from xbench.tools.profiler.timeline import Timeline
-from xbench.tools.profiler.tree import Place
+from xbench.tools.profiler.tree import ModuleNode
 
 
 class ProfileRow(TypedDict):
@@ -44,7 +44,7 @@ def rows_of(timeline: Timeline) -> list[ProfileRow]:
     return rows
 
 
-def _row(place: Place, params: int | None) -> ProfileRow:
+def _row(place: ModuleNode, params: int | None) -> ProfileRow:
     return {
         "layer": place.path,
         "name": place.name,

@@ -9,7 +9,7 @@ from typing import Any, Literal, NoReturn
 
 from xbench.errors import InputError
 from xbench.plugin.profiling import Part, Probe
-from xbench.tools.profiler.tree import Place, Tree
+from xbench.tools.profiler.tree import ModuleNode, ModuleTree
 
 Phase = Literal["forward", "backward"] | Part
 
@@ -18,7 +18,7 @@ Phase = Literal["forward", "backward"] | Part
 class Span:
     phase: Phase
     # None for a part of the step that lies outside the model.
-    place: Place | None
+    place: ModuleNode | None
     # Set for the gradient of one op; None for a module's call.
     op: str | None = None
     run: object = None
@@ -39,7 +39,7 @@ class Timeline:
         keep_spans: bool = False,
         clock: Callable[[], float] = perf_counter,
     ) -> None:
-        self.tree = Tree(probe)
+        self.tree = ModuleTree(probe)
         self.spans: list[Span] = []
         # None once a call of the model has shown no batch size.
         self.samples: int | None = 0
@@ -57,7 +57,7 @@ class Timeline:
         self._open: list[Span] = []
         self._charged = 0.0
         self._last_of_run: Span | None = None
-        self._latest_places: dict[int, Place] = {}
+        self._latest_places: dict[int, ModuleNode] = {}
 
     def start(self) -> None:
         self.started = self._now()

@@ -10,7 +10,7 @@ from xbench.plugin.profiling import Probe
 
 
 @dataclass(eq=False)
-class Place:
+class ModuleNode:
     """A module under one parent. A shared module has several, so that every level adds up."""
 
     module: Any
@@ -19,7 +19,7 @@ class Place:
     # The ids of the modules from the model down to this one.
     lineage: tuple[int, ...]
     # By the id of the child's module.
-    children: dict[int, "Place"] = field(default_factory=dict)
+    children: dict[int, "ModuleNode"] = field(default_factory=dict)
     calls: int = 0
     # Of the first tensor that its first call returned.
     shape: list[int] | None = None
@@ -27,23 +27,23 @@ class Place:
     forward: float = 0.0
     backward: float = 0.0
 
-    def walk(self) -> Iterator["Place"]:
+    def walk(self) -> Iterator["ModuleNode"]:
         yield self
         for child in self.children.values():
             yield from child.walk()
 
 
-class Tree:
+class ModuleTree:
     def __init__(self, probe: Probe) -> None:
         self._probe = probe
-        self.root = Place(probe.model, type(probe.model).__name__, "", (id(probe.model),))
+        self.root = ModuleNode(probe.model, type(probe.model).__name__, "", (id(probe.model),))
         # By the id of a module, its first place.
         self._homes = {id(probe.model): self.root}
         self._paths = {""}
-        self._found: dict[tuple[Place, int], Place] = {}
+        self._found: dict[tuple[ModuleNode, int], ModuleNode] = {}
         self._grow(self.root)
 
-    def place(self, module: Any, caller: Place | None) -> Place | None:
+    def place(self, module: Any, caller: ModuleNode | None) -> ModuleNode | None:
         """Where a call of `module` by `caller` counts; None if it is no part of the model."""
         if caller is None and id(module) not in self._homes:
             return None
@@ -55,7 +55,7 @@ class Tree:
             self._found[key] = place
         return self._found[key]
 
-    def _locate(self, module: Any, caller: Place) -> Place | None:
+    def _locate(self, module: Any, caller: ModuleNode) -> ModuleNode | None:
         if id(module) not in self._homes:
             # Some modules make their children in their first call.
             self._grow(caller)
@@ -73,16 +73,16 @@ class Tree:
         self._grow(place)
         return place
 
-    def _grow(self, place: Place) -> None:
+    def _grow(self, place: ModuleNode) -> None:
         for name, module in self._probe.children(place.module):
             if id(module) not in place.lineage:
                 self._grow(place.children.get(id(module)) or self._add(place, name, module))
 
-    def _add(self, parent: Place, name: str, module: Any) -> Place:
+    def _add(self, parent: ModuleNode, name: str, module: Any) -> ModuleNode:
         prefix = parent.path and parent.path + self._probe.separator
         names = (name if number == 1 else f"{name}#{number}" for number in count(1))
         unique = next(name for name in names if prefix + name not in self._paths)
-        place = Place(module, unique, prefix + unique, (*parent.lineage, id(module)))
+        place = ModuleNode(module, unique, prefix + unique, (*parent.lineage, id(module)))
         parent.children[id(module)] = place
         self._paths.add(place.path)
         self._homes.setdefault(id(module), place)

@@ -18,7 +18,7 @@ from xbench.results.schema import Document, Row
 from xbench.spec.user_code import package_root
 from xbench.tools.repro.notes import comment, measured, versions
 from xbench.workloads.code.arguments.sweep import points_of, read_keywords, read_sweep
-from xbench.workloads.code.entries import Entry, function_entry
+from xbench.workloads.code.entries import CodeEntry, function_entry
 from xbench.workloads.code.isolation import moved_folders
 from xbench.workloads.code.reopening import RaceCall, stored_race
 from xbench.workloads.code.trial import Trial
@@ -74,7 +74,7 @@ def race_script(document: Document, name: str, rows: Sequence[Row]) -> str:
         cases = {item.case.phase.value: item.case for item in plan.rows}
         # If every contender fails, there is no step, and the forward pass shows the failure.
         trials = cases.get(rows[0]["phase"], plan.rows[0].case).trials
-        writer = _Writer(document, setup, rows[0])
+        writer = _ScriptWriter(document, setup, rows[0])
         try:
             parts = [writer.contender(fleet.by_id[r["target"]], trials[r["target"]]) for r in rows]
         except Failure as failure:
@@ -82,7 +82,7 @@ def race_script(document: Document, name: str, rows: Sequence[Row]) -> str:
     return writer.script(rows, parts)
 
 
-class _Writer:
+class _ScriptWriter:
     def __init__(self, document: Document, setup: Setup[CodeWorkload], row: Row) -> None:
         self._document, self._setup, self._sweep = document, setup, row["sweep"]
         self._options = setup.workload.options
@@ -120,7 +120,7 @@ class _Writer:
         text = re.sub(r"\n{3,}", "\n\n", "\n\n".join(body))
         return f"def {function}():\n{indent(text, '    ')}"
 
-    def _loading(self, entry: Entry) -> Iterator[str]:
+    def _loading(self, entry: CodeEntry) -> Iterator[str]:
         source, path = entry.source, _path_writer(entry)
         if entry.commit:
             yield f"copy_of_base = checkout({source.redirects[0].other!r}, {entry.commit!r})"
@@ -182,7 +182,7 @@ class _Writer:
         return "\n\n".join(head) + "\n\n\n" + body
 
 
-def _path_writer(entry: Entry) -> Callable[[str], str]:
+def _path_writer(entry: CodeEntry) -> Callable[[str], str]:
     """The run's checkout of a revision will be gone, so paths in it lead to the script's own."""
     checkout = entry.source.redirects[0].own if entry.commit else None
 
@@ -194,7 +194,7 @@ def _path_writer(entry: Entry) -> Callable[[str], str]:
     return expression
 
 
-def _module_of(entry: Entry) -> str | None:
+def _module_of(entry: CodeEntry) -> str | None:
     """The name that it is imported by. None for a file outside any package."""
     if not entry.file:
         return entry.source.where.rpartition(":")[0]

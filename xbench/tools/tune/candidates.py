@@ -19,7 +19,7 @@ Setting = tuple[str, Any]
 
 
 @dataclass(frozen=True, kw_only=True)
-class Traits:
+class TunedCode:
     """What decides which settings can matter to the code that is tuned."""
 
     has_images: bool
@@ -38,7 +38,7 @@ class Space:
 
     stock: Target
     framework: Framework
-    traits: Traits
+    traits: TunedCode
     lower_precision: bool
     # Only a suite has these.
     variants: Variants = field(default_factory=dict)

@@ -16,11 +16,11 @@ from xbench.graph.phase import Phase
 from xbench.lowering.case import Case
 from xbench.plugin.variants import fits, key_of
 from xbench.spec.targets import Target
-from xbench.tools.tune.candidates import Setting, Space, Traits, written
+from xbench.tools.tune.candidates import Setting, Space, TunedCode, written
 from xbench.tools.tune.checking import Checked, SharedChecker
-from xbench.tools.tune.referee import UNNAMED, Clock, Part, Referee
+from xbench.tools.tune.referee import UNNAMED, Clock, Referee, WeightedCase
 from xbench.tools.tune.run import ENOUGH_FINAL_SECONDS, TuneRun
-from xbench.tools.tune.search import Search
+from xbench.tools.tune.search import SettingsSearch
 from xbench.workloads.suite.checks.choice import layers_of
 from xbench.workloads.suite.workload import SuiteWorkload
 
@@ -43,7 +43,9 @@ class SuiteReferee(Referee):
         super().__init__(stock, trials, clock)
         self._new_checker = new_checker
 
-    def _check(self, parts: Sequence[Part], target: Target) -> Generator[None, None, Record | None]:
+    def _check(
+        self, parts: Sequence[WeightedCase], target: Target
+    ) -> Generator[None, None, Record | None]:
         """The record of the first case that fails."""
         checker, cases = self._new_checker([self._trials.fleet.by_id[target.id]]), dict[str, Case]()
         for part in parts:
@@ -61,14 +63,14 @@ class SuiteReferee(Referee):
         return None
 
 
-class SuiteSearch(Search):
+class SuiteSearch(SettingsSearch):
     def __init__(self, space: Space, planned: Sequence[PlannedRow], referee: Referee) -> None:
         super().__init__(space, referee)
         self._planned, self.survey_seconds = planned, 0.0
         # Each key whose variants have been tried, with the options that were then in force.
         self._settled: set[tuple[str, str]] = set()
         # The layers that one key of a variant stands for, and their weighted time.
-        self._groups: dict[str, list[Part]] = defaultdict(list)
+        self._groups: dict[str, list[WeightedCase]] = defaultdict(list)
         self._costs: dict[str, float] = defaultdict(float)
 
     def _before_settings(self) -> Iterator[None]:
@@ -100,7 +102,7 @@ class SuiteSearch(Search):
             for item, taken in times:
                 self._add_layer(item, 1 / total, taken)
             wholes = [item for item in rows if item.scope == "network"][-1:] or rows
-            self._wholes += [Part(item.case, str(item), 1 / total) for item in wholes]
+            self._wholes += [WeightedCase(item.case, str(item), 1 / total) for item in wholes]
 
     def _add_layer(self, item: PlannedRow, weight: float, seconds: float) -> None:
         key = key_of(item.case.graph, item.case.graph.nodes[0])
@@ -108,7 +110,7 @@ class SuiteSearch(Search):
         for part in (part for part in self._groups[key] if part.case.key == item.case.key):
             part.weight += weight
             return
-        self._groups[key].append(Part(item.case, str(item), weight))
+        self._groups[key].append(WeightedCase(item.case, str(item), weight))
 
     def _try_variants(self, least_share: float) -> Iterator[None]:
         before, costs = self.best, dict(self._costs)
@@ -166,9 +168,9 @@ class SuiteTuneRun(TuneRun):
     def _shared_checker(self, clients: Sequence[Client]) -> SharedChecker:
         return SharedChecker(clients, self._setup.plugins, self._checked)
 
-    def _searches(self, trials: Trials, clock: Clock) -> list[Search]:
+    def _searches(self, trials: Trials, clock: Clock) -> list[SettingsSearch]:
         plugins, workload = self._setup.plugins, self._setup.workload
-        searches: list[Search] = []
+        searches: list[SettingsSearch] = []
         for target in self._setup.targets:
             space = Space(
                 target,
@@ -182,7 +184,9 @@ class SuiteTuneRun(TuneRun):
             searches.append(SuiteSearch(space, workload.rows, referee))
         return searches
 
-    def _final(self, setup: Setup, searches: Sequence[Search], seconds_left: float) -> Setup:
+    def _final(
+        self, setup: Setup, searches: Sequence[SettingsSearch], seconds_left: float
+    ) -> Setup:
         options, workload = setup.options, setup.workload
         surveyed = sum(s.survey_seconds for s in searches if isinstance(s, SuiteSearch))
         steps = {item.benchmark.name for item in workload.rows if item.case.phase is Phase.STEP}
@@ -193,9 +197,9 @@ class SuiteTuneRun(TuneRun):
         return replace(setup, workload=workload, options=options)
 
 
-def _traits(benchmarks: Sequence[Benchmark]) -> Traits:
+def _traits(benchmarks: Sequence[Benchmark]) -> TunedCode:
     ops = [node.op for benchmark in benchmarks for node in benchmark.graph.nodes]
-    return Traits(
+    return TunedCode(
         has_images=any(op.layout == "image" for op in ops),
         dtypes={benchmark.dtype for benchmark in benchmarks},
         trains=any(benchmark.train for benchmark in benchmarks),

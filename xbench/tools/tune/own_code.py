@@ -18,12 +18,12 @@ from xbench.graph.phase import Phase
 from xbench.plugin.framework import Framework, Retuning
 from xbench.results.schema import Tuning
 from xbench.spec.targets import Target
-from xbench.tools.tune.candidates import Space, Traits
-from xbench.tools.tune.referee import Clock, Part, Referee
+from xbench.tools.tune.candidates import Space, TunedCode
+from xbench.tools.tune.referee import Clock, Referee, WeightedCase
 from xbench.tools.tune.run import TuneRun
-from xbench.tools.tune.search import Search
+from xbench.tools.tune.search import SettingsSearch
 from xbench.workloads.code.contender import Contender
-from xbench.workloads.code.entries import Entry
+from xbench.workloads.code.entries import CodeEntry
 from xbench.workloads.code.planning import CodeCase
 from xbench.workloads.code.trial import Operand
 from xbench.workloads.code.workload import CodeWorkload
@@ -36,7 +36,7 @@ class RaceReferee(Referee):
         super().__init__(stock, trials, clock)
         self._workload = workload
 
-    def _admit(self, parts: Sequence[Part], targets: Sequence[Target]) -> None:
+    def _admit(self, parts: Sequence[WeightedCase], targets: Sequence[Target]) -> None:
         for target in targets:
             self._trials.fleet.share_code(target.id, like=self._stock.id)
         for part in parts:
@@ -49,7 +49,9 @@ class RaceReferee(Referee):
                 )
             part.case = replace(part.case, trials=trials)
 
-    def _check(self, parts: Sequence[Part], target: Target) -> Generator[None, None, Record | None]:
+    def _check(
+        self, parts: Sequence[WeightedCase], target: Target
+    ) -> Generator[None, None, Record | None]:
         fleet, text = self._trials.fleet, f"{self._stock.id}: checking a candidate"
         self._clock.tick(text, checking=True)
         self._mine.add(self._stock.id)
@@ -77,7 +79,7 @@ def _wholes(rows: Sequence[PlannedRow]) -> list[PlannedRow]:
     return list({item.benchmark.name: item for item in rows if item.scope == "network"}.values())
 
 
-class RaceSearch(Search):
+class RaceSearch(SettingsSearch):
     def __init__(self, space: Space, rows: Sequence[PlannedRow], referee: Referee) -> None:
         super().__init__(space, referee)
         self._rows = rows
@@ -87,7 +89,7 @@ class RaceSearch(Search):
         for item in _wholes([item for item in self._rows if stock not in item.failures]):
             if seconds := self._referee.glance(item.case, str(item)):
                 self._referee.longest_call = max(self._referee.longest_call, seconds)
-                self._wholes.append(Part(item.case, str(item), 1 / seconds))
+                self._wholes.append(WeightedCase(item.case, str(item), 1 / seconds))
             yield
         self.has_gradients = all(part.case.phase is Phase.STEP for part in self._wholes)
 
@@ -95,7 +97,7 @@ class RaceSearch(Search):
 class RaceTuneRun(TuneRun):
     _setup: Setup[CodeWorkload]
 
-    def _searches(self, trials: Trials, clock: Clock) -> list[Search]:
+    def _searches(self, trials: Trials, clock: Clock) -> list[SettingsSearch]:
         setup, fleet = self._setup, trials.fleet
         # The search needs only the calls. The final run holds the contenders against each other.
         options = setup.workload.options.model_copy(update={"unchecked": True})
@@ -103,7 +105,7 @@ class RaceTuneRun(TuneRun):
             fleet.clients, fleet, lambda _: clock.progress("loading")
         )
         self._contenders = {one.id: one for one in checker.contenders}
-        searches: list[Search] = []
+        searches: list[SettingsSearch] = []
         for contender in checker.contenders:
             # Code that cannot be traced has been given an eager target by now.
             stock = contender.client.target
@@ -114,7 +116,7 @@ class RaceTuneRun(TuneRun):
             searches.append(RaceSearch(space, plan.rows, referee))
         return searches
 
-    def _tuning(self, search: Search) -> Tuning:
+    def _tuning(self, search: SettingsSearch) -> Tuning:
         space, tuning = search.space, super()._tuning(search)
         contender = self._contenders[space.stock.id]
         if tuning["kept"] and space.framework.program_lines:
@@ -130,12 +132,14 @@ class RaceTuneRun(TuneRun):
             tuning["program"] = list(space.framework.program_lines(retuning))
         return tuning
 
-    def _entry(self, target_id: str) -> Entry:
+    def _entry(self, target_id: str) -> CodeEntry:
         return next(
             e for e in self._setup.workload.entries if e.target and e.target.id == target_id
         )
 
-    def _final(self, setup: Setup, searches: Sequence[Search], seconds_left: float) -> Setup:
+    def _final(
+        self, setup: Setup, searches: Sequence[SettingsSearch], seconds_left: float
+    ) -> Setup:
         changes: dict[str, Any] = {}
         # Each phase would be compiled, and checked, by itself.
         compiles = any(search.best.mode != search.space.stock.mode for search in searches)
@@ -183,9 +187,9 @@ def _ops_among(names: Collection[str], contender: Contender) -> set[str] | None:
     return {name for name in names if any(name in kernel.name.lower() for kernel in kernels)}
 
 
-def _traits(contender: Contender, framework: Framework) -> Traits:
+def _traits(contender: Contender, framework: Framework) -> TunedCode:
     ops = {op for option in framework.options for op in option.ops}
-    return Traits(
+    return TunedCode(
         ops=_ops_among(ops, contender) if ops else None,
         # Elsewhere another layout means other axes, and so an edit of the code.
         has_images=bool(_images(contender)) and contender.loaded.strided,
@@ -199,12 +203,12 @@ def _is_name(text: str) -> bool:
     return text.isidentifier() and not keyword.iskeyword(text)
 
 
-def _function_name(entry: Entry) -> str:
+def _function_name(entry: CodeEntry) -> str:
     name = entry.source.name.rpartition(":")[2].partition("@")[0]
     return name if _is_name(name) else "function"
 
 
-def _argument_names(images: Sequence[Operand], entry: Entry) -> list[str]:
+def _argument_names(images: Sequence[Operand], entry: CodeEntry) -> list[str]:
     """Each goes by its own name, or else by the next of the code's parameters."""
     spare = chain(entry.identity.parameters, (f"x{number}" for number in count(1)))
     named = (one.named or one.origin == "args" for one in images)

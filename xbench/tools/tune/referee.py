@@ -42,7 +42,7 @@ class Clock:
 
 
 @dataclass
-class Part:
+class WeightedCase:
     """A case, and what a second of it weighs. All benchmarks weigh the same."""
 
     case: Any
@@ -68,7 +68,7 @@ class Referee:
         return {k: rival for k, rival in rivals.items() if k == UNNAMED or k not in self.failed}
 
     def checked_winner(
-        self, parts: Sequence[Part], holder: Target, rivals: Mapping[str, Target]
+        self, parts: Sequence[WeightedCase], holder: Target, rivals: Mapping[str, Target]
     ) -> Generator[None, None, tuple[Target, Contest] | None]:
         """`rivals` are by their settings."""
         rivals = self._unfailed(rivals)
@@ -91,7 +91,7 @@ class Referee:
         return None
 
     def contest(
-        self, parts: Sequence[Part], holder: Target, rivals: Mapping[str, Target]
+        self, parts: Sequence[WeightedCase], holder: Target, rivals: Mapping[str, Target]
     ) -> Generator[None, None, Contest]:
         if not (rivals := self._unfailed(rivals)):
             return Contest(holder.id)
@@ -145,10 +145,12 @@ class Referee:
                     self.dropped[label] = _loss(contest, name)
         return contest
 
-    def _admit(self, parts: Sequence[Part], targets: Sequence[Target]) -> None:
+    def _admit(self, parts: Sequence[WeightedCase], targets: Sequence[Target]) -> None:
         """Get ready for these targets to run the parts, before they are started."""
 
-    def _check(self, parts: Sequence[Part], target: Target) -> Generator[None, None, Record | None]:
+    def _check(
+        self, parts: Sequence[WeightedCase], target: Target
+    ) -> Generator[None, None, Record | None]:
         """Return the record of the first case that fails on the target, which is running."""
         raise NotImplementedError
 

@@ -16,7 +16,7 @@ from xbench.errors import InputError
 from xbench.host.machine import default_threads
 from xbench.results.schema import Document, TargetRecord, Tuning
 from xbench.tools.tune.referee import Clock, OutOfTime
-from xbench.tools.tune.search import Search
+from xbench.tools.tune.search import SettingsSearch
 
 DEFAULT_BUDGET = 300.0
 # As shares of the budget. The rest is for the final run.
@@ -40,11 +40,13 @@ class TuneRun(Run):
         self._lower_precision = lower_precision
         self._budget = setup.options.budget or DEFAULT_BUDGET
 
-    def _searches(self, trials: Trials, clock: Clock) -> list[Search]:
+    def _searches(self, trials: Trials, clock: Clock) -> list[SettingsSearch]:
         """One for each target."""
         raise NotImplementedError
 
-    def _final(self, setup: Setup, searches: Sequence[Search], seconds_left: float) -> Setup:
+    def _final(
+        self, setup: Setup, searches: Sequence[SettingsSearch], seconds_left: float
+    ) -> Setup:
         """Give a setup that has the tuned targets the workload of the final run."""
         raise NotImplementedError
 
@@ -70,7 +72,7 @@ class TuneRun(Run):
                 self._setup = save_best()
         return super()._carry_out()
 
-    def _tuning(self, search: Search) -> Tuning:
+    def _tuning(self, search: SettingsSearch) -> Tuning:
         space = search.space
         return {
             "of": space.stock.id,
@@ -80,7 +82,7 @@ class TuneRun(Run):
             "finished": search.finished,
         }
 
-    def _with_tuned_targets(self, searches: Sequence[Search], spent: float) -> Setup:
+    def _with_tuned_targets(self, searches: Sequence[SettingsSearch], spent: float) -> Setup:
         tuned = [replace(one.best, id=f"{one.space.stock.id}-tuned") for one in searches]
         left = min(_FINAL_SHARE * self._budget - spent, max(spent, ENOUGH_FINAL_SECONDS))
         setup = replace(
@@ -102,7 +104,7 @@ class TuneRun(Run):
         self._save_first(Checkpoint(setup, plan, [*records, *tuned], start).document(False))
 
 
-def _take_turns(searches: Sequence[Search], save_best: Callable[[], object]) -> None:
+def _take_turns(searches: Sequence[SettingsSearch], save_best: Callable[[], object]) -> None:
     """The next step goes to the search that has had the least time. Late stages wait."""
     steps = {search: search.steps() for search in searches}
     spent = dict.fromkeys(searches, 0.0)

@@ -5,17 +5,17 @@ from collections.abc import Generator, Iterator, Sequence
 from xbench.results.schema import Change
 from xbench.stats.intervals import MARGIN
 from xbench.tools.tune.candidates import Setting, Space, written
-from xbench.tools.tune.referee import NO_TIME, UNNAMED, Part, Referee
+from xbench.tools.tune.referee import NO_TIME, UNNAMED, Referee, WeightedCase
 
 
-class Search:
+class SettingsSearch:
     def __init__(self, space: Space, referee: Referee) -> None:
         self.space, self._referee = space, referee
         self.best = space.changed(space.stock)
         self.finished, self.has_gradients = False, True
         # It has come to modes, which can take minutes to compile, and to the unlikely options.
         self.late = False
-        self._wholes: list[Part] = []
+        self._wholes: list[WeightedCase] = []
 
     @property
     def dropped(self) -> list[Change]:

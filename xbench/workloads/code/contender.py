@@ -9,7 +9,7 @@ from xbench.engine.workers.client import Client, Failure
 from xbench.engine.workers.messages import SideRun
 from xbench.errors import Unsupported
 from xbench.graph.phase import Phase
-from xbench.workloads.code.results import Node, Results
+from xbench.workloads.code.results import ResultNode, Results
 from xbench.workloads.code.trial import (
     Loaded,
     ModuleCall,
@@ -19,7 +19,7 @@ from xbench.workloads.code.trial import (
     Trial,
     Weights,
 )
-from xbench.workloads.code.weights.matching import Side
+from xbench.workloads.code.weights.matching import WeightSet
 from xbench.workloads.code.weights.ported import Held
 
 
@@ -37,7 +37,7 @@ class Contender:
     trial: Trial
     loaded: Loaded = field(default_factory=Loaded)
     # What its first call gave, the arrays that it holds, and the calls of its modules.
-    output: Node | None = None
+    output: ResultNode | None = None
     state: dict[str, StateArray] = field(default_factory=dict)
     calls: list[ModuleCall] = field(default_factory=list)
     has_gradients: bool = False
@@ -81,8 +81,8 @@ class Contender:
         return self.loaded.weights
 
     @property
-    def side(self) -> Side:
-        return Side(self.weights, self.calls)
+    def side(self) -> WeightSet:
+        return WeightSet(self.weights, self.calls)
 
     @property
     def trains(self) -> bool:

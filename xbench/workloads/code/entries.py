@@ -11,13 +11,13 @@ from tempfile import mkdtemp
 from typing import Any
 
 from xbench.engine.options import Options
-from xbench.engine.workers.pool import Pool
+from xbench.engine.workers.pool import ServerPool
 from xbench.errors import InputError, brief, one_line
 from xbench.host.machine import default_threads, usable_cpus
 from xbench.plugin.discovery import Plugins
 from xbench.spec.targets import Target, is_quantized, resolve_targets
 from xbench.spec.user_code import names_code
-from xbench.workloads.code.inspection import Identify, Identity, users_folders
+from xbench.workloads.code.inspection import CodeIdentity, Identify, users_folders
 from xbench.workloads.code.inspector import inspect
 from xbench.workloads.code.loading import Source, model_of
 from xbench.workloads.code.pickling import by_value, defining_file, pickled
@@ -29,7 +29,7 @@ _LEAST_LOADING_SECONDS = 60.0
 
 
 @dataclass(frozen=True)
-class Entry:
+class CodeEntry:
     """A contender, or another of the user's functions, as it was given."""
 
     name: str
@@ -40,7 +40,7 @@ class Entry:
     # The target as it was written, if it was.
     spec: str | None = None
     target: Target | None = None
-    identity: Identity = field(default_factory=Identity)
+    identity: CodeIdentity = field(default_factory=CodeIdentity)
     # Of an object: the user's file that defines it.
     origin: Path | None = None
     # The commit, if it runs in a checkout of one.
@@ -48,7 +48,7 @@ class Entry:
     # If it is exported or quantized for its target: the target on which it runs as it is written.
     source_target: Target | None = None
 
-    def has_same_code(self, other: "Entry") -> bool:
+    def has_same_code(self, other: "CodeEntry") -> bool:
         mine, theirs = (one.source.model_dump(exclude={"name", "folders"}) for one in (self, other))
         return mine == theirs and self.pickle == other.pickle
 
@@ -61,7 +61,7 @@ class Entry:
         file = where.rpartition(":")[0]
         return Path(file) if file.endswith(".py") else None
 
-    def with_source(self, **changes: Any) -> "Entry":
+    def with_source(self, **changes: Any) -> "CodeEntry":
         return replace(self, source=self.source.model_copy(update=changes))
 
     def saved(self, folder: Path) -> Source:
@@ -94,7 +94,7 @@ class Entry:
         return any("=" not in one or one.startswith("mode=") for one in settings)
 
 
-def read_entries(given: Any, plugins: Plugins, frameworks: Sequence[str] = ()) -> list[Entry]:
+def read_entries(given: Any, plugins: Plugins, frameworks: Sequence[str] = ()) -> list[CodeEntry]:
     """Each contender that names no target is entered once for each of `frameworks`."""
     if isinstance(given, Mapping):
         entries = [_entry(item, plugins, str(name)) for name, item in given.items()]
@@ -133,7 +133,7 @@ def _split(item: Any) -> tuple[Any, str | None]:
     return item if has_target else (item, None)
 
 
-def _entry(item: Any, plugins: Plugins, name: str = "") -> Entry:
+def _entry(item: Any, plugins: Plugins, name: str = "") -> CodeEntry:
     item, spec = _split(item)
     if isinstance(item, str | os.PathLike):
         return _written(os.fspath(item) + (f"@{spec}" if spec else ""), plugins, name)
@@ -142,11 +142,11 @@ def _entry(item: Any, plugins: Plugins, name: str = "") -> Entry:
     model = model_of(item, plugins)
     if not (model or callable(item)):
         raise InputError(f"{name}: {brief(item)} is neither a function nor a model; give one")
-    identity = Identity(framework=model.framework if model else "")
+    identity = CodeIdentity(framework=model.framework if model else "")
     return replace(_pickled(item, name, plugins), spec=spec, identity=identity)
 
 
-def function_entry(item: Any, flag: str, plugins: Plugins) -> Entry:
+def function_entry(item: Any, flag: str, plugins: Plugins) -> CodeEntry:
     """For the function that an option names: as SOURCE, or as an object."""
     if not isinstance(item, str):
         if not callable(item):
@@ -157,7 +157,7 @@ def function_entry(item: Any, flag: str, plugins: Plugins) -> Entry:
     return _written(item, plugins, "")
 
 
-def _pickled(item: Any, name: str, plugins: Plugins) -> Entry:
+def _pickled(item: Any, name: str, plugins: Plugins) -> CodeEntry:
     try:
         with by_value([item]):
             data = pickled(item)
@@ -169,10 +169,10 @@ def _pickled(item: Any, name: str, plugins: Plugins) -> Entry:
     source = Source(
         name=name, where="", pickled=True, folders=users_folders(), plugins=plugins.files
     )
-    return Entry(name, "", source, data, origin=defining_file(item))
+    return CodeEntry(name, "", source, data, origin=defining_file(item))
 
 
-def _written(text: str, plugins: Plugins, name: str) -> Entry:
+def _written(text: str, plugins: Plugins, name: str) -> CodeEntry:
     # A folder's name may hold an @, and so may a target's settings.
     splits = [(text[:at], text[at + 1 :]) for at, letter in enumerate(text) if letter == "@"]
     for where, spec in [*splits, (text, None)]:
@@ -200,12 +200,12 @@ def _written(text: str, plugins: Plugins, name: str) -> Entry:
             plugins=plugins.files,
         )
         name = name or (f"{short}@{spec}" if spec else short)
-        identity = Identity(framework=runtime.name if runtime else "")
-        return Entry(name, text, source, spec=spec, identity=identity)
+        identity = CodeIdentity(framework=runtime.name if runtime else "")
+        return CodeEntry(name, text, source, spec=spec, identity=identity)
     raise InputError(f"{text}: not a contender; {_FORMS}")
 
 
-def _target(entry: Entry, spec: str, options: Options, plugins: Plugins) -> Target:
+def _target(entry: CodeEntry, spec: str, options: Options, plugins: Plugins) -> Target:
     if "," in spec:
         raise InputError(f"{entry.name}: a contender has one target; give it again for another")
     device, threads = options.device, options.threads or default_threads()
@@ -217,7 +217,9 @@ def _target(entry: Entry, spec: str, options: Options, plugins: Plugins) -> Targ
     return replace(target, id=target.id if "label=" in spec else entry.name, layout=layout)
 
 
-def with_known_targets(entries: Sequence[Entry], options: Options, plugins: Plugins) -> list[Entry]:
+def with_known_targets(
+    entries: Sequence[CodeEntry], options: Options, plugins: Plugins
+) -> list[CodeEntry]:
     """The targets that need no look at the code."""
     found = []
     for entry in entries:
@@ -232,7 +234,7 @@ def with_known_targets(entries: Sequence[Entry], options: Options, plugins: Plug
     return found
 
 
-def sibling_of(entry: Entry, entries: Sequence[Entry], plugins: Plugins) -> Target | None:
+def sibling_of(entry: CodeEntry, entries: Sequence[CodeEntry], plugins: Plugins) -> Target | None:
     """For an entry on a run-time: a target of the race that runs the same code as it is written,
     and from which it could be exported."""
     own = entry.target
@@ -254,7 +256,9 @@ def sibling_of(entry: Entry, entries: Sequence[Entry], plugins: Plugins) -> Targ
     return None
 
 
-def _inspected_on(entry: Entry, entries: Sequence[Entry], plugins: Plugins) -> Target | None:
+def _inspected_on(
+    entry: CodeEntry, entries: Sequence[CodeEntry], plugins: Plugins
+) -> Target | None:
     """Looking at a model once for each run-time would import its libraries as often."""
     return sibling_of(entry, entries, plugins) or entry.target
 
@@ -264,8 +268,12 @@ def loading_seconds(options: Options) -> float:
 
 
 def identified(
-    entries: Sequence[Entry], options: Options, plugins: Plugins, scratch: Path, pool: Pool | None
-) -> list[Entry]:
+    entries: Sequence[CodeEntry],
+    options: Options,
+    plugins: Plugins,
+    scratch: Path,
+    pool: ServerPool | None,
+) -> list[CodeEntry]:
     """One that crashes or hangs here does so in its worker too, where that is reported."""
     # Contenders from one file share a process, unless their environments differ.
     groups: dict[str, list[int]] = defaultdict(list)
@@ -292,8 +300,8 @@ def identified(
 
 
 def with_targets(
-    entries: Sequence[Entry], default: str | None, options: Options, plugins: Plugins
-) -> list[Entry]:
+    entries: Sequence[CodeEntry], default: str | None, options: Options, plugins: Plugins
+) -> list[CodeEntry]:
     """A model runs on its own framework, and a function on `default`, unless it names a target."""
     found, seen = [], Counter[str]()
     for entry in entries:

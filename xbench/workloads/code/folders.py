@@ -7,7 +7,7 @@ from pathlib import Path
 
 from xbench.host.git import repository_root
 from xbench.spec.user_code import package_root
-from xbench.workloads.code.entries import Entry
+from xbench.workloads.code.entries import CodeEntry
 from xbench.workloads.code.isolation import Redirect
 
 
@@ -16,7 +16,7 @@ def import_roots(project: Path) -> list[str]:
     return [str(folder) for folder in (project / "src", project) if folder.is_dir()]
 
 
-def kept_apart(entries: Sequence[Entry]) -> list[Entry]:
+def kept_apart(entries: Sequence[CodeEntry]) -> list[CodeEntry]:
     """The entries, so that none imports another's copy of a module."""
     entries = list(map(_with_python_path, entries))
     homes = [_home(entry) for entry in entries]
@@ -35,17 +35,17 @@ def kept_apart(entries: Sequence[Entry]) -> list[Entry]:
     return found
 
 
-def _python_path(entry: Entry) -> list[str]:
+def _python_path(entry: CodeEntry) -> list[str]:
     listed = entry.target.env.get("PYTHONPATH", "") if entry.target else ""
     return [str(Path(folder).resolve()) for folder in listed.split(os.pathsep) if folder]
 
 
-def _with_python_path(entry: Entry) -> Entry:
+def _with_python_path(entry: CodeEntry) -> CodeEntry:
     """A path that the user gives one target comes before the current folder."""
     return entry.with_source(folders=[*_python_path(entry), *entry.source.folders])
 
 
-def _home(entry: Entry) -> Path | None:
+def _home(entry: CodeEntry) -> Path | None:
     """The folder that its code is imported from. None for an object, or a revision's checkout."""
     if entry.pickle or entry.commit or (entry.file and entry.file.suffix != ".py"):
         return None
@@ -56,7 +56,7 @@ def _home(entry: Entry) -> Path | None:
     return Path(entry.source.folders[0])
 
 
-def _inner_name(entry: Entry, home: Path | None) -> str:
+def _inner_name(entry: CodeEntry, home: Path | None) -> str:
     """Its module, as it is imported."""
     if entry.file and home:
         return ".".join(entry.file.relative_to(home).with_suffix("").parts)

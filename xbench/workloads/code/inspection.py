@@ -31,7 +31,7 @@ _POSITIONAL = (Parameter.POSITIONAL_ONLY, Parameter.POSITIONAL_OR_KEYWORD)
 
 
 @dataclass(frozen=True)
-class Identity:
+class CodeIdentity:
     # Empty for a plain function.
     framework: str = ""
     is_factory: bool | None = None
@@ -48,7 +48,7 @@ class Identity:
 class Identify:
     source: Source
 
-    def answer(self, before: set[str]) -> Identity:
+    def answer(self, before: set[str]) -> CodeIdentity:
         try:
             model, is_factory = load(self.source, Model)
             inputs: list[DeclaredInput] = [
@@ -69,7 +69,9 @@ class Identify:
             raise InputError(f"{self.source.name}: its weights are missing; put {file} there")
         files = [str(file) for file in model_files] or files
         is_plain = not model.framework and takes_nothing(model.code)
-        return Identity(model.framework, is_factory, libraries, files, inputs, parameters, is_plain)
+        return CodeIdentity(
+            model.framework, is_factory, libraries, files, inputs, parameters, is_plain
+        )
 
 
 @dataclass(frozen=True)

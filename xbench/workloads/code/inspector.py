@@ -15,7 +15,7 @@ from typing import Any, NoReturn
 from xbench.engine.workers.channel import Channel
 from xbench.engine.workers.environment import NO_TELEMETRY, settings_of, target_variables
 from xbench.engine.workers.forking import die_with_parent, import_for_children
-from xbench.engine.workers.pool import Pool
+from xbench.engine.workers.pool import ServerPool
 from xbench.errors import InputError
 from xbench.plugin.discovery import Plugins
 from xbench.spec.targets import Target
@@ -62,7 +62,7 @@ def inspect(
     scratch: Path,
     timeout: float,
     plugins: Plugins,
-    pool: Pool | None,
+    pool: ServerPool | None,
 ) -> list[Any]:
     """Return the answers, from one process in the target's environment.
 

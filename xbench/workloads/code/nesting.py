@@ -23,7 +23,7 @@ _UNWRITTEN_KEYS = ("_modules", "_parameters", "_buffers")
 
 
 @dataclass(frozen=True)
-class Slot:
+class TensorPlaceholder:
     """Stands for a tensor among the arguments."""
 
     index: int

@@ -11,7 +11,7 @@ from xbench.engine.resume import reopened, stored_setup, undamaged
 from xbench.engine.setup import Setup
 from xbench.errors import InputError
 from xbench.results.schema import Document
-from xbench.workloads.code.entries import Entry, read_entries
+from xbench.workloads.code.entries import CodeEntry, read_entries
 from xbench.workloads.code.options import RaceOptions, read_options
 from xbench.workloads.code.revisions import base_and_change
 from xbench.workloads.code.setup import classes_as_in, race_of
@@ -147,7 +147,7 @@ def _again(earlier: Setup, options: RaceOptions, call: RaceCall, name: str, prob
 
 def _entries(
     earlier: Setup, options: RaceOptions, call: RaceCall, base: str | None, resources: ExitStack
-) -> list[Entry]:
+) -> list[CodeEntry]:
     plugins, as_written = earlier.plugins, len(earlier.targets) - len(earlier.tunings)
     frameworks = options.frameworks if call.contenders else []
     if options.against and base:

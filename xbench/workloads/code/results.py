@@ -19,11 +19,11 @@ class FrozenModel(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid")
 
 
-class Node(FrozenModel):
+class ResultNode(FrozenModel):
     """One part of a nested result."""
 
     kind: Literal["array", "number", "value", "dict", "object", "list", "tuple", "named tuple"]
-    items: dict[str, "Node"] = {}
+    items: dict[str, "ResultNode"] = {}
     integer_keys: bool = False
     # Of an array or a number: its dotted name, and the label of its values.
     name: str = ""
@@ -37,7 +37,7 @@ class Node(FrozenModel):
     def is_leaf(self) -> bool:
         return self.kind in ("array", "number", "value")
 
-    def leaves(self) -> Iterator["Node"]:
+    def leaves(self) -> Iterator["ResultNode"]:
         if self.is_leaf:
             yield self
         for item in self.items.values():
@@ -51,7 +51,7 @@ class _Attributes(dict[str, Any]):
         return self[name] if name in self else super().__getattribute__(name)
 
 
-def rebuilt(node: Node, value_of: Callable[[Node], Any]) -> Any:
+def rebuilt(node: ResultNode, value_of: Callable[[ResultNode], Any]) -> Any:
     """Return the nested result that `node` describes, with `value_of` each leaf, in order."""
     if node.is_leaf:
         return value_of(node)
@@ -66,11 +66,11 @@ def rebuilt(node: Node, value_of: Callable[[Node], Any]) -> Any:
 
 
 class Structure(FrozenModel):
-    output: Node
+    output: ResultNode
     # The leaves of the arguments that the call changed, by name.
-    arguments: dict[str, Node] = {}
+    arguments: dict[str, ResultNode] = {}
     # Buffers and other state after the call, by the baseline's names.
-    state: dict[str, Node] = {}
+    state: dict[str, ResultNode] = {}
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ from xbench.host.git import GitError, Repository, repository_root, revision_of
 from xbench.installation import folders_installed_from
 from xbench.plugin.discovery import Plugins
 from xbench.spec.user_code import is_users
-from xbench.workloads.code.entries import Entry, objects_among, read_entries
+from xbench.workloads.code.entries import CodeEntry, objects_among, read_entries
 from xbench.workloads.code.folders import import_roots
 from xbench.workloads.code.inspection import users_folders
 from xbench.workloads.code.isolation import Redirect
@@ -65,7 +65,7 @@ def _holds_code(path: Path) -> bool:
     return path.suffix == ".py" or any(path.rglob("*.py"))
 
 
-def repository_of(entry: Entry, option: str) -> Repository:
+def repository_of(entry: CodeEntry, option: str) -> Repository:
     # A script or a test that lies outside git may still call code of the current repository.
     origin = entry.origin if entry.origin and repository_root(entry.origin) else None
     place = entry.file or origin or Path.cwd()
@@ -78,7 +78,7 @@ def repository_of(entry: Entry, option: str) -> Repository:
         ) from None
 
 
-def in_working_tree(entry: Entry, repository: Repository, label: str) -> Entry:
+def in_working_tree(entry: CodeEntry, repository: Repository, label: str) -> CodeEntry:
     """It imports the project from its repository, even where a copy is installed."""
     projects = [*folders_installed_from(repository.root), repository.root]
     roots = [folder for project in projects for folder in import_roots(project)]
@@ -86,7 +86,7 @@ def in_working_tree(entry: Entry, repository: Repository, label: str) -> Entry:
     return replace(entry.with_source(project_folders=roots), name=label, spec=spec)
 
 
-def at_revision(entry: Entry, checkout: Checkout, label: str) -> Entry:
+def at_revision(entry: CodeEntry, checkout: Checkout, label: str) -> CodeEntry:
     """Raises InputError if the revision lacks the entry's file."""
     root, where = checkout.repository.root, entry.source.where
     if entry.file:
@@ -114,7 +114,7 @@ def at_revision(entry: Entry, checkout: Checkout, label: str) -> Entry:
     return replace(entry, commit=checkout.commit)
 
 
-def require_own_code(entry: Entry) -> None:
+def require_own_code(entry: CodeEntry) -> None:
     """A revision that runs none of its own files would be the other side again."""
     is_loaded = entry.identity.is_factory is not None
     if entry.commit and is_loaded:
@@ -126,7 +126,7 @@ def require_own_code(entry: Entry) -> None:
             )
 
 
-def recorded_revision(entry: Entry) -> str | None:
+def recorded_revision(entry: CodeEntry) -> str | None:
     files = [Path(file).resolve() for file in (entry.file, entry.origin, *entry.files) if file]
     return entry.commit or revision_of(files)
 
@@ -138,7 +138,7 @@ def base_and_change(
     plugins: Plugins,
     resources: ExitStack,
     test_files: Collection[Path] = (),
-) -> list[Entry]:
+) -> list[CodeEntry]:
     """The one contender at the revision `against`, and in the working tree.
 
     `resources` will remove the checkout. Code in `test_files` may be the same on both sides.
@@ -160,8 +160,8 @@ def base_and_change(
 
 
 def _from_object(
-    entry: Entry, item: Any, checkout: Checkout, plugins: Plugins, test_files: Collection[Path]
-) -> Entry:
+    entry: CodeEntry, item: Any, checkout: Checkout, plugins: Plugins, test_files: Collection[Path]
+) -> CodeEntry:
     """A pickle would carry the working tree's code to the base, so an object goes by its name."""
     if model_of(item, plugins):
         raise InputError(

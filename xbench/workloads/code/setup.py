@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from xbench.engine.setup import Setup, command_line, require_cpus, require_rivals
-from xbench.engine.workers.pool import Pool
+from xbench.engine.workers.pool import ServerPool
 from xbench.host import scratch
 from xbench.plugin.discovery import Plugins
 from xbench.results.overwriting import Kind, require_replaceable
@@ -16,7 +16,7 @@ from xbench.workloads.code.arguments.benchmarks import FAMILY, benchmarks_of, ca
 from xbench.workloads.code.arguments.shapes import asked_dtype, from_shapes
 from xbench.workloads.code.arguments.sweep import points_of
 from xbench.workloads.code.entries import (
-    Entry,
+    CodeEntry,
     function_entry,
     identified,
     objects_among,
@@ -35,7 +35,7 @@ from xbench.workloads.code.workload import CodeWorkload
 def set_up_race(
     contenders: Any,
     keywords: Mapping[str, Any],
-    pool: Pool | None = None,
+    pool: ServerPool | None = None,
     test_files: Collection[Path] = (),
 ) -> Setup:
     """`keywords` are the options, as `xbench.race` takes them.
@@ -57,7 +57,7 @@ def set_up_race(
 
 
 def classes_as_in(
-    contenders: Any, entries: Sequence[Entry], test_files: Collection[Path] = ()
+    contenders: Any, entries: Sequence[CodeEntry], test_files: Collection[Path] = ()
 ) -> AbstractContextManager[None]:
     """The arguments' classes must be the very ones that the contenders know."""
     objects = objects_among(contenders)
@@ -67,11 +67,11 @@ def classes_as_in(
 
 
 def race_of(
-    entries: Sequence[Entry],
+    entries: Sequence[CodeEntry],
     options: RaceOptions,
     given: Given,
     plugins: Plugins,
-    pool: Pool | None = None,
+    pool: ServerPool | None = None,
 ) -> Setup:
     # Whatever can be refused without the user's code is, before that is loaded.
     sources = [entry.source.where or None for entry in entries]
@@ -132,7 +132,7 @@ def race_of(
     )
 
 
-def _with_unbound_threads(entry: Entry) -> Entry:
+def _with_unbound_threads(entry: CodeEntry) -> CodeEntry:
     """OpenMP would bind every caller to the first core."""
     assert entry.target
     return replace(

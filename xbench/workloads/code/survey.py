@@ -14,7 +14,7 @@ from xbench.lowering.faults import Fault
 from xbench.plugin.framework import EAGER
 from xbench.workloads.code.contender import Contender, able
 from xbench.workloads.code.id_ranges import with_id_limits
-from xbench.workloads.code.trial import Load, Loaded, Survey, Surveyed, Trace, Trial
+from xbench.workloads.code.trial import Loaded, LoadModel, Survey, Surveyed, Trace, Trial
 from xbench.workloads.code.weights.matching import with_itself
 
 _ABOUT_INPUTS = re.compile(
@@ -41,7 +41,7 @@ class Surveyor:
         """`dtype` is what the user asked for, and `args_dtype` what most of `args` has."""
         for contender in self.contenders:
             contender.client.end_worker()
-        replies = ask_together({c.client: Load(trial=c.trial) for c in self.contenders})
+        replies = ask_together({c.client: LoadModel(trial=c.trial) for c in self.contenders})
         for contender in self.contenders:
             reply = replies[contender.client]
             if isinstance(reply, Failure):

@@ -6,7 +6,7 @@ from xbench.engine.workers.messages import Message, Request
 from xbench.graph.phase import Phase
 from xbench.plugin.model import ModelWeight, ModulePath
 from xbench.workloads.code.dtypes import kind_of, real_dtype
-from xbench.workloads.code.results import FrozenModel, Node
+from xbench.workloads.code.results import FrozenModel, ResultNode
 
 # Beside the engine's draws: small values, on which a norm's eps matters; and the usual values in
 # another order, which need not be valid, so that code is held only against itself on them.
@@ -190,7 +190,7 @@ class ExportedFiles(FrozenModel):
     plain: str
     timed: str
     # The model's own output, whose structure the file's flat list of arrays is given.
-    output: Node
+    output: ResultNode
     # By name: the repr of each number in that.
     numbers: dict[str, str] = {}
 
@@ -279,7 +279,7 @@ class Loaded(Message):
     changed_settings: dict[str, Any] = {}
 
 
-class Load(Request[Loaded]):
+class LoadModel(Request[Loaded]):
     """Make the model, and save its weights."""
 
     opens = True
@@ -287,7 +287,7 @@ class Load(Request[Loaded]):
 
 
 class Surveyed(Message):
-    output: Node
+    output: ResultNode
     effects: Effects
     state: list[StateArray]
     has_gradients: bool

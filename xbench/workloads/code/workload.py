@@ -21,7 +21,7 @@ from xbench.workloads.code.check.proof import Proof
 from xbench.workloads.code.check.rules import Rules
 from xbench.workloads.code.check.timed import RaceChecker
 from xbench.workloads.code.contender import Contender, able
-from xbench.workloads.code.entries import Entry
+from xbench.workloads.code.entries import CodeEntry
 from xbench.workloads.code.loading import find_code
 from xbench.workloads.code.modules import paired_modules
 from xbench.workloads.code.options import RaceOptions, listed
@@ -40,13 +40,13 @@ _SESSION = f"{RaceSession.__module__}:{RaceSession.__name__}"
 class CodeWorkload(Workload):
     options_type = RaceOptions
 
-    entries: Sequence[Entry]
+    entries: Sequence[CodeEntry]
     benchmarks: Sequence[RaceBenchmark]
     options: RaceOptions
     # The floating point that the user has asked for, if any.
     dtype: str | None
     # The function of --compare-by.
-    comparer: Entry | None
+    comparer: CodeEntry | None
     # The files that the function of --args has read.
     args_files: Sequence[str]
     # What --resume needs.
@@ -199,7 +199,7 @@ class CodeWorkload(Workload):
         )
 
 
-def _moved(entry: Entry, plugins: Plugins, local: Callable[[str], str]) -> Entry:
+def _moved(entry: CodeEntry, plugins: Plugins, local: Callable[[str], str]) -> CodeEntry:
     """The entry on a machine that has copies of its files."""
     source = entry.source
     redirects = [

@@ -17,7 +17,7 @@ _LEAST_OF_THE_GAP, _LEAST_OF_A_CALL = 0.1, 0.03
 
 
 @dataclass
-class Difference:
+class LineDifference:
     line: LineCost
     # The same line in the faster contender, if that has it.
     counterpart: LineCost | None
@@ -60,9 +60,9 @@ def counterparts(slow: ContenderProfile, fast: ContenderProfile) -> dict[Locatio
     return found
 
 
-def differences(slow: ContenderProfile, fast: ContenderProfile) -> list[Difference]:
+def differences(slow: ContenderProfile, fast: ContenderProfile) -> list[LineDifference]:
     """The largest first."""
-    paired, found = counterparts(slow, fast), dict[Location, Difference]()
+    paired, found = counterparts(slow, fast), dict[Location, LineDifference]()
     matched = {line.frame[:2] for line in paired.values()}
     # Any line that only the slower side has may stand in the place of all of these.
     replaced = sum(line.seconds for place, line in fast.lines.items() if place not in matched)
@@ -74,7 +74,7 @@ def differences(slow: ContenderProfile, fast: ContenderProfile) -> list[Differen
         blamed = caller or _new_fused_line(line, slow, paired) or line
         place = blamed.frame[:2]
         start = 0.0 if place in paired else -replaced
-        difference = found.setdefault(place, Difference(blamed, paired.get(place), start))
+        difference = found.setdefault(place, LineDifference(blamed, paired.get(place), start))
         difference.seconds += line.seconds - (other.seconds if other else 0.0)
         if other and line.runs <= other.runs:
             # A kernel that has to share the cores with a new one only seems to be slower.

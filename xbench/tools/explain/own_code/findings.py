@@ -8,7 +8,7 @@ from xbench.plugin.source_lines import Frame
 from xbench.report.numbers import duration
 from xbench.report.source_lines import short_path
 from xbench.results.schema import Finding
-from xbench.tools.explain.own_code.differences import Difference, differences
+from xbench.tools.explain.own_code.differences import LineDifference, differences
 from xbench.tools.explain.own_code.profiles import ContenderProfile
 from xbench.workloads.code.lines.messages import LineCost, Tally
 
@@ -56,7 +56,9 @@ class Narrator:
             for one in found
         ]
 
-    def _cause(self, difference: Difference, slow: ContenderProfile, fast: ContenderProfile) -> str:
+    def _cause(
+        self, difference: LineDifference, slow: ContenderProfile, fast: ContenderProfile
+    ) -> str:
         line, other = difference.line, difference.counterpart
         share = min(difference.seconds / (slow.seconds - fast.seconds), 1.0)
         text = f"takes {share:.0%} of the gap"

@@ -5,14 +5,14 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from xbench.engine.workers.pool import Pool
+from xbench.engine.workers.pool import ServerPool
 from xbench.errors import InputError, unknown
 from xbench.plugin.discovery import Plugins
 from xbench.spec.sweep import point_name
 from xbench.workloads.code.arguments.given import Arguments, taken_apart
 from xbench.workloads.code.arguments.shapes import from_shapes
 from xbench.workloads.code.arguments.sweep import SweepPoint, points_of
-from xbench.workloads.code.entries import Entry, function_entry, loading_seconds
+from xbench.workloads.code.entries import CodeEntry, function_entry, loading_seconds
 from xbench.workloads.code.inspection import MadeArguments, MakeArguments, users_folders
 from xbench.workloads.code.inspector import inspect
 from xbench.workloads.code.options import Given, RaceOptions, listed
@@ -58,10 +58,10 @@ def _with_batch(point: SweepPoint, options: RaceOptions) -> dict[str, Any]:
 def call_args_function(
     given: Given,
     options: RaceOptions,
-    baseline: Entry,
+    baseline: CodeEntry,
     plugins: Plugins,
     scratch: Path,
-    pool: Pool | None,
+    pool: ServerPool | None,
 ) -> MadeArguments | None:
     """None unless a function makes the arguments."""
     if given.args is None or isinstance(given.args, tuple | list):
@@ -87,7 +87,7 @@ def benchmarks_of(
     given: Given,
     options: RaceOptions,
     made: MadeArguments | None,
-    entries: Sequence[Entry],
+    entries: Sequence[CodeEntry],
     plugins: Plugins,
 ) -> list[RaceBenchmark]:
     """Raises InputError for arguments that cannot be made, or sent to a worker."""

@@ -6,7 +6,7 @@ from inspect import Parameter, signature, unwrap
 from typing import Any
 
 from xbench.errors import InputError
-from xbench.workloads.code.nesting import Slot
+from xbench.workloads.code.nesting import TensorPlaceholder
 from xbench.workloads.code.trial import Operand
 
 
@@ -29,7 +29,7 @@ def nested_inputs(operands: Sequence[Operand]) -> dict[str, Any]:
         holder = given
         for key in outer:
             holder = holder.setdefault(key, {})
-        holder[last] = Slot(index)
+        holder[last] = TensorPlaceholder(index)
     return {name: _with_lists(value) for name, value in given.items()}
 
 

@@ -12,7 +12,7 @@ _BATCH_NAME = re.compile(r"(?i).*batch.*|[bn]|bs|bsz")
 
 
 @dataclass(frozen=True)
-class Input:
+class SeededInput:
     """One array to make. `shape` lacks the batch, which belongs at `batch_axis` if it has one."""
 
     name: str
@@ -62,7 +62,7 @@ def batch_axis(one: DeclaredInput, declared: Sequence[DeclaredInput]) -> int | N
 
 def fitted(
     inputs: Sequence[InputShape], tensors: Sequence[InputShape], declared: Sequence[DeclaredInput]
-) -> list[Input]:
+) -> list[SeededInput]:
     """Return the user's inputs, their tensors, and then the declared inputs that are left.
 
     Each pairs with a declared input by its name, or else in order. Raises InputError for a size
@@ -78,7 +78,9 @@ def fitted(
             declared_axis = batch_axis(own, declared)
             if len(shape.shape) == len(own[1]) - (declared_axis is not None):
                 axis = declared_axis
-        found.append(Input(shape.name, shape.shape, shape.dtype or (own[2] if own else ""), axis))
+        found.append(
+            SeededInput(shape.name, shape.shape, shape.dtype or (own[2] if own else ""), axis)
+        )
         if own and own[1]:
             names = [size for place, size in enumerate(own[1]) if place != axis]
             pairs = zip(names, shape.shape, strict=False)
@@ -86,7 +88,7 @@ def fitted(
     return [*found, *(_completed(one, batch_axis(one, declared), sizes) for one in free)]
 
 
-def _completed(declared: DeclaredInput, axis: int | None, known: Mapping[str, int]) -> Input:
+def _completed(declared: DeclaredInput, axis: int | None, known: Mapping[str, int]) -> SeededInput:
     """A size that is given for one input holds wherever the model uses its name."""
     name, shape, dtype = declared
     written = [size for place, size in enumerate(shape or ()) if place != axis]
@@ -98,4 +100,4 @@ def _completed(declared: DeclaredInput, axis: int | None, known: Mapping[str, in
             f"the model leaves a size of {name} open; give it as {flag} {name}={form}, with a "
             "number for each size"
         )
-    return Input(name, tuple(size or 1 for size in sizes), dtype, axis)
+    return SeededInput(name, tuple(size or 1 for size in sizes), dtype, axis)

@@ -18,7 +18,7 @@ from xbench.graph.dtypes import compute_dtype, item_bytes, largest, rounding
 from xbench.lowering.work import OUTPUT
 from xbench.ops.base import Array
 from xbench.verify.deviation import Limit
-from xbench.verify.oracle import Comparison, Observation, Oracle, compare
+from xbench.verify.oracle import Observation, Oracle, OracleComparison, compare
 from xbench.verify.tolerance import SUM_NOISE, ZERO, Outcome, rms, tolerance, wide
 from xbench.workloads.code.check.pairing import pair_results
 from xbench.workloads.code.check.rules import Rules, says_same
@@ -47,7 +47,7 @@ _VARIANCES = ("running_var", "moving_variance", "var")
 
 @dataclass(frozen=True)
 class Verdict:
-    comparison: Comparison
+    comparison: OracleComparison
     check: str
     # The baseline's values and the contender's, by label.
     pairs: Mapping[str, tuple[Array, Array]] = field(default_factory=dict)
@@ -63,7 +63,7 @@ class Verdict:
         return self.comparison.outcome(self.check)
 
 
-class Reference:
+class BaselineOracle:
     """What the baseline gives in one trial. It runs only as often as a verdict needs."""
 
     def __init__(self, run: Callable[[Trial], Results], trial: Trial, rounds_in: str) -> None:
@@ -152,7 +152,9 @@ class Reference:
         found.wrong = dict(sorted(wrong.items(), key=lambda item: not is_output(item[0])))
         return Verdict(found, rules.check, oracle.seen, oracle.partial)
 
-    def _ask_user(self, same: Callable[..., object], observed: Results, found: Comparison) -> None:
+    def _ask_user(
+        self, same: Callable[..., object], observed: Results, found: OracleComparison
+    ) -> None:
         if not says_same(same, self.as_written, observed):
             found.wrong = {OUTPUT: "--compare-by says that its output is not the baseline's"}
         elif found.wrong and all(map(is_gradient, found.wrong)):
@@ -164,7 +166,7 @@ class Reference:
 
 
 def _excuse_within(
-    share: float, found: Comparison, pairs: Mapping[str, tuple[Array, Array]], is_wide: bool
+    share: float, found: OracleComparison, pairs: Mapping[str, tuple[Array, Array]], is_wide: bool
 ) -> None:
     """Integers count by the share that differ. On wide values, finite results are enough."""
     for label in list(found.wrong):
@@ -181,7 +183,7 @@ def _excuse_within(
 class _BaselineOracle(Oracle):
     def __init__(
         self,
-        reference: Reference,
+        reference: BaselineOracle,
         expected: Results,
         rules: Rules,
         tf32: bool,

@@ -19,7 +19,7 @@ from xbench.workloads.code.trial import Draw
 from xbench.workloads.code.weights.matching import is_square, owner
 
 
-class Explainer:
+class MismatchExplainer:
     def __init__(
         self, judge: Judge, contender: Contender, lead: Contender, gradients: bool
     ) -> None:

@@ -11,7 +11,7 @@ from xbench.workloads.code.check.rules import Rules
 from xbench.workloads.code.contender import Contender
 from xbench.workloads.code.dtypes import kind_of
 from xbench.workloads.code.nesting import GRAD
-from xbench.workloads.code.results import Node
+from xbench.workloads.code.results import ResultNode
 from xbench.workloads.code.trial import Output, StateArray
 
 
@@ -56,7 +56,9 @@ def pair_outputs(contenders: Sequence[Contender], rules: Rules) -> None:
         contender.change(outputs=outputs, only_listed=bool(rules.outputs))
 
 
-def _axes(true: Node, own: Node, contender: Contender, lead: Contender) -> tuple[int, ...]:
+def _axes(
+    true: ResultNode, own: ResultNode, contender: Contender, lead: Contender
+) -> tuple[int, ...]:
     """An output with an image's axes probably has the layout of its contender's input."""
     images = (one for one in lead.trial.arguments.operands if one.batched and one.shape[2:])
     moved = [

@@ -57,7 +57,7 @@ class _Trace:
 
 
 @dataclass(frozen=True)
-class Difference:
+class OutputDifference:
     # The baseline's call and the contender's, and whether they differ already in their inputs.
     call: int
     partner: int
@@ -119,7 +119,7 @@ class ModuleComparison:
         )
 
     @cached_property
-    def first(self) -> Difference:
+    def first(self) -> OutputDifference:
         calls, events = self.theirs.calls, []
         for index, partner in self._partners.items():
             events += [
@@ -130,8 +130,8 @@ class ModuleComparison:
             theirs, ours = calls[index], self.ours.calls[partner]
             values = (theirs.inputs, ours.inputs) if entering else (theirs.outputs, ours.outputs)
             if index and self._differ(*values) and not self._excused(index, partner):
-                return Difference(index, partner, bool(entering))
-        return Difference(0, 0, False)
+                return OutputDifference(index, partner, bool(entering))
+        return OutputDifference(0, 0, False)
 
     @cached_property
     def agreeing(self) -> int:

@@ -10,7 +10,7 @@ from xbench.errors import Unsupported
 from xbench.graph.dtypes import compute_dtype, item_bytes
 from xbench.graph.phase import Phase
 from xbench.verify.tolerance import relative_error, tolerance
-from xbench.workloads.code.check.baseline import Reference, Verdict
+from xbench.workloads.code.check.baseline import BaselineOracle, Verdict
 from xbench.workloads.code.check.counterparts import rules_between
 from xbench.workloads.code.check.diagnosis import ModuleComparison
 from xbench.workloads.code.check.pairing import pair_results
@@ -67,12 +67,14 @@ def _has_widened(found: Results, own: Results, dtype: str) -> bool:
     return not any(real_dtype(x.dtype) == narrow == dtypes.get(x.name) for x in usual)
 
 
-def reference_for(contender: Contender, lead: Contender, trial: Trial, rounds_in: str) -> Reference:
+def reference_for(
+    contender: Contender, lead: Contender, trial: Trial, rounds_in: str
+) -> BaselineOracle:
     """`trial` is the baseline's. The contender's results are computed in `rounds_in`."""
     trial = trial.but(dtype=contender.trial.dtype)
     if contender.ported:
         trial = trial.but(by_value=contender.ported.baseline)
-    return Reference(
+    return BaselineOracle(
         lead.observe, lead.widest(trial), min(rounds_in, lead.precision, key=item_bytes)
     )
 
@@ -84,7 +86,7 @@ class Judge:
         self.rules = rules
         # What turns the baseline's randomness off; empty if it has none.
         self.without_randomness: dict[str, bool] = {}
-        self._references: dict[Any, Reference] = {}
+        self._references: dict[Any, BaselineOracle] = {}
 
     def forget(self) -> None:
         self._references.clear()

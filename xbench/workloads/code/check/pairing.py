@@ -11,18 +11,18 @@ from xbench.ops.base import Array
 from xbench.workloads.code.check.rules import Rules
 from xbench.workloads.code.dtypes import kind_of
 from xbench.workloads.code.nesting import GRAD, joined
-from xbench.workloads.code.results import Node, Results, change_label, output_label
+from xbench.workloads.code.results import ResultNode, Results, change_label, output_label
 
 _KEYED = ("dict", "object")
 # The baseline's leaf, and the contender's.
-LeafPair = tuple[Node, Node]
+LeafPair = tuple[ResultNode, ResultNode]
 
 
 class OtherStructure(Exception):
     """Two outputs are not nested alike. The message says where."""
 
 
-def _described(node: Node) -> str:
+def _described(node: ResultNode) -> str:
     if node.kind == "value":
         return node.text if len(node.text) <= 60 else f"{node.text[:57]}..."
     if node.is_leaf:
@@ -31,7 +31,7 @@ def _described(node: Node) -> str:
     return f"{article} {node.kind} of {len(node.items)}"
 
 
-def _paired(theirs: Node, ours: Node, name: str) -> Iterator[LeafPair]:
+def _paired(theirs: ResultNode, ours: ResultNode, name: str) -> Iterator[LeafPair]:
     """By name where both have the same names. A sequence goes with anything, in order."""
     subject = output_label(name)
     if theirs.is_leaf and ours.is_leaf:
@@ -51,12 +51,14 @@ def _paired(theirs: Node, ours: Node, name: str) -> Iterator[LeafPair]:
         yield from _paired(item, partner, joined(name, key))
 
 
-def _flat(node: Node) -> Node:
+def _flat(node: ResultNode) -> ResultNode:
     arrays = [leaf for leaf in node.leaves() if leaf.label]
-    return Node(kind="named tuple", items={leaf.name: leaf for leaf in arrays})
+    return ResultNode(kind="named tuple", items={leaf.name: leaf for leaf in arrays})
 
 
-def _chosen(theirs: Node, ours: Node | None, choice: str) -> tuple[Node, Node | None]:
+def _chosen(
+    theirs: ResultNode, ours: ResultNode | None, choice: str
+) -> tuple[ResultNode, ResultNode | None]:
     """The parts that one item of --outputs names. A lone array has the index 0."""
     rest = choice
     while rest:
@@ -73,7 +75,7 @@ def _chosen(theirs: Node, ours: Node | None, choice: str) -> tuple[Node, Node | 
     return theirs, ours
 
 
-def _partner(theirs: Node, ours: Node, key: str, position: int) -> Node | None:
+def _partner(theirs: ResultNode, ours: ResultNode, key: str, position: int) -> ResultNode | None:
     if ours.is_leaf:
         return ours if position == 0 else None
     if key in ours.items:
@@ -83,7 +85,7 @@ def _partner(theirs: Node, ours: Node, key: str, position: int) -> Node | None:
     return next(iter(list(ours.items.values())[position:]), None)
 
 
-def paired_outputs(theirs: Node, ours: Node, rules: Rules) -> list[LeafPair]:
+def paired_outputs(theirs: ResultNode, ours: ResultNode, rules: Rules) -> list[LeafPair]:
     """Raises OtherStructure, or InputError if --outputs names what the baseline does not give."""
     if not rules.outputs:
         pair = (_flat(theirs), _flat(ours)) if rules.flat else (theirs, ours)
@@ -99,7 +101,7 @@ def paired_outputs(theirs: Node, ours: Node, rules: Rules) -> list[LeafPair]:
     return found
 
 
-def _common_part(theirs: Node, ours: Node) -> str:
+def _common_part(theirs: ResultNode, ours: ResultNode) -> str:
     """A sentence with the --outputs under which two structures would pair, if there is one."""
     fitting = []
     for key in list(theirs.items) or ["0"]:
@@ -120,7 +122,7 @@ class Pairing:
     # What to add if the values of a label turn out to differ.
     advice: dict[str, str] = field(default_factory=dict)
 
-    def add(self, theirs: Node, ours: Node, subject: str, observed: Results) -> None:
+    def add(self, theirs: ResultNode, ours: ResultNode, subject: str, observed: Results) -> None:
         if not (theirs.label and ours.label):
             if theirs.label or ours.label or theirs.text != ours.text:
                 self.wrong[subject] = f"{subject} is {_described(ours)}, not {_described(theirs)}"
@@ -189,7 +191,7 @@ def _quoted(name: str) -> str:
     return f"'{name}'" if " " in name else name
 
 
-def _is_returned(change: Node, results: Results) -> bool:
+def _is_returned(change: ResultNode, results: Results) -> bool:
     if not change.label:
         return False
     values = results.arrays[change.label].ravel()

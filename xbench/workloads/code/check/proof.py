@@ -16,7 +16,7 @@ from xbench.graph.phase import Phase
 from xbench.verify.tolerance import Outcome, tolerance
 from xbench.workloads.code.check import hints
 from xbench.workloads.code.check.baseline import Verdict
-from xbench.workloads.code.check.causes import Explainer
+from xbench.workloads.code.check.causes import MismatchExplainer
 from xbench.workloads.code.check.counterparts import pair_state
 from xbench.workloads.code.check.judge import Judge, differ, is_random, widest_precision
 from xbench.workloads.code.check.pairing import paired_outputs
@@ -213,7 +213,7 @@ class Proof:
         if can_rematch and any(map(is_output, verdict.wrong)):
             self._rematch(contender, lead)
             draw, verdict = self._worst(contender, lead)
-        explainer = Explainer(self.judge, contender, lead, self._gradients)
+        explainer = MismatchExplainer(self.judge, contender, lead, self._gradients)
         if verdict.wrong:
             return replace(verdict.outcome, failure=explainer.of_forward(verdict, draw))
         if contender.lacks_state and lead is self._owner:
@@ -276,7 +276,7 @@ class Proof:
             verdict = self.judge.verdict(contender, lead, "wide", Phase.STEP)
         if not verdict.wrong:
             return verdict.outcome
-        explainer = Explainer(self.judge, contender, lead, gradients=True)
+        explainer = MismatchExplainer(self.judge, contender, lead, gradients=True)
         return replace(verdict.outcome, failure=explainer.of_step(verdict))
 
 

@@ -11,7 +11,7 @@ import numpy as np
 from xbench.errors import InputError, brief
 from xbench.results.schema import BY_BASELINE, BY_CUSTOM, BY_TOLERANCE
 from xbench.spec.user_code import located
-from xbench.workloads.code.results import Node, Results, rebuilt
+from xbench.workloads.code.results import ResultNode, Results, rebuilt
 
 
 @dataclass(frozen=True)
@@ -58,10 +58,10 @@ def says_same(same: Callable[[Any, Any], Any], expected: Results, observed: Resu
     return bool(answer)
 
 
-def as_python(node: Node, results: Results) -> Any:
+def as_python(node: ResultNode, results: Results) -> Any:
     """The output as the contender gave it, with NumPy's arrays for its own."""
 
-    def value_of(leaf: Node) -> Any:
+    def value_of(leaf: ResultNode) -> Any:
         if leaf.kind == "array":
             return np.array(results.arrays[leaf.label])
         if leaf.kind == "number":

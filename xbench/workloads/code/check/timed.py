@@ -19,7 +19,7 @@ from xbench.results.schema import UNCHECKED
 from xbench.verify.oracle import Seen
 from xbench.verify.tolerance import Outcome
 from xbench.workloads.code.check import hints, randomness
-from xbench.workloads.code.check.baseline import Reference
+from xbench.workloads.code.check.baseline import BaselineOracle
 from xbench.workloads.code.check.counterparts import rules_between
 from xbench.workloads.code.check.judge import is_random, reference_for
 from xbench.workloads.code.check.proof import Proof
@@ -38,7 +38,7 @@ _ONLY_WIDE = "If the code is meant for a narrower range, give real values with -
 
 
 @dataclass(frozen=True)
-class _Call:
+class _CheckedCall:
     reply: m.Called
     results: Results
 
@@ -58,10 +58,10 @@ class RaceChecker(Checker):
         """`proofs` are by the name of the benchmark."""
         super().__init__(clients)
         self._proofs, self._checked, self._warnings = proofs, checked, warnings
-        self._calls: dict[Side, list[_Call]] = {}
+        self._calls: dict[Side, list[_CheckedCall]] = {}
         # By the id of a row's record, if it has dropout: how far its first calls strayed.
         self._strays: dict[int, list[randomness.Strays]] = {}
-        self._references: dict[Any, Reference] = {}
+        self._references: dict[Any, BaselineOracle] = {}
 
     @property
     def contenders(self) -> Sequence[Contender]:
@@ -89,7 +89,7 @@ class RaceChecker(Checker):
 
     def _keep(self, side: Side, reply: m.Called) -> None:
         results = Results.unpacked(take_arrays(reply.arrays))
-        self._calls.setdefault(side, []).append(_Call(reply, results))
+        self._calls.setdefault(side, []).append(_CheckedCall(reply, results))
 
     def _draws(self, side: Side[CodeCase]) -> list[Draw]:
         trial = _trial(side)
@@ -190,7 +190,7 @@ class RaceChecker(Checker):
             record.passed.setdefault(draw, Seen(call.reply.checksum, {}))
 
     def _held(
-        self, side: Side, lead: Contender, reference: Reference, observed: Results
+        self, side: Side, lead: Contender, reference: BaselineOracle, observed: Results
     ) -> tuple[Outcome, str | None]:
         """Return the outcome, and the option that would accept a mismatch."""
         contender, rules, record = self._contender(side), self._rules(side, lead), side.record
@@ -211,7 +211,9 @@ class RaceChecker(Checker):
             return outcome, _ONLY_WIDE
         return outcome, hints.other_answer(verdict) or hints.lower_precision(outcome.error)
 
-    def _judge_random(self, side: Side[CodeCase], lead: Contender, calls: Sequence[_Call]) -> None:
+    def _judge_random(
+        self, side: Side[CodeCase], lead: Contender, calls: Sequence[_CheckedCall]
+    ) -> None:
         """Exactly with dropout off, compiled as it is timed; and by its size with dropout on."""
         reference, rules = self._reference(side, lead, "usual", True), self._rules(side, lead)
         deterministic = _trial(side).but(**self._proof(side).judge.without_randomness)
@@ -232,7 +234,7 @@ class RaceChecker(Checker):
 
     def _reference(
         self, side: Side[CodeCase], lead: Contender, draw: Draw, deterministic: bool
-    ) -> Reference:
+    ) -> BaselineOracle:
         contender, dtype = self._contender(side), _trial(side).dtype
         key = (lead, dtype, draw, deterministic, contender.ported and contender)
         if key not in self._references:

@@ -23,7 +23,7 @@ _SECONDS, _MOST_CALLS = 0.2, 8
 _NOTES = ("graph break", "recompile")
 
 
-class _Call(NamedTuple):
+class _ProfiledCall(NamedTuple):
     start: float
     end: float
     events: list[TraceEvent]
@@ -52,7 +52,7 @@ def profile_lines(
     # Slow spells of the machine only ever add time, so the faster half of the calls counts.
     kept = (count + 1) // 2
     plain_seconds = fmean(sorted(timer.loop(count, 1))[:kept])
-    calls: list[_Call] = []
+    calls: list[_ProfiledCall] = []
 
     def make_calls() -> None:
         # A profiler's first call also sets it up.
@@ -63,7 +63,7 @@ def profile_lines(
                 start = perf_counter()
                 timer.sync(timer.call())
                 end = perf_counter()
-            calls.append(_Call(start, end, events))
+            calls.append(_ProfiledCall(start, end, events))
 
     with without_collection():
         activities = list(profiler.record(make_calls))

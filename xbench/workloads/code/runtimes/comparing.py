@@ -11,7 +11,7 @@ from xbench.workloads.code.contender import Contender, able
 from xbench.workloads.code.runtimes.accuracy import Batches
 from xbench.workloads.code.runtimes.exporting import Exporter
 from xbench.workloads.code.runtimes.messages import Footprint, MeasureFootprint
-from xbench.workloads.code.trial import Load
+from xbench.workloads.code.trial import LoadModel
 
 _RANDOM_CALIBRATION = (
     "The int8 models were calibrated and tested on random inputs, so their error on real ones "
@@ -58,7 +58,7 @@ def _load(contender: Contender) -> None:
     """A run-time may find that it lacks an op only when it first runs the file."""
     assert contender.source
     try:
-        contender.loaded = contender.client.ask(Load(trial=contender.trial))
+        contender.loaded = contender.client.ask(LoadModel(trial=contender.trial))
         contender.client.ask(MeasureFootprint(trial=contender.trial))
     except Failure as failure:
         if failure.status != "error":

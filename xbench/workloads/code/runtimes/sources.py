@@ -8,17 +8,19 @@ from xbench.graph.device import CPU
 from xbench.plugin.discovery import Plugins, missing, missing_for
 from xbench.plugin.framework import EAGER
 from xbench.spec.targets import Target, is_quantized
-from xbench.workloads.code.entries import Entry, sibling_of
+from xbench.workloads.code.entries import CodeEntry, sibling_of
 
 
-def with_sources(entries: Sequence[Entry], default: str | None, plugins: Plugins) -> list[Entry]:
+def with_sources(
+    entries: Sequence[CodeEntry], default: str | None, plugins: Plugins
+) -> list[CodeEntry]:
     """Return the entries, with a `source_target` for each one that must be converted first.
 
     A plain function is exported only if it also races on another framework, or if `default`, the
     framework of its arguments, says what it is written in. Raises InputError for a model that
     cannot run on its target.
     """
-    found: list[Entry] = []
+    found: list[CodeEntry] = []
     for entry in entries:
         assert entry.target
         own, target = entry.identity.framework, entry.target
@@ -59,7 +61,9 @@ def _require_converters(target: Target, source: str, plugins: Plugins) -> None:
         raise InputError(f"target {target.id!r}: {problem}")
 
 
-def _hidden_source(entry: Entry, own: str, earlier: Sequence[Entry], plugins: Plugins) -> Target:
+def _hidden_source(
+    entry: CodeEntry, own: str, earlier: Sequence[CodeEntry], plugins: Plugins
+) -> Target:
     """A target that runs the model as it is written, for the check alone. It gets no rows."""
     assert entry.target
     framework, target = plugins.framework(own), entry.target

@@ -44,7 +44,7 @@ class Hints:
 
 
 @dataclass(frozen=True)
-class Side:
+class WeightSet:
     weights: Weights
     calls: Sequence[ModuleCall]
 
@@ -71,7 +71,7 @@ def _is_named(name: str, names: Mapping[str, str]) -> bool:
     return any(f"{name}.".startswith(f"{own}.") for own in names)
 
 
-def _units(side: Side, names: Mapping[str, str]) -> list[_Unit]:
+def _units(side: WeightSet, names: Mapping[str, str]) -> list[_Unit]:
     found: dict[Hashable, tuple[tuple[int, ...], _Unit]] = {}
     weights = side.weights.described.values()
     with_matrix = {weight.module for weight in weights if len(weight.shape) > 1}
@@ -112,7 +112,7 @@ def _by_anchor(units: list[_Unit]) -> list[list[_Unit]]:
 
 
 class _Matcher:
-    def __init__(self, baseline: Side, own: Side, hints: Hints) -> None:
+    def __init__(self, baseline: WeightSet, own: WeightSet, hints: Hints) -> None:
         self._hints, self.links = hints, list[Link]()
         self.theirs, self.ours = dict(baseline.weights.described), dict(own.weights.described)
         self._sources = [unit for group in _by_anchor(_units(baseline, {})) for unit in group]
@@ -271,7 +271,7 @@ def is_square(weight: ModelWeight) -> bool:
     return len(weight.shape) == 2 and weight.shape[0] == weight.shape[1] > 1
 
 
-def match(baseline: Side, own: Side, hints: Hints) -> Match:
+def match(baseline: WeightSet, own: WeightSet, hints: Hints) -> Match:
     matcher = _Matcher(baseline, own, hints)
     matcher.run()
     marked = [name for name, theirs in hints.names.items() if theirs.endswith(TRANSPOSED)]

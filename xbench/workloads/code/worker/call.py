@@ -22,7 +22,7 @@ from xbench.workloads.code.worker.generation import timing_first_item
 from xbench.workloads.code.worker.loaded import LoadedCode
 from xbench.workloads.code.worker.operands import Operands
 from xbench.workloads.code.worker.program import FlatCall, OtherOutputs, as_tuple
-from xbench.workloads.code.worker.reading import Recorder
+from xbench.workloads.code.worker.reading import ArrayCollector
 from xbench.workloads.code.worker.readout import Readout
 from xbench.workloads.code.worker.state import Snapshot
 
@@ -334,7 +334,7 @@ class CodeCall(Work):
         return self.results(results).packed()
 
     def results(self, results: Any) -> Results:
-        phase, recorder = self.trial.phase, Recorder(self.code.reader)
+        phase, recorder = self.trial.phase, ArrayCollector(self.code.reader)
         output, named, concrete = results, self.operands.filled.named, lambda leaf: leaf
         if not phase.runs_forward:
             output = self._recorded

@@ -8,7 +8,7 @@ from xbench.errors import Unsupported
 from xbench.plugin.model import Model
 from xbench.workloads.code.dtypes import kind_of
 from xbench.workloads.code.nesting import arrays_in
-from xbench.workloads.code.results import Node, rebuilt
+from xbench.workloads.code.results import ResultNode, rebuilt
 from xbench.workloads.code.trial import ExportedFiles
 from xbench.workloads.code.worker.drawing import Drawn, Filled
 
@@ -46,7 +46,7 @@ def as_the_sources(output: Any, files: ExportedFiles) -> Any:
         return list(arrays)
     remaining = iter(arrays)
 
-    def value_of(leaf: Node) -> Any:
+    def value_of(leaf: ResultNode) -> Any:
         if leaf.kind == "array":
             return next(remaining)
         if leaf.name in files.numbers:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from xbench.ops.base import Array
-from xbench.workloads.code.results import Node, Results
+from xbench.workloads.code.results import ResultNode, Results
 
 
 def timing_first_item(
@@ -53,7 +53,7 @@ def generated_tokens(results: Results, inputs: Sequence[Array], yields: bool) ->
     return ids.size if takes_only_ids and has_rows and ids.shape != prompt.shape else None
 
 
-def _ids(node: Node, results: Results) -> Array | None:
+def _ids(node: ResultNode, results: Results) -> Array | None:
     """Its first array, if that holds whole numbers; or the numbers of a plain list."""
     found = [leaf for leaf in node.leaves() if leaf.label]
     if found and all(leaf.kind == "number" and not leaf.shape for leaf in found):

@@ -25,7 +25,7 @@ from xbench.workloads.code.nesting import (
     key_text,
     parts,
 )
-from xbench.workloads.code.results import Node, before_label, change_label, output_label
+from xbench.workloads.code.results import ResultNode, before_label, change_label, output_label
 
 # A sparse array with more places than this is folded into so many.
 _MOST_PLACES = 2**24 + 43
@@ -115,7 +115,7 @@ class Reader:
 
 
 @dataclass
-class Recorder:
+class ArrayCollector:
     """Collects the arrays of a call's results, and makes the nodes that refer to them."""
 
     reader: Reader
@@ -130,22 +130,22 @@ class Recorder:
         axes: Mapping[str, tuple[int, ...]],
         name: str = "",
         outer: tuple[int, ...] = (),
-    ) -> Node:
+    ) -> ResultNode:
         """`concrete` gives the array that a compiler's stand-in became. `axes` reorders outputs."""
         inside = parts(value)
         if inside is None:
             return self._output_leaf(concrete(value), name, axes.get(name, ()))
         if id(value) in outer:
-            return Node(kind="value", text="...")
+            return ResultNode(kind="value", text="...")
         keys = [key_text(key, position) for position, key in enumerate(inside)]
         items = {
             key: self.output(item, concrete, axes, joined(name, key), (*outer, id(value)))
             for key, item in zip(keys, inside.values(), strict=True)
         }
         integer_keys = all(type(key) is int for key in inside)
-        return Node(kind=_container_kind(value), items=items, integer_keys=integer_keys)
+        return ResultNode(kind=_container_kind(value), items=items, integer_keys=integer_keys)
 
-    def _output_leaf(self, value: Any, name: str, axes: tuple[int, ...]) -> Node:
+    def _output_leaf(self, value: Any, name: str, axes: tuple[int, ...]) -> ResultNode:
         leaf = self.reader.leaf(value)
         if leaf is None:
             raise Unsupported(
@@ -160,21 +160,21 @@ class Recorder:
             self.arrays[node.label] = self.arrays[node.label].transpose(axes)
         return node
 
-    def change(self, name: str, subject: str, now: Leaf, before: Leaf | None) -> Node:
+    def change(self, name: str, subject: str, now: Leaf, before: Leaf | None) -> ResultNode:
         """Note the values of something that a call may have changed, and those that it had."""
         node = self._node(now, name, change_label(subject))
         if node.label and before and before.values is not None and before.shape == now.shape:
             self.arrays[before_label(node.label)] = before.values
         return node
 
-    def _node(self, leaf: Leaf, name: str, label: str) -> Node:
+    def _node(self, leaf: Leaf, name: str, label: str) -> ResultNode:
         if leaf.values is None:
-            return Node(kind="value", name=name, text=leaf.text)
+            return ResultNode(kind="value", name=name, text=leaf.text)
         while label in self.arrays:  # A key may hold a dot.
             label += "'"
         self.arrays[label] = leaf.values
         kind: Any = "array" if leaf.is_array else "number"
-        return Node(kind=kind, name=name, label=label, dtype=leaf.dtype, shape=leaf.shape)
+        return ResultNode(kind=kind, name=name, label=label, dtype=leaf.dtype, shape=leaf.shape)
 
 
 def _container_kind(value: Any) -> Any:

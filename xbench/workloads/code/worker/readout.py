@@ -6,12 +6,12 @@ from typing import Any
 
 from xbench.lowering.work import gradient_label
 from xbench.ops.base import Array
-from xbench.workloads.code.results import Node
+from xbench.workloads.code.results import ResultNode
 from xbench.workloads.code.trial import Trial
 from xbench.workloads.code.weights.values import WeightValues
 from xbench.workloads.code.worker.loaded import LoadedCode
 from xbench.workloads.code.worker.operands import Operands
-from xbench.workloads.code.worker.reading import Leaf, Recorder, dense
+from xbench.workloads.code.worker.reading import ArrayCollector, Leaf, dense
 from xbench.workloads.code.worker.state import Snapshot, changed
 
 
@@ -37,8 +37,8 @@ class Readout:
         first |= {name: leaf for name, leaf in written.items() if name in first}
 
     def changed_arguments(
-        self, recorder: Recorder, named: Any, concrete: Callable[[Any], Any]
-    ) -> dict[str, Node]:
+        self, recorder: ArrayCollector, named: Any, concrete: Callable[[Any], Any]
+    ) -> dict[str, ResultNode]:
         """`concrete` gives the array that a compiler's stand-in among the arguments became."""
         first = self.arguments.first
         objects = {name: concrete(leaf) for name, leaf in self.arguments.find(named).items()}
@@ -53,7 +53,7 @@ class Readout:
             nodes[name] = recorder.change(name, f"the argument {name}", leaf, before)
         return nodes
 
-    def state(self, recorder: Recorder) -> dict[str, Node]:
+    def state(self, recorder: ArrayCollector) -> dict[str, ResultNode]:
         nodes = {}
         for own, leaf in self._state().items():
             name, first = self._trial.state[own], self._first_state.get(own)

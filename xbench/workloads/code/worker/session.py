@@ -21,9 +21,10 @@ from xbench.lowering.work import Work
 from xbench.ops.base import Array
 from xbench.plugin.adapter import Adapter
 from xbench.plugin.discovery import Plugins
-from xbench.plugin.framework import EAGER, Settings
+from xbench.plugin.framework import EAGER
 from xbench.plugin.model import Model, Watcher
 from xbench.plugin.runtime import ModelFile
+from xbench.plugin.settings import Settings
 from xbench.spec.user_code import located
 from xbench.workloads.code.inspection import imported_since
 from xbench.workloads.code.lines.following import (
@@ -40,8 +41,8 @@ from xbench.workloads.code.runtimes.messages import Convert, MeasureFootprint, R
 from xbench.workloads.code.trial import (
     Draw,
     Effects,
-    Load,
     Loaded,
+    LoadModel,
     Survey,
     Surveyed,
     Trace,
@@ -96,7 +97,7 @@ class RaceSession(Session):
         return located(error)
 
     def answer(self, request: m.Message) -> m.Message:  # type: ignore[override]
-        if isinstance(request, Load):
+        if isinstance(request, LoadModel):
             return self._save_weights(request.trial)
         if isinstance(request, Survey):
             with _perhaps(request.trial.tentative):

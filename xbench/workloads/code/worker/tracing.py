@@ -14,7 +14,7 @@ from xbench.ops.base import Array, Op
 from xbench.plugin.arrays import HostArray
 from xbench.plugin.model import ModulePath
 from xbench.workloads.code.dtypes import real_dtype
-from xbench.workloads.code.nesting import Slot, is_array, leaves, mapped, named_arrays
+from xbench.workloads.code.nesting import TensorPlaceholder, is_array, leaves, mapped, named_arrays
 from xbench.workloads.code.rounding import rounded
 from xbench.workloads.code.trial import Draw, ModuleCall, Trial, Value
 from xbench.workloads.code.worker.drawing import Drawn, DrawnArray, Filled, dtype_in
@@ -37,7 +37,7 @@ _ACTIVATIONS: dict[str, Op] = {
     "tanh": BUILTIN_OPS["tanh"](),
     "a sigmoid": BUILTIN_OPS["sigmoid"](),
 }
-_PLAIN = (type(None), bool, int, float, str, slice, Enum, type, np.dtype, Slot)
+_PLAIN = (type(None), bool, int, float, str, slice, Enum, type, np.dtype, TensorPlaceholder)
 
 
 def summarized(array: Array, dtype: str, name: str = "") -> Value:
@@ -76,7 +76,8 @@ class Captured:
 
     def _fill(self, tensors: Sequence[Any]) -> Filled:
         args, kwargs = mapped(
-            self.arguments, lambda item: tensors[item.index] if isinstance(item, Slot) else item
+            self.arguments,
+            lambda item: tensors[item.index] if isinstance(item, TensorPlaceholder) else item,
         )
         return Filled({_input_name(n): tensor for n, tensor in enumerate(tensors)}, args, kwargs)
 
@@ -112,12 +113,12 @@ class Tracer:
         if file := getattr(sys.modules.get(type(module).__module__), "__file__", None):
             self.files.add(file)
         # One tensor that is given twice stays one, as self-attention may look for that.
-        slots: dict[int, tuple[Slot, Any]] = {}
+        slots: dict[int, tuple[TensorPlaceholder, Any]] = {}
 
         def slot(value: Any) -> Any:
             if not is_array(value):
                 return value
-            return slots.setdefault(id(value), (Slot(len(slots)), value))[0]
+            return slots.setdefault(id(value), (TensorPlaceholder(len(slots)), value))[0]
 
         arguments, index = mapped((list(args), dict(kwargs)), slot), len(self.calls)
         tensors = [tensor for _, tensor in slots.values()]

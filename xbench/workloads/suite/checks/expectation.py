@@ -150,7 +150,7 @@ class Expectation(Oracle):
         def weights() -> dict[str, Array]:
             return {local: widened(values.weight(name)) for local, name in names.items()}
 
-        if isinstance(op, Quantizable) and op.scheme == "int8":
+        if isinstance(op, Quantizable) and op.quantization_scheme == "int8":
             return op.from_ties(x, weights()) / rounding(case.dtype)
         if op.traits.standardizes:
             scale, mean = op.traits.standardizes(op, x, weights())

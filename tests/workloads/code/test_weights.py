@@ -11,7 +11,7 @@ from flax import nnx
 from torch import nn
 from torch.utils.checkpoint import checkpoint
 
-from tests.race.in_process import checked
+from tests.workloads.code.in_process import checked
 
 
 class Attention(nn.Module):

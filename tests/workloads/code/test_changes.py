@@ -8,7 +8,7 @@ import pytest
 import torch
 from torch import nn
 
-from tests.race.in_process import checked
+from tests.workloads.code.in_process import checked
 from xbench.workloads.code.worker.state import Snapshot
 
 X = torch.randn(4, 6, generator=torch.Generator().manual_seed(0))

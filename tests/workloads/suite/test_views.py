@@ -11,7 +11,7 @@ from xbench.lowering.observation import prepare
 from xbench.lowering.placement import place_tensor
 from xbench.ops import BUILTIN_OPS
 from xbench.plugin.discovery import Plugins
-from xbench.plugin.framework import Settings
+from xbench.plugin.settings import Settings
 from xbench.spec.resolve import resolve
 from xbench.workloads.suite.plan import plan
 

@@ -6,7 +6,7 @@ import pytest
 from onnx import TensorProto, helper, numpy_helper
 
 import xbench
-from tests.race.in_process import checked
+from tests.workloads.code.in_process import checked
 from xbench.importers.conversion import import_source
 from xbench.workloads.code.arguments.shapes import Shapes, from_shapes
 

@@ -8,11 +8,11 @@ from keras import layers
 from tensorflow.python.eager import backprop, context, imperative_grad, record
 
 import xbench
-from tests.profiler.clock import CLOCK, backward_ops, clocked, totals
+from tests.tools.profiler.clock import CLOCK, backward_ops, clocked, totals
 from xbench.errors import InputError
 from xbench_tensorflow import profiling, profiling_tape
 from xbench_tensorflow.profiling import KerasProbe
-from xbench_tensorflow.profiling_tape import Gradients
+from xbench_tensorflow.profiling_tape import TapeHooks
 
 X = tf.ones((2, 3))
 
@@ -183,7 +183,7 @@ def test_everything_is_left_as_it_was_found(error):
 
 def test_ops_are_remembered_only_while_a_tape_holds_them(monkeypatch, tmp_path):
     made = []
-    monkeypatch.setattr(profiling, "Gradients", lambda r: made.append(Gradients(r)) or made[0])
+    monkeypatch.setattr(profiling, "TapeHooks", lambda r: made.append(TapeHooks(r)) or made[0])
     model = Net(lambda x, a: a(x) + tf.add_n([x * i for i in range(50)]), layers.Dense(3, name="a"))
     with xbench.profile(model, trace=tmp_path / "t.json"):
         with tf.GradientTape() as early:

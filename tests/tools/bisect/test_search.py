@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from xbench.tools.bisect.search import Search, Unusable
+from xbench.tools.bisect.search import BisectionSearch, Unusable
 
 
 class History:
@@ -17,7 +17,7 @@ class History:
         self.times = list(accumulate((factors.get(n, 1) for n in range(count)), mul))
         self.broken, self.new_outputs, self.wrong_once = broken, new_outputs, wrong_once
         self.races = set()
-        self.search = Search([str(n) for n in range(count)], self.race, 0.1, {})
+        self.search = BisectionSearch([str(n) for n in range(count)], self.race, 0.1, {})
 
     def race(self, before, after, care):
         before, after = int(before), int(after)

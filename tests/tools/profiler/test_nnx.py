@@ -4,8 +4,8 @@ import pytest
 from flax import nnx
 
 import xbench
-from tests.profiler.clock import CLOCK, clocked, totals
 from tests.support import xbench_command
+from tests.tools.profiler.clock import CLOCK, clocked, totals
 from xbench_jax.profiling import NnxProbe
 
 

@@ -14,8 +14,8 @@ from torch import nn
 from torch.utils.checkpoint import checkpoint
 
 import xbench
-from tests.profiler.clock import CLOCK, backward_ops, clocked, totals
 from tests.support import ROOT
+from tests.tools.profiler.clock import CLOCK, backward_ops, clocked, totals
 from xbench.errors import InputError
 from xbench_torch.profiling import TorchProbe
 

@@ -11,7 +11,7 @@ import scipy.sparse
 import torch
 from torch import nn
 
-from tests.race.in_process import checked
+from tests.workloads.code.in_process import checked
 from xbench import InputError
 from xbench.workloads.code.arguments.sweep import points_of, read_keywords, read_sweep
 from xbench.workloads.code.id_ranges import largest_accepted

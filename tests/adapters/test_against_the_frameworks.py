@@ -6,7 +6,7 @@ import pytest
 import torch
 from flax import nnx
 
-from tests.explain.test_kernels import kernels
+from tests.tools.explain.test_kernels import kernels
 from xbench import Layer, race
 from xbench.plugin import Adapter, Settings, Use
 from xbench.plugin.discovery import Plugins

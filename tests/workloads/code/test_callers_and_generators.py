@@ -9,8 +9,8 @@ import pytest
 import torch
 
 import xbench
-from tests.race.in_process import checked
 from tests.support import find_row
+from tests.workloads.code.in_process import checked
 from xbench.engine.workers.concurrency import ConcurrentTimer
 from xbench.workloads.code.worker import generation
 

@@ -10,7 +10,7 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests.race.in_process import checked
+from tests.workloads.code.in_process import checked
 from xbench import InputError
 from xbench.workloads.code.check.hints import tolerance_for
 

@@ -9,7 +9,7 @@ from threading import Thread
 import pytest
 
 import xbench
-from tests.profiler.clock import CLOCK, clocked, totals
+from tests.tools.profiler.clock import CLOCK, clocked, totals
 from xbench.errors import InputError
 from xbench.plugin import Probe
 
