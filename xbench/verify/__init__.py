@@ -1,1 +1,1 @@
-"""The one comparison of results with what they should be, and its limits."""
+"""The comparison of a call's results with the expected values, and its tolerances."""

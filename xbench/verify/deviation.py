@@ -1,4 +1,4 @@
-"""Hold one tensor against its reference: as a whole, and value by value."""
+"""Compare one tensor with its reference, as a whole and value by value."""
 
 from dataclasses import dataclass
 from math import sqrt
@@ -8,28 +8,31 @@ import numpy as np
 from xbench.ops.base import Array
 from xbench.verify.tolerance import ZERO, difference_of, distance, norm, relative_error
 
-# In standard deviations of honest rounding noise: for a tensor as a whole, and for each value.
-# Few runs estimate that noise, so among millions of values its tails are long.
-_WHOLE_SIGMAS, _EACH_SIGMAS = 2.0, 10.0
+# The allowed error in standard deviations of rounding noise, for a whole tensor and for each value.
+# The noise is estimated from few runs, so among millions of values its tails are long.
+_WHOLE_SIGMAS = 2.0
+_EACH_SIGMAS = 10.0
 
 
 @dataclass(frozen=True)
 class Limit:
-    # The error of the whole tensor, as a share of its size.
+    """The error that one tensor is allowed, before any allowance for rounding noise."""
+
+    # The allowed relative L2 error of the whole tensor.
     share: float
-    # The size to assume of a tensor that may have cancelled by chance.
+    # The smallest root mean square to assume, as a tensor may have cancelled by chance.
     least_size: float = 0.0
     # One value may be this many times as far off.
     each: float = 3.0
-    # A tensor no larger than this has cancelled, so errors beside it are taken as they are.
+    # A tensor no larger than this has cancelled to zero, so its errors count as absolute.
     zero: float = ZERO
 
 
 def deviation(
     label: str, actual: Array, expected: Array, limit: Limit, noise: Array | None = None
 ) -> str | None:
-    """Where `actual` is beyond the limit, if it is. `noise` is the standard deviation of an
-    honest result, for each value."""
+    """Return a message that says where `actual` exceeds the limit, or None if it passes. `noise` is
+    the standard deviation of each value in a correct result."""
     found = distance(actual, expected)
     # The zeros of a sparse gradient say nothing about the size of its other values.
     count = max(found.nonzero, 1)
@@ -43,7 +46,7 @@ def deviation(
         return None
     with np.errstate(all="ignore"):
         errors = np.asarray(np.abs(difference_of(actual, expected)))
-        # In units of the least error, as the squares of large values would overflow.
+        # Errors are rescaled, as the squares of large values would overflow.
         unit = least if 1 < least < np.inf else 1.0
         errors /= unit
         rounding = (least / unit) ** 2 + np.square(limit.share / unit * np.abs(expected)) / 2
@@ -71,7 +74,8 @@ def _not_finite(value: complex) -> str:
 def first_difference(
     label: str, actual: Array, expected: Array, ignored: Array | bool = False
 ) -> str | None:
-    """Ids and masks must be equal, except in the `ignored` places."""
+    """Return a message about the first unequal value outside the `ignored` places, or None. This is
+    the check for ids and masks, which must be equal."""
     wrong = np.asarray((actual != expected) & np.logical_not(ignored))
     if not wrong.any():
         return None
@@ -81,6 +85,7 @@ def first_difference(
 
 
 def wrong_value(index: tuple[np.intp, ...], actual: float, expected: float) -> str:
+    """Format the index, the actual value and the expected value for a mismatch message."""
     place = f"at {list(map(int, index))} " if index else ""
     return f"{place}it is {_number(actual)}, not {_number(expected)}"
 

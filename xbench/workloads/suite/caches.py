@@ -1,4 +1,4 @@
-"""What can be said of a benchmark's caches before it runs."""
+"""Check a benchmark's key-value caches before it runs."""
 
 from collections.abc import Iterator, Sequence
 from itertools import islice
@@ -16,6 +16,7 @@ _REFERENCE_BYTES = 3 * 8
 
 
 def require_room(benchmarks: Sequence[Benchmark], targets: Sequence[Target]) -> None:
+    """Raise InputError if a benchmark's key-value caches do not fit in the free host memory."""
     for benchmark in benchmarks:
         graph = benchmark.graph
         sizes = [prod(graph.weights[name].shape) for name in graph.caches]
@@ -30,15 +31,16 @@ def require_room(benchmarks: Sequence[Benchmark], targets: Sequence[Target]) -> 
 
 
 def misplaced_tokens(benchmarks: Sequence[Benchmark]) -> Iterator[str]:
-    """A warning for each benchmark whose new tokens do not follow those of its cache."""
+    """Yield a warning for each benchmark whose rotary offset differs from its attention's cache
+    length, so that the new tokens do not follow the cached ones."""
     for benchmark in benchmarks:
         ops = {node.name: node.op for node in benchmark.graph.nodes}
         found = (
-            f"In {benchmark.name}, {source} has offset {turn.offset} and {node.name} has a cache "
+            f"In {benchmark.name}, {source} has offset {rotary.offset} and {node.name} has a cache "
             f"of {node.op.cache}. Make them equal for a step that continues those tokens."
             for node in benchmark.graph.nodes
             if isinstance(node.op, Attention) and node.op.cache is not None
             for source in node.inputs
-            if isinstance(turn := ops.get(source), Rotary) and turn.offset != node.op.cache
+            if isinstance(rotary := ops.get(source), Rotary) and rotary.offset != node.op.cache
         )
         yield from islice(found, 1)

@@ -1,4 +1,4 @@
-"""Build a suite's case on each target, and hold its calls against the reference.
+"""Build a suite's case on each target, and compare its calls with the float64 reference.
 
 Results that have passed are known by their checksum, so later rounds seldom need the reference.
 """
@@ -41,7 +41,7 @@ _REFERENCE_ERRORS = (ArithmeticError, LookupError, NotImplementedError, TypeErro
 
 
 class _Checks:
-    """Of one case, in each dtype and draw, so that targets share their references."""
+    """A cache of one case's checks by dtype and draw, so that targets share their references."""
 
     def __init__(self) -> None:
         self._made: dict[tuple[str, Draw], Check] = {}
@@ -54,7 +54,7 @@ class _Checks:
 
     @contextmanager
     def computing(self, wanted: Iterable[tuple[Case, Draw]]) -> Iterator[None]:
-        """Compute these references on another core, while the workers compile."""
+        """Compute the `wanted` references on another thread while the block compiles in workers."""
         # An error is left in its future. It comes again when the check asks for that reference.
         with ThreadPoolExecutor(1) as thread:
             for case, draw in wanted:
@@ -67,22 +67,25 @@ class _Checks:
 
 
 class SuiteChecker(Checker):
+    """The checker that compares the calls of a suite's rows with the float64 reference."""
+
     def __init__(self, clients: Sequence[Client]) -> None:
         super().__init__(clients)
-        # Of side runs, by target and key.
+        # The outcome of each check's extra, untimed cases, by target and `before_key`.
         self._outcomes: dict[tuple[str, str], Outcome | None] = {}
-        # Of every layer that was checked.
+        # The record of every layer that was checked, by `_layer_key`.
         self._layers: dict[tuple[str, str], Record] = {}
         self._caches = CompileCaches()
 
     def _layer_key(self, target: Target, case: Case) -> tuple[str, str]:
+        """Return the key under which a layer's check on a target is remembered, so it runs once."""
         return target.id, case.key
 
     def host_bytes(self, sides: Sequence[Side[Case]]) -> int:
         return host_bytes([side.case for side in sides], [side.target.device for side in sides])
 
     def untimed(self, sides: Sequence[Side[Case]]) -> None:
-        """All the checks of a first round, for a case that is not timed."""
+        """Run all the checks of a first round on a case that is not timed."""
         self.before_timing(sides)
         self.together({side: m.WarmUp() for side in live(sides)})
         self.after_timing(sides)
@@ -91,7 +94,8 @@ class SuiteChecker(Checker):
 
     def before_timing(self, sides: Sequence[Side[Case]]) -> None:
         self._require_layers(sides)
-        checks, befores, built = _Checks(), {}, {}
+        checks = _Checks()
+        before_outcomes, built = {}, {}
         draws = [(s.case, draw) for s in live(sides) for draw in ("usual", second_draw(s.case))]
         with ExitStack() as caches:
             with checks.computing(draws):
@@ -99,30 +103,34 @@ class SuiteChecker(Checker):
                     if not is_whole(side.case):
                         key = self._layer_key(side.target, replace(side.case, files={}))
                         self._layers[key] = side.record
-                    with self._judging(side):
+                    with self._recording_errors(side):
                         earlier = map(check_for, side.case.at_each_shape[:-1])
                         each = chain(earlier, [checks.of(side.case)])
-                        befores[side] = [self._before(side, check) for check in each]
+                        before_outcomes[side] = [self._before(side, check) for check in each]
                         client = self._clients[side.target.id]
                         caches.enter_context(self._caches.for_first_call(client, side.case))
                         built[side] = self._build(side, checked=True)
             # A first call is timed, so it has the machine to itself.
             for side in live(sides):
-                with self._judging(side):
-                    self._first_calls(side, built[side], checks.of(side.case), befores[side])
+                with self._recording_errors(side):
+                    self._first_calls(
+                        side, built[side], checks.of(side.case), before_outcomes[side]
+                    )
         for side in live(sides):
-            with self._judging(side):
+            with self._recording_errors(side):
                 self._second_draw(side, checks)
-        alike = [s for s in live(sides) if s.case.dtype == "float32" and not s.target.tf32]
-        summaries = [side.record.passed["usual"].summary for side in alike]
-        for side, summary in zip(alike, summaries, strict=True):
+        # The float32 targets must also agree with each other on a whole network.
+        float32_sides = [s for s in live(sides) if s.case.dtype == "float32" and not s.target.tf32]
+        summaries = [side.record.passed["usual"].summary for side in float32_sides]
+        for side, summary in zip(float32_sides, summaries, strict=True):
             if isinstance(check := checks.of(side.case), WiringCheck):
-                with self._judging(side):
+                with self._recording_errors(side):
                     if (outcome := check.blame(summary, summaries)).failure:
                         raise self._failure(side, outcome, 1)
 
     def after_timing(self, sides: Sequence[Side[Case]]) -> None:
-        checks, asked = _Checks(), {}
+        checks = _Checks()
+        asked = {}
         for side in live(sides):
             passed = {} if side.case.graph.random else side.record.passed
             asked[side] = m.Recheck(
@@ -132,12 +140,15 @@ class SuiteChecker(Checker):
             )
         for side, reply in self.together(asked).items():
             if reply.arrays:
-                with self._judging(side):
+                with self._recording_errors(side):
                     self._later_call(side, checks, reply)
 
     def after_release(self, sides: Sequence[Side[Case]], first_round: bool) -> None:
-        """A case of its own would displace the timed one, and before it would spoil the time of
-        its first call, by filling the compile cache."""
+        """In the first round, check a layer on wide inputs if its timed call could not take them.
+
+        That needs a separate case. During the timing it would displace the timed case, and before
+        the timing it would fill the compile cache and spoil the time of the first call.
+        """
         if not first_round:
             return
         checks = _Checks()
@@ -148,7 +159,7 @@ class SuiteChecker(Checker):
             runs = {side: m.SideRun(case=case.encode(), calls=1) for side, case in cases.items()}
             replies = self.together(runs)
         for side, reply in replies.items():
-            with self._judging(side):
+            with self._recording_errors(side):
                 outcome = checks.of(cases[side]).judge(
                     [take_arrays(reply.arrays)], _is_coarse(side)
                 )
@@ -156,7 +167,9 @@ class SuiteChecker(Checker):
                     raise self._failure(side, outcome, 1, "wide")
 
     @contextmanager
-    def _judging(self, side: Side[Case]) -> Iterator[None]:
+    def _recording_errors(self, side: Side[Case]) -> Iterator[None]:
+        """Turn any error in checking one target, including the reference's, into its row's
+        failure."""
         with side.failing_alone():
             try:
                 yield
@@ -172,7 +185,8 @@ class SuiteChecker(Checker):
                 raise client.failure("error", message, None, format_exc()) from None
 
     def _require_layers(self, sides: Sequence[Side[Case]]) -> None:
-        """A whole passes only if its layers do, whether or not they have rows."""
+        """Check each layer of a network or group, whether or not the layer has a row. A layer that
+        fails makes the whole fail."""
         for layers in zip(*(layers_of(side.case) for side in sides), strict=True):
             cases = {s: layer for s, layer in zip(sides, layers, strict=True) if s in live(sides)}
             unchecked = {
@@ -188,14 +202,21 @@ class SuiteChecker(Checker):
                     side.record.fail(layer.failure_of_whole(name, case.phase))
 
     def _first_calls(
-        self, side: Side[Case], built: m.Built, last: Check, befores: Sequence[Outcome | None]
+        self,
+        side: Side[Case],
+        built: m.Built,
+        last: Check,
+        before_outcomes: Sequence[Outcome | None],
     ) -> None:
-        """With `vary`, these are the first pass, and each shape has a check of its own."""
-        client, record, tf32 = self._clients[side.target.id], side.record, _is_coarse(side)
+        """Make a case's first calls, and check them. With `vary` they are the first pass over the
+        shapes: each shape has its own check, and `last` is that of the last shape."""
+        client, record = self._clients[side.target.id], side.record
+        tf32 = _is_coarse(side)
         shapes = side.case.at_each_shape
         first = self._first_call(side, built, _shown(last))
-        seconds, errors = record.readings["first_call_seconds"] or 0.0, []
-        for index, (case, before) in enumerate(zip(shapes, befores, strict=True)):
+        seconds = record.readings["first_call_seconds"] or 0.0
+        errors = []
+        for index, (case, before) in enumerate(zip(shapes, before_outcomes, strict=True)):
             check = last if case is side.case else check_for(case)
             call = m.Call(show=_shown(check), shape=index if case.varied else None)
             if index:
@@ -206,8 +227,9 @@ class SuiteChecker(Checker):
             outcome = check.judge(observed, tf32)
             if before:
                 outcome = replace(outcome, check=before.check, error=before.error)
-            self._settle(side, _naming_shape(outcome, case), first.number)
-            errors += [] if outcome.error is None else [outcome.error]
+            self._record_outcome(side, _with_shape_in_message(outcome, case), first.number)
+            if outcome.error is not None:
+                errors.append(outcome.error)
         record.check_error = max(errors, default=None)
         if tf32 and not side.target.tf32 and max(errors, default=0) > tolerance("float32"):
             record.flags.add("coarse")
@@ -217,16 +239,19 @@ class SuiteChecker(Checker):
             record.readings.setdefault("compilations", first.compilations)
 
     def _before(self, side: Side[Case], check: Check) -> Outcome | None:
+        """Run a check's extra, untimed cases once for each target, and record the outcome."""
         if (key := (side.target.id, check.before_key)) not in self._outcomes:
             self._outcomes[key] = check.before(partial(self._side_run, side), side.target.tf32)
-            if is_whole(check.case):  # its reference has held all weights in float64
+            if is_whole(check.case):  # The reference has held all weights in float64.
                 release_free_memory()
         if outcome := self._outcomes[key]:
-            self._settle(side, _naming_shape(outcome, check.case))
+            self._record_outcome(side, _with_shape_in_message(outcome, check.case))
         return outcome
 
     def _side_run(self, side: Side[Case], case: Case, calls: int) -> Observation:
-        self._caches.note(client := self._clients[side.target.id], case)
+        """Build another case on the same target, call it `calls` times, and return its results."""
+        client = self._clients[side.target.id]
+        self._caches.note(client, case)
         try:
             return take_arrays(client.ask(m.SideRun(case=case.encode(), calls=calls)).arrays)
         except Failure as failure:
@@ -235,11 +260,14 @@ class SuiteChecker(Checker):
             raise
 
     def _second_draw(self, side: Side[Case], checks: _Checks) -> None:
+        """Check the built call on other values in the same buffers, which exposes cached
+        results."""
         client = self._clients[side.target.id]
-        client.ask(m.Refill(draw=(draw := second_draw(side.case))))
-        dear = side.first and side.first.seconds > DEAR_SECONDS
-        if dear and draw == "new" and not side.case.files:
-            return  # the timed calls get these values, and the last of them is checked
+        draw = second_draw(side.case)
+        client.ask(m.Refill(draw=draw))
+        is_slow = side.first and side.first.seconds > DEAR_SECONDS
+        if is_slow and draw == "new" and not side.case.files:
+            return  # The timed calls get these values, and the last of them is checked.
         show = _shown(checks.of(side.case))
         for index, case in enumerate(side.case.at_each_shape[:-1]):
             reply = client.ask(m.Call(show=show, shape=index))
@@ -253,14 +281,20 @@ class SuiteChecker(Checker):
     def _judge_later(
         self, side: Side[Case], check: Check, reply: m.Called, passed: dict[Draw, Seen]
     ) -> None:
+        """Check a call after the first. Raise Failure if it is wrong, or else add it to
+        `passed`."""
         observed = take_arrays(reply.arrays)
         outcome = check.judge_later(observed, reply.checksum, passed, _is_coarse(side))
         # Wide inputs may be more than a dtype can take, and the usual ones have passed.
         if outcome.failure or (outcome.doubt and reply.draw != "wide"):
-            raise self._failure(side, _naming_shape(outcome, check.case), reply.number, reply.draw)
+            raise self._failure(
+                side, _with_shape_in_message(outcome, check.case), reply.number, reply.draw
+            )
         passed.setdefault(reply.draw, Seen(reply.checksum, observed if check.summarized else {}))
 
-    def _settle(self, side: Side[Case], outcome: Outcome, call: int | None = None) -> None:
+    def _record_outcome(self, side: Side[Case], outcome: Outcome, call: int | None = None) -> None:
+        """Store a check's outcome in the row's record, and raise Failure unless the check
+        passed."""
         side.record.check, side.record.check_error = outcome.check, outcome.error
         if outcome.from_float is not None:
             side.record.readings["quantization_error"] = outcome.from_float
@@ -269,9 +303,14 @@ class SuiteChecker(Checker):
 
 
 def _is_coarse(side: Side[Case]) -> bool:
-    """Whether TF32's limits hold. An autotuner may give a 5×5 convolution Winograd's method with
-    tiles that lose as many digits. Smaller tiles and FFTs stay within float32's limit."""
-    case, op = side.case, next((node.op for node in side.case.graph.nodes), None)
+    """Return whether a row is checked with TF32's looser limits.
+
+    Besides TF32 targets, this covers a float32 5×5 convolution on an accelerator: an autotuner may
+    pick Winograd's method with tiles that lose as many digits. Smaller tiles and FFTs stay within
+    float32's limit.
+    """
+    case = side.case
+    op = next((node.op for node in case.graph.nodes), None)
     window = (getattr(op, "kernel", None), getattr(op, "stride", None))
     winograd = window == ((5, 5), (1, 1)) and case.flops > 0 and not is_whole(case)
     return side.target.tf32 or (
@@ -279,7 +318,8 @@ def _is_coarse(side: Side[Case]) -> bool:
     )
 
 
-def _naming_shape(outcome: Outcome, case: Case) -> Outcome:
+def _with_shape_in_message(outcome: Outcome, case: Case) -> Outcome:
+    """Add the input shapes to a failure's message, if the case varies its shapes."""
     if not (case.varied and outcome.failure):
         return outcome
     shapes = " and ".join(str(list(tensor.shape)) for tensor in case.graph.inputs.values())
@@ -287,4 +327,5 @@ def _naming_shape(outcome: Outcome, case: Case) -> Outcome:
 
 
 def _shown(check: Check) -> m.Shown:
+    """Return what a worker must send for this check: whole arrays, or only their summaries."""
     return "summary" if check.summarized else "arrays"

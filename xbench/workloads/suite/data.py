@@ -1,4 +1,4 @@
-"""A real batch in place of seeded inputs, and the activations that each layer then gets."""
+"""Read a real batch to replace seeded inputs, and compute the activations that each layer gets."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -16,18 +16,23 @@ from xbench.spec.data_files import FORMS, first_samples, read_arrays
 
 
 def read_batches(file: str, benchmarks: Sequence[Benchmark]) -> dict[str, dict[str, Array]]:
-    """By benchmark and input: the first samples of the file, checked against each."""
+    """Read the first samples of a data file, check that they fit each benchmark, and return them by
+    benchmark and by input."""
     arrays = read_arrays(Path(file))
-    for benchmark in (benchmark for benchmark in benchmarks if benchmark.varied):
-        raise InputError(
-            f"{file}: it has one shape, and the benchmark {benchmark.name!r} has `vary`; "
-            "drop --data, or choose other benchmarks with --only"
-        )
+    for benchmark in benchmarks:
+        if benchmark.varied:
+            raise InputError(
+                f"{file}: it has one shape, and the benchmark {benchmark.name!r} has `vary`; "
+                "drop --data, or choose other benchmarks with --only"
+            )
     return {b.name: _fitted(arrays, b.graph, f"{file}: benchmark {b.name!r}") for b in benchmarks}
 
 
 def _fitted(arrays: Mapping[str, Array], graph: Graph, where: str) -> dict[str, Array]:
-    last, first = graph.nodes[-1], next(iter(graph.inputs))
+    """Assign a file's arrays to a graph's inputs by name. `x` stands for the first input, and `y`
+    for the target of the loss."""
+    last = graph.nodes[-1]
+    first = next(iter(graph.inputs))
     stored_as = {name: name for name in graph.inputs if name in arrays}
     stored_as.setdefault(first, "x")
     if last.op.traits.loss_target and last.inputs[1] in graph.inputs and "y" in arrays:
@@ -41,10 +46,12 @@ def _fitted(arrays: Mapping[str, Array], graph: Graph, where: str) -> dict[str, 
 
 
 def as_input(array: Array, tensor: Tensor, where: str) -> Array:
+    """Validate an array against an input, and convert its first samples to that input's kind. Bytes
+    for a floating-point input are scaled to lie from 0 to 1."""
     if array.dtype.kind not in "fiub":
         raise InputError(f"{where} holds {array.dtype}; save plain numbers")
     if tensor.kind == "int" and array.shape[1:] == (*tensor.shape[1:], 1):
-        array = array[..., 0]  # labels are often saved as a column
+        array = array[..., 0]  # Labels are often saved as a column.
     array = first_samples(array, tensor.shape, where)
     if not np.isfinite(array).all():
         raise InputError(f"{where} holds NaN or infinity; remove those samples")
@@ -60,7 +67,8 @@ def as_input(array: Array, tensor: Tensor, where: str) -> Array:
 def write_activations(
     benchmark: Benchmark, batch: Mapping[str, Array], folder: Path
 ) -> dict[str, str]:
-    """The file of each tensor that a layer reads, from the reference's forward pass."""
+    """Run the reference's forward pass on a batch, and save each tensor that a layer reads. Return
+    the files by the tensor's name."""
     reference = Reference.of(Values(benchmark.graph, benchmark.dtype, benchmark.seed, batch))
     folder.mkdir()
     files = {}

@@ -13,14 +13,15 @@ _REFERENCE_ITEM_BYTES = 8
 
 
 def host_bytes(cases: Sequence[Case], devices: Sequence[Device]) -> int:
-    """A low estimate for all targets at once, since they alternate, and for the reference."""
+    """Return a low estimate of the host memory for a case's reference and for all its targets,
+    which hold the case at the same time since their samples alternate."""
     case, graph = cases[0], cases[0].graph
     weights = sum(prod(weight.shape) for weight in graph.weights.values())
     inputs = sum(tensor.size for tensor in graph.inputs.values())
     outputs = [node.output.size for node in graph.nodes] or [inputs]
     if case.phase is Phase.FORWARD:
         values = weights + inputs + max(outputs)
-    else:  # backward keeps about every other activation
+    else:  # Backward keeps about every other activation.
         values = 2 * (weights + inputs + outputs[-1]) + sum(outputs[:-1]) // 2
     on_host = [one for one, device in zip(cases, devices, strict=True) if device.is_host]
     total = sum(values * item_bytes(one.dtype) for one in on_host)

@@ -1,4 +1,4 @@
-"""From benchmarks to the rows that a run will have, and the cases that fill them."""
+"""Turn benchmarks into the rows that a run will have, each with the case that it computes."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -20,6 +20,7 @@ DataFiles = Mapping[str, Mapping[str, str]]
 def plan(
     benchmarks: Sequence[Benchmark], selection: Selection, data: DataFiles | None = None
 ) -> list[SuiteRow]:
+    """Return the rows that `selection` asks for. Raises InputError if there are none."""
     layers = _chosen_layers(benchmarks, selection)
     groups = _chosen_groups(benchmarks, selection)
     rows = []
@@ -42,8 +43,10 @@ def plan(
 def _chosen_layers(
     benchmarks: Sequence[Benchmark], selection: Selection
 ) -> set[tuple[str, str | None]]:
+    """Return the benchmark name and the layer name of each layer that --layer selects."""
     candidates: dict[tuple[str, str | None], list[str]] = {}
-    for benchmark in benchmarks if selection.layers else ():
+    searched = benchmarks if selection.layers else ()
+    for benchmark in searched:
         if benchmark.feed != "resident":
             candidates[benchmark.name, FEED] = [FEED]
         for number, node in enumerate(benchmark.graph.nodes, 1):
@@ -56,10 +59,12 @@ def _chosen_layers(
 def _chosen_groups(
     benchmarks: Sequence[Benchmark], selection: Selection
 ) -> dict[str, list[tuple[str, ...]]]:
+    """Return the paths of the groups that --whole selects, by the name of their benchmark."""
+    searched = benchmarks if selection.whole else ()
     candidates = list(
         dict.fromkeys(
             (benchmark.name, node.path[:depth])
-            for benchmark in (benchmarks if selection.whole else ())
+            for benchmark in searched
             for node in benchmark.graph.nodes
             for depth in range(1, len(node.path))
         )
@@ -77,13 +82,16 @@ def _rows(
     phases: Sequence[Phase],
     files: Mapping[str, str],
 ) -> Iterator[SuiteRow]:
+    """Yield a benchmark's rows in these phases: its feed, its layers, its groups and its
+    network."""
     graph = benchmark.graph
     of_parts = [phase for phase in phases if phase is not Phase.STEP]
 
     whole = Case(graph, Phase.FORWARD, benchmark.dtype, benchmark.seed, varied=benchmark.varied)
 
     def cases(part: Case, sources: Sequence[str], wanted: Sequence[Phase]) -> Iterator[Case]:
-        """`sources` are the part's inputs, by the names that they have in the whole."""
+        """Yield a part's case in each wanted phase that applies to it. `sources` names the part's
+        inputs as the whole network does."""
         names = zip(part.graph.inputs, sources, strict=True)
         real = {new: files[old] for new, old in names if old in files}
         for phase in wanted:
@@ -113,6 +121,7 @@ def _rows(
 
 
 def _group(graph: Graph, path: tuple[str, ...]) -> Graph:
+    """Return the subgraph of the layers under `path`. Raises InputError if it has two outputs."""
     members = [node for node in graph.nodes if node.path[: len(path)] == path]
     read = {name for node in members for name in node.inputs}
     for node in members[:-1]:

@@ -1,4 +1,4 @@
-"""Take up an interrupted run of suites."""
+"""Resume an interrupted run of suites."""
 
 import json
 from collections.abc import Sequence
@@ -20,7 +20,8 @@ from xbench.workloads.suite.workload import SuiteWorkload
 def resumed(
     sources: Sequence[Source], given: Options, other_keys: Sequence[str] = ()
 ) -> Setup[SuiteWorkload]:
-    """`other_keys` are those that the result stores among its options for another workload."""
+    """Rebuild a run's setup from the result file that --resume names. `other_keys` are stored
+    options that belong to another workload."""
     setup, options = reopened(given, other_keys)
     file, document, plugins = str(given.resume), cast(Document, setup.previous), setup.plugins
     with undamaged(file):
@@ -28,7 +29,7 @@ def resumed(
             decode_benchmark(cast(dict[str, Any], benchmark), plugins.ops)
             for benchmark in document["suite"]["benchmarks"]
         ]
-    # The result holds the whole suite, so its file may be gone. But it must not say otherwise.
+    # The result holds the whole suite, so the suite's file may be gone. If present, it must match.
     if not sources and all(origin and is_file(origin) for origin in setup.sources):
         sources = list(map(str, setup.sources))
     if sources:

@@ -1,4 +1,4 @@
-"""Settle which of the suites' benchmarks to measure, and on which targets."""
+"""Decide which of the suites' benchmarks to measure, and on which targets."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -28,15 +28,19 @@ Source = str | Path | Suite
 
 
 def set_up(sources: Sequence[Source], options: Options) -> Setup[SuiteWorkload]:
+    """Read the suites and resolve the targets for a run. Raises InputError if they cannot be
+    run."""
     if not sources:
         raise InputError("no suite is given; try `xbench run cifar10`, or see `xbench list`")
     plugins = Plugins(options.plugin)
     suites = read_suites(sources)
     benchmarks = chosen_benchmarks(sources, suites, options, plugins)
-    device = options.device or _agreed("device", suites)
-    # With 0, the nodes choose.
+    device = options.device or _shared_setting("device", suites)
+    # On a cluster, 0 lets each node choose its number of threads.
     threads = (
-        options.threads or _agreed("threads", suites) or (0 if options.ray else default_threads())
+        options.threads
+        or _shared_setting("threads", suites)
+        or (0 if options.ray else default_threads())
     )
     here = options.ray in (None, "local")
     targets = resolve_targets(options.frameworks, suites, plugins, device, threads, here)
@@ -69,22 +73,26 @@ def set_up(sources: Sequence[Source], options: Options) -> Setup[SuiteWorkload]:
         all_installed=all_installed,
         warnings=[
             *(f"The plugin {name} is broken: {why}" for name, why in plugins.broken.items()),
-            *_idle_variants(targets, benchmarks, plugins),
+            *_unused_variant_warnings(targets, benchmarks, plugins),
             *misplaced_tokens(benchmarks),
         ],
     )
 
 
-def _idle_variants(
+def _unused_variant_warnings(
     targets: Sequence[Target], benchmarks: Sequence[Benchmark], plugins: Plugins
 ) -> Iterator[str]:
-    for target in (target for target in targets if target.variants):
+    """Yield a warning for each kernel variant that a target asks for and no layer uses."""
+    for target in targets:
+        if not target.variants:
+            continue
         declared = plugins.variants(target.framework)
         used = {
             key for b in benchmarks for _, key, _ in in_force(target.variants, declared, b.graph)
         }
-        for key in (key for key in target.variants if key not in used):
-            yield f"{key}={target.variants[key]} fits no layer, so {target.id} runs without it."
+        for key, value in target.variants.items():
+            if key not in used:
+                yield f"{key}={value} fits no layer, so {target.id} runs without it."
 
 
 def read_suites(sources: Sequence[Source]) -> list[Suite]:
@@ -94,6 +102,8 @@ def read_suites(sources: Sequence[Source]) -> list[Suite]:
 def chosen_benchmarks(
     sources: Sequence[Source], suites: Sequence[Suite], options: Options, plugins: Plugins
 ) -> list[Benchmark]:
+    """Resolve the suites into benchmarks, and return those that --only selects. A benchmark given
+    as shorthand on the command line is always included."""
     overrides = {
         "batch": options.batch,
         "dtype": options.dtype,
@@ -101,12 +111,14 @@ def chosen_benchmarks(
     }
     resolved = [resolve(suite, plugins.ops, overrides) for suite in suites]
     users = Counter(family[0].family for families in resolved for family in families)
+    # Each benchmark comes with the names that --only knows it by. One without names always runs.
     entries: list[tuple[Benchmark, list[str] | None]] = []
     number = 0
     for source, suite, families in zip(sources, suites, resolved, strict=True):
         one_off = isinstance(source, str) and is_shorthand(source) and not is_file(source)
         for family in families:
-            number += not one_off
+            if not one_off:
+                number += 1
             for point in family:
                 names = [point.name, point.family, str(number)]
                 if users[point.family] > 1:
@@ -123,7 +135,7 @@ def chosen_benchmarks(
 
 
 def _prefixed(benchmark: Benchmark, suite: str) -> Benchmark:
-    """Two suites may use one name for different benchmarks."""
+    """Put the suite's name before a benchmark's, for when two suites use the same name."""
     name, family = f"{suite}/{benchmark.name}", f"{suite}/{benchmark.family}"
     graph, *varied = (
         one if benchmark.is_network else replace(one, nodes=(replace(one.nodes[0], path=(name,)),))
@@ -132,7 +144,9 @@ def _prefixed(benchmark: Benchmark, suite: str) -> Benchmark:
     return replace(benchmark, name=name, family=family, graph=graph, varied=tuple(varied))
 
 
-def _agreed(key: str, suites: Sequence[Suite]) -> Any:
+def _shared_setting(key: str, suites: Sequence[Suite]) -> Any:
+    """Return the value that the suites give a setting, if any. Raises InputError if they
+    disagree."""
     values = {getattr(suite, key) for suite in suites} - {None}
     if len(values) > 1:
         raise InputError(f"the suites ask for different {key} settings; choose with --{key}")
@@ -140,6 +154,7 @@ def _agreed(key: str, suites: Sequence[Suite]) -> Any:
 
 
 def _installed(plugins: Plugins, device: str | None) -> list[str]:
+    """Return the installed frameworks that can run suites on `device`, or raise InputError."""
     absent = {name: missing(framework) for name, framework in plugins.suite_frameworks.items()}
     if all(absent.values()):
         causes = "\n".join(f"  {cause}" for cause in [*absent.values(), *plugins.broken.values()])
@@ -156,6 +171,7 @@ def _as_typed(source: Source) -> str:
 
 
 def _findable(source: Source) -> str | None:
+    """Return a path or name by which a suite can be found again, or None for a Suite object."""
     if isinstance(source, Suite):
         return None
     return str(Path(source).resolve()) if is_file(source) else str(source)

@@ -1,4 +1,4 @@
-"""Benchmarks from suites, as the engine takes them."""
+"""Present the benchmarks of suites to the engine as a workload."""
 
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
@@ -23,15 +23,17 @@ from xbench.workloads.suite.plan import SuiteRow, plan
 
 @dataclass(frozen=True)
 class SuiteWorkload(Workload):
+    """The workload of a run of suites: its benchmarks, the chosen rows and any real data."""
+
     benchmarks: Sequence[Benchmark]
     selection: Selection
-    # The file of a real batch.
+    # The file given with --data, which holds a real batch.
     data: str | None = None
     new_checker: Callable[[Sequence[Client]], Checker] = SuiteChecker
 
     @cached_property
     def rows(self) -> list[SuiteRow]:
-        """The rows on seeded values."""
+        """The run's planned rows, on seeded values and not on any real data."""
         return plan(self.benchmarks, self.selection)
 
     @cached_property

@@ -1,4 +1,4 @@
-"""What every kind of check has in common."""
+"""The base class for the checks of a suite's cases."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
@@ -15,38 +15,41 @@ SideRun = Callable[[Case, int], Observation]
 
 
 class Check:
-    """The check of one case. It computes its reference once, for all targets."""
+    """A comparison of one case's results with its reference, which is computed once for all
+    targets."""
 
-    # How many calls of the timed callable it needs to see.
+    # How many calls of the timed callable `judge` needs to see.
     calls = 1
-    # It needs only each tensor's root mean square.
+    # True if the check needs only each tensor's root mean square.
     summarized = False
 
     def __init__(self, case: Case) -> None:
         self.case = case
 
     def on(self, draw: Draw) -> Self:
-        """The same check, for other values."""
+        """Return the same kind of check for another draw of the case's values."""
         return type(self)(replace(self.case, draw=draw))
 
     @property
     def before_key(self) -> str:
-        """Equal for checks whose `before` would do the same work."""
+        """A key that is equal for checks whose `before` method would do the same work."""
         return self.case.key
 
     def before(self, run: SideRun, tf32: bool) -> Outcome | None:
-        """Check what the timed call cannot show, on other cases."""
+        """Run extra, untimed cases to check what the timed call cannot show. Returns None if this
+        check needs none."""
         return None
 
     def reference(self) -> object:
-        """Return what `judge` will compare with, and keep it. It needs nothing from a target."""
+        """Compute and cache the expected values. This needs no target, so it can run early."""
         return None
 
     def judge(self, observed: Sequence[Observation], tf32: bool) -> Outcome:
+        """Compare the results of the case's first calls with the reference."""
         raise NotImplementedError
 
     def judge_later(
         self, observed: Observation, checksum: int, passed: Mapping[Draw, Seen], tf32: bool
     ) -> Outcome:
-        """A later call, given the results that have `passed` so far."""
+        """Check the results of a later call, given the earlier calls that have `passed`."""
         return self.judge([observed], tf32)

@@ -1,4 +1,4 @@
-"""Which check a case gets, on which values, and which other cases must pass with it."""
+"""Choose a case's kind of check, its input values, and the other cases that must pass with it."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -14,6 +14,7 @@ from xbench.workloads.suite.checks.wiring import WiringCheck
 
 
 def is_whole(case: Case) -> bool:
+    """Return whether a case is checked as a network: it has several layers, or is a step."""
     return len(case.graph.nodes) > 1 or case.phase is Phase.STEP
 
 
@@ -29,14 +30,16 @@ def check_for(case: Case) -> Check:
 
 
 def second_draw(case: Case) -> Draw:
-    """The other values that the timed callable gets. Backward can take only a new output gradient,
-    and wide inputs would overflow a network or drown the test of a random op."""
+    """Choose the second set of values on which a case's timed call is checked. Backward can take
+    only a new output gradient, and wide inputs would overflow a network or drown the test of a
+    random op."""
     plain_layer = case.graph.nodes and not is_whole(case) and not case.graph.random
     return "wide" if plain_layer and case.phase is Phase.FORWARD else "new"
 
 
 def wide_case(case: Case) -> Case | None:
-    """A layer on wide inputs, if its second draw was not wide and its result may bend with them."""
+    """Return a separate case that checks a layer on wide (large) inputs. Returns None for a
+    network, a linear op, or a layer whose second draw is already wide."""
     if is_whole(case) or not case.graph.nodes or second_draw(case) == "wide":
         return None
     op = case.graph.nodes[0].op
@@ -47,10 +50,13 @@ def wide_case(case: Case) -> Case | None:
 
 
 def layers_of(whole: Case) -> Iterator[tuple[str, Case]]:
-    """By name, in each phase that the whole runs, and at its batch and dtype."""
+    """Yield the name and the case of each layer of a network or group, in each phase that the whole
+    runs and at its batch and dtype. A single layer yields nothing."""
+    if not is_whole(whole):
+        return
     backward = Phase.BACKWARD if whole.phase is Phase.STEP else whole.phase
     plain = Case(whole.graph, whole.phase, whole.dtype, whole.seed, varied=whole.varied)
-    for position, node in enumerate(whole.graph.nodes) if is_whole(whole) else ():
+    for position, node in enumerate(whole.graph.nodes):
         for phase in dict.fromkeys((Phase.FORWARD, backward)):
             case = replace(plain.of_layer(position), phase=phase)
             if phase is Phase.FORWARD or case.variables:

@@ -1,4 +1,4 @@
-"""A layer's output and gradients against the reference, at its real shape."""
+"""Compare a layer's output and gradients with the reference, at the layer's real shape."""
 
 from collections.abc import Sequence
 from functools import cached_property
@@ -20,12 +20,14 @@ from xbench.workloads.suite.checks.base import Check
 from xbench.workloads.suite.checks.expectation import Expectation
 
 # Above this many multiply-adds, the whole reference would take seconds.
-_MOST_EXACT_MACS = 4e9
-# In a larger group, one wrong value would be lost in the others' rounding at 16 bits.
-_GROUP = 16
+_MAX_EXACT_MACS = 4e9
+# This many slices are summed. With more, one wrong value would be lost in rounding at 16 bits.
+_GROUP_SIZE = 16
 
 
 class ExactCheck(Check):
+    """The check that compares every value of a layer's results with the float64 reference."""
+
     name = "exact"
 
     def __init__(self, case: Case) -> None:
@@ -42,7 +44,8 @@ class ExactCheck(Check):
         return self.expectation.tensors
 
     def judge(self, observed: Sequence[Observation], tf32: bool) -> Outcome:
-        expected, share = self.expectation.tensors, tolerance(self.case.dtype, tf32)
+        expected = self.expectation.tensors
+        share = tolerance(self.case.dtype, tf32)
         summed = {gradient_label(name) for name in self.case.graph.trainable} & expected.keys()
         # A small weight's gradient may cancel by chance; its neighbours give the scale.
         scale = max((rms(expected[label]) for label in summed), default=0.0)
@@ -53,21 +56,21 @@ class ExactCheck(Check):
 
 
 def _projected(array: Array, axis: int) -> Array:
-    """Each group of neighbours along that axis, summed with fixed random weights. No weight is
+    """Sum each group of neighbouring slices along `axis`, with fixed random weights. No weight is
     near zero, so every value counts."""
     array = np.moveaxis(array, axis, 0)
     generator = np.random.RandomState(0)
     weights = generator.uniform(0.5, 1.5, len(array)) * generator.choice([-1, 1], len(array))
     weights = weights.reshape(-1, *[1] * (array.ndim - 1))
-    total: Array = array[::_GROUP] * weights[::_GROUP]
-    for offset in range(1, min(_GROUP, len(array))):
-        part = array[offset::_GROUP]
-        total[: len(part)] += part * weights[offset::_GROUP]
+    total: Array = array[::_GROUP_SIZE] * weights[::_GROUP_SIZE]
+    for offset in range(1, min(_GROUP_SIZE, len(array))):
+        part = array[offset::_GROUP_SIZE]
+        total[: len(part)] += part * weights[offset::_GROUP_SIZE]
     return np.moveaxis(total, 0, axis)
 
 
 class ProjectedCheck(ExactCheck):
-    """For a large convolution or dense layer.
+    """A cheaper check for a large convolution or dense layer, which compares weighted sums.
 
     These ops carry a weighted sum of samples through, and their weight's gradient one of input
     channels. So the reference runs on such sums alone (Freivalds' method). A result that fails
@@ -75,13 +78,15 @@ class ProjectedCheck(ExactCheck):
     """
 
     name = "projected"
+    # The check of the same backward pass with the output gradient negated, if there is one.
     _opposite: "ProjectedCheck | None" = None
 
     @staticmethod
     def suits(case: Case) -> bool:
+        """Return whether a layer is large enough, and linear enough, to be checked by its sums."""
         node, graph = case.graph.nodes[0], case.graph
         axis = node.op.traits.contracted_axis
-        if axis is None or graph.macs <= _MOST_EXACT_MACS or graph.batch <= 3:
+        if axis is None or graph.macs <= _MAX_EXACT_MACS or graph.batch <= 3:
             return False
         weights = graph.node_weights(node)
         if graph.quantized or len({weight.trainable for weight in weights.values()}) > 1:
@@ -96,7 +101,7 @@ class ProjectedCheck(ExactCheck):
 
     @cached_property
     def _sums(self) -> dict[str, tuple[int | None, Array]]:
-        """By label: the axis that is summed, and what should come of it."""
+        """The summed axis (None for no sum) and the expected sums of each result, by label."""
         if self._opposite:
             return {label: (axis, -sums) for label, (axis, sums) in self._opposite._sums.items()}
         case, values, node = self.case, self.case.values, self.case.graph.nodes[0]
@@ -125,7 +130,8 @@ class ProjectedCheck(ExactCheck):
         return self._sums
 
     def judge(self, observed: Sequence[Observation], tf32: bool) -> Outcome:
-        limit, errors = Limit(tolerance(self.case.dtype, tf32)), []
+        limit = Limit(tolerance(self.case.dtype, tf32))
+        errors = []
         for label, (axis, expected) in self._sums.items():
             with np.errstate(all="ignore"):
                 actual = (

@@ -1,4 +1,4 @@
-"""What a case should give, and how far rounding alone can move that.
+"""Compute what a case should give, and how far rounding alone can move those values.
 
 Most results lie well within a fixed limit. Only for one that does not is the case's own rounding
 noise estimated, since that runs the reference several times more.
@@ -24,50 +24,55 @@ from xbench.verify.oracle import Observation, Oracle, compare
 from xbench.verify.tolerance import HEADROOM, SUM_NOISE, Outcome, rms
 from xbench.workloads.suite.checks.numerical import numerical_deviation
 
-# In each three runs, every value moves up, moves down and stays.
+# In each set of three runs, every value moves up, moves down and stays.
 _NOISE_RUNS = 9
 # So few values may all lie in a function's flat tail.
 _FEW_VALUES = 64
 # Rounding a float64 by its own last place would drown in the reference's own rounding.
-_FLOAT64_NUDGE = 2**12
+_FLOAT64_PERTURBATION = 2**12
 _SMALLEST_FLOAT16 = 2.0**-24
 _SATURATED = 4.0
 
 
-def _nudged(array: Array, precision: str, run: int, nudge: float) -> Array:
-    """Each value moved up or down in its last place, or left. Equal values stay equal and zeros
-    stay zero, so that no tie is broken and no kink is crossed."""
+def _perturbed(array: Array, precision: str, run: int, perturbation: float) -> Array:
+    """Move each value of an array up or down in its last place, or leave it. Equal values stay
+    equal and zeros stay zero, so that no tie is broken and no kink is crossed."""
     if array.dtype.kind != "f":
         return array
     narrow = np.array(array, np.float32, ndmin=1)
+    # A hash of each value's bits picks its direction, so that equal values move alike.
     mixed = (narrow.view(np.uint32) ^ np.uint32(0x9E3779B9 * (run // 3) % 2**32)) * np.uint32(
         0x85EBCA6B
     )
     mixed = (mixed ^ (mixed >> 15)) * np.uint32(0xC2B2AE35)
     steps = (((mixed >> 16) + run) % 3).astype(precision) - 1
     moved = np.array(array, precision, ndmin=1)
-    return np.reshape(moved + moved * steps * (2 * nudge), array.shape)
+    return np.reshape(moved + moved * steps * (2 * perturbation), array.shape)
 
 
-def _nudge(precision: str) -> float:
-    return rounding(precision) * (_FLOAT64_NUDGE if precision == "float64" else 1)
+def _perturbation_size(precision: str) -> float:
+    """Return the relative size of the perturbation for a reference that runs in `precision`."""
+    return rounding(precision) * (_FLOAT64_PERTURBATION if precision == "float64" else 1)
 
 
 class Expectation(Oracle):
-    """The oracle of a suite's case: its float64 reference."""
+    """The float64 reference results of a suite's case, and estimates of their rounding noise."""
 
     def __init__(self, case: Case, opposite: "Expectation | None" = None) -> None:
-        """`opposite` is of the same backward pass, from the negated output gradient."""
+        """If `opposite` is given, reuse its results with the sign flipped. It must be the same
+        backward pass with the output gradient negated."""
         self.case, self.dtype, self._opposite = case, case.dtype, opposite
 
     @cached_property
     def tensors(self) -> dict[str, Array]:
-        """Under the labels that `Runnable.read` uses. No gradients, if an op has no `backward`."""
+        """The expected output, updated state and gradients, under the labels that a worker gives
+        them. There are no gradients if an op has no `backward`."""
         if self._opposite:
             return {label: -array for label, array in self._opposite.tensors.items()}
         return self._computed(widened, "float64")
 
     def _computed(self, change: Callable[[Array], Array], precision: str) -> dict[str, Array]:
+        """Run the reference in `precision`, with `change` applied to each operand."""
         case, graph, values = self.case, self.case.graph, self.case.values
         self._require_memory()
         inputs = {name: change(values.input(name)) for name in graph.inputs}
@@ -88,7 +93,8 @@ class Expectation(Oracle):
         return found
 
     def _require_memory(self) -> None:
-        """Or the system would end the whole run, and not this row."""
+        """Raise MemoryError if the reference would not fit, so that only this row fails and the
+        system does not kill the whole run."""
         graph = self.case.graph
         values = sum(tensor.size for tensor in graph.tensors.values())
         values += sum(prod(weight.shape) for weight in graph.weights.values())
@@ -97,24 +103,28 @@ class Expectation(Oracle):
 
     @cached_property
     def _sensitivity(self) -> dict[str, Array]:
-        """How far each value moves, in roundings, when the operands are rounded and the reference
-        runs in float32. A deep network may magnify that beyond measure, so float64 has runs too."""
+        """How far each expected value moves, in roundings, when the operands are perturbed and the
+        reference runs in float32. A deep network may magnify that beyond measure, so a float64 case
+        also gets runs in float64."""
         if self._opposite:
             return self._opposite._sensitivity
         squares = dict.fromkeys(self.tensors, np.zeros(()))
-        for precision in ("float32", "float64")[: 1 + (self.case.dtype == "float64")]:
+        precisions = ("float32", "float64") if self.case.dtype == "float64" else ("float32",)
+        for precision in precisions:
             # An activation may add to its input, and be rounded onto a kink.
             coarse = self._elementwise and item_bytes(self.case.dtype) == 2
-            nudge = rounding(self.case.dtype) if coarse else _nudge(precision)
+            perturbation = rounding(self.case.dtype) if coarse else _perturbation_size(precision)
             for run in range(_NOISE_RUNS):
-                change = partial(_nudged, precision=precision, run=run, nudge=nudge)
+                change = partial(
+                    _perturbed, precision=precision, run=run, perturbation=perturbation
+                )
                 found = self._computed(change, precision)
                 for label, expected in self.tensors.items():
                     if expected.dtype.kind != "f":
                         continue
                     with np.errstate(all="ignore"):
                         moved = np.nan_to_num(found[label] - expected, posinf=0, neginf=0)
-                        squares[label] = squares[label] + np.square(moved / nudge)
+                        squares[label] = squares[label] + np.square(moved / perturbation)
         return {label: np.sqrt(total / _NOISE_RUNS) for label, total in squares.items()}
 
     @property
@@ -123,27 +133,31 @@ class Expectation(Oracle):
 
     @property
     def _fills(self) -> bool:
+        """True if the last op may write a given number into its output, such as a mask's -inf."""
         return any(node.op.traits.fills for node in self.case.graph.nodes[-1:])
 
     def _sum_noise(self, size: int, of_matrix: bool = False) -> float:
-        """In roundings, for a tensor of that size whose values are each a long sum."""
+        """Return the noise, in roundings, of a tensor of `size` values that are each a long sum."""
         graph = self.case.graph
-        terms = max(graph.macs * of_matrix, *(tensor.size for tensor in graph.tensors.values()))
+        macs = graph.macs if of_matrix else 0
+        terms = max(macs, *(tensor.size for tensor in graph.tensors.values()))
         return SUM_NOISE * sqrt(max(terms // size - 1, 0))
 
     def operand_size(self, label: str) -> float:
-        """Of what a result may have cancelled from."""
+        """Return the magnitude of the terms that may have cancelled in a tensor: 1, or 0 for the
+        gradient of a scalar output."""
         is_gradient = label.startswith(gradient_label(""))
         return 1.0 if not is_gradient or self.case.graph.output.shape else 0.0
 
-    def _lost_within(self, label: str) -> Array | float:
-        """What a layer's usual formulas lose on the way, in roundings. Moving its operands does not
-        show that, as the true result stays."""
+    def _intermediate_error(self, label: str) -> Array | float:
+        """Return the error, in roundings, that a layer's usual formulas make in intermediate steps.
+        Perturbing the operands does not show this error, as the true result stays the same."""
         case, values = self.case, self.case.values
         node, *others = case.graph.nodes
         if others or not node.inputs or label.startswith(update_label("")):
             return 0.0
-        x, op = widened(values.input(node.inputs[0])), node.op
+        x = widened(values.input(node.inputs[0]))
+        op = node.op
         of_input = label == gradient_label(node.inputs[0])
         names = {local: node.weight_name(local) for local in case.graph.node_weights(node)}
 
@@ -157,17 +171,16 @@ class Expectation(Oracle):
             if of_input:
                 return np.asarray(scale * (1 + mean))
             summed = sqrt(x.size / self.tensors[label].size) * rms(mean)
-            return (
-                mean
-                if label == OUTPUT
-                else summed * (label == gradient_label(names.get("weight", "")))
-            )
+            if label == OUTPUT:
+                return mean
+            is_weight_gradient = label == gradient_label(names.get("weight", ""))
+            return summed * (1.0 if is_weight_gradient else 0.0)
         if op.traits.holds_scores and case.draw == "wide" and label != OUTPUT:
             # Where a softmax saturates, the rounding of keys times values is left. At a tie a
             # gradient peaks, and rounded scores take it off the peak.
             spread = steepness(case.graph, node) * rms(x) ** 2
             lost = spread * np.hypot(1, self.tensors[label] / 8)
-            return np.hypot(lost, self._from_new_scores.get(label, 0.0))
+            return np.hypot(lost, self._recomputed_score_noise.get(label, 0.0))
         if isinstance(op, Attention) and case.draw == "wide" and item_bytes(case.dtype) == 2:
             # TensorFlow's products give the scores in 16 bits.
             inputs = [widened(values.input(name)) for name in node.inputs]
@@ -184,16 +197,17 @@ class Expectation(Oracle):
         if op.traits.gated and case.draw == "wide" and label != OUTPUT:
             return sqrt(rms(x)) if of_input else rms(x)
         if op.elementwise and of_input and x.shape == node.output.shape:
-            # As in the 1 - tanh² of an activation's slope, until that is exactly zero.
+            # Terms cancel in an activation's slope, as in 1 - tanh², until it is exactly zero.
             return np.asarray(
                 np.abs(values.output_gradient()) * np.minimum(np.abs(x), _SATURATED) / 2
             )
         return 0.0
 
     @cached_property
-    def _from_new_scores(self) -> dict[str, Array]:
-        """In roundings. A fused backward sums each score anew, in float32 or wider. Its shares then
-        differ from those of forward, so terms that should cancel no longer do."""
+    def _recomputed_score_noise(self) -> dict[str, Array]:
+        """The noise, in roundings, that recomputed scores add to attention's gradients, by label. A
+        fused backward sums each score anew, in float32 or wider. Its probabilities then differ from
+        those of forward, so terms that should cancel no longer do."""
         node, values = self.case.graph.nodes[0], self.case.values
         if item_bytes(self.case.dtype) == 2 or not isinstance(node.op, Attention):
             return {}
@@ -207,7 +221,7 @@ class Expectation(Oracle):
         return found
 
     def noise(self, label: str, limit: Limit, tf32: bool = False) -> Array:
-        """The standard deviation of an honest result, for each value."""
+        """Return the standard deviation that rounding gives each value of a correct tensor."""
         case, expected, moved = self.case, self.tensors[label], self._sensitivity[label]
         if self._fills:
             expected, moved = (
@@ -221,13 +235,13 @@ class Expectation(Oracle):
         if first.op.traits.gated and item_bytes(case.dtype) > 2:
             # A gate's sum is rounded at each term, where moving the operands rounds it once.
             moved = moved * hypot(1, SUM_NOISE * sqrt(case.graph.input_shapes(first)[0][-1]))
-        # A value's own runs may be calm by chance.
-        moved = np.hypot(np.maximum(moved, np.median(moved)), self._lost_within(label))
+        # A single value may barely move by chance, so each gets at least the median.
+        moved = np.hypot(np.maximum(moved, np.median(moved)), self._intermediate_error(label))
         rounded = rounding(case.dtype, tf32) * np.hypot(moved, shared)
         return np.asarray(rounded + self._underflow(label, expected))
 
     def _underflow(self, label: str, expected: Array) -> Array | float:
-        """What a value loses by lying below float16's normal range, or by a factor that does."""
+        """Return the error of values that lie, or have a factor, below float16's normal range."""
         graph = self.case.graph
         if compute_dtype(self.case.dtype) != "float16":
             return 0.0
@@ -241,7 +255,7 @@ class Expectation(Oracle):
         return np.asarray(_SMALLEST_FLOAT16 * (1 + sizes / factor / 2))
 
     def overflow(self) -> str | None:
-        """Why the true values do not fit the dtype, if they do not."""
+        """Return why the true values are undefined or do not fit the dtype, or None if they fit."""
         case = self.case
         with np.errstate(all="ignore"):
             arrays = {**self.tensors, **Reference.of(case.values).activations}
@@ -257,7 +271,8 @@ class Expectation(Oracle):
         return None
 
     def pairs(self, observed: Observation) -> Iterator[tuple[str, Array, Array]]:
-        """Only a case's first call shows the statistics that it updates."""
+        """Yield the label, observed values and expected values of each tensor that was observed.
+        Only a case's first call shows the statistics that it updates."""
         for label, expected in self.tensors.items():
             if label == OUTPUT and label in observed and self._fills and expected.dtype.kind == "f":
                 yield label, *self._unmasked(observed[label], expected)
@@ -267,21 +282,27 @@ class Expectation(Oracle):
     def judge(
         self, check: str, observed: Observation, limits: Callable[[str], Limit], tf32: bool
     ) -> Outcome:
+        """Compare a call's results with the reference, using finite differences for the gradients
+        if an op has no `backward`."""
         outcome = compare(self, observed, limits, tf32).outcome(check)
         if not outcome.failure and self.case.variables and not has_backward(self.case.graph):
-            found = numerical_deviation(self.case, observed, partial(self._share, limits, tf32))
+            found = numerical_deviation(
+                self.case, observed, partial(self._numerical_tolerance, limits, tf32)
+            )
             if found:
                 return Outcome(check, outcome.error, found)
         return outcome
 
     def _unmasked(self, actual: Array, expected: Array) -> tuple[Array, Array]:
-        """With zeros where both hold a mask's huge value, which would drown all the others."""
+        """Zero both arrays where both hold a mask's huge value, which would drown all the
+        others."""
         huge = np.sign(expected) * actual >= min(MASKING, largest(self.case.dtype) / 2)
         masked = huge & (np.abs(expected) >= MASKING)
         return np.where(masked, 0, actual), np.where(masked, 0, expected)
 
-    def _share(self, limits: Callable[[str], Limit], tf32: bool, name: str) -> float:
-        """The limit on a gradient that has no reference to estimate its noise from."""
+    def _numerical_tolerance(self, limits: Callable[[str], Limit], tf32: bool, name: str) -> float:
+        """Return the relative error allowed for a gradient that has no reference to estimate its
+        noise from."""
         graph = self.case.graph
         shape = (graph.inputs if name in graph.inputs else graph.weights)[name].shape
         summed = self._sum_noise(prod(shape), len(shape) > 1 and name in graph.weights)

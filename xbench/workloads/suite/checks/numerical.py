@@ -18,17 +18,19 @@ from xbench.verify.deviation import wrong_value
 from xbench.verify.oracle import Observation
 from xbench.verify.tolerance import norm, rms
 
-# So short that it seldom crosses a kink, and the median of the directions ignores those that do.
-_STEP, _DIRECTIONS = 1e-8, 7
+# A step this short seldom crosses a kink, and the median of the directions ignores those that do.
+_STEP = 1e-8
+_DIRECTIONS = 7
 _FINEST_SHARE = 1e-5
 # The median of so few directions gives the size of an error only within this factor.
 _SLACK = 2.0
-# Of the output gradient: the size to assume of a gradient that has cancelled.
+# A gradient that has cancelled is taken to have this share of the output gradient's size.
 _LEAST_SIZE = 0.1
 
 
 class _Slopes:
-    """Of the output times its gradient, as some operands move. They count as one long vector."""
+    """Finite-difference slopes of the reference's output, weighted by the output gradient. The
+    named operands are moved together, as one long vector."""
 
     def __init__(self, case: Case, names: Sequence[str]) -> None:
         graph, values = case.graph, case.values
@@ -46,7 +48,8 @@ class _Slopes:
         return Reference(self._graph, {n: moved[n] for n in self._graph.inputs}, moved).output
 
     def along(self, direction: Array) -> tuple[float, float]:
-        """The slope, and how much it differs between the two sides, as it does on a kink."""
+        """Return the central difference along `direction`, and the gap between the two one-sided
+        slopes, which is large on a kink."""
         ahead, behind = (
             float(np.sum((self._output(step * direction) - self._middle) * self.dy)) / step
             for step in (_STEP, -_STEP)
@@ -54,6 +57,7 @@ class _Slopes:
         return (ahead + behind) / 2, ahead - behind
 
     def place(self, position: int) -> tuple[str, tuple[np.intp, ...]]:
+        """Return the operand's name and the index for a position in the long vector."""
         number = int(np.searchsorted(self._ends, position, "right"))
         shape = self._operands[self._names[number]].shape
         index = np.unravel_index(position - self._ends[number] + prod(shape), shape)
@@ -63,9 +67,11 @@ class _Slopes:
 def numerical_deviation(
     case: Case, observed: Observation, share_of: Callable[[str], float]
 ) -> str | None:
-    """Where a gradient is wrong, if one is. A network has too many to try one at a time."""
-    alone = len(case.graph.nodes) == 1
-    for names in [[name] for name in case.variables] if alone else [case.variables]:
+    """Return a message if a gradient disagrees with finite differences. A layer's gradients are
+    tested one by one, and a network's all together, as it has too many."""
+    is_layer = len(case.graph.nodes) == 1
+    groups = [[name] for name in case.variables] if is_layer else [case.variables]
+    for names in groups:
         gradient = np.concatenate([widened(observed[gradient_label(n)]).ravel() for n in names])
         share = max(_FINEST_SHARE, *map(share_of, names))
         with np.errstate(all="ignore"):
@@ -75,23 +81,26 @@ def numerical_deviation(
 
 
 def _deviation(slopes: _Slopes, gradient: Array, share: float) -> str | None:
+    """Test a flat gradient along random directions. If it fails, name the most wrong value."""
+
     def direction(seed: int) -> Array:
         return np.random.default_rng(seed).standard_normal(gradient.size)
 
     def miss(along: Array) -> float:
-        """Infinite if a value that is not finite lies on the way."""
+        """Return the gradient's error along a direction, or infinity if that is not finite."""
         claimed = float(np.sum(gradient * along, where=along != 0))
         return float(np.nan_to_num(abs(claimed - slopes.along(along)[0]), nan=np.inf))
 
     true, kinks = np.transpose([slopes.along(direction(seed)) for seed in range(_DIRECTIONS)])
-    if not np.isfinite(true).all():  # no slope to hold it against
+    if not np.isfinite(true).all():  # There is no slope to compare the gradient with.
         return None
     misses = [abs(gradient @ direction(seed) - slope) for seed, slope in enumerate(true)]
     size = max(norm(gradient), _LEAST_SIZE * norm(slopes.dy) * bool(slopes.dy.shape))
     if np.isfinite(size) and median(misses) <= _SLACK * (share * size + rms(kinks)):
         return None
-    # Halve the way towards the value that is most wrong.
-    way, positions = direction(0), np.arange(gradient.size)
+    # Bisect towards the value that is most wrong.
+    way = direction(0)
+    positions = np.arange(gradient.size)
     suspects = positions
     while len(suspects) > 1:
         halves = np.array_split(suspects, 2)

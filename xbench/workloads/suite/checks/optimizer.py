@@ -1,4 +1,4 @@
-"""An adapter's optimizer against the reference, over a few steps on a small layer."""
+"""Compare an adapter's optimizer with the reference, over a few steps on a small layer."""
 
 import numpy as np
 
@@ -21,7 +21,7 @@ _LIMITS = {"float64": Limit(1e-6), "float32": Limit(1e-3)}
 
 
 def check_optimizer(name: OptimizerName, dtype: str, run: SideRun) -> str | None:
-    """What is wrong, if anything."""
+    """Train a small layer on a target and in NumPy. Return a message if the updates differ."""
     output = Tensor((8, 4), needs_gradient=True)
     nodes = (
         Node(("dense",), Dense(units=4), ("input",), output),
@@ -29,7 +29,8 @@ def check_optimizer(name: OptimizerName, dtype: str, run: SideRun) -> str | None
     )
     graph = Graph({"input": Tensor((8, 6))}, nodes)
     case = Case(graph, Phase.STEP, dtype, optimizer=name, learning_rate=_LEARNING_RATE)
-    values, optimizer = case.values, Optimizer(name, _LEARNING_RATE)
+    values = case.values
+    optimizer = Optimizer(name, _LEARNING_RATE)
     start = {weight: widened(values.weight(weight)) for weight in graph.trainable}
     weights = dict(start)
     means = {weight: np.zeros_like(array) for weight, array in start.items()}
@@ -47,7 +48,8 @@ def check_optimizer(name: OptimizerName, dtype: str, run: SideRun) -> str | None
             weights[weight] = weights[weight] - _LEARNING_RATE * change
     observed = run(case, _STEPS)
     for weight, before in start.items():
-        label, change = f"the {name} update of a {weight}", observed[update_label(weight)] - before
+        label = f"the {name} update of a {weight}"
+        change = observed[update_label(weight)] - before
         if found := deviation(label, change, weights[weight] - before, _LIMITS[dtype]):
             return found
     return None

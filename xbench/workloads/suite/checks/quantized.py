@@ -1,4 +1,4 @@
-"""Quantized cases: right by their own scheme, and how far that is from floating point."""
+"""Check quantized cases by their own scheme, and measure their error against floating point."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -18,7 +18,7 @@ from xbench.workloads.suite.checks.wiring import WiringCheck
 # independent of the reference's. Two such results are √2 times their errors apart.
 _INDEPENDENT = 2.0
 _ROUNDINGS = 4
-# Fewer may lie near their floats by chance, which would make the limit too tight.
+# Fewer output values may lie near the unquantized ones by chance, making the limit too tight.
 _ENOUGH_VALUES = 32
 
 
@@ -27,6 +27,8 @@ def _in_float(case: Case) -> Case:
 
 
 class QuantizedCheck(ExactCheck):
+    """The exact check of a quantized layer, which also reports its error against floating point."""
+
     @cached_property
     def _float(self) -> Expectation:
         return Expectation(_in_float(self.case))
@@ -40,15 +42,16 @@ class QuantizedCheck(ExactCheck):
 
 
 class QuantizedWiringCheck(WiringCheck):
-    """Its wiring is checked in floating point, where the limit is tight. Then the quantized
-    network, on a small batch, must be as near to its reference as roundings to a step allow."""
+    """The check of a quantized network. Its wiring is checked in floating point, where the limit is
+    tight. Then the quantized network, on a small batch, must be as near to its reference as
+    quantization allows."""
 
-    def _small(self, dtype: str) -> Case:
-        return _in_float(super()._small(dtype))
+    def _small_case(self, dtype: str) -> Case:
+        return _in_float(super()._small_case(dtype))
 
     @cached_property
     def _quantized(self) -> Case:
-        return super()._small(self.case.dtype)
+        return super()._small_case(self.case.dtype)
 
     @cached_property
     def _outputs(self) -> Observation:
@@ -67,10 +70,9 @@ class QuantizedWiringCheck(WiringCheck):
         expected, in_float = self._outputs["quantized"], self._outputs["float"]
         limit = _INDEPENDENT * relative_error(expected, in_float)
         limit += _ROUNDINGS * tolerance(self.case.dtype, tf32)
-        if (
-            not (error := relative_error(output, expected)) <= limit
-            and output.size >= _ENOUGH_VALUES
-        ):
+        error = relative_error(output, expected)
+        # Written with `not`, the comparison also fails an error of NaN.
+        if not error <= limit and output.size >= _ENOUGH_VALUES:
             failure = f"quantized, its output is off by {error:.2g} (relative L2 error)"
             return replace(outcome, failure=failure)
         return replace(outcome, from_float=relative_error(output, in_float))

@@ -1,4 +1,4 @@
-"""Ops that draw random numbers, checked by their properties."""
+"""Check ops that draw random numbers by their statistical properties."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -19,16 +19,17 @@ from xbench.workloads.suite.checks.base import Check, SideRun
 from xbench.workloads.suite.checks.exact import ExactCheck
 
 _NAME = "properties"
-# Honest randomness strays this many standard deviations about once in a billion.
+# Correct randomness is off by this many standard deviations about once in a billion.
 _SIGMAS = 6
-_IMPOSSIBLE = 1e-12
-_MOST_CALLS = 200
-# Two honest masks differ somewhere, all but surely, once this many differences are expected.
+_IMPOSSIBLE_CHANCE = 1e-12
+_MAX_CALLS = 200
+# Two random masks almost surely differ somewhere once this many differences are expected.
 _ENOUGH_DIFFERENCES = 25
 
 
 class DropoutCheck(Check):
-    """The kept share, the scale, a fresh mask each call, and the same mask in backward."""
+    """The check of a dropout layer. It tests the kept share, the scale, that each call has a fresh
+    mask, and that backward uses the same mask."""
 
     def __init__(self, case: Case) -> None:
         super().__init__(case)
@@ -37,15 +38,17 @@ class DropoutCheck(Check):
         self._input = node.inputs[0]
         if case.phase is Phase.FORWARD:
             needed = ceil(_ENOUGH_DIFFERENCES / self._differences(node.output.size))
-            self.calls = min(1 + needed, _MOST_CALLS)
+            self.calls = min(1 + needed, _MAX_CALLS)
 
     def _differences(self, values: int) -> float:
+        """Return in how many of so many `values` two independent masks are expected to differ."""
         return 2 * self._rate * (1 - self._rate) * values
 
     def judge(self, observed: Sequence[Observation], tf32: bool) -> Outcome:
-        values, keep = self.case.values, 1 - self._rate
+        values = self.case.values
+        keep = 1 - self._rate
         x = values.input(self._input).astype(np.float64)
-        visible = x != 0  # a zero looks the same, kept or dropped
+        visible = x != 0  # A zero looks the same whether it is kept or dropped.
         masks = [(seen[OUTPUT] != 0) & visible for seen in observed]
         pairs = {OUTPUT: (observed[0][OUTPUT], x * masks[0] / keep)}
         if self.case.phase.has_gradients:
@@ -75,33 +78,38 @@ class DropoutCheck(Check):
         return outcome
 
     def _stuck_slice(self, masks: Sequence[Array], visible: Array) -> str | None:
-        """A sample or a channel that is all dropped or all kept, where chance cannot explain it."""
+        """Name a sample or channel that is all dropped or all kept, if chance cannot explain it."""
         for axis in range(visible.ndim):
             others = tuple(other for other in range(visible.ndim) if other != axis)
             draws, kept = visible.sum(others) * len(masks), sum(m.sum(others) for m in masks)
             for verb, count, chance in (("drops", 0, self._rate), ("keeps", draws, 1 - self._rate)):
-                for index in np.flatnonzero((kept == count) & (chance**draws < _IMPOSSIBLE)):
-                    return f"output {verb} every value at index {index} of axis {axis}"
+                stuck = np.flatnonzero((kept == count) & (chance**draws < _IMPOSSIBLE_CHANCE))
+                if stuck.size:
+                    return f"output {verb} every value at index {stuck[0]} of axis {axis}"
         return None
 
 
 class RandomOpCheck(Check):
-    """Exact with the randomness off; with it on, unbiased and different on each call."""
+    """The check of a random op other than dropout. The op must be exact with its randomness off;
+    with it on, unbiased and different on each call."""
 
     def __init__(self, case: Case) -> None:
         super().__init__(case)
         self.calls = 2 if case.phase is Phase.FORWARD else 1
 
     @cached_property
-    def _calm(self) -> ExactCheck:
+    def _without_randomness(self) -> ExactCheck:
         return ExactCheck(replace(self.case, graph=self.case.graph.without_randomness()))
 
     def before(self, run: SideRun, tf32: bool) -> Outcome:
-        return replace(self._calm.judge([run(self._calm.case, 1)], tf32), check=_NAME)
+        return replace(
+            self._without_randomness.judge([run(self._without_randomness.case, 1)], tf32),
+            check=_NAME,
+        )
 
     def judge(self, observed: Sequence[Observation], tf32: bool) -> Outcome:
         rows = self.case.graph.output.size // self.case.graph.output.shape[-1]
-        for label, expected in self._calm.expectation.tensors.items():
+        for label, expected in self._without_randomness.expectation.tensors.items():
             actual, size = observed[0][label], norm(expected)
             if not np.isfinite(actual).all():
                 return Outcome(_NAME, failure=f"{label} is not finite")

@@ -1,6 +1,6 @@
-"""Whole networks and groups.
+"""Check whole networks and groups of layers.
 
-In float32 a few ReLUs flip, which moves honest gradients by whole percents. So their layers are
+In float32 a few ReLUs flip, which moves correct gradients by whole percents. So the layers are
 checked one by one as they are timed, and the wiring in float64 on a small batch. The timed call
 must be finite, follow its inputs, repeat itself, and agree with the other targets.
 """
@@ -32,48 +32,61 @@ _LEVELS = {
     "float32": ("wiring_float32", Limit(2e-3), Limit(0.1, each=inf), 1e-2),
 }
 _NAME = "wiring"
-_AGREEMENT, _SIGMAS = 0.05, 4
+# The root mean squares of a tensor from two calls may differ by this share.
+_AGREEMENT = 0.05
+# Against the reference, they may differ by this many standard deviations of noise more.
+_SIGMAS = 4
+# A tensor other than the output counts as at least this share of the largest such tensor.
 _NEGLIGIBLE = 0.01
 # A true change this large cannot be rounded away.
 _NOTICEABLE = 0.1
+# Below this many multiply-adds for each sample, the small batch is 4 and not 2.
 _SMALL_MACS = 1e8
-# In roundings of 1. A saturated function's tail, such as 1 - tanh², is a difference of values near
-# 1. So it keeps their error however small it is, and the layers around it magnify that.
+# Any value may be off by this many roundings of 1. A saturated function's tail, such as 1 - tanh²,
+# is a difference of values near 1. It keeps their error however small it is, and the layers
+# around it magnify that error.
 _LOST_TO_SATURATION = 256
 
 
 class WiringCheck(Check):
+    """The check of a network or group: exact on a small batch, and by each tensor's root mean
+    square for the timed call."""
+
     summarized = True
 
     def __init__(self, case: Case) -> None:
         super().__init__(case)
-        self._small_ones: dict[str, Expectation] = {}
+        self._small_expectations: dict[str, Expectation] = {}
 
     @cached_property
-    def _whole(self) -> Expectation:
-        """At the real batch, which is slow. It only settles who is at fault."""
+    def _full_batch(self) -> Expectation:
+        """The reference at the real batch size. It is slow, and only decides who is at fault."""
         return Expectation(replace(self.case, graph=self.case.graph.without_randomness()))
 
-    def _small(self, dtype: str) -> Case:
+    def _small_case(self, dtype: str) -> Case:
+        """Return the case in `dtype`, without randomness or an optimizer, and at a batch of at most
+        4 unless the batch is what varies."""
         case = self.case
         *others, last = case.varied or [case.graph]
         batch = min(last.batch, 4 if last.macs / last.batch < _SMALL_MACS else 2)
         plain = Case(case.graph, case.phase, dtype, case.seed, varied=case.varied, index=case.index)
-        if all(other.batch == last.batch for other in others):  # or the batch is what varies
+        if all(other.batch == last.batch for other in others):  # A varying batch is kept.
             plain = plain.with_graphs(lambda graph: graph.with_batch(batch))
         return plain.with_graphs(Graph.without_randomness)
 
     @property
     def before_key(self) -> str:
         # Networks that differ only in batch, dtype or feed are wired alike.
-        return f"wiring {self._small('float64').key} {self.case.optimizer}"
+        return f"wiring {self._small_case('float64').key} {self.case.optimizer}"
 
     def before(self, run: SideRun, tf32: bool) -> Outcome:
         try:
-            dtype, observed = "float64", run(self._small("float64"), 1)
+            dtype, observed = "float64", run(self._small_case("float64"), 1)
         except Unsupported:
-            dtype, observed = "float32", run(self._small("float32"), 1)
-        expectation = self._small_ones.setdefault(dtype, Expectation(self._small(dtype)))
+            dtype, observed = "float32", run(self._small_case("float32"), 1)
+        expectation = self._small_expectations.setdefault(
+            dtype, Expectation(self._small_case(dtype))
+        )
         name, of_output, of_gradient, negligible = _LEVELS[dtype]
         gradients = set(map(gradient_label, self.case.variables))
         sizes = [rms(array) for label, array in expectation.tensors.items() if label in gradients]
@@ -91,7 +104,7 @@ class WiringCheck(Check):
     def judge(self, observed: Sequence[Observation], tf32: bool) -> Outcome:
         for label, size in observed[0].items():
             if not np.isfinite(size):
-                if cause := self._whole.overflow():
+                if cause := self._full_batch.overflow():
                     return Outcome(_NAME, doubt=cause)
                 return Outcome(_NAME, failure=f"{label} is not finite in {self.case.dtype}")
         return Outcome(_NAME)
@@ -99,42 +112,47 @@ class WiringCheck(Check):
     def judge_later(
         self, observed: Observation, checksum: int, passed: Mapping[Draw, Seen], tf32: bool
     ) -> Outcome:
-        case, outcome = self.case, self.judge([observed], tf32)
+        case = self.case
+        outcome = self.judge([observed], tf32)
         if outcome.failure or outcome.doubt or case.graph.random:
             return outcome
         for draw, seen in passed.items():
             if draw != case.draw and seen.checksum == checksum and self._differs_from(draw):
                 return Outcome(_NAME, failure="its results are those of earlier inputs")
             if draw == case.draw and case.optimizer == "none":
-                for label in _strays(observed, seen.summary):
+                for label in _size_excesses(observed, seen.summary):
                     sizes = f"{observed[label]:.4g}, and was {seen.summary[label]:.4g} at first"
                     return Outcome(_NAME, failure=f"the root mean square of {label} is {sizes}")
         return outcome
 
     def _differs_from(self, draw: Draw) -> bool:
-        """Whether results on those values could not be the same, bit for bit."""
+        """Return whether the true results on `draw` differ too much from this case's for a target
+        to give both the same bits."""
         case = self.case
         # An optimizer's step is too small to show a gradient.
         variables = case.variables if case.optimizer == "none" else []
         if not (case.graph.output.shape or variables) and item_bytes(case.dtype) == 2:
-            return False  # two losses often round alike
-        other = self.on(draw)._whole.tensors
+            return False  # In 16 bits, two losses often round to the same value.
+        other = self.on(draw)._full_batch.tensors
         least = _NOTICEABLE if item_bytes(case.dtype) == 2 else _NOTICEABLE / 100
         changes = (
             relative_error(other[label], array, 1.0)
-            for label, array in self._whole.tensors.items()
+            for label, array in self._full_batch.tensors.items()
             if label in (OUTPUT, *map(gradient_label, variables))
         )
         return any(change > least for change in changes)
 
     def blame(self, summary: Observation, others: Sequence[Observation]) -> Outcome:
-        """If a target's timed call disagrees with another's, the reference says who is wrong."""
-        if self.case.graph.random or not any(_strays(summary, other) for other in others):
+        """If a target's timed call disagrees with another's, ask the reference whether it is
+        wrong."""
+        if self.case.graph.random or not any(_size_excesses(summary, other) for other in others):
             return Outcome(_NAME)
-        true = {label: np.array(rms(array)) for label, array in self._whole.tensors.items()}
-        for label, excess in _strays(summary, true).items():
+        true = {label: np.array(rms(array)) for label, array in self._full_batch.tensors.items()}
+        for label, excess in _size_excesses(summary, true).items():
             # A saturated function may round its whole tail away, which is one rounding of 1.
-            spread = rms(self._whole.noise(label, Limit(_AGREEMENT))) + rounding(self.case.dtype)
+            spread = rms(self._full_batch.noise(label, Limit(_AGREEMENT))) + rounding(
+                self.case.dtype
+            )
             noise = _SIGMAS * spread
             # Noise as large as the tensor is only a lower bound.
             if noise < min(excess, float(true[label])):
@@ -143,8 +161,9 @@ class WiringCheck(Check):
         return Outcome(_NAME)
 
 
-def _strays(summary: Observation, measure: Observation) -> dict[str, float]:
-    """The tensors whose sizes differ too much, and by how much too much."""
+def _size_excesses(summary: Observation, measure: Observation) -> dict[str, float]:
+    """Return the tensors whose root mean squares in `summary` differ too much from those in
+    `measure`, each with the amount by which it exceeds the limit."""
     sizes = {label: float(measure[label]) for label in measure.keys() & summary.keys()}
     floor = _NEGLIGIBLE * max((size for label, size in sizes.items() if label != OUTPUT), default=0)
     excesses = {
