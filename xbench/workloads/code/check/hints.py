@@ -10,17 +10,18 @@ from xbench.verify.tolerance import relative_error
 from xbench.workloads.code.check.baseline import Verdict
 from xbench.workloads.code.results import is_output
 
-# Two arrays this close are the same, but for what a hint is about.
+# Two arrays count as equal within this relative error, once signs or order are undone.
 _CLOSE = 1e-2
-# A larger error is no matter of precision.
-MOST_PRECISION_ERROR = 0.05
-# Other values give other errors, so the tolerance to suggest leaves this much room.
-_ROOM = 2
-_MOST_LISTED = 6
+# A lower precision cannot explain a larger error than this.
+_MAX_PRECISION_ERROR = 0.05
+# Other values give other errors, so the suggested tolerance is this many times the error.
+_TOLERANCE_MARGIN = 2
+_MAX_LISTED = 6
 
 
 def other_answer(verdict: Verdict) -> str | None:
-    """For outputs that may be another right answer: other signs, other ties, or another order."""
+    """Return a hint if the wrong outputs may be another valid answer, with other signs, other ties
+    or another order."""
     wrong = {label: verdict.pairs.get(label) for label in verdict.wrong if is_output(label)}
     pairs = [pair for pair in wrong.values() if pair and pair[0].shape == pair[1].shape]
     if not pairs or len(pairs) < len(wrong):
@@ -46,6 +47,7 @@ def other_answer(verdict: Verdict) -> str | None:
 
 
 def other_outputs(verdict: Verdict) -> str | None:
+    """Suggest --outputs if some outputs agree and others do not."""
     names = _agreeing(verdict)
     if names and any(map(is_output, verdict.wrong)):
         return f"The other outputs agree; to compare those alone, give --outputs {names}"
@@ -53,10 +55,10 @@ def other_outputs(verdict: Verdict) -> str | None:
 
 
 def _agreeing(verdict: Verdict) -> str | None:
-    """The outputs that agree, as --outputs takes them, if they are few enough to list."""
+    """List the outputs that agree, as --outputs takes them. Returns None for none or too many."""
     right = [label for label in verdict.pairs if is_output(label) and label not in verdict.wrong]
     names = ",".join(label.removeprefix(f"{OUTPUT} ") for label in right)
-    return names if 0 < len(right) <= _MOST_LISTED else None
+    return names if 0 < len(right) <= _MAX_LISTED else None
 
 
 def _may_be_indices(array: Array) -> bool:
@@ -64,7 +66,7 @@ def _may_be_indices(array: Array) -> bool:
 
 
 def _differs_in_signs(expected: Array, actual: Array) -> bool:
-    """Whether each row, or each column, is the baseline's or its negative."""
+    """Return whether each row, or each column, is the expected one up to its sign or phase."""
     if expected.dtype.kind not in "fc" or expected.ndim < 2:
         return False
     for axis in (-2, -1):
@@ -77,6 +79,7 @@ def _differs_in_signs(expected: Array, actual: Array) -> bool:
 
 
 def _differs_in_order(expected: Array, actual: Array) -> bool:
+    """Return whether two arrays hold the same values along their last axis, in another order."""
     if expected.dtype.kind not in "fiu" or not expected.ndim:
         return False
     ordered = relative_error(np.sort(actual, -1), np.sort(expected, -1))
@@ -84,15 +87,16 @@ def _differs_in_order(expected: Array, actual: Array) -> bool:
 
 
 def tolerance_for(error: float | None) -> str | None:
-    """A round percentage that covers the error, if a lower precision can explain it."""
-    if not error or not error <= MOST_PRECISION_ERROR:
+    """Return a round percentage that covers `error`, if a lower precision can explain the error."""
+    if not error or not error <= _MAX_PRECISION_ERROR:
         return None
-    percent = 100 * _ROOM * error
+    percent = 100 * _TOLERANCE_MARGIN * error
     unit = 10.0 ** floor(log10(percent))
     return f"{np.format_float_positional(ceil(percent / unit) * unit, 10, trim='-')}%"
 
 
 def lower_precision(error: float | None) -> str | None:
+    """Suggest a --tolerance, if `error` is small enough to come from a lower precision."""
     if not (tolerance := tolerance_for(error)):
         return None
     return f"If you mean a lower precision or an approximation, give --tolerance {tolerance}"

@@ -1,4 +1,4 @@
-"""Run a contender and the baseline eagerly on the same trial, and hold them against each other."""
+"""Run a contender and the baseline eagerly on the same inputs, and compare their results."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -20,14 +20,17 @@ from xbench.workloads.code.dtypes import real_dtype
 from xbench.workloads.code.results import Results, is_gradient
 from xbench.workloads.code.trial import Draw, ModuleCall, Trial
 
-# A kernel that reads float64 as float32 gives other results, not more exact ones.
-_SAME_IN_ANY_DTYPE = 0.3
-# Modules' tensors agree within this share of the error at the end, and within these bounds.
-_OF_THE_ERROR, _MOST_SHARE = 0.01, 1e-4
+# A wider run that is off by more than this is broken, as when a kernel reads float64 as float32.
+_MAX_WIDENING_ERROR = 0.3
+# Two modules' tensors count as equal within this share of the error in the final output.
+_MODULE_ERROR_SHARE = 0.01
+# That tolerance is capped here, unless the dtype itself needs more.
+_MAX_MODULE_TOLERANCE = 1e-4
 
 
-def differ(first: Results, second: Results, chosen: Sequence[str], share: float) -> bool:
-    """Whether two calls of one contender gave or changed other things."""
+def results_differ(first: Results, second: Results, chosen: Sequence[str], share: float) -> bool:
+    """Return whether two calls of one contender differ by a relative error of more than `share`, in
+    the `chosen` outputs or in what they changed. Gradients are ignored."""
     pairing = pair_results(second, first, Rules(outputs=chosen))
     for label, actual in pairing.observed.items():
         if is_gradient(label):
@@ -40,27 +43,32 @@ def differ(first: Results, second: Results, chosen: Sequence[str], share: float)
 
 
 def is_random(contender: Contender, trial: Trial) -> bool:
+    """Return whether a contender's forward pass gives other results under another seed."""
     trial = trial.but(eager=True, phase=Phase.FORWARD)
     first, second = (contender.observe(trial.but(seed=seed)) for seed in (0, 1))
-    return differ(second, first, () if trial.call else contender.chosen, tolerance(trial.dtype))
+    return results_differ(
+        second, first, () if trial.call else contender.chosen, tolerance(trial.dtype)
+    )
 
 
 def widest_precision(contender: Contender, **changes: bool) -> str:
+    """Return the widest dtype in which a contender runs and still gives about the same results."""
     trial = contender.trial.but(eager=True, **changes)
     wider = [name for name in ("float64", "float32") if item_bytes(name) > item_bytes(trial.dtype)]
     own = contender.observe(trial)
     for precision in wider:
         with suppress(Unsupported):
             found = contender.observe(trial.but(precision=precision, tentative=True))
-            if _has_widened(found, own, trial.dtype) and not differ(
-                found, own, contender.chosen, _SAME_IN_ANY_DTYPE
+            if _has_widened(found, own, trial.dtype) and not results_differ(
+                found, own, contender.chosen, _MAX_WIDENING_ERROR
             ):
                 return precision
     return trial.dtype
 
 
 def _has_widened(found: Results, own: Results, dtype: str) -> bool:
-    """Code that casts to its usual dtype gains nothing from wider inputs."""
+    """Return whether a run on wider inputs gave no output in the usual dtype. Code that casts back
+    to its usual dtype gains nothing from wider inputs."""
     dtypes = {leaf.name: real_dtype(leaf.dtype) for leaf in found.structure.output.leaves()}
     usual = [leaf for leaf in own.structure.output.leaves() if leaf.kind == "array"]
     narrow = compute_dtype(dtype)
@@ -68,34 +76,40 @@ def _has_widened(found: Results, own: Results, dtype: str) -> bool:
 
 
 def reference_for(
-    contender: Contender, lead: Contender, trial: Trial, rounds_in: str
+    contender: Contender, baseline: Contender, trial: Trial, compared_dtype: str
 ) -> BaselineOracle:
-    """`trial` is the baseline's. The contender's results are computed in `rounds_in`."""
+    """Make the oracle that a contender's results in `compared_dtype` are checked against. `trial`
+    says how the baseline is called."""
     trial = trial.but(dtype=contender.trial.dtype)
     if contender.ported:
         trial = trial.but(by_value=contender.ported.baseline)
     return BaselineOracle(
-        lead.observe, lead.widest(trial), min(rounds_in, lead.precision, key=item_bytes)
+        baseline.observe,
+        baseline.widest(trial),
+        min(compared_dtype, baseline.precision, key=item_bytes),
     )
 
 
 class Judge:
-    """It keeps the baseline's results, which all contenders are held against."""
+    """Eager comparisons of contenders with the baseline, whose results are cached between them."""
 
     def __init__(self, rules: Rules) -> None:
         self.rules = rules
-        # What turns the baseline's randomness off; empty if it has none.
+        # The changes to a trial that turn the baseline's randomness off. Empty if it has none.
         self.without_randomness: dict[str, bool] = {}
         self._references: dict[Any, BaselineOracle] = {}
 
     def forget(self) -> None:
+        """Drop the baseline's cached results."""
         self._references.clear()
 
     def changes(
-        self, contender: Contender, lead: Contender, draw: Draw, exact: bool = True
+        self, contender: Contender, baseline: Contender, draw: Draw, exact: bool = True
     ) -> dict[str, Any]:
-        """What both sides' trials have in common."""
-        redrawn = exact and self.rules.is_exact and contender.shares_weights and lead.shares_weights
+        """Return the settings that the contender's trial and the baseline's must share."""
+        redrawn = (
+            exact and self.rules.is_exact and contender.shares_weights and baseline.shares_weights
+        )
         return {
             **self.without_randomness,
             "draw": draw,
@@ -104,44 +118,58 @@ class Judge:
         }
 
     def verdict(
-        self, contender: Contender, lead: Contender, draw: Draw, phase: Phase, **more: Any
+        self, contender: Contender, baseline: Contender, draw: Draw, phase: Phase, **more: Any
     ) -> Verdict:
-        """In the widest dtype that both run in, and on seeded weights. If the user has loosened the
-        check, it is in their own dtype and on their own weights, which that was chosen for."""
-        changes = {**self.changes(contender, lead, draw), "phase": phase, **more}
+        """Compare a contender with the baseline in their widest dtype, on seeded weights.
+
+        A check that the user has loosened runs in the contender's own dtype and on the real
+        weights, since the tolerance was chosen for those.
+        """
+        changes = {**self.changes(contender, baseline, draw), "phase": phase, **more}
         own = contender.trial.dtype
         if not self.rules.is_exact or contender.precision == own:
-            return self._held(contender, lead, own, changes)
+            return self._compare(contender, baseline, own, changes)
         try:
-            verdict = self._held(contender, lead, contender.precision, changes)
+            verdict = self._compare(contender, baseline, contender.precision, changes)
         except Unsupported:  # Only its forward pass runs that wide.
             contender.precision = own
-            return self._held(contender, lead, own, changes)
-        if verdict.wrong and lead.trial.dtype == own:
+            return self._compare(contender, baseline, own, changes)
+        if verdict.wrong and baseline.trial.dtype == own:
             # Code may ask its dtype for an eps, and so differ only when it is widened.
-            usual = self._held(contender, lead, own, changes)
-            errors = usual.outcome.error, verdict.outcome.error
-            if not usual.wrong and (errors[0] or 0.0) < (errors[1] or np.inf) / 10:
+            usual = self._compare(contender, baseline, own, changes)
+            own_error = usual.outcome.error or 0.0
+            widened_error = verdict.outcome.error or np.inf
+            if not usual.wrong and own_error < widened_error / 10:
                 contender.precision = own
                 return usual
         return verdict
 
-    def as_timed(self, contender: Contender, lead: Contender, draw: Draw, phase: Phase) -> Verdict:
-        """In the contender's own dtype, and on the real weights."""
-        changes = {**self.changes(contender, lead, draw, exact=False), "phase": phase}
-        return self._held(contender, lead, contender.trial.dtype, changes)
-
-    def _held(
-        self, contender: Contender, lead: Contender, precision: str, changes: dict[str, Any]
+    def as_timed(
+        self, contender: Contender, baseline: Contender, draw: Draw, phase: Phase
     ) -> Verdict:
+        """Compare a contender with the baseline in its own dtype, on the real weights."""
+        changes = {**self.changes(contender, baseline, draw, exact=False), "phase": phase}
+        return self._compare(contender, baseline, contender.trial.dtype, changes)
+
+    def _compare(
+        self, contender: Contender, baseline: Contender, precision: str, changes: dict[str, Any]
+    ) -> Verdict:
+        """Run a contender eagerly in `precision`, and compare its results with the baseline's."""
         trial = contender.trial.but(eager=True, precision=precision, **changes)
         observed = contender.observe(trial.but(tentative=precision != trial.dtype))
-        key = (lead, lead.precision, precision, contender.ported and contender, *changes.items())
+        key = (
+            baseline,
+            baseline.precision,
+            precision,
+            contender.ported and contender,
+            *changes.items(),
+        )
         if key not in self._references:
             self._references[key] = reference_for(
-                contender, lead, lead.trial.but(**changes), precision
+                contender, baseline, baseline.trial.but(**changes), precision
             )
-        rules, tf32 = rules_between(contender, lead, self.rules), contender.client.target.tf32
+        rules = rules_between(contender, baseline, self.rules)
+        tf32 = contender.client.target.tf32
         return self._references[key].judge(
             observed, rules, tf32, strict=trial.redrawn and bool(trial.match.links)
         )
@@ -149,16 +177,17 @@ class Judge:
     def modules(
         self,
         contender: Contender,
-        lead: Contender,
+        baseline: Contender,
         draw: Draw,
         error: float,
         theirs: Sequence[ModuleCall] = (),
     ) -> ModuleComparison:
-        """`error` is that of the outputs. `theirs` is the baseline's trace, if it is at hand."""
-        changes = self.changes(contender, lead, draw)
-        theirs = theirs or lead.trace(lead.widest(**changes)).calls
+        """Trace both models, to compare them module by module. `error` is the relative error of the
+        outputs, and `theirs` is the baseline's trace if the caller already has it."""
+        changes = self.changes(contender, baseline, draw)
+        theirs = theirs or baseline.trace(baseline.widest(**changes)).calls
         ours = contender.trace(contender.widest(**changes)).calls
-        narrowest = min(contender.precision, lead.precision, key=item_bytes)
+        narrowest = min(contender.precision, baseline.precision, key=item_bytes)
         least = max(tolerance(narrowest) / 10, 1e-6)
-        share = max(min(_OF_THE_ERROR * error, _MOST_SHARE), least)
+        share = max(min(_MODULE_ERROR_SHARE * error, _MAX_MODULE_TOLERANCE), least)
         return ModuleComparison(theirs, ours, contender.trial.match, share)

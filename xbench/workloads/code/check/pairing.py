@@ -1,4 +1,7 @@
-"""Decide which of a contender's results stands for which of the baseline's."""
+"""Decide which of a contender's results stands for which of the baseline's.
+
+In this package, `theirs` and `true` belong to the baseline, and `ours` and `own` to the contender.
+"""
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -18,8 +21,8 @@ _KEYED = ("dict", "object")
 LeafPair = tuple[ResultNode, ResultNode]
 
 
-class OtherStructure(Exception):
-    """Two outputs are not nested alike. The message says where."""
+class StructureMismatch(Exception):
+    """Raised when two outputs are nested differently. The message says where."""
 
 
 def _described(node: ResultNode) -> str:
@@ -32,7 +35,8 @@ def _described(node: ResultNode) -> str:
 
 
 def _paired(theirs: ResultNode, ours: ResultNode, name: str) -> Iterator[LeafPair]:
-    """By name where both have the same names. A sequence goes with anything, in order."""
+    """Yield the pairs of corresponding leaves of two nested outputs. Items pair by name where both
+    sides have the same names. A sequence pairs with any container, in order."""
     subject = output_label(name)
     if theirs.is_leaf and ours.is_leaf:
         yield theirs, ours
@@ -42,16 +46,18 @@ def _paired(theirs: ResultNode, ours: ResultNode, name: str) -> Iterator[LeafPai
         missing = [key for key in theirs.items if key not in ours.items]
         extra = [key for key in ours.items if key not in theirs.items]
         faults = [f"lacks {first_names(missing)}"] if missing else []
-        faults += [f"has {first_names(extra)}, which the baseline's does not"] if extra else []
-        raise OtherStructure(f"{subject} {', and '.join(faults)}")
+        if extra:
+            faults.append(f"has {first_names(extra)}, which the baseline's does not")
+        raise StructureMismatch(f"{subject} {', and '.join(faults)}")
     if theirs.is_leaf or ours.is_leaf or len(theirs.items) != len(ours.items):
-        raise OtherStructure(f"{subject} is {_described(ours)}, not {_described(theirs)}")
+        raise StructureMismatch(f"{subject} is {_described(ours)}, not {_described(theirs)}")
     partners = [ours.items[key] for key in theirs.items] if same_names else ours.items.values()
     for (key, item), partner in zip(theirs.items.items(), partners, strict=True):
         yield from _paired(item, partner, joined(name, key))
 
 
 def _flat(node: ResultNode) -> ResultNode:
+    """Flatten a nested output to its arrays and numbers, as an exported file returns them."""
     arrays = [leaf for leaf in node.leaves() if leaf.label]
     return ResultNode(kind="named tuple", items={leaf.name: leaf for leaf in arrays})
 
@@ -59,7 +65,7 @@ def _flat(node: ResultNode) -> ResultNode:
 def _chosen(
     theirs: ResultNode, ours: ResultNode | None, choice: str
 ) -> tuple[ResultNode, ResultNode | None]:
-    """The parts that one item of --outputs names. A lone array has the index 0."""
+    """Return the part of each output that one item of --outputs names. A lone array is item 0."""
     rest = choice
     while rest:
         keys = list(theirs.items) or ["0"]
@@ -71,11 +77,13 @@ def _chosen(
         if key is None:
             raise InputError(f"--outputs {choice}: {unknown('output', step, keys)}")
         ours = ours and _partner(theirs, ours, key, keys.index(key))
-        theirs, rest = theirs.items.get(key, theirs), rest[len(step) + 1 :]
+        theirs = theirs.items.get(key, theirs)
+        rest = rest[len(step) + 1 :]
     return theirs, ours
 
 
 def _partner(theirs: ResultNode, ours: ResultNode, key: str, position: int) -> ResultNode | None:
+    """Return the contender's item that stands for the baseline's item `key`, if there is one."""
     if ours.is_leaf:
         return ours if position == 0 else None
     if key in ours.items:
@@ -86,7 +94,8 @@ def _partner(theirs: ResultNode, ours: ResultNode, key: str, position: int) -> R
 
 
 def paired_outputs(theirs: ResultNode, ours: ResultNode, rules: Rules) -> list[LeafPair]:
-    """Raises OtherStructure, or InputError if --outputs names what the baseline does not give."""
+    """Pair the leaves of the baseline's output and a contender's. Raises StructureMismatch if they
+    do not pair, or InputError if --outputs names what the baseline does not give."""
     if not rules.outputs:
         pair = (_flat(theirs), _flat(ours)) if rules.flat else (theirs, ours)
         return list(_paired(*pair, ""))
@@ -96,16 +105,16 @@ def paired_outputs(theirs: ResultNode, ours: ResultNode, rules: Rules) -> list[L
         if ours.is_leaf and len(rules.outputs) == 1:
             own = ours
         if own is None:
-            raise OtherStructure(f"it has no {output_label(choice)}")
+            raise StructureMismatch(f"it has no {output_label(choice)}")
         found += _paired(wanted, own, choice)
     return found
 
 
-def _common_part(theirs: ResultNode, ours: ResultNode) -> str:
-    """A sentence with the --outputs under which two structures would pair, if there is one."""
+def _common_outputs_hint(theirs: ResultNode, ours: ResultNode) -> str:
+    """Return a hint that names the --outputs under which two structures would pair, if any."""
     fitting = []
     for key in list(theirs.items) or ["0"]:
-        with suppress(OtherStructure):
+        with suppress(StructureMismatch):
             pairs = paired_outputs(theirs, ours, Rules(outputs=[key]))
             if pairs and all((a.shape, a.text) == (b.shape, b.text) for a, b in pairs):
                 fitting.append(key)
@@ -115,14 +124,17 @@ def _common_part(theirs: ResultNode, ours: ResultNode) -> str:
 
 @dataclass
 class Pairing:
+    """A contender's arrays under the baseline's labels, and the mismatches in their structure."""
+
     # The contender's values, by the baseline's labels.
     observed: dict[str, Array] = field(default_factory=dict)
     # What is wrong before any value is looked at, by label.
     wrong: dict[str, str] = field(default_factory=dict)
-    # What to add if the values of a label turn out to differ.
+    # A hint to append to the message if a label's values turn out to differ.
     advice: dict[str, str] = field(default_factory=dict)
 
     def add(self, theirs: ResultNode, ours: ResultNode, subject: str, observed: Results) -> None:
+        """Pair two leaves, or record a mismatch if their kinds or their plain values differ."""
         if not (theirs.label and ours.label):
             if theirs.label or ours.label or theirs.text != ours.text:
                 self.wrong[subject] = f"{subject} is {_described(ours)}, not {_described(theirs)}"
@@ -133,14 +145,16 @@ class Pairing:
 
 
 def pair_results(expected: Results, observed: Results, rules: Rules) -> Pairing:
-    """With the user's own comparison, the outputs are left to that."""
+    """Pair a contender's outputs, changed arguments, state and gradients with the baseline's. With
+    --compare-by, the outputs are left to the user's function."""
     found = Pairing()
     theirs, ours = expected.structure, observed.structure
     try:
-        for true, own in () if rules.same else paired_outputs(theirs.output, ours.output, rules):
-            found.add(true, own, output_label(true.name), observed)
-    except OtherStructure as error:
-        found.wrong[output_label("")] = f"{error}{_common_part(theirs.output, ours.output)}"
+        if not rules.same:
+            for true, own in paired_outputs(theirs.output, ours.output, rules):
+                found.add(true, own, output_label(true.name), observed)
+    except StructureMismatch as error:
+        found.wrong[output_label("")] = f"{error}{_common_outputs_hint(theirs.output, ours.output)}"
     _pair_arguments(expected, observed, rules, found)
     for name in (name for name in theirs.state if name in ours.state):
         found.add(theirs.state[name], ours.state[name], change_label(name), observed)
@@ -155,9 +169,11 @@ def pair_results(expected: Results, observed: Results, rules: Rules) -> Pairing:
 
 
 def _pair_arguments(expected: Results, observed: Results, rules: Rules, found: Pairing) -> None:
+    """Pair the arguments that both calls changed, and report any that only one of them changed."""
     theirs, ours = expected.structure.arguments, observed.structure.arguments
     for name in {**theirs, **ours}:
-        subject, whole = change_label(f"the argument {name}"), name.partition(".")[0]
+        subject = change_label(f"the argument {name}")
+        whole = name.partition(".")[0]
         may_differ = rules.may_overwrite(name) or name.endswith(f".{GRAD}")
         # What the baseline returns is compared as an output. What it only writes is a result too.
         is_result = name in theirs and not (rules.outputs or _is_returned(theirs[name], expected))
@@ -165,7 +181,7 @@ def _pair_arguments(expected: Results, observed: Results, rules: Rules, found: P
             continue
         if name in theirs and name in ours:
             found.add(theirs[name], ours[name], subject, observed)
-            found.advice[subject] = _if_scratch(whole, expected, is_result)
+            found.advice[subject] = _in_place_hint(whole, expected, is_result)
         elif name in ours:
             found.wrong[subject] = (
                 f"it writes to {name}, which the baseline leaves as it is. If it may, give "
@@ -174,12 +190,12 @@ def _pair_arguments(expected: Results, observed: Results, rules: Rules, found: P
         else:
             found.wrong[subject] = (
                 f"it leaves {name} as it is, which the baseline writes to"
-                f"{_if_scratch(whole, expected, is_result)}"
+                f"{_in_place_hint(whole, expected, is_result)}"
             )
 
 
-def _if_scratch(argument: str, expected: Results, is_result: bool) -> str:
-    """A sentence with the options under which the baseline's write would not count."""
+def _in_place_hint(argument: str, expected: Results, is_result: bool) -> str:
+    """Return a hint with the options under which the baseline's write to `argument` is ignored."""
     output = expected.structure.output
     if not any(leaf.label for leaf in output.leaves()):
         return ""
@@ -192,6 +208,7 @@ def _quoted(name: str) -> str:
 
 
 def _is_returned(change: ResultNode, results: Results) -> bool:
+    """Return whether the new values of a changed argument are also among the call's outputs."""
     if not change.label:
         return False
     values = results.arrays[change.label].ravel()

@@ -1,4 +1,4 @@
-"""What the user has said about how results are to be compared."""
+"""The user's options for how a race compares results."""
 
 import ast
 from collections.abc import Callable, Sequence
@@ -16,6 +16,9 @@ from xbench.workloads.code.results import ResultNode, Results, rebuilt
 
 @dataclass(frozen=True)
 class Rules:
+    """The options for comparing a contender with the baseline, such as --tolerance and
+    --outputs."""
+
     # The relative L2 error that a tensor may have.
     tolerance: float | None = None
     # If given, only these outputs count.
@@ -31,22 +34,27 @@ class Rules:
 
     @property
     def check(self) -> str:
-        """As a row names it."""
-        return BY_CUSTOM if self.same else BY_TOLERANCE if self.tolerance else BY_BASELINE
+        """The name of the kind of check, as a row stores it."""
+        if self.same:
+            return BY_CUSTOM
+        return BY_TOLERANCE if self.tolerance else BY_BASELINE
 
     @property
     def is_exact(self) -> bool:
+        """True if neither --tolerance nor --compare-by loosens the check."""
         return self.check == BY_BASELINE
 
     def may_overwrite(self, name: str) -> bool:
+        """Return whether --in-place names this argument, or a container that holds it."""
         return any(f"{name}.".startswith(f"{allowed}.") for allowed in self.in_place)
 
 
-def says_same(same: Callable[[Any, Any], Any], expected: Results, observed: Results) -> bool:
-    """Raises InputError if the user's function raises, or returns no bool."""
+def user_says_same(same: Callable[[Any, Any], Any], expected: Results, observed: Results) -> bool:
+    """Ask the user's --compare-by function whether two outputs agree. Raises InputError if the
+    function returns no bool, or raises anything but an AssertionError."""
     try:
         answer = same(*(as_python(one.structure.output, one) for one in (expected, observed)))
-    except AssertionError:  # It used a function such as `assert_allclose`.
+    except AssertionError:  # The user called a function such as `assert_allclose`.
         return False
     except Exception as error:
         raise InputError(f"--compare-by: {located(error)}; it gets NumPy arrays") from None
@@ -59,7 +67,8 @@ def says_same(same: Callable[[Any, Any], Any], expected: Results, observed: Resu
 
 
 def as_python(node: ResultNode, results: Results) -> Any:
-    """The output as the contender gave it, with NumPy's arrays for its own."""
+    """Rebuild a contender's nested output, with NumPy arrays in place of its framework's
+    tensors."""
 
     def value_of(leaf: ResultNode) -> Any:
         if leaf.kind == "array":

@@ -1,4 +1,4 @@
-"""Hold the timed calls of a race against the baseline, in every round.
+"""Compare the timed calls of a race with the baseline, in every round.
 
 A worker holds one model, so the baseline can run for the check only once the timing is over.
 Until then the calls' results are kept.
@@ -30,15 +30,19 @@ from xbench.workloads.code.results import Results
 from xbench.workloads.code.runtimes.accuracy import LARGEST_ERROR
 from xbench.workloads.code.trial import Trial
 
-_PARTLY_NAN = (
+_PARTLY_NAN_WARNING = (
     "The baseline gives NaN for some of the seeded inputs. Those values are not checked, and may "
     "take another time than numbers do; give real inputs with --data."
 )
-_ONLY_WIDE = "If the code is meant for a narrower range, give real values with --data or --args"
+_WIDE_INPUTS_HINT = (
+    "If the code is meant for a narrower range, give real values with --data or --args"
+)
 
 
 @dataclass(frozen=True)
 class _CheckedCall:
+    """A worker's reply to one call, and the results that are kept from it for the check."""
+
     reply: m.Called
     results: Results
 
@@ -48,6 +52,8 @@ def _trial(side: Side[CodeCase]) -> Trial:
 
 
 class RaceChecker(Checker):
+    """The checker that compares a race's timed calls with the baseline's eager results."""
+
     def __init__(
         self,
         clients: Sequence[Client],
@@ -55,17 +61,19 @@ class RaceChecker(Checker):
         checked: bool,
         warnings: list[str],
     ) -> None:
-        """`proofs` are by the name of the benchmark."""
+        """Take each benchmark's eager check in `proofs`, by name. Warnings go into `warnings`."""
         super().__init__(clients)
         self._proofs, self._checked, self._warnings = proofs, checked, warnings
+        # The calls of this round whose results are yet to be compared.
         self._calls: dict[Side, list[_CheckedCall]] = {}
-        # By the id of a row's record, if it has dropout: how far its first calls strayed.
-        self._strays: dict[int, list[randomness.Strays]] = {}
+        # How far dropout moved the first calls of each row that has it, by the id of its record.
+        self._dropout_distances: dict[int, list[randomness.DropoutDistances]] = {}
         self._references: dict[Any, BaselineOracle] = {}
 
     @property
     def contenders(self) -> Sequence[Contender]:
-        """As they are in the first benchmark."""
+        """The contenders of the first benchmark, without those that only serve as export
+        sources."""
         return [one for one in next(iter(self._proofs.values())).contenders if not one.hidden]
 
     def _proof(self, side: Side[CodeCase]) -> Proof:
@@ -74,24 +82,27 @@ class RaceChecker(Checker):
     def _contender(self, side: Side[CodeCase]) -> Contender:
         return next(one for one in self._proof(side).contenders if one.id == side.target.id)
 
-    def _rules(self, side: Side[CodeCase], lead: Contender) -> Rules:
-        """What the user has said is about whole contenders, and not about their modules."""
+    def _rules(self, side: Side[CodeCase], baseline: Contender) -> Rules:
+        """Return the rules for comparing one row. Of the user's options, only the tolerance applies
+        to the rows of single modules."""
         rules = self._proof(side).rules
         if _trial(side).call:
             return Rules(tolerance=rules.tolerance)
         contender = self._contender(side)
         if contender.lowered and rules.is_exact:
             rules = replace(rules, tolerance=LARGEST_ERROR)
-        return rules_between(contender, lead, rules)
+        return rules_between(contender, baseline, rules)
 
     def host_bytes(self, sides: Sequence[Side]) -> int:
         return sum(side.case.bytes for side in sides)
 
     def _keep(self, side: Side, reply: m.Called) -> None:
+        """Store a call's results, to be compared once the timing is over."""
         results = Results.unpacked(take_arrays(reply.arrays))
         self._calls.setdefault(side, []).append(_CheckedCall(reply, results))
 
     def _draws(self, side: Side[CodeCase]) -> list[Draw]:
+        """Return the other kinds of input values on which a row's timed call is checked."""
         trial = _trial(side)
         if not trial.phase.runs_forward:
             return []
@@ -117,9 +128,13 @@ class RaceChecker(Checker):
                     self._first_calls(side, first)
 
     def _first_calls(self, side: Side, first: m.Called) -> None:
-        client, call = self._clients[side.target.id], m.Call(show="arrays")
+        """Keep the first call's results, those of repeats if there is dropout, and those on each
+        other kind of input. Then restore the usual inputs."""
+        client = self._clients[side.target.id]
+        call = m.Call(show="arrays")
         self._keep(side, first)
-        for _ in range(randomness.CALLS - 1 if self._proof(side).judge.without_randomness else 0):
+        repeats = randomness.CALLS - 1 if self._proof(side).judge.without_randomness else 0
+        for _ in range(repeats):
             client.ask(m.Refill(draw="usual"))
             self._keep(side, client.ask(call))
             if _trial(side).call and len({one.reply.checksum for one in self._calls[side]}) == 1:
@@ -131,7 +146,8 @@ class RaceChecker(Checker):
 
     def after_timing(self, sides: Sequence[Side]) -> None:
         asked = {}
-        for side in live(sides) if self._checked else ():
+        checked_sides = live(sides) if self._checked else []
+        for side in checked_sides:
             known = {draw: seen.checksum for draw, seen in side.record.passed.items()}
             known |= {call.reply.draw: call.reply.checksum for call in self._calls.get(side, ())}
             draw: Draw = "new" if "new" in self._draws(side) else "usual"
@@ -141,104 +157,129 @@ class RaceChecker(Checker):
                 self._keep(side, reply)
 
     def after_release(self, sides: Sequence[Side], first_round: bool) -> None:
-        # In the contenders' order, so that a baseline that fails gives way to the next.
+        # Contenders go in their given order, so that a baseline that fails gives way to the next.
         ordered = sorted(sides, key=lambda side: list(self._clients).index(side.target.id))
         fresh: set[Contender] = set()
         for side in ordered:
             while side in self._calls and side.record.status == "ok":
-                # A module was paired by its values, and is held against its own eager self.
-                lead = self._contender(side) if _trial(side).call else self._lead(side, ordered)
-                if lead not in fresh and not _trial(side).call:
-                    lead.client.end_worker()  # Its code may have gone wrong over the timed calls.
-                    fresh.add(lead)
+                # A module was paired by its values, and is compared with its own eager run.
+                baseline = (
+                    self._contender(side)
+                    if _trial(side).call
+                    else self._baseline_for(side, ordered)
+                )
+                if baseline not in fresh and not _trial(side).call:
+                    # The baseline's code may have gone wrong over the timed calls.
+                    baseline.client.end_worker()
+                    fresh.add(baseline)
                 try:
                     with side.failing_alone():
-                        self._judge(side, lead, first_round)
+                        self._judge(side, baseline, first_round)
                     break
                 except Dropped as dropped:
                     dropped.contender.fail(side.case.phase, dropped.failure)
                     for other in ordered:
-                        if dropped.contender in (one := self._contender(other), one.source):
+                        affected = self._contender(other)
+                        if dropped.contender in (affected, affected.source):
                             other.record.fail(dropped.failure)
         self._calls, self._references = {}, {}
 
-    def _lead(self, side: Side[CodeCase], ordered: Sequence[Side]) -> Contender:
-        """An export is held against its own source, and other code against the first there is."""
+    def _baseline_for(self, side: Side[CodeCase], ordered: Sequence[Side]) -> Contender:
+        """Return the contender to compare a row with: an export's own source, or else the first
+        contender that has not failed (its source, if that one is an export)."""
         own, first = self._contender(side), self._contender(live(ordered)[0])
         return own.source or first.source or first
 
-    def _judge(self, side: Side[CodeCase], lead: Contender, first_round: bool) -> None:
-        calls, record, rules = self._calls[side], side.record, self._rules(side, lead)
+    def _judge(self, side: Side[CodeCase], baseline: Contender, first_round: bool) -> None:
+        """Compare all the kept calls of a row with the baseline. Raises Failure if one fails."""
+        calls, record = self._calls[side], side.record
+        rules = self._rules(side, baseline)
         has_dropout = first_round and self._proof(side).judge.without_randomness
-        if has_dropout and is_random(lead, side.case.trials[lead.id]):
+        if has_dropout and is_random(baseline, side.case.trials[baseline.id]):
             usual = [call for call in calls if call.reply.draw == "usual"]
-            self._judge_random(side, lead, usual)
+            self._judge_random(side, baseline, usual)
             calls = calls[len(usual) :]
         for call in calls:
-            draw, earlier = call.reply.draw, self._strays.get(id(record))
-            reference = self._reference(side, lead, draw, deterministic=bool(earlier))
+            draw = call.reply.draw
+            earlier = self._dropout_distances.get(id(record))
+            reference = self._reference(side, baseline, draw, deterministic=bool(earlier))
             if earlier:
-                found = randomness.strays(call.results, reference.as_written, rules)
-                failure = randomness.outlying(found, earlier, reference.as_written)
+                found = randomness.dropout_distances(call.results, reference.in_own_dtype, rules)
+                failure = randomness.outlier_mismatch(found, earlier, reference.in_own_dtype)
                 outcome, hint = Outcome(rules.check, failure=failure), None
             else:
-                outcome, hint = self._held(side, lead, reference, call.results)
+                outcome, hint = self._compare(side, baseline, reference, call.results)
             if outcome.failure or outcome.doubt:
                 failed = self._failure(side, outcome, call.reply.number, draw)
                 failed.args = (hints.with_hint(str(failed), hint),)
                 raise failed
             record.passed.setdefault(draw, Seen(call.reply.checksum, {}))
 
-    def _held(
-        self, side: Side, lead: Contender, reference: BaselineOracle, observed: Results
+    def _compare(
+        self, side: Side, baseline: Contender, reference: BaselineOracle, observed: Results
     ) -> tuple[Outcome, str | None]:
-        """Return the outcome, and the option that would accept a mismatch."""
-        contender, rules, record = self._contender(side), self._rules(side, lead), side.record
+        """Compare one call's results with the baseline's, and record the error. Return the outcome,
+        and a hint at the option that would accept a mismatch."""
+        contender, record = self._contender(side), side.record
+        rules = self._rules(side, baseline)
         # The baseline need not satisfy the user's comparison with itself, if it is equal.
-        tried = [replace(rules, same=None), rules] if rules.same and contender is lead else [rules]
+        tried = (
+            [replace(rules, same=None), rules] if rules.same and contender is baseline else [rules]
+        )
         for one in tried:
             verdict = reference.judge(observed, one, side.target.tf32, proven=contender.proven)
             if not verdict.wrong:
                 break
-        outcome, is_wide = verdict.outcome, reference.trial.draw == "wide"
+        outcome = verdict.outcome
+        is_wide = reference.trial.draw == "wide"
         if outcome.error is not None and not (is_wide or rules.same):
             record.check_error = max(record.check_error or 0.0, outcome.error)
-        if verdict.partial and _PARTLY_NAN not in self._warnings:
-            self._warnings.append(_PARTLY_NAN)
+        if verdict.partial and _PARTLY_NAN_WARNING not in self._warnings:
+            self._warnings.append(_PARTLY_NAN_WARNING)
         if not outcome.failure or rules.same:
             return outcome, None
         if is_wide:
-            return outcome, _ONLY_WIDE
+            return outcome, _WIDE_INPUTS_HINT
         return outcome, hints.other_answer(verdict) or hints.lower_precision(outcome.error)
 
     def _judge_random(
-        self, side: Side[CodeCase], lead: Contender, calls: Sequence[_CheckedCall]
+        self, side: Side[CodeCase], baseline: Contender, calls: Sequence[_CheckedCall]
     ) -> None:
-        """Exactly with dropout off, compiled as it is timed; and by its size with dropout on."""
-        reference, rules = self._reference(side, lead, "usual", True), self._rules(side, lead)
+        """Check a row that has dropout: exactly with dropout off, compiled as it is timed, and then
+        by how far dropout moves its results."""
+        reference = self._reference(side, baseline, "usual", deterministic=True)
+        rules = self._rules(side, baseline)
         deterministic = _trial(side).but(**self._proof(side).judge.without_randomness)
-        outcome, _ = self._held(side, lead, reference, self._contender(side).observe(deterministic))
-        trial, calm = side.case.trials[lead.id].but(eager=True), reference.as_written
+        outcome, _ = self._compare(
+            side, baseline, reference, self._contender(side).observe(deterministic)
+        )
+        trial = side.case.trials[baseline.id].but(eager=True)
+        no_dropout = reference.in_own_dtype
         if not (outcome.failure or outcome.doubt):
-            found = [randomness.strays(call.results, calm, rules) for call in calls]
+            found = [
+                randomness.dropout_distances(call.results, no_dropout, rules) for call in calls
+            ]
             trial = trial.but(by_value=reference.trial.by_value)
-            seeded = (lead.observe(trial.but(seed=n + 1)) for n in range(randomness.CALLS))
-            true = [randomness.strays(results, calm, rules) for results in seeded]
+            seeded = (baseline.observe(trial.but(seed=n + 1)) for n in range(randomness.CALLS))
+            true = [randomness.dropout_distances(results, no_dropout, rules) for results in seeded]
             if trial.phase.runs_forward:
-                outcome = replace(outcome, failure=randomness.unlike(found, true))
-            else:  # It keeps the mask that forward drew.
-                outcome = replace(outcome, failure=randomness.outlying(found[0], true, calm))
-            self._strays[id(side.record)] = found + true
+                outcome = replace(outcome, failure=randomness.dropout_mismatch(found, true))
+            else:  # A backward pass keeps the mask that forward drew.
+                outcome = replace(
+                    outcome, failure=randomness.outlier_mismatch(found[0], true, no_dropout)
+                )
+            self._dropout_distances[id(side.record)] = found + true
         if outcome.failure or outcome.doubt:
             raise self._failure(side, outcome, None)
 
     def _reference(
-        self, side: Side[CodeCase], lead: Contender, draw: Draw, deterministic: bool
+        self, side: Side[CodeCase], baseline: Contender, draw: Draw, deterministic: bool
     ) -> BaselineOracle:
+        """Return the cached oracle of the baseline's results for one row and kind of input."""
         contender, dtype = self._contender(side), _trial(side).dtype
-        key = (lead, dtype, draw, deterministic, contender.ported and contender)
+        key = (baseline, dtype, draw, deterministic, contender.ported and contender)
         if key not in self._references:
             changes = self._proof(side).judge.without_randomness if deterministic else {}
-            trial = side.case.trials[lead.id].but(draw=draw, **changes)
-            self._references[key] = reference_for(contender, lead, trial, dtype)
+            trial = side.case.trials[baseline.id].but(draw=draw, **changes)
+            self._references[key] = reference_for(contender, baseline, trial, dtype)
         return self._references[key]

@@ -1,4 +1,4 @@
-"""Make a trial's call of the user's code, and read all that it gave and changed."""
+"""Call the user's code in a worker, and read everything that the call returned and changed."""
 
 from collections.abc import Callable
 from functools import partial
@@ -16,34 +16,36 @@ from xbench.workloads.code.nesting import arrays_in
 from xbench.workloads.code.results import Results, Structure
 from xbench.workloads.code.trial import Draw, Trial
 from xbench.workloads.code.weights.values import WeightValues
-from xbench.workloads.code.worker.drawing import Drawn, needs_64_bits
-from xbench.workloads.code.worker.exported import as_the_sources
+from xbench.workloads.code.worker.drawing import DrawnArguments, needs_64_bits
+from xbench.workloads.code.worker.exported import nested_like_source
 from xbench.workloads.code.worker.generation import timing_first_item
 from xbench.workloads.code.worker.loaded import LoadedCode
 from xbench.workloads.code.worker.operands import Operands
-from xbench.workloads.code.worker.program import FlatCall, OtherOutputs, as_tuple
+from xbench.workloads.code.worker.program import FlatCall, UnexpectedOutputs, as_tuple
 from xbench.workloads.code.worker.reading import ArrayCollector
 from xbench.workloads.code.worker.readout import Readout
 from xbench.workloads.code.worker.state import Snapshot
 
 
 class CodeCall(Work):
-    """The whole of a contender, or one call of one of its modules."""
+    """A call of a contender, or of one of its modules, that a worker can build, time and read."""
 
     def __init__(
         self,
         adapter: Adapter,
         code: LoadedCode,
         trial: Trial,
-        draw: Callable[..., Drawn],
+        draw: Callable[..., DrawnArguments],
         module: ModulePath = (),
         watcher: Watcher | None = None,
     ) -> None:
-        """`draw(kind)` gives the arguments. For a whole contender it also takes `batch_number`."""
+        """Bind the weights and put the arguments on the device. `draw(kind)` returns the arguments;
+        for a whole contender it also takes `batch_number`."""
         super().__init__(adapter)
         self.callers = 0 if trial.eager else trial.callers
         self.code, self.trial, self._draw = code, trial, draw
-        drawn, arrays = draw(trial.draw), code.arrays
+        drawn = draw(trial.draw)
+        arrays = code.arrays
         # What the code has cached may be of other weights, or of another dtype.
         if code.private:
             code.private.restore()
@@ -82,6 +84,7 @@ class CodeCall(Work):
         )
 
     def model_tensors(self) -> dict[str, Any]:
+        """Return the model's weights and buffers as they are now, by name."""
         return dict(self._bound.tensors(self.state))
 
     @property
@@ -89,22 +92,23 @@ class CodeCall(Work):
         return self._bound.precision
 
     def plain_function(self, *tensors: Any) -> Any:
-        """Call the code on these in place of its operands, with its weights as constants."""
+        """Call the user's code on `tensors` in place of its operands, with constant weights."""
         _, args, kwargs = self.operands.drawn.fill(tensors)
         if not self._bound.pure:
             return self._bound.call(*args, **kwargs)
         weights = tuple(self._bound.weights.values())
         return self._bound.call(weights, self._bound.state, *args, **kwargs)[0]
 
-    def draw_batch(self, number: int) -> Drawn:
+    def draw_batch(self, number: int) -> DrawnArguments:
         return self._draw("usual", batch_number=number)
 
     def take_batch(self, number: int) -> Call:
-        """The built call, on another batch."""
+        """Load batch `number` into the operands, and return the built call for it."""
         self.operands.refill(self.draw_batch(number))
         return self.next_call()
 
     def _note_start(self, draw: Draw) -> None:
+        """Record the current arguments and state, to detect what the next call changes."""
         self.readout = Readout(self.code, self.trial, self.operands, self.model_tensors)
         # On other values, code may write where it did not on the usual ones.
         self.read_only = self.operands.read_only if draw == "usual" else {}
@@ -115,7 +119,7 @@ class CodeCall(Work):
 
     @property
     def _is_direct(self) -> bool:
-        """Whether nothing stands between the clock and the user's function."""
+        """True if the user's function is timed as it is, without a flat program around it."""
         return self.runs_as_written and self.trial.phase is Phase.FORWARD and not self._bound.pure
 
     def build(self) -> Call:
@@ -141,11 +145,14 @@ class CodeCall(Work):
         return self._flat_call()
 
     def flat_call(self) -> FlatCall:
+        """Wrap the user's call as a function of flat tuples, which an adapter can compile."""
         return FlatCall(self._function, self._bound, self.operands, self.code.arrays, self.trial)
 
     def _wait_for_all(self, output: Any) -> None:
-        """Work may also be pending on what the call has left in its arguments or its closure."""
-        effects, pending = self.trial.effects, arrays_in(output)
+        """Wait for the output, and for any arrays that the call left in its arguments or
+        closure."""
+        effects = self.trial.effects
+        pending = arrays_in(output)
         if effects.spoils_arguments:
             pending += arrays_in(self.operands.filled.named)
         if effects.keeps_state and self.code.private:
@@ -167,6 +174,7 @@ class CodeCall(Work):
         return {"first_item_seconds": seconds}
 
     def _direct_call(self, function: Callable[..., Any]) -> Call:
+        """Return a call of `function` on the operands, with as little overhead as possible."""
         operands = self.operands
         if not (self.prelude or self.trial.effects.yields):
             return partial(function, *operands.filled.args, **operands.filled.kwargs)
@@ -187,37 +195,41 @@ class CodeCall(Work):
         self.adapter.sync(arrays_in(item))
 
     def _compile(self) -> None:
+        """Compile the flat program, and retry once if its outputs have unexpected shapes."""
         try:
             self._compile_program()
-        except OtherOutputs as found:
+        except UnexpectedOutputs as found:
             self._fit_gradients(found)
             self._compile_program()
 
-    def _fit_gradients(self, found: OtherOutputs | None = None) -> None:
-        """Make the outputs' gradients anew, and undo the call that was cut short."""
-        if found is None or found.forms is None:
+    def _fit_gradients(self, found: UnexpectedOutputs | None = None) -> None:
+        """Remake the output gradients to fit the real outputs, and undo the interrupted call."""
+        if found is None or found.specs is None:
             self.flat.measure(self.state)
         else:
-            self.flat.expect(found.forms)
+            self.flat.expect(found.specs)
         self.operands.refill(self.operands.drawn)
         self._reset_state()
 
     def _compile_program(self) -> None:
         # Where tensors record their own history, the user's function is compiled already.
         adapter = self.code.eager if self.code.arrays.by_reference else self.adapter
-        program, phase = self.flat.program(self.state), self.trial.phase
+        program = self.flat.program(self.state)
+        phase = self.trial.phase
         if phase is Phase.STEP:
             self._compiled = adapter.step(program)
         elif phase is Phase.FORWARD:
             arguments = program.variables, program.fixed, program.state
-            as_is = self.code.model.compiled
-            self._compiled = (
-                program.function if as_is else adapter.compile(program.function, *arguments)
-            )
+            if self.code.model.compiled:
+                self._compiled = program.function
+            else:
+                self._compiled = adapter.compile(program.function, *arguments)
         else:
             self._backward = self._backward_call(adapter, program)
 
     def _backward_call(self, adapter: Adapter, program: Any) -> Call:
+        """Run the forward pass, and return a call of the backward pass alone."""
+
         def record() -> None:
             self._recorded, self._saved = adapter.record(program)
             adapter.sync((self._recorded,))
@@ -229,11 +241,13 @@ class CodeCall(Work):
         return lambda: adapter.backward(program, self._saved)()
 
     def _take_operands(self) -> None:
+        """Point the compiled call at the current input tensors and output gradient."""
         program = self.flat.program(self.state)
         self._inputs = program.variables, program.fixed
         self._gradient = (program.output_gradient,) if self.trial.phase.has_gradients else ()
 
     def _flat_call(self) -> Call:
+        """Return a call of the compiled program that carries the state from call to call."""
         if not self.trial.phase.runs_forward:
             return self._backward
         self._take_operands()
@@ -242,7 +256,7 @@ class CodeCall(Work):
         def call() -> Any:
             try:
                 results = self._compiled(*self._inputs, self.state, *self._gradient)
-            except OtherOutputs as found:
+            except UnexpectedOutputs as found:
                 self._fit_gradients(found)
                 self._compile()
                 self._take_operands()
@@ -255,10 +269,12 @@ class CodeCall(Work):
 
     @property
     def _rewind(self) -> str:
-        """A contender's private state is its own cache, unless the baseline keeps state too."""
+        """How much of the code's closure and attributes is reset before each call. Nothing is,
+        unless the baseline keeps state too: a contender's private state is then its own cache."""
         return self.trial.effects.rewind if self.trial.resets_private else "nothing"
 
     def _renew(self) -> None:
+        """Restore the state and the operands that the last call changed, outside the clock."""
         if self._rewind == "all":
             self._reset_state()
         elif self._rewind == "numbers" and self.code.private:
@@ -269,6 +285,7 @@ class CodeCall(Work):
             self._take_operands()
 
     def _reset_state(self) -> None:
+        """Restore the model's state, except random keys, and any private state that counts."""
         if self.trial.resets_private and self.code.private:
             self.code.private.restore()
         self._bound.restore()
@@ -281,10 +298,12 @@ class CodeCall(Work):
         )
 
     def refill(self, draw: Draw) -> Call:
-        """It also sets the state back. Backward stays as it is."""
+        """Return the call on another draw of inputs, with its state reset. A backward pass keeps
+        its inputs."""
         if not self.trial.phase.runs_forward:
             return self.build() if self.prelude else self._backward
-        drawn, self._output = self._draw(draw), None
+        drawn = self._draw(draw)
+        self._output = None
         fits = drawn.fits(self.operands.drawn)
         self.operands.refill(drawn)
         self._reset_state()
@@ -294,37 +313,40 @@ class CodeCall(Work):
         return self.next_call() if fits else self.build()
 
     def next_call(self) -> Call:
-        """The call on the operands as they are now."""
+        """Return the built call on the operands as they are now."""
         return self._direct_call(self._function) if self._is_direct else self._flat_call()
 
-    def go_on(self, draw: Draw) -> Call:
-        """A further call on other values, from the state that earlier calls have left."""
+    def continue_with(self, draw: Draw) -> Call:
+        """Return a further call on other values, from the state that earlier calls have left."""
         kept = self.trial.effects.overwritten.keys() - self.trial.scratch
-        self.operands.go_on(self._draw(draw), kept)
+        self.operands.continue_with(self._draw(draw), kept)
         return self.next_call()
 
     def observe(self) -> dict[str, Array]:
-        """Make the trial's calls, and read the last."""
+        """Make the first call and any further ones that the trial lists, and read the last."""
         results = finished(self, self.build())
         for draw in self.trial.then:
-            call = self.go_on(draw)
+            call = self.continue_with(draw)
             self.readout.note_new_values()
             results = finished(self, call)
         return self.read(results)
 
     def gives_view(self, results: Any) -> bool:
-        """In a whole contender, a view is an honest saving."""
+        """Return whether a single module's result shares memory with an operand. For a whole
+        contender this is always False, since a view is a fair saving there."""
         if not self.trial.call or self.trial.effects.overwritten:
             return False
         if self.trial.phase.runs_forward:
-            made, given = arrays_in(self.output_of(results)), tuple(self.operands.tensors)
+            made = arrays_in(self.output_of(results))
+            given = tuple(self.operands.tensors)
         else:
             count = sum(map(self.operands.varies, self.operands.drawn.arrays))
-            made, given = arrays_in(tuple(results[:count])), as_tuple(self.flat.output_gradient)
+            made = arrays_in(tuple(results[:count]))
+            given = as_tuple(self.flat.output_gradient)
         return any(self.adapter.shares_memory(a, b) for a in made for b in given)
 
     def output_of(self, results: Any) -> Any:
-        """What the user's function returned; or its arrays alone, if a compiler traced it."""
+        """Return the output of the user's function, or only its arrays if a compiler traced it."""
         if self._is_direct:
             return results
         output, _, concrete = self.flat.unpack(results[0], results[-1])
@@ -334,27 +356,29 @@ class CodeCall(Work):
         return self.results(results).packed()
 
     def results(self, results: Any) -> Results:
-        phase, recorder = self.trial.phase, ArrayCollector(self.code.reader)
+        """Bring a call's output, changed arguments, state and gradients to the host."""
+        phase = self.trial.phase
+        collector = ArrayCollector(self.code.reader)
         output, named, concrete = results, self.operands.filled.named, lambda leaf: leaf
         if not phase.runs_forward:
             output = self._recorded
         elif not self._is_direct:
             output, named, concrete = self.flat.unpack(results[0], results[-1])
         if self.trial.exported:
-            output = as_the_sources(output, self.trial.exported)
+            output = nested_like_source(output, self.trial.exported)
         axes = {output.name: output.axes for output in self.trial.outputs}
         structure = Structure(
-            output=recorder.output(output, concrete, axes),
-            arguments=self.readout.changed_arguments(recorder, named, concrete)
+            output=collector.output(output, concrete, axes),
+            arguments=self.readout.changed_arguments(collector, named, concrete)
             if phase.runs_forward
             else {},
-            state=self.readout.state(recorder),
+            state=self.readout.state(collector),
         )
-        for label, tensor in recorder.on_device.items():
+        for label, tensor in collector.on_device.items():
             self._require_on_device(label, tensor)
         gradients = {}
         if phase.has_gradients:
             gradients = self.readout.gradients(
                 results[1] if phase.runs_forward else results, self.flat.weights
             )
-        return Results(structure, recorder.arrays | gradients)
+        return Results(structure, collector.arrays | gradients)

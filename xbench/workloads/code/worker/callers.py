@@ -11,9 +11,10 @@ from xbench.verify.tolerance import relative_error, tolerance
 from xbench.workloads.code.worker.call import CodeCall
 
 
-def require_as_alone(call: CodeCall, simultaneous: Sequence[Any]) -> None:
-    """`simultaneous` has each caller's latest results. Raises WrongTensor if one differs."""
-    # They are copied first, since the next call may write to the same buffers.
+def require_thread_safety(call: CodeCall, simultaneous: Sequence[Any]) -> None:
+    """Raise WrongTensor if any concurrent caller's results differ from those of a single call.
+    `simultaneous` holds each caller's latest results."""
+    # The results are copied first, since the next call may write to the same buffers.
     observed = [
         {label: np.array(array) for label, array in call.results(one).arrays.items()}
         for one in simultaneous

@@ -12,12 +12,16 @@ from xbench.workloads.code.worker.drawing import DrawnArray
 
 
 class DescribedCall(Message):
+    """A worker's reply with the Python source that repeats a contender's call."""
+
     script: Script
     # An expression for `(args, kwargs)`. None if a function of the user's makes them.
     arguments: str | None
 
 
 class DescribeCall(Request[DescribedCall]):
+    """A request that a worker write a contender's call as Python source."""
+
     opens = True
     trial: Trial
     has_args_function: bool
@@ -25,6 +29,8 @@ class DescribeCall(Request[DescribedCall]):
 
 @dataclass(frozen=True)
 class _Expression:
+    """A piece of source code that appears without quotes in the repr of a container."""
+
     text: str
 
     def __repr__(self) -> str:
@@ -32,10 +38,13 @@ class _Expression:
 
 
 def describe_call(call: CodeCall, has_args_function: bool) -> DescribedCall:
+    """Return the script for a call, with an expression for random arguments of the same shapes
+    unless the user's --args function makes them."""
     script = call.adapter.script(call.code.model, call.use)
     if has_args_function:
         return DescribedCall(script=script, arguments=None)
-    drawn, expressions = call.operands.drawn, []
+    drawn = call.operands.drawn
+    expressions = []
     for operand, array in zip(call.trial.arguments.operands, drawn.arrays, strict=True):
         varies = call.operands.varies(array) or (array.varies and call.trial.autograd == "inputs")
         text = f"take({_values(operand, array)}, {array.host.dtype!r}, {varies})"
@@ -45,7 +54,7 @@ def describe_call(call: CodeCall, has_args_function: bool) -> DescribedCall:
 
 
 def _values(operand: Operand, array: DrawnArray) -> str:
-    """An expression for random values like the array's."""
+    """Return a Python expression that draws random values like those of `array`."""
     values, shape = array.host.values, tuple(array.host.shape)
     if operand.is_mask or operand.kind == "bool":
         return f"mask({shape}, {float(np.mean(values != 0)):.3g})"

@@ -1,4 +1,4 @@
-"""The values of a trial's arguments, the same in every contender's worker."""
+"""Produce the values of a call's arguments, which are the same in every contender's worker."""
 
 import zlib
 from collections.abc import Callable, Hashable, Sequence
@@ -26,8 +26,8 @@ from xbench.workloads.code.rounding import rounded
 from xbench.workloads.code.trial import SMALL, Draw, Operand, SavedArguments, Trial
 
 
-class Filled(NamedTuple):
-    """Arguments that are ready for a call."""
+class FilledArguments(NamedTuple):
+    """The args and kwargs for a call, with the framework's tensors filled in."""
 
     # The same objects as in `args` and `kwargs`, by the names that all contenders share.
     named: dict[str, Any]
@@ -37,32 +37,34 @@ class Filled(NamedTuple):
 
 @dataclass(frozen=True)
 class DrawnArray:
+    """One array among a call's arguments, with its values on the host."""
+
     name: str
-    # With the axes and the dtype that the contender gets.
+    # The values, with the axes and the dtype that the contender gets.
     host: HostArray
     # Whether a step takes its gradient.
     varies: bool
     placement: Placement | None = None
 
     def as_written(self, array: Array) -> Array:
-        """An array that lies as this one does, with the axes that the user wrote."""
+        """Move an array from this argument's layout back to the axes that the user wrote."""
         if self.placement and array.shape == self.host.shape:
             return self.placement.from_target(array)
         return array
 
 
 @dataclass(frozen=True)
-class Drawn:
-    """The arguments of one draw, still on the host."""
+class DrawnArguments:
+    """One set of values for a call's arguments, still on the host."""
 
     arrays: list[DrawnArray]
-    # Given a tensor for each array, it makes the arguments anew.
-    fill: Callable[[Sequence[Any]], Filled]
-    # All that they hold beside arrays.
+    # Given a tensor for each array, this function builds a fresh set of arguments.
+    fill: Callable[[Sequence[Any]], FilledArguments]
+    # Everything in the arguments that is not an array.
     constants: Hashable = None
 
-    def fits(self, other: "Drawn") -> bool:
-        """Whether a call that was compiled for one of them can take the other."""
+    def fits(self, other: "DrawnArguments") -> bool:
+        """Return whether a call that was compiled for these arguments can also take `other`."""
         forms = [
             [(a.name, a.host.values.shape, a.host.shape, a.host.dtype) for a in drawn.arrays]
             for drawn in (self, other)
@@ -71,8 +73,10 @@ class Drawn:
 
 
 def dtype_in(trial: Trial, dtype: str, as_written: str) -> str:
-    """What becomes of an array that has `dtype` when the code runs in `as_written`."""
-    real, wanted = real_dtype(dtype), compute_dtype(trial.precision)
+    """Return the dtype that an array gets in a trial, given that it has `dtype` when the code runs
+    in the dtype `as_written`."""
+    real = real_dtype(dtype)
+    wanted = compute_dtype(trial.precision)
     if not real or trial.precision == as_written:
         return dtype
     widened = item_bytes(wanted) > max(item_bytes(trial.dtype), item_bytes(real))
@@ -82,45 +86,59 @@ def dtype_in(trial: Trial, dtype: str, as_written: str) -> str:
 
 
 def saved_for(trial: Trial, draw: Draw) -> SavedArguments:
+    """Return the saved arguments to use: the fresh set, if there is one, for a new draw or an odd
+    batch, and otherwise the usual set."""
     is_fresh = draw == "new" or trial.batch_number % 2
     return trial.fresh if is_fresh and trial.fresh else trial.arguments
 
 
-def draw_arguments(trial: Trial, draw: Draw, model: Model, layout: str, source: str) -> Drawn:
-    """`layout` is the target's, and `source` names the contender in errors."""
+def draw_arguments(
+    trial: Trial, draw: Draw, model: Model, layout: str, source: str
+) -> DrawnArguments:
+    """Produce a trial's arguments on the host, in the target's `layout`. `source` names the
+    contender in errors."""
     saved = saved_for(trial, draw)
     templates = [(Path(one.file).read_bytes(), one.first) for one in saved.templates]
-    inputs, bindings = nested_inputs(saved.operands), list[Binding]()
+    inputs = nested_inputs(saved.operands)
+    # The first `fill` binds the inputs to the parameters, and later ones reuse that binding.
+    bindings: list[Binding] = []
 
-    def fill(tensors: Sequence[Any]) -> Filled:
+    def fill(tensors: Sequence[Any]) -> FilledArguments:
         args, kwargs = _unpickled(templates, tensors)
         if not inputs:
-            return Filled(dict(zip(saved.positional, args, strict=True)) | kwargs, args, kwargs)
+            return FilledArguments(
+                dict(zip(saved.positional, args, strict=True)) | kwargs, args, kwargs
+            )
         if not bindings:
             bindings.append(bind_inputs(model.signature(), saved.operands, kwargs, source))
         named = mapped(inputs, lambda slot: tensors[slot.index])
         keywords = {parameter: named[name] for parameter, name in bindings[0].keywords.items()}
-        return Filled(named | kwargs, [named[n] for n in bindings[0].positional], keywords | kwargs)
+        return FilledArguments(
+            named | kwargs, [named[n] for n in bindings[0].positional], keywords | kwargs
+        )
 
     has_floats = any(operand.kind in ("float", "complex") for operand in saved.operands)
     arrays = []
     for operand in saved.operands:
         # Integers beside floating point are often offsets, whose order matters.
         stays = draw == "reordered" and has_floats and operand.kind in ("int", "bool")
-        host, placement = _host_array(trial, operand, "usual" if stays else draw), None
+        host = _host_array(trial, operand, "usual" if stays else draw)
+        placement = None
         if layout == "channels_last" and _is_image(operand):
             placement = _channels_last(len(operand.shape), model.strided)
             values = placement.to_target(host.values)
             host = replace(host, values=values, shape=values.shape, strides=None)
         wanted = trial.input_gradients or operand.origin == "args"
         arrays.append(DrawnArray(operand.name, host, wanted and operand.has_gradient, placement))
-    return Drawn(arrays, fill, tuple(templates))
+    return DrawnArguments(arrays, fill, tuple(templates))
 
 
 def _unpickled(
     templates: Sequence[tuple[bytes, int]], tensors: Sequence[Any]
 ) -> tuple[list[Any], dict[str, Any]]:
-    args, kwargs = list[Any](), dict[str, Any]()
+    """Rebuild the user's pickled args and kwargs, with `tensors` in the places of their arrays."""
+    args: list[Any] = []
+    kwargs: dict[str, Any] = {}
     for data, first in templates:
         try:
             more, keywords = unpickled(data, tensors[first:])
@@ -144,6 +162,7 @@ def _channels_last(rank: int, strided: bool) -> Placement:
 
 
 def _host_array(trial: Trial, operand: Operand, draw: Draw) -> HostArray:
+    """Load or draw one operand's values, and round them to the trial's dtype."""
     if operand.file and trial.batch_number:
         values = _later_batch(operand, operand.file, trial.batch_number)
     elif operand.file:
@@ -167,7 +186,7 @@ def _host_array(trial: Trial, operand: Operand, draw: Draw) -> HostArray:
 
 
 def _given(operand: Operand, values: Array, draw: Draw) -> Array:
-    """The user's values are never changed. At most they come in another order."""
+    """Return the user's own values for a draw. They are never changed, and at most reordered."""
     if draw == "reordered":
         axis = next((axis for axis, size in enumerate(values.shape) if size > 1), None)
         return values if axis is None else np.roll(values, 1, axis)
@@ -177,7 +196,7 @@ def _given(operand: Operand, values: Array, draw: Draw) -> Array:
 
 
 def _later_batch(operand: Operand, file: str, number: int) -> Array:
-    """Data that holds only one batch comes in another order."""
+    """Return batch `number` of the user's data. Data that holds only one batch is reordered."""
     if not operand.samples_file:
         is_batch = operand.origin == "data" and operand.batched
         return np.asarray(np.roll(np.load(file), number, 0) if is_batch else np.load(file))
@@ -187,7 +206,9 @@ def _later_batch(operand: Operand, file: str, number: int) -> Array:
 
 
 def _seeded(operand: Operand, draw: Draw, dtype: str) -> Array:
-    name, shape = operand.name if draw == "usual" else f"{operand.name} new", operand.shape
+    """Draw random values for an operand, from a seed that its name determines."""
+    name = operand.name if draw == "usual" else f"{operand.name} new"
+    shape = operand.shape
     generator = np.random.RandomState(zlib.crc32(name.encode()))
     if operand.kind == "bool" and shape[-1:] > (1,):
         return Values(Graph({name: Tensor(shape, "bool")}, ()), "float32").input(name)
@@ -195,7 +216,7 @@ def _seeded(operand: Operand, draw: Draw, dtype: str) -> Array:
         return _padding_mask(shape, generator)
     if operand.kind == "int":
         ids = np.asarray(generator.randint(0, operand.limit, shape, np.int64))
-        # The ends of a range are where mistakes are.
+        # Mistakes tend to lie at the ends of a range, so the ids include both ends.
         ends = generator.choice(ids.size, min(ids.size, 2), replace=False)
         ids.flat[ends] = (operand.limit - 1, 0)[: len(ends)]
         return ids
@@ -209,15 +230,17 @@ def _seeded(operand: Operand, draw: Draw, dtype: str) -> Array:
 
 
 def _padding_mask(shape: tuple[int, ...], generator: np.random.RandomState) -> Array:
-    """Each row has ones, and then up to a quarter of zeros: at least one of each, if it can."""
+    """Draw a mask whose rows hold ones and then up to a quarter of zeros, with at least one of each
+    if there is room."""
     if shape[-1:] <= (1,):
         return np.ones(shape, np.int64)
     padding = generator.randint(1, max(shape[-1] // 4, 1) + 1, (*shape[:-1], 1))
     return np.asarray(np.arange(shape[-1]) < shape[-1] - padding, np.int64)
 
 
-def needs_64_bits(drawn: Drawn) -> bool:
-    """Whether 32 bits would change a value. Ids often have 64 bits that they do not need."""
+def needs_64_bits(drawn: DrawnArguments) -> bool:
+    """Return whether any argument is float64, or holds integers that do not fit 32 bits. Ids often
+    have 64 bits that they do not need."""
     for host in (array.host for array in drawn.arrays):
         if real_dtype(host.dtype) == "float64":
             return True

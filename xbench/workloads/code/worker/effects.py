@@ -1,4 +1,4 @@
-"""Find out by experiment what a call does beside returning its output."""
+"""Find out by experiment what side effects a call of the user's code has."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
@@ -20,11 +20,12 @@ from xbench.workloads.code.worker.state import changed
 Leaves = dict[str, Leaf]
 
 
-class _Moment:
-    """The values of all that a call can change, at one time."""
+class _CallState:
+    """The values of a call's arguments, private state and model tensors at one point in time."""
 
     def __init__(self, call: CodeCall) -> None:
-        private, read = call.code.private, call.readout.arguments.read
+        private = call.code.private
+        read = call.readout.arguments.read
         self.private_objects = private.find(call.code.model.state_holder()) if private else {}
         self.arguments = read(call.readout.arguments.find(call.operands.filled.named), copy=True)
         self.private = read(self.private_objects, copy=True)
@@ -37,23 +38,26 @@ class _Moment:
 
 
 def _as_checksum(leaf: Leaf) -> Leaf:
-    """A leaf of the same shape that takes no memory, and is equal where the values are."""
+    """Replace a leaf's values by their checksum, broadcast to its shape so as to take no memory."""
     if leaf.values is None:
         return leaf
     return replace(leaf, values=np.broadcast_to(checksum([leaf.values]), leaf.shape))
 
 
 def survey(call: CodeCall) -> Surveyed:
-    """`call` is eager, and has not run yet."""
+    """Run a call, twice if it changes anything, and report its output, side effects and state.
+    `call` must be eager, and must not have run yet."""
     names = [array.name for array in call.operands.drawn.arrays]
     operands = dict(zip(names, call.operands.tensors, strict=True))
-    start, first_values = _Moment(call), call.readout.arguments.read(operands, copy=True)
+    start = _CallState(call)
+    first_values = call.readout.arguments.read(operands, copy=True)
     inputs = [array.host.values for array in call.operands.drawn.arrays]
     output = call.build()()
     yields = isinstance(output, Iterator)
     output = list(output) if yields else output
     call.sync(output)
-    results, after = call.results(output), _Moment(call)
+    results = call.results(output)
+    after = _CallState(call)
     values = call.readout.arguments.read(operands)
     effects = Effects(
         yields=yields,
@@ -70,7 +74,8 @@ def survey(call: CodeCall) -> Surveyed:
         spoils_arguments=_replaces_items(call, start, after),
         changes_private=bool(changed(start.private, after.private)),
     )
-    later, untraceable = after, None
+    later = after
+    untraceable = None
     if yields:
         untraceable = "it yields its results one by one, which a compiled function cannot do"
     if effects.changes_arguments or effects.changes_private or changed(start.model, after.model):
@@ -103,7 +108,7 @@ def _share_changed(before: Any, now: Any) -> float:
 
 
 def _successor(given: Leaf, results: Results) -> str | None:
-    """The output that is the used-up array with a small update, as a cache is."""
+    """Name the output that is a donated array with a small update, as a returned cache is."""
     for node in results.structure.output.leaves():
         is_alike = node.kind == "array" and node.dtype == given.dtype
         if is_alike and _share_changed(given.values, results.arrays[node.label]) <= SMALL_CHANGE:
@@ -111,8 +116,9 @@ def _successor(given: Leaf, results: Results) -> str | None:
     return None
 
 
-def _replaces_items(call: CodeCall, start: _Moment, after: _Moment) -> bool:
-    """Whether the arguments now hold other things, and not only other values in their arrays."""
+def _replaces_items(call: CodeCall, start: _CallState, after: _CallState) -> bool:
+    """Return whether a call replaced, removed or used up items within its arguments, and did not
+    just write to their arrays."""
     named = call.operands.filled.named
     # An iterator is used up by the first call.
     if any(isinstance(leaf, Iterator) for _, leaf in leaves(named)):
@@ -125,18 +131,19 @@ def _replaces_items(call: CodeCall, start: _Moment, after: _Moment) -> bool:
 
 
 def _after_another_call(
-    call: CodeCall, after: _Moment, effects: Effects
-) -> tuple[_Moment, Effects]:
-    """A cache or a scratch buffer stays as it is on the same inputs. State moves on."""
+    call: CodeCall, after: _CallState, effects: Effects
+) -> tuple[_CallState, Effects]:
+    """Call the code again, and return the values afterwards with the updated effects. On the same
+    inputs a cache or a scratch buffer stays as it is, while real state changes again."""
     found: dict[str, Any]
     try:
-        finished(call, call.go_on("usual"))
+        finished(call, call.continue_with("usual"))
     except Unsupported:
         raise
-    except Exception:  # Its state has room for one call only.
+    except Exception:  # The code's state has room for one call only.
         found = {"spoils_arguments": True, "rewind": "all", "keeps_state": effects.changes_private}
         return after, effects.model_copy(update=found)
-    later = _Moment(call)
+    later = _CallState(call)
     moved = changed(after.private, later.private)
     found = {
         "spoils_arguments": effects.spoils_arguments
@@ -162,7 +169,9 @@ def _shapes(found: Leaves, arrays_only: bool = False) -> dict[str, tuple[int, ..
     }
 
 
-def _rebinds_arrays(after: _Moment, later: _Moment) -> bool:
+def _rebinds_arrays(after: _CallState, later: _CallState) -> bool:
+    """Return whether the second call put new array objects into the code's closure or
+    attributes."""
     return any(
         is_array(new := later.private_objects[name]) and new is not after.private_objects.get(name)
         for name in changed(after.private, later.private)
@@ -170,6 +179,7 @@ def _rebinds_arrays(after: _Moment, later: _Moment) -> bool:
 
 
 def _checksum(leaf: Leaf | None) -> int | None:
+    """Return a checksum of a leaf's values, or None if they are all equal and identify nothing."""
     if leaf is None or leaf.values is None or not leaf.values.size:
         return None
     if (leaf.values == leaf.values.flat[0]).all():
@@ -180,7 +190,7 @@ def _checksum(leaf: Leaf | None) -> int | None:
 def _state_arrays(
     start: Mapping[str, Leaf], after: Leaves, later: Leaves, private: bool
 ) -> Iterator[StateArray]:
-    """Those that were there before the call, and the gradients that it left on them."""
+    """Describe each array that existed before the call, and each gradient that it left on one."""
     changes, evolves = changed(dict(start), after), changed(after, later)
     for name, leaf in after.items():
         owner = name.removesuffix(f".{GRAD}") if name in changes else name

@@ -1,4 +1,4 @@
-"""Call an exported file as its source is called: with its inputs, and for its nested output."""
+"""Give an exported file the inputs and the nested output of the model that it was made from."""
 
 import ast
 from dataclasses import replace
@@ -10,11 +10,12 @@ from xbench.workloads.code.dtypes import kind_of
 from xbench.workloads.code.nesting import arrays_in
 from xbench.workloads.code.results import ResultNode, rebuilt
 from xbench.workloads.code.trial import ExportedFiles
-from xbench.workloads.code.worker.drawing import Drawn, Filled
+from xbench.workloads.code.worker.drawing import DrawnArguments, FilledArguments
 
 
-def for_export(drawn: Drawn, file: Model) -> Drawn:
-    """An exported file takes the arrays by position. All other arguments are built into it."""
+def for_export(drawn: DrawnArguments, file: Model) -> DrawnArguments:
+    """Adapt a model's arguments to its exported file, which takes the arrays alone, by position.
+    All other arguments are built into the file."""
     declared = file.inputs()
     if len(declared) != len(drawn.arrays):
         raise Unsupported(
@@ -27,20 +28,20 @@ def for_export(drawn: Drawn, file: Model) -> Drawn:
         dtype = dtype if kind_of(dtype) == kind_of(array.host.dtype) == "int" else array.host.dtype
         arrays.append(replace(array, host=replace(array.host, dtype=dtype, strides=None)))
     names = [array.name for array in arrays]
-    return Drawn(
-        arrays, lambda tensors: Filled(dict(zip(names, tensors, strict=True)), tensors, {})
+    return DrawnArguments(
+        arrays, lambda tensors: FilledArguments(dict(zip(names, tensors, strict=True)), tensors, {})
     )
 
 
 class _Text(str):
-    """Stands for a value of the source's output that is known only by its repr."""
+    """A stand-in for a value in the original model's output that is known only by its repr."""
 
     def __repr__(self) -> str:
         return str(self)
 
 
-def as_the_sources(output: Any, files: ExportedFiles) -> Any:
-    """Return the file's flat output with the structure of its source's, if the counts agree."""
+def nested_like_source(output: Any, files: ExportedFiles) -> Any:
+    """Nest an exported file's flat output like the original model's, if the array counts agree."""
     arrays = arrays_in(output)
     if len(arrays) != sum(leaf.kind == "array" for leaf in files.output.leaves()):
         return list(arrays)

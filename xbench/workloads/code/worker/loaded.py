@@ -14,8 +14,10 @@ from xbench.workloads.code.worker.state import Snapshot
 
 @dataclass
 class LoadedCode:
+    """A contender's model or function in a worker, with the helpers to call it and read arrays."""
+
     model: Model
-    # The target's framework without its compiler.
+    # The adapter for the target's framework in eager mode.
     eager: Adapter
     arrays: Arrays
     reader: Reader
@@ -27,6 +29,7 @@ class LoadedCode:
     changed_settings: dict[str, Any] = field(default_factory=dict)
 
     def runs_as_written(self, adapter: Adapter, effects: Effects) -> bool:
-        """Whether no compiler traces it. Code that uses up its arguments has compiled itself."""
+        """Return whether the code is called directly, and not traced on stand-ins by the adapter's
+        compiler. Code that uses up (donates) its arguments has compiled itself."""
         is_compiled = self.model.compiled or bool(effects.consumed)
         return is_compiled or self.arrays.by_reference or adapter.settings.mode == EAGER

@@ -1,4 +1,4 @@
-"""The user's call as a Program: the flat function that an adapter compiles and differentiates."""
+"""Wrap the user's call as the flat function that an adapter compiles and differentiates."""
 
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -19,24 +19,26 @@ from xbench.workloads.code.worker.drawing import dtype_in
 from xbench.workloads.code.worker.operands import Operands
 
 # The name, shape and dtype of each output that has a gradient.
-Forms = list[tuple[str, tuple[int, ...], str]]
+OutputSpecs = list[tuple[str, tuple[int, ...], str]]
 
 
-class OtherOutputs(Exception):
-    """The outputs do not fit the gradients made for them, as their sizes follow the data."""
+class UnexpectedOutputs(Exception):
+    """Raised when a call's outputs do not fit the output gradients that were made for them, as
+    happens when their sizes depend on the data."""
 
-    def __init__(self, forms: Forms | None) -> None:
-        """`forms` is None if a compiler has left the sizes open."""
-        self.forms = forms
+    def __init__(self, specs: OutputSpecs | None) -> None:
+        """Keep the outputs' real names, shapes and dtypes, or None if their sizes are unknown."""
+        self.specs = specs
 
 
 def exhausted(output: Any) -> Any:
-    """A function that yields does its work only when its items are asked for."""
+    """Run a generator to its end, since it works only on demand. Other outputs pass through."""
     return list(output) if isinstance(output, Iterator) else output
 
 
 class FlatCall:
-    """Its function returns the outputs, and then the new state followed by all else to be read."""
+    """The user's call as a function of flat tuples of tensors. That function returns the outputs,
+    and then a tuple of the new state and everything else that the check must read."""
 
     def __init__(
         self,
@@ -46,29 +48,31 @@ class FlatCall:
         arrays: Arrays,
         trial: Trial,
     ) -> None:
-        """`call` is `bound.call`, perhaps compiled."""
+        """Wrap `call`, which is `bound.call` or a compiled version of it."""
         self._call, self._bound, self._operands, self._arrays = call, bound, operands, arrays
         self._trial, self._has_gradients = trial, trial.phase.has_gradients
         self._listed = {output.name: output for output in trial.outputs}
         self.weights = dict(bound.weights) if trial.phase.has_weight_gradients else {}
         self._varying = [operands.varies(array) for array in operands.drawn.arrays]
         self._dtype_names: dict[Any, str] = {}
-        # While a compiler traced: the output, the arguments, their tensors, and those returned.
+        # The stand-ins from a compiler's trace: the output, the named arguments, the input
+        # tensors, and the tensors that the flat function returned.
         self._traced: tuple[Any, dict[str, Any], Sequence[Any], Sequence[Any]]
         self.output_gradient: Any = None
         # TensorFlow traces code whose sizes follow the data, and knows them only when it runs.
         self.has_open_sizes = False
         if self._has_gradients:
-            forms = [
+            specs = [
                 (output.name, output.shape, dtype_in(trial, output.dtype, trial.own_dtype))
                 for output in trial.outputs
             ]
-            self.expect([form for form in forms if real_dtype(form[2])])
+            self.expect([spec for spec in specs if real_dtype(spec[2])])
 
-    def expect(self, forms: Forms) -> None:
-        """Make the gradients of such outputs."""
-        self._forms, gradients = forms, []
-        for name, shape, dtype in forms:
+    def expect(self, specs: OutputSpecs) -> None:
+        """Make the output gradients for outputs of these names, shapes and dtypes."""
+        self._specs = specs
+        gradients = []
+        for name, shape, dtype in specs:
             output = self._listed.get(name) or Output(
                 name=name, label=output_label(name), shape=shape, dtype=dtype
             )
@@ -77,17 +81,19 @@ class FlatCall:
         self.output_gradient = gradients[0] if len(gradients) == 1 else tuple(gradients)
 
     def measure(self, state: tuple[Any, ...]) -> None:
-        """Call it eagerly, and make the gradients for the outputs that it then has."""
-        program, self.has_open_sizes = self.program(state), True
+        """Run the function eagerly to learn its outputs' shapes, and make gradients to fit them."""
+        program = self.program(state)
+        self.has_open_sizes = True
         try:
             program.function(program.variables, program.fixed, state)
-        except OtherOutputs as found:
-            self.expect(found.forms or [])
+        except UnexpectedOutputs as found:
+            self.expect(found.specs or [])
 
     def _gradient_values(self, output: Output, shape: tuple[int, ...], is_complex: bool) -> Array:
-        """They are drawn for the baseline's output, and moved to the contender's axes."""
+        """Draw an output gradient in the baseline's layout, and move it to the contender's axes."""
         axes = output.axes if len(output.axes) == len(shape) else tuple(range(len(shape)))
-        sizes, dtype = tuple(shape[axis] for axis in axes), compute_dtype(self._trial.dtype)
+        sizes = tuple(shape[axis] for axis in axes)
+        dtype = compute_dtype(self._trial.dtype)
 
         def drawn(name: str) -> Array:
             return representable(normal(name, sizes).reshape(-1), dtype).reshape(sizes)
@@ -99,6 +105,7 @@ class FlatCall:
         return np.array(array.transpose(np.argsort(axes).astype(int)), order="C")
 
     def program(self, state: tuple[Any, ...]) -> Program:
+        """Return the flat function and its tensors, split by whether their gradients are wanted."""
         pairs = list(zip(self._operands.tensors, self._varying, strict=True))
         variables = [tensor for tensor, varies in pairs if varies] + list(self.weights.values())
         fixed = [tensor for tensor, varies in pairs if not varies]
@@ -108,6 +115,8 @@ class FlatCall:
         return Program(function, tuple(variables), tuple(fixed), state, self.output_gradient)
 
     def _invoke(self, filled: Any, variables: Any, fixed: Any, state: Any) -> tuple[Any, Any]:
+        """Call the user's code, with weights and state if it is pure. Return output and new
+        state."""
         if not self._bound.pure:
             return exhausted(self._call(*filled.args, **filled.kwargs)), ()
         count = sum(self._varying)
@@ -116,29 +125,42 @@ class FlatCall:
         return exhausted(output), state
 
     def _by_reference(self, variables: Any, fixed: Any, state: Any) -> Any:
+        """Run the code on the real tensors, for a framework whose tensors record their history."""
         output, state = self._invoke(self._operands.filled, variables, fixed, state)
         return _lone_or_all(self._differentiable(output)), (*state, output)
 
     def _by_value(self, variables: Any, fixed: Any, state: Any) -> Any:
-        groups = iter(fixed), iter(variables)
-        tensors = [next(groups[varies]) for varies in self._varying]
+        """Run the code on the given stand-ins, for a framework that traces functions, as JAX
+        does."""
+        fixed_left, variables_left = iter(fixed), iter(variables)
+        tensors = [next(variables_left if varies else fixed_left) for varies in self._varying]
         filled = self._operands.drawn.fill(tensors)
         output, state = self._invoke(filled, variables, fixed, state)
-        first = self._differentiable(output) if self._has_gradients else _own(arrays_in(output))
+        first = (
+            self._differentiable(output)
+            if self._has_gradients
+            else _without_numpy(arrays_in(output))
+        )
         others: list[Any] = []
         if self._has_gradients:
             known = set(map(id, first))
-            others = [array for array in _own(arrays_in(output)) if id(array) not in known]
+            others = [
+                array for array in _without_numpy(arrays_in(output)) if id(array) not in known
+            ]
         if self._trial.effects.changes_arguments:
             known = set(map(id, tensors))
-            others += [array for array in _own(arrays_in(filled.named)) if id(array) not in known]
+            others += [
+                array for array in _without_numpy(arrays_in(filled.named)) if id(array) not in known
+            ]
         self._traced = output, filled.named, tensors, [*first, *others]
         return _lone_or_all(first), (*state, *others)
 
     def _differentiable(self, output: Any) -> list[Any]:
+        """Return the outputs that get a gradient. Raises UnexpectedOutputs if they are not as
+        expected."""
         if not self._has_gradients:
             return []
-        found, forms = [], []
+        found, specs = [], []
         for name, array in named_arrays(output):
             if isinstance(array, np.ndarray) or (
                 self._trial.only_listed and name not in self._listed
@@ -146,12 +168,12 @@ class FlatCall:
                 continue
             if real_dtype(dtype := self._dtype_name(array)):
                 found.append(array)
-                forms.append((name, tuple(array.shape), dtype))
-        if forms != self._forms:
-            if all(size is not None for _, shape, _ in forms for size in shape):
-                raise OtherOutputs(forms)
+                specs.append((name, tuple(array.shape), dtype))
+        if specs != self._specs:
+            if all(size is not None for _, shape, _ in specs for size in shape):
+                raise UnexpectedOutputs(specs)
             if not self.has_open_sizes:
-                raise OtherOutputs(None)
+                raise UnexpectedOutputs(None)
         return found
 
     def _dtype_name(self, array: Any) -> str:
@@ -160,8 +182,8 @@ class FlatCall:
         return self._dtype_names[array.dtype]
 
     def unpack(self, first: Any, rest: Sequence[Any]) -> tuple[Any, Any, Callable[[Any], Any]]:
-        """From what the function returned: the output, the arguments, and a function that gives
-        the array which each of their leaves became."""
+        """Split the flat function's results into the user's output, the named arguments, and a
+        function that maps each of their leaves to the real array that it became."""
         others = rest[len(self._bound.state) :]
         if self._arrays.by_reference:
             return others[0], self._operands.filled.named, lambda leaf: leaf
@@ -171,8 +193,8 @@ class FlatCall:
         return output, named, lambda leaf: by_id.get(id(leaf), leaf)
 
 
-def _own(arrays: Sequence[Any]) -> list[Any]:
-    """NumPy's arrays are constants to a compiler."""
+def _without_numpy(arrays: Sequence[Any]) -> list[Any]:
+    """Leave out NumPy arrays, which are constants to a compiler."""
     return [array for array in arrays if not isinstance(array, np.ndarray)]
 
 

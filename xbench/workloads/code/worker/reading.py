@@ -1,4 +1,4 @@
-"""Bring what a call gave or changed to the host."""
+"""Copy the values that a call returned or changed to the host."""
 
 import hashlib
 import pickle
@@ -27,13 +27,13 @@ from xbench.workloads.code.nesting import (
 )
 from xbench.workloads.code.results import ResultNode, before_label, change_label, output_label
 
-# A sparse array with more places than this is folded into so many.
-_MOST_PLACES = 2**24 + 43
+# A sparse array with more elements than this is folded into this many.
+_MAX_DENSE_ELEMENTS = 2**24 + 43
 
 
 @dataclass(frozen=True, eq=False)
 class Leaf:
-    """An array or a number on the host, or else the text of some other value."""
+    """One value from a nested result: an array or a number on the host, or else a text for it."""
 
     values: Array | None = None
     dtype: str = ""
@@ -55,6 +55,7 @@ class Leaf:
 
 
 def dense(host: HostArray) -> Array:
+    """Return an array's values in dense form. A huge sparse array is folded into a smaller one."""
     if host.indices is None:
         return host.values
     sparse_axes = len(host.indices)
@@ -62,14 +63,14 @@ def dense(host: HostArray) -> Array:
     places = np.zeros(host.indices.shape[1], np.int64)
     for size, index in zip(outer, host.indices, strict=True):
         places = places * size + index
-    length = min(prod(outer), max(_MOST_PLACES // max(prod(inner), 1), 1))
+    length = min(prod(outer), max(_MAX_DENSE_ELEMENTS // max(prod(inner), 1), 1))
     found = np.zeros((length, *inner), host.values.dtype)
     np.add.at(found, places % max(length, 1), host.values)
     return found.reshape(host.shape) if length == prod(outer) else found
 
 
 def _text(value: Any) -> str | None:
-    """A text that is equal for equal values in any process, if there is one."""
+    """Return a text that is equal for equal values in any process, or None if there is none."""
     if isinstance(value, set | frozenset):
         return "{" + ", ".join(sorted(map(repr, value))) + "}"
     if isinstance(value, str | bytes) or " at 0x" not in repr(value):
@@ -80,7 +81,7 @@ def _text(value: Any) -> str | None:
 
 
 class Reader:
-    """Reads the arrays of any framework."""
+    """A converter from any framework's arrays, and from plain Python values, to host values."""
 
     def __init__(self, adapter: Adapter, framework: str, plugins: Plugins) -> None:
         self._adapter, self._framework, self._plugins = adapter, framework, plugins
@@ -98,7 +99,7 @@ class Reader:
         return HostArray(values=values, dtype=dtype, shape=values.shape, framework=self._framework)
 
     def leaf(self, value: Any, copy: bool = False) -> Leaf | None:
-        """None for a value that cannot be compared, such as an open file."""
+        """Read one value to the host. Returns None if it cannot be compared, as an open file."""
         if is_array(value):
             host = self.host(value)
             if host.values.dtype.kind not in "biufc":
@@ -116,7 +117,7 @@ class Reader:
 
 @dataclass
 class ArrayCollector:
-    """Collects the arrays of a call's results, and makes the nodes that refer to them."""
+    """The arrays of one call's results by label, gathered while their structure is described."""
 
     reader: Reader
     arrays: dict[str, Array] = field(default_factory=dict)
@@ -131,7 +132,8 @@ class ArrayCollector:
         name: str = "",
         outer: tuple[int, ...] = (),
     ) -> ResultNode:
-        """`concrete` gives the array that a compiler's stand-in became. `axes` reorders outputs."""
+        """Collect the arrays of a nested output, and return its structure. `concrete` maps a
+        compiler's stand-in to the real array, and `axes` gives a permutation by output name."""
         inside = parts(value)
         if inside is None:
             return self._output_leaf(concrete(value), name, axes.get(name, ()))
@@ -161,7 +163,8 @@ class ArrayCollector:
         return node
 
     def change(self, name: str, subject: str, now: Leaf, before: Leaf | None) -> ResultNode:
-        """Note the values of something that a call may have changed, and those that it had."""
+        """Collect the new and the old values of an argument or state that a call may have
+        changed."""
         node = self._node(now, name, change_label(subject))
         if node.label and before and before.values is not None and before.shape == now.shape:
             self.arrays[before_label(node.label)] = before.values

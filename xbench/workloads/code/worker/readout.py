@@ -16,7 +16,8 @@ from xbench.workloads.code.worker.state import Snapshot, changed
 
 
 class Readout:
-    """It is made before the call, and keeps the values that changes are told by."""
+    """A reader of one call's gradients, changed arguments and state. It is made before the call,
+    and keeps the initial values to detect changes."""
 
     def __init__(
         self,
@@ -31,15 +32,17 @@ class Readout:
         self._first_state = self._state(copy=True)
 
     def note_new_values(self) -> None:
-        """What xbench itself has written into the operands is no change of the call's."""
+        """Take the operands' current values as the initial ones, so that what xbench itself wrote
+        there does not count as a change made by the call."""
         first = self.arguments.first
         written = self.arguments.read(self._operands.unchanged, copy=True)
         first |= {name: leaf for name, leaf in written.items() if name in first}
 
     def changed_arguments(
-        self, recorder: ArrayCollector, named: Any, concrete: Callable[[Any], Any]
+        self, collector: ArrayCollector, named: Any, concrete: Callable[[Any], Any]
     ) -> dict[str, ResultNode]:
-        """`concrete` gives the array that a compiler's stand-in among the arguments became."""
+        """Return the arguments that the call changed, by name. `concrete` maps a compiler's
+        stand-in among the arguments to the real array that it became."""
         first = self.arguments.first
         objects = {name: concrete(leaf) for name, leaf in self.arguments.find(named).items()}
         changes = changed(first, self.arguments.read(objects))
@@ -49,16 +52,20 @@ class Readout:
         for name, leaf in changes.items():
             before = first.get(name)
             if name in placed and leaf.values is not None:
-                leaf, before = replace(leaf, values=placed[name].as_written(leaf.values)), None
-            nodes[name] = recorder.change(name, f"the argument {name}", leaf, before)
+                leaf = replace(leaf, values=placed[name].as_written(leaf.values))
+                before = None
+            nodes[name] = collector.change(name, f"the argument {name}", leaf, before)
         return nodes
 
-    def state(self, recorder: ArrayCollector) -> dict[str, ResultNode]:
+    def state(self, collector: ArrayCollector) -> dict[str, ResultNode]:
+        """Return the state arrays that are compared, under the baseline's names and in its
+        layout."""
         nodes = {}
         for own, leaf in self._state().items():
-            name, first = self._trial.state[own], self._first_state.get(own)
-            before = first and self._as_baselines(own, first)
-            nodes[name] = recorder.change(name, name, self._as_baselines(own, leaf), before)
+            name = self._trial.state[own]
+            first = self._first_state.get(own)
+            before = first and self._in_baseline_layout(own, first)
+            nodes[name] = collector.change(name, name, self._in_baseline_layout(own, leaf), before)
         return nodes
 
     def _state(self, copy: bool = False) -> dict[str, Leaf]:
@@ -68,8 +75,8 @@ class Readout:
             found = private.find(self._code.model.state_holder()) | found
         return self.arguments.read({name: found[name] for name in names if name in found}, copy)
 
-    def _as_baselines(self, own: str, leaf: Leaf) -> Leaf:
-        """Another framework may store a matrix transposed."""
+    def _in_baseline_layout(self, own: str, leaf: Leaf) -> Leaf:
+        """Give a weight the baseline's layout, as another framework may store it transposed."""
         described = self._trial.match.own.described.get(own)
         if leaf.values is None or not described or described.shape != leaf.shape:
             return leaf
@@ -77,13 +84,15 @@ class Readout:
         return replace(leaf, values=laid_out.get(self._trial.state[own], leaf.values))
 
     def gradients(self, gradients: Iterable[Any], weights: Iterable[str]) -> dict[str, Array]:
-        """They are those of the operands that vary, and then those of the named weights."""
+        """Bring a call's gradients to the host, by label. `gradients` holds those of the
+        differentiated operands, and then those of the named `weights`."""
 
         def values(gradient: Any) -> Array:
             array = dense(self._code.reader.host(gradient))
             return array.conj() if self._code.arrays.conjugates_gradients else array
 
-        remaining, found = iter(gradients), {}
+        remaining = iter(gradients)
+        found = {}
         for array in filter(self._operands.varies, self._operands.drawn.arrays):
             if (gradient := next(remaining)) is not None:
                 found[array.name] = array.as_written(values(gradient))

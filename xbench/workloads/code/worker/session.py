@@ -1,4 +1,4 @@
-"""A contender's worker."""
+"""Answer the main process's requests in the worker that holds one contender."""
 
 import sys
 from collections.abc import Iterator
@@ -51,17 +51,18 @@ from xbench.workloads.code.trial import (
     Weights,
 )
 from xbench.workloads.code.worker.call import CodeCall
-from xbench.workloads.code.worker.callers import require_as_alone
+from xbench.workloads.code.worker.callers import require_thread_safety
 from xbench.workloads.code.worker.describing import DescribeCall, describe_call
-from xbench.workloads.code.worker.drawing import Drawn, draw_arguments, needs_64_bits
+from xbench.workloads.code.worker.drawing import DrawnArguments, draw_arguments, needs_64_bits
 from xbench.workloads.code.worker.effects import survey
 from xbench.workloads.code.worker.exported import for_export
 from xbench.workloads.code.worker.loaded import LoadedCode
 from xbench.workloads.code.worker.operands import Operands
 from xbench.workloads.code.worker.reading import Reader
-from xbench.workloads.code.worker.tracing import Captured, Tracer
+from xbench.workloads.code.worker.tracing import CapturedCall, Tracer
 
-_OF_THE_MODEL = (
+# The attributes that are copied from the model into the reply to LoadModel.
+_MODEL_ATTRIBUTES = (
     "training",
     "holds_modes",
     "unbiased_variance",
@@ -71,8 +72,8 @@ _OF_THE_MODEL = (
 
 
 @contextmanager
-def _perhaps(tentative: bool) -> Iterator[None]:
-    """In a tentative trial, an error is no failure, and does not end the worker."""
+def _unsupported_on_error(tentative: bool) -> Iterator[None]:
+    """If `tentative`, turn any error into Unsupported, which does not end the worker."""
     try:
         yield
     except Exception as error:
@@ -82,6 +83,8 @@ def _perhaps(tentative: bool) -> Iterator[None]:
 
 
 class RaceSession(Session):
+    """The worker's side of a race: it loads one contender, and answers requests to run it."""
+
     def __init__(
         self, backend: Backend, settings: Settings, ops: Ops, folder: Path, source: Json
     ) -> None:
@@ -90,8 +93,8 @@ class RaceSession(Session):
         self._code: LoadedCode | None = None
         self._first_modules = set(sys.modules)
         self._first_description = self._adapter.describe()
-        # The trial that the modules' arguments come from, and those by the number of the call.
-        self._captured: tuple[Trial, dict[int, Captured]] | None = None
+        # The trial that was traced, and the arguments of each module call in it, by index.
+        self._captured: tuple[Trial, dict[int, CapturedCall]] | None = None
 
     def described(self, error: Exception) -> str:
         return located(error)
@@ -100,7 +103,7 @@ class RaceSession(Session):
         if isinstance(request, LoadModel):
             return self._save_weights(request.trial)
         if isinstance(request, Survey):
-            with _perhaps(request.trial.tentative):
+            with _unsupported_on_error(request.trial.tentative):
                 found = self._survey(request.trial)
             return found.model_copy(update={"files": imported_since(self._first_modules)[1]})
         if isinstance(request, ProfileLines):
@@ -109,37 +112,40 @@ class RaceSession(Session):
             if request.trial.exported or request.trial.callers:
                 raise Unsupported("a script neither exports a model nor has several callers")
             return describe_call(
-                self._whole(self._adapter, request.trial), request.has_args_function
+                self._whole_call(self._adapter, request.trial), request.has_args_function
             )
         if isinstance(request, Convert):
-            return convert(request, self._whole(self._eager, request.trial), self._folder)
+            return convert(request, self._whole_call(self._eager, request.trial), self._folder)
         if isinstance(request, RunBatches):
             return run_batches(request, self._call_for(request.trial), self._folder)
         if isinstance(request, MeasureFootprint):
             return footprint(request.trial, self._call_for)
         if isinstance(request, Trace):
             tracer = self._traced(request.trial, capture=False, activate=request.activate)
-            # A framework's own layers go by its version.
+            # A framework's own files are left out, since its version identifies them.
             source = SourceFilter(self._adapter.line_profiler())
             files = [file for file in tracer.files if not source.is_frameworks(file)]
             return Traced(calls=tracer.calls, activated=tracer.activated, files=sorted(files))
         if isinstance(request, m.Recheck):
             self._kept.clear()  # The check needs the state as it was at first.
             if isinstance(self._timer, ConcurrentTimer) and isinstance(self._runnable, CodeCall):
-                require_as_alone(self._runnable, self._timer.latest_results)
+                require_thread_safety(self._runnable, self._timer.latest_results)
         trial = request.case.get("trial", {}) if isinstance(request, m.SideRun) else {}
-        with _perhaps(trial.get("tentative", False)):
+        with _unsupported_on_error(trial.get("tentative", False)):
             return super().answer(request)
 
     @cached_property
     def _eager(self) -> Adapter:
+        """The target's adapter in eager mode, or its usual one if the framework has no such
+        mode."""
         settings = self._adapter.settings
         if settings.mode == EAGER or EAGER not in self._backend.framework.modes:
             return self._adapter
         return self._backend.adapter_class(replace(settings, mode=EAGER))
 
     def _loaded(self, trial: Trial) -> LoadedCode:
-        """A model that makes its weights to fit its inputs is made anew for other shapes."""
+        """Load the user's code, or reuse it if the file and the weights' shapes are unchanged. A
+        model that sizes its weights from its inputs is thus rebuilt for other shapes."""
         shapes = {name: weight.shape for name, weight in trial.match.own.described.items()}
         code, source = self._code, self._source
         if (
@@ -169,13 +175,18 @@ class RaceSession(Session):
         self._code = LoadedCode(model, adapter, arrays, reader, None, trial.model_file, changed)
         return self._code
 
-    def _drawn(self, trial: Trial, model: Model, draw: Draw, batch_number: int = 0) -> Drawn:
+    def _drawn(
+        self, trial: Trial, model: Model, draw: Draw, batch_number: int = 0
+    ) -> DrawnArguments:
+        """Draw a trial's arguments on the host, in the form that the model or its export takes."""
         trial = trial.but(batch_number=batch_number) if batch_number else trial
         layout = self._adapter.settings.layout
         drawn = draw_arguments(trial, draw, model, layout, self._source.name)
         return for_export(drawn, model) if trial.exported else drawn
 
     def _save_weights(self, trial: Trial) -> Loaded:
+        """Load the model, save each weight to a file, and describe the model to the main
+        process."""
         code = self._loaded(trial)
         model = code.model
         described = {weight.name: weight for weight in model.weights()}
@@ -190,20 +201,25 @@ class RaceSession(Session):
             changed_settings=code.changed_settings,
             # An export's output is given the structure of its source's.
             flat_outputs=model.flat_outputs and not trial.exported,
-            **{name: getattr(model, name) for name in _OF_THE_MODEL},
+            **{name: getattr(model, name) for name in _MODEL_ATTRIBUTES},
         )
 
-    def _whole(self, adapter: Adapter, trial: Trial, watcher: Watcher | None = None) -> CodeCall:
+    def _whole_call(
+        self, adapter: Adapter, trial: Trial, watcher: Watcher | None = None
+    ) -> CodeCall:
+        """Prepare a call of the whole contender, and not of one of its modules."""
         code = self._loaded(trial)
         draw = partial(self._drawn, trial, code.model)
         return CodeCall(adapter, code, trial, draw, watcher=watcher)
 
     def _call_for(self, trial: Trial) -> CodeCall:
-        return self._whole(self._eager if trial.eager else self._adapter, trial)
+        return self._whole_call(self._eager if trial.eager else self._adapter, trial)
 
     def _survey(self, trial: Trial) -> Surveyed:
+        """Call the code eagerly to learn its side effects, and see whether a compiler can trace
+        it."""
         watching = trial.effects.model_copy(update={"changes_private": True, "yields": False})
-        found = survey(self._whole(self._eager, trial.but(effects=watching)))
+        found = survey(self._whole_call(self._eager, trial.but(effects=watching)))
         if not (found.effects.changes_private or trial.effects.changes_private):
             self._loaded(trial).private = None
         if trial.phase is not Phase.FORWARD:
@@ -212,14 +228,15 @@ class RaceSession(Session):
             return found.model_copy(update={"untraceable": None})
         if found.untraceable:
             return found
-        call = self._whole(self._adapter, trial.but(effects=found.effects))
+        call = self._whole_call(self._adapter, trial.but(effects=found.effects))
         program = call.flat_call().program(call.state)
         arguments = program.variables, program.fixed, program.state
         cause = call.code.arrays.why_untraceable(program.function, *arguments)
         return found.model_copy(update={"untraceable": cause})
 
     def _profile_lines(self, case: Json) -> LineProfile:
-        code, traced = self._loaded(Trial(**case["trial"])), list[TraceEvent]()
+        code = self._loaded(Trial(**case["trial"]))
+        traced: list[TraceEvent] = []
         with ExitStack() as tracing:
             # Compiled code runs its Python lines only while it is traced, so they are counted then.
             if not code.arrays.by_reference:
@@ -231,10 +248,11 @@ class RaceSession(Session):
         return profile_lines(self._timer, self._adapter.line_profiler(), count_runs(traced), entry)
 
     def _traced(self, trial: Trial, capture: bool, activate: list[int]) -> Tracer:
+        """Run one eager forward pass, and return the tracer that recorded its module calls."""
         code = self._loaded(trial)
         tracer = Tracer(code.reader, capture, activate)
         whole = trial.but(phase=Phase.FORWARD, outputs=[], call=0, state={})
-        call = self._whole(self._eager, whole, tracer)
+        call = self._whole_call(self._eager, whole, tracer)
         run = call.build()
         tracer.call((), code.model.code, call.operands.tensors, {}, lambda: call.output_of(run()))
         return tracer
@@ -245,9 +263,9 @@ class RaceSession(Session):
         trial = Trial(**case["trial"])
         adapter = self._eager if trial.eager else self._adapter
         if not trial.call:
-            return self._whole(adapter, trial)
+            return self._whole_call(adapter, trial)
         captured = self._captures(trial)[trial.call]
-        # In backward the module's own record is timed, which writes to nothing.
+        # A backward row replays what forward recorded, so it writes to no input.
         writes = captured.writes if trial.phase.runs_forward else {}
         trial = trial.but(effects=Effects(overwritten=writes), state={}, by_value=[])
         draw = partial(captured.drawn, trial)
@@ -257,10 +275,16 @@ class RaceSession(Session):
         work = self._prepared(case)
         return work.observe() if isinstance(work, CodeCall) else observe(work, calls)
 
-    def _captures(self, trial: Trial) -> dict[int, Captured]:
+    def _captures(self, trial: Trial) -> dict[int, CapturedCall]:
+        """Return the arguments of each module call, by index, from a cached forward pass in the
+        model's own dtype with dropout off."""
         real = Trial(
-            **dict.fromkeys(("own_dtype", "dtype", "precision"), trial.own_dtype),
-            **{name: getattr(trial, name) for name in ("arguments", "args_dtype", "match")},
+            own_dtype=trial.own_dtype,
+            dtype=trial.own_dtype,
+            precision=trial.own_dtype,
+            arguments=trial.arguments,
+            args_dtype=trial.args_dtype,
+            match=trial.match,
             effects=trial.effects,
             training=trial.training,
             autograd=trial.autograd,

@@ -1,4 +1,4 @@
-"""Notice what a call changes in its arguments, closure and attributes, and put that back."""
+"""Detect what a call changes in its arguments, closure and attributes, and undo the changes."""
 
 from collections import deque
 from collections.abc import Callable, Collection, Iterator, MutableMapping
@@ -28,7 +28,7 @@ from xbench.workloads.code.nesting import (
 from xbench.workloads.code.worker.reading import Leaf, Reader
 
 # A global may lead to all of a process, so only so many of the nearest objects are looked at.
-_MOST_PRIVATE_OBJECTS = 20_000
+_MAX_PRIVATE_OBJECTS = 20_000
 
 
 def _global_names(code: CodeType) -> Iterator[str]:
@@ -43,11 +43,11 @@ def _cells(function: FunctionType) -> dict[str, Any]:
 
 
 def _variables(function: FunctionType) -> dict[str, Any]:
-    """The variables outside a function that it can read."""
+    """Return the global and closure variables that a function refers to, by name."""
     scope = function.__globals__
     found = {name: scope[name] for name in _global_names(function.__code__) if name in scope}
     for name, cell in _cells(function).items():
-        with suppress(ValueError):  # It has no value yet.
+        with suppress(ValueError):  # The variable has no value yet.
             found[name] = cell.cell_contents
     return found
 
@@ -57,7 +57,8 @@ def _is_users_function(value: Any) -> bool:
 
 
 def _contents(value: Any) -> dict[Any, Any] | None:
-    """What a call can replace in it. None for a leaf."""
+    """Return the items that a call could replace in a container, object or function, by key.
+    Returns None for a leaf."""
     if _is_users_function(value):
         return _variables(value)
     if isinstance(value, set):
@@ -80,7 +81,8 @@ def _wrapped(value: Any) -> Any:
 
 
 def _also_reached(value: Any) -> dict[str, Any]:
-    """What else it leads to. A call cannot replace these, but it can change what they hold."""
+    """Return the further objects that a callable refers to, such as its defaults or its `self`. A
+    call cannot replace these, but it can change what they hold."""
     if isinstance(value, partial):
         return {"func": value.func, "args": value.args, "keywords": value.keywords}
     if ismethod(value):
@@ -93,7 +95,8 @@ def _also_reached(value: Any) -> dict[str, Any]:
     return {method.__name__: method for method in methods if method and _is_users_function(method)}
 
 
-def _put(holder: Any, contents: dict[Any, Any]) -> None:
+def _set_contents(holder: Any, contents: dict[Any, Any]) -> None:
+    """Write `contents` back into a container, an object's attributes or a function's variables."""
     if isfunction(holder):
         cells = _cells(holder)
         for name, item in contents.items():
@@ -117,12 +120,13 @@ def _put(holder: Any, contents: dict[Any, Any]) -> None:
 
 
 def _rewinder(value: Any) -> "partial[Any] | None":
-    """For a random generator: a call that sets it back to where it is now."""
+    """Return a call that resets a random generator to its present state. Returns None for any other
+    value."""
     if isinstance(value, np.random.Generator):
         return partial(setattr, value.bit_generator, "state", deepcopy(value.bit_generator.state))
     for read, write in (("get_state", "set_state"), ("getstate", "setstate")):
         if all(hasattr(type(value), method) for method in (read, write, "seed")):
-            with suppress(NotImplementedError):  # The system's own has no state.
+            with suppress(NotImplementedError):  # SystemRandom has no state.
                 return partial(getattr(value, write), getattr(value, read)())
     return None
 
@@ -132,15 +136,17 @@ def _state_text(state: Any) -> str:
 
 
 class Snapshot:
-    """The arrays, numbers and containers that can be reached from some value, as they are now."""
+    """A record of the arrays, numbers and containers that are reachable from a root object, from
+    which they can be restored."""
 
     def __init__(
         self, root: Any, reader: Reader, arrays: Arrays, private: bool, skip: Collection[int] = ()
     ) -> None:
-        """With `private`, the root is code, and closures and globals count too. `skip` has the ids
-        of arrays that something else looks after."""
+        """Record everything under `root`. With `private`, the root is code, and its closures and
+        globals count too. `skip` holds the ids of arrays that are restored elsewhere."""
         self._root, self._reader, self._arrays = root, reader, arrays
         self._private, self._skip = private, skip
+        # Each container that was reached, with its contents at the start.
         self._holders: list[tuple[Any, dict[Any, Any]]] = []
         self._rewinders: list[Callable[[], Any]] = []
         self._replaced: list[tuple[Any, Any]] | None = None
@@ -152,9 +158,12 @@ class Snapshot:
         }
 
     def find(self, root: Any, keep: bool = False) -> dict[str, Any]:
-        """The leaves that count as state, by name. With `keep`, note how to restore the rest."""
+        """Return the arrays, numbers and other leaves under `root`, by dotted name. With `keep`,
+        also note how to restore the containers and random generators on the way."""
         found: dict[str, Any] = {}
-        seen, waiting, count = dict[int, Any](), deque([("", root)]), 0
+        seen: dict[int, Any] = {}
+        waiting = deque([("", root)])
+        count = 0
         while waiting:
             name, value = waiting.popleft()
             if is_number(value) or isinstance(value, str):
@@ -163,7 +172,7 @@ class Snapshot:
                 seen[id(value)] = value
                 found |= self._leaves_of(name, value)
                 items = self._items_of(value, keep)
-                if not self._private or count + len(items) <= _MOST_PRIVATE_OBJECTS:
+                if not self._private or count + len(items) <= _MAX_PRIVATE_OBJECTS:
                     count += len(items)
                     waiting += [(joined(name, key).rstrip("."), item) for key, item in items]
         return found
@@ -181,7 +190,8 @@ class Snapshot:
         if value is None or is_array(value) or (isroutine(value) and not self._private):
             return []
         if rewinder := _rewinder(value):
-            self._rewinders += [rewinder] if keep else []
+            if keep:
+                self._rewinders.append(rewinder)
             return []
         if (contents := _contents(value)) is None:
             return []
@@ -193,7 +203,8 @@ class Snapshot:
         return [(key_text(key, position), item) for position, (key, item) in enumerate(items)]
 
     def read(self, objects: dict[str, Any], copy: bool = False) -> dict[str, Leaf]:
-        """The values of those that can be read. A call may have used an array up."""
+        """Bring the values of `objects` to the host, skipping any that cannot be read, such as an
+        array that a call has used up."""
         found = {}
         for name, value in objects.items():
             if not self._arrays.is_deleted(value):
@@ -204,7 +215,8 @@ class Snapshot:
         return found
 
     def replaced_items(self) -> list[Any]:
-        """What now stands where the first call replaced something. It runs inside the clock."""
+        """Return the current items in the places where the first call replaced arrays. This runs
+        inside the clock, so the places are searched for only once."""
         if self._replaced is None:
             self._replaced = [
                 (holder, key)
@@ -215,22 +227,25 @@ class Snapshot:
         return [(_contents(holder) or {}).get(key) for holder, key in self._replaced]
 
     def restore_numbers(self) -> None:
-        """Set counters and lists back. Other additions stay, such as an optimizer's moments."""
+        """Reset counters and lists. Other additions stay, such as an optimizer's moments."""
         for holder, first in self._holders:
             numbers = {key: item for key, item in first.items() if is_number(item)}
             if isinstance(holder, list | deque) and len(holder) != len(first):
-                _put(holder, first)
+                _set_contents(holder, first)
             elif numbers:
                 now = _contents(holder) or {}
                 if any(key in now and now[key] is not item for key, item in numbers.items()):
-                    _put(holder, now | {key: item for key, item in numbers.items() if key in now})
+                    _set_contents(
+                        holder, now | {key: item for key, item in numbers.items() if key in now}
+                    )
 
     def restore(self) -> None:
+        """Restore all containers, array values, gradients and random generators to the snapshot."""
         for holder, first in self._holders:
             now = _contents(holder) or {}
             same = list(map(id, now.values())) == list(map(id, first.values()))
             if not (same and len(now.keys() & first.keys()) == len(first)) and _is_mutable(holder):
-                _put(holder, first)
+                _set_contents(holder, first)
         arrays = {name: leaf for name, leaf in self.objects.items() if is_array(leaf)}
         for name, leaf in self.read(arrays).items():
             first_leaf = self.first.get(name)
@@ -250,14 +265,15 @@ class Snapshot:
 
 
 def _is_mutable(holder: Any) -> bool:
-    """A view such as a frozen dict makes its items anew, so they only seem to have changed."""
+    """Return whether a container's items can be written back. A read-only view such as a frozen
+    dict makes its items anew on each access, so they only seem to have changed."""
     return isinstance(holder, MutableMapping) or not (
         isinstance(holder, tuple) or hasattr(holder, "keys")
     )
 
 
 def changed(first: dict[str, Leaf], now: dict[str, Leaf]) -> dict[str, Leaf]:
-    """The leaves that are new or have other values.
+    """Return the leaves of `now` that are missing from `first` or have other values there.
 
     The gradient on a tensor that has itself changed is left out: the update has used it.
     """
