@@ -1,4 +1,4 @@
-"""The PyTorch plugin. Loading it does not import torch."""
+"""The PyTorch plugin's hooks and known gaps. Loading this module does not import torch."""
 
 import copyreg
 import os
@@ -59,17 +59,18 @@ _GAPS = (
 
 
 def _environment(settings: Settings) -> dict[str, str]:
+    """Return the environment variables that a worker needs before it imports torch."""
     # When a worker is resumed, two spinning threads can land on one core and stall each other.
-    bound = {"OMP_PROC_BIND": os.environ.get("OMP_PROC_BIND", "true")}
+    pinned_threads = {"OMP_PROC_BIND": os.environ.get("OMP_PROC_BIND", "true")}
     # An op without a kernel must fail, not move to the CPU.
-    strict = {"PYTORCH_ENABLE_MPS_FALLBACK": "0", "PYTORCH_ENABLE_XPU_FALLBACK": "0"}
+    no_fallback = {"PYTORCH_ENABLE_MPS_FALLBACK": "0", "PYTORCH_ENABLE_XPU_FALLBACK": "0"}
     # Keras would take any accelerator that it finds. A build for ROCm calls its GPUs cuda.
     keras = {
         "KERAS_BACKEND": "torch",
         "KERAS_TORCH_DEVICE": settings.device.replace("rocm", "cuda"),
     }
     return {
-        **(bound if settings.device == "cpu" else strict),
+        **(pinned_threads if settings.device == "cpu" else no_fallback),
         "TORCHINDUCTOR_CACHE_DIR": settings.cache,
         "TORCHINDUCTOR_COMPILE_THREADS": str(settings.threads),
         **(keras if settings.user_code else {}),
@@ -104,7 +105,9 @@ def xbench_variants(framework: str) -> tuple[Variant, ...] | None:
 
 
 def _is_module(model: object) -> bool:
-    # Whoever holds a torch model has imported torch. Keras on torch bypasses `Module.__call__`.
+    """Return whether `model` is a torch.nn.Module and not a Keras layer."""
+    # If this is a torch model, torch is already imported. Keras layers are left out because they
+    # bypass `Module.__call__`.
     torch, keras = sys.modules.get("torch"), sys.modules.get("keras")
     is_layer = isinstance(model, getattr(keras, "Layer", ()))
     return bool(torch and isinstance(model, torch.nn.Module)) and not is_layer

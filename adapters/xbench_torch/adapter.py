@@ -1,4 +1,4 @@
-"""How PyTorch moves, differentiates, compiles and waits."""
+"""The PyTorch adapter, which moves tensors, takes gradients, compiles and synchronizes."""
 
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -33,14 +33,18 @@ from xbench_torch.packing import packed
 from xbench_torch.scripts import script
 from xbench_torch.source_lines import TorchLineProfiler
 
-# Of one function. More than a `vary` has shapes, so that no call falls back to eager.
-_MOST_COMPILATIONS = 1024
-_MOST_CYCLES_PER_SECOND = 3e9
+# The limit on compilations of one function. It exceeds the number of shapes in any `vary`, so that
+# no call falls back to eager.
+_MAX_COMPILATIONS = 1024
+_MAX_GPU_CLOCK_HERTZ = 3e9
 
 
-def _settle_vector_math() -> None:
-    """MKL chooses each of these kernels at its first call. If several threads make that call, one
-    may get a far less exact kernel (pytorch/pytorch#188792), and the row would be a mismatch."""
+def _warm_up_vector_math() -> None:
+    """Call each of MKL's vector math functions once, from one thread.
+
+    MKL chooses each kernel at its first call. If several threads make that call, one may get a far
+    less exact kernel (pytorch/pytorch#188792), and the row would be a mismatch.
+    """
     names = "acos asin atan cos erf erfc erfinv exp log log2 log10 sin sqrt tan tanh"
     for dtype in (torch.float32, torch.float64):
         value = torch.full((1,), 0.5, dtype=dtype)
@@ -49,6 +53,8 @@ def _settle_vector_math() -> None:
 
 
 class TorchAdapter(Adapter):
+    """Runs layers and the user's own code in PyTorch, eagerly or with torch.compile."""
+
     kernels = KERNELS
     strided = True
     index_dtype = "int64"
@@ -62,9 +68,9 @@ class TorchAdapter(Adapter):
         # A build for ROCm calls its GPUs cuda.
         self.kind = "cuda" if settings.device_kind == "rocm" else settings.device_kind
         self.device = f"{self.kind}:{settings.device_index}" if self.on_gpu else "cpu"
-        self._grad = _any_gradients if settings.user_code else torch.autograd.grad
+        self._grad = _grad_allowing_unused if settings.user_code else torch.autograd.grad
         if self.on_gpu:
-            self.accelerator = _accelerator(self.kind, settings)
+            self.accelerator = _select_accelerator(self.kind, settings)
         torch.set_num_threads(settings.threads)
         with _flags_unlocked():
             torch.backends.cuda.matmul.allow_tf32 = settings.tf32
@@ -72,9 +78,9 @@ class TorchAdapter(Adapter):
             # JAX and TensorFlow autotune their convolutions too.
             torch.backends.cudnn.benchmark = True
             if settings.options:
-                _put_in_force(settings.options)
+                _apply_options(settings.options)
         if not self.on_gpu:
-            _settle_vector_math()
+            _warm_up_vector_math()
         if settings.mode == "compile":
             if "1" in map(os.environ.get, ("TORCHDYNAMO_DISABLE", "TORCH_COMPILE_DISABLE")):
                 raise Unsupported("TORCHDYNAMO_DISABLE or TORCH_COMPILE_DISABLE is set; unset it")
@@ -108,8 +114,9 @@ class TorchAdapter(Adapter):
         return description
 
     def begin(self, dtype: str) -> None:
-        self.dtype, self.dynamic = dtype, False
-        if self.settings.user_code:  # a race changes both
+        self.dtype = dtype
+        self.dynamic = False
+        if self.settings.user_code:  # A race changes both of these settings.
             torch.set_grad_enabled(True)
             torch.set_default_dtype(torch.float32)
         if self.settings.mode == "compile":
@@ -122,7 +129,7 @@ class TorchAdapter(Adapter):
                 self.settings.options.get("dynamic", "")
             )
             limits = torch._dynamo.config
-            limits.recompile_limit = limits.accumulated_recompile_limit = _MOST_COMPILATIONS
+            limits.recompile_limit = limits.accumulated_recompile_limit = _MAX_COMPILATIONS
         return True
 
     def to_device(self, array: Any, dtype: str) -> Tensor:
@@ -175,7 +182,7 @@ class TorchAdapter(Adapter):
         )
 
     def compile_in_place(self, function: Callable[..., Any], *arguments: Any) -> Any:
-        # As servers decode. It spares each view and each write its bookkeeping for autograd.
+        # Servers also decode in inference mode, which skips autograd's work on views and writes.
         eager = self.settings.mode == "eager"
         return torch.inference_mode()(function) if eager else self.compile(function)
 
@@ -193,7 +200,8 @@ class TorchAdapter(Adapter):
         return partial(self._grad, *arguments, retain_graph=True)
 
     def step(self, program: Program) -> Callable[..., Any]:
-        function, grad = self.compile(program.function), self._grad
+        function = self.compile(program.function)
+        grad = self._grad
 
         def step(variables: Any, fixed: Any, state: Any, output_gradient: Tensor) -> Any:
             output, state = function(variables, fixed, state)
@@ -238,7 +246,7 @@ class TorchAdapter(Adapter):
         return partial(self.to_device, array, dtype)
 
     def peak_bytes(self, call: Callable[[], Any]) -> int | None:
-        if self.kind in ("cpu", "mps"):  # neither counts a peak
+        if self.kind in ("cpu", "mps"):  # torch counts no peak on these devices.
             call()
             return None
         self.accelerator.reset_peak_memory_stats()
@@ -249,7 +257,7 @@ class TorchAdapter(Adapter):
     def device_seconds(self, queue: Callable[[], Any], lead_seconds: float) -> float:
         start, end = (self.accelerator.Event(enable_timing=True) for _ in range(2))
         if self.kind == "cuda":
-            torch.cuda._sleep(int(lead_seconds * _MOST_CYCLES_PER_SECOND))
+            torch.cuda._sleep(int(lead_seconds * _MAX_GPU_CLOCK_HERTZ))
         start.record()
         queue()
         end.record()
@@ -269,7 +277,7 @@ class TorchAdapter(Adapter):
         return script(model, use, self.settings, self.device)
 
     def begin_caller(self, callers: int) -> None:
-        # Each thread has its own autograd mode, and would start a team of its own on every core.
+        # Each thread has its own autograd mode, and would start its own pool on every core.
         torch.set_grad_enabled(False)
         torch.set_num_threads(max(self.settings.threads // callers, 1))
 
@@ -280,8 +288,8 @@ class TorchAdapter(Adapter):
         return op_stacks(model, inputs)
 
 
-def _accelerator(kind: str, settings: Settings) -> Any:
-    """torch's module for that kind of device, with the target's own as the current one."""
+def _select_accelerator(kind: str, settings: Settings) -> Any:
+    """Make the target's device the current one, and return its module, such as `torch.cuda`."""
     module = getattr(torch, kind)
     built = settings.device_kind != "rocm" or torch.version.hip
     if not (built and module.is_available() and settings.device_index < module.device_count()):
@@ -292,22 +300,26 @@ def _accelerator(kind: str, settings: Settings) -> Any:
 
 
 def _flags_unlocked() -> Any:
-    """torch's testing tools lock its flags on import, and the user's code may import them."""
+    """Return a context in which torch's back-end flags can be set. The user's code may import
+    torch's testing tools, which lock the flags."""
     return torch.backends.__allow_nonbracketed_mutation()
 
 
-def _put_in_force(options: Mapping[str, str]) -> None:
+def _apply_options(options: Mapping[str, str]) -> None:
     torch.backends.mkldnn.enabled = options.get("onednn") != "false"
-    # Whatever their module is called, these also hold on the CPU.
-    backend, switches = options.get("attention_backend", "auto"), torch.backends.cuda
+    # These switches are in `torch.backends.cuda`, but also apply to the CPU.
+    switches = torch.backends.cuda
+    backend = options.get("attention_backend", "auto")
     switches.enable_flash_sdp(backend in ("auto", "flash"))
     switches.enable_math_sdp(backend in ("auto", "math"))
     switches.enable_mem_efficient_sdp(backend in ("auto", "efficient"))
     switches.enable_cudnn_sdp(backend in ("auto", "cudnn"))
 
 
-def _any_gradients(output: Any, variables: Any, gradient: Any, retain_graph: bool = False) -> Any:
-    """None for a variable that no output depends on."""
+def _grad_allowing_unused(
+    output: Any, variables: Any, gradient: Any, retain_graph: bool = False
+) -> Any:
+    """Run `torch.autograd.grad`, giving None for each variable that no output depends on."""
     if type(output) is tuple:
         gradient = [dy for y, dy in zip(output, gradient, strict=True) if y.requires_grad]
         output = [y for y in output if y.requires_grad]

@@ -1,4 +1,4 @@
-"""How arrays of any framework become torch's tensors, and the other way."""
+"""Converts a race's arguments and results between torch tensors and NumPy-backed HostArrays."""
 
 from dataclasses import replace
 from typing import Any
@@ -16,7 +16,7 @@ _NUMPY_FLOATS = (torch.float16, torch.float32, torch.float64)
 
 
 def numpy_values(tensor: Tensor) -> Any:
-    """A copy of a dense tensor's values, widened if NumPy lacks their dtype."""
+    """Return a NumPy copy of a dense tensor, widened if NumPy lacks its dtype."""
     if tensor.is_floating_point() and tensor.dtype not in _NUMPY_FLOATS:
         tensor = tensor.float()
     elif tensor.dtype == torch.complex32:
@@ -26,6 +26,7 @@ def numpy_values(tensor: Tensor) -> Any:
 
 
 def host_array(tensor: Tensor) -> HostArray:
+    """Return a tensor's values in NumPy, with the strides or sparse indices that rebuild it."""
     plain = tensor.detach()
     if plain.is_quantized:
         plain = plain.dequantize()
@@ -41,7 +42,7 @@ def host_array(tensor: Tensor) -> HostArray:
         requires_grad=tensor.requires_grad,
         details={
             "parameter": isinstance(tensor, torch.nn.Parameter),
-            # These can be read, but making them again from their values would change their kind.
+            # Such tensors can be read, but one rebuilt from the values would be a plain tensor.
             "native": tensor.is_quantized or tensor.is_nested or tensor.is_mkldnn,
         },
     )
@@ -50,8 +51,10 @@ def host_array(tensor: Tensor) -> HostArray:
         return replace(found, values=numpy_values(plain), strides=strides)
     layout = str(plain.layout).removeprefix("torch.sparse_")
     entries = plain.to_sparse_coo().cpu()
-    blocks = plain.values().shape[plain.dim() - 1 :][:2] if layout in ("bsr", "bsc") else None
-    details = {"coalesced": entries.is_coalesced(), "blocksize": blocks and tuple(blocks)}
+    blocksize = None
+    if layout in ("bsr", "bsc"):
+        blocksize = tuple(plain.values().shape[plain.dim() - 1 :][:2])
+    details = {"coalesced": entries.is_coalesced(), "blocksize": blocksize}
     return replace(
         found,
         values=numpy_values(entries._values()),
@@ -62,6 +65,9 @@ def host_array(tensor: Tensor) -> HostArray:
 
 
 class TorchArrays(Arrays):
+    """Makes and rewrites the torch tensors, dense or sparse, that the user's code is called
+    with."""
+
     by_reference = True
 
     def __init__(self, adapter: Adapter) -> None:
@@ -95,10 +101,10 @@ class TorchArrays(Arrays):
     def write(self, tensor: Tensor, array: HostArray) -> Any:
         if array.layout != "dense" or tensor.shape != array.shape:
             return self.make(array)
-        # The code may have made it part of a graph, by writing to it in place.
+        # The user's code may have added the tensor to a graph, by writing to it in place.
         tensor = tensor if tensor.is_leaf else tensor.detach()
         if array.strides and array.strides == tensor.stride():
-            # Places may overlap, as after `expand`, and torch refuses to copy into those.
+            # Elements may share memory, as after `expand`, and torch refuses to copy into those.
             storage = array.storage()
             tensor.detach().as_strided(storage.shape, (1,)).copy_(torch.from_numpy(storage))
         else:

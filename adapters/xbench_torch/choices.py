@@ -1,4 +1,4 @@
-"""The options and variants that a torch target may choose. Loading this does not import torch."""
+"""Lists the options and variants that a torch target may choose, without importing torch."""
 
 from xbench.plugin import Option, Variant
 

@@ -1,4 +1,4 @@
-"""The kernels of a call, from torch's profiler."""
+"""Lists the kernels that one call runs, using torch's profiler."""
 
 from collections.abc import Callable, Iterator
 from itertools import chain
@@ -20,11 +20,12 @@ _COMPILED = "## Call CompiledFxGraph"
 
 
 def kernel_runs(call: Callable[[], Any], kind: str) -> Iterator[KernelRun]:
+    """Run `call` under torch's profiler on a device of this `kind`, and yield each kernel run."""
     on_gpu = kind != "cpu"
     activities = {ProfilerActivity.CPU, getattr(ProfilerActivity, kind.upper())}
     with profile(activities=activities, record_shapes=True) as profiler:
         call()
-    # The user's own ranges, from `record_function`, hold kernels and are none.
+    # Ranges from the user's `record_function` contain kernels, but are not kernels.
     for event in (event for event in profiler.events() if not event.is_user_annotation):
         start, end = event.time_range.start / 1e6, event.time_range.end / 1e6
         if on_gpu:
@@ -42,7 +43,7 @@ def kernel_runs(call: Callable[[], Any], kind: str) -> Iterator[KernelRun]:
 
 
 def _kernel_name(event: str) -> str | None:
-    """None for autograd's and the compiler's bookkeeping."""
+    """Return the name to show for an event, or None for autograd's or the compiler's overhead."""
     if event.startswith(_COMPILED):
         return "compiled graph"
     return event if "::" in event and not event.startswith(("autograd::", "torch::")) else None

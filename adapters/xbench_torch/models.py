@@ -1,4 +1,4 @@
-"""A function of torch's tensors, or a torch.nn.Module, in a race."""
+"""Runs the user's torch function or torch.nn.Module in a race."""
 
 import re
 import sys
@@ -18,33 +18,36 @@ from torch.utils import checkpoint
 from xbench.plugin import Bound, Model, ModelWeight, Use, Watcher
 from xbench_torch.arrays import numpy_values
 
-# The argument that sets a function's dropout: its name, and its position.
-_RATES = {
+# For each function with built-in dropout: the name and position of its rate argument.
+_DROPOUT_ARGUMENTS = {
     "scaled_dot_product_attention": ("dropout_p", 4),
     "multi_head_attention_forward": ("dropout_p", 10),
     **dict.fromkeys(("lstm", "gru", "rnn_tanh", "rnn_relu"), ("dropout", 5)),
 }
-# torch's own functions. A custom op such as `fused_add_dropout` does more than to drop.
+# This matches only torch's own dropouts. A custom op such as `fused_add_dropout` does more.
 _DROPOUT = re.compile(r"(feature_)?(alpha_)?dropout([123]d|_)?(\.default)?")
 _CONVOLUTIONS = (nn.Conv1d, nn.Conv2d, nn.Conv3d)
 _TRANSPOSED = (nn.ConvTranspose1d, nn.ConvTranspose2d, nn.ConvTranspose3d)
-_RECURRENT = re.compile(r"(weight|bias)_(ih|hh)(?:_l(\d+))?(_reverse)?")
+_RECURRENT_WEIGHT = re.compile(r"(weight|bias)_(ih|hh)(?:_l(\d+))?(_reverse)?")
 _PROJECTIONS = {"in_proj": (0, 1, 2), "q_proj": (0,), "k_proj": (1,), "v_proj": (2,)}
 _CHECKPOINT_START = "_checkpoint_without_reentrant_generator"
-_OF_A_NORM = ("weight", "bias", "running_mean", "running_var")
+_NORM_TENSORS = ("weight", "bias", "running_mean", "running_var")
 # A module, the name of one of its buffers, that buffer, and a copy of it.
-_Buffer = tuple[Any, str, Any, Any]
+_SavedBuffer = tuple[Any, str, Any, Any]
 
 
 class _WithoutDropout(TorchFunctionMode):  # type: ignore[misc]
+    """A torch function mode that turns dropout off, also inside attention and recurrent ops."""
+
     def __torch_function__(
         self, function: Any, types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
-        name, kwargs = getattr(function, "__name__", ""), kwargs or {}
+        name = getattr(function, "__name__", "")
+        kwargs = kwargs or {}
         if _DROPOUT.fullmatch(name):
             return args[0] if args else kwargs["input"]
-        if name in _RATES:
-            key, position = _RATES[name]
+        if name in _DROPOUT_ARGUMENTS:
+            key, position = _DROPOUT_ARGUMENTS[name]
             if len(args) > position:
                 args = (*args[:position], 0.0, *args[position + 1 :])
             elif key in kwargs:
@@ -54,9 +57,9 @@ class _WithoutDropout(TorchFunctionMode):  # type: ignore[misc]
 
 @contextmanager
 def _without_dropout() -> Iterator[None]:
-    """A checkpointed function runs again in backward, where it must drop nothing either."""
+    """Turn dropout off within the context, and in checkpointed functions that backward reruns."""
 
-    def also_later(start: Callable[..., Any]) -> Callable[..., Any]:
+    def patched(start: Callable[..., Any]) -> Callable[..., Any]:
         return lambda function, *args, **kwargs: start(
             _within(_WithoutDropout, function), *args, **kwargs
         )
@@ -64,12 +67,14 @@ def _without_dropout() -> Iterator[None]:
     starts = (checkpoint.CheckpointFunction, "apply"), (checkpoint, _CHECKPOINT_START)
     with ExitStack() as undo:
         for holder, name in starts:
-            undo.enter_context(patch.object(holder, name, also_later(getattr(holder, name))))
+            undo.enter_context(patch.object(holder, name, patched(getattr(holder, name))))
         undo.enter_context(_WithoutDropout())
         yield
 
 
 class TorchFunction(Model):
+    """A plain function of torch tensors, as a contender in a race."""
+
     strided = True
 
     @classmethod
@@ -80,6 +85,7 @@ class TorchFunction(Model):
         return Bound(self._in_context(self.code, adapter, use))
 
     def _in_context(self, call: Callable[..., Any], adapter: Any, use: Use) -> Callable[..., Any]:
+        """Set the gradient mode, and wrap `call` to apply autocast and dropout as `use` asks."""
         # Set for the process, so that a timed call does not pay for entering `no_grad`.
         torch.set_grad_enabled(use.gradients)
         if use.dtype.startswith("mixed_"):
@@ -87,12 +93,14 @@ class TorchFunction(Model):
             call = _within(partial(torch.autocast, adapter.kind, narrow), call)
         if use.dropout:
             return call
-        # torch.compile follows a mode, but it cannot follow the patching of a module.
+        # torch.compile can trace a function mode, but not the patching of `checkpoint`.
         is_eager = adapter.settings.mode == "eager"
         return _within(_without_dropout if is_eager else _WithoutDropout, call)
 
 
 def _within(context: Callable[[], AbstractContextManager[Any]], call: Any) -> Callable[..., Any]:
+    """Return a function that runs `call` inside a new `context()` each time."""
+
     def within(*args: Any, **kwargs: Any) -> Any:
         with context():
             return call(*args, **kwargs)
@@ -101,6 +109,8 @@ def _within(context: Callable[[], AbstractContextManager[Any]], call: Any) -> Ca
 
 
 class TorchModule(TorchFunction):
+    """A torch.nn.Module as a contender in a race, with weights that can be read and replaced."""
+
     framework = "torch"
     holds_modes = True
     unbiased_variance = True
@@ -109,8 +119,8 @@ class TorchModule(TorchFunction):
         super().__init__(code)
         self.training = code.training
         self._modes = {module: module.training for module in code.modules()}
-        # Each buffer as it was before any call. `bind` gives floating point its values itself.
-        self._first_buffers: list[_Buffer] = []
+        # The buffers as they were before any call. `bind` sets the floating-point ones itself.
+        self._initial_buffers: list[_SavedBuffer] = []
 
     def state_holder(self) -> Any:
         return self.code
@@ -125,6 +135,7 @@ class TorchModule(TorchFunction):
                 self.code(*args, **kwargs)
 
     def _tensors(self) -> dict[str, Any]:
+        """Return the model's dense floating-point parameters and buffers, by name."""
         named = chain(self.code.named_parameters(), self.code.named_buffers())
         return {
             name: tensor
@@ -142,21 +153,22 @@ class TorchModule(TorchFunction):
             path, _, own = name.rpartition(".")
             dtype = str(tensor.dtype).removeprefix("torch.")
             plain = ModelWeight(name, _path(path), tuple(tensor.shape), dtype, tensor.requires_grad)
-            module = self._by_name[path]
-            weight = _laid_out(plain, module, own)
+            module = self._modules_by_name[path]
+            weight = _with_layout(plain, module, own)
             found[name] = replace(weight, buffer=self._is_buffer(weight, module, own))
         return found
 
     @cached_property
-    def _by_name(self) -> dict[str, Any]:
+    def _modules_by_name(self) -> dict[str, Any]:
         return dict(self.code.named_modules(remove_duplicate=False))
 
     def _is_buffer(self, weight: ModelWeight, module: Any, name: str) -> bool:
+        """Return whether a tensor is not learned, as is a mask or a table of positions."""
         if name in module._buffers:
             # A frozen batch norm holds its weight and bias as buffers too.
-            return not (name in _OF_A_NORM and "running_var" in module._buffers)
+            return not (name in _NORM_TENSORS and "running_var" in module._buffers)
         # People also keep masks and tables as parameters that have no gradient.
-        of_a_layer = weight.role != "other" or (name in _OF_A_NORM and len(weight.shape) == 1)
+        of_a_layer = weight.role != "other" or (name in _NORM_TENSORS and len(weight.shape) == 1)
         return not (weight.trainable or of_a_layer) and self._has_trainable
 
     @cached_property
@@ -165,12 +177,12 @@ class TorchModule(TorchFunction):
 
     def read(self, name: str) -> Any:
         owner, _, own = name.rpartition(".")
-        return numpy_values(getattr(self._by_name[owner], own))
+        return numpy_values(getattr(self._modules_by_name[owner], own))
 
     def bind(self, adapter: Any, values: Callable[[str], Any], use: Use) -> Bound:
         module = dict(self._modules())[use.module]
-        self._first_buffers = self._first_buffers or _buffers_of(self.code)
-        _put_back(self._first_buffers)
+        self._initial_buffers = self._initial_buffers or _save_buffers(self.code)
+        _restore_buffers(self._initial_buffers)
         inside = {id(tensor) for tensor in chain(module.parameters(), module.buffers())}
         named = self._tensors().items()
         tensors = {name: t for name, t in named if id(t) in inside and name in self._weights}
@@ -178,7 +190,7 @@ class TorchModule(TorchFunction):
         module.to(adapter.device)
         for name, tensor in tensors.items():
             # A model that mixes dtypes keeps its mix, unless another dtype is asked for.
-            dtype = self._weights[name].dtype if wanted == self._usual_dtype else wanted
+            dtype = self._weights[name].dtype if wanted == self._main_dtype else wanted
             new = adapter.to_device(values(name), dtype)
             if adapter.settings.layout == "channels_last" and new.dim() == 4:
                 new = new.contiguous(memory_format=torch.channels_last)
@@ -191,34 +203,41 @@ class TorchModule(TorchFunction):
             if isinstance(part, nn.RNNBase):
                 part.flatten_parameters()
         call = _on_copies(module) if use.module and use.gradients else module
-        call = _within(partial(self._watched, use.watcher), call) if use.watcher else call
+        if use.watcher:
+            call = _within(partial(self._watched, use.watcher), call)
         weights = {name: t for name, t in tensors.items() if t.requires_grad and use.gradients}
         return Bound(
             self._in_context(call, adapter, use),
             weights=weights,
-            restore=partial(_put_back, _buffers_of(module)),
+            restore=partial(_restore_buffers, _save_buffers(module)),
             tensors=lambda state: dict(chain(module.named_parameters(), module.named_buffers())),
         )
 
     def script(self, use: Use) -> str:
         lines = [] if use.training else ["model.eval()"]
-        if use.dtype != self._usual_dtype and not use.dtype.startswith("mixed_"):
+        if use.dtype != self._main_dtype and not use.dtype.startswith("mixed_"):
             lines.append(f"model.to(torch.{use.dtype})")
         return "\n".join(
             [*lines, "weights, call = [w for w in model.parameters() if w.requires_grad], model"]
         )
 
     @cached_property
-    def _usual_dtype(self) -> str:
+    def _main_dtype(self) -> str:
+        """The dtype of the model's first trainable weight, or float32 if it has none."""
         return next((w.dtype for w in self._weights.values() if w.trainable), "float32")
 
     def _modules(self) -> Iterator[tuple[tuple[str, ...], Any]]:
-        # A compiled module's original comes later, and takes its place below the model itself.
+        """Return each module with its path. Of two with the same path, the later is the one to
+        use."""
+        # A compiled submodule shares its path with its original, which comes later and so wins. The
+        # root is repeated last, so that the empty path stays the model itself.
         found = [(_path(name), module) for name, module in self.code.named_modules()]
         return chain(found, found[:1])
 
     @contextmanager
     def _watched(self, watcher: Watcher) -> Iterator[None]:
+        """Within the context, run eagerly and pass each submodule's call through `watcher`."""
+
         def watching(path: tuple[str, ...], module: Any, plain: Any) -> Callable[..., Any]:
             return lambda *args, **kwargs: watcher.call(
                 path, module, args, kwargs, partial(plain, *args, **kwargs)
@@ -229,13 +248,13 @@ class TorchModule(TorchFunction):
                 undo.enter_context(torch.compiler.set_stance("force_eager"))
             for path, module in dict(self._modules()).items():
                 if path and not isinstance(module, torch.jit.ScriptModule):
-                    # `Module.__call__` defers to this. A hook would turn fused paths off.
+                    # `Module.__call__` defers to this attribute. A hook would turn fused paths off.
                     call = watching(path, module, module._call_impl)
                     undo.enter_context(patch.object(module, "_compiled_call_impl", call))
             yield
 
 
-def _buffers_of(model: Any) -> list[_Buffer]:
+def _save_buffers(model: Any) -> list[_SavedBuffer]:
     return [
         (module, name, buffer, buffer.clone())
         for module in model.modules()
@@ -243,8 +262,8 @@ def _buffers_of(model: Any) -> list[_Buffer]:
     ]
 
 
-def _put_back(buffers: Sequence[_Buffer]) -> None:
-    """A call may have written to a buffer, or put another tensor in its place."""
+def _restore_buffers(buffers: Sequence[_SavedBuffer]) -> None:
+    """Restore saved buffers, which a call may have written to or replaced with other tensors."""
     for module, name, buffer, saved in buffers:
         if (buffer.dtype, buffer.shape, buffer.device) == (saved.dtype, saved.shape, saved.device):
             if buffer.layout == torch.strided and not torch.equal(buffer, saved):
@@ -256,12 +275,16 @@ def _put_back(buffers: Sequence[_Buffer]) -> None:
 
 
 def _path(name: str) -> tuple[str, ...]:
+    """Split a dotted module name, leaving out the `_orig_mod` that torch.compile adds."""
     return tuple(part for part in name.split(".") if part not in ("", "_orig_mod"))
 
 
 def _on_copies(module: Any) -> Callable[..., Any]:
-    """Autograd lets no module write to a leaf, as `ReLU(inplace=True)` does. Only backward is
-    timed, where a copy costs nothing."""
+    """Return a function that calls `module` on copies of the inputs that need gradients.
+
+    Autograd forbids writing to a leaf, as `ReLU(inplace=True)` does. Only backward is timed, where
+    the copy costs nothing.
+    """
 
     def copied(value: Any) -> Any:
         return value.clone() if torch.is_tensor(value) and value.requires_grad else value
@@ -269,14 +292,20 @@ def _on_copies(module: Any) -> Callable[..., Any]:
     return lambda *args, **kwargs: module(*map(copied, args), **kwargs)
 
 
-def _laid_out(weight: ModelWeight, module: Any, name: str) -> ModelWeight:
+def _with_layout(weight: ModelWeight, module: Any, name: str) -> ModelWeight:
+    """Return `weight` with the role, axis order and places that match it across frameworks."""
     role: Any = "bias" if "bias" in name else "matrix"
-    if isinstance(module, nn.RNNBase | nn.RNNCellBase) and (match := _RECURRENT.fullmatch(name)):
-        gates, hidden = weight.shape[0] // module.hidden_size, match[2] == "hh"
-        places = [gate + gates * (hidden and role == "matrix") for gate in range(gates)]
+    if isinstance(module, nn.RNNBase | nn.RNNCellBase) and (
+        match := _RECURRENT_WEIGHT.fullmatch(name)
+    ):
+        gates = weight.shape[0] // module.hidden_size
+        hidden = match[2] == "hh"
+        first = gates if hidden and role == "matrix" else 0
+        places = list(range(first, first + gates))
         if role == "bias" and hidden and gates == 3:
-            places[2] = 3  # a GRU's reset gate scales this one
-        cell = 2 * int(match[3] or 0) + bool(match[4])
+            places[2] = 3  # A GRU's reset gate scales this bias, so it has its own place.
+        # Each layer has two directions, and each direction has room for eight places.
+        cell = 2 * int(match[3] or 0) + (1 if match[4] else 0)
         return replace(weight, role=role, places=tuple(8 * cell + place for place in places))
     if isinstance(module, nn.MultiheadAttention) and name[: name.rfind("_")] in _PROJECTIONS:
         return replace(weight, role=role, places=_PROJECTIONS[name[: name.rfind("_")]])
@@ -284,10 +313,9 @@ def _laid_out(weight: ModelWeight, module: Any, name: str) -> ModelWeight:
         return weight
     if isinstance(module, nn.Embedding):
         return replace(weight, role="table")
-    if isinstance(module, _TRANSPOSED) or type(module).__name__ == "Conv1D":  # of `transformers`
+    if isinstance(module, _TRANSPOSED) or type(module).__name__ == "Conv1D":
+        # The Conv1D of `transformers` is a dense layer with a transposed weight.
         return replace(weight, role="matrix", axes=(1, 0, *range(2, len(weight.shape))))
-    return (
-        replace(weight, role="matrix")
-        if isinstance(module, (nn.Linear, *_CONVOLUTIONS))
-        else weight
-    )
+    if isinstance(module, (nn.Linear, *_CONVOLUTIONS)):
+        return replace(weight, role="matrix")
+    return weight

@@ -1,4 +1,4 @@
-"""See the parts of a training step that lie outside the model: data, clipping and the optimizer."""
+"""Reports the parts of a torch training step outside the model: data, clipping, optimizer."""
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -26,6 +26,7 @@ _PARTS: dict[Any, list[tuple[Any, str]]] = {
 
 @contextmanager
 def parts_reported(recorder: Recorder) -> Iterator[None]:
+    """Within the context, report data loading, gradient clipping and optimizer calls."""
     steps: list[Any] = []
     with ExitStack() as undo:
         for part, places in _PARTS.items():

@@ -1,4 +1,4 @@
-"""Python source that sets torch up as a target does. Loading this does not import torch."""
+"""Writes Python source that sets torch up as a target does. Loading it does not import torch."""
 
 from collections.abc import Iterator, Mapping
 
@@ -33,8 +33,8 @@ def run(args, kwargs, variables):
     torch.autograd.grad(outputs, [*variables, *weights], gradients, allow_unused=True){wait}"""
 
 
-def _switches(changes: Mapping[str, str]) -> Iterator[str]:
-    """The settings that hold for a whole process."""
+def _setting_lines(changes: Mapping[str, str]) -> Iterator[str]:
+    """Yield a line of source for each changed setting that applies to the whole process."""
     if "threads" in changes:
         yield f"torch.set_num_threads({int(changes['threads'])})"
     if "onednn" in changes:
@@ -48,20 +48,21 @@ def _switches(changes: Mapping[str, str]) -> Iterator[str]:
             yield f"torch.backends.cuda.enable_{switch}_sdp({wanted})"
 
 
-def _compiled(name: str, settings: Settings) -> str:
+def _compile_line(name: str, settings: Settings) -> str:
     mode = settings.options.get("compile_mode")
     return f"{name} = torch.compile({name}, dynamic=False{f', mode={mode!r}' if mode else ''})"
 
 
-def _autocast(name: str, dtype: str, settings: Settings) -> str:
+def _autocast_line(name: str, dtype: str, settings: Settings) -> str:
     kind = "cuda" if settings.device_kind == "rocm" else settings.device_kind
     return f"{name} = torch.autocast({kind!r}, torch.{dtype.removeprefix('mixed_')})({name})"
 
 
 def program_lines(retuning: Retuning) -> list[str]:
-    """The lines to put after the model is made, and before its first call."""
+    """Return the lines that apply tuned settings. They go after the user's model is made, and
+    before its first call."""
     changes, name, settings = retuning.changes, retuning.name, retuning.settings
-    lines = list(_switches(changes))
+    lines = list(_setting_lines(changes))
     if "layout" in changes:
         last = settings.layout == "channels_last"
         layout = f"memory_format=torch.{'channels_last' if last else 'contiguous_format'}"
@@ -70,20 +71,22 @@ def program_lines(retuning: Retuning) -> list[str]:
         lines += [f"{image} = {image}.contiguous({layout})" for image in retuning.images]
     dtype = changes.get("dtype", "")
     if dtype.startswith("mixed_"):
-        lines.append(_autocast(f"{name}.forward" if retuning.is_model else name, dtype, settings))
+        lines.append(
+            _autocast_line(f"{name}.forward" if retuning.is_model else name, dtype, settings)
+        )
     elif dtype:
         if retuning.is_model:
             lines.append(f"{name} = {name}.to(torch.{dtype})")
         lines.append(f"# Convert each floating-point input with .to(torch.{dtype}).")
     if settings.mode == "compile" and changes.keys() & {"mode", "compile_mode"}:
-        lines.append(_compiled(name, settings))
+        lines.append(_compile_line(name, settings))
     elif "mode" in changes:
         lines.append("# Leave out torch.compile.")
     return lines
 
 
 def script(model: Model, use: Use, settings: Settings, device: str) -> Script:
-    """`device` is the target's, as torch names it."""
+    """Return torch's part of a repro script. `device` is the target's device, as torch names it."""
     on_cpu = device == "cpu"
     changes = {"threads": str(settings.threads), **settings.options}
     start = ["import torch", "", "torch.manual_seed(0)"]
@@ -91,7 +94,7 @@ def script(model: Model, use: Use, settings: Settings, device: str) -> Script:
         changes["tf32"] = str(settings.tf32).lower()
         start.append("torch.backends.cudnn.benchmark = True")
     layout = _CHANNELS_LAST if settings.layout == "channels_last" else ""
-    start += [*_switches(changes), _TENSOR.format(device=device, layout=layout)]
+    start += [*_setting_lines(changes), _TENSOR.format(device=device, layout=layout)]
 
     run = []
     if isinstance(getattr(model.code, "training", None), bool):
@@ -100,9 +103,9 @@ def script(model: Model, use: Use, settings: Settings, device: str) -> Script:
             run.append("model.to(memory_format=torch.channels_last)")
     run += [model.script(use), f"torch.set_grad_enabled({use.gradients})"]
     if use.dtype.startswith("mixed_"):
-        run.append(_autocast("call", use.dtype, settings))
+        run.append(_autocast_line("call", use.dtype, settings))
     if settings.mode == "compile" and not model.compiled:
-        run.append(_compiled("call", settings))
+        run.append(_compile_line("call", settings))
     wait = "" if on_cpu else f"\n    torch.accelerator.synchronize({device!r})"
     run.append((_STEP if use.step else _FORWARD).format(wait=wait))
     return Script("\n".join(start), "\n".join(run))

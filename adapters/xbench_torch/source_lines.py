@@ -1,4 +1,4 @@
-"""Which line of the user's code each of torch's ops comes from, forward and backward."""
+"""Finds the line of the user's code that each torch op comes from, forward and backward."""
 
 import gc
 import json
@@ -20,7 +20,8 @@ from xbench.plugin import Activity, ClockMarks, Frame, LineProfiler, Origin
 _GRADIENT = "autograd::engine::evaluate_function: "
 _COMPILING = "entire_frame_compile"
 _COPIES = ("aten::copy_", "aten::cat")
-# Any other op's copies are a part of its work, as a product starts from a copy of its bias.
+# These ops only copy. In any other op a copy is part of the work, as when a matrix product starts
+# from a copy of its bias.
 _ONLY_COPYING = re.compile(
     r"aten::(_to_copy|to|type_as|clone|contiguous|reshape|flatten|stack|repeat|\w+_backward)$"
 )
@@ -31,7 +32,7 @@ _KERNEL_COMMENT = re.compile(r"# \[Provenance debug handles\] (\S+):(\d+)")
 
 @dataclass
 class _Op:
-    """A range in torch's profile, with those that lie directly within it."""
+    """A time range in torch's profile, linked to the ranges around it and directly within it."""
 
     name: str
     start: float
@@ -51,6 +52,8 @@ class _Op:
 
 
 class TorchLineProfiler(LineProfiler):
+    """Records a call's ops with torch's profiler, so that `explain` can charge them to lines."""
+
     packages = ("torch", "keras")
     layer_packages = ("torch.nn", "keras.src.layers")
 
@@ -60,7 +63,7 @@ class TorchLineProfiler(LineProfiler):
     def record(self, call: Callable[[], Any]) -> Iterable[Activity]:
         marks = ClockMarks(torch._C._profiler._RecordFunctionFast)
         device = self._device_kind if self._device_kind in ("cuda", "xpu") else None
-        # `torch.profiler` wraps this one, and takes a second to import the compiler first.
+        # `torch.profiler` wraps this profiler, and first takes a second to import the compiler.
         with profile(use_device=device, use_kineto=True) as profiler:
             marks.mark()
             call()
@@ -70,7 +73,7 @@ class TorchLineProfiler(LineProfiler):
         on_host = [event for event in events if event.device_type() == DeviceType.CPU]
         ranges = [(e.start_ns(), e.end_ns()) for e in on_host if e.name() == ClockMarks.NAME]
         seconds = marks.converter(ranges)
-        ops = _nested(on_host, seconds)
+        ops = _nest_events(on_host, seconds)
         found = [*_regions(ops), *_compiler_notes()]
         if self._device_kind == "cpu":
             return [*found, *(piece for op in ops if op.is_kernel for piece in _own_work(op))]
@@ -78,11 +81,12 @@ class TorchLineProfiler(LineProfiler):
         return [*found, *waits, *_device_kernels(events, ops, seconds)]
 
     def generated_lines(self, file: str) -> Mapping[int, Activity]:
-        """Inductor writes a Python function that calls one kernel on each line."""
+        """Return, by line number, the kernel that each line calls in a file that Inductor wrote."""
         stacks = self._kernel_stacks.get(Path(file).stem)
         if stacks is None:
             return {}
-        found, waiting = {}, None
+        found = {}
+        waiting = None  # This holds the comment that announces the next kernel.
         for number, text in enumerate(Path(file).read_text().splitlines(), 1):
             if comment := _KERNEL_COMMENT.search(text):
                 waiting = comment
@@ -91,12 +95,13 @@ class TorchLineProfiler(LineProfiler):
                 origins = tuple(Origin(_stack(traceback)) for traceback in tracebacks)
                 # The profiler sees ATen's ops and a device's kernels, and not Inductor's C++.
                 kind: Any = "kernel" if name.startswith("cpp_") else "region"
-                found[number], waiting = Activity(kind, name, origins=origins), None
+                found[number] = Activity(kind, name, origins=origins)
+                waiting = None
         return found
 
     @cached_property
     def _kernel_stacks(self) -> dict[str, dict[str, list[str]]]:
-        """For each compiled graph, by its file's name: the tracebacks of each kernel's ops."""
+        """The tracebacks of each Inductor kernel's ops, by the graph's file name and the kernel."""
         inductor = sys.modules.get("torch._inductor.output_code")
         if not inductor:
             return {}
@@ -111,7 +116,8 @@ def _stack(traceback: str) -> tuple[Frame, ...]:
     return tuple(Frame(file, int(n), name) for file, n, name in _TRACEBACK_LINE.findall(traceback))
 
 
-def _nested(events: Iterable[Any], seconds: Callable[[int], float]) -> list[_Op]:
+def _nest_events(events: Iterable[Any], seconds: Callable[[int], float]) -> list[_Op]:
+    """Return the events as ops in order of start, each linked to its parent and its children."""
     ops = [_Op(e.name(), seconds(e.start_ns()), seconds(e.end_ns()), e) for e in events]
     ops.sort(key=lambda op: (op.start, -op.end))
     running: dict[int, list[_Op]] = defaultdict(list)
@@ -127,7 +133,8 @@ def _nested(events: Iterable[Any], seconds: Callable[[int], float]) -> list[_Op]
 
 
 def _regions(ops: Sequence[_Op]) -> Iterator[Activity]:
-    """Autograd gives an op and its gradient one sequence number."""
+    """Yield the time ranges of compilations and of ops' gradients. A gradient is linked to its
+    forward op by the sequence number that autograd gives both."""
     forward_ops: dict[tuple[int, int], _Op] = {}
     for op in ops:
         number, forward_thread = op.event.sequence_nr(), op.event.fwd_thread_id()
@@ -143,9 +150,11 @@ def _regions(ops: Sequence[_Op]) -> Iterator[Activity]:
 
 
 def _kind_of(op: _Op) -> Any:
+    """Classify an op as a "kernel", a "copy", a "cast" or a "wait"."""
     if op.name not in _COPIES:
         return "wait" if op.name in _WAITS else "kernel"
-    callers, caller = [], op.parent
+    callers = []
+    caller = op.parent
     while caller and caller.is_kernel:
         callers.append(caller.name)
         caller = caller.parent
@@ -155,7 +164,7 @@ def _kind_of(op: _Op) -> Any:
 
 
 def _own_work(op: _Op) -> Iterator[Activity]:
-    """The parts of an op that lie between the ops that it calls."""
+    """Yield the stretches of an op's time that lie outside the ops that it calls."""
     kind = _kind_of(op)
     start = op.start
     for child in op.children:
@@ -167,6 +176,7 @@ def _own_work(op: _Op) -> Iterator[Activity]:
 def _device_kernels(
     events: Iterable[Any], ops: Sequence[_Op], seconds: Callable[[int], float]
 ) -> Iterator[Activity]:
+    """Yield each kernel that ran on the accelerator, linked to the op that launched it."""
     launchers = {
         op.event.correlation_id(): op for op in ops if not op.event.linked_correlation_id()
     }
@@ -183,12 +193,14 @@ def _device_kernels(
 
 
 def _compiler_notes() -> Iterator[Activity]:
-    """Where torch.compile has left its graph, and what it has had to compile again."""
+    """Yield each graph break and each recompilation that torch.compile has recorded."""
     dynamo = sys.modules.get("torch._dynamo.utils")
-    for cause in dynamo.graph_break_reasons if dynamo else ():
+    if not dynamo:
+        return
+    for cause in dynamo.graph_break_reasons:
         stack = tuple(Frame(one.filename, one.lineno, one.name) for one in cause.user_stack)
         yield Activity("graph break", _first_line(cause.reason), origins=(Origin(stack),))
-    for code, failures in dynamo.guard_failures.items() if dynamo else ():
+    for code, failures in dynamo.guard_failures.items():
         origin = Origin((Frame(code.co_filename, code.co_firstlineno, code.co_name),))
         for failure in failures:
             yield Activity("recompile", _first_line(failure.reason), origins=(origin,))

@@ -1,4 +1,4 @@
-"""Other ways to write some ops in PyTorch. `choices` says when each applies."""
+"""Holds other ways to write some ops in PyTorch. `choices.py` says when each applies."""
 
 from typing import Any
 
@@ -24,8 +24,8 @@ def pad_first(
 
 
 def linear(x: Tensor, *, weight: Tensor, bias: Any, stride: Sizes, channels_last: bool) -> Tensor:
-    met = x[(..., *(slice(None, None, step) for step in stride))]
-    y = F.linear(met.movedim(1, -1), weight.flatten(1), bias).movedim(-1, 1)
+    strided = x[(..., *(slice(None, None, step) for step in stride))]
+    y = F.linear(strided.movedim(1, -1), weight.flatten(1), bias).movedim(-1, 1)
     return y if channels_last else y.contiguous()
 
 

@@ -1,1 +1,1 @@
-"""Read a module for `xbench import`."""
+"""Traces a torch module and records it as plain steps, for `xbench import`."""

@@ -1,6 +1,6 @@
-"""ATen ops written in simpler ones, where torch has no decomposition, or one that hides the work.
+"""Rewrites ATen ops as simpler ones, where torch's decomposition is missing or hides the work.
 
-Each takes the op's arguments by name, and returns NotImplemented where it does not apply.
+Each composition takes the op's arguments by name, and returns NotImplemented if it does not apply.
 """
 
 from collections.abc import Callable, Mapping
@@ -36,6 +36,8 @@ COMPOSITIONS: dict[str, Callable[[Arguments], Any]] = {
 
 
 def _composes(ops: str) -> Callable[[Any], Any]:
+    """Register the decorated function as the composition of these space-separated ATen ops."""
+
     def register(function: Any) -> Any:
         COMPOSITIONS.update(dict.fromkeys(ops.split(), function))
         return function
@@ -68,51 +70,52 @@ def _dropped_channels(a: Arguments) -> Any:
     x = a["input"]
     if not (a["train"] and a["p"]):
         return x.view(x.shape)
-    # Made from x, so that each sample gets a mask of its own.
+    # The ones are made from x, so that each sample gets a mask of its own.
     ones = x[:, :, *[slice(1)] * (x.ndim - 2)].detach() * 0 + 1
     return x * F.dropout(ones, a["p"], True)
 
 
 def fixed_nonzero(a: Arguments, count: int) -> Tensor:
-    """Always as many places as now: the true ones first."""
+    """Compute `nonzero` with a fixed shape: `count` positions, with the true ones first."""
     mask = a["self"]
     flat = mask.bool().flatten().long().argsort(descending=True, stable=True)[:count]
     sizes = [(prod(mask.shape[axis + 1 :]), size) for axis, size in enumerate(mask.shape)]
     return torch.stack([flat // stride % size for stride, size in sizes], 1)
 
 
-def _flattened(x: Tensor, indices: Any) -> tuple[Tensor, Tensor, list[int]]:
-    """x with its indexed axes joined into one, the places along it, and those axes. The joined
-    axis stands where the first did if they are neighbours, and otherwise at the front."""
+def _merge_indexed_axes(x: Tensor, indices: Any) -> tuple[Tensor, Tensor, list[int]]:
+    """Merge the indexed axes of `x`. Return the new tensor, indices into the merged axis, and the
+    list of axes that were merged."""
     places: list[Any] = []
     for index in indices:
         is_mask = index is not None and index.dtype == torch.bool
         places += index.nonzero().unbind(1) if is_mask else [index]
     axes = [axis for axis, index in enumerate(places) if index is not None]
-    flat = _from_the_start(places[axes[0]], x.shape[axes[0]])
+    flat = _non_negative(places[axes[0]], x.shape[axes[0]])
     for axis in axes[1:]:
-        flat = flat * x.shape[axis] + _from_the_start(places[axis], x.shape[axis])
-    front = list(range(_first(axes), _first(axes) + len(axes)))
+        flat = flat * x.shape[axis] + _non_negative(places[axis], x.shape[axis])
+    front = list(range(_merged_axis(axes), _merged_axis(axes) + len(axes)))
     return x.movedim(axes, front).flatten(front[0], front[-1]), flat, axes
 
 
-def _from_the_start(ids: Tensor, size: int) -> Tensor:
+def _non_negative(ids: Tensor, size: int) -> Tensor:
     with torch._C._DisableTorchDispatch():
         negative = bool((ids < 0).any())
     return ids % size if negative else ids
 
 
-def _first(axes: list[int]) -> int:
+def _merged_axis(axes: list[int]) -> int:
+    """Return where merged axes go: at the first one if they are adjacent, else at the front."""
     return axes[0] if axes[-1] - axes[0] < len(axes) else 0
 
 
 @_composes("index _unsafe_index")
 def _index(a: Arguments) -> Any:
-    rows, flat, axes = _flattened(a["self"], a["indices"])
-    if rows.ndim == 2 and not _first(axes) and flat.ndim > 1 and len(axes) == 1:
+    rows, flat, axes = _merge_indexed_axes(a["self"], a["indices"])
+    if rows.ndim == 2 and not _merged_axis(axes) and flat.ndim > 1 and len(axes) == 1:
         return F.embedding(flat, rows)
-    shape = (*rows.shape[: _first(axes)], *flat.shape, *rows.shape[_first(axes) + 1 :])
-    return rows.index_select(_first(axes), flat.flatten()).reshape(shape)
+    shape = (*rows.shape[: _merged_axis(axes)], *flat.shape, *rows.shape[_merged_axis(axes) + 1 :])
+    return rows.index_select(_merged_axis(axes), flat.flatten()).reshape(shape)
 
 
 @_composes("index_put _unsafe_index_put")
@@ -122,8 +125,8 @@ def _index_put(a: Arguments) -> Any:
     if masks == [True] and values.numel() == 1:
         mask = indices[0].reshape(*indices[0].shape, *[1] * (x.ndim - indices[0].ndim))
         return torch.where(mask, x + values if a["accumulate"] else values.to(x.dtype), x)
-    rows, flat, axes = _flattened(x, indices)
-    first = _first(axes)
+    rows, flat, axes = _merge_indexed_axes(x, indices)
+    first = _merged_axis(axes)
     before, after = rows.shape[:first], rows.shape[first + 1 :]
     if not flat.numel():
         return x.view(x.shape)

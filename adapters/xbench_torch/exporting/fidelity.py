@@ -1,4 +1,4 @@
-"""Find what a module does that a trace drops, and that decides its speed or its gradients."""
+"""Finds what a trace would drop from a torch module that affects its speed or its gradients."""
 
 import traceback
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -22,26 +22,28 @@ _OWN_FOLDERS = (str(Path(torch.__file__).parent), str(Path(__file__).parent))
 
 
 @dataclass
-class Losses:
-    """Each is a phrase such as "a cast to float64, at model.py:7"."""
+class TraceOmissions:
+    """What a trace would drop from a model, as phrases such as "a cast to float64, at
+    model.py:7"."""
 
-    # These change every call.
+    # Dropping these would change every call.
     always: list[str]
-    # These change only the backward pass.
+    # Dropping these would change only the backward pass.
     in_training: list[str]
 
 
 @dataclass(eq=False)
 class _Cast:
-    """The values that come from one change of dtype."""
+    """One change of dtype in a model, and what kinds of op then ran in the new dtype."""
 
     description: str
     normalizes: bool = False
     multiplies: bool = False
 
 
-def _place() -> str:
-    """The line of the model that is running."""
+def _source_location() -> str:
+    """Return ", at file:line" for the model's running line, or "" if xbench's own code is
+    running."""
     frames = reversed(traceback.extract_stack())
     own = (frame for frame in frames if not frame.filename.startswith(_OWN_FOLDERS))
     frame = next(own)
@@ -49,7 +51,9 @@ def _place() -> str:
     return f", at {Path(frame.filename).name}:{frame.lineno}" if is_model else ""
 
 
-class _Watcher(TorchFunctionMode):  # type: ignore[misc]
+class _OmissionFinder(TorchFunctionMode):  # type: ignore[misc]
+    """A torch function mode that notes casts, sparse gradients and gradient hooks in a call."""
+
     def __init__(self, dtype: Any, sources: Iterable[Tensor]) -> None:
         super().__init__()
         self._dtype = dtype
@@ -61,20 +65,24 @@ class _Watcher(TorchFunctionMode):  # type: ignore[misc]
     def __torch_function__(
         self, function: Any, types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
-        name, kwargs = getattr(function, "__name__", ""), kwargs or {}
+        name = getattr(function, "__name__", "")
+        kwargs = kwargs or {}
         if name.startswith("embedding") and kwargs.get("sparse") and args[1].requires_grad:
-            self.in_training.append(f"an embedding's sparse gradient{_place()}")
+            self.in_training.append(f"an embedding's sparse gradient{_source_location()}")
         elif name == "register_hook":
-            self.in_training.append(f"a hook on a gradient{_place()}")
+            self.in_training.append(f"a hook on a gradient{_source_location()}")
         result = function(*args, **kwargs)
         read = [
             x for x in tree_leaves((args, kwargs)) if torch.is_tensor(x) and x in self._computed
         ]
-        for tensor in filter(torch.is_tensor, tree_leaves(result) if read else ()):
-            self._computed[tensor] = self._cast_behind(tensor, name, read)
+        if read:
+            for tensor in filter(torch.is_tensor, tree_leaves(result)):
+                self._computed[tensor] = self._cast_behind(tensor, name, read)
         return result
 
     def _cast_behind(self, tensor: Tensor, name: str, read: Sequence[Tensor]) -> _Cast | None:
+        """Return the cast that gave `tensor` its dtype, if any. The op `name` made the tensor from
+        the tensors in `read`."""
         has_floats = any(x.is_floating_point() for x in read)
         if tensor.dtype == self._dtype or not (tensor.is_floating_point() and has_floats):
             return None
@@ -83,7 +91,7 @@ class _Watcher(TorchFunctionMode):  # type: ignore[misc]
             if all(x.dtype != self._dtype for x in read):
                 return None  # It was made from integers, as a mask is.
             dtype = str(tensor.dtype).removeprefix("torch.")
-            casts = [_Cast(f"a cast to {dtype}{_place()}")]
+            casts = [_Cast(f"a cast to {dtype}{_source_location()}")]
             self.casts += casts
         for cast in casts:
             is_float32 = tensor.dtype == torch.float32 and self._dtype.itemsize == 2
@@ -92,25 +100,28 @@ class _Watcher(TorchFunctionMode):  # type: ignore[misc]
         return casts[0]
 
 
-def losses_of(model: Any, inputs: Sequence[Tensor], dtype: Any) -> Losses:
-    """Call the model once. It returns a tuple of tensors, and `dtype` is its own."""
+def find_omissions(model: Any, inputs: Sequence[Tensor], dtype: Any) -> TraceOmissions:
+    """Call a model once, and return what a trace of it would drop. The model must return a tuple of
+    tensors, and `dtype` is the dtype of its weights."""
     # In 16 bits, a norm widens its weight as it does its input.
-    watcher = _Watcher(dtype, [*inputs, *(model.parameters() if dtype.itemsize > 2 else ())])
+    finder = _OmissionFinder(dtype, [*inputs, *(model.parameters() if dtype.itemsize > 2 else ())])
     plain: Callable[..., Any] = getattr(checkpoint, _CHECKPOINT_START)
 
     def checkpointed(*args: Any, **kwargs: Any) -> Any:
-        watcher.in_training.append(f"its recomputation in backward{_place()}")
+        finder.in_training.append(f"its recomputation in backward{_source_location()}")
         return plain(*args, **kwargs)
 
-    with patch.object(checkpoint, _CHECKPOINT_START, checkpointed), torch.enable_grad(), watcher:
+    with patch.object(checkpoint, _CHECKPOINT_START, checkpointed), torch.enable_grad(), finder:
         outputs = model(*inputs)
-    casts = [cast.description for cast in watcher.casts if cast.multiplies or not cast.normalizes]
-    in_training = [*watcher.in_training, *_own_backwards(outputs)]
-    return Losses(list(dict.fromkeys(casts)), list(dict.fromkeys(in_training)))
+    casts = [cast.description for cast in finder.casts if cast.multiplies or not cast.normalizes]
+    in_training = [*finder.in_training, *_custom_backwards(outputs)]
+    return TraceOmissions(list(dict.fromkeys(casts)), list(dict.fromkeys(in_training)))
 
 
-def _own_backwards(outputs: Iterable[Tensor]) -> Iterator[str]:
-    waiting, seen = [y.grad_fn for y in outputs], set()
+def _custom_backwards(outputs: Iterable[Tensor]) -> Iterator[str]:
+    """Describe each checkpoint and hand-written backward in the autograd graph of `outputs`."""
+    waiting = [y.grad_fn for y in outputs]
+    seen = set()
     while waiting:
         node = waiting.pop()
         if node is None or node in seen:

@@ -1,4 +1,4 @@
-"""The steps of convolutions, pools, norms, attention, recurrences and losses."""
+"""Translates ATen's convolutions, pools, norms, attention, recurrences and losses into steps."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -9,12 +9,19 @@ import numpy as np
 import torch
 
 from xbench.plugin import Export, ExportedTensor
-from xbench_torch.exporting.calls import READERS, AtenCall, Reader, named, reads, with_arguments
+from xbench_torch.exporting.calls import (
+    READERS,
+    AtenCall,
+    Reader,
+    name_pairs,
+    reads,
+    with_arguments,
+)
 
-_MEAN = 1
+_MEAN_REDUCTION = 1
 
 
-def _convolution(call: AtenCall) -> dict[str, Any]:
+def _convolution_attributes(call: AtenCall) -> dict[str, Any]:
     dilation = call.per_axis("dilation")
     if isinstance(call["padding"], str):
         spans = [d * (k - 1) for d, k in zip(dilation, call["weight"].shape[2:], strict=True)]
@@ -29,7 +36,9 @@ def _convolution(call: AtenCall) -> dict[str, Any]:
 def _conv(call: AtenCall) -> Any:
     if call.rank != len(call["weight"].shape):
         return call.refuse("its input has too few axes; check --input")
-    return call.step("conv", call.tensors("input", "weight", "bias"), **_convolution(call))
+    return call.step(
+        "conv", call.tensors("input", "weight", "bias"), **_convolution_attributes(call)
+    )
 
 
 @reads("convolution")
@@ -41,11 +50,14 @@ def _any_convolution(call: AtenCall) -> Any:
 def _conv_transpose(call: AtenCall) -> Any:
     if call.rank != len(call["weight"].shape):
         return call.refuse("its input has too few axes; check --input")
-    operands, extra = call.tensors("input", "weight", "bias"), call.per_axis("output_padding")
-    return call.step("conv_transpose", operands, **_convolution(call), output_padding=extra)
+    operands = call.tensors("input", "weight", "bias")
+    extra = call.per_axis("output_padding")
+    return call.step(
+        "conv_transpose", operands, **_convolution_attributes(call), output_padding=extra
+    )
 
 
-def _window(call: AtenCall) -> dict[str, Any]:
+def _pool_attributes(call: AtenCall) -> dict[str, Any]:
     return {
         "kernel": call.per_axis("kernel_size"),
         "stride": call.per_axis("stride" if call["stride"] else "kernel_size"),
@@ -55,7 +67,7 @@ def _window(call: AtenCall) -> dict[str, Any]:
 
 
 def _with_channels(reader: Reader, axes: int) -> Reader:
-    """A pool also takes an input without the batch, which is then one more channel."""
+    """Extend a pool's reader to an input that lacks an axis, by inserting one channel."""
 
     def read(call: AtenCall) -> Any:
         if call.rank == axes + 2:
@@ -65,25 +77,30 @@ def _with_channels(reader: Reader, axes: int) -> Reader:
         made = reader(
             replace(call, arguments={**call.arguments, "self": x}, result=result[:, None])
         )
-        return made and call.reshaped(made, result.shape)
+        return None if made is None else call.reshaped(made, result.shape)
 
     return read
 
 
 def _values_of(reader: Reader) -> Reader:
+    """Extend a reader to an op that returns values and indices. The indices are unsupported."""
+
     def read(call: AtenCall) -> Any:
         values = reader(replace(call, result=call.result[0]))
-        return values and [values, call.refuse("its indices are used", call.result[1])]
+        if values is None:
+            return None
+        return [values, call.refuse("its indices are used", call.result[1])]
 
     return read
 
 
 def _max_pool(call: AtenCall) -> Any:
-    return call.step("max_pool", **_window(call), dilation=call.per_axis("dilation"))
+    return call.step("max_pool", **_pool_attributes(call), dilation=call.per_axis("dilation"))
 
 
 def _avg_pool(call: AtenCall) -> Any:
-    window, divisor = _window(call), call["divisor_override"]
+    window = _pool_attributes(call)
+    divisor = call["divisor_override"]
     if not divisor:
         return call.step("avg_pool", **window, count_padding=call["count_include_pad"])
     factor = ExportedTensor(np.array(prod(window["kernel"]) / divisor))
@@ -110,7 +127,7 @@ for _axes in (1, 2, 3):
 def _resize(method: str) -> Reader:
     def read(call: AtenCall) -> Any:
         old, new = call.x.shape[2:], call.result.shape[2:]
-        # A given factor places the cells, even if the sizes had to be rounded.
+        # torch samples by the given factor even if the sizes were rounded, and a suite cannot.
         factors = call["scale_factors"] or np.divide(new, old)
         if not (call["align_corners"] or np.allclose(np.multiply(old, factors), new, 1e-9, 0)):
             return None
@@ -175,100 +192,114 @@ def _attention(call: AtenCall) -> Any:
 
 
 def _recurrence(name: str) -> Reader:
+    """Return a reader for a stacked recurrent op, which records one step for each layer."""
     op, _, nonlinearity = name.partition("_")
 
     def read(call: AtenCall) -> Any:
-        export, layers, ways = call.export, call["num_layers"], 1 + bool(call["bidirectional"])
-        count = ways * (2 + 2 * call["has_biases"])
-        if call["batch_sizes"] is not None or len(call["params"]) != count * layers:
+        export = call.export
+        layers = call["num_layers"]
+        directions = 2 if call["bidirectional"] else 1
+        weights_per_layer = directions * (4 if call["has_biases"] else 2)
+        if call["batch_sizes"] is not None or len(call["params"]) != weights_per_layer * layers:
             return None
         starts = list(call["hx"]) if op == "lstm" else [call["hx"]]
-        given = any(start.origin != "constant" or start.array.any() for start in starts)
-        x, hidden, cells = call.x if call["batch_first"] else _swapped(export, call.x), [], []
+        has_state = any(start.origin != "constant" or start.array.any() for start in starts)
+        x = call.x if call["batch_first"] else _swap_first_axes(export, call.x)
+        hidden, cells = [], []
         for layer in range(layers):
             if layer and call["dropout"] and (call["train"] or not call.training):
                 x = export.step("dropout", [x], x.array, rate=call["dropout"])
-            weights = call["params"][layer * count : (layer + 1) * count]
+            weights = call["params"][layer * weights_per_layer : (layer + 1) * weights_per_layer]
             own = [
-                _cut(export, start, 0, slice(layer * ways, (layer + 1) * ways)) for start in starts
+                _slice_axis(export, start, 0, slice(layer * directions, (layer + 1) * directions))
+                for start in starts
             ]
             y, *last = _one_layer(name, x, own, weights, call)
-            states = [call.reshaped(_swapped(export, s), (len(y), -1)) for s in own if given]
+            states = [
+                call.reshaped(_swap_first_axes(export, s), (len(y), -1)) for s in own if has_state
+            ]
             attributes = {"bias": call["has_biases"], "states": len(states)}
-            attributes |= {"nonlinearity": nonlinearity} if nonlinearity else {}
+            if nonlinearity:
+                attributes["nonlinearity"] = nonlinearity
             if op == "lstm":
                 joined = np.concatenate([y, last[1].swapaxes(0, 1).reshape(len(y), 1, -1)], 1)
                 both = export.step(op, [x, *weights, *states], joined, **attributes, last_cell=True)
-                x, cell = _cut(export, both, 1, slice(-1)), _cut(export, both, 1, slice(-1, None))
-                cells.append(call.reshaped(cell, (len(y), ways, -1)))
+                x, cell = (
+                    _slice_axis(export, both, 1, slice(-1)),
+                    _slice_axis(export, both, 1, slice(-1, None)),
+                )
+                cells.append(call.reshaped(cell, (len(y), directions, -1)))
             else:
                 x = export.step(op, [x, *weights, *states], y, **attributes)
-            units = y.shape[2] // ways
-            ends = [(slice(-1, None), slice(units)), (slice(1), slice(units, None))][:ways]
-            hidden += [_cut(export, _cut(export, x, 1, token), 2, half) for token, half in ends]
+            units = y.shape[2] // directions
+            # The last hidden state is at the last token going forward, and the first in reverse.
+            ends = [(slice(-1, None), slice(units)), (slice(1), slice(units, None))][:directions]
+            hidden += [
+                _slice_axis(export, _slice_axis(export, x, 1, token), 2, half)
+                for token, half in ends
+            ]
         states = [
-            _swapped(
+            _swap_first_axes(
                 export, export.step("concat", parts, np.hstack([p.array for p in parts]), axis=1)
             )
             for parts in (hidden, cells)
             if parts
         ]
-        return [x if call["batch_first"] else _swapped(export, x), *states]
+        return [x if call["batch_first"] else _swap_first_axes(export, x), *states]
 
     return read
 
 
-def _cut(export: Export, x: ExportedTensor, axis: int, cut: slice) -> ExportedTensor:
+def _slice_axis(export: Export, x: ExportedTensor, axis: int, cut: slice) -> ExportedTensor:
     return export.step("slice", [x], x.array[(slice(None),) * axis + (cut,)], cuts={axis: cut})
 
 
-def _swapped(export: Export, x: ExportedTensor) -> ExportedTensor:
+def _swap_first_axes(export: Export, x: ExportedTensor) -> ExportedTensor:
     return export.step("transpose", [x], x.array.swapaxes(0, 1), axes=(1, 0, 2))
 
 
 def _one_layer(
     name: str, x: ExportedTensor, starts: Any, weights: Any, call: AtenCall
 ) -> list[Any]:
-    (tokens,), start, flat = (
-        [torch.from_numpy(t.array) for t in group] for group in ([x], starts, weights)
-    )
+    """Run one layer of a recurrent op in torch, and return its output and last states as arrays."""
+    tokens = torch.from_numpy(x.array)
+    states = [torch.from_numpy(start.array) for start in starts]
+    flat = [torch.from_numpy(weight.array) for weight in weights]
+    # These say: one layer, no dropout, not training, batch first.
     settings = call["has_biases"], 1, 0.0, False, call["bidirectional"], True
-    return [
-        y.numpy()
-        for y in getattr(torch, name)(tokens, start if start[1:] else start[0], flat, *settings)
-    ]
+    state = states if len(states) > 1 else states[0]
+    return [y.numpy() for y in getattr(torch, name)(tokens, state, flat, *settings)]
 
 
 READERS |= {name: _recurrence(name) for name in ("lstm", "gru", "rnn_tanh", "rnn_relu")}
 
 
 def _loss(op: str, *attributes: str) -> Reader:
-    """A suite's losses are means without weights, and take the classes last."""
+    """Return a reader for a loss. It takes only what a suite's losses compute: a mean without
+    weights, with the classes on the last axis."""
 
     def read(call: AtenCall) -> Any:
         x, target = call.x, call["target"]
         extras = ("weight", "pos_weight", "label_smoothing", "log_target", "full")
         by_label = op in ("softmax_cross_entropy", "nll_loss")
         fits = target.shape == (x.shape[:1] if by_label else x.shape) and call.rank > 1
-        if call["reduction"] != _MEAN or any(map(call.arguments.get, extras)) or not fits:
+        if call["reduction"] != _MEAN_REDUCTION or any(map(call.arguments.get, extras)) or not fits:
             return None
         if call["log_input"] is False or (
             by_label and (call.rank > 2 or call["ignore_index"] >= 0)
         ):
             return None
-        return (
-            call.step(op, [x, target], **{name: call[name] for name in attributes})
-            if x.varies
-            else None
-        )
+        if not x.varies:
+            return None
+        return call.step(op, [x, target], **{name: call[name] for name in attributes})
 
     return read
 
 
-# Read as such only where they end the model.
+# These ops are read as losses only where they give the model's only output.
 LOSSES = {
     name: _loss(op)
-    for name, op in named(
+    for name, op in name_pairs(
         "mse_loss=mse cross_entropy_loss=softmax_cross_entropy nll_loss_nd=nll_loss l1_loss kl_div "
         "binary_cross_entropy binary_cross_entropy_with_logits poisson_nll_loss"
     )

@@ -1,4 +1,4 @@
-"""The steps of the ATen ops on values and axes."""
+"""Translates ATen's elementwise ops, reductions, indexing and shape ops into steps."""
 
 from collections.abc import Sequence
 from itertools import accumulate
@@ -9,10 +9,18 @@ import numpy as np
 import torch
 
 from xbench.plugin import ExportedTensor
-from xbench_torch.exporting.calls import READERS, AtenCall, Reader, named, reads, with_arguments
+from xbench_torch.exporting.calls import (
+    READERS,
+    AtenCall,
+    Reader,
+    name_pairs,
+    reads,
+    with_arguments,
+)
 
 
-def _on(op: str, *names: str) -> Reader:
+def _with_inputs(op: str, *names: str) -> Reader:
+    """Return a reader that records `op` with the named arguments as its inputs."""
     return lambda call: call.step(op, call.tensors(*names))
 
 
@@ -29,15 +37,12 @@ def _arithmetic(op: str, *names: str) -> Reader:
 
 
 def _logical(op: str) -> Reader:
-    """Also on ids of 0 and 1, as masks often are."""
+    """Return a reader for a bitwise op on booleans, or on integers that are all 0 or 1."""
 
     def read(call: AtenCall) -> Any:
         operands = call.tensors("self", "other")
-        return (
-            call.step(op, operands)
-            if all(np.isin(x.array, (0, 1)).all() for x in operands)
-            else None
-        )
+        are_masks = all(np.isin(x.array, (0, 1)).all() for x in operands)
+        return call.step(op, operands) if are_masks else None
 
     return read
 
@@ -48,7 +53,7 @@ def _reduction(op: str) -> Reader:
 
 READERS |= {
     name: with_arguments(op)
-    for name, op in named(
+    for name, op in name_pairs(
         "relu relu6 silu hardswish sigmoid tanh selu mish log_sigmoid=logsigmoid neg abs square "
         "reciprocal sqrt rsqrt exp exp2 expm1 log log2 log10 log1p sin cos tan asin acos atan sinh "
         "cosh asinh acosh atanh erf erfc floor ceil trunc sign sgn=sign logical_not"
@@ -56,7 +61,7 @@ READERS |= {
 }
 READERS |= {
     name: _arithmetic(op, "self", "other")
-    for name, op in named(
+    for name, op in name_pairs(
         "add sub mul div matmul maximum minimum floor_divide remainder fmod atan2 logaddexp "
         "eq ne lt le gt ge logical_and logical_or logical_xor"
     )
@@ -71,22 +76,24 @@ READERS |= {
 }
 READERS |= {
     name: with_arguments(op, axis="dim")
-    for name, op in named(
+    for name, op in name_pairs(
         "softmax _softmax=softmax log_softmax _log_softmax=log_softmax glu cumsum cumprod "
         "logcumsumexp"
     )
 }
 READERS |= {
     "rsub": _arithmetic("sub", "other", "self"),
-    "pow": _on("pow", "self", "exponent"),
-    "mm": _on("matmul", "self", "mat2"),
-    "bmm": _on("matmul", "self", "mat2"),
+    "pow": _with_inputs("pow", "self", "exponent"),
+    "mm": _with_inputs("matmul", "self", "mat2"),
+    "bmm": _with_inputs("matmul", "self", "mat2"),
     "where": lambda call: (
-        _on("where", "condition", "self", "other")(call) if "self" in call.arguments else None
+        _with_inputs("where", "condition", "self", "other")(call)
+        if "self" in call.arguments
+        else None
     ),
-    "masked_fill": _on("where", "mask", "value", "self"),
-    "linear": _on("dense", "input", "weight", "bias"),
-    "embedding": _on("embedding", "indices", "weight"),
+    "masked_fill": _with_inputs("where", "mask", "value", "self"),
+    "linear": _with_inputs("dense", "input", "weight", "bias"),
+    "embedding": _with_inputs("embedding", "indices", "weight"),
     "prelu": lambda call: (
         None if call["weight"].varies else call.step("prelu", [call.x, call["weight"]])
     ),
@@ -133,7 +140,9 @@ def _hardtanh(call: AtenCall) -> Any:
     )
 
 
-def _spread(op: str) -> Reader:
+def _variance(op: str) -> Reader:
+    """Return a reader for `var` or `std`."""
+
     def read(call: AtenCall) -> Any:
         given = call["unbiased"] if call["correction"] is None else call["correction"]
         correction = 1 if given is None else given
@@ -144,7 +153,7 @@ def _spread(op: str) -> Reader:
     return read
 
 
-READERS |= {op: _spread(op) for op in ("var", "std")}
+READERS |= {op: _variance(op) for op in ("var", "std")}
 
 
 @reads("linalg_vector_norm norm")
@@ -153,13 +162,15 @@ def _norm(call: AtenCall) -> Any:
     return call.step("norm", axes=call.axes(), p=float(p)) if 0 < p < inf else None
 
 
-def _place_of_extreme(call: AtenCall, op: str, result: Any) -> ExportedTensor:
+def _index_of_extreme(call: AtenCall, op: str, result: Any) -> ExportedTensor:
     if call["dim"] is None:
         return call.export.step(op, [call.reshaped(call.x, [-1])], result, axis=0)
     return call.export.step(op, [call.x], result, axis=call["dim"])
 
 
 def _extreme(name: str) -> Reader:
+    """Return a reader for `max` or `min`: of two tensors, of all values, or along an axis."""
+
     def read(call: AtenCall) -> Any:
         if call["other"] is not None:
             return call.step(f"{name}imum", call.tensors("self", "other"))
@@ -167,7 +178,7 @@ def _extreme(name: str) -> Reader:
             return call.step(f"a{name}", axes=call.axes())
         values, places = call.result
         found = call.export.step(f"a{name}", [call.x], values, axes=call.axes())
-        return [found, _place_of_extreme(call, f"arg{name}", places)]
+        return [found, _index_of_extreme(call, f"arg{name}", places)]
 
     return read
 
@@ -181,16 +192,18 @@ def _running_extreme(op: str) -> Reader:
 
 READERS |= {name: _extreme(name) for name in ("max", "min")}
 READERS |= {op: _running_extreme(op) for op in ("cummax", "cummin")}
-READERS["argmax"] = lambda call: _place_of_extreme(call, "argmax", call.result)
-READERS["argmin"] = lambda call: _place_of_extreme(call, "argmin", call.result)
+READERS["argmax"] = lambda call: _index_of_extreme(call, "argmax", call.result)
+READERS["argmin"] = lambda call: _index_of_extreme(call, "argmin", call.result)
 
 
 @reads("sort argsort topk")
 def _order(call: AtenCall) -> Any:
     x, axis, export = call.x, call.axis(), call.export
-    descending, k = bool(call["largest"] or call["descending"]), call["k"]
+    descending = bool(call["largest"] or call["descending"])
+    k = call["k"]
     *values, places = call.result if isinstance(call.result, Sequence) else [call.result]
-    # Any order of ties is right. This one is the suite's, and the ops that follow get it too.
+    # Any order of ties is right. The result is overwritten with the suite's order, so that the ops
+    # that follow see it too.
     signed = x.array.astype(np.result_type(x.array, np.int8))
     order = np.argsort(-signed if descending else signed, axis, kind="stable")
     places[...] = order.take(range(places.shape[axis]), axis)
@@ -207,6 +220,7 @@ def _order(call: AtenCall) -> Any:
 def _cut_to(
     call: AtenCall, x: ExportedTensor, shape: Sequence[int], but: int = -1
 ) -> ExportedTensor:
+    """Record a slice of `x` down to `shape`, on every axis except the axis `but`."""
     cuts = {axis: slice(size) for axis, size in enumerate(shape) if axis != but}
     whole = (cuts.get(axis, slice(None)) for axis in range(len(shape)))
     return call.export.step("slice", [x], x.array[tuple(whole)], cuts=cuts)
@@ -228,10 +242,9 @@ def _scatter(op: str) -> Reader:
     def read(call: AtenCall) -> Any:
         ids, axis, source = call["index"], call.axis(), call["src"]
         adds = call["reduce"] in ("add", "sum") and call["include_self"] is not False
-        others = [size for n, size in enumerate(ids.shape) if n != axis]
-        if (call["reduce"] and not adds) or others != [
-            s for n, s in enumerate(call.x.shape) if n != axis
-        ]:
+        id_sizes = [size for n, size in enumerate(ids.shape) if n != axis]
+        x_sizes = [size for n, size in enumerate(call.x.shape) if n != axis]
+        if (call["reduce"] and not adds) or id_sizes != x_sizes:
             return None
         if source is None:
             source = ExportedTensor(np.full(ids.shape, call["value"], call.result.dtype))
@@ -246,12 +259,9 @@ READERS |= {op: _scatter(op) for op in ("scatter", "scatter_add", "scatter_reduc
 
 @reads("index_select")
 def _index_select(call: AtenCall) -> Any:
-    varies = call["index"].origin != "constant"
-    return (
-        call.step("index_select", call.tensors("self", "index"), axis=call["dim"])
-        if varies
-        else None
-    )
+    if call["index"].origin == "constant":
+        return None
+    return call.step("index_select", call.tensors("self", "index"), axis=call["dim"])
 
 
 def _by_slice(op: str) -> Reader:
@@ -269,7 +279,8 @@ READERS |= {op: _by_slice(op) for op in ("index_copy", "index_add")}
 
 @reads("einsum")
 def _einsum(call: AtenCall) -> Any:
-    """Others are left to torch's decomposition into products."""
+    """Record an einsum that gives a float tensor. One with a repeated letter in a term, a broadcast
+    or a scalar result is left to torch's decomposition."""
     terms = call["equation"].replace(" ", "").partition("->")[0].split(",")
     sizes: dict[Any, int] = {}
     for term, x in zip(terms, call["tensors"], strict=True):
@@ -306,7 +317,8 @@ def _contiguous(call: AtenCall) -> Any:
 
 
 def _was_repacked(call: AtenCall) -> bool:
-    """A change to channels-last is left to the target's layout."""
+    """Return whether the op made a strided tensor row-major. A change to channels-last does not
+    count, as the target's layout decides that."""
     return bool(call.result.flags.c_contiguous and not call.x.array.flags.c_contiguous)
 
 
@@ -431,7 +443,8 @@ def _pad(call: AtenCall) -> Any:
     )
 
 
-# These only move values: from their first operand, or into it from the one named.
+# These ops only move values. An empty name means that the values come from the first operand.
+# Otherwise they go from the named argument into the first operand.
 _MOVING = {
     **dict.fromkeys(("index_select", "unfold", "im2col", "diagonal", "diag_embed", "roll"), ""),
     **dict.fromkeys(
@@ -442,7 +455,7 @@ _MOVING = {
 }
 
 
-def positions_of(target: Any, name: str, call: AtenCall) -> Any:
+def read_by_positions(target: Any, name: str, call: AtenCall) -> Any:
     """Read an op that only moves values, by running it on their positions."""
     if name not in _MOVING:
         return None

@@ -1,7 +1,7 @@
-"""Run a traced program as in inference, and record the steps of each op.
+"""Runs a traced torch program in inference mode, and records each op as steps.
 
-An op is read as it is where a suite has it. Otherwise it is written in simpler ops, by a
-composition or by torch's own decomposition, and those are recorded.
+An op that suites have is recorded directly. Any other is rewritten as simpler ops, by one of this
+package's compositions or by torch's own decomposition, and those ops are recorded.
 """
 
 import operator
@@ -21,33 +21,35 @@ from xbench.plugin import Export, ExportedTensor
 from xbench_torch.exporting.calls import READERS, AtenCall
 from xbench_torch.exporting.compositions import COMPOSITIONS, fixed_nonzero
 from xbench_torch.exporting.layer_readers import LOSSES
-from xbench_torch.exporting.memory import Memory, as_array
-from xbench_torch.exporting.readers import positions_of
+from xbench_torch.exporting.memory import TensorRecords, as_array
+from xbench_torch.exporting.readers import read_by_positions
 
 # These read their operand's shape, and not its values.
 _SHAPE_ONLY = (
     *("zeros_like", "ones_like", "full_like", "empty_like", "sym_size", "sym_numel"),
     *("new_zeros", "new_ones", "new_full", "new_empty", "new_empty_strided"),
 )
-_SWITCHES = ("train", "training")
-# Their randomness is an attribute of a layer.
-_KEPT_RANDOM = (
+_TRAINING_ARGUMENTS = ("train", "training")
+# A suite's layers can express the randomness of these ops.
+_SUPPORTED_RANDOM = (
     *("dropout", "native_dropout", "feature_dropout", "scaled_dot_product_attention"),
     *("lstm", "gru", "rnn_tanh", "rnn_relu"),
 )
 _ROUTING = ("topk", "argmax", "argmin", "argsort", "sort", "max", "min")
 
 
-class _Stuck(Exception):
-    """A decomposition needs a value that depends on the input."""
+class _DataDependentValue(Exception):
+    """Raised when a decomposition reads a number that depends on the model's input."""
 
 
 def _name(target: Any) -> str:
+    """Return an op's name, without the trailing underscore of an in-place op."""
     name = getattr(target, "_opname", None) or getattr(target, "__name__", str(target))
     return name if name.endswith("__") else name.removesuffix("_")
 
 
-def _bound(target: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
+def _named_arguments(target: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
+    """Return a call's arguments by their names in the op's schema, with defaults filled in."""
     arguments = target._schema.arguments
     named = {argument.name: argument.default_value for argument in arguments}
     return named | {a.name: value for a, value in zip(arguments, args, strict=False)} | dict(kwargs)
@@ -55,19 +57,18 @@ def _bound(target: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[
 
 def _is_random(target: Any, named: Mapping[str, Any]) -> bool:
     seeded = torch.Tag.nondeterministic_seeded in target.tags
-    off = any(named.get(switch) is False for switch in _SWITCHES)
-    return seeded and not off and _name(target) not in _KEPT_RANDOM
+    off = any(named.get(switch) is False for switch in _TRAINING_ARGUMENTS)
+    return seeded and not off and _name(target) not in _SUPPORTED_RANDOM
 
 
 def first_random_op(module: Any) -> str:
-    """Of a training graph: one that the proof, which runs inference, would not see."""
-    for node in (
-        node
-        for part in module.modules()
-        for node in part.graph.nodes
-        if hasattr(node.target, "_schema")
-    ):
-        named = _bound(node.target, node.args, node.kwargs)
+    """Return the name of a training graph's first op that is random or updates an instance norm's
+    statistics, or "". The import is checked in inference mode, which would miss such an op."""
+    nodes = (node for part in module.modules() for node in part.graph.nodes)
+    for node in nodes:
+        if not hasattr(node.target, "_schema"):
+            continue
+        named = _named_arguments(node.target, node.args, node.kwargs)
         tracks = named.get("use_input_stats") and named["running_mean"] is not None
         if tracks or _is_random(node.target, named):
             return _name(node.target)
@@ -75,20 +76,22 @@ def first_random_op(module: Any) -> str:
 
 
 def _in_inference(name: str, named: dict[str, Any]) -> dict[str, Any]:
-    """With dropout off and running statistics in use."""
-    if name in _KEPT_RANDOM or (name == "batch_norm" and named["running_mean"] is not None):
-        return {
-            k: False if k in _SWITCHES else 0.0 if k == "dropout_p" else v for k, v in named.items()
-        }
+    """Return an op's arguments, changed to turn dropout off and to use running statistics."""
+    if name in _SUPPORTED_RANDOM or (name == "batch_norm" and named["running_mean"] is not None):
+        off = {**dict.fromkeys(_TRAINING_ARGUMENTS, False), "dropout_p": 0.0}
+        return {key: off.get(key, value) for key, value in named.items()}
     return named
 
 
 def record(
     export: Export, program: Any, inputs: Mapping[str, Tensor], training: bool
 ) -> tuple[list[ExportedTensor], bool]:
-    """The outputs, and whether the only one is a loss."""
-    recorder, given = _Recorder(export, training), iter(inputs.items())
-    state, operands = {**program.state_dict, **program.constants}, []
+    """Run `program`, and record its steps in `export`. Return the outputs, and whether the only
+    output is a loss."""
+    recorder = _GraphRecorder(export, training)
+    given = iter(inputs.items())
+    state = {**program.state_dict, **program.constants}
+    operands = []
     tied: dict[Any, ExportedTensor] = {}
     for spec in program.graph_signature.input_specs:
         if spec.kind.name == "USER_INPUT":
@@ -96,7 +99,8 @@ def record(
             value = value.clone()
             tensor = export.add_input(name, value.numpy())
         elif spec.kind.name == "PARAMETER":
-            value, frozen = state[spec.target].detach(), not state[spec.target].requires_grad
+            value = state[spec.target].detach()
+            frozen = not state[spec.target].requires_grad
             key = (value.data_ptr(), value.shape, value.stride())
             if key not in tied:
                 tied[key] = export.add_parameter(spec.target, as_array(value), frozen)
@@ -115,10 +119,10 @@ def record(
     return outputs, recorder.ended_in_loss
 
 
-class _Inner(TorchDispatchMode):  # type: ignore[misc]
-    """Hands the ops inside a composition to the recorder."""
+class _DecompositionMode(TorchDispatchMode):  # type: ignore[misc]
+    """A dispatch mode that passes the ops inside a decomposition to the recorder."""
 
-    def __init__(self, recorder: "_Recorder") -> None:
+    def __init__(self, recorder: "_GraphRecorder") -> None:
         super().__init__()
         self._recorder = recorder
 
@@ -127,25 +131,29 @@ class _Inner(TorchDispatchMode):  # type: ignore[misc]
     ) -> Any:
         if _name(target) in ("item", "_local_scalar_dense", "is_nonzero", "equal"):
             if self._recorder.memory[args[0]].varies:
-                raise _Stuck
+                raise _DataDependentValue
             return target(*args)
         return self._recorder.call(target, args, kwargs or {})
 
 
-class _Recorder:
+class _GraphRecorder:
+    """Runs an FX graph op by op, and records each op as steps of an `Export`."""
+
     def __init__(self, export: Export, training: bool) -> None:
-        self._export, self._training = export, training
-        self.memory = Memory(export)
+        self._export = export
+        self._training = training
+        self.memory = TensorRecords(export)
         # The node that gives the only output.
         self.final: Any = None
         self.ended_in_loss = False
         self._at_the_end = False
-        # The ops that are being spelled out, none of which may lead back to itself.
-        self._open: list[Any] = []
-        # Ids and masks that come from a router's choice.
+        # The decompositions under way, so that none recurses into itself.
+        self._decomposing: list[Any] = []
+        # The ids and masks that derive from a choice such as `topk`, as in a mixture of experts.
         self._routed: set[ExportedTensor] = set()
 
     def run(self, module: Any, operands: Sequence[Any]) -> Any:
+        """Run and record a graph module on `operands`, and return its outputs."""
         values: dict[Any, Any] = {}
         # Numbers that were read from a tensor which depends on the input.
         read_out: dict[Any, list[ExportedTensor]] = {}
@@ -162,8 +170,8 @@ class _Recorder:
                 values[node] = self._node(node.target, args, kwargs)
                 sources = [x for other in node.all_input_nodes for x in read_out.get(other, ())]
                 if _name(node.target) in ("item", "_local_scalar_dense"):
-                    sources += [x for x in self._read(args) if x.varies]
-                if sources and not self._read(values[node]):
+                    sources += [x for x in self._records_of(args) if x.varies]
+                if sources and not self._records_of(values[node]):
                     read_out[node] = sources
                 elif sources:
                     self._refuse(sources, values[node], "it takes a number that the input decides")
@@ -172,6 +180,7 @@ class _Recorder:
         return args[0]
 
     def _enter(self, node: Any) -> None:
+        """Tell the export which module and which op the next steps come from."""
         stack = list((node.meta.get("nn_module_stack") or {}).values())
         scope = stack[-1][0].split(".")[1:] if stack else []
         place = f"{'.'.join(scope)!r}" if scope else "the top level"
@@ -180,29 +189,33 @@ class _Recorder:
         self._at_the_end = node is self.final
 
     def _node(self, target: Any, args: Any, kwargs: Any) -> Any:
+        """Run and record one node, which may be an op, a nested graph or a Python function."""
         if hasattr(target, "_schema"):
             return self.call(target, args, kwargs)
         if _name(target) in ("wrap_with_set_grad_enabled", "wrap_with_autocast"):
             body = next(n for n, argument in enumerate(args) if hasattr(argument, "graph"))
             results = self.run(args[body], args[body + 1 :])
-            stops = body == 1 and not args[0]
+            # The gradient wrapper has one argument before its body: whether gradients are on.
+            no_grad = body == 1 and not args[0]
             detach = partial(self.call, torch.ops.aten.detach.default, kwargs={})
-            return [detach([y]) if stops and isinstance(y, Tensor) else y for y in results]
+            return [detach([y]) if no_grad and isinstance(y, Tensor) else y for y in results]
         value = target(*args, **kwargs)
-        return value if target is operator.getitem else self._refuse(self._read(args), value)
+        return value if target is operator.getitem else self._refuse(self._records_of(args), value)
 
-    def _read(self, values: Any) -> list[ExportedTensor]:
+    def _records_of(self, values: Any) -> list[ExportedTensor]:
+        """Return the record of each torch tensor in `values`."""
         return [self.memory[x] for x in tree_leaves(values) if isinstance(x, Tensor)]
 
     def call(self, target: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-        name, named = _name(target), _bound(target, args, kwargs)
-        read = [] if name in _SHAPE_ONLY else self._read(list(named.values()))
+        """Run and record one ATen op, and return its result. An op on constants is only run."""
+        name, named = _name(target), _named_arguments(target, args, kwargs)
+        read = [] if name in _SHAPE_ONLY else self._records_of(list(named.values()))
         first = target._schema.arguments[:1]
         if first and first[0].is_write:
             return self._in_place(target, args, kwargs)
         if isinstance(kwargs.get("out"), Tensor):
             settings = {key: value for key, value in kwargs.items() if key != "out"}
-            new = self._spelled(target, partial(target.overloadpacket, *args, **settings))
+            new = self._decomposed(target, partial(target.overloadpacket, *args, **settings))
             self.memory.write(kwargs["out"].resize_(new.shape), new)
             return kwargs["out"]
         if _is_random(target, named):
@@ -212,14 +225,15 @@ class _Recorder:
             return value.zero_() if "empty" in name else value
         value = self._recorded(target, args, kwargs, read)
         if name in _ROUTING or not self._routed.isdisjoint(read):
-            self._routed.update(x for x in self._read(value) if x.array.dtype.kind != "f")
+            self._routed.update(x for x in self._records_of(value) if x.array.dtype.kind != "f")
         return value
 
     def _evaluated(self, target: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-        named = _in_inference(_name(target), _bound(target, args, kwargs))
+        """Run an op in inference mode, without recording it."""
+        named = _in_inference(_name(target), _named_arguments(target, args, kwargs))
         by_position = list(named.values())[: len(args)]
         value = target(*by_position, **{key: named[key] for key in kwargs})
-        # An op that hands back its operand still gets a record of its own.
+        # An op that returns its own operand still needs a separate tensor, to have its own record.
         given = set(map(id, tree_leaves(by_position)))
         return map_aggregate(
             value,
@@ -227,7 +241,9 @@ class _Recorder:
         )
 
     def _recorded(self, target: Any, args: Any, kwargs: Any, read: list[ExportedTensor]) -> Any:
-        name, named = _name(target), _bound(target, args, kwargs)
+        """Run an op, and record it by the first means that applies: a composition, a reader, moved
+        positions, or a decomposition of torch's."""
+        name, named = _name(target), _named_arguments(target, args, kwargs)
         known = target.namespace == "aten" or "grouped_mm" in name
         real = not any(x.array.dtype.kind == "c" for x in read)
         composition = COMPOSITIONS.get(name) if known and real else None
@@ -236,10 +252,13 @@ class _Recorder:
             self._export.notes.append(
                 "Experts have a fixed capacity: each computes as many rows as it got in the proof."
             )
-        if composition and (made := self._spelled(target, partial(composition, named))) is not None:
+        if (
+            composition
+            and (made := self._decomposed(target, partial(composition, named))) is not None
+        ):
             return made
         value = self._evaluated(target, args, kwargs)
-        results = self._read_arrays(value)
+        results = self._arrays_of(value)
         if not real or any(array.dtype.kind == "c" for array in results):
             return self._refuse(read, value, "it is on complex numbers")
         if not any(array.size for array in results):
@@ -247,59 +266,64 @@ class _Recorder:
         arguments = map_aggregate(named, lambda x: self.memory[x] if isinstance(x, Tensor) else x)
         arrays = map_aggregate(value, lambda y: as_array(y) if isinstance(y, Tensor) else y)
         call = AtenCall(self._export, arguments, arrays, self._training, named)
-        is_loss = name in LOSSES and self._at_the_end and not self._open
-        reader = LOSSES[name] if is_loss else READERS.get(name) if known else None
+        is_loss = name in LOSSES and self._at_the_end and not self._decomposing
+        reader = READERS.get(name) if known else None
+        if is_loss:
+            reader = LOSSES[name]
         made = reader(call) if reader else None
         self.ended_in_loss |= is_loss and made is not None
         if made is None and known:
-            made = positions_of(target, name, call)
-        for spell in self._decompositions(target) if made is None else ():
-            if (found := self._spelled(target, partial(spell, *args, **kwargs))) is not None:
-                made = self._read(found)
-                break
+            made = read_by_positions(target, name, call)
+        if made is None:
+            for decomposition in self._decompositions(target):
+                found = self._decomposed(target, partial(decomposition, *args, **kwargs))
+                if found is not None:
+                    made = self._records_of(found)
+                    break
         if made is None:
             return self._refuse(read, value)
         tensors = [y for y in tree_leaves(value) if isinstance(y, Tensor)]
-        for tensor, record in zip(
-            tensors, made if isinstance(made, list) else [made], strict=False
-        ):
+        records = made if isinstance(made, list) else [made]
+        for tensor, record in zip(tensors, records, strict=False):
             self.memory.bind(tensor, record)
         return value
 
     @staticmethod
-    def _read_arrays(value: Any) -> list[Any]:
+    def _arrays_of(value: Any) -> list[Any]:
         return [as_array(y) for y in tree_leaves(value) if isinstance(y, Tensor)]
 
     @staticmethod
     def _decompositions(target: Any) -> list[Any]:
         composite = target.has_kernel_for_dispatch_key(torch.DispatchKey.CompositeImplicitAutograd)
-        found = [composite and target.decompose, getattr(target, "impl_aten", None)]
+        found = [target.decompose if composite else None, getattr(target, "impl_aten", None)]
         return list(filter(None, [*found, decomposition_table.get(target)]))
 
-    def _spelled(self, target: Any, spell: Any) -> Any:
-        """What it gives while its ops are recorded; None if it does not apply."""
-        key = (target, spell.func)
-        if key in self._open:
+    def _decomposed(self, target: Any, decomposition: Any) -> Any:
+        """Call `decomposition` and record its ops. Return its result, or None if it does not
+        apply."""
+        key = (target, decomposition.func)
+        if key in self._decomposing:
             return None
-        self._open.append(key)
+        self._decomposing.append(key)
         try:
-            with suppress(_Stuck, NotImplementedError), _Inner(self):
-                value = spell()
+            with suppress(_DataDependentValue, NotImplementedError), _DecompositionMode(self):
+                value = decomposition()
                 return None if value is NotImplemented else value
             return None
         finally:
-            self._open.pop()
+            self._decomposing.pop()
 
     def _in_place(self, target: Any, args: Any, kwargs: Any) -> Tensor:
+        """Record an in-place op as its out-of-place form, followed by a write."""
         tensor, name = args[0], _name(target)
         name = f"__{name[3:]}" if name.startswith("__i") else name
         overloads = getattr(getattr(torch.ops, target.namespace), name, None)
         functional = getattr(overloads, target._overloadname, None)
-        random = _is_random(target, _bound(target, args, kwargs))
+        random = _is_random(target, _named_arguments(target, args, kwargs))
         if functional is None or random:
-            read = self._export.inputs if random else self._read([args, kwargs])
+            read = self._export.inputs if random else self._records_of([args, kwargs])
             value = target(tensor.clone(), *args[1:], **kwargs)
-            new = self._refuse(read, value, "it is random" * random)
+            new = self._refuse(read, value, "it is random" if random else "")
         else:
             new = self.call(functional, args, kwargs)
         if torch.Tag.inplace_view in target.tags:
@@ -308,6 +332,7 @@ class _Recorder:
         return tensor
 
     def _refuse(self, read: Sequence[ExportedTensor], value: Any, reason: str = "") -> Any:
+        """Record each tensor in `value` as the result of an unsupported op on `read`."""
         for tensor in (y for y in tree_leaves(value) if isinstance(y, Tensor)):
             self.memory.bind(tensor, self._export.refuse(read, as_array(tensor), reason))
         return value

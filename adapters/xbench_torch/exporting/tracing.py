@@ -1,4 +1,4 @@
-"""Trace a module with torch.export, and find inputs on which it is defined."""
+"""Traces a module with torch.export, and finds inputs on which its outputs are not NaN."""
 
 import copy
 import inspect
@@ -15,29 +15,32 @@ from torch import Tensor
 from torch.nn.parameter import is_lazy
 
 from xbench.plugin import Export, SourceGradients, output_gradient
-from xbench_torch.exporting.fidelity import Losses, losses_of
+from xbench_torch.exporting.fidelity import TraceOmissions, find_omissions
 from xbench_torch.exporting.memory import as_array
 from xbench_torch.exporting.recording import first_random_op, record
 
 _HALF = ("float16", "bfloat16")
 # A copy of a larger model shares its weights.
-_MOST_COPIED_BYTES = 2**28
-# The most parameters of a model whose gradients are checked, and of a weight that is compared.
-_MOST_DIFFERENTIATED, _MOST_COMPARED = 2**26, 2**20
-_MOVING_IDS = (
+_MAX_COPIED_BYTES = 2**28
+# Gradients are checked only for models, and compared only for weights, of at most so many values.
+_MAX_CHECKED_PARAMETERS = 2**26
+_MAX_COMPARED_WEIGHT_SIZE = 2**20
+# Ids pass through these ops unchanged, on their way from an input to an embedding.
+_ID_PRESERVING_OPS = (
     *("view", "reshape", "flatten", "unsqueeze", "squeeze", "slice", "select", "transpose"),
     *("permute", "t", "to", "clone", "contiguous", "alias", "expand"),
 )
 
 
 class ModuleExporter:
-    """It may be asked again, at another batch."""
+    """Records a torch module in an `Export`. It can be called again with another batch size."""
 
     def __init__(self, module: Any) -> None:
-        self._model, self._dtype = module, ""
-        # Why its training graph cannot be read.
-        self._untrainable = ""
-        # A copy of the module does not have them.
+        self._model = module
+        self._dtype = ""
+        # This says why the training graph cannot be read, once that is known.
+        self._training_obstacle = ""
+        # The weights' gradient hooks are noted here, because a copy of the module lacks them.
         self._hooks: list[str] = []
 
     def __call__(self, export: Export) -> None:
@@ -57,32 +60,39 @@ class ModuleExporter:
             self._export(export)
 
     def _take_copy(self, export: Export) -> None:
-        """On the CPU, in float32 at least. The user's module is never touched."""
+        """Replace the model with a CPU copy in float32 or wider, so the user's is never changed."""
         hooked = [name for name, weight in self._model.named_parameters() if weight._backward_hooks]
         self._hooks = [f"a hook on the gradient of {name}" for name in hooked]
-        with _blaming(export, "the model cannot be copied", "remove what copy.deepcopy refuses"):
+        with _errors_reported_as(
+            export, "the model cannot be copied", "remove what copy.deepcopy refuses"
+        ):
             self._model = _copied(getattr(self._model, "_orig_mod", self._model)).cpu()
         dtypes = [str(p.dtype).removeprefix("torch.") for p in self._model.parameters()]
         dtypes += [shape.dtype for shape in export.requested]
         self._dtype = next((dtype for dtype in dtypes if "float" in dtype), "float32")
         if self._dtype in _HALF:
-            # Its casts show only in its own dtype. Whatever fails here fails again, and is named.
-            losses = None
+            # Casts show only in the model's own dtype. Any error here recurs later, and is reported
+            # then.
+            omissions = None
             with suppress(Exception):
-                model = _Tensors(self._model, [shape.name for shape in export.requested])
+                model = _TensorOutputs(self._model, [shape.name for shape in export.requested])
                 samples = _samples(export, _input_names(self._model, export), {})
-                losses = _losses(model, samples, self._dtype)
-            if losses and losses.always:
-                raise export.would_lose(losses.always)
+                omissions = _omissions(model, samples, self._dtype)
+            if omissions and omissions.always:
+                raise export.would_lose(omissions.always)
             self._model.float()
 
     def _require_fidelity(self, export: Export, model: Any, samples: list[Tensor]) -> None:
+        """Raise if a suite would drop work that the model does. In an inference suite, work that
+        only backward would lack gets a note instead."""
         try:
-            losses = _losses(model, samples, "float32" if self._dtype in _HALF else self._dtype)
-        except Exception:  # It fails in its own mode, which tracing will say.
+            omissions = _omissions(
+                model, samples, "float32" if self._dtype in _HALF else self._dtype
+            )
+        except Exception:  # Tracing will report this failure.
             return
-        in_training = [*self._hooks, *losses.in_training]
-        if lost := [*losses.always, *(in_training if export.train else ())]:
+        in_training = [*self._hooks, *omissions.in_training]
+        if lost := [*omissions.always, *(in_training if export.train else ())]:
             raise export.would_lose(lost)
         if in_training:
             export.notes.append(
@@ -92,55 +102,64 @@ class ModuleExporter:
 
     def _export(self, export: Export) -> None:
         names = _input_names(self._model, export)
-        model = _Tensors(self._model, [shape.name for shape in export.requested])
+        model = _TensorOutputs(self._model, [shape.name for shape in export.requested])
         samples, _ = _defined_samples(export, model, names, {})
         self._require_fidelity(export, model, samples)
         program, training = self._traced(export, model, [x[: export.batch] for x in samples])
         samples, returned = _defined_samples(export, model, names, _vocabularies(program))
         inputs = {name: x[: export.batch] for name, x in zip(names, samples, strict=True)}
-        with _blaming(export, "the traced model fails", "time it as it is with `xbench race`"):
+        with _errors_reported_as(
+            export, "the traced model fails", "time it as it is with `xbench race`"
+        ):
             outputs, is_loss = record(export, program, inputs, training)
-        if is_loss:  # a mean over the batch
+        if is_loss:  # A loss is a mean over the batch, so it needs the traced batch.
             returned = _inference(model, list(inputs.values()))
         for tensor, value in zip(outputs, returned, strict=True):
             export.add_output(tensor, as_array(value))
-        if export.train and sum(w.numel() for w in model.parameters()) <= _MOST_DIFFERENTIATED:
+        if export.train and sum(w.numel() for w in model.parameters()) <= _MAX_CHECKED_PARAMETERS:
             with suppress(RuntimeError):  # torch has no gradient for one of its ops.
                 export.gradients = _gradients(model, list(inputs.values()))
 
     def _traced(self, export: Export, model: Any, examples: list[Tensor]) -> tuple[Any, bool]:
-        """The program, and whether it is that of training."""
+        """Trace the model. Return the program, and whether it was traced in training mode."""
 
         def trace() -> Any:
             return torch.export.export(model, tuple(x.clone() for x in examples), strict=False)
 
-        if export.train and not self._untrainable:
+        if export.train and not self._training_obstacle:
             try:
                 program = trace()
                 random = first_random_op(program.graph_module)
-                self._untrainable = random and f"{random} is random or keeps state"
+                self._training_obstacle = f"{random} is random or keeps state" if random else ""
                 if not random and _output_count(program) != len(_inference(model, examples)):
-                    self._untrainable = "it has other outputs"
+                    self._training_obstacle = "it has other outputs"
             except Exception as error:
-                if "more than 1 value" in str(error):  # only at this batch
+                if "more than 1 value" in str(error):
+                    # Only this batch size fails. torch has no type for the error.
                     raise export.error(f"the model fails in training ({_cause(error)})") from None
                 branches = "DataDependent" in type(error).__name__
-                self._untrainable = "it branches on a value" if branches else _cause(error, 100)
-            if not self._untrainable:
+                self._training_obstacle = (
+                    "it branches on a value" if branches else _cause(error, 100)
+                )
+            if not self._training_obstacle:
                 return program, True
         if export.train:
             export.notes.append(
-                f"The model cannot be read in training mode ({self._untrainable}), so the suite "
-                "trains its inference graph, with that graph's dropout layers and batch norms."
+                f"The model cannot be read in training mode ({self._training_obstacle}), so the "
+                "suite trains its inference graph, with that graph's dropout layers and batch norms."
             )
         fix = "remove control flow that depends on the data, or time it with `xbench race`"
-        with _blaming(export, "torch.export cannot trace the model", fix), _evaluating(model):
+        with (
+            _errors_reported_as(export, "torch.export cannot trace the model", fix),
+            _evaluating(model),
+        ):
             return trace(), False
 
 
 def _copied(module: Any) -> Any:
+    """Return a deep copy of a module. The copy of a large module shares the original's weights."""
     weights = list(module.parameters())
-    shares = sum(weight.nbytes for weight in weights if not is_lazy(weight)) > _MOST_COPIED_BYTES
+    shares = sum(weight.nbytes for weight in weights if not is_lazy(weight)) > _MAX_COPIED_BYTES
     memo = {id(w): torch.nn.Parameter(w.data, w.requires_grad) for w in weights if shares}
     memo |= {id(b): type(b)(dtype=b.dtype) for b in module.buffers() if is_lazy(b)}
     # A weight norm leaves a computed tensor on its module, which deepcopy refuses.
@@ -155,7 +174,7 @@ def _output_count(program: Any) -> int:
 
 @contextmanager
 def _quietly() -> Iterator[None]:
-    """A failed export prints its graph and its logs, where one line is wanted."""
+    """Silence logs, warnings and output, as a failed torch.export prints its whole graph."""
     level = logging.root.manager.disable
     logging.disable()
     try:
@@ -169,7 +188,7 @@ def _quietly() -> Iterator[None]:
 
 @contextmanager
 def _without_fast_path() -> Iterator[None]:
-    """In inference, torch's transformer layers would skip padded tokens."""
+    """Turn off the fast path of torch's transformer layers, which would skip padded tokens."""
     enabled = torch.backends.mha.get_fastpath_enabled()
     torch.backends.mha.set_fastpath_enabled(False)
     try:
@@ -183,7 +202,8 @@ def _cause(error: BaseException, most: int = 240) -> str:
 
 
 @contextmanager
-def _blaming(export: Export, problem: str, fix: str) -> Iterator[None]:
+def _errors_reported_as(export: Export, problem: str, fix: str) -> Iterator[None]:
+    """Turn any error within the context into a one-line InputError with this problem and fix."""
     try:
         yield
     except (Exception, SystemExit) as error:
@@ -191,18 +211,23 @@ def _blaming(export: Export, problem: str, fix: str) -> Iterator[None]:
 
 
 def _input_names(model: Any, export: Export) -> list[str]:
+    """Return a name for each --input: the user's own, or else the next parameter of `forward`."""
     parameters = inspect.signature(model.forward).parameters.values()
     known = [p.name for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
     named = [shape.name for shape in export.requested if shape.name]
     if not any(p.kind is p.VAR_KEYWORD for p in parameters):
-        for name in [name for name in named if name not in known]:
-            raise export.error(f"--input: forward() has no {name!r}; it takes {', '.join(known)}")
+        unknown = [name for name in named if name not in known]
+        if unknown:
+            raise export.error(
+                f"--input: forward() has no {unknown[0]!r}; it takes {', '.join(known)}"
+            )
     free = iter([name for name in known if name not in named])
     return [shape.name or next(free, f"x{n}") for n, shape in enumerate(export.requested, 1)]
 
 
 def _samples(export: Export, names: list[str], vocabularies: Mapping[int, int]) -> list[Tensor]:
-    floats, samples = "float64" if export.dtype == "float64" else "float32", []
+    floats = "float64" if export.dtype == "float64" else "float32"
+    samples = []
     for index, (name, given) in enumerate(zip(names, export.requested, strict=True)):
         dtype = given.dtype if given.dtype in ("int32", "int64", "bool") else floats
         array = export.sample(name, given.shape, dtype, vocabularies.get(index, 2))
@@ -213,7 +238,7 @@ def _samples(export: Export, names: list[str], vocabularies: Mapping[int, int]) 
 def _defined_samples(
     export: Export, model: Any, names: list[str], vocabularies: Mapping[int, int]
 ) -> tuple[list[Tensor], list[Tensor]]:
-    """Inputs from the first range on which the model gives numbers, and its outputs."""
+    """Return inputs from the first range that gives the model no NaN, and the model's outputs."""
     found, failure = None, None
     for _ in export.ranges():
         samples = _samples(export, names, vocabularies)
@@ -230,12 +255,13 @@ def _defined_samples(
 
 
 def _vocabularies(program: Any) -> dict[int, int]:
-    """By the position of an input: the rows of the smallest table that it indexes."""
-    inputs, rows = list(program.graph_signature.user_inputs), dict[int, int]()
+    """Return the number of rows in the smallest embedding that each input indexes, by position."""
+    inputs = list(program.graph_signature.user_inputs)
+    rows: dict[int, int] = {}
     for node in program.graph.nodes:
         if node.target is torch.ops.aten.embedding.default:
             table, ids = node.args[:2]
-            while getattr(ids.target, "_opname", "") in _MOVING_IDS:
+            while getattr(ids.target, "_opname", "") in _ID_PRESERVING_OPS:
                 ids = ids.all_input_nodes[0]
             if ids.name in inputs:
                 size, index = int(table.meta["val"].shape[0]), inputs.index(ids.name)
@@ -243,12 +269,14 @@ def _vocabularies(program: Any) -> dict[int, int]:
     return rows
 
 
-class _Tensors(torch.nn.Module):  # type: ignore[misc]
-    """The model, returning only tensors: torch.export refuses such things as a cache object."""
+class _TensorOutputs(torch.nn.Module):  # type: ignore[misc]
+    """Wraps a model to return a flat tuple of tensors, as torch.export refuses other outputs, such
+    as a cache object."""
 
     def __init__(self, model: Any, keywords: list[str]) -> None:
         super().__init__()
-        self.model, self._keywords = model, keywords
+        self.model = model
+        self._keywords = keywords
 
     def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
         pairs = list(zip(self._keywords, inputs, strict=True))
@@ -269,7 +297,8 @@ def _tensors_in(value: Any) -> Iterator[Tensor]:
 
 
 def _tracked(samples: list[Tensor], dtype: Any = None) -> tuple[list[Tensor], list[Tensor]]:
-    """Leaves whose gradients are recorded, and copies of them that the model may write to."""
+    """Return the samples as autograd leaves, and copies of the leaves that the model may write
+    to."""
     leaves = [
         x.to(dtype, copy=True).requires_grad_() if x.is_floating_point() else x for x in samples
     ]
@@ -277,17 +306,21 @@ def _tracked(samples: list[Tensor], dtype: Any = None) -> tuple[list[Tensor], li
         return leaves, [x.clone() for x in leaves]
 
 
-def _losses(model: Any, samples: list[Tensor], dtype: str) -> Losses:
-    """A call in training mode moves running statistics, which the proof must not see."""
+def _omissions(model: Any, samples: list[Tensor], dtype: str) -> TraceOmissions:
+    """Return what a trace would drop from the model. Buffers are restored afterwards, as a call in
+    training mode moves the running statistics that the import is checked with."""
     saved = [(buffer, buffer.clone()) for buffer in model.buffers() if not is_lazy(buffer)]
     try:
-        return losses_of(model, _tracked(samples, getattr(torch, dtype))[1], getattr(torch, dtype))
+        return find_omissions(
+            model, _tracked(samples, getattr(torch, dtype))[1], getattr(torch, dtype)
+        )
     finally:
         for buffer, values in saved:
             buffer.data = values
 
 
 def _gradients(model: Any, samples: list[Tensor]) -> SourceGradients | None:
+    """Return the model's input and weight gradients in inference mode, or None if it has none."""
     # A suite's embedding has no padding row, whose gradient is zero and costs the same.
     padded = {
         id(m.weight)
@@ -295,7 +328,7 @@ def _gradients(model: Any, samples: list[Tensor]) -> SourceGradients | None:
         if getattr(m, "padding_idx", None) is not None and hasattr(m, "weight")
     }
     weights = [w for w in model.parameters() if w.requires_grad and id(w) not in padded]
-    weights = [weight for weight in weights if weight.numel() <= _MOST_COMPARED]
+    weights = [weight for weight in weights if weight.numel() <= _MAX_COMPARED_WEIGHT_SIZE]
     leaves, given = _tracked(samples)
     variables = [*(x for x in leaves if x.requires_grad), *weights]
     with _evaluating(model), torch.enable_grad():

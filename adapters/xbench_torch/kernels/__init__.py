@@ -1,4 +1,5 @@
-"""Each op in PyTorch. Images are [batch, channels, ...]; their strides hold the layout."""
+"""Holds a PyTorch kernel for each op. Images are [batch, channels, ...] in either layout, and only
+their strides differ."""
 
 from xbench.plugin import kernels_in
 from xbench_torch.kernels import (

@@ -1,4 +1,4 @@
-"""Convolutions."""
+"""Implements convolutions and transposed convolutions in PyTorch."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""Indexing and sorting."""
+"""Implements gathers, scatters and sorts in PyTorch."""
 
 import torch
 from torch import Tensor
@@ -21,12 +21,12 @@ def index_select(x: Tensor, ids: Tensor, *, axis: int, output_shape: Sizes) -> T
             .unflatten(axis - 1, ids.shape)
             .movedim(axis - 1, 0)
         )
-    rows = x.movedim(axis, 1).flatten(0, 1).index_select(0, _in_batch(ids, x, axis))
+    rows = x.movedim(axis, 1).flatten(0, 1).index_select(0, _flat_indices(ids, x, axis))
     return rows.unflatten(0, (len(x), -1)).movedim(1, axis).reshape(output_shape)
 
 
-def _in_batch(ids: Tensor, x: Tensor, axis: int) -> Tensor:
-    """As places on an axis that joins the batch and that one."""
+def _flat_indices(ids: Tensor, x: Tensor, axis: int) -> Tensor:
+    """Return `ids` as flat indices into `x` with its batch axis and `axis` merged."""
     return (
         ids.flatten(1) + torch.arange(len(x), device=x.device)[:, None] * x.shape[axis]
     ).flatten()
@@ -38,7 +38,9 @@ def _by_slice(write: Kernel) -> Kernel:
             return write(x, axis, ids[0], source)
         rows, new = (tensor.movedim(axis, 1).flatten(0, 1) for tensor in (x, source))
         return (
-            write(rows, 0, _in_batch(ids, x, axis), new).unflatten(0, (len(x), -1)).movedim(1, axis)
+            write(rows, 0, _flat_indices(ids, x, axis), new)
+            .unflatten(0, (len(x), -1))
+            .movedim(1, axis)
         )
 
     return kernel

@@ -1,4 +1,4 @@
-"""Products, and layers without an input."""
+"""Implements matrix products, embeddings, and layers without an input, in PyTorch."""
 
 from typing import Any
 
@@ -15,10 +15,11 @@ def dense(x: Tensor, *, weight: Tensor, bias: Any) -> Tensor:
 
 def grouped_dense(x: Tensor, ids: Tensor, *, weight: Tensor, experts: int, capacity: int) -> Tensor:
     batch, slots = len(x), experts * len(x) * capacity
-    own = ids[..., None] == torch.arange(experts, device=x.device)
-    earlier = own.cumsum(1).gather(2, ids[..., None])[..., 0] - 1
+    one_hot_ids = ids[..., None] == torch.arange(experts, device=x.device)
+    earlier = one_hot_ids.cumsum(1).gather(2, ids[..., None])[..., 0] - 1
     slot = (ids * batch + torch.arange(batch, device=x.device)[:, None]) * capacity + earlier
-    slot = torch.where(earlier < capacity, slot, slots).flatten()  # one more takes the overflow
+    # An extra slot takes the overflow.
+    slot = torch.where(earlier < capacity, slot, slots).flatten()
     rows = x.new_zeros(slots + 1, x.shape[2]).index_add(0, slot, x.flatten(0, 1))
     y = rows[:-1].unflatten(0, (experts, -1)) @ weight.mT
     return F.pad(y.flatten(0, 1), (0, 0, 0, 1)).index_select(0, slot).unflatten(0, ids.shape)

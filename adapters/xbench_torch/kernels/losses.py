@@ -1,4 +1,4 @@
-"""Losses."""
+"""Implements loss functions in PyTorch."""
 
 import torch.nn.functional as F
 from torch import Tensor

@@ -1,4 +1,4 @@
-"""Norms."""
+"""Implements normalization layers in PyTorch."""
 
 from typing import Any
 
@@ -8,8 +8,8 @@ from torch import Tensor
 from xbench_torch.kernels.shared import Kernel, Sizes
 
 
-def _as(weight: Any, x: Tensor) -> Tensor:
-    """Under a mixed dtype, a norm's weights are wider than its input."""
+def _in_dtype_of(weight: Any, x: Tensor) -> Tensor:
+    """Cast `x` to the weight's dtype, which is wider under a mixed dtype."""
     return x if weight is None or weight.dtype == x.dtype else x.to(weight.dtype)
 
 
@@ -29,8 +29,8 @@ def batch_norm(
     return y if frozen else (y, running_mean, running_var)
 
 
-def _over(axes: Sizes, norm: Kernel, x: Tensor, *others: Any) -> Tensor:
-    """torch's norms run over the last axes."""
+def _norm_over(axes: Sizes, norm: Kernel, x: Tensor, *others: Any) -> Tensor:
+    """Apply a norm over `axes`, moving them last if needed, as torch's norms require."""
     first = x.ndim - len(axes)
     if axes[0] == first:
         return norm(x, x.shape[first:], *others)
@@ -40,23 +40,24 @@ def _over(axes: Sizes, norm: Kernel, x: Tensor, *others: Any) -> Tensor:
 
 
 def layer_norm(x: Tensor, *, weight: Any, bias: Any, axes: Sizes, eps: float) -> Tensor:
-    return _over(axes, F.layer_norm, _as(weight, x), weight, bias, eps)
+    return _norm_over(axes, F.layer_norm, _in_dtype_of(weight, x), weight, bias, eps)
 
 
 def rms_norm(x: Tensor, *, weight: Any, axes: Sizes, eps: float) -> Tensor:
-    return _over(axes, F.rms_norm, _as(weight, x), weight, eps)
+    return _norm_over(axes, F.rms_norm, _in_dtype_of(weight, x), weight, eps)
 
 
 def group_norm(
     x: Tensor, *, weight: Any, bias: Any, groups: int, eps: float, affine: bool
 ) -> Tensor:
     if affine and (weight.requires_grad or bias.requires_grad) and not x.requires_grad and x.is_cpu:
-        x = x.contiguous()  # torch 2.13 crashes on channels-last, if only the weights get gradients
-    return F.group_norm(_as(weight, x), groups, weight, bias, eps)
+        # torch 2.13 crashes on channels-last, if only the weights get gradients.
+        x = x.contiguous()
+    return F.group_norm(_in_dtype_of(weight, x), groups, weight, bias, eps)
 
 
 def instance_norm(x: Tensor, *, weight: Any, bias: Any, eps: float, affine: bool) -> Tensor:
-    return F.instance_norm(_as(weight, x), weight=weight, bias=bias, eps=eps)
+    return F.instance_norm(_in_dtype_of(weight, x), weight=weight, bias=bias, eps=eps)
 
 
 def local_response_norm(x: Tensor, *, size: int, alpha: float, beta: float, k: float) -> Tensor:

@@ -1,4 +1,4 @@
-"""Activations, arithmetic, comparisons and masks."""
+"""Implements activations, arithmetic, comparisons and masks in PyTorch."""
 
 import torch
 import torch.nn.functional as F
@@ -18,7 +18,7 @@ selu: Kernel = lambda x: F.selu(x)
 mish: Kernel = lambda x: F.mish(x)
 logsigmoid: Kernel = lambda x: F.logsigmoid(x)
 softsign: Kernel = lambda x: F.softsign(x)
-# The gradients of this and of `celu` round a constant to float32.
+# torch's gradients of `hardsigmoid` and `celu` round a constant to float32.
 hardsigmoid: Kernel = lambda x: F.relu6(x + 3) / 6 if x.dtype == torch.float64 else F.hardsigmoid(x)
 tanhshrink: Kernel = lambda x: F.tanhshrink(x)
 
@@ -28,7 +28,7 @@ elu: Kernel = lambda x, *, alpha: F.elu(x, alpha)
 celu: Kernel = lambda x, *, alpha: (
     F.elu(x / alpha) * alpha if x.dtype == torch.float64 else F.celu(x, alpha)
 )
-# From its usual threshold on, it is off in float64.
+# With the usual threshold of 20, softplus is too inexact for float64.
 softplus: Kernel = lambda x, *, beta: F.softplus(x, beta, 40 if x.dtype == torch.float64 else 20)
 hardtanh: Kernel = lambda x, *, min_val, max_val: F.hardtanh(x, min_val, max_val)
 softshrink: Kernel = lambda x, *, lambd: F.softshrink(x, lambd)

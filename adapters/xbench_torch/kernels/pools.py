@@ -1,4 +1,4 @@
-"""Pools with a window."""
+"""Implements max and average pooling in PyTorch."""
 
 from math import prod
 from typing import Any
@@ -10,8 +10,8 @@ from torch import Tensor
 from xbench_torch.kernels.shared import Kernel, Pairs, Sizes, last_axis_first
 
 
-def _own_padding(kernel: Sizes, padding: Pairs) -> list[int]:
-    """Empty if a pool cannot pad like that."""
+def _native_padding(kernel: Sizes, padding: Pairs) -> list[int]:
+    """Return the padding as torch's pools take it, or [] if they cannot pad that way."""
     cells = [
         before
         for (before, after), k in zip(padding, kernel, strict=False)
@@ -31,7 +31,7 @@ def _max_pool(function: Kernel) -> Kernel:
         ceil_mode: bool,
         reach: Pairs,
     ) -> Tensor:
-        if cells := _own_padding(kernel, padding):
+        if cells := _native_padding(kernel, padding):
             return function(x, kernel, stride, cells, dilation, ceil_mode)
         return function(
             F.pad(x, last_axis_first(reach), value=-torch.inf), kernel, stride, 0, dilation
@@ -57,7 +57,7 @@ def _avg_pool(function: Kernel) -> Kernel:
         reach: Pairs,
         divisor: Tensor,
     ) -> Tensor:
-        cells = _own_padding(kernel, padding)
+        cells = _native_padding(kernel, padding)
         # In three dimensions the kernel must fit the input without its padding.
         if cells and (x.ndim < 5 or all(k <= n for k, n in zip(kernel, x.shape[2:], strict=False))):
             return function(x, kernel, stride, cells, ceil_mode, count_padding)
@@ -67,7 +67,7 @@ def _avg_pool(function: Kernel) -> Kernel:
 
 
 def _avg_pool3d(x: Tensor, *window: Any) -> Tensor:
-    if x.is_cpu and x.itemsize == 2:  # there is no such kernel
+    if x.is_cpu and x.itemsize == 2:  # The CPU has no 16-bit kernel for this pool.
         return F.avg_pool3d(x.float(), *window).to(x.dtype)
     return F.avg_pool3d(x, *window)
 

@@ -1,4 +1,4 @@
-"""Quantized layers. Their `weight` is what `packing.py` makes."""
+"""Implements quantized layers in PyTorch. Each kernel's `weight` is packed by `packing.py`."""
 
 from typing import Any
 
@@ -9,7 +9,7 @@ from xbench_torch.kernels.shared import Pairs, Sizes, even_padding
 
 
 def dense_int8(x: Tensor, *, weight: Any, bias: Any) -> Tensor:
-    if not isinstance(weight, tuple):  # the call inside torch.ao's dynamic Linear
+    if not isinstance(weight, tuple):  # This is the call inside torch.ao's dynamic Linear.
         if x.dtype == torch.float32:
             return torch.ops.quantized.linear_dynamic(x, weight, False)
         return torch.ops.quantized.linear_dynamic(x.float(), weight, False).to(x.dtype)
@@ -17,9 +17,9 @@ def dense_int8(x: Tensor, *, weight: Any, bias: Any) -> Tensor:
     rows = x.reshape(-1, x.shape[-1]).float()
     low, high = rows.min().clamp(max=0), rows.max().clamp(min=0)
     scale = torch.where(high > low, (high - low) / 255, 1)
-    zero = (-low / scale).round() - 128  # the kernel takes signed bytes
-    steps = ((rows / scale).round() + zero).clamp(-128, 127).to(torch.int8)
-    y = (torch._int_mm(steps, integers.T) - zero.int() * sums) * (scale * scales)
+    zero = (-low / scale).round() - 128  # The kernel takes signed bytes.
+    quantized_x = ((rows / scale).round() + zero).clamp(-128, 127).to(torch.int8)
+    y = (torch._int_mm(quantized_x, integers.T) - zero.int() * sums) * (scale * scales)
     return (y if bias is None else y + bias).to(x.dtype).unflatten(0, x.shape[:-1])
 
 
@@ -40,8 +40,8 @@ def conv2d_int8(
     channels_last: bool,
 ) -> Tensor:
     padded, cells = even_padding(x.float(), padding)
-    steps = torch.quantize_per_tensor_dynamic(padded, torch.quint8, False)
-    given = (steps.int_repr(), steps.q_scale(), steps.q_zero_point())
+    quantized_x = torch.quantize_per_tensor_dynamic(padded, torch.quint8, False)
+    given = (quantized_x.int_repr(), quantized_x.q_scale(), quantized_x.q_zero_point())
     window = (stride, cells, dilation, groups)
     y = torch.ops.onednn.qconv_pointwise(
         *given, *weight, *window, 1.0, 0, torch.float32, "none", [], ""

@@ -1,4 +1,4 @@
-"""Adaptive pools, interpolation and pixel shuffles."""
+"""Implements adaptive pools, interpolation and pixel shuffles in PyTorch."""
 
 import torch.nn.functional as F
 from torch import Tensor

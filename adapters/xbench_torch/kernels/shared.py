@@ -1,4 +1,4 @@
-"""What several families of kernels use."""
+"""Holds the types and helpers that several families of PyTorch kernels share."""
 
 from collections.abc import Callable
 from typing import Any
@@ -12,11 +12,12 @@ Kernel = Callable[..., Any]
 
 
 def last_axis_first(padding: Pairs) -> list[int]:
+    """Return (before, after) pairs as the flat list that F.pad takes."""
     return [cells for pair in reversed(padding) for cells in pair]
 
 
 def even_padding(x: Tensor, padding: Pairs) -> tuple[Tensor, list[int]]:
-    """torch pads both ends alike, so anything else takes an explicit pad first."""
+    """Return `x` and a padding that is equal at both ends. Uneven padding is applied here."""
     before = [pair[0] for pair in padding]
     if before == [pair[1] for pair in padding]:
         return x, before

@@ -1,4 +1,4 @@
-"""Ops that move values."""
+"""Implements ops that only move values, such as reshape and pad, in PyTorch."""
 
 import torch
 import torch.nn.functional as F

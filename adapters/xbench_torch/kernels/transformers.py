@@ -1,4 +1,4 @@
-"""Attention, and rotary position encoding."""
+"""Implements attention and rotary position encoding in PyTorch."""
 
 from typing import Any
 
@@ -8,7 +8,8 @@ from torch import Tensor
 from torch.nn.attention import SDPBackend
 
 
-def _without_future(mask: Any, q: Tensor, keys: int, earlier: int) -> Tensor:
+def _with_causal_mask(mask: Any, q: Tensor, keys: int, earlier: int) -> Tensor:
+    """Return `mask` combined with a causal mask, given `earlier` cached tokens."""
     past = torch.ones(q.shape[1], keys, dtype=torch.bool, device=q.device).tril(earlier)
     if mask is None:
         return past
@@ -16,18 +17,18 @@ def _without_future(mask: Any, q: Tensor, keys: int, earlier: int) -> Tensor:
 
 
 def _lacks_shared_heads(q: Tensor, k: Tensor, v: Tensor, mask: Any) -> bool:
-    """A GPU's fused kernels share heads only in 16 bits. With a mask only cuDNN's does, which
-    torch chooses on some cards."""
+    """Return whether key heads must be repeated. A GPU's fused kernels share heads only in 16 bits,
+    and with a mask only cuDNN's does, which torch chooses on some cards."""
     if not q.is_cuda or (q.itemsize == 2 and mask is None):
         return False
-    if q.itemsize > 2 or torch.compiler.is_compiling():  # The compiler cannot ask.
+    if q.itemsize > 2 or torch.compiler.is_compiling():  # Compiled code cannot query the kernel.
         return True
     choice = torch._fused_sdp_choice(q, k, v, mask, enable_gqa=True)
     return bool(choice != int(SDPBackend.CUDNN_ATTENTION))
 
 
 def _by_head(x: Tensor, heads: int) -> Tensor:
-    """As [batch, heads, tokens, size]. A decoding step is short enough for each view to count."""
+    """Reshape to [batch, heads, tokens, size]. One token skips a view, which slows decoding."""
     batch, tokens, _ = x.shape
     if tokens == 1:
         return x.reshape(batch, heads, 1, -1)
@@ -40,7 +41,7 @@ def _by_token(y: Tensor) -> Tensor:
 
 
 def _attend(q: Tensor, k: Tensor, v: Tensor, mask: Any, **options: Any) -> Tensor:
-    """On [batch, heads, tokens, size]."""
+    """Compute attention on tensors of shape [batch, heads, tokens, size]."""
     groups = q.shape[1] // k.shape[1]
     if groups == 1 or not _lacks_shared_heads(q, k, v, mask):
         return F.scaled_dot_product_attention(q, k, v, mask, enable_gqa=groups > 1, **options)
@@ -65,7 +66,7 @@ def attention(
     q, k, v = inputs[:3] if len(inputs) > 1 else inputs * 3
     mask = None if len(inputs) < 4 else inputs[3] if head_mask else inputs[3][:, None]
     if causal and mask is not None:
-        mask = _without_future(mask, q, k.shape[1], 0)
+        mask = _with_causal_mask(mask, q, k.shape[1], 0)
     y = _attend(
         _by_head(q, heads),
         _by_head(k, kv_heads),
@@ -100,15 +101,15 @@ def cached_attention(
     keys = key_cache.view(batch, kv_heads, cache + new, -1)
     values = value_cache.view(batch, kv_heads, cache + new, value_size)
     mask = None if len(inputs) < 4 else inputs[3] if head_mask else inputs[3][:, None]
-    hides = causal and new > 1  # a lone new token sees all that there is
-    if hides and (cache or mask is not None):
-        mask = _without_future(mask, q, cache + new, cache)
+    needs_causal_mask = causal and new > 1  # A single new token sees every key.
+    if needs_causal_mask and (cache or mask is not None):
+        mask = _with_causal_mask(mask, q, cache + new, cache)
     y = _attend(
         _by_head(q, heads),
         keys,
         values,
         mask,
-        is_causal=hides and mask is None,
+        is_causal=needs_causal_mask and mask is None,
         scale=scale,
     )
     return _by_token(y), key_cache, value_cache
