@@ -1,4 +1,4 @@
-"""The ExecuTorch plugin. Loading it does not import ExecuTorch."""
+"""The ExecuTorch plugin's hooks. Loading this module does not import ExecuTorch."""
 
 from pathlib import Path
 

@@ -1,4 +1,4 @@
-"""ExecuTorch's Python bindings take and give torch's tensors, and run only model files."""
+"""The ExecuTorch adapter, which runs only model files."""
 
 from importlib import import_module
 from importlib.metadata import version
@@ -10,13 +10,16 @@ from xbench.plugin import Adapter, Settings
 
 
 class ExecuTorchAdapter(Adapter):
+    """Sets ExecuTorch's threads, and holds data as the torch tensors that its bindings take."""
+
     index_dtype = "int64"
     pools_memory = True
 
     def __init__(self, settings: Settings) -> None:
         from executorch.extension.pybindings import portable_lib
 
-        self.settings, self._bindings = settings, portable_lib
+        self.settings = settings
+        self._bindings = portable_lib
         portable_lib._unsafe_reset_threadpool(settings.threads)
         # torch only holds the inputs here. Its own threads would spin beside ExecuTorch's.
         torch.set_num_threads(1)

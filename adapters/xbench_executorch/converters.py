@@ -27,7 +27,8 @@ def from_torch(job: Conversion) -> None:
 
 
 def quantize(job: Conversion) -> None:
-    """XNNPACK's guide quantizes convolutional networks statically, and others dynamically."""
+    """Quantize a torch model to int8, and lower it. As XNNPACK's guide advises, convolutional
+    networks are quantized statically, and others dynamically."""
     from executorch.backends.xnnpack.quantizer import xnnpack_quantizer
     from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
 

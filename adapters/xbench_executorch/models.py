@@ -1,4 +1,4 @@
-"""An ExecuTorch program in a race. Its method `forward` is called."""
+"""Runs an ExecuTorch program in a race."""
 
 from collections.abc import Callable, Sequence
 from functools import cached_property
@@ -8,7 +8,7 @@ from executorch.runtime import Runtime
 
 from xbench.plugin import Bound, DeclaredInput, ModelFile, Unsupported, Use
 
-# By the numbers of torch's ScalarType.
+# The keys are the numbers of torch's ScalarType.
 _DTYPES = {
     **dict(
         enumerate(("uint8", "int8", "int16", "int32", "int64", "float16", "float32", "float64"))
@@ -19,6 +19,8 @@ _DTYPES = {
 
 
 class ExecuTorchFile(ModelFile):
+    """An ExecuTorch .pte file as a contender in a race. Its method `forward` is called."""
+
     framework = "executorch"
 
     def _program(self) -> Any:
@@ -43,7 +45,7 @@ class ExecuTorchFile(ModelFile):
         self.require_inference(use)
 
         def new_call() -> Callable[..., Any]:
-            """A method owns its working memory, so each caller needs one."""
+            """Load `forward` for one caller. A loaded method owns its working memory."""
             return self.by_position(self._program().load_method("forward").execute)
 
         return Bound(new_call(), new_call=new_call)

@@ -1,4 +1,4 @@
-"""The JAX plugin. Loading it does not import JAX."""
+"""The JAX plugin's hooks. Loading this module does not import JAX."""
 
 import sys
 
@@ -10,9 +10,10 @@ XBENCH_API = 1
 
 
 def _environment(settings: Settings) -> dict[str, str]:
+    """Return the environment variables that a worker needs before it imports JAX."""
     return {
         "JAX_PLATFORMS": settings.device_kind,
-        # XLA's own flags do not limit its thread pool.
+        # This variable limits XLA's thread pool, which XLA's own flags do not.
         "PJRT_NPROC": str(settings.threads),
         "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
         # Without these limits lifted, JAX keeps none of a layer's small programs.
@@ -51,7 +52,8 @@ def xbench_variants(framework: str) -> tuple[Variant, ...] | None:
 
 
 def _is_module(model: object, library: str) -> bool:
-    # Whoever holds a library's model has imported that library.
+    """Return whether `model` is a `Module` of the named library, without importing the library."""
+    # If this is one of the library's models, the library is already imported.
     return isinstance(model, getattr(sys.modules.get(library), "Module", ()))
 
 

@@ -1,4 +1,4 @@
-"""How JAX moves, differentiates, compiles and waits."""
+"""The JAX adapter, which moves arrays, takes gradients, compiles and synchronizes."""
 
 import os
 from collections.abc import Callable, Iterable
@@ -49,11 +49,13 @@ _WEIGHT_AXES = {
 }
 
 
-# An error message may hold these without meaning the op.
+# These op names are left out of `op_stacks`, as an error message may use them as plain words.
 _ENGLISH_WORDS = ("add", "and", "or", "not", "max", "min", "log")
 
 
 class JaxAdapter(Adapter):
+    """Runs layers and the user's own code in JAX, with jax.jit or eagerly."""
+
     kernels = KERNELS
     function_model = JaxFunction
     arrays = JaxArrays
@@ -62,7 +64,7 @@ class JaxAdapter(Adapter):
         self.settings = settings
         self.on_gpu = self.runs_in_order = settings.device != "cpu"
         self.compiles_ahead = settings.mode == "compile" and not self.on_gpu
-        if settings.options:  # XLA reads its flags when the first device starts
+        if settings.options:  # XLA reads its flags when the first device starts.
             flags = [os.environ.get("XLA_FLAGS", ""), *xla_flags(settings.options)]
             os.environ["XLA_FLAGS"] = " ".join(flags).strip()
         if os.environ.get(KEEP_SOURCES):
@@ -78,7 +80,7 @@ class JaxAdapter(Adapter):
         self.compiled: Any = None
         self.uncompiled: Any = None
         self.varies = False
-        # A row records anew for each new output gradient, with the programs that it has.
+        # A row calls `record` for each new output gradient, and reuses these compiled passes.
         self.passes: dict[Any, Any] = {}
         self.compile_count = 0
         jax.monitoring.register_event_duration_secs_listener(self._count_compilation)
@@ -112,7 +114,7 @@ class JaxAdapter(Adapter):
     def begin(self, dtype: str) -> None:
         self.compiled, self.uncompiled, self.passes = None, None, {}
         self.varies = False
-        # Left on, it would also make dropout draw its random numbers in float64.
+        # If left on, 64-bit mode would also make dropout draw its random numbers in float64.
         jax.config.update("jax_enable_x64", dtype == "float64")
         # JAX keeps every program that it has compiled, and a sweep has thousands.
         if self.compile_count > 100:
@@ -154,7 +156,8 @@ class JaxAdapter(Adapter):
     def pack(self, weights: Quantized) -> Any:
         op, _, dtype = weights.kernel.partition("_")
         integers = weights.integers.transpose(_WEIGHT_AXES[op])
-        if dtype == "int4":  # two in each byte, as a compiled program may refuse JAX's own int4
+        if dtype == "int4":
+            # Two values go in each byte, as a compiled program may refuse JAX's own int4.
             nibbles = (integers + 8).astype(np.uint8)
             pairs = self.to_device(nibbles[::2] | nibbles[1::2] << 4, "uint8")
             return pairs, self.to_device(weights.scales.T, "float32")
@@ -191,7 +194,7 @@ class JaxAdapter(Adapter):
             return jax.vjp(lambda v: program.function(v, fixed, state)[0], variables)
 
         arguments = (program.variables, program.fixed, program.state)
-        output, pullback = self._pass(program, record, arguments)(*arguments)
+        output, pullback = self._compiled_pass(program, record, arguments)(*arguments)
         return output, pullback
 
     def backward(self, program: Program, saved: Any) -> Callable[[], Any]:
@@ -200,9 +203,10 @@ class JaxAdapter(Adapter):
             return pullback(output_gradient)[0]
 
         arguments = (saved, program.output_gradient)
-        return partial(self._pass(program, backward, arguments), *arguments)
+        return partial(self._compiled_pass(program, backward, arguments), *arguments)
 
-    def _pass(self, program: Program, function: Callable[..., Any], arguments: Any) -> Any:
+    def _compiled_pass(self, program: Program, function: Callable[..., Any], arguments: Any) -> Any:
+        """Compile a program's forward or backward pass, once per row."""
         key = (program.function, function.__name__)
         if key not in self.passes:
             self.passes[key] = self.compile(function, *arguments)
@@ -227,7 +231,7 @@ class JaxAdapter(Adapter):
         moments: Any = ()
         if optimizer.name == "adamw":
             zeros = [tuple(map(jnp.zeros_like, program.variables)) for _ in range(2)]
-            # The count is a float: eagerly, each whole exponent would compile a power of its own.
+            # The step count is a float, as eager mode would compile `**` anew for each integer.
             moments = jax.device_put((jnp.zeros((), float), *zeros), self.device)
 
         def train(variables: Any, moments: Any, fixed: Any, state: Any, dy: Array) -> Any:
@@ -294,8 +298,8 @@ def _adamw(optimizer: Optimizer, weights: Any, gradients: Any, moments: Any) -> 
     squares = jax.tree.map(lambda s, g: beta2 * s + (1 - beta2) * g * g, squares, gradients)
 
     def updated(weight: Array, mean: Array, square: Array) -> Array:
-        spread = jnp.sqrt(square / (1 - beta2**count)) + optimizer.eps
-        change = mean / (1 - beta1**count) / spread + optimizer.weight_decay * weight
+        denominator = jnp.sqrt(square / (1 - beta2**count)) + optimizer.eps
+        change = mean / (1 - beta1**count) / denominator + optimizer.weight_decay * weight
         return (weight - optimizer.learning_rate * change).astype(weight.dtype)
 
     return jax.tree.map(updated, weights, means, squares), (count, means, squares)

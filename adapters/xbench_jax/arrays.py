@@ -1,4 +1,4 @@
-"""How arrays of any framework become JAX's, and the other way."""
+"""Converts a race's arguments and results between JAX arrays and NumPy-backed HostArrays."""
 
 import sys
 from collections.abc import Callable
@@ -13,7 +13,7 @@ from xbench.plugin import Adapter, Arrays, HostArray
 
 
 def numpy_values(array: Any) -> Any:
-    """A dense array's values, widened if NumPy lacks their dtype."""
+    """Return a dense JAX array in NumPy, widened if NumPy lacks its dtype."""
     values = np.asarray(array)
     if values.dtype.type.__module__ == "numpy":
         return values
@@ -21,6 +21,8 @@ def numpy_values(array: Any) -> Any:
 
 
 def host_array(value: Any) -> HostArray | None:
+    """Return a JAX array, sparse matrix or random key as a HostArray, and None for anything
+    else."""
     sparse = sys.modules.get("jax.experimental.sparse")
     if sparse and isinstance(value, sparse.BCOO | sparse.BCSR):
         return _from_sparse(value, sparse)
@@ -54,6 +56,8 @@ def _from_sparse(matrix: Any, sparse: Any) -> HostArray:
 
 
 class JaxArrays(Arrays):
+    """Makes the JAX arrays, sparse matrices and random keys that the user's code is called with."""
+
     conjugates_gradients = True
 
     def __init__(self, adapter: Adapter) -> None:

@@ -1,4 +1,4 @@
-"""The options and variants that a JAX target may choose. Loading this does not import JAX."""
+"""Lists the options and variants that a JAX target may choose, without importing JAX."""
 
 from collections.abc import Mapping
 from math import prod
@@ -6,7 +6,7 @@ from typing import Any
 
 from xbench.plugin import Option, Variant
 
-# The variable that is set in the workers of `explain`.
+# This environment variable is set in the workers of `explain`, to make JAX keep whole stacks.
 KEEP_SOURCES = "XBENCH_JAX_KEEP_SOURCES"
 
 OPTIONS = (
@@ -56,6 +56,8 @@ ADVICE = {
 
 
 def xla_flags(options: Mapping[str, str]) -> list[str]:
+    """Return the XLA flags for a target's options. "auto" gives no flag, and "none" an empty
+    one."""
     chosen = {name: value for name, value in options.items() if value != "auto"}
     return [f"{_FLAGS[name]}={value.removeprefix('none')}" for name, value in chosen.items()]
 
@@ -64,8 +66,9 @@ def _is_padded(op: Any, shapes: Any) -> bool:
     return any(map(any, op.padding))
 
 
-def _has_patches(op: Any, shapes: Any) -> bool:
-    """Each cell of the kernel is a slice, so a large one would take long to compile."""
+def _suits_patches(op: Any, shapes: Any) -> bool:
+    """Return whether a convolution can be written with patches. Each kernel position becomes a
+    slice, so a large kernel would take long to compile."""
     return bool(op.groups == 1 and prod(op.kernel) <= 49)
 
 
@@ -92,14 +95,14 @@ VARIANTS = (
         ops=_CONVOLUTIONS,
         kernel="xbench_jax.variants:patches",
         help="Join the input's shifted slices, and multiply them by the weight as a matrix.",
-        when=_has_patches,
+        when=_suits_patches,
     ),
     Variant(
         name="patched_weight_gradient",
         ops=_CONVOLUTIONS,
         kernel="xbench_jax.variants:patched_weight_gradient",
         help="With jax.custom_vjp, sum the weight's gradient from patches, two samples at a time.",
-        when=_has_patches,
+        when=_suits_patches,
     ),
     Variant(
         name="slices",

@@ -1,4 +1,4 @@
-"""An Equinox model in a race: a module, or a pair of a module and its state."""
+"""Runs the user's Equinox model in a race."""
 
 from collections.abc import Callable, Sequence
 from functools import cached_property, partial
@@ -10,13 +10,13 @@ import jax
 
 from xbench.plugin import Bound, Model, ModelWeight, Unsupported, Use, Watcher
 from xbench_jax.arrays import numpy_values
-from xbench_jax.equinox_weights import laid_out
+from xbench_jax.equinox_weights import with_layout
 from xbench_jax.flax_weights import Path, is_float
 from xbench_jax.nnx_calls import intercepted
 from xbench_jax.scripts import weights_as
 
-# xbench gives these to a model that takes them.
-_OWN_ARGUMENTS = ("key", "state")
+# xbench supplies these arguments itself, if the model takes them.
+_SUPPLIED_ARGUMENTS = ("key", "state")
 _SCRIPT = """
 def call(weights, *args, **kwargs):
     def once(named):
@@ -30,6 +30,8 @@ def _path(keys: Any) -> Path:
 
 
 def _modules(tree: Any, path: Path = ()) -> dict[Path, Any]:
+    """Return a module and all the modules within it, by path."""
+
     def is_child(node: Any) -> bool:
         return node is not tree and isinstance(node, eqx.Module)
 
@@ -41,11 +43,13 @@ def _modules(tree: Any, path: Path = ()) -> dict[Path, Any]:
 
 
 def _owner(path: Path, modules: dict[Path, Any]) -> Path:
-    """The innermost module that holds whatever has this path."""
+    """Return the path of the innermost module that contains the item at `path`."""
     return next(path[:n] for n in range(len(path) - 1, -1, -1) if path[:n] in modules)
 
 
 class EquinoxModel(Model):
+    """An Equinox module, or a pair of a module and its state, as a contender in a race."""
+
     framework = "jax"
 
     def __init__(self, code: Any) -> None:
@@ -53,7 +57,8 @@ class EquinoxModel(Model):
         super().__init__(model)
         self._modules = _modules(model)
         flags = [m.inference for m in self._modules.values() if hasattr(m, "inference")]
-        self.training, self.holds_modes = not (flags and all(flags)), bool(flags)
+        self.training = not (flags and all(flags))
+        self.holds_modes = bool(flags)
         self._parameters = signature(model.__call__).parameters
         # Equinox's layers take one sample, so most models need a `vmap` over the batch.
         self._mapped = False
@@ -61,11 +66,13 @@ class EquinoxModel(Model):
     def signature(self) -> Callable[..., Any]:
         def model() -> None: ...
 
-        kept = [one for one in self._parameters.values() if one.name not in _OWN_ARGUMENTS]
+        kept = [one for one in self._parameters.values() if one.name not in _SUPPLIED_ARGUMENTS]
         model.__signature__ = signature(self.code.__call__).replace(parameters=kept)  # type: ignore[attr-defined]
         return model
 
     def build(self, args: Any, kwargs: Any) -> None:
+        """Find out whether the model takes a batch, or needs a `vmap` over the samples."""
+
         def fits(mapped: bool, args: Any, kwargs: Any) -> bool:
             call = partial(self._call, self.code, self._state, jax.random.key(0), mapped)
             try:
@@ -74,8 +81,9 @@ class EquinoxModel(Model):
                 return False
             return True
 
-        # A batch that is as long as a layer is wide fits that layer by chance.
-        batch = _batch(args, kwargs)
+        # One more sample is added, as a batch whose size equals a layer's width would fit by
+        # chance.
+        batch = _batch_size(args, kwargs)
         longer = jax.tree.map(
             lambda x: jax.numpy.concatenate([x, x[:1]]) if _is_batched(x, batch) else x,
             (args, kwargs),
@@ -83,7 +91,7 @@ class EquinoxModel(Model):
         self._mapped = bool(batch) and not fits(False, *longer) and fits(True, args, kwargs)
 
     def _call(self, model: Any, state: Any, key: Any, mapped: bool, args: Any, kwargs: Any) -> Any:
-        """Return the output and the new state."""
+        """Call the model, under `vmap` if `mapped`. Return the output and the new state."""
 
         def once(key: Any, args: Any, kwargs: Any) -> Any:
             own = {"key": key, "state": _copied(state)}
@@ -93,7 +101,7 @@ class EquinoxModel(Model):
 
         if not mapped:
             return once(key, args, kwargs)
-        batch = _batch(args, kwargs)
+        batch = _batch_size(args, kwargs)
         axes = jax.tree.map(lambda x: 0 if _is_batched(x, batch) else None, (args, kwargs))
         norms = (m for m in self._modules.values() if isinstance(m, eqx.nn.BatchNorm))
         name = next((norm.axis_name for norm in norms), None)
@@ -104,6 +112,7 @@ class EquinoxModel(Model):
 
     @cached_property
     def _arrays(self) -> dict[str, tuple[Path, Any]]:
+        """The model's floating-point arrays by dotted name, each with its path."""
         leaves = ((_path(keys), leaf) for keys, leaf in jax.tree.leaves_with_path(self.code))
         return {
             ".".join(path): (path, leaf)
@@ -111,12 +120,15 @@ class EquinoxModel(Model):
             if eqx.is_array(leaf) and is_float(leaf)
         }
 
-    def _statistics(self, state: Any) -> dict[str, tuple[Path, Any]]:
-        """What a state holds, by name, with the path of the module that each belongs to."""
+    def _state_arrays(self, state: Any) -> dict[str, tuple[Path, Any]]:
+        """Return the arrays in an Equinox State by name, each with the path of its module."""
         found: dict[str, tuple[Path, Any]] = {}
-        for path, index in self._modules.items() if state is not None else ():
+        if state is None:
+            return found
+        for path, index in self._modules.items():
             if isinstance(index, eqx.nn.StateIndex):
-                module, values = _owner(path, self._modules), jax.tree.leaves(state.get(index))
+                module = _owner(path, self._modules)
+                values = jax.tree.leaves(state.get(index))
                 names = [(*path, str(number)) for number in range(len(values))]
                 if isinstance(self._modules[module], eqx.nn.BatchNorm) and len(values) == 2:
                     names = [(*module, "running_mean"), (*module, "running_var")]
@@ -129,16 +141,16 @@ class EquinoxModel(Model):
             module = _owner(path, self._modules)
             parent = self._modules[_owner(module, self._modules)] if module else None
             plain = ModelWeight(name, module, array.shape, array.dtype.name, True)
-            found.append(laid_out(plain, array, self._modules[module], parent))
-        for name, (module, array) in self._statistics(self._state).items():
+            found.append(with_layout(plain, array, self._modules[module], parent))
+        for name, (module, array) in self._state_arrays(self._state).items():
             if is_float(array):
-                is_own = not isinstance(self._modules[module], eqx.nn.BatchNorm)
+                is_buffer = not isinstance(self._modules[module], eqx.nn.BatchNorm)
                 shape, dtype = array.shape, array.dtype.name
-                found.append(ModelWeight(name, module, shape, dtype, False, buffer=is_own))
+                found.append(ModelWeight(name, module, shape, dtype, False, buffer=is_buffer))
         return found
 
     def read(self, name: str) -> Any:
-        return numpy_values((self._arrays | self._statistics(self._state))[name][1])
+        return numpy_values((self._arrays | self._state_arrays(self._state))[name][1])
 
     def bind(self, adapter: Any, values: Callable[[str], Any], use: Use) -> Bound:
         if use.dtype.startswith("mixed_"):
@@ -154,7 +166,7 @@ class EquinoxModel(Model):
         }
         trainable = [w.name for w in self.weights() if w.trainable and w.name in leaves]
         stored, state_tree = jax.tree.flatten(None if use.module else self._state)
-        named = {id(array): name for name, (_, array) in self._statistics(self._state).items()}
+        named = {id(array): name for name, (_, array) in self._state_arrays(self._state).items()}
         stored = [
             adapter.to_device(values(named[id(array)]), use.dtype) if is_float(array) else array
             for array in stored
@@ -165,14 +177,14 @@ class EquinoxModel(Model):
             now = tree.unflatten((leaves | dict(zip(trainable, weights, strict=True))).values())
             if use.module:
                 return now(*args, **kwargs), state
-            key, drawn = jax.random.split(key) if self._draws(use) else (key, key)
+            key, drawn = jax.random.split(key) if self._needs_new_key(use) else (key, key)
             run = partial(self._call, now, state_tree.unflatten(held), drawn, self._mapped)
             output, new = _watched(now, use.watcher, partial(run, args, kwargs))
             return output, (*jax.tree.leaves(new), key)
 
         def tensors(state: Any) -> dict[str, Any]:
-            held = self._statistics(state_tree.unflatten(state[:-1]))
-            # Whether a norm has run yet is no statistic.
+            held = self._state_arrays(state_tree.unflatten(state[:-1]))
+            # A norm's flag for whether it has run yet is not a statistic.
             return {name: array for name, (_, array) in held.items() if array.dtype != bool}
 
         return Bound(
@@ -192,7 +204,7 @@ class EquinoxModel(Model):
         own = {"key": "jax.random.key(0)", "state": "jax.tree.map(lambda x: x, state)"}
         given = [name for name in own if name in self._parameters]
         given = [name for name in given if name == "key" or self._state is not None]
-        names = [name for name in self._parameters if name not in _OWN_ARGUMENTS]
+        names = [name for name in self._parameters if name not in _SUPPLIED_ARGUMENTS]
         norms = (m for m in self._modules.values() if isinstance(m, eqx.nn.BatchNorm))
         axis = next((norm.axis_name for norm in norms), None)
         call = _SCRIPT.format(
@@ -203,13 +215,13 @@ class EquinoxModel(Model):
         )
         return "\n".join([*lines, weights_as(use.dtype), call])
 
-    def _draws(self, use: Use) -> bool:
-        """Whether each call needs a new key, which costs time."""
+    def _needs_new_key(self, use: Use) -> bool:
+        """Return whether each call needs a new random key. Splitting a key costs time."""
         return use.training and self.training and "key" in self._parameters
 
 
 def _call_with(model: Any, parameters: Any, args: Any, kwargs: Any) -> Any:
-    """`state` and `key` may stand between the parameters that get the inputs."""
+    """Call the model, naming the positional inputs if `state` or `key` comes between them."""
     plain = [p.name for p in parameters.values() if p.kind is Parameter.POSITIONAL_OR_KEYWORD]
     if set(plain[: len(args)]).isdisjoint(kwargs):
         return model(*args, **kwargs)
@@ -218,11 +230,12 @@ def _call_with(model: Any, parameters: Any, args: Any, kwargs: Any) -> Any:
 
 
 def _copied(state: Any) -> Any:
-    """A call uses up the State that it is given."""
+    """Return a new State with the same arrays, as a call invalidates the State that it gets."""
     return jax.tree.map(lambda array: array, state)
 
 
-def _batch(args: Any, kwargs: Any) -> int:
+def _batch_size(args: Any, kwargs: Any) -> int:
+    """Return the length of the first array among the arguments, or 0 if there is none."""
     arrays = (x for x in jax.tree.leaves((args, list(kwargs.values()))) if eqx.is_array(x))
     return next((len(array) for array in arrays if array.ndim), 0)
 
@@ -240,13 +253,16 @@ def _without_dropout(node: Any) -> Any:
 
 
 def _watched(model: Any, watcher: Watcher | None, run: Callable[[], Any]) -> Any:
+    """Call `run`, and pass each call of the model's submodules through `watcher`, if there is
+    one."""
     if not watcher:
         return run()
     modules = _modules(model)
     paths = {id(module): path for path, module in modules.items() if path}
 
     def around(module: Any, args: Any, kwargs: Any, plain: Callable[..., Any]) -> Any:
-        path, call = paths.get(id(module)), partial(plain, *args, **kwargs)
+        path = paths.get(id(module))
+        call = partial(plain, *args, **kwargs)
         return watcher.call(path, module, args, kwargs, call) if path else call()
 
     with intercepted(modules.values(), around):

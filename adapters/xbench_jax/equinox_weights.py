@@ -1,4 +1,4 @@
-"""How the arrays of an Equinox model lie, and which of them are learned."""
+"""Describes the layout of an Equinox model's weights, and guesses which arrays are learned."""
 
 from dataclasses import replace
 from typing import Any
@@ -10,19 +10,24 @@ from xbench.plugin import ModelWeight
 
 _PROJECTIONS = {"query_proj": 0, "key_proj": 1, "value_proj": 2, "output_proj": 3}
 # Neighbours in a random array are unrelated. In a mask or a table of positions they are not.
-_MOST_CORRELATION, _FEWEST_VALUES = 0.5, 32
+_MAX_RANDOM_CORRELATION = 0.5
+_MIN_VALUES_TO_CORRELATE = 32
 
 
-def laid_out(weight: ModelWeight, values: Any, module: Any, parent: Any) -> ModelWeight:
-    """`module` holds the array, and `parent` holds that module."""
-    name, rank = weight.name.rpartition(".")[2], len(weight.shape)
+def with_layout(weight: ModelWeight, values: Any, module: Any, parent: Any) -> ModelWeight:
+    """Return `weight` with the role and layout that match it across frameworks. `module` holds the
+    array, and `parent` holds that module."""
+    name = weight.name.rpartition(".")[2]
+    rank = len(weight.shape)
     if not type(module).__module__.startswith("equinox.") and not _is_a_layer(module):
         constant = _looks_like_a_table(np.asarray(values, np.float64))
         return replace(weight, buffer=constant, trainable=not constant)
     if isinstance(module, eqx.nn.Embedding):
         return replace(weight, role="table")
     if isinstance(module, eqx.nn.LSTMCell | eqx.nn.GRUCell):
-        return _of_a_cell(weight, name, gates=4 if isinstance(module, eqx.nn.LSTMCell) else 3)
+        return _with_cell_layout(
+            weight, name, gates=4 if isinstance(module, eqx.nn.LSTMCell) else 3
+        )
     if not _is_a_layer(module):
         return weight
     if name == "bias":
@@ -38,8 +43,8 @@ def _is_a_layer(module: Any) -> bool:
     return isinstance(module, eqx.nn.Linear | eqx.nn.Conv | eqx.nn.ConvTranspose)
 
 
-def _of_a_cell(weight: ModelWeight, name: str, gates: int) -> ModelWeight:
-    if name == "bias_n":  # A GRU's reset gate scales this one.
+def _with_cell_layout(weight: ModelWeight, name: str, gates: int) -> ModelWeight:
+    if name == "bias_n":  # A GRU's reset gate scales this bias, so it has its own place.
         return replace(weight, role="bias", places=(3,))
     first = gates if name == "weight_hh" else 0
     places = tuple(range(first, first + gates))
@@ -47,7 +52,8 @@ def _of_a_cell(weight: ModelWeight, name: str, gates: int) -> ModelWeight:
 
 
 def _looks_like_a_table(values: Any) -> bool:
-    """Equinox does not tell buffers from parameters, so the values of a raw array must."""
+    """Guess from its values whether an array is a constant, such as a mask or a position table.
+    Equinox does not tell buffers from parameters."""
     distinct = len(np.unique(values))
     if distinct == 1:  # Scales start as ones and biases as zeros, but a matrix does not.
         return bool(np.squeeze(values).ndim > 1)
@@ -56,8 +62,8 @@ def _looks_like_a_table(values: Any) -> bool:
     for axis in (axis for axis, size in enumerate(values.shape) if size > 2):
         along = np.moveaxis(values, axis, 0)
         steps = np.diff(along, axis=0)
-        related = np.corrcoef(along[:-1].ravel(), along[1:].ravel())[0, 1] > _MOST_CORRELATION
+        related = np.corrcoef(along[:-1].ravel(), along[1:].ravel())[0, 1] > _MAX_RANDOM_CORRELATION
         ordered = (steps > 0).all() or (steps < 0).all()
-        if ordered or (related and values.size >= _FEWEST_VALUES):
+        if ordered or (related and values.size >= _MIN_VALUES_TO_CORRELATE):
             return True
     return False

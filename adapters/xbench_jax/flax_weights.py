@@ -1,4 +1,4 @@
-"""How the weights of Flax's own modules lie, in NNX and Linen alike."""
+"""Describes the layout of the weights of Flax's own modules, in both NNX and Linen."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -11,37 +11,40 @@ from xbench.plugin import ModelWeight
 Path = tuple[str, ...]
 
 _PROJECTIONS = {"query": 0, "key": 1, "value": 2, "out": 3}
-_LSTM = {f"{side}{gate}": 4 * (side == "h") + n for side in "ih" for n, gate in enumerate("ifgo")}
-_GRU = {f"{side}{gate}": 3 * (side == "h") + n for side in "ih" for n, gate in enumerate("rzn")}
+# Flax names a cell's dense layers by their source (input or hidden state) and their gate.
+_LSTM_PLACES = {"ii": 0, "if": 1, "ig": 2, "io": 3, "hi": 4, "hf": 5, "hg": 6, "ho": 7}
+_GRU_PLACES = {"ir": 0, "iz": 1, "in": 2, "hr": 3, "hz": 4, "hn": 5}
+_DENSE = ("Linear", "LinearGeneral", "Dense", "DenseGeneral", "DenseParams")
 
 
 def is_float(value: Any) -> bool:
     return hasattr(value, "dtype") and bool(jnp.issubdtype(value.dtype, jnp.floating))
 
 
-def _is(module: Any, *kinds: str) -> bool:
-    """By name, as NNX and Linen each have a class of that name."""
+def _is_flax(module: Any, *kinds: str) -> bool:
+    """Return whether `module` is of a Flax class with one of these names, in NNX or in Linen."""
     return any(c.__name__ in kinds and c.__module__.startswith("flax.") for c in type(module).mro())
 
 
-def described(path: Path, value: Any, trainable: bool, modules: Mapping[Path, Any]) -> ModelWeight:
+def describe_weight(
+    path: Path, value: Any, trainable: bool, modules: Mapping[Path, Any]
+) -> ModelWeight:
+    """Describe the Flax variable at `path`, with the layout that matches it across frameworks."""
     module: Any = modules.get(path[:-1])
     name, rank = path[-1], len(value.shape)
     weight = ModelWeight(".".join(path), path[:-1], tuple(value.shape), str(value.dtype), trainable)
-    if _is(module, "Embed"):
+    if _is_flax(module, "Embed"):
         return replace(weight, role="table")
-    if name == "bias" and _is(
-        module, "Linear", "LinearGeneral", "Dense", "DenseGeneral", "DenseParams"
-    ):
+    if name == "bias" and _is_flax(module, *_DENSE):
         weight = replace(weight, role="bias", output_axes=rank)
     elif name != "kernel":
         return weight
-    elif _is(module, "ConvTranspose") and module.transpose_kernel:
+    elif _is_flax(module, "ConvTranspose") and module.transpose_kernel:
         return replace(weight, role="matrix", axes=(rank - 2, rank - 1, *range(rank - 2)))
-    elif _is(module, "Conv", "ConvTranspose"):
+    elif _is_flax(module, "Conv", "ConvTranspose"):
         axes = (rank - 1, rank - 2, *range(rank - 2))
-        return replace(weight, role="matrix", axes=axes, flipped=_is(module, "ConvTranspose"))
-    elif _is(module, "Linear", "LinearGeneral", "Dense", "DenseGeneral", "DenseParams"):
+        return replace(weight, role="matrix", axes=axes, flipped=_is_flax(module, "ConvTranspose"))
+    elif _is_flax(module, *_DENSE):
         features = getattr(module, "out_features", None) or getattr(module, "features", None)
         outputs = len(features) if isinstance(features, tuple | list) else 1
         axes = (*range(rank - outputs, rank), *range(rank - outputs))
@@ -52,16 +55,22 @@ def described(path: Path, value: Any, trainable: bool, modules: Mapping[Path, An
 
 
 def _places(owner: Any, name: str, is_bias: bool) -> tuple[int, ...]:
-    """For the dense layers inside attention and recurrent cells."""
-    if _is(owner, "MultiHeadAttention", "MultiHeadDotProductAttention") and name in _PROJECTIONS:
+    """Return which projection or gates the dense layer `name` computes for `owner`, as numbered
+    places. The result is empty unless `owner` is an attention layer or a recurrent cell."""
+    if (
+        _is_flax(owner, "MultiHeadAttention", "MultiHeadDotProductAttention")
+        and name in _PROJECTIONS
+    ):
         return (_PROJECTIONS[name],)
-    if _is(owner, "SimpleCell"):
+    if _is_flax(owner, "SimpleCell"):
         return (int(name.endswith("h") and not is_bias),)
-    if not _is(owner, "LSTMCell", "OptimizedLSTMCell", "GRUCell"):
+    if not _is_flax(owner, "LSTMCell", "OptimizedLSTMCell", "GRUCell"):
         return ()
-    places = _GRU if _is(owner, "GRUCell") else _LSTM
+    places = _GRU_PLACES if _is_flax(owner, "GRUCell") else _LSTM_PLACES
     start = name.removeprefix("dense_").rstrip("_")
     gates = [(key, place) for key, place in places.items() if key.startswith(start)]
-    if is_bias:  # both sides' add up, but for the one that a GRU's reset gate scales
+    if is_bias:
+        # Input and hidden biases add up and so share a place, except the one that a GRU's reset
+        # gate scales.
         return tuple(3 if key == "hn" else place % (len(places) // 2) for key, place in gates)
     return tuple(place for _, place in gates)

@@ -1,4 +1,4 @@
-"""Read the text of a compiled program: what each kernel does, and which lines it comes from."""
+"""Parses XLA's HLO text, to find what each kernel does and which source lines it comes from."""
 
 import re
 from collections import defaultdict
@@ -14,7 +14,7 @@ _COMPUTATION = re.compile(r"^%(\S+) [^\n]*\{$(.*?)^\}", re.MULTILINE | re.DOTALL
 _MOVES = {"copy", "transpose", "convert", "pad", "concatenate", "slice", "reverse"}
 _FREE = {"parameter", "constant", "bitcast", "reshape", "tuple", "get-tuple-element"}
 # Within a fused kernel, these take about so many times as long as an elementwise op.
-_WEIGHTS = {
+_RELATIVE_COSTS = {
     **dict.fromkeys(("dot", "convolution", "sort"), 50.0),
     **dict.fromkeys(("scatter", "gather", "reduce-window"), 10.0),
     **dict.fromkeys(("exponential", "log", "tanh", "power", "sine", "cosine", "erf"), 5.0),
@@ -23,10 +23,12 @@ _WEIGHTS = {
 
 @dataclass(frozen=True)
 class Instruction:
+    """One instruction of an HLO program, split into its parts as text."""
+
     name: str
     output: str
     opcode: str
-    # Its operands and attributes.
+    # The instruction's operands and attributes.
     rest: str
 
     @property
@@ -35,16 +37,20 @@ class Instruction:
 
 
 class Hlo:
+    """The text of a compiled XLA program, parsed into instructions and their Python stacks."""
+
     def __init__(self, text: str) -> None:
-        self._text, self._bodies = text, dict(_COMPUTATION.findall(text))
+        self._text = text
+        self._bodies = dict(_COMPUTATION.findall(text))
         self.instructions = {found[0]: Instruction(*found) for found in _INSTRUCTION.findall(text)}
 
     def _body(self, instruction: Instruction) -> str:
+        """Return the text of the computation that an instruction calls, or "" if it calls none."""
         called = re.search(r"calls=%([\w.-]+)", instruction.rest)
         return self._bodies.get(called[1], "") if called else ""
 
     def _parts(self, instruction: Instruction) -> list[Instruction]:
-        """The ops that a kernel computes."""
+        """Return the ops that a kernel computes, fused or not, without those that cost nothing."""
         fused = [Instruction(*found) for found in _INSTRUCTION.findall(self._body(instruction))]
         return [part for part in fused or [instruction] if part.opcode not in _FREE]
 
@@ -55,7 +61,8 @@ class Hlo:
         return self.opcodes(instruction) <= _MOVES
 
     def label(self, instruction: Instruction, numbered: bool = True) -> str:
-        """A library's fusion has a name that says nothing of its work, so its ops are added."""
+        """Return the name to show for a kernel. A library's fusion has a name that says nothing of
+        its work, so its ops are added."""
         name = instruction.name if numbered else instruction.name.partition(".")[0]
         if "kind=kCustom" not in instruction.rest:
             return name
@@ -67,14 +74,15 @@ class Hlo:
         return next(used, "")
 
     def origins(self, instruction: Instruction) -> tuple[Origin, ...]:
-        """XLA adds copies of its own, which go to the lines of the nearest op that has any."""
+        """Return the Python stacks that a kernel comes from, each weighted by its ops' cost. A copy
+        that XLA added has none, and takes those of the nearest instruction that has any."""
         for one in self._neighbours(instruction):
             weights: dict[Origin, float] = defaultdict(float)
             # XLA shares a broadcast constant among all the lines that use it.
             parts = [part for part in self._parts(one) if part.opcode != "broadcast"]
             for part in parts:
                 if origin := self._origin(part):
-                    weights[origin] += _WEIGHTS.get(part.opcode, 1.0)
+                    weights[origin] += _RELATIVE_COSTS.get(part.opcode, 1.0)
             if weights:
                 return tuple(origin._replace(weight=weight) for origin, weight in weights.items())
             if origin := self._origin(one):
@@ -82,8 +90,9 @@ class Hlo:
         return ()
 
     def _neighbours(self, instruction: Instruction) -> Iterator[Instruction]:
-        """The instruction, and then what it reads and what reads it, nearest first."""
-        found, seen = [instruction], {instruction.name}
+        """Yield the instruction, and then those linked to it by data flow, nearest first."""
+        found = [instruction]
+        seen = {instruction.name}
         for one in found:
             yield one
             for name in (*self._users[one.name], *one.operands):
@@ -93,6 +102,7 @@ class Hlo:
 
     @cached_property
     def _users(self) -> dict[str, list[str]]:
+        """The names of the instructions that read each instruction's result."""
         users = defaultdict(list)
         for instruction in self.instructions.values():
             for operand in instruction.operands:
@@ -108,17 +118,19 @@ class Hlo:
 
     @cached_property
     def is_from_one_line(self) -> bool:
-        """Whether all its ops have one stack, as those of an op that ran eagerly do."""
+        """Whether all the program's ops come from one source line, as for an op run eagerly."""
         origins = filter(None, map(self._origin, self.instructions.values()))
         return len({origin.stack[-1] for origin in origins}) < 2
 
     def _table(self, name: str) -> dict[int, str]:
+        """Return the numbered rows of one of the program's debug tables, such as FileNames."""
         table = self._text.partition(f"\n{name}\n")[2].partition("\n\n")[0]
         rows = (row.partition(" ") for row in table.splitlines())
         return {int(number): rest for number, _, rest in rows}
 
     @cached_property
     def _stacks(self) -> dict[int, tuple[Frame, ...]]:
+        """The Python stack for each `stack_frame_id` in the program, outermost frame first."""
         files, functions = (
             {number: _unquoted(text) for number, text in self._table(name).items()}
             for name in ("FileNames", "FunctionNames")
@@ -138,5 +150,5 @@ class Hlo:
 
 
 def _unquoted(text: str) -> str:
-    """XLA writes the bytes of a name as C would."""
+    """Decode a name that XLA wrote as a C string, with quotes and escaped bytes."""
     return text[1:-1].encode().decode("unicode_escape").encode("latin-1").decode()

@@ -1,4 +1,4 @@
-"""The kernels of a call, from JAX's profiler and the text of the compiled program."""
+"""Lists the kernels that one call runs, using JAX's profiler and the compiled program's text."""
 
 import re
 from collections import defaultdict, deque
@@ -12,12 +12,14 @@ import jax
 from xbench.plugin import KernelRun
 from xbench_jax.hlo import Hlo
 
-# They only hold other kernels.
+# These instructions only contain other kernels.
 CONTAINER = re.compile(r"(while|call|conditional)\b")
 
 
 class KernelEvent(NamedTuple):
-    # The name of its instruction.
+    """One run of an XLA kernel, as JAX's profiler recorded it."""
+
+    # The name of the kernel's HLO instruction.
     name: str
     start_ns: int
     end_ns: int
@@ -35,7 +37,7 @@ def profiled(call: Callable[[], Any]) -> Any:
 
 
 def kernel_events(data: Any) -> Iterator[KernelEvent]:
-    """In the order in which they start."""
+    """Yield the kernel runs in a JAX profile, in the order in which they start."""
     on_cpu = jax.default_backend() == "cpu"
     planes = [plane for plane in data.planes if on_cpu or plane.name.startswith("/device")]
     events = [event for plane in planes for line in plane.lines for event in line.events]
@@ -52,6 +54,8 @@ def kernel_events(data: Any) -> Iterator[KernelEvent]:
 
 
 def kernel_runs(call: Callable[[], Any], program: str) -> Iterator[KernelRun]:
+    """Run `call` under the profiler, and yield each kernel run. `program` is the call's HLO
+    text."""
     hlo = Hlo(program)
     for event in kernel_events(profiled(call)):
         start, end = event.start_ns / 1e9, event.end_ns / 1e9

@@ -1,4 +1,4 @@
-"""A Flax Linen model in a race: a module, a bound one, or a module with its variables."""
+"""Runs the user's Flax Linen model in a race."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -11,12 +11,12 @@ from flax.traverse_util import flatten_dict, unflatten_dict
 
 from xbench.plugin import Bound, Model, ModelWeight, Unsupported, Use
 from xbench_jax.arrays import numpy_values
-from xbench_jax.flax_weights import Path, described, is_float
+from xbench_jax.flax_weights import Path, describe_weight, is_float
 from xbench_jax.scripts import weights_as
 from xbench_jax.switches import switches, with_switches, without_switches
 
 # The collections whose values come from training.
-_LEARNED = ("params", "batch_stats")
+_LEARNED_COLLECTIONS = ("params", "batch_stats")
 _SCRIPT_INIT = """model = model[0] if isinstance(model, tuple) else model
 state = model.init(jax.random.key(0), *args, **{{**{switches!r}, **kwargs}})"""
 _SCRIPT = """{given}
@@ -31,16 +31,19 @@ def call(weights, *args, **kwargs):
 
 
 class LinenModel(Model):
+    """A Flax Linen module as a contender in a race. The module may be unbound, bound, or paired
+    with its variables."""
+
     framework = "jax"
 
     def __init__(self, code: Any) -> None:
         if not isinstance(code, tuple):
             code = code.unbind() if code.scope else (code, None)
         super().__init__(code[0])
-        self._given = code[1]
+        self._given_variables = code[1]
         self._modules: dict[Path, Any] = {}
-        self._seen: dict[Path, Any] = {}
-        # By collection and path.
+        self._called_modules: dict[Path, Any] = {}
+        # Each key is a variable's collection followed by its path.
         self._variables: dict[Path, Any] = {}
 
     def signature(self) -> Callable[..., Any]:
@@ -55,19 +58,23 @@ class LinenModel(Model):
         kwargs = with_switches(switches(call, False), call, args, kwargs)
         init = partial(self.code.init, jax.random.key(0), *args, **kwargs)
         with nn.intercept_methods(note):
-            if self._given is None:
+            if self._given_variables is None:
                 variables = init()
             else:
                 jax.eval_shape(init)
-                variables = self._given if "params" in self._given else {"params": self._given}
+                variables = (
+                    self._given_variables
+                    if "params" in self._given_variables
+                    else {"params": self._given_variables}
+                )
         self._variables = flatten_dict(nn.unbox(variables))
 
     def weights(self) -> Sequence[ModelWeight]:
         return [
             replace(
-                described(key[1:], value, key[0] == "params", self._modules),
+                describe_weight(key[1:], value, key[0] == "params", self._modules),
                 name=_name(key),
-                buffer=key[0] not in _LEARNED,
+                buffer=key[0] not in _LEARNED_COLLECTIONS,
             )
             for key, value in self._variables.items()
             if is_float(value)
@@ -79,7 +86,9 @@ class LinenModel(Model):
     def bind(self, adapter: Any, values: Callable[[str], Any], use: Use) -> Bound:
         if use.dtype.startswith("mixed_"):
             raise Unsupported("Flax has no mixed mode; give the model's layers a dtype")
-        depth, held, trainable = len(use.module), {}, {}
+        depth = len(use.module)
+        held = {}
+        trainable = {}
         for key, value in self._variables.items():
             if key[1 : depth + 1] == use.module:
                 inner = (key[0], *key[depth + 1 :])
@@ -91,8 +100,8 @@ class LinenModel(Model):
                 if key[0] == "params":
                     trainable[_name(key)] = inner
         others = [key for key in held if key[0] != "params"]
-        module = self._seen[use.module] if use.module else self.code
-        own = {} if use.module else switches(self.code.__call__, use.training)
+        module = self._called_modules[use.module] if use.module else self.code
+        mode_switches = {} if use.module else switches(self.code.__call__, use.training)
         mutable = sorted({key[0] for key in others})
 
         def call(weights: Any, state: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -105,7 +114,7 @@ class LinenModel(Model):
                     *args,
                     rngs={"params": drawn},
                     mutable=mutable,
-                    **with_switches(own, module.__call__, args, kwargs),
+                    **with_switches(mode_switches, module.__call__, args, kwargs),
                 )
             new = flatten_dict(changed)
             return output, (*(new[k].astype(flat[k].dtype) for k in others), key)
@@ -121,31 +130,34 @@ class LinenModel(Model):
 
     def script(self, use: Use) -> str:
         call = self.code.__call__
-        if self._given is None:
+        if self._given_variables is None:
             given = _SCRIPT_INIT.format(switches=switches(call, False))
         else:
             given = "model, state = model if isinstance(model, tuple) else model.unbind()"
-            given += "" if "params" in self._given else "\nstate = {'params': state}"
-        own = switches(call, use.training)
-        return _SCRIPT.format(given=given, convert=weights_as(use.dtype), switches=own)
+            if "params" not in self._given_variables:
+                given += "\nstate = {'params': state}"
+        mode_switches = switches(call, use.training)
+        return _SCRIPT.format(given=given, convert=weights_as(use.dtype), switches=mode_switches)
 
     def _intercept(self, use: Use, run: Any, args: Any, kwargs: Any, context: Any) -> Any:
+        """Run one method of a Linen module, applying the dropout setting and watcher of `use`."""
         module, path = context.module, tuple(context.module.path)
         if context.method_name != "__call__":
             return run(*args, **kwargs)
         call = partial(run, *args, **kwargs)
-        if use.watcher:  # a compact module makes its children in each call, to suit its mode
-            self._seen[path] = module.clone(name=None, _deep_clone=True)
+        if use.watcher:  # A compact module makes its children anew in each call, to suit its mode.
+            self._called_modules[path] = module.clone(name=None, _deep_clone=True)
         if not use.dropout and isinstance(module, nn.Dropout):
             call = partial(lambda inputs, *others, **named: inputs, *args, **kwargs)
         elif not use.dropout and isinstance(module, nn.MultiHeadDotProductAttention):
-            object.__setattr__(
-                module, "dropout_rate", 0.0
-            )  # `apply` made this module, for one call
-        return (
-            use.watcher.call(path, module, args, kwargs, call) if use.watcher and path else call()
-        )
+            # This changes nothing of the user's, as `apply` made the module for this one call.
+            object.__setattr__(module, "dropout_rate", 0.0)
+        if use.watcher and path:
+            return use.watcher.call(path, module, args, kwargs, call)
+        return call()
 
 
 def _name(key: Path) -> str:
-    return ".".join(key[1:] if key[0] in _LEARNED else key)
+    """Return a variable's dotted name. It starts with the collection unless that is a learned
+    one."""
+    return ".".join(key[1:] if key[0] in _LEARNED_COLLECTIONS else key)

@@ -1,4 +1,4 @@
-"""See each call of an NNX model's modules."""
+"""Intercepts each call of the modules of a Flax NNX or Equinox model."""
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -9,14 +9,16 @@ from unittest.mock import patch
 
 @contextmanager
 def intercepted(modules: Iterable[Any], around: Callable[..., Any]) -> Iterator[None]:
-    """Each call becomes `around(module, args, kwargs, plain)`. NNX has no hooks, and Python looks
-    for `__call__` on the class."""
+    """Within the context, turn each call of a module into `around(module, args, kwargs, plain)`.
+
+    The classes are patched, as NNX has no hooks and Python looks up `__call__` on the class.
+    """
 
     def wrapped(kind: type, plain: Any) -> Any:
         @wraps(plain)
         def call(module: Any, /, *args: Any, **kwargs: Any) -> Any:
             run = partial(plain, module)
-            # A subclass's call of its base is no call of a module.
+            # A subclass that calls its base class's `__call__` is not calling another module.
             return (
                 around(module, args, kwargs, run) if type(module) is kind else run(*args, **kwargs)
             )

@@ -1,4 +1,4 @@
-"""A Flax NNX model in a race."""
+"""Runs the user's Flax NNX model in a race."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -10,7 +10,7 @@ from flax import nnx
 
 from xbench.plugin import Bound, Model, ModelWeight, Unsupported, Use, Watcher
 from xbench_jax.arrays import numpy_values
-from xbench_jax.flax_weights import Path, described, is_float
+from xbench_jax.flax_weights import Path, describe_weight, is_float
 from xbench_jax.nnx_calls import intercepted
 from xbench_jax.scripts import weights_as
 from xbench_jax.switches import switches, with_switches, without_switches
@@ -30,11 +30,13 @@ def _variables(model: Any) -> dict[Path, Any]:
 
 
 class NnxModel(Model):
+    """A Flax NNX module as a contender in a race. It is called as a pure function of its state."""
+
     framework = "jax"
 
     def __init__(self, code: Any) -> None:
         super().__init__(code)
-        # What `eval` sets.
+        # These are the flags that `eval` sets.
         kinds = {nnx.Dropout: "deterministic", nnx.BatchNorm: "use_running_average"}
         flags = [getattr(m, kinds[type(m)]) for m in _modules(code).values() if type(m) in kinds]
         self.training = not (flags and all(flags))
@@ -44,7 +46,8 @@ class NnxModel(Model):
         return without_switches(self.code.__call__)
 
     @cached_property
-    def _stored(self) -> dict[str, Any]:
+    def _float_variables(self) -> dict[str, Any]:
+        """The model's floating-point variables, by dotted name."""
         found = {".".join(path): v for path, v in _variables(self.code).items()}
         return {name: v for name, v in found.items() if is_float(v.get_value())}
 
@@ -52,15 +55,17 @@ class NnxModel(Model):
         modules = _modules(self.code)
         return [
             replace(
-                described(path, variable.get_value(), isinstance(variable, nnx.Param), modules),
+                describe_weight(
+                    path, variable.get_value(), isinstance(variable, nnx.Param), modules
+                ),
                 buffer=not isinstance(variable, nnx.Param | nnx.BatchStat),
             )
             for path, variable in _variables(self.code).items()
-            if ".".join(path) in self._stored
+            if ".".join(path) in self._float_variables
         ]
 
     def read(self, name: str) -> Any:
-        return numpy_values(self._stored[name].get_value())
+        return numpy_values(self._float_variables[name].get_value())
 
     def bind(self, adapter: Any, values: Callable[[str], Any], use: Use) -> Bound:
         if use.dtype.startswith("mixed_"):
@@ -70,17 +75,18 @@ class NnxModel(Model):
         if not use.training:
             model.eval()
         for module in _modules(model).values():
-            # Flax's attention leaves this open until `train` or `eval` is called.
+            # Flax's attention leaves this flag unset until `train` or `eval` is called.
             if getattr(module, "deterministic", False) is None:
                 module.deterministic = not self.training
         if not use.dropout:
             for module in _modules(model).values():
-                for rate in {"dropout_rate", "rate" * isinstance(module, nnx.Dropout)} & {
-                    *vars(module)
-                }:
-                    setattr(module, rate, 0.0)
-        names = {id(variable): name for name, variable in self._stored.items()}
-        copies, trainable = _variables(model), {}
+                if "dropout_rate" in vars(module):
+                    module.dropout_rate = 0.0
+                if isinstance(module, nnx.Dropout) and "rate" in vars(module):
+                    module.rate = 0.0
+        names = {id(variable): name for name, variable in self._float_variables.items()}
+        copies = _variables(model)
+        trainable = {}
         for path, variable in _variables(original).items():
             copy, value = copies[path], variable.get_value()
             if isinstance(variable, nnx.RngKey):
@@ -92,15 +98,18 @@ class NnxModel(Model):
                 if isinstance(variable, nnx.Param):
                     trainable[id(copy.get_value())] = name
         graph, parameters, rest = nnx.split(model, nnx.Param, ...)
-        (weights, weights_tree), (state, state_tree) = map(jax.tree.flatten, (parameters, rest))
-        own = {} if use.module else switches(self.code.__call__, use.training)
+        weights, weights_tree = jax.tree.flatten(parameters)
+        state, state_tree = jax.tree.flatten(rest)
+        mode_switches = {} if use.module else switches(self.code.__call__, use.training)
 
         def call(weights: Any, state: Any, /, *args: Any, **kwargs: Any) -> Any:
             trees = weights_tree.unflatten(weights), state_tree.unflatten(state)
             model = nnx.merge(graph, *trees, copy=True)
-            output = _watched(model, use.watcher, args, with_switches(own, model, args, kwargs))
+            output = _watched(
+                model, use.watcher, args, with_switches(mode_switches, model, args, kwargs)
+            )
             new = jax.tree.leaves(nnx.state(model, nnx.Not((nnx.Param, nnx.Intermediate))))
-            return output, tuple(_like(a, b) for a, b in zip(new, state, strict=True))
+            return output, tuple(_in_dtype_of(a, b) for a, b in zip(new, state, strict=True))
 
         named = {trainable.get(id(weight), f"#{n}"): weight for n, weight in enumerate(weights)}
 
@@ -117,27 +126,30 @@ class NnxModel(Model):
     def script(self, use: Use) -> str:
         mode = f"model.set_attributes(deterministic={not self.training}, raise_if_not_found=False)"
         modules = _modules(self.code).values()
-        is_open = any(getattr(module, "deterministic", False) is None for module in modules)
+        has_unset_flag = any(getattr(module, "deterministic", False) is None for module in modules)
         lines = ["from flax import nnx", ""]
-        if is_open or not use.training:
+        if has_unset_flag or not use.training:
             lines.append(mode if use.training else "model.eval()")
         lines += ["graph, weights, state = nnx.split(model, nnx.Param, ...)", weights_as(use.dtype)]
-        own = switches(self.code.__call__, use.training)
-        return "\n".join([*lines, _SCRIPT.format(switches=own)])
+        mode_switches = switches(self.code.__call__, use.training)
+        return "\n".join([*lines, _SCRIPT.format(switches=mode_switches)])
 
 
-def _like(new: Any, old: Any) -> Any:
+def _in_dtype_of(new: Any, old: Any) -> Any:
+    """Return `new` in the dtype of `old`, if that is floating point."""
     return new.astype(old.dtype) if is_float(old) else new
 
 
 def _watched(model: Any, watcher: Watcher | None, args: Any, kwargs: Any) -> Any:
+    """Call the model, and pass each call of its submodules through `watcher`, if there is one."""
     if not watcher:
         return model(*args, **kwargs)
     modules = _modules(model)
     paths = {id(module): path for path, module in modules.items() if path}
 
     def around(module: Any, args: Any, kwargs: Any, plain: Callable[..., Any]) -> Any:
-        path, run = paths.get(id(module)), partial(plain, *args, **kwargs)
+        path = paths.get(id(module))
+        run = partial(plain, *args, **kwargs)
         return watcher.call(path, module, args, kwargs, run) if path else run()
 
     with intercepted(modules.values(), around):

@@ -1,4 +1,4 @@
-"""Python source that sets JAX up as a target does. Loading this does not import JAX."""
+"""Writes Python source that sets JAX up as a target does. Loading it does not import JAX."""
 
 from collections.abc import Iterator, Mapping
 
@@ -53,8 +53,8 @@ def run(args, kwargs, variables):
     jax.block_until_ready(program(weights, arrays_in((args, kwargs)), gradients))"""
 
 
-def _variables(changes: Mapping[str, str]) -> Iterator[str]:
-    """The settings that XLA reads when it starts."""
+def _environment_lines(changes: Mapping[str, str]) -> Iterator[str]:
+    """Yield lines of source that set the environment variables that XLA reads when it starts."""
     options = {one.name: changes[one.name] for one in OPTIONS if one.name in changes}
     if flags := " ".join(xla_flags(options)):
         yield f'os.environ["XLA_FLAGS"] = os.environ.get("XLA_FLAGS", "") + " {flags}"'
@@ -62,17 +62,19 @@ def _variables(changes: Mapping[str, str]) -> Iterator[str]:
         yield f'os.environ["PJRT_NPROC"] = "{int(changes["threads"])}"'
 
 
-def _precision(tf32: bool) -> str:
+def _precision_line(tf32: bool) -> str:
     precision = "tensorfloat32" if tf32 else "highest"
     return f'jax.config.update("jax_default_matmul_precision", "{precision}")'
 
 
 def program_lines(retuning: Retuning) -> list[str]:
-    changes, name, lines = retuning.changes, retuning.name, list[str]()
-    if variables := list(_variables(changes)):
+    """Return the lines that apply tuned settings to the user's own JAX program."""
+    changes, name = retuning.changes, retuning.name
+    lines: list[str] = []
+    if variables := list(_environment_lines(changes)):
         lines += ["# Before JAX is imported:", "import os", *variables]
     if "tf32" in changes:
-        lines.append(_precision(retuning.settings.tf32))
+        lines.append(_precision_line(retuning.settings.tf32))
     if "dtype" in changes:
         lines.append(f"# Convert the weights and the floating-point inputs to {changes['dtype']}.")
     if changes.get("mode") == "eager":
@@ -84,12 +86,16 @@ def program_lines(retuning: Retuning) -> list[str]:
 
 
 def script(model: Model, use: Use, settings: Settings, has_64_bits: bool) -> Script:
-    start = [*_variables(settings.options), "import jax", ""]
+    """Return JAX's part of a repro script for the user's own code."""
+    start = [*_environment_lines(settings.options), "import jax", ""]
     if has_64_bits:
         start.append('jax.config.update("jax_enable_x64", True)')
     if settings.device != "cpu":
         device = f"jax.devices({settings.device_kind!r})[{settings.device_index}]"
-        start += [f'jax.config.update("jax_default_device", {device})', _precision(settings.tf32)]
+        start += [
+            f'jax.config.update("jax_default_device", {device})',
+            _precision_line(settings.tf32),
+        ]
     run = [model.script(use)]
     is_eager = settings.mode == "eager"
     if not (model.framework or use.step) and (is_eager or model.compiled):
@@ -101,5 +107,5 @@ def script(model: Model, use: Use, settings: Settings, has_64_bits: bool) -> Scr
 
 
 def weights_as(dtype: str) -> str:
-    """Source that converts a model's `weights`."""
+    """Return a line of source that converts a script's `weights` to `dtype`."""
     return f"weights = jax.tree.map(lambda weight: weight.astype({dtype!r}), weights)"

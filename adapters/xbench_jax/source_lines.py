@@ -1,4 +1,4 @@
-"""Which line of the user's code each of XLA's kernels comes from, forward and backward."""
+"""Finds the line of the user's code that each XLA kernel comes from, forward and backward."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -18,7 +18,7 @@ from xbench.plugin import Activity, ClockMarks, Frame, LineProfiler, Origin
 from xbench_jax.hlo import Hlo
 from xbench_jax.kernel_runs import CONTAINER, KernelEvent, kernel_events, profiled
 
-# The names of ranges on the host, in JAX's profile.
+# The kind of activity for each named range on the host, in JAX's profile.
 _ON_HOST: dict[str, Any] = {
     "np.asarray(jax.Array)": "wait",
     "trace_to_jaxpr_dynamic": "compile",
@@ -29,7 +29,7 @@ _GRADIENT = "xbench gradient "
 
 @cache
 def keep_sources() -> None:
-    """Have JAX record whole stacks. It must be called before the first device starts."""
+    """Make JAX record the whole Python stack of each op. Call this before any device starts."""
     # An eager op then runs while its own line does.
     jax.config.update("jax_cpu_enable_async_dispatch", False)
     jax.config.update("jax_traceback_in_locations_limit", -1)
@@ -45,11 +45,14 @@ def keep_sources() -> None:
 
 
 class JaxLineProfiler(LineProfiler):
+    """Records a call's kernels with JAX's profiler, so that `explain` can charge them to lines."""
+
     packages = ("jax", "jaxlib", "flax", "equinox", "keras")
     layer_packages = ("flax.nnx.nn", "flax.linen", "equinox.nn", "keras.src.layers")
 
     def record(self, call: Callable[[], Any]) -> Iterable[Activity]:
-        marks, gradients = ClockMarks(jax.profiler.TraceAnnotation), list[Any]()
+        marks = ClockMarks(jax.profiler.TraceAnnotation)
+        gradients: list[Any] = []
 
         def marked_call() -> None:
             marks.mark()
@@ -78,7 +81,10 @@ class JaxLineProfiler(LineProfiler):
 
 @contextmanager
 def _marking_eager_gradients(tracebacks: list[Any]) -> Iterator[None]:
-    """An eager backward pass enters the context of each op's traceback as it comes to that op."""
+    """Mark each op of an eager backward pass in the profile, and add its traceback to the list.
+
+    JAX enters `user_context` with the forward op's traceback as it comes to each op.
+    """
     plain = source_info_util.user_context
 
     @contextmanager
@@ -103,11 +109,14 @@ def _stack(traceback: Any) -> tuple[Frame, ...]:
 def _kernels(
     events: Sequence[KernelEvent], seconds: Callable[[int], float], launches: dict[Any, float]
 ) -> Iterator[Activity]:
+    """Yield an Activity for each kernel run, with the source lines that its program names."""
     programs: dict[tuple[str, int], set[str]] = defaultdict(set)
     for event in events:
         programs[_program_of(event)].add(event.name)
     describe = {
-        program: cache(partial(_described, _find_program(program[0], names), len(programs) == 1))
+        program: cache(
+            partial(_describe_kernel, _find_program(program[0], names), len(programs) == 1)
+        )
         for program, names in programs.items()
     }
     for event, following in zip_longest(events, events[1:]):
@@ -128,7 +137,7 @@ def _program_of(event: KernelEvent) -> tuple[str, int]:
 
 
 def _find_program(module: str, kernels: set[str]) -> Hlo | None:
-    """The compiled program of that name which has these kernels."""
+    """Return the live compiled program that is named `module` and has all these kernels."""
     for executable in get_backend().live_executables():
         if executable.hlo_modules()[0].name == module:
             hlo = Hlo(executable.get_hlo_text())
@@ -137,7 +146,8 @@ def _find_program(module: str, kernels: set[str]) -> Hlo | None:
     return None
 
 
-def _described(hlo: Hlo | None, is_whole_call: bool, name: str) -> Activity:
+def _describe_kernel(hlo: Hlo | None, is_whole_call: bool, name: str) -> Activity:
+    """Return an Activity without times for the kernel `name`: its kind, label and origins."""
     if hlo is None:
         return Activity("kernel", name.partition(".")[0])
     kernel = hlo.instructions[name]

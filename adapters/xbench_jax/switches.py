@@ -1,4 +1,4 @@
-"""The arguments by which a Flax model is told whether it trains."""
+"""Handles switches: the arguments, such as `train`, that tell a Flax model whether it trains."""
 
 from collections.abc import Callable, Mapping
 from functools import partial
@@ -15,6 +15,7 @@ _MEANS_TRAINING = {
 
 
 def switches(call: Callable[..., Any], training: bool) -> dict[str, bool]:
+    """Return the keyword arguments that put `call` in training or in inference mode."""
     named = signature(call).parameters
     return {name: training == on for name, on in _MEANS_TRAINING.items() if name in named}
 
@@ -22,11 +23,11 @@ def switches(call: Callable[..., Any], training: bool) -> dict[str, bool]:
 def with_switches(
     own: Mapping[str, bool], call: Callable[..., Any], args: Any, kwargs: Any
 ) -> dict[str, Any]:
-    """The keyword arguments, with those of the switches `own` that the user has not given."""
+    """Return `kwargs`, plus each switch in `own` that the user's arguments do not set."""
     given = list(signature(call).parameters)[: len(args)] if own else []
     return {name: on for name, on in own.items() if name not in given} | dict(kwargs)
 
 
 def without_switches(call: Callable[..., Any]) -> Callable[..., Any]:
-    """A function with the parameters that are left for inputs."""
+    """Return `call` with its training switches filled in, so that only its inputs are required."""
     return partial(call, **switches(call, True))

@@ -1,4 +1,4 @@
-"""Other ways to write some ops in JAX. `choices` says when each applies."""
+"""Holds other ways to write some ops in JAX. `choices.py` says when each applies."""
 
 from functools import partial
 from math import gcd
@@ -14,11 +14,13 @@ from xbench_jax.kernels.linear import dense
 from xbench_jax.kernels.shared import Kernel, Pairs, Sizes, widened, with_bias
 from xbench_jax.kernels.windows import cells, on_image, padded
 
-# So few samples' patches stay in the cache.
+# The patches of this many samples stay in the CPU's cache.
 _SAMPLES_AT_ONCE = 2
 
 
 def _convolution(linear: Kernel) -> Kernel:
+    """Return a convolution kernel that applies `linear` and adds the bias."""
+
     def convolve(
         x: Array,
         *,
@@ -80,6 +82,8 @@ def _scanned_weight_gradient(x: Array, weight: Array, dy: Array, **window: Any) 
 
 
 def _with_weight_gradient(gradient: Kernel, x: Array, weight: Array, **window: Any) -> Any:
+    """Convolve as usual, but compute the weight's gradient with `gradient`."""
+
     def backward(saved: Any, dy: Array) -> Any:
         x, weight = saved
         (dx,) = jax.linear_transpose(lambda x: _usual(x, weight, **window), x)(dy)

@@ -1,4 +1,4 @@
-"""The Keras plugin: its models in a race, on any backend. Loading it does not import Keras."""
+"""The Keras plugin, which races Keras models on any backend. Loading it does not import Keras."""
 
 import sys
 
@@ -9,7 +9,7 @@ XBENCH_API = 1
 
 @hookimpl
 def xbench_model(model: object) -> Model | None:
-    # Whoever holds a Keras model has imported Keras.
+    # If this is a Keras model, Keras is already imported.
     if not isinstance(model, getattr(sys.modules.get("keras"), "Layer", ())):
         return None
     from xbench_keras.models import KerasModel

@@ -1,4 +1,4 @@
-"""A Keras 3 model in a race."""
+"""Runs the user's Keras 3 model in a race."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -11,20 +11,22 @@ import numpy as np
 from keras.src import backend
 
 from xbench.plugin import Bound, DeclaredInput, Model, ModelWeight, Unsupported, Use, Watcher
-from xbench_keras.weights import laid_out
+from xbench_keras.weights import with_layout
 
 Path = tuple[str, ...]
 
 
 class KerasModel(Model):
+    """A Keras 3 model or layer as a contender in a race, on whichever backend Keras is using."""
+
     def __init__(self, code: Any) -> None:
         super().__init__(code)
         self.framework = keras.backend.backend()
         # A functional model takes all its inputs as one argument.
-        self._packs = isinstance(code, keras.Function)
+        self._is_functional = isinstance(code, keras.Function)
 
     def signature(self) -> Callable[..., Any]:
-        if not self._packs:
+        if not self._is_functional:
             call: Callable[..., Any] = self.code.call
             return call
         return lambda *inputs, **named: None
@@ -34,9 +36,12 @@ class KerasModel(Model):
         return [(tensor.name, tensor.shape, tensor.dtype) for tensor in tensors]
 
     def _packed(self, args: Any, kwargs: Any) -> tuple[Any, Any]:
-        if not self._packs:
+        """Return the arguments as the model takes them: as one structure, for a functional
+        model."""
+        if not self._is_functional:
             return args, kwargs
-        given, wanted = keras.tree.flatten([args, list(kwargs.values())]), self.code.inputs
+        given = keras.tree.flatten([args, list(kwargs.values())])
+        wanted = self.code.inputs
         if kwargs.keys() == {tensor.name for tensor in wanted}:
             given = [kwargs[tensor.name] for tensor in wanted]
         return (keras.tree.pack_sequence_as(self.code._inputs_struct, given),), {}
@@ -48,6 +53,7 @@ class KerasModel(Model):
 
     @cached_property
     def _layers(self) -> dict[Path, Any]:
+        """The model and each layer within it, by path. A shared layer appears once."""
         found: dict[int, tuple[Path, Any]] = {}
 
         def visit(path: Path, layer: Any) -> None:
@@ -63,6 +69,7 @@ class KerasModel(Model):
 
     @cached_property
     def _variables(self) -> dict[str, tuple[Path, Any]]:
+        """The model's floating-point variables by unique name, each with its layer's path."""
         found: dict[str, tuple[Path, Any]] = {}
         for path, layer in self._layers.items():
             for variable in (*layer._trainable_variables, *layer._non_trainable_variables):
@@ -74,7 +81,7 @@ class KerasModel(Model):
 
     def weights(self) -> Sequence[ModelWeight]:
         return [
-            laid_out(
+            with_layout(
                 ModelWeight(
                     name,
                     path,
@@ -96,6 +103,7 @@ class KerasModel(Model):
 
     @cached_property
     def _policies(self) -> dict[Path, Any]:
+        """The dtype policy of each layer as the user built it, by path."""
         return {path: layer.dtype_policy for path, layer in self._layers.items()}
 
     def bind(self, adapter: Any, values: Callable[[str], Any], use: Use) -> Bound:
@@ -159,7 +167,7 @@ class KerasModel(Model):
                 f"    layer.dtype_policy = {use.dtype!r}",
             ]
         inputs = "*args, **kwargs"
-        if self._packs:
+        if self._is_functional:
             inputs = "args[0]" if len(self.code.inputs) == 1 else "kwargs or list(args)"
         mode = f", training={use.training}" if self.code._call_has_training_arg else ""
         lines += [f"model({inputs})", "weights = [one.value for one in model.trainable_variables]"]
@@ -172,7 +180,8 @@ class KerasModel(Model):
         return "\n".join([*lines, "def call(weights, *args, **kwargs):", call])
 
     def _set_dtype(self, dtype: str) -> None:
-        """Variables keep their dtype, and each layer casts them to the one that it computes in."""
+        """Make each layer compute in `dtype`. Variables keep their own dtype, and layers cast
+        them."""
         if dtype == "float64" and self.framework != "tensorflow":
             raise Unsupported(f"Keras on {self.framework} computes much of float64 in float32")
         as_written = dtype in (self._policies[()].name, self._policies[()].variable_dtype)
@@ -182,11 +191,14 @@ class KerasModel(Model):
             layer._dtype_policy = self._policies[path] if as_written else keras.DTypePolicy(dtype)
 
     def _in_context(self, call: Callable[..., Any], use: Use) -> Callable[..., Any]:
+        """Wrap `call` to turn dropout off and to report layer calls, where `use` asks for
+        either."""
+
         def within(*args: Any, **kwargs: Any) -> Any:
             with ExitStack() as undo:
                 if not use.dropout:
                     for module in (backend.random, keras.random):
-                        undo.enter_context(patch.object(module, "dropout", _kept))
+                        undo.enter_context(patch.object(module, "dropout", _no_dropout))
                 if use.watcher:
                     undo.enter_context(self._watched(use.watcher))
                 return call(*args, **kwargs)
@@ -195,10 +207,14 @@ class KerasModel(Model):
 
     @contextmanager
     def _watched(self, watcher: Watcher) -> Iterator[None]:
-        paths, plain = {id(x): path for path, x in self._layers.items()}, keras.Layer.__call__
+        """Within the context, show `watcher` each layer's call and each fused activation's
+        input."""
+        paths = {id(layer): path for path, layer in self._layers.items()}
+        plain = keras.Layer.__call__
 
         def call(layer: Any, /, *args: Any, **kwargs: Any) -> Any:
-            run, path = partial(plain, layer, *args, **kwargs), paths.get(id(layer))
+            run = partial(plain, layer, *args, **kwargs)
+            path = paths.get(id(layer))
             return watcher.call(path, layer, args, kwargs, run) if path else run()
 
         def noting(activation: Any, tensor: Any) -> Any:
@@ -215,10 +231,11 @@ class KerasModel(Model):
 
 
 def _is_buffer(variable: Any, layer: Any) -> bool:
-    """A frozen layer's weights stay among its trainable ones."""
+    """Return whether a variable is never learned and is no running statistic. A frozen layer's
+    weights do not count, as Keras still lists them in `_trainable_variables`."""
     never_trained = any(variable is other for other in layer._non_trainable_variables)
     return never_trained and variable.name not in ("moving_mean", "moving_variance")
 
 
-def _kept(inputs: Any, *others: Any, **named: Any) -> Any:
+def _no_dropout(inputs: Any, *others: Any, **named: Any) -> Any:
     return inputs

@@ -1,4 +1,4 @@
-"""How the weights of Keras's own layers lie."""
+"""Describes the layout of the weights of Keras's own layers."""
 
 from dataclasses import replace
 from typing import Any
@@ -13,24 +13,28 @@ _TRANSPOSED = (layers.Conv1DTranspose, layers.Conv2DTranspose, layers.Conv3DTran
 _DEPTHWISE = (layers.DepthwiseConv1D, layers.DepthwiseConv2D)
 _SEPARABLE = (layers.SeparableConv1D, layers.SeparableConv2D)
 _ATTENTION = (layers.MultiHeadAttention, layers.GroupQueryAttention)
-# A GRU's update gate comes before its reset gate here.
+# The place of each gate in torch's order. Keras puts a GRU's update gate before its reset gate.
 _GATES = {layers.SimpleRNNCell: (0,), layers.LSTMCell: (0, 1, 2, 3), layers.GRUCell: (1, 0, 2)}
 
 
-def laid_out(weight: ModelWeight, name: str, layer: Any, parent: Any) -> ModelWeight:
+def with_layout(weight: ModelWeight, name: str, layer: Any, parent: Any) -> ModelWeight:
+    """Return `weight` with the role and layout that match it across frameworks. It is the variable
+    `name` of `layer`, and `parent` holds that layer."""
     rank = len(weight.shape)
     window = tuple(range(rank - 2))
     if isinstance(layer, layers.Embedding):
         return replace(weight, role="table")
     if gates := _GATES.get(type(layer)):
-        if name == "bias":  # a GRU may have two, and its reset gate scales the last part
+        if name == "bias":
+            # A GRU may have a second bias, whose last part is scaled by the reset gate.
             return replace(
                 weight, role="bias", output_axes=rank, places=gates + (1, 0, 3) * (rank - 1)
             )
-        places = tuple(gate + len(gates) * (name == "recurrent_kernel") for gate in gates)
+        first = len(gates) if name == "recurrent_kernel" else 0
+        places = tuple(first + gate for gate in gates)
         return replace(weight, role="matrix", axes=(1, 0), places=places)
     if isinstance(layer, layers.EinsumDense) and name in ("kernel", "bias"):
-        weight = _of_einsum(weight, name, layer.equation)
+        weight = _with_einsum_layout(weight, name, layer.equation)
         if isinstance(parent, _ATTENTION) and layer.name in _PROJECTIONS:
             return replace(weight, module=weight.module[:-1], places=(_PROJECTIONS[layer.name],))
         return weight
@@ -45,7 +49,8 @@ def laid_out(weight: ModelWeight, name: str, layer: Any, parent: Any) -> ModelWe
     return weight
 
 
-def _of_einsum(weight: ModelWeight, name: str, equation: str) -> ModelWeight:
+def _with_einsum_layout(weight: ModelWeight, name: str, equation: str) -> ModelWeight:
+    """Return an EinsumDense weight with its output axes first, as the equation gives them."""
     if name == "bias":
         return replace(weight, role="bias", output_axes=len(weight.shape))
     operands, output = equation.split("->")

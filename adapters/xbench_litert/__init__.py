@@ -1,4 +1,4 @@
-"""The LiteRT plugin. Loading it does not import LiteRT."""
+"""The LiteRT plugin's hooks. Loading this module does not import LiteRT."""
 
 from pathlib import Path
 

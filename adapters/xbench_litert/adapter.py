@@ -1,4 +1,4 @@
-"""LiteRT takes and gives NumPy's arrays, and runs only model files."""
+"""The LiteRT adapter, which runs only model files."""
 
 from importlib import import_module
 from importlib.metadata import version
@@ -8,6 +8,8 @@ from xbench.plugin import Adapter, Settings
 
 
 class LiteRtAdapter(Adapter):
+    """Holds a race's data as the NumPy arrays that LiteRT takes and returns."""
+
     pools_memory = True
 
     @classmethod

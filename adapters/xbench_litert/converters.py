@@ -41,8 +41,8 @@ def from_jax(job: Conversion) -> None:
 
 
 def quantize(job: Conversion) -> None:
-    """A network with convolutions is calibrated. Others get the dynamic recipe, which the makers
-    advise for transformers."""
+    """Quantize a LiteRT file to int8. A network with convolutions is calibrated, and others get the
+    dynamic recipe, which the quantizer's makers advise for transformers."""
     from ai_edge_litert.interpreter import Interpreter
     from ai_edge_quantizer import qtyping, quantizer, recipe
 
@@ -53,7 +53,8 @@ def quantize(job: Conversion) -> None:
     has_convolutions = any("CONV" in op for op in ops)
     if not has_convolutions and ops.isdisjoint({"FULLY_CONNECTED", "BATCH_MATMUL"}):
         raise Unsupported("it has no convolution or matrix product to quantize")
-    tool, ranges = quantizer.Quantizer(str(job.float_file)), None
+    tool = quantizer.Quantizer(str(job.float_file))
+    ranges = None
     if has_convolutions:
         tool.load_quantization_recipe(recipe.static_wi8_ai8())
         # The file then takes and gives floating point, as the model does.

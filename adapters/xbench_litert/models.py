@@ -1,7 +1,7 @@
-"""A LiteRT file in a race.
+"""Runs a LiteRT file in a race.
 
-It runs in an `Interpreter`, with XNNPACK. `CompiledModel` has the same kernels, but holds Python's
-lock while it runs, so that simultaneous callers would wait for each other.
+The file runs in an `Interpreter`, with XNNPACK. `CompiledModel` has the same kernels, but holds the
+GIL while it runs, so simultaneous callers would wait for each other.
 """
 
 import re
@@ -14,16 +14,18 @@ from ai_edge_litert.interpreter import Interpreter
 
 from xbench.plugin import Bound, DeclaredInput, ModelFile, Use
 
-# By name: what the interpreter says of a tensor.
+# The interpreter's details of each tensor, by the tensor's name.
 Tensors = dict[str, dict[str, Any]]
 
 
 class LiteRtFile(ModelFile):
+    """A LiteRT .tflite file as a contender in a race, with one interpreter for each caller."""
+
     framework = "litert"
 
     @cached_property
     def _interface(self) -> tuple[Tensors, Tensors, str]:
-        """Return the inputs, the outputs and the precision."""
+        """The file's inputs, its outputs, and its precision: "int8" if it is quantized, else ""."""
         interpreter = Interpreter(str(self.code))
         is_int8 = any(
             tensor["dtype"] in (np.int8, np.uint8)
@@ -46,25 +48,25 @@ class LiteRtFile(ModelFile):
     def bind(self, adapter: Any, values: Any, use: Use) -> Bound:
         self.require_inference(use)
         inputs, outputs, precision = self._interface
-        places = [tensor["index"] for tensor in inputs.values()]
+        indices = [tensor["index"] for tensor in inputs.values()]
         results = {name: tensor["index"] for name, tensor in outputs.items()}
         threads = max(adapter.settings.threads // max(use.callers, 1), 1)
 
         def new_call() -> Callable[..., Any]:
-            """An interpreter is not safe for several threads, so each caller needs one."""
+            """Make an interpreter for one caller, as an interpreter is not thread-safe."""
             interpreter = Interpreter(str(self.code), num_threads=threads)
             shapes: list[tuple[int, ...]] = []
 
             def run(tensors: Sequence[Any]) -> dict[str, Any]:
                 if not shapes:
                     shapes.extend(tensor.shape for tensor in tensors)
-                    for place, shape in zip(places, shapes, strict=True):
-                        interpreter.resize_tensor_input(place, shape, strict=True)
+                    for index, shape in zip(indices, shapes, strict=True):
+                        interpreter.resize_tensor_input(index, shape, strict=True)
                     interpreter.allocate_tensors()
-                for place, tensor in zip(places, tensors, strict=True):
-                    interpreter.set_tensor(place, tensor)
+                for index, tensor in zip(indices, tensors, strict=True):
+                    interpreter.set_tensor(index, tensor)
                 interpreter.invoke()
-                return {name: interpreter.get_tensor(place) for name, place in results.items()}
+                return {name: interpreter.get_tensor(index) for name, index in results.items()}
 
             return self.by_position(run)
 
@@ -72,7 +74,7 @@ class LiteRtFile(ModelFile):
 
 
 def inputs_and_outputs(interpreter: Any) -> tuple[Tensors, Tensors]:
-    """Return those of the first signature, in the order that the model's author gave them."""
+    """Return the first signature's inputs and outputs, in the order that the model declared."""
     inputs, outputs = interpreter.get_input_details(), interpreter.get_output_details()
     signature = next(iter(interpreter.get_signature_list()), None)
     if signature is None:
@@ -84,10 +86,11 @@ def inputs_and_outputs(interpreter: Any) -> tuple[Tensors, Tensors]:
     )
 
 
-def _in_order(named: Tensors, of_the_graph: Sequence[dict[str, Any]]) -> Tensors:
-    """A signature sorts names as text, which puts output_10 before output_2."""
+def _in_order(named: Tensors, graph_tensors: Sequence[dict[str, Any]]) -> Tensors:
+    """Order a signature's tensors by the numbers in their names, or else as the graph does. A
+    signature sorts names as text, which puts output_10 before output_2."""
     numbered = {name: re.fullmatch(r"(.*)_(\d+)", name) for name in named}
     if all(numbered.values()) and len({match[1] for match in numbered.values() if match}) == 1:
         return dict(sorted(named.items(), key=lambda item: int(item[0].rpartition("_")[2])))
-    places = [tensor["index"] for tensor in of_the_graph]
-    return dict(sorted(named.items(), key=lambda item: places.index(item[1]["index"])))
+    indices = [tensor["index"] for tensor in graph_tensors]
+    return dict(sorted(named.items(), key=lambda item: indices.index(item[1]["index"])))

@@ -1,4 +1,4 @@
-"""The NumPy plugin: plain functions of NumPy's arrays in a race, forward only."""
+"""The NumPy plugin, which races plain functions of NumPy arrays, forward only."""
 
 import sys
 
@@ -19,6 +19,6 @@ def xbench_frameworks() -> list[Framework]:
 def xbench_array(value: object) -> HostArray | None:
     if isinstance(value, np.ndarray) and holds_numbers(value):
         return from_dense(value)
-    # Whoever holds a sparse matrix has imported this.
+    # If this is a sparse matrix, scipy.sparse is already imported.
     sparse = sys.modules.get("scipy.sparse")
     return from_sparse(value) if sparse and sparse.issparse(value) else None

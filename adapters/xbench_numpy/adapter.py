@@ -1,4 +1,4 @@
-"""How arrays of any framework become NumPy's and SciPy's, and the other way."""
+"""The NumPy adapter, and conversions between HostArrays and NumPy's or SciPy's arrays."""
 
 from typing import Any
 
@@ -25,12 +25,13 @@ def _dtype(name: str) -> Any:
 
 
 def _is_extension(dtype: Any) -> bool:
-    """Whether it is one that NumPy itself lacks, such as bfloat16."""
+    """Return whether a dtype comes from ml_dtypes and not from NumPy itself, as bfloat16 does."""
     return bool(dtype.type.__module__.startswith("ml_dtypes"))
 
 
 def holds_numbers(array: Any) -> bool:
-    """A masked array means more than its numbers."""
+    """Return whether an array is plain numbers. A masked array is not, as its mask would be
+    lost."""
     is_masked = hasattr(array, "mask")
     return (array.dtype.kind in "biufc" or _is_extension(array.dtype)) and not is_masked
 
@@ -62,6 +63,8 @@ def from_sparse(matrix: Any) -> HostArray:
 
 
 class NumpyArrays(Arrays):
+    """Makes the NumPy arrays and SciPy sparse matrices that the user's code is called with."""
+
     by_reference = True
 
     def make(self, array: HostArray) -> Any:
@@ -89,6 +92,8 @@ def _sparse(array: HostArray) -> Any:
 
 
 class NumpyAdapter(Adapter):
+    """Runs the user's own NumPy functions in a race. It has no kernels and no gradients."""
+
     index_dtype = "int64"
     arrays = NumpyArrays
 

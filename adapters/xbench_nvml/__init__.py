@@ -1,4 +1,4 @@
-"""For the adapters that run on NVIDIA's GPUs: read a GPU's sensors."""
+"""Reads an NVIDIA GPU's sensors through NVML, for the adapters that run on such GPUs."""
 
 import ctypes
 from collections.abc import Callable
@@ -15,12 +15,14 @@ _SLOWDOWNS = (
     | pynvml.nvmlClocksThrottleReasonHwThermalSlowdown
     | pynvml.nvmlClocksThrottleReasonHwPowerBrakeSlowdown
 )
-# Any large product meets the power cap. It counts only below this share of the highest clock.
+# Any large matrix product hits the power cap, so the cap counts as throttling only when the clock
+# is below this share of its maximum.
 _CAPPED_CLOCK = 0.6
 
 
 def _bus_id(index: int) -> bytes:
-    """CUDA numbers its devices otherwise than NVML, and only the visible ones."""
+    """Return a CUDA device's PCI bus id. CUDA numbers only visible devices, and not as NVML
+    does."""
     cuda, device = ctypes.CDLL("libcuda.so.1"), ctypes.c_int()
     name = ctypes.create_string_buffer(32)
     if cuda.cuInit(0) or cuda.cuDeviceGet(ctypes.byref(device), index):
@@ -39,20 +41,22 @@ def _handle(index: int) -> Any:
 
 
 def _milliwatts_now(handle: Any) -> int | None:
-    """Since Ampere, `nvmlDeviceGetPowerUsage` is the mean of a second, far longer than a sample."""
+    """Return the GPU's instant power draw. Since Ampere, `nvmlDeviceGetPowerUsage` is the mean over
+    a second, which is far longer than a sample."""
     (field,) = pynvml.nvmlDeviceGetFieldValues(handle, [pynvml.NVML_FI_DEV_POWER_INSTANT])
     return int(field.value.uiVal) if field.nvmlReturn == pynvml.NVML_SUCCESS else None
 
 
 def gpu_state(index: int) -> DeviceState | None:
-    """Of the GPU that CUDA knows by this index."""
+    """Return the sensor readings of the GPU with this CUDA index, or None if NVML cannot reach
+    it."""
     if (handle := _handle(index)) is None:
         return None
 
     def read(query: Callable[..., Any], *arguments: Any) -> Any:
         try:
             return query(handle, *arguments)
-        except pynvml.NVMLError:  # an old GPU, a slice of one, or a container may lack any
+        except pynvml.NVMLError:  # An old GPU, a MIG slice or a container may lack any sensor.
             return None
 
     clock = read(pynvml.nvmlDeviceGetClockInfo, pynvml.NVML_CLOCK_SM)

@@ -1,4 +1,4 @@
-"""The ONNX Runtime plugin. Loading it does not import ONNX Runtime."""
+"""The ONNX Runtime plugin's hooks, options and gaps. Loading it does not import ONNX Runtime."""
 
 from pathlib import Path
 

@@ -1,4 +1,4 @@
-"""How ONNX Runtime moves an array, builds a session and runs it. It has no gradients."""
+"""The ONNX Runtime adapter, which moves arrays, builds sessions and runs them."""
 
 import weakref
 from collections.abc import Callable, Iterable, Sequence
@@ -35,6 +35,8 @@ _DISABLED_OPTIMIZERS = "optimization.disable_specified_optimizers"
 
 
 class OnnxRuntimeAdapter(Adapter):
+    """Runs layers and ONNX files in ONNX Runtime sessions, forward only."""
+
     kernels = KERNELS
     index_dtype = "int64"
     pools_memory = True
@@ -50,7 +52,8 @@ class OnnxRuntimeAdapter(Adapter):
             _require_gpu(settings)
             self.run_options = onnxruntime.RunOptions()
             self.run_options.add_run_config_entry("disable_synchronize_execution_providers", "1")
-        self.dtype, self.sessions = "float32", 0
+        self.dtype = "float32"
+        self.sessions = 0
         # The shapes of the arguments that change from call to call, by their ids.
         self.open_shapes: dict[int, Any] = {}
 
@@ -63,7 +66,9 @@ class OnnxRuntimeAdapter(Adapter):
         }
 
     def begin(self, dtype: str) -> None:
-        self.dtype, self.open_shapes, self.binding = dtype, {}, None
+        self.dtype = dtype
+        self.open_shapes = {}
+        self.binding = None
 
     def vary(self, shapes: Any) -> bool:
         self.open_shapes = {id(tensor): shape for tensor, shape in shapes}
@@ -94,7 +99,8 @@ class OnnxRuntimeAdapter(Adapter):
         return str(tensor.device_name())
 
     def constant(self, tensor: OrtValue) -> Any:
-        """As in a deployed model, weights are initializers, which a session packs once."""
+        """Return a weight in NumPy, to become an initializer that a session packs once, as
+        deployed."""
         return self.to_host(tensor)
 
     def pack(self, weights: Quantized) -> Any:
@@ -112,8 +118,9 @@ class OnnxRuntimeAdapter(Adapter):
             self.binding.synchronize_outputs()
 
     def _traced(self, function: Callable[..., Any], arguments: Any) -> tuple[Any, Places]:
-        """A session, and where each of its inputs is among the arguments."""
-        graph, inputs = OnnxGraph(self.dtype), []
+        """Trace `function`. Return a session, and where each of its inputs is in `arguments`."""
+        graph = OnnxGraph(self.dtype)
+        inputs = []
 
         def symbol(tensor: Any, group: int, index: int) -> Any:
             if isinstance(tensor, tuple):
@@ -146,9 +153,10 @@ class OnnxRuntimeAdapter(Adapter):
         return call
 
     def compile_in_place(self, function: Callable[..., Any], *arguments: Any) -> Any:
-        """Each cache is bound once, as both an input and an output."""
+        """Compile with each cache bound once, as both an input and an output."""
         session, inputs = self._traced(function, arguments)
-        (output, *updated), binding = [o.name for o in session.get_outputs()], session.io_binding()
+        output, *updated = [one.name for one in session.get_outputs()]
+        binding = session.io_binding()
         binding.bind_output(output, *self.device)
         held = [name for name, group, _ in inputs if group == 2]
         for before, after, tensor in zip(held, updated, arguments[2], strict=True):
@@ -167,9 +175,11 @@ class OnnxRuntimeAdapter(Adapter):
         return call
 
     def runner(self, session: Any, inputs: Sequence[str]) -> Callable[[Any], Any]:
-        outputs, device = [output.name for output in session.get_outputs()], self.device
+        """Return a function that runs `session` on tensors given in the order of `inputs`."""
+        outputs = [output.name for output in session.get_outputs()]
+        device = self.device
 
-        # A binding keeps outputs on the device, and costs less a call than `run_with_ort_values`.
+        # A binding keeps outputs on the device, and costs less per call than `run_with_ort_values`.
         def run(tensors: Any) -> Any:
             binding = session.io_binding()
             for name, tensor in zip(inputs, tensors, strict=True):
@@ -186,6 +196,7 @@ class OnnxRuntimeAdapter(Adapter):
     def session(
         self, model: bytes | str, weights: dict[str, Any] | None = None, callers: int = 0
     ) -> Any:
+        """Make a session with the target's settings, from a model's bytes or path."""
         options = onnxruntime.SessionOptions()
         values = list(map(OrtValue.ortvalue_from_numpy, (weights or {}).values()))
         if weights:
@@ -213,7 +224,7 @@ class OnnxRuntimeAdapter(Adapter):
         )
         if self.on_gpu and _CUDA not in session.get_providers():
             raise Unsupported("onnxruntime could not load its CUDA libraries")
-        session.weights = values  # its options only point to them
+        session.weights = values  # The options only point to the weights, so keep them alive.
         self.sessions += 1
         self.latest = weakref.ref(session), options
         return session
@@ -234,7 +245,7 @@ class OnnxRuntimeAdapter(Adapter):
         return overwrite
 
     def device_seconds(self, queue: Callable[[], Any], lead_seconds: float) -> None:
-        """Its Python API has no events, and its profiler times nodes on the host."""
+        """Return None: ONNX Runtime has no events in Python, and its profiler times the host."""
 
     def device_state(self) -> DeviceState | None:
         return gpu_state(self.settings.device_index) if self.on_gpu else None
@@ -255,7 +266,7 @@ def _require_gpu(settings: Settings) -> None:
     )
     if _CUDA not in onnxruntime.get_available_providers():
         raise lacking
-    onnxruntime.preload_dlls()  # those that pip installs are on no search path
+    onnxruntime.preload_dlls()  # The CUDA libraries that pip installs are on no search path.
     try:
         OrtValue.ortvalue_from_numpy(np.zeros(1), "cuda", settings.device_index)
     except RuntimeError:

@@ -28,7 +28,9 @@ def from_tensorflow(job: Conversion) -> None:
     tf2onnx.convert.from_function(tf.function(job.model), specs, output_path=str(job.output))
 
 
-class _Batches(quantization.CalibrationDataReader):  # type: ignore[misc]
+class _CalibrationBatches(quantization.CalibrationDataReader):  # type: ignore[misc]
+    """Feeds calibration batches to ONNX Runtime's static quantizer."""
+
     def __init__(self, feeds: Iterator[dict[str, Any]]) -> None:
         self._feeds = feeds
 
@@ -37,8 +39,8 @@ class _Batches(quantization.CalibrationDataReader):  # type: ignore[misc]
 
 
 def quantize(job: Conversion) -> None:
-    """ONNX Runtime's guide advises static quantization for convolutional networks, and dynamic
-    quantization for transformers and recurrent ones."""
+    """Quantize an ONNX file to int8 as ONNX Runtime's guide advises: statically for convolutional
+    networks, and dynamically for transformers and recurrent ones."""
     assert job.float_file
     graph = onnx.load(job.float_file, load_external_data=False).graph
     ops = {node.op_type for node in graph.node}
@@ -63,9 +65,10 @@ def quantize(job: Conversion) -> None:
         quantization.quantize_static(
             prepared,
             job.output,
-            _Batches(dict(zip(names, batch, strict=True)) for batch in job.calibration),
+            _CalibrationBatches(dict(zip(names, batch, strict=True)) for batch in job.calibration),
             per_channel=True,
-            # With signed ones, x86 leaves every op before a residual branch in floating point.
+            # With signed activations, x86 leaves every op before a residual branch in floating
+            # point.
             activation_type=quantization.QuantType.QUInt8,
             use_external_data_format=is_large,
         )

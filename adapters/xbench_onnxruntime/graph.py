@@ -1,4 +1,4 @@
-"""The ONNX graph that kernels add their nodes to."""
+"""Builds the ONNX graph that the ONNX Runtime kernels add their nodes to."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -6,15 +6,17 @@ from typing import Any
 import numpy as np
 from onnx import TensorProto, helper, numpy_helper
 
-# The first with Attention, RMSNormalization and RotaryEmbedding.
+# This is the first opset with Attention, RMSNormalization and RotaryEmbedding.
 _OPSET = 23
-_WITH_TENSOR_SCATTER = 24
+_TENSOR_SCATTER_OPSET = 24
 _IR_VERSION = 11
-OWN_DOMAIN = "com.microsoft"
+CONTRIB_DOMAIN = "com.microsoft"
 _LARGEST_INLINE_BYTES = 2**16
 
 
 class OnnxGraph:
+    """An ONNX graph under construction, which collects inputs, constants and nodes."""
+
     def __init__(self, dtype: str) -> None:
         self._dtype = dtype
         self._nodes: list[Any] = []
@@ -29,7 +31,7 @@ class OnnxGraph:
         return Symbol(self, name)
 
     def initializer(self, value: Any) -> "Symbol":
-        """A Python float takes the row's dtype, and whole numbers become int64."""
+        """Add a constant. A Python float takes the row's dtype, and an int becomes int64."""
         array = np.asarray(value, self._dtype if isinstance(value, float) else None)
         name = f"constant{len(self._initializers)}"
         if array.nbytes <= _LARGEST_INLINE_BYTES:
@@ -52,34 +54,37 @@ class OnnxGraph:
         return value if isinstance(value, Symbol) else self.initializer(value)
 
     def add(self, op: str, inputs: Any, outputs: int, attributes: Any) -> list["Symbol"]:
+        """Add a node that has so many `outputs`, and return their symbols."""
         operands = ["" if x is None else self._operand(x).name for x in inputs]
         names = [f"value{len(self._nodes)}_{index}" for index in range(outputs)]
         self._nodes.append(helper.make_node(op, operands, names, **attributes))
         return [Symbol(self, name) for name in names]
 
     def serialized(self, results: list["Symbol"]) -> bytes:
-        # An output must come from a node. The optimizer removes those that are not needed, but
-        # would have a cache that is also read copied.
+        """Return the bytes of an ONNX model whose outputs are `results`."""
+        # An output must come from a node, so each gets an Identity, which the optimizer removes
+        # where it can. Caches get none, as a cache that is also read would then be copied.
         caches = {made.output[0] for made in self._nodes if made.op_type == "TensorScatter"}
         outputs = [r if r.name in caches else node("Identity", r) for r in results]
         untyped = [helper.make_empty_tensor_value_info(output.name) for output in outputs]
         graph = helper.make_graph(self._nodes, "row", self._inputs, untyped, self._initializers)
-        version = _WITH_TENSOR_SCATTER if caches else _OPSET
-        opsets = [helper.make_opsetid("", version), helper.make_opsetid(OWN_DOMAIN, 1)]
+        version = _TENSOR_SCATTER_OPSET if caches else _OPSET
+        opsets = [helper.make_opsetid("", version), helper.make_opsetid(CONTRIB_DOMAIN, 1)]
         model = helper.make_model(graph, opset_imports=opsets, ir_version=_IR_VERSION)
         return bytes(model.SerializeToString())
 
 
 @dataclass(frozen=True)
 class Symbol:
-    """A tensor that the graph will compute."""
+    """A named tensor in an ONNX graph that is being built."""
 
     graph: OnnxGraph
     name: str
 
 
 class Size:
-    """The size of an axis that changes from call to call. Asking for its value is a TypeError."""
+    """The size of an axis that changes from call to call, as a value in an ONNX graph. Arithmetic
+    on it adds nodes, and asking for its value raises TypeError."""
 
     def __init__(self, vector: Symbol) -> None:
         self.vector = vector
@@ -104,5 +109,5 @@ class Size:
 
 
 def node(op: str, x: Symbol, *others: Any, **attributes: Any) -> Symbol:
-    """One ONNX op. `others` are symbols, constants, or None for an input that is left out."""
+    """Add an ONNX op to the graph of `x`. `others` are symbols, constants, or None if absent."""
     return x.graph.add(op, (x, *others), 1, attributes)[0]

@@ -1,4 +1,4 @@
-"""The kernels of a call, from ONNX Runtime's profiler."""
+"""Lists the kernels that one call runs, using ONNX Runtime's profiler."""
 
 import json
 from collections.abc import Callable, Iterator, Sequence
@@ -15,10 +15,10 @@ _COPIES = ("Cast", "Transpose", "Pad", "Concat", "ReorderInput", "ReorderOutput"
 def kernel_runs(
     call: Callable[[], Any], session: Any, options: Any, on_gpu: bool
 ) -> list[KernelRun] | None:
-    """`options` are those that the session was made with."""
+    """Profile `call`, and return its kernel runs. `session` must have been made with `options`."""
     with TemporaryDirectory() as folder:
         options.enable_profiling, options.profile_file_prefix = True, f"{folder}/profile"
-        # Only a new session can profile, and this makes it anew. Its first call is cold.
+        # Only a new session can profile, and `set_providers` rebuilds it. Its first call is cold.
         providers = session.get_provider_options()
         session.set_providers(list(providers), list(providers.values()))
         call()
@@ -30,18 +30,18 @@ def kernel_runs(
 
 
 def device_kernels(events: Sequence[Any]) -> list[KernelRun] | None:
-    """On a GPU, a node's duration is only that of its launch. The kernels have events of their
-    own, but only in a build with CUDA profiling."""
+    """Return the GPU kernels among a profile's events, or None in a build without CUDA profiling. A
+    node's own duration on a GPU is only that of its launch."""
     kernels = [event for event in events if event["cat"] == "Kernel"]
-    return [
-        KernelRun(e["name"], e["ts"] / 1e6, (e["ts"] + e["dur"]) / 1e6) for e in kernels
-    ] or None
+    if not kernels:
+        return None
+    return [KernelRun(e["name"], e["ts"] / 1e6, (e["ts"] + e["dur"]) / 1e6) for e in kernels]
 
 
 def _nodes(events: Sequence[Any]) -> Iterator[KernelRun]:
     for event in (event for event in events if event["name"].endswith("_kernel_time")):
-        facts, start = event["args"], event["ts"] / 1e6
-        held = {own for tensor in facts["output_type_shape"] for own in tensor}
+        details, start = event["args"], event["ts"] / 1e6
+        held = {own for tensor in details["output_type_shape"] for own in tensor}
         dtype = next((dtype for own, dtype in _DTYPES.items() if own in held), "")
-        name = facts["op_name"]
+        name = details["op_name"]
         yield KernelRun(name, start, start + event["dur"] / 1e6, dtype, name in _COPIES)

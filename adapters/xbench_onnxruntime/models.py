@@ -1,4 +1,4 @@
-"""An ONNX file in a race."""
+"""Runs an ONNX file in a race."""
 
 from collections.abc import Iterator, Sequence
 from functools import cached_property
@@ -14,6 +14,8 @@ _QUANTIZED_OPS = {"MatMulNBits": "int4", "Integer": "int8", "QLinear": "int8", "
 
 
 class OnnxFile(ModelFile):
+    """An .onnx file as a contender in a race. It runs in one session, which all callers share."""
+
     framework = "onnxruntime"
 
     @cached_property
@@ -35,7 +37,8 @@ class OnnxFile(ModelFile):
 
     def files(self) -> Sequence[Path]:
         locations = map(Path, dict.fromkeys(_external_locations(self._model)))
-        # ONNX Runtime refuses any other, and no other file may be read or sent to a cluster.
+        # Only files within the model's folder count. ONNX Runtime refuses any other, and no other
+        # may be read or sent to a cluster.
         inside = (one for one in locations if not (one.is_absolute() or ".." in one.parts))
         return [self.code, *(self.code.parent / location for location in inside)]
 
@@ -51,7 +54,8 @@ class OnnxFile(ModelFile):
 
 
 def _size(axis: Any) -> int | str | None:
-    """Some exporters write an open size as -1."""
+    """Return an axis's size, or its name or None if it is dynamic. Some exporters write -1
+    there."""
     return axis.dim_value if axis.dim_value > 0 else axis.dim_param or None
 
 

@@ -1,4 +1,4 @@
-"""Python source that sets a session up as a target does. Loading this imports no ONNX Runtime."""
+"""Writes Python source that sets a session up as a target does, without importing ONNX Runtime."""
 
 from collections.abc import Iterator, Mapping
 
@@ -34,11 +34,13 @@ def _options(changes: Mapping[str, str], settings: Settings) -> Iterator[str]:
 
 
 def program_lines(retuning: Retuning) -> list[str]:
+    """Return the lines that make an ONNX Runtime session with the tuned settings."""
     options = _options(retuning.changes, retuning.settings)
     return [*options, "session = onnxruntime.InferenceSession(path, options)"]
 
 
 def script(settings: Settings) -> Script:
+    """Return ONNX Runtime's part of a repro script for an ONNX file."""
     options = _options({"threads": "", **settings.options}, settings)
     provider = "CPUExecutionProvider" if settings.device == "cpu" else "CUDAExecutionProvider"
     return Script(_START, "\n".join([*options, _RUN.format(provider=provider)]))

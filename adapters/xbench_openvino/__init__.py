@@ -1,4 +1,4 @@
-"""The OpenVINO plugin. Loading it does not import OpenVINO."""
+"""The OpenVINO plugin's hooks. Loading this module does not import OpenVINO."""
 
 from pathlib import Path
 

@@ -1,4 +1,4 @@
-"""OpenVINO takes and gives NumPy's arrays, and runs only model files."""
+"""The OpenVINO adapter, which runs only model files."""
 
 from typing import Any
 
@@ -8,6 +8,8 @@ from xbench.plugin import Adapter
 
 
 class OpenVinoAdapter(Adapter):
+    """Holds a race's data as the NumPy arrays that OpenVINO takes and returns."""
+
     index_dtype = "int64"
     pools_memory = True
 

@@ -12,7 +12,7 @@ _JAX_CALLS = {"jit": "jaxpr", "custom_jvp_call": "call_jaxpr", "custom_vjp_call"
 
 
 def _save(model: Any, job: Conversion) -> None:
-    """Fix the shapes, as the other run-times' exporters do, and keep the weights in float32."""
+    """Save a model with fixed input shapes, as other exporters do, and uncompressed weights."""
     model.reshape({number: list(x.shape) for number, x in enumerate(job.inputs)})
     openvino.save_model(model, job.output, compress_to_fp16=False)
 
@@ -20,7 +20,7 @@ def _save(model: Any, job: Conversion) -> None:
 def from_torch(job: Conversion) -> None:
     import torch
 
-    # A TorchScript trace would silently fix any branch on the data, which this refuses.
+    # A TorchScript trace would silently freeze a branch on the data, which torch.export refuses.
     _save(openvino.convert_model(torch.export.export(job.model, job.inputs)), job)
 
 
@@ -40,8 +40,8 @@ def from_jax(job: Conversion) -> None:
 
 
 def _without_calls(program: Any, inputs: Sequence[Any]) -> list[Any]:
-    """Run a closed jaxpr, and step into the calls in it. OpenVINO has no rule for those, and
-    `jax.nn.relu` already is one."""
+    """Evaluate a closed jaxpr with its nested calls inlined. OpenVINO cannot convert such calls,
+    and even `jax.nn.relu` makes one."""
     jaxpr = program.jaxpr
     values = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*program.consts, *inputs], strict=True))
 

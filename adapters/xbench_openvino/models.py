@@ -1,4 +1,4 @@
-"""A model in OpenVINO's own format, in a race."""
+"""Runs a model in OpenVINO's own format in a race."""
 
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -15,6 +15,8 @@ _PRODUCTS = ("Convolution", "Deconvolution", "FullyConnected", "MatMul", "RNNSeq
 
 
 class OpenVinoFile(ModelFile):
+    """An OpenVINO .xml file and its .bin weights, as a contender in a race on the CPU."""
+
     framework = "openvino"
 
     @cached_property
@@ -77,12 +79,13 @@ def _shape(port: Any) -> list[int | None] | None:
 
 
 def _precision(compiled: Any) -> str:
-    """Read it from the compiled graph, as OpenVINO chooses bfloat16 on CPUs that have it."""
+    """Return the reduced precisions that a compiled model uses, such as "int8+bfloat16", or "".
+    OpenVINO chooses bfloat16 by itself on CPUs that have it."""
     counts = Counter[str]()
     for node in compiled.get_runtime_model().get_ordered_ops():
-        facts = node.get_rt_info()
-        precision = _PRECISIONS.get(facts["runtimePrecision"].astype(str))
+        details = node.get_rt_info()
+        precision = _PRECISIONS.get(details["runtimePrecision"].astype(str))
         is_narrow_float = precision in ("bfloat16", "float16")
-        if precision and (is_narrow_float or facts["layerType"].astype(str) in _PRODUCTS):
+        if precision and (is_narrow_float or details["layerType"].astype(str) in _PRODUCTS):
             counts[precision] += 1
     return "+".join(name for name in ("int8", "bfloat16", "float16") if counts[name])

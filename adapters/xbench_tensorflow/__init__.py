@@ -1,4 +1,4 @@
-"""The TensorFlow plugin. Loading it does not import TensorFlow."""
+"""The TensorFlow plugin's hooks. Loading this module does not import TensorFlow."""
 
 import sys
 
@@ -11,6 +11,7 @@ XBENCH_API = 1
 
 
 def _environment(settings: Settings) -> dict[str, str]:
+    """Return the environment variables that a worker needs before it imports TensorFlow."""
     keras = {"KERAS_BACKEND": "tensorflow"} if settings.user_code else {}
     switch = {"true": "1", "false": "0"}.get(settings.options.get("onednn", "auto"))
     onednn = {"TF_ENABLE_ONEDNN_OPTS": switch} if switch else {}
@@ -54,7 +55,7 @@ def xbench_array(value: object) -> HostArray | None:
 
 @hookimpl
 def xbench_probe(model: object) -> Probe | None:
-    # Whoever holds a Keras model has imported Keras.
+    # If this is a Keras model, Keras is already imported.
     if not isinstance(model, getattr(sys.modules.get("keras"), "Layer", ())):
         return None
     from xbench_tensorflow.profiling import KerasProbe

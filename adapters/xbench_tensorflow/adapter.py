@@ -1,4 +1,4 @@
-"""How TensorFlow moves, differentiates, compiles and waits."""
+"""The TensorFlow adapter, which moves tensors, takes gradients, compiles and synchronizes."""
 
 import sys
 from collections.abc import Callable, Iterable
@@ -47,12 +47,17 @@ _WEIGHT_AXES = {
 }
 
 
-class _LineProfiler(LineProfiler):
+class _TensorFlowLineProfiler(LineProfiler):
+    """Names the TensorFlow and Keras packages, whose time goes to the user's line that calls
+    them."""
+
     packages = ("tensorflow", "keras")
     layer_packages = ("keras.src.layers",)
 
 
 class TensorFlowAdapter(Adapter):
+    """Runs layers and the user's own code in TensorFlow: eagerly, as a graph, or with XLA."""
+
     kernels = KERNELS
     # TensorFlow keeps int32 tensors on the host, even beside a GPU.
     index_dtype = "int64"
@@ -70,10 +75,10 @@ class TensorFlowAdapter(Adapter):
         # A suite's op without a GPU kernel must fail, not move to the CPU.
         tf.config.set_soft_device_placement(settings.user_code)
         self.device = "/GPU:0" if self.on_gpu else "/CPU:0"
-        # The row's functions, and the arguments of the latest.
+        # These are the row's tf.functions, and the arguments of the latest one.
         self.functions: list[Any] = []
         self.arguments: Any = ()
-        # With dynamic shapes: those of the arguments that change, by their ids.
+        # With `dynamic=true`, this holds the shape of each argument that changes, by its id.
         self.open_shapes: dict[int, Any] = {}
         self.recorded: dict[Any, Any] = {}
 
@@ -104,7 +109,10 @@ class TensorFlowAdapter(Adapter):
         return description
 
     def begin(self, dtype: str) -> None:
-        self.recorded, self.functions, self.arguments, self.open_shapes = {}, [], (), {}
+        self.recorded = {}
+        self.functions = []
+        self.arguments = ()
+        self.open_shapes = {}
 
     def vary(self, shapes: Any) -> bool:
         if self.settings.options.get("dynamic") == "true":
@@ -121,7 +129,7 @@ class TensorFlowAdapter(Adapter):
         # TensorFlow may adopt an array's memory, so on the CPU it gets one of its own.
         array = array.astype(tf.as_dtype(dtype).as_numpy_dtype, copy=not self.on_gpu)
         with tf.device(self.device):
-            if not array.ndim:  # it cannot convert one number in bfloat16
+            if not array.ndim:  # TensorFlow cannot convert a bfloat16 array without axes.
                 return tf.constant(array.item(), dtype)
             return tf.identity(array) if self.on_gpu else tf.constant(array)
 
@@ -145,7 +153,7 @@ class TensorFlowAdapter(Adapter):
         op, _, dtype = weights.kernel.partition("_")
         integers, scales = weights.integers.transpose(_WEIGHT_AXES[op]), weights.scales.T
         sums = self.to_device(integers.reshape(-1, integers.shape[-1]).sum(0), "int32")
-        if dtype == "int4":  # TensorFlow has no kernel for it, so two go in each byte
+        if dtype == "int4":  # TensorFlow has no int4 kernel, so two values go in each byte.
             nibbles = (integers + 8).astype(np.uint8)
             held = self.to_device(nibbles[::2] | nibbles[1::2] << 4, "uint8")
         elif self.settings.mode == "compile":
@@ -164,7 +172,8 @@ class TensorFlowAdapter(Adapter):
             function = _placed(function, self.device)
         if self.settings.mode == "eager":
             return function
-        jit, self.arguments = self.settings.mode == "compile", arguments
+        jit = self.settings.mode == "compile"
+        self.arguments = arguments
         if not (self.open_shapes and arguments):
             self.functions.append(tf.function(function, autograph=False, jit_compile=jit))
             return self.functions[-1]
@@ -193,13 +202,15 @@ class TensorFlowAdapter(Adapter):
         return lambda variables, fixed, state: (compiled(variables, fixed), held)
 
     def copies(self, kernel: str) -> bool:
-        if kernel == "dense_int4" or self.settings.mode != "compile":
-            return kernel == "dense_int4"
+        if kernel == "dense_int4":
+            return True
+        if self.settings.mode != "compile":
+            return False
         program = self.functions[-1].experimental_get_compiler_ir(*self.arguments)
         return copies_for(kernel, program(stage="optimized_hlo"))
 
     def line_profiler(self) -> LineProfiler:
-        return _LineProfiler()
+        return _TensorFlowLineProfiler()
 
     def script(self, model: Model, use: Use) -> Script:
         return script(model, use, self.settings)
@@ -208,14 +219,14 @@ class TensorFlowAdapter(Adapter):
         return sum(function.experimental_get_tracing_count() for function in self.functions)
 
     def record(self, program: Program) -> tuple[Tensor, Any]:
-        # A row records anew for each new output gradient, which need not be traced again.
+        # A row calls `record` for each new output gradient, and one trace serves them all.
         if program.function not in self.recorded:
             with tf.GradientTape(persistent=True, watch_accessed_variables=False) as tape:
                 tape.watch(program.variables)
                 with tf.device(self.device if self.on_gpu else None):
                     output, _ = program.function(program.variables, program.fixed, program.state)
 
-            # Traced, this captures what the tape saved, and holds the backward ops alone.
+            # When traced, this function captures what the tape saved, and holds only backward ops.
             def backward(output_gradient: Tensor) -> Any:
                 return _dense(tape.gradient(output, program.variables, output_gradient))
 
@@ -274,7 +285,8 @@ class TensorFlowAdapter(Adapter):
         device = self.device.lstrip("/")
         try:
             tf.config.experimental.reset_memory_stats(device)
-        except (ValueError, tf.errors.OpError):  # without oneDNN, the CPU has no pool and no count
+        except (ValueError, tf.errors.OpError):
+            # Without oneDNN, the CPU's allocator keeps no statistics.
             call()
             return None
         before = tf.config.experimental.get_memory_info(device)["current"]
@@ -291,6 +303,7 @@ class TensorFlowAdapter(Adapter):
 
 
 def _gpu(settings: Settings) -> Any:
+    """Return the target's physical GPU, or raise Unsupported if TensorFlow does not find it."""
     built = {
         "cuda": tf.test.is_built_with_cuda(),
         "rocm": tf.test.is_built_with_rocm(),
@@ -303,7 +316,8 @@ def _gpu(settings: Settings) -> Any:
 
 
 def _placed(function: Callable[..., Any], device: str) -> Callable[..., Any]:
-    """Without a device, an op with no GPU kernel runs on the CPU, whatever soft placement says."""
+    """Wrap `function` to run on `device`. Otherwise an op with no GPU kernel runs on the CPU,
+    whatever soft placement says."""
 
     def placed(*arguments: Any) -> Any:
         with tf.device(device):
@@ -313,7 +327,7 @@ def _placed(function: Callable[..., Any], device: str) -> Callable[..., Any]:
 
 
 def _dense(gradients: Any) -> tuple[Tensor, ...]:
-    """An embedding's gradient comes as slices, where the other frameworks fill a table."""
+    """Make gradients dense. An embedding's comes as slices, where other frameworks fill a table."""
     return tuple(None if one is None else tf.convert_to_tensor(one) for one in gradients)
 
 
@@ -329,7 +343,8 @@ def _sgd(optimizer: Optimizer, weights: Any) -> Callable[[Any], None]:
 def _adamw(optimizer: Optimizer, weights: Any) -> Callable[[Any], None]:
     moments = [[tf.Variable(tf.zeros_like(weight)) for _ in range(2)] for weight in weights]
     steps = tf.Variable(0, dtype=tf.float64)
-    dtype, (beta1, beta2) = weights[0].dtype, optimizer.betas
+    dtype = weights[0].dtype
+    beta1, beta2 = optimizer.betas
     constant = partial(tf.constant, dtype=dtype)
 
     def update(gradients: Any) -> None:

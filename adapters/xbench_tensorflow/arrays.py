@@ -1,4 +1,4 @@
-"""How arrays of any framework become TensorFlow's tensors, and the other way."""
+"""Converts a race's arguments and results between TensorFlow and NumPy-backed HostArrays."""
 
 from collections.abc import Callable
 from typing import Any
@@ -10,6 +10,7 @@ from xbench.plugin import Arrays, HostArray, Unsupported
 
 
 def host_array(value: Any) -> HostArray | None:
+    """Return a TensorFlow tensor or variable as a HostArray, and None for text or anything else."""
     is_sparse = isinstance(value, tf.SparseTensor)
     if not (is_sparse or isinstance(value, tf.Tensor | tf.Variable)) or value.dtype == tf.string:
         return None
@@ -26,6 +27,9 @@ def host_array(value: Any) -> HostArray | None:
 
 
 class TensorFlowArrays(Arrays):
+    """Makes and rewrites the TensorFlow tensors and variables that the user's code is called
+    with."""
+
     def make(self, array: HostArray) -> Any:
         if array.indices is None:
             tensor = super().make(array)

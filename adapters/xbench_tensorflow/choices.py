@@ -1,4 +1,5 @@
-"""The options and variants that a TensorFlow target may choose. Loading this does not import it."""
+"""Lists the options and variants that a TensorFlow target may choose, without importing
+TensorFlow."""
 
 from xbench.plugin import Option, Variant
 

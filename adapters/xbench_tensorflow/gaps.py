@@ -1,4 +1,5 @@
-"""What TensorFlow cannot do. Much depends on whether oneDNN is on, so those are simply tried."""
+"""Lists what TensorFlow cannot do. Many gaps depend on whether oneDNN is on, so those ops are tried
+and recognized by their error message."""
 
 from xbench.plugin import Gap
 

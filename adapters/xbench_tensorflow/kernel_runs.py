@@ -1,4 +1,4 @@
-"""The kernels of a call, from TensorFlow's profiler."""
+"""Lists the kernels that one call runs, using TensorFlow's profiler."""
 
 import re
 from collections import defaultdict, deque
@@ -12,7 +12,7 @@ import tensorflow as tf
 from xbench.plugin import KernelRun
 
 _COPIES = re.compile(r"(_Mkl(Native)?)?(Cast|Transpose|Pad|ConcatV2|DeepCopy|copy|wrapped_copy)\b")
-# They only hold other kernels.
+# These ops only contain other kernels.
 _CONTAINER = re.compile(
     r"__|(Stateless|Stateful)?(While|If|PartitionedCall)$|(while|call|conditional)\b"
 )
@@ -20,6 +20,7 @@ _EAGER_OP = "EagerLocalExecute: "
 
 
 def kernel_runs(call: Callable[[], Any], on_gpu: bool) -> Iterator[KernelRun]:
+    """Run `call` under TensorFlow's profiler, and yield each kernel run."""
     from tensorflow.tsl.profiler.protobuf.xplane_pb2 import XSpace
 
     profiler = tf.profiler.experimental
@@ -27,9 +28,9 @@ def kernel_runs(call: Callable[[], Any], on_gpu: bool) -> Iterator[KernelRun]:
         with profiler.Profile(folder, profiler.ProfilerOptions(python_tracer_level=0)):
             call()
         space = XSpace.FromString(next(Path(folder).rglob("*.xplane.pb")).read_bytes())
-    for plane in (
-        plane for plane in space.planes if not on_gpu or plane.name.startswith("/device")
-    ):
+    for plane in space.planes:
+        if on_gpu and not plane.name.startswith("/device"):
+            continue
         events = sorted(_events(plane))
         # A kernel of XLA's that hands its work to other threads ends at an event of its own.
         ends: dict[str, deque[float]] = defaultdict(deque)
@@ -43,6 +44,7 @@ def kernel_runs(call: Callable[[], Any], on_gpu: bool) -> Iterator[KernelRun]:
 
 
 def _events(plane: Any) -> Iterator[tuple[float, float, str, bool]]:
+    """Yield (start, end, name, is_kernel) for each event of a profile's plane, in seconds."""
     origin = min((line.timestamp_ns for line in plane.lines), default=0)
     for line in plane.lines:
         eager_op = ""
@@ -54,7 +56,7 @@ def _events(plane: Any) -> Iterator[tuple[float, float, str, bool]]:
                 eager_op = metadata.name.removeprefix(_EAGER_OP)
             elif metadata.name == "EagerKernelExecute":
                 yield start, end, eager_op, True
-            elif metadata.display_name:  # only a graph's op has one: its type
+            elif metadata.display_name:  # Only a graph's op has a display name, which is its type.
                 yield start, end, metadata.display_name, True
             else:
                 stats = (plane.stat_metadata[stat.metadata_id].name for stat in event.stats)

@@ -1,4 +1,4 @@
-"""A function of TensorFlow's tensors in a race."""
+"""Runs the user's plain TensorFlow function in a race."""
 
 from typing import Any
 from unittest.mock import patch
@@ -9,6 +9,8 @@ from xbench.plugin import Bound, Model, Use
 
 
 class TensorFlowFunction(Model):
+    """A plain function of TensorFlow tensors, as a contender in a race."""
+
     def __init__(self, code: Any) -> None:
         super().__init__(code)
         self.compiled = isinstance(code, tf.types.experimental.PolymorphicFunction)
@@ -19,7 +21,8 @@ class TensorFlowFunction(Model):
 
     def bind(self, adapter: Any, values: Any, use: Use) -> Bound:
         call = self.code
-        if adapter.settings.mode != "eager":  # as `tf.function` does, for Python's own control flow
+        if adapter.settings.mode != "eager":
+            # AutoGraph converts Python's control flow, as it would under a plain `tf.function`.
             autograph = tf.__internal__.autograph
             call = autograph.tf_convert(call, autograph.control_status_ctx())
 

@@ -1,4 +1,4 @@
-"""How the calls of a Keras model on TensorFlow are seen."""
+"""Reports each layer call of a Keras model on TensorFlow to `xbench.profile`."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -14,13 +14,15 @@ from keras.src.optimizers.base_optimizer import BaseOptimizer
 from xbench.plugin import Probe, Recorder, reported_as
 from xbench_tensorflow.profiling_tape import TapeHooks, replaced, tape_is_observable
 
-_EAGER = (
+_EAGER_ADVICE = (
     "a graph does not call its layers one by one; call the model eagerly, and for `fit`, "
     "`evaluate` or `predict` compile it with run_eagerly=True"
 )
 
 
 class KerasProbe(Probe):
+    """Lists a Keras model's layers, and reports their forward and backward work to a recorder."""
+
     separator = "/"
     framework = "tensorflow"
 
@@ -29,9 +31,9 @@ class KerasProbe(Probe):
             return f"this Keras model runs on {backend}; set KERAS_BACKEND=tensorflow"
         for layer in self.model._flatten_layers():
             if isinstance(layer.call, tf.types.experimental.PolymorphicFunction):
-                return f"the layer {layer.name!r} is compiled by tf.function, and {_EAGER}"
+                return f"the layer {layer.name!r} is compiled by tf.function, and {_EAGER_ADVICE}"
         if not tf.executing_eagerly():
-            return f"the profile is inside a tf.function, and {_EAGER}"
+            return f"the profile is inside a tf.function, and {_EAGER_ADVICE}"
         if not tape_is_observable():
             return (
                 f"tensorflow {tf.__version__} does not show which op a gradient belongs to; "
@@ -91,6 +93,7 @@ class KerasProbe(Probe):
             yield
 
     def _enter(self, recorder: Recorder, layer: Any, inputs: Any, in_backward: bool) -> Any:
+        """Start a span for a layer's call, or return None if the call is not to be counted."""
         # Keras finds shapes by calls that compute nothing.
         if in_symbolic_scope() or any(
             isinstance(value, keras.KerasTensor) for value in keras.tree.flatten(inputs)
@@ -99,5 +102,7 @@ class KerasProbe(Probe):
         if tf.executing_eagerly():
             return recorder.enter(layer, inputs, in_backward)
         if any(layer is own for own in self.model._flatten_layers()):
-            recorder.refuse(f"the layer {layer.name!r} ran inside a tf.function, and {_EAGER}")
+            recorder.refuse(
+                f"the layer {layer.name!r} ran inside a tf.function, and {_EAGER_ADVICE}"
+            )
         return None

@@ -23,13 +23,14 @@ from xbench.plugin import Recorder
 
 Function = Callable[..., Any]
 
-# Custom gradients and calls of a tf.function bring their own backward function to these.
+# Custom gradients and tf.function calls give their backward function to these functions.
 _RECORDERS = ("record_operation", "record_operation_backprop_only")
-_FEWEST_BEFORE_PRUNING = 256
+_MIN_OPS_BEFORE_PRUNING = 256
 
 
 @contextmanager
 def replaced(owner: Any, name: str, value: Any) -> Iterator[None]:
+    """Set an attribute of `owner` within the context, and restore it on exit."""
     original = getattr(owner, name)
     setattr(owner, name, value)
     try:
@@ -40,7 +41,7 @@ def replaced(owner: Any, name: str, value: Any) -> Iterator[None]:
 
 @contextmanager
 def _gradients_through(wrapper: Function) -> Iterator[None]:
-    """Tapes call `wrapper(plain, op, attributes, ...)` for each op."""
+    """Within the context, make tapes call `wrapper(plain, op, attributes, ...)` for each op."""
     plain = backprop._gradient_function
     try:
         with replaced(backprop, "_gradient_function", partial(wrapper, plain)):
@@ -52,6 +53,7 @@ def _gradients_through(wrapper: Function) -> Iterator[None]:
 
 @contextmanager
 def _ops_shown_to(callback: Function) -> Iterator[None]:
+    """Within the context, call `callback` for each op that TensorFlow runs."""
     op_callbacks.add_op_callback(callback)
     try:
         yield
@@ -61,7 +63,8 @@ def _ops_shown_to(callback: Function) -> Iterator[None]:
 
 @cache
 def tape_is_observable() -> bool:
-    """TensorFlow does not promise the link. Without it, backward would silently read zero."""
+    """Return whether an op and its gradient still get the same tuple of attributes. TensorFlow does
+    not promise this, and without it backward would silently read zero."""
     seen: list[Any] = []
     linked = []
 
@@ -78,28 +81,35 @@ def tape_is_observable() -> bool:
     return linked == [True]
 
 
-class _Thread(threading.local):
+class _TapeThreadState(threading.local):
+    """Holds, for each thread, which layer is running and whether a backward pass is under way."""
+
     # The span of the layer whose ops are running, and the number of `gradient` calls under way.
     call: Any = None
     depth = 0
 
 
 class TapeHooks:
+    """Times each op's gradient on a GradientTape, and charges it to the layer that ran the op."""
+
     def __init__(self, recorder: Recorder) -> None:
         self._recorder = recorder
-        self._thread = _Thread()
-        # By the id of an op's attributes: those, so that the id stays theirs, and the span.
+        self._thread = _TapeThreadState()
+        # This maps the id of an op's attributes to the attributes, which keep the id in use, and
+        # the span that owns the op.
         self._owners: dict[int, tuple[Any, Any]] = {}
-        self._prune_at = _FEWEST_BEFORE_PRUNING
-        # It changes whenever something other than the model's gradients may have run.
+        self._prune_at = _MIN_OPS_BEFORE_PRUNING
+        # This count changes whenever something other than the model's gradients may have run.
         self._run = 0
 
     @property
     def running(self) -> bool:
+        """Whether this thread is inside a tape's `gradient` call."""
         return self._thread.depth > 0
 
     @contextmanager
     def observed(self) -> Iterator[None]:
+        """Within the context, patch TensorFlow's tapes so that each op's gradient is timed."""
         whole = partial(self._differentiate, imperative_grad.imperative_grad)
         first, second = (partial(self._record, getattr(record, name)) for name in _RECORDERS)
         with (
@@ -112,8 +122,9 @@ class TapeHooks:
 
     @contextmanager
     def claimed_by(self, call: Any) -> Iterator[None]:
-        """Ops that run in this context belong to the span `call`."""
-        outer, self._thread.call = self._thread.call, call
+        """Charge the gradients of the ops that run in this context to the span `call`."""
+        outer = self._thread.call
+        self._thread.call = call
         try:
             if outer is None and record.could_possibly_record():
                 with _ops_shown_to(self._claim):
@@ -124,13 +135,14 @@ class TapeHooks:
             self._thread.call = outer
 
     def _claim(self, op: str, inputs: Any, attributes: Any, *rest: Any, **named: Any) -> None:
+        """Note that the running layer owns an op, and forget ops that no tape holds any more."""
         if attributes:
             self._owners[id(attributes)] = attributes, self._thread.call
         if len(self._owners) > self._prune_at:
             # A tuple has no weak references, so count who else holds it: a tape, or nobody.
-            unheld = _holders(([], None))
-            self._owners = {k: v for k, v in self._owners.items() if _holders(v) > unheld}
-            self._prune_at = 2 * len(self._owners) + _FEWEST_BEFORE_PRUNING
+            unheld = _reference_count(([], None))
+            self._owners = {k: v for k, v in self._owners.items() if _reference_count(v) > unheld}
+            self._prune_at = 2 * len(self._owners) + _MIN_OPS_BEFORE_PRUNING
 
     def _record(
         self,
@@ -158,6 +170,7 @@ class TapeHooks:
         return self._timed(call, op, plain, op, attributes, *rest)
 
     def _timed(self, call: Any, op: Any, gradient: Function, *arguments: Any) -> Any:
+        """Run an op's `gradient` function, and report its time for the span `call`, if any."""
         if call is None:
             self._run += 1
             return gradient(*arguments)
@@ -171,5 +184,5 @@ class TapeHooks:
             self._recorder.leave(span)
 
 
-def _holders(entry: tuple[Any, Any]) -> int:
+def _reference_count(entry: tuple[Any, Any]) -> int:
     return sys.getrefcount(entry[0])

@@ -1,4 +1,4 @@
-"""Python source that sets TensorFlow up as a target does. Loading this does not import it."""
+"""Writes Python source that sets TensorFlow up as a target does, without importing TensorFlow."""
 
 from collections.abc import Iterator, Mapping
 
@@ -31,7 +31,8 @@ def run(args, kwargs, variables):
     program(args, kwargs, None){wait}"""
 
 
-def _switches(changes: Mapping[str, str]) -> Iterator[str]:
+def _setting_lines(changes: Mapping[str, str]) -> Iterator[str]:
+    """Yield a line of source for each changed setting that applies to the whole process."""
     if "threads" in changes:
         yield f"tf.config.threading.set_intra_op_parallelism_threads({int(changes['threads'])})"
     if changes.get("parallel_ops") == "false" or "threads" in changes:
@@ -42,34 +43,37 @@ def _switches(changes: Mapping[str, str]) -> Iterator[str]:
         yield f"tf.config.experimental.enable_tensor_float_32_execution({allowed})"
 
 
-def _compiled(name: str, mode: str) -> str:
+def _compile_line(name: str, mode: str) -> str:
     return f"{name} = tf.function({name}, jit_compile={mode == 'compile'})"
 
 
 def program_lines(retuning: Retuning) -> list[str]:
-    changes, lines = retuning.changes, list[str]()
+    """Return the lines that apply tuned settings to the user's own TensorFlow program."""
+    changes = retuning.changes
+    lines: list[str] = []
     if "onednn" in changes:
         switch = f'os.environ["TF_ENABLE_ONEDNN_OPTS"] = "{int(changes["onednn"] == "true")}"'
         lines += ["# Before TensorFlow is imported:", "import os", switch]
-    if switches := list(_switches(changes)):
+    if switches := list(_setting_lines(changes)):
         lines += ["# Before TensorFlow runs an op:", *switches]
     if "dtype" in changes:
         lines.append(f"# Build the model, and convert its inputs, in {changes['dtype']}.")
     if changes.get("mode") == "eager":
         lines.append("# Leave out tf.function.")
     elif "mode" in changes:
-        lines.append(_compiled(retuning.name, changes["mode"]))
+        lines.append(_compile_line(retuning.name, changes["mode"]))
     return lines
 
 
 def script(model: Model, use: Use, settings: Settings) -> Script:
+    """Return TensorFlow's part of a repro script for the user's own code."""
     changes = {"threads": str(settings.threads), "tf32": str(settings.tf32).lower()}
     on_cpu = settings.device == "cpu"
     visible = "[]" if on_cpu else f"tf.config.list_physical_devices('GPU')[{settings.device_index}]"
     start = ["import tensorflow as tf", "", f"tf.config.set_visible_devices({visible}, 'GPU')"]
-    start += [*_switches({**changes, **settings.options}), "tf.random.set_seed(0)", _TENSOR]
+    start += [*_setting_lines({**changes, **settings.options}), "tf.random.set_seed(0)", _TENSOR]
     run = [model.script(use), _STEP if use.step else _FORWARD]
     if settings.mode != "eager" and (use.step or not model.compiled):
-        run += ["", _compiled("program", settings.mode)]
+        run += ["", _compile_line("program", settings.mode)]
     run.append(_RUN.format(wait="" if on_cpu else "\n    tf.test.experimental.sync_devices()"))
     return Script("\n".join(start), "\n".join(run))

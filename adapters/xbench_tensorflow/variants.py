@@ -1,4 +1,4 @@
-"""Other ways to write some ops in TensorFlow. `choices` says when each applies."""
+"""Holds other ways to write some ops in TensorFlow. `choices.py` says when each applies."""
 
 from math import inf
 from typing import Any

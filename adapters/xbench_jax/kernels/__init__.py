@@ -1,4 +1,5 @@
-"""Each op in JAX. Convolution weights are [..., in, out], and dense ones [in, out]."""
+"""Holds a JAX kernel for each op. Convolution weights are [..., in, out], and dense weights are
+[in, out]."""
 
 from xbench.plugin import kernels_in
 from xbench_jax.kernels import (

@@ -1,4 +1,4 @@
-"""Convolutions."""
+"""Implements convolutions and transposed convolutions in JAX."""
 
 from typing import Any
 
@@ -45,7 +45,7 @@ def conv_transpose2d(
     groups: int,
     channels_last: bool,
 ) -> Array:
-    # As lax.conv_transpose, which has no groups and by default does not flip the kernel.
+    # This follows lax.conv_transpose, which has no groups and by default does not flip the kernel.
     grouped = jnp.flip(weight, range(len(kernel))).reshape(*kernel, groups, -1, weight.shape[-1])
     weight = grouped.swapaxes(-3, -2).reshape(*kernel, grouped.shape[-2], -1)
     edges = [

@@ -1,4 +1,4 @@
-"""Indexing and sorting."""
+"""Implements gathers, scatters and sorts in JAX."""
 
 from functools import partial
 from typing import Any
@@ -11,7 +11,7 @@ from xbench_jax.kernels.shared import Kernel
 
 
 def _each_sample(function: Kernel, *inputs: Array) -> Array:
-    """An input that all samples share is not repeated."""
+    """Map `function` over the batch, without repeating an input that all samples share."""
     batch = max(map(len, inputs))
     axes = [0 if len(x) == batch else None for x in inputs]
     return jax.vmap(function, axes)(*(x if len(x) == batch else x[0] for x in inputs))
@@ -45,7 +45,7 @@ def topk(x: Array, *, k: int, axis: int, largest: bool, indices: bool, output_dt
 
 
 def sort(x: Array, *, axis: int, descending: bool) -> Array:
-    # A descending sort would turn equal values around.
+    # A descending sort would reverse the order of equal values.
     return -jnp.sort(-x, axis) if descending else jnp.sort(x, axis)
 
 

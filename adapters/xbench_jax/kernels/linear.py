@@ -1,4 +1,4 @@
-"""Products, and layers without an input."""
+"""Implements matrix products, embeddings, and layers without an input, in JAX."""
 
 from typing import Any
 
@@ -14,9 +14,9 @@ def dense(x: Array, *, weight: Array, bias: Any) -> Array:
 
 
 def grouped_dense(x: Array, ids: Array, *, weight: Array, experts: int, capacity: int) -> Array:
-    own = jax.nn.one_hot(ids, experts, dtype=ids.dtype)
+    one_hot_ids = jax.nn.one_hot(ids, experts, dtype=ids.dtype)
     # A row beyond the capacity is out of bounds, and so is dropped.
-    slot = ids, jnp.arange(len(x))[:, None], (own.cumsum(1) * own).sum(2) - 1
+    slot = ids, jnp.arange(len(x))[:, None], (one_hot_ids.cumsum(1) * one_hot_ids).sum(2) - 1
     rows = jnp.zeros((experts, len(x), capacity, x.shape[2]), x.dtype).at[slot].add(x, mode="drop")
     return jnp.einsum("enci,eoi->enco", rows, weight).at[slot].get(mode="fill", fill_value=0)
 

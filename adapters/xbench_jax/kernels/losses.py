@@ -1,4 +1,4 @@
-"""Losses."""
+"""Implements loss functions in JAX."""
 
 import jax
 import jax.numpy as jnp

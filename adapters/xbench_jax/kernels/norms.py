@@ -1,4 +1,4 @@
-"""Norms."""
+"""Implements normalization layers in JAX."""
 
 from functools import partial
 from typing import Any
@@ -15,9 +15,9 @@ def _moments(x: Array, axes: Any) -> tuple[Array, Array]:
     return mean, jnp.square(x - mean).mean(axes, keepdims=True)
 
 
-def _scaled(y: Array, weight: Any, bias: Any, placed: Kernel) -> Array:
-    y = y if weight is None else y * placed(weight)
-    return y if bias is None else y + placed(bias)
+def _scaled(y: Array, weight: Any, bias: Any, broadcast: Kernel) -> Array:
+    y = y if weight is None else y * broadcast(weight)
+    return y if bias is None else y + broadcast(bias)
 
 
 def batch_norm(
@@ -40,9 +40,9 @@ def batch_norm(
         mean, variance = _moments(
             wide, range(x.ndim - 1) if channels_last else (0, *range(2, x.ndim))
         )
-    placed = partial(per_channel, x=x, channels_last=channels_last)
-    scale = lax.rsqrt(variance + eps) * (placed(weight) if affine else 1)
-    y = _scaled((wide - mean) * scale, None, bias, placed).astype(x.dtype)
+    broadcast = partial(per_channel, x=x, channels_last=channels_last)
+    scale = lax.rsqrt(variance + eps) * (broadcast(weight) if affine else 1)
+    y = _scaled((wide - mean) * scale, None, bias, broadcast).astype(x.dtype)
     if frozen:
         return y
     count = x.size // running_mean.size
@@ -58,14 +58,14 @@ def _on_axes(weight: Array, x: Array, axes: Sizes) -> Array:
 def layer_norm(x: Array, *, weight: Any, bias: Any, axes: Sizes, eps: float) -> Array:
     wide = widened(x)
     mean, variance = _moments(wide, axes)
-    unit = (wide - mean) * lax.rsqrt(variance + eps)
-    return _scaled(unit, weight, bias, partial(_on_axes, x=x, axes=axes)).astype(x.dtype)
+    normalized = (wide - mean) * lax.rsqrt(variance + eps)
+    return _scaled(normalized, weight, bias, partial(_on_axes, x=x, axes=axes)).astype(x.dtype)
 
 
 def rms_norm(x: Array, *, weight: Any, axes: Sizes, eps: float) -> Array:
     wide = widened(x)
-    unit = wide * lax.rsqrt(jnp.square(wide).mean(axes, keepdims=True) + eps)
-    return _scaled(unit, weight, None, partial(_on_axes, x=x, axes=axes)).astype(x.dtype)
+    normalized = wide * lax.rsqrt(jnp.square(wide).mean(axes, keepdims=True) + eps)
+    return _scaled(normalized, weight, None, partial(_on_axes, x=x, axes=axes)).astype(x.dtype)
 
 
 def group_norm(
@@ -74,9 +74,9 @@ def group_norm(
     shape = (len(x), -1, groups, x.shape[-1] // groups) if channels_last else (len(x), groups, -1)
     grouped = widened(x).reshape(shape)
     mean, variance = _moments(grouped, (1, 3) if channels_last else 2)
-    unit = ((grouped - mean) * lax.rsqrt(variance + eps)).reshape(x.shape)
-    placed = partial(per_channel, x=x, channels_last=channels_last)
-    return _scaled(unit, weight, bias, placed).astype(x.dtype)
+    normalized = ((grouped - mean) * lax.rsqrt(variance + eps)).reshape(x.shape)
+    broadcast = partial(per_channel, x=x, channels_last=channels_last)
+    return _scaled(normalized, weight, bias, broadcast).astype(x.dtype)
 
 
 instance_norm = group_norm

@@ -1,4 +1,4 @@
-"""Activations, arithmetic, comparisons and masks."""
+"""Implements activations, arithmetic, comparisons and masks in JAX."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""Pools with a window."""
+"""Implements max and average pooling in JAX."""
 
 from typing import Any
 

@@ -1,4 +1,5 @@
-"""Quantized layers. Their `weight` is the integers, the scales, and each output's sum."""
+"""Implements quantized layers in JAX. `weight` holds the integers and the scales, and for int8 also
+each output's sum of integers."""
 
 from typing import Any
 
@@ -9,22 +10,22 @@ from xbench_jax.kernels.shared import Pairs, Sizes, dimension_names, per_channel
 from xbench_jax.kernels.windows import on_image
 
 
-def _signed_steps(x: Array) -> tuple[Array, Array, Array]:
-    """With their scale and zero point. XLA would widen unsigned bytes."""
+def _quantize_signed(x: Array) -> tuple[Array, Array, Array]:
+    """Return `x` in int8, with its scale and zero point. XLA would widen unsigned bytes."""
     x = x.astype(jnp.float32)
     low, high = jnp.minimum(x.min(), 0), jnp.maximum(x.max(), 0)
     scale = jnp.where(high > low, (high - low) / 255, 1)
     zero = jnp.round(-low / scale) - 128
-    steps = jnp.clip(jnp.round(x / scale) + zero, -128, 127)
-    return steps.astype(jnp.int8), scale, zero.astype(jnp.int32)
+    quantized_x = jnp.clip(jnp.round(x / scale) + zero, -128, 127)
+    return quantized_x.astype(jnp.int8), scale, zero.astype(jnp.int32)
 
 
 def dense_int8(x: Array, *, weight: Any, bias: Any) -> Array:
     integers, scales, sums = weight
-    steps, scale, zero = _signed_steps(x.reshape(-1, x.shape[-1]))
+    quantized_x, scale, zero = _quantize_signed(x.reshape(-1, x.shape[-1]))
     # For a lone row XLA widens the weight, which takes several times as long as a second row.
-    rows = jnp.pad(steps, ((0, 1), (0, 0))) if len(steps) == 1 else steps
-    products = jnp.matmul(rows, integers, preferred_element_type=jnp.int32)[: len(steps)]
+    rows = jnp.pad(quantized_x, ((0, 1), (0, 0))) if len(quantized_x) == 1 else quantized_x
+    products = jnp.matmul(rows, integers, preferred_element_type=jnp.int32)[: len(quantized_x)]
     y = ((products - zero * sums) * (scale * scales)).astype(x.dtype)
     return with_bias(y, bias, True).reshape(*x.shape[:-1], -1)
 
@@ -49,10 +50,10 @@ def conv2d_int8(
     channels_last: bool,
 ) -> Array:
     integers, scales, sums = weight
-    steps, scale, zero = _signed_steps(x)
+    quantized_x, scale, zero = _quantize_signed(x)
     edges = [(*pair, 0) for pair in on_image(padding, (0, 0), channels_last)]
     products = lax.conv_general_dilated(
-        lax.pad(steps, zero.astype(jnp.int8), edges),
+        lax.pad(quantized_x, zero.astype(jnp.int8), edges),
         integers,
         stride,
         "VALID",

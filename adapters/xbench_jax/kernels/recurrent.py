@@ -1,4 +1,4 @@
-"""Recurrent layers."""
+"""Implements RNN, LSTM and GRU layers in JAX."""
 
 from typing import Any
 
@@ -31,8 +31,8 @@ def _gru_cell(carried: Any, from_input: Array, from_hidden: Array) -> tuple[Arra
 
 
 def _advance(carry: Any, from_input: Array) -> Any:
-    # One function for every call, with the weights in the carry: a closure made anew would make
-    # eager mode compile the loop each time.
+    # The weights travel in the carry, because a new closure for each call would make eager mode
+    # compile the loop each time.
     cell, weight, bias, carried = carry
     carried = cell(carried, from_input, _affine(carried[0], weight, bias))
     return (cell, weight, bias, carried), carried[0]
@@ -45,8 +45,10 @@ def _affine(x: Array, weight: Array, bias: Any) -> Array:
 def _recur(
     cell: Any, states: int, inputs: Any, weights: dict[str, Array], last_cell: bool = False
 ) -> Array:
-    x, outputs = inputs[0].swapaxes(0, 1), []
-    for suffix in ("", "_reverse")[: 1 + ("weight_ih_reverse" in weights)]:
+    x = inputs[0].swapaxes(0, 1)
+    outputs = []
+    suffixes = ("", "_reverse") if "weight_ih_reverse" in weights else ("",)
+    for suffix in suffixes:
         weight, bias = weights["weight_hh" + suffix], weights.get("bias_hh" + suffix)
         from_input = _affine(x, weights["weight_ih" + suffix], weights.get("bias_ih" + suffix))
         half = slice(len(weight), None) if suffix else slice(len(weight))
@@ -67,8 +69,9 @@ def rnn(
 def _cudnn_lstm(inputs: Any, weights: dict[str, Array], last_cell: bool) -> Array:
     from jax.experimental.rnn import lstm as fused
 
-    (x, *given), (units, gates) = inputs, weights["weight_hh"].shape
-    suffixes = ("", "_reverse")[: 1 + ("weight_ih_reverse" in weights)]
+    x, *given = inputs
+    units, gates = weights["weight_hh"].shape
+    suffixes = ("", "_reverse") if "weight_ih_reverse" in weights else ("",)
     # cuDNN takes one vector: every direction's matrices, and then their biases.
     names = [
         f"{kind}_{source}{s}"

@@ -1,4 +1,4 @@
-"""Reductions, and those that run along an axis."""
+"""Implements reductions and cumulative ops in JAX."""
 
 import jax
 import jax.numpy as jnp

@@ -1,4 +1,4 @@
-"""Adaptive pools, interpolation and pixel shuffles."""
+"""Implements adaptive pools, interpolation and pixel shuffles in JAX."""
 
 from math import prod
 from typing import Any
@@ -16,7 +16,8 @@ def _by_axis(tables: Any, channels_last: bool) -> Any:
     return enumerate((table for table in tables if table is not None), 1 if channels_last else 2)
 
 
-def _mixed(x: Array, tables: Any, channels_last: bool) -> Array:
+def _resampled(x: Array, tables: Any, channels_last: bool) -> Array:
+    """Resample each spatial axis of `x` by multiplying it with that axis's matrix."""
     for axis, matrix in _by_axis(tables, channels_last):
         x = jnp.moveaxis(jnp.tensordot(x, matrix, (axis, 1)), -1, axis)
     return x
@@ -35,7 +36,7 @@ def adaptive_avg_pool2d(
         *map(divmod, x.shape[1:-1] if channels_last else x.shape[2:], size), strict=True
     )
     if any(left_over):
-        return _mixed(x, (planes, rows, columns), channels_last)
+        return _resampled(x, (planes, rows, columns), channels_last)
     return _pool(x, 0, lax.add, (cells, cells, ((0, 0),) * len(size)), channels_last) / prod(cells)
 
 
@@ -84,7 +85,7 @@ def interpolate(
         return x
     if method == "linear" and not align_corners:
         return jax.image.resize(x, output_shape, method, antialias=False)
-    return _mixed(x, tables, channels_last)
+    return _resampled(x, tables, channels_last)
 
 
 def pixel_shuffle(

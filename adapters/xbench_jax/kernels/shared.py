@@ -1,4 +1,4 @@
-"""What several families of kernels use."""
+"""Holds the types and helpers that several families of JAX kernels share."""
 
 from collections.abc import Callable
 from typing import Any
@@ -13,7 +13,7 @@ Kernel = Callable[..., Any]
 
 
 def widened(x: Array) -> Array:
-    """Statistics need float32 at least, which the other frameworks' fused kernels also use."""
+    """Cast to float32 at least, as the other frameworks' fused kernels do for statistics."""
     return x.astype(jnp.promote_types(x.dtype, jnp.float32))
 
 

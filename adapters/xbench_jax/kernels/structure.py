@@ -1,4 +1,4 @@
-"""Ops that move values."""
+"""Implements ops that only move values, such as reshape and pad, in JAX."""
 
 import jax.numpy as jnp
 from jax import Array, lax

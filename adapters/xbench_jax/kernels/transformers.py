@@ -1,4 +1,4 @@
-"""Attention, and rotary position encoding."""
+"""Implements attention and rotary position encoding in JAX."""
 
 from contextlib import suppress
 from typing import Any
@@ -10,14 +10,14 @@ from jax import Array, lax
 from xbench_jax.kernels.shared import has_cudnn, widened
 
 
-def _by_the_library(q: Array, k: Array, v: Array, bias: Any, mask: Any, **options: Any) -> Array:
-    """Fused by cuDNN where that can. By default, it builds the whole matrix of scores."""
+def _library_attention(q: Array, k: Array, v: Array, bias: Any, mask: Any, **options: Any) -> Array:
+    """Call JAX's attention, fused by cuDNN if possible. The default builds all the scores."""
     tokens = (q.shape[1], k.shape[1])
-    # These two limits would show only in the gradient.
+    # cuDNN's limits on a bias and on odd lengths would raise only in the gradient.
     fits = bias is None and (mask is None or not any(count % 2 for count in tokens))
     if fits and q.dtype.itemsize == 2 and has_cudnn():
         whole = None if mask is None else jnp.broadcast_to(mask, (*mask.shape[:2], *tokens))
-        with suppress(NotImplementedError, RuntimeError):  # for this size of head, or this GPU
+        with suppress(NotImplementedError, RuntimeError):  # cuDNN may refuse this head size or GPU.
             return jax.nn.dot_product_attention(
                 q, k, v, None, whole, implementation="cudnn", **options
             )
@@ -46,18 +46,18 @@ def attention(
     vectors = q.dtype == jnp.bfloat16 and q.shape[1] == k.shape[1] == 1
     refused = (q.dtype == jnp.float16 or vectors) and jax.default_backend() == "cpu"
     if not dropout and q.dtype != jnp.float64 and k.shape == v.shape and not refused:
-        return _by_the_library(q, k, v, bias, mask, scale=scale, is_causal=causal).reshape(shape)
+        return _library_attention(q, k, v, bias, mask, scale=scale, is_causal=causal).reshape(shape)
     k, v = (jnp.repeat(x, heads // kv_heads, 2) for x in (k, v))
     scores = jnp.einsum("nqhd,nkhd->nhqk", q, k) * scale + (0 if bias is None else bias)
     if causal:
         past = jnp.tri(*scores.shape[2:], dtype=bool)
         mask = past if mask is None else mask & past
-    shares = jax.nn.softmax(scores, where=mask)
+    probabilities = jax.nn.softmax(scores, where=mask)
     if dropout:
         key, next_key = jax.random.split(key)
-        kept = jax.random.bernoulli(key, 1 - dropout, shares.shape)
-        shares = jnp.where(kept, shares / (1 - dropout), 0)
-    y = jnp.einsum("nhqk,nkhd->nqhd", shares, v).reshape(shape)
+        kept = jax.random.bernoulli(key, 1 - dropout, probabilities.shape)
+        probabilities = jnp.where(kept, probabilities / (1 - dropout), 0)
+    y = jnp.einsum("nhqk,nkhd->nqhd", probabilities, v).reshape(shape)
     return (y, next_key) if dropout else y
 
 
@@ -73,10 +73,11 @@ def cached_attention(
     head_mask: bool,
     value_size: int,
 ) -> tuple[Array, Array, Array]:
-    """Keys are held as [heads, size, tokens]. In any other order, and in the library's attention,
-    XLA copies the caches for its products."""
+    """Attend over caches. Keys are held as [heads, size, tokens], because XLA copies the caches in
+    any other order, and in JAX's own attention."""
     q, k, v = inputs[:3] if len(inputs) > 1 else inputs * 3
-    (batch, queries, _), (stacked, _, keys) = q.shape, key_cache.shape
+    batch, queries, _ = q.shape
+    stacked, _, keys = key_cache.shape
 
     def by_head(x: Array, count: int) -> Array:
         x = x.reshape(*x.shape[:2], count, -1).swapaxes(1, 2)

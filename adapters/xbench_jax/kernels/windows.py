@@ -1,4 +1,4 @@
-"""Windows that slide over an image, as convolutions, pools and their variants share them."""
+"""Holds the sliding-window helpers that JAX's convolutions, pools and their variants share."""
 
 from functools import reduce
 from typing import Any
@@ -11,7 +11,7 @@ from xbench_jax.kernels.shared import Pairs, Sizes
 
 
 def on_image(spatial: Any, other: Any, channels_last: bool) -> tuple[Any, ...]:
-    """One entry per axis of an image, with `other` for the batch and the channels."""
+    """Return one entry per axis of an image, with `other` for the batch and the channels."""
     return (other, *spatial, other) if channels_last else (other, other, *spatial)
 
 
@@ -22,7 +22,7 @@ def padded(x: Array, padding: Any, channels_last: bool, value: float = 0) -> Arr
 def cells(
     x: Array, kernel: Sizes, stride: Sizes, dilation: Sizes, channels_last: bool
 ) -> list[Array]:
-    """What each cell of the kernel meets, as a slice."""
+    """Return one slice of `x` per kernel position, holding its value in every window."""
     found = []
     for cell in np.ndindex(*kernel):
         cuts = (
@@ -36,5 +36,7 @@ def cells(
 def max_of_cells(
     x: Array, *, kernel: Sizes, stride: Sizes, dilation: Sizes, reach: Pairs, channels_last: bool
 ) -> Array:
-    met = cells(padded(x, reach, channels_last, -np.inf), kernel, stride, dilation, channels_last)
-    return reduce(lambda first, later: jnp.where(first >= later, first, later), met)
+    slices = cells(
+        padded(x, reach, channels_last, -np.inf), kernel, stride, dilation, channels_last
+    )
+    return reduce(lambda first, later: jnp.where(first >= later, first, later), slices)

@@ -1,4 +1,5 @@
-"""Each op as ONNX nodes. Images are channels-first, and dense weights [in, out]."""
+"""Holds a kernel for each op that writes it as ONNX nodes. Images are channels-first, and dense
+weights are [in, out]."""
 
 from xbench.plugin import kernels_in
 from xbench_onnxruntime.kernels import (

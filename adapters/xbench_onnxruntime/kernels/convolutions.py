@@ -1,4 +1,4 @@
-"""Convolutions."""
+"""Implements convolutions and transposed convolutions as ONNX nodes."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""Indexing and sorting."""
+"""Implements gathers, scatters and sorts as ONNX nodes."""
 
 import numpy as np
 

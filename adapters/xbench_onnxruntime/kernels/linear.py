@@ -1,4 +1,4 @@
-"""Products, and layers without an input."""
+"""Implements matrix products, embeddings, and layers without an input, as ONNX nodes."""
 
 from functools import partial
 from typing import Any
@@ -18,9 +18,10 @@ def grouped_dense(
     x: Symbol, ids: Symbol, *, weight: Symbol, experts: int, capacity: int, input_shapes: Shapes
 ) -> Symbol:
     batch, _, features = input_shapes[0]
-    slots, column = experts * batch * capacity, node("Unsqueeze", ids, (2,))
-    own = as_dtype(node("Equal", column, np.arange(experts)), "int64")
-    earlier = node("Sub", node("GatherElements", node("CumSum", own, 1), column, axis=2), 1)
+    slots = experts * batch * capacity
+    column = node("Unsqueeze", ids, (2,))
+    one_hot_ids = as_dtype(node("Equal", column, np.arange(experts)), "int64")
+    earlier = node("Sub", node("GatherElements", node("CumSum", one_hot_ids, 1), column, axis=2), 1)
     first = node(
         "Add", node("Mul", column, batch * capacity), np.arange(batch)[:, None, None] * capacity
     )

@@ -1,4 +1,4 @@
-"""Losses."""
+"""Implements loss functions as ONNX nodes."""
 
 from xbench_onnxruntime.graph import Symbol, node
 from xbench_onnxruntime.kernels.pointwise import log, mul, scale, square, sub
@@ -25,8 +25,8 @@ def huber_loss(x: Symbol, target: Symbol, *, delta: float) -> Symbol:
 
 
 def binary_cross_entropy(x: Symbol, target: Symbol) -> Symbol:
-    against = log(scale(x, factor=-1, offset=1))
-    return _mean(sub(mul(target, sub(against, log(x))), against))
+    log_complement = log(scale(x, factor=-1, offset=1))
+    return _mean(sub(mul(target, sub(log_complement, log(x))), log_complement))
 
 
 softmax_cross_entropy = _of_labels("SoftmaxCrossEntropyLoss")

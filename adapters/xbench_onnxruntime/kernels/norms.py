@@ -1,4 +1,4 @@
-"""Norms."""
+"""Implements normalization layers as ONNX nodes."""
 
 import math
 from typing import Any
@@ -11,7 +11,8 @@ from xbench_onnxruntime.kernels.shared import (
 )
 
 
-def _or_neutral(x: Symbol, weight: Any, bias: Any, shape: Any) -> tuple[Symbol, Symbol]:
+def _weight_and_bias(x: Symbol, weight: Any, bias: Any, shape: Any) -> tuple[Symbol, Symbol]:
+    """Return the weight and the bias, with ones or zeros for whichever is absent."""
     ones, zeros = (node("Expand", x.graph.initializer(n), tuple(shape)) for n in (1.0, 0.0))
     return weight or ones, bias or zeros
 
@@ -29,7 +30,7 @@ def batch_norm(
     frozen: bool,
     output_shape: Sizes,
 ) -> Any:
-    inputs = (x, *_or_neutral(x, weight, bias, output_shape[1:2]), running_mean)
+    inputs = (x, *_weight_and_bias(x, weight, bias, output_shape[1:2]), running_mean)
     if frozen:
         return node("BatchNormalization", *inputs, running_var, epsilon=eps)
     # ONNX keeps the biased variance, where the others keep the unbiased one.
@@ -40,12 +41,12 @@ def batch_norm(
     return y, mean, node("Div", biased, biasing)
 
 
-def _over(
+def _norm_over(
     op: str, x: Symbol, weight: Any, bias: Any, axes: Sizes, eps: float, shape: Sizes
 ) -> Symbol:
-    """These run over the last axes."""
+    """Apply a norm over `axes`, moving them last if needed, as ONNX's norms require."""
     order = [*(axis for axis in range(len(shape)) if axis not in axes), *axes]
-    weight = _or_neutral(x, weight, None, [shape[axis] for axis in axes])[0]
+    weight = _weight_and_bias(x, weight, None, [shape[axis] for axis in axes])[0]
     if order == sorted(order):
         return node(op, x, weight, *filter(None, [bias]), axis=-len(axes), epsilon=eps)
     y = node(
@@ -62,17 +63,17 @@ def _over(
 def layer_norm(
     x: Symbol, *, weight: Any, bias: Any, axes: Sizes, eps: float, output_shape: Sizes
 ) -> Symbol:
-    return _over("LayerNormalization", x, weight, bias, axes, eps, output_shape)
+    return _norm_over("LayerNormalization", x, weight, bias, axes, eps, output_shape)
 
 
 def rms_norm(x: Symbol, *, weight: Any, axes: Sizes, eps: float, output_shape: Sizes) -> Symbol:
-    return _over("RMSNormalization", x, weight, None, axes, eps, output_shape)
+    return _norm_over("RMSNormalization", x, weight, None, axes, eps, output_shape)
 
 
 def group_norm(
     x: Symbol, *, weight: Any, bias: Any, groups: int, eps: float, affine: bool, output_shape: Sizes
 ) -> Symbol:
-    weights = _or_neutral(x, weight, bias, output_shape[1:2])
+    weights = _weight_and_bias(x, weight, bias, output_shape[1:2])
     return node("GroupNormalization", x, *weights, num_groups=groups, epsilon=eps)
 
 
@@ -80,7 +81,10 @@ def instance_norm(
     x: Symbol, *, weight: Any, bias: Any, eps: float, affine: bool, output_shape: Sizes
 ) -> Symbol:
     return node(
-        "InstanceNormalization", x, *_or_neutral(x, weight, bias, output_shape[1:2]), epsilon=eps
+        "InstanceNormalization",
+        x,
+        *_weight_and_bias(x, weight, bias, output_shape[1:2]),
+        epsilon=eps,
     )
 
 

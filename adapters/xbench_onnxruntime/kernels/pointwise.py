@@ -1,4 +1,4 @@
-"""Activations, arithmetic, comparisons and masks."""
+"""Implements activations, arithmetic, comparisons and masks as ONNX nodes."""
 
 import math
 from functools import partial, reduce
@@ -101,7 +101,7 @@ masked_fill: Kernel = lambda x, mask, fill: where(mask, fill, x)
 
 
 def where(mask: Symbol, a: Any, b: Any, *, output_dtype: str = "") -> Symbol:
-    if output_dtype == "bool":  # there is no such kernel
+    if output_dtype == "bool":  # Where has no kernel for booleans.
         return node("Or", node("And", mask, a), node("And", node("Not", mask), b))
     return node("Where", mask, a, b)
 

@@ -1,4 +1,4 @@
-"""Pools with a window."""
+"""Implements max and average pooling as ONNX nodes."""
 
 import math
 
@@ -11,11 +11,10 @@ from xbench_onnxruntime.kernels.shared import (
 
 
 def max_pool2d(x: Symbol, *, kernel: Sizes, stride: Sizes, dilation: Sizes, reach: Pairs) -> Symbol:
-    if any(max(pair) >= k for pair, k in zip(reach, kernel, strict=True)):  # too much for the pool
-        x, reach = (
-            node("Pad", x, pads(((0, 0), (0, 0), *reach)), -math.inf),
-            ((0, 0),) * len(kernel),
-        )
+    if any(max(pair) >= k for pair, k in zip(reach, kernel, strict=True)):
+        # MaxPool's own padding must be smaller than its kernel.
+        x = node("Pad", x, pads(((0, 0), (0, 0), *reach)), -math.inf)
+        reach = ((0, 0),) * len(kernel)
     return node(
         "MaxPool", x, kernel_shape=kernel, strides=stride, dilations=dilation, pads=pads(reach)
     )
@@ -35,7 +34,7 @@ def avg_pool2d(
     y = node("AveragePool", x, count_include_pad=int(count_padding), **window)
     if not count_padding or reach == padding:
         return y
-    # The cells that ceil_mode adds are not counted, where the padding is.
+    # The padding counts toward the mean, but the cells that ceil_mode adds do not.
     return node("Div", y, node("Div", divisor, float(math.prod(kernel))))
 
 

@@ -1,4 +1,4 @@
-"""Recurrent layers."""
+"""Implements RNN, LSTM and GRU layers as ONNX nodes."""
 
 from typing import Any
 
@@ -18,9 +18,9 @@ def _recurrence(
     last_cell: bool = False,
     **attributes: Any,
 ) -> Symbol:
-    """`gates` is ONNX's order of them. The session reorders the weights once, as constants."""
+    """Add a recurrent node. `gates` is ONNX's gate order, which the session applies only once."""
     rows = np.concatenate([gate * units + np.arange(units) for gate in gates])
-    suffixes = ("", "_reverse")[: 1 + ("weight_ih_reverse" in weights)]
+    suffixes = ("", "_reverse") if "weight_ih_reverse" in weights else ("",)
 
     def stacked(name: str) -> Symbol:
         parts = [node("Gather", weights[name + suffix], rows[None]) for suffix in suffixes]
@@ -57,7 +57,7 @@ def rnn(
     from_state: bool,
     **weights: Symbol,
 ) -> Symbol:
-    activations = [nonlinearity.title()] * (1 + bidirectional)
+    activations = [nonlinearity.title()] * (2 if bidirectional else 1)
     return _recurrence("RNN", (0,), inputs, units, weights, biased, activations=activations)
 
 

@@ -1,4 +1,4 @@
-"""Reductions, and those that run along an axis."""
+"""Implements reductions and cumulative ops as ONNX nodes."""
 
 import math
 from functools import partial
@@ -23,8 +23,8 @@ def _of_mask(op: str) -> Kernel:
     )
 
 
-def _doubling(combine: Kernel) -> Kernel:
-    """A running result, for which there is no op. Each pass doubles its reach."""
+def _scan_by_doubling(combine: Kernel) -> Kernel:
+    """Return a kernel for a cumulative op that ONNX lacks. Each pass doubles the distance."""
 
     def kernel(x: Symbol, *, axis: int, output_shape: Sizes) -> Symbol:
         size = output_shape[axis]
@@ -47,10 +47,10 @@ amin = _reduction("ReduceMin")
 logsumexp = _reduction("ReduceLogSumExp")
 any = _of_mask("ReduceMax")
 all = _of_mask("ReduceMin")
-cumprod = _doubling(partial(node, "Mul"))
-logcumsumexp = _doubling(log_of_sum)
-cummax = _doubling(partial(node, "Max"))
-cummin = _doubling(partial(node, "Min"))
+cumprod = _scan_by_doubling(partial(node, "Mul"))
+logcumsumexp = _scan_by_doubling(log_of_sum)
+cummax = _scan_by_doubling(partial(node, "Max"))
+cummin = _scan_by_doubling(partial(node, "Min"))
 cumsum: Kernel = lambda x, *, axis: node("CumSum", x, axis)
 argmax: Kernel = lambda x, *, axis, keep_axes: node("ArgMax", x, axis=axis, keepdims=int(keep_axes))
 argmin: Kernel = lambda x, *, axis, keep_axes: node("ArgMin", x, axis=axis, keepdims=int(keep_axes))

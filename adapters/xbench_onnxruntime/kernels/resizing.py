@@ -1,4 +1,4 @@
-"""Adaptive pools, interpolation and pixel shuffles."""
+"""Implements adaptive pools, interpolation and pixel shuffles as ONNX nodes."""
 
 from typing import Any
 
@@ -14,7 +14,8 @@ def _by_axis(*tables: Any) -> Any:
     return enumerate((table for table in tables if table is not None), 2)
 
 
-def _mixed(x: Symbol, rank: int, *tables: Any) -> Symbol:
+def _resampled(x: Symbol, rank: int, *tables: Any) -> Symbol:
+    """Resample each spatial axis of `x` by multiplying it with that axis's matrix."""
     for axis, matrix in _by_axis(*tables):
         x = moved(
             node("MatMul", moved(x, rank, axis, -1), node("Transpose", matrix)), rank, -1, axis
@@ -34,7 +35,7 @@ def adaptive_avg_pool2d(
     cells, left_over = zip(*map(divmod, input_shapes[0][2:], size), strict=True)
     if not any(left_over):
         return node("AveragePool", x, kernel_shape=cells, strides=cells)
-    return _mixed(x, len(size) + 2, planes, rows, columns)
+    return _resampled(x, len(size) + 2, planes, rows, columns)
 
 
 def adaptive_max_pool2d(
@@ -79,7 +80,7 @@ def interpolate(
             x = node("Gather", x, cells, axis=axis)
         return x
     if method == "area" or len(output_shape) == 3:
-        return _mixed(x, len(output_shape), planes, rows, columns)
+        return _resampled(x, len(output_shape), planes, rows, columns)
     grid = "align_corners" if align_corners else "half_pixel"
     return node(
         "Resize",

@@ -1,4 +1,4 @@
-"""What several families of kernels use."""
+"""Holds the types and helpers that several families of ONNX Runtime kernels share."""
 
 from collections.abc import Callable
 from typing import Any
@@ -15,6 +15,7 @@ Shapes = tuple[Sizes, ...]
 
 
 def pads(padding: Pairs) -> list[int]:
+    """Return (before, after) pairs as ONNX lists them: all the starts, and then all the ends."""
     return [before for before, _ in padding] + [after for _, after in padding]
 
 
@@ -23,12 +24,13 @@ def as_dtype(x: Symbol, dtype: str) -> Symbol:
 
 
 def moved(x: Symbol, rank: int, source: int, place: int) -> Symbol:
+    """Move the axis `source` of `x` to `place`."""
     axes = list(range(rank))
     axes.insert(place % rank, axes.pop(source))
     return node("Transpose", x, perm=axes)
 
 
 def log_of_sum(a: Symbol, b: Symbol) -> Symbol:
-    """Of the exponentials."""
+    """Return log(exp(a) + exp(b)), without overflow."""
     gap = node("Neg", node("Abs", node("Sub", a, b)))
     return node("Add", node("Max", a, b), node("Softplus", gap))

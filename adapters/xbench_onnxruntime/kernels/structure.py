@@ -1,4 +1,4 @@
-"""Ops that move values."""
+"""Implements ops that only move values, such as reshape and pad, as ONNX nodes."""
 
 from xbench_onnxruntime.graph import Symbol, node
 from xbench_onnxruntime.kernels.shared import Kernel, Pairs, Sizes, pads

@@ -1,4 +1,4 @@
-"""Attention, and rotary position encoding."""
+"""Implements attention and rotary position encoding as ONNX nodes."""
 
 import numpy as np
 
@@ -18,7 +18,7 @@ def attention(
 ) -> Symbol:
     q, k, v = inputs[:3] if len(inputs) > 1 else inputs * 3
     mask = None
-    if len(inputs) == 4:  # the kernel wants a row for every query
+    if len(inputs) == 4:  # The kernel needs a row of the mask for every query.
         batch, queries, _ = input_shapes[0]
         mask = node(
             "Expand",
@@ -44,7 +44,8 @@ def cached_attention(
     input_kinds: tuple[str, ...],
 ) -> tuple[Symbol, Symbol, Symbol]:
     q, k, v = inputs[:3] if len(inputs) > 1 else inputs * 3
-    (batch, queries, _), (_, new, _) = (input_shapes * 2)[:2]
+    batch, queries, _ = input_shapes[0]
+    _, new, _ = input_shapes[1] if len(input_shapes) > 1 else input_shapes[0]
 
     def by_head(x: Symbol, count: int) -> Symbol:
         return node("Transpose", node("Reshape", x, (0, 0, count, -1)), perm=(0, 2, 1, 3))
@@ -54,18 +55,19 @@ def cached_attention(
         return node("TensorScatter", held, rows, np.full(batch * kv_heads, cache), axis=1)
 
     caches = written(key_cache, k), written(value_cache, v)
-    mask, hides = None, causal and new > 1  # a lone new token sees all that there is
-    if len(inputs) == 4:  # the kernel wants a row for every query
+    mask = None
+    needs_causal_mask = causal and new > 1  # A single new token sees every key.
+    if len(inputs) == 4:  # The kernel needs a row of the mask for every query.
         mask = inputs[3] if head_mask else node("Unsqueeze", inputs[3], (1,))
         mask = node("Expand", mask, (batch, 1, queries, 1))
-    if hides and cache:
+    if needs_causal_mask and cache:
         past = q.graph.initializer(np.tri(queries, cache + new, cache, dtype=bool))
         if mask and input_kinds[3] == "float":
             mask = node("Where", past, mask, -np.inf)
         else:
             mask = node("And", past, mask) if mask else past
     keys, values = (node("Reshape", x, (batch, kv_heads, cache + new, -1)) for x in caches)
-    attributes = {"is_causal": int(hides and not cache), "scale": float(scale)}
+    attributes = {"is_causal": int(needs_causal_mask and not cache), "scale": float(scale)}
     y = node("Attention", by_head(q, heads), keys, values, mask, **attributes)
     return node("Reshape", node("Transpose", y, perm=(0, 2, 1, 3)), (0, 0, -1)), *caches
 

@@ -1,4 +1,5 @@
-"""Each op in TensorFlow. Convolution weights are [..., in, out], and dense ones [in, out]."""
+"""Holds a TensorFlow kernel for each op. Convolution weights are [..., in, out], and dense weights
+are [in, out]."""
 
 from xbench.plugin import kernels_in
 from xbench_tensorflow.kernels import (

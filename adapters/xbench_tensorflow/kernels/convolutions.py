@@ -1,4 +1,4 @@
-"""Convolutions."""
+"""Implements convolutions and transposed convolutions in TensorFlow."""
 
 from typing import Any
 
@@ -28,21 +28,19 @@ def conv2d(
     channels_last: bool,
 ) -> Tensor:
     span = [(k - 1) * d + 1 for k, d in zip(kernel, dilation, strict=True)]
-    edges, layout = (
-        named_padding(x, span, stride, padding, channels_last),
-        data_format(x, channels_last),
-    )
+    edges = named_padding(x, span, stride, padding, channels_last)
+    layout = data_format(x, channels_last)
     dilated = max(dilation) > 1 and max(stride) == 1
     depthwise = groups > 1 and weight.shape[2] == 1 and stride[0] == stride[1]
     depthwise = depthwise and (dilated or max(dilation) == 1)
-    # With a list, these have no CPU kernel, or crash the graph optimizer.
+    # With explicit padding, these cases have no CPU kernel, or crash the graph optimizer.
     if isinstance(edges, list) and (dilated or groups > 1):
         x, edges = tf.pad(x, edges), "VALID"
     if depthwise:
         weight = tf.reshape(weight, [*kernel, groups, -1])
         strides = on_image(stride, 1, channels_last)
         y = tf.nn.depthwise_conv2d(x, weight, strides, edges, layout, dilation)
-    elif dilated:  # on the CPU, only this call has a gradient
+    elif dilated:  # On the CPU, only this call has a gradient.
         y = tf.nn.convolution(x, weight, stride, edges, layout, dilation)
     else:
         y = tf.nn.conv2d(x, weight, stride, edges, layout, dilation)
@@ -64,7 +62,7 @@ def conv1d(
     groups: int,
     channels_last: bool,
 ) -> Tensor:
-    # As tf.nn.conv1d does, which takes no explicit padding.
+    # This runs in 2-D, as tf.nn.conv1d does. That function takes no explicit padding.
     height = 1 if channels_last else 2
     y = conv2d(
         tf.expand_dims(x, height),
@@ -96,7 +94,7 @@ def conv3d(
     if isinstance(edges, list):
         x, edges = tf.pad(x, edges), "VALID"
     layout = data_format(x, channels_last)
-    if max(stride) > 1 and max(dilation) > 1:  # only this call takes both
+    if max(stride) > 1 and max(dilation) > 1:  # Only this call takes both a stride and a dilation.
         strides, dilations = (on_image(sizes, 1, channels_last) for sizes in (stride, dilation))
         y = tf.nn.conv3d(x, weight, strides, edges, layout, dilations)
     else:

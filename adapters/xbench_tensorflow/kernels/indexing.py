@@ -1,4 +1,4 @@
-"""Indexing and sorting."""
+"""Implements gathers, scatters and sorts in TensorFlow."""
 
 from typing import Any
 
@@ -26,18 +26,20 @@ def index_select(x: Tensor, ids: Tensor, *, axis: int) -> Tensor:
     return tf.gather(x, ids, axis=axis, batch_dims=1)
 
 
-def _places(ids: Tensor, shape: Any, axis: int) -> Tensor:
+def _scatter_indices(ids: Tensor, shape: Any, axis: int) -> Tensor:
     grids = tf.meshgrid(*(tf.range(size, dtype=ids.dtype) for size in shape), indexing="ij")
     return tf.stack([*grids[:axis], tf.broadcast_to(ids, shape), *grids[axis + 1 :]], -1)
 
 
 def _by_value(write: Kernel) -> Kernel:
-    return lambda x, ids, source, *, axis: write(x, _places(ids, source.shape, axis), source)
+    return lambda x, ids, source, *, axis: write(
+        x, _scatter_indices(ids, source.shape, axis), source
+    )
 
 
 def _by_slice(write: Kernel) -> Kernel:
     def kernel(x: Tensor, ids: Tensor, source: Tensor, *, axis: int) -> Tensor:
-        places = _places(ids, (x.shape[0], ids.shape[1]), 1)
+        places = _scatter_indices(ids, (x.shape[0], ids.shape[1]), 1)
         return moved(write(moved(x, axis, 1), places, moved(source, axis, 1)), 1, axis)
 
     return kernel
@@ -56,7 +58,7 @@ def topk(x: Tensor, *, k: int, axis: int, largest: bool, indices: bool) -> Tenso
 
 
 def sort(x: Tensor, *, axis: int, descending: bool) -> Tensor:
-    # As tf.sort does.
+    # tf.sort also uses top_k.
     return topk(x, k=x.shape[axis], axis=axis, largest=descending, indices=False)
 
 

@@ -1,4 +1,4 @@
-"""Losses."""
+"""Implements loss functions in TensorFlow."""
 
 import tensorflow as tf
 from tensorflow import Tensor

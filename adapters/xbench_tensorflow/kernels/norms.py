@@ -1,4 +1,4 @@
-"""Norms."""
+"""Implements normalization layers in TensorFlow."""
 
 from functools import partial
 from typing import Any
@@ -40,7 +40,7 @@ def batch_norm(
             data_format=data_format(image, channels_last),
             is_training=not frozen,
         )
-    else:  # the fused kernel has no float64
+    else:  # The fused kernel has no float64.
         axes = [0, 1, 2] if channels_last else [0, 2, 3]
         moments = (mean, variance) if frozen else tf.nn.moments(image, axes)
         vectors = (per_channel(v, image, channels_last) for v in (*moments, offset, scale))
@@ -52,9 +52,9 @@ def batch_norm(
     return y if frozen else (y, tf.cast(mean, weight.dtype), tf.cast(variance, weight.dtype))
 
 
-def _scaled(y: Tensor, weight: Any, bias: Any, placed: Kernel) -> Tensor:
-    y = y if weight is None else y * placed(widened(weight))
-    return y if bias is None else y + placed(widened(bias))
+def _scaled(y: Tensor, weight: Any, bias: Any, broadcast: Kernel) -> Tensor:
+    y = y if weight is None else y * broadcast(widened(weight))
+    return y if bias is None else y + broadcast(widened(bias))
 
 
 def _on_axes(weight: Tensor, x: Tensor, axes: Sizes) -> Tensor:
@@ -65,14 +65,14 @@ def _on_axes(weight: Tensor, x: Tensor, axes: Sizes) -> Tensor:
 def layer_norm(x: Tensor, *, weight: Any, bias: Any, axes: Sizes, eps: float) -> Tensor:
     wide = widened(x)
     mean, variance = tf.nn.moments(wide, axes, keepdims=True)
-    unit = (wide - mean) * tf.math.rsqrt(variance + eps)
-    return tf.cast(_scaled(unit, weight, bias, partial(_on_axes, x=x, axes=axes)), x.dtype)
+    normalized = (wide - mean) * tf.math.rsqrt(variance + eps)
+    return tf.cast(_scaled(normalized, weight, bias, partial(_on_axes, x=x, axes=axes)), x.dtype)
 
 
 def rms_norm(x: Tensor, *, weight: Any, axes: Sizes, eps: float) -> Tensor:
     wide = widened(x)
-    unit = wide * tf.math.rsqrt(tf.reduce_mean(tf.square(wide), axes, keepdims=True) + eps)
-    return tf.cast(_scaled(unit, weight, None, partial(_on_axes, x=x, axes=axes)), x.dtype)
+    normalized = wide * tf.math.rsqrt(tf.reduce_mean(tf.square(wide), axes, keepdims=True) + eps)
+    return tf.cast(_scaled(normalized, weight, None, partial(_on_axes, x=x, axes=axes)), x.dtype)
 
 
 def group_norm(
@@ -81,9 +81,9 @@ def group_norm(
     shape = [-1, groups, x.shape[-1] // groups] if channels_last else [groups, -1]
     grouped = tf.reshape(widened(x), [x.shape[0], *shape])
     mean, variance = tf.nn.moments(grouped, [1, 3] if channels_last else [2], keepdims=True)
-    unit = tf.reshape((grouped - mean) * tf.math.rsqrt(variance + eps), x.shape)
-    placed = partial(per_channel, x=x, channels_last=channels_last)
-    return tf.cast(_scaled(unit, weight, bias, placed), x.dtype)
+    normalized = tf.reshape((grouped - mean) * tf.math.rsqrt(variance + eps), x.shape)
+    broadcast = partial(per_channel, x=x, channels_last=channels_last)
+    return tf.cast(_scaled(normalized, weight, bias, broadcast), x.dtype)
 
 
 instance_norm = group_norm

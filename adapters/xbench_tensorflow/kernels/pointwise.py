@@ -1,4 +1,4 @@
-"""Activations, arithmetic, comparisons and masks."""
+"""Implements activations, arithmetic, comparisons and masks in TensorFlow."""
 
 import math
 from math import pi
@@ -14,7 +14,7 @@ from xbench_tensorflow.kernels.shared import (
 
 
 def _number(value: float, x: Tensor) -> Tensor:
-    """Several of the library's functions would round it to float32."""
+    """Return `value` in the dtype of `x`, as some functions round a Python float to float32."""
     return tf.constant(value, x.dtype)
 
 
@@ -121,7 +121,7 @@ masked_fill: Kernel = lambda x, mask, fill: tf.where(mask, fill, x)
 
 
 def leaky_relu(x: Tensor, *, slope: float) -> Tensor:
-    if x.dtype == tf.float64:  # the library's kernel rounds the slope to float32
+    if x.dtype == tf.float64:  # TensorFlow's kernel rounds the slope to float32.
         return tf.where(x > 0, x, slope * x)
     return tf.nn.leaky_relu(x, slope)
 

@@ -1,4 +1,4 @@
-"""Pools with a window."""
+"""Implements max and average pooling in TensorFlow."""
 
 from functools import partial, reduce
 from itertools import product
@@ -29,7 +29,7 @@ def max_pool2d(
     channels_last: bool,
     mode: str,
 ) -> Tensor:
-    if max(dilation) > 1:  # no kernel has it
+    if max(dilation) > 1:  # No pooling kernel has dilation.
         x = tf.pad(x, on_image(reach, (0, 0), channels_last), constant_values=-inf)
         return reduce(tf.maximum, _cells(x, kernel, stride, dilation, channels_last))
     edges = named_padding(x, kernel, stride, reach, channels_last)
@@ -50,7 +50,7 @@ def max_pool2d(
 
 
 def _cells(x: Tensor, kernel: Sizes, stride: Sizes, dilation: Sizes, channels_last: bool) -> Any:
-    """For each cell of the kernel, its value in every window."""
+    """Yield one slice of `x` per kernel position, holding its value in every window."""
     for cell in product(*map(range, kernel)):
         cuts = (
             slice(i * d, (i + 1 - k) * d or None, s)
@@ -62,7 +62,7 @@ def _cells(x: Tensor, kernel: Sizes, stride: Sizes, dilation: Sizes, channels_la
 def _avg_pool(x: Tensor, kernel: Sizes, stride: Sizes, edges: str, channels_last: bool) -> Tensor:
     if len(kernel) < 3:
         return tf.nn.avg_pool(x, kernel, stride, edges, data_format(x, channels_last))
-    if x.dtype == tf.float64:  # there is no such kernel
+    if x.dtype == tf.float64:  # There is no 3-D kernel for float64.
         return tf.add_n(list(_cells(x, kernel, stride, (1, 1, 1), channels_last))) / prod(kernel)
     return in_float32(tf.nn.avg_pool3d, x, kernel, stride, edges, data_format(x, channels_last))
 

@@ -1,4 +1,5 @@
-"""Quantized layers. Their `weight` is the integers, the scales, and each output's sum."""
+"""Implements quantized layers in TensorFlow. `weight` holds the integers, the scales, and each
+output's sum of integers."""
 
 from typing import Any
 
@@ -9,8 +10,8 @@ from xbench_tensorflow.kernels.linear import dense
 from xbench_tensorflow.kernels.shared import Pairs, Sizes, reshaped, with_bias
 
 
-def _steps(x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """From 0 to 255, as floats, with their scale and zero point."""
+def _quantize(x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """Return `x` quantized to 0..255 but held as floats, with its scale and zero point."""
     x = tf.cast(x, tf.float32)
     low, high = tf.minimum(tf.reduce_min(x), 0), tf.maximum(tf.reduce_max(x), 0)
     scale = tf.where(high > low, (high - low) / 255, 1.0)
@@ -18,8 +19,8 @@ def _steps(x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     return tf.clip_by_value(tf.round(x / scale) + zero, 0, 255), scale, zero
 
 
-def _unsigned(steps: Tensor) -> Tensor:
-    return tf.bitcast(tf.cast(steps, tf.uint8), tf.quint8)
+def _unsigned(quantized_x: Tensor) -> Tensor:
+    return tf.bitcast(tf.cast(quantized_x, tf.uint8), tf.quint8)
 
 
 def _scaled(products: Tensor, scales: Tensor, dtype: Any, bias: Any) -> Tensor:
@@ -29,13 +30,18 @@ def _scaled(products: Tensor, scales: Tensor, dtype: Any, bias: Any) -> Tensor:
 
 def dense_int8(x: Tensor, *, weight: Any, bias: Any, units: int, mode: str) -> Tensor:
     integers, scales, sums = weight
-    steps, scale, zero = _steps(tf.reshape(x, [-1, x.shape[-1]]))
-    if mode == "compile":  # XLA has no kernels for the quantized dtypes
-        products = tf.matmul(tf.cast(steps - 128, tf.int8), integers, output_type=tf.int32)
+    quantized_x, scale, zero = _quantize(tf.reshape(x, [-1, x.shape[-1]]))
+    if mode == "compile":  # XLA has no kernels for the quantized dtypes.
+        products = tf.matmul(tf.cast(quantized_x - 128, tf.int8), integers, output_type=tf.int32)
         products -= tf.cast(zero - 128, tf.int32) * sums
-    else:  # ranges of 255 make a step worth 1
+    else:  # With ranges that are 255 wide, each integer step is worth 1.
         products = tf.raw_ops.QuantizedMatMul(
-            a=_unsigned(steps), b=integers, min_a=-zero, max_a=255 - zero, min_b=-128, max_b=127
+            a=_unsigned(quantized_x),
+            b=integers,
+            min_a=-zero,
+            max_a=255 - zero,
+            min_b=-128,
+            max_b=127,
         ).out
     return reshaped(_scaled(products, scale * scales, x.dtype, bias), x, -1, units)
 
@@ -50,9 +56,9 @@ def dense_int4(x: Tensor, *, weight: Any, bias: Any) -> Tensor:
 
 def conv2d_int8(x: Tensor, *, weight: Any, bias: Any, stride: Sizes, padding: Pairs) -> Tensor:
     integers, scales, _ = weight
-    steps, scale, zero = _steps(tf.pad(x, [(0, 0), *padding, (0, 0)]))
+    quantized_x, scale, zero = _quantize(tf.pad(x, [(0, 0), *padding, (0, 0)]))
     products = tf.raw_ops.QuantizedConv2D(
-        input=_unsigned(steps),
+        input=_unsigned(quantized_x),
         filter=integers,
         min_input=-zero,
         max_input=255 - zero,
@@ -65,7 +71,7 @@ def conv2d_int8(x: Tensor, *, weight: Any, bias: Any, stride: Sizes, padding: Pa
 
 
 def conv1d_int8(x: Tensor, *, weight: Any, bias: Any, stride: Sizes, padding: Pairs) -> Tensor:
-    """As an image of one row, whose stride then does not matter."""
+    """Convolve as an image of one row, for which the vertical stride does not matter."""
     integers, scales, sums = weight
     y = conv2d_int8(
         tf.expand_dims(x, 1),

@@ -1,4 +1,4 @@
-"""Recurrent layers."""
+"""Implements RNN, LSTM and GRU layers in TensorFlow."""
 
 from functools import partial
 from typing import Any
@@ -11,10 +11,12 @@ from xbench_tensorflow.kernels.shared import on_gpu
 
 
 def _each_direction(run: Any, inputs: Any, weights: dict[str, Tensor], biased: bool) -> Tensor:
-    """`run` takes [tokens, batch, features], the first states, and one direction's four weights.
-    It gives the sequence, and then any tokens that go after it."""
-    x, outputs = tf.transpose(inputs[0], [1, 0, 2]), []
-    for suffix in ("", "_reverse")[: 1 + ("weight_ih_reverse" in weights)]:
+    """Call `run` for each direction, and join the outputs. `run` takes [tokens, batch, features],
+    the initial states and four weights. It returns the sequence, and any tokens to append."""
+    x = tf.transpose(inputs[0], [1, 0, 2])
+    outputs = []
+    suffixes = ("", "_reverse") if "weight_ih_reverse" in weights else ("",)
+    for suffix in suffixes:
         w_ih, w_hh = weights["weight_ih" + suffix], weights["weight_hh" + suffix]
         units, gates = w_hh.shape
         biases = [
@@ -30,14 +32,14 @@ def _each_direction(run: Any, inputs: Any, weights: dict[str, Tensor], biased: b
 
 
 def _has_cudnn(x: Tensor, mode: str) -> bool:
-    """XLA cannot compile it."""
+    """Return whether cuDNN's recurrent kernel can be used. XLA cannot compile that kernel."""
     return bool(
         on_gpu() and tf.test.is_built_with_cuda() and mode != "compile" and x.dtype != tf.bfloat16
     )
 
 
 def _cudnn(x: Tensor, start: Any, *weights: Tensor, cell: str, last_cell: bool = False) -> Any:
-    """Its weights are one vector, with the gates in torch's order."""
+    """Run cuDNN's recurrent kernel, whose weights are one vector with gates in torch's order."""
     flat = tf.concat([tf.reshape(tf.transpose(weight), [-1]) for weight in weights], 0)
     found = tf.raw_ops.CudnnRNN(
         input=x, input_h=start[0][None], input_c=start[-1][None], params=flat, rnn_mode=cell
@@ -99,11 +101,11 @@ def rnn(
 ) -> Tensor:
     if _has_cudnn(inputs[0], mode):
         return _each_direction(partial(_cudnn, cell=f"rnn_{nonlinearity}"), inputs, weights, biased)
-    bend = tf.tanh if nonlinearity == "tanh" else tf.nn.relu
+    activation = tf.tanh if nonlinearity == "tanh" else tf.nn.relu
 
     def run(x: Tensor, start: Any, w_ih: Tensor, w_hh: Tensor, b_ih: Tensor, b_hh: Tensor) -> Any:
         from_input = dense(x, weight=w_ih, bias=b_ih + b_hh)
-        return [tf.scan(lambda hidden, new: bend(new + hidden @ w_hh), from_input, start[0])]
+        return [tf.scan(lambda hidden, new: activation(new + hidden @ w_hh), from_input, start[0])]
 
     return _each_direction(run, inputs, weights, biased)
 

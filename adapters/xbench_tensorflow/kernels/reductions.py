@@ -1,4 +1,4 @@
-"""Reductions, and those that run along an axis."""
+"""Implements reductions and cumulative ops in TensorFlow."""
 
 import math
 
@@ -26,8 +26,8 @@ def _norm(x: Tensor, axes: Sizes, keep_axes: bool, p: float) -> Tensor:
     return tf.reduce_sum(tf.abs(x) ** p, axes, keep_axes) ** (1 / p)
 
 
-def _doubling(combine: Kernel, x: Tensor, axis: int) -> Tensor:
-    """A running result, for which the library has no kernel. Each pass doubles its reach."""
+def _scan_by_doubling(combine: Kernel, x: Tensor, axis: int) -> Tensor:
+    """Compute a cumulative op that has no kernel, in passes that each double the distance."""
     for power in range((x.shape[axis] - 1).bit_length()):
         reach = 2**power
         rest = combine(on_axis(x, axis, reach, None), on_axis(x, axis, None, -reach))
@@ -35,7 +35,7 @@ def _doubling(combine: Kernel, x: Tensor, axis: int) -> Tensor:
     return x
 
 
-def _place(find: Kernel) -> Kernel:
+def _index_kernel(find: Kernel) -> Kernel:
     return lambda x, *, axis, output_shape: tf.reshape(find(x, axis), output_shape)
 
 
@@ -56,10 +56,10 @@ std: Kernel = lambda x, *, axes, keep_axes, correction: tf.cast(
 norm: Kernel = lambda x, *, axes, keep_axes, p: in_float32(_norm, x, axes, keep_axes, p)
 any: Kernel = lambda x, *, axes, keep_axes: tf.reduce_any(x, axes, keep_axes)
 all: Kernel = lambda x, *, axes, keep_axes: tf.reduce_all(x, axes, keep_axes)
-argmax = _place(tf.argmax)
-argmin = _place(tf.argmin)
+argmax = _index_kernel(tf.argmax)
+argmin = _index_kernel(tf.argmin)
 cumsum: Kernel = lambda x, *, axis: in_float32(tf.cumsum, x, axis)
 cumprod: Kernel = lambda x, *, axis: in_float32(tf.math.cumprod, x, axis)
 logcumsumexp: Kernel = lambda x, *, axis: in_float32(tf.math.cumulative_logsumexp, x, axis)
-cummax: Kernel = lambda x, *, axis: _doubling(tf.maximum, x, axis)
-cummin: Kernel = lambda x, *, axis: _doubling(tf.minimum, x, axis)
+cummax: Kernel = lambda x, *, axis: _scan_by_doubling(tf.maximum, x, axis)
+cummin: Kernel = lambda x, *, axis: _scan_by_doubling(tf.minimum, x, axis)

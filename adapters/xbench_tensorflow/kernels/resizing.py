@@ -1,4 +1,4 @@
-"""Adaptive pools, interpolation and pixel shuffles."""
+"""Implements adaptive pools, interpolation and pixel shuffles in TensorFlow."""
 
 from typing import Any
 
@@ -17,7 +17,8 @@ def _by_axis(tables: Any, channels_last: bool) -> Any:
     return enumerate((table for table in tables if table is not None), 1 if channels_last else 2)
 
 
-def _mixed(x: Tensor, tables: Any, channels_last: bool) -> Tensor:
+def _resampled(x: Tensor, tables: Any, channels_last: bool) -> Tensor:
+    """Resample each spatial axis of `x` by multiplying it with that axis's matrix."""
     for axis, matrix in _by_axis(tables, channels_last):
         x = moved(tf.tensordot(x, matrix, (axis, 1)), -1, axis)
     return x
@@ -36,7 +37,7 @@ def adaptive_avg_pool2d(
         *map(divmod, x.shape[1:-1] if channels_last else x.shape[2:], size), strict=True
     )
     if any(left_over):
-        return _mixed(x, (planes, rows, columns), channels_last)
+        return _resampled(x, (planes, rows, columns), channels_last)
     return _avg_pool(x, cells, cells, "VALID", channels_last)
 
 
@@ -95,7 +96,7 @@ def interpolate(
     if method == "linear" and len(size) == 2 and channels_last and x.dtype != tf.float64:
         corners = {"align_corners": align_corners, "half_pixel_centers": not align_corners}
         return tf.cast(tf.raw_ops.ResizeBilinear(images=widened(x), size=size, **corners), x.dtype)
-    return _mixed(x, tables, channels_last)
+    return _resampled(x, tables, channels_last)
 
 
 def pixel_shuffle(

@@ -1,4 +1,4 @@
-"""What several families of kernels use."""
+"""Holds the types and helpers that several families of TensorFlow kernels share."""
 
 from collections.abc import Callable
 from functools import cache
@@ -14,12 +14,12 @@ Kernel = Callable[..., Any]
 
 @cache
 def on_gpu() -> bool:
-    """A worker sees only its target's device."""
+    """Return whether the target runs on a GPU. A worker sees only its target's device."""
     return bool(tf.config.get_visible_devices("GPU"))
 
 
 def widened(x: Tensor) -> Tensor:
-    """Statistics need float32 at least."""
+    """Cast to float32 at least, which statistics need."""
     return x if x.dtype == tf.float64 else tf.cast(x, tf.float32)
 
 
@@ -50,13 +50,14 @@ def with_bias(y: Tensor, bias: Any, channels_last: bool) -> Tensor:
 
 
 def in_float32(function: Kernel, x: Tensor, *others: Any, **keywords: Any) -> Tensor:
-    """For a kernel that 16 bits lack, or in which they would round a running total."""
+    """Run `function` in float32 if `x` has 16 bits, where a kernel is missing or rounds sums."""
     if x.dtype.size > 2:
         return function(x, *others, **keywords)
     return tf.cast(function(widened(x), *others, **keywords), x.dtype)
 
 
 def moved(x: Tensor, source: int, place: int) -> Tensor:
+    """Move the axis `source` of `x` to `place`."""
     axes = list(range(len(x.shape)))
     axes.insert(place % len(axes), axes.pop(source))
     return x if axes == sorted(axes) else tf.transpose(x, axes)
@@ -67,22 +68,22 @@ def on_axis(x: Tensor, axis: int, start: Any, stop: Any, step: Any = None) -> Te
 
 
 def sizes(x: Tensor) -> list[Any]:
-    """Numbers, but tensors for the axes that a function with dynamic shapes leaves open."""
+    """Return the size of each axis: a number if it is static, and a tensor if it is dynamic."""
     return [tf.shape(x)[axis] if size is None else size for axis, size in enumerate(x.shape)]
 
 
 def reshaped(y: Tensor, like: Tensor, kept: int, *last: int) -> Tensor:
-    """`y`, with the first `kept` axes of `like`, and then those sizes."""
+    """Reshape `y` to the first `kept` sizes of `like`, followed by the sizes in `last`."""
     return tf.reshape(y, [*sizes(like)[:kept], *last])
 
 
 def on_image(spatial: Any, other: Any, channels_last: bool) -> list[Any]:
-    """One entry per axis of an image, with `other` for the batch and the channels."""
+    """Return one entry per axis of an image, with `other` for the batch and the channels."""
     return [other, *spatial, other] if channels_last else [other, other, *spatial]
 
 
 def named_padding(x: Tensor, span: Any, stride: Sizes, padding: Pairs, channels_last: bool) -> Any:
-    """VALID or SAME where one of them is meant, as more kernels take those; else the list."""
+    """Return "VALID" or "SAME" if one fits, as more kernels take those, or else explicit pairs."""
     if not any(map(any, padding)):
         return "VALID"
     sizes = x.shape[1:-1] if channels_last else x.shape[2:]

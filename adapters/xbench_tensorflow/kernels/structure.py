@@ -1,4 +1,4 @@
-"""Ops that move values."""
+"""Implements ops that only move values, such as reshape and pad, in TensorFlow."""
 
 import tensorflow as tf
 from tensorflow import Tensor
@@ -8,7 +8,7 @@ from xbench_tensorflow.kernels.shared import Kernel, Pairs
 reshape: Kernel = lambda x, *, output_shape: tf.reshape(x, output_shape)
 flatten = reshape_batch = reshape
 transpose: Kernel = lambda x, *, axes: tf.transpose(x, axes)
-# Its tensors are dense, and never written to.
+# TensorFlow's tensors are always contiguous, and never written to.
 contiguous: Kernel = lambda x: tf.identity(x)
 clone = contiguous
 concat: Kernel = lambda *inputs, axis: tf.concat(inputs, axis)

@@ -1,4 +1,4 @@
-"""Attention, and rotary position encoding."""
+"""Implements attention and rotary position encoding in TensorFlow."""
 
 from math import inf
 from typing import Any
@@ -40,10 +40,12 @@ def attention(
         k, v = tf.repeat(k, heads // kv_heads, 1), tf.repeat(v, heads // kv_heads, 1)
     scores = tf.matmul(_heads_first(q * scale, heads), k, transpose_b=True)
     mask = None if len(inputs) < 4 else inputs[3] if head_mask else inputs[3][:, None]
-    shares = tf.nn.softmax(_masked(scores, mask, causal, 0))
+    probabilities = tf.nn.softmax(_masked(scores, mask, causal, 0))
     if dropout:
-        shares = tf.nn.dropout(shares, dropout)
-    return reshaped(tf.transpose(tf.matmul(shares, v), [0, 2, 1, 3]), q, 2, heads * value_size)
+        probabilities = tf.nn.dropout(probabilities, dropout)
+    return reshaped(
+        tf.transpose(tf.matmul(probabilities, v), [0, 2, 1, 3]), q, 2, heads * value_size
+    )
 
 
 def cached_attention(
@@ -58,9 +60,10 @@ def cached_attention(
     head_mask: bool,
     value_size: int,
 ) -> tuple[Tensor, Any, Any]:
-    """The caches are variables."""
+    """Attend over caches, which are tf.Variables and are written in place."""
     q, k, v = inputs[:3] if len(inputs) > 1 else inputs * 3
-    (batch, queries, _), (stacked, keys, _) = q.shape, key_cache.shape
+    batch, queries, _ = q.shape
+    stacked, keys, _ = key_cache.shape
 
     def by_head(x: Tensor, count: int) -> Tensor:
         return tf.reshape(_heads_first(x, count), (stacked, -1, x.shape[2] // count))
