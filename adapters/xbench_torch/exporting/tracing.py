@@ -39,7 +39,7 @@ class ModuleExporter:
         self._model = module
         self._dtype = ""
         # This says why the training graph cannot be read, once that is known.
-        self._training_obstacle = ""
+        self._training_problem = ""
         # The weights' gradient hooks are noted here, because a copy of the module lacks them.
         self._hooks: list[str] = []
 
@@ -126,27 +126,28 @@ class ModuleExporter:
         def trace() -> Any:
             return torch.export.export(model, tuple(x.clone() for x in examples), strict=False)
 
-        if export.train and not self._training_obstacle:
+        if export.train and not self._training_problem:
             try:
                 program = trace()
                 random = first_random_op(program.graph_module)
-                self._training_obstacle = f"{random} is random or keeps state" if random else ""
+                self._training_problem = f"{random} is random or keeps state" if random else ""
                 if not random and _output_count(program) != len(_inference(model, examples)):
-                    self._training_obstacle = "it has other outputs"
+                    self._training_problem = "it has other outputs"
             except Exception as error:
                 if "more than 1 value" in str(error):
                     # Only this batch size fails. torch has no type for the error.
                     raise export.error(f"the model fails in training ({_cause(error)})") from None
                 branches = "DataDependent" in type(error).__name__
-                self._training_obstacle = (
+                self._training_problem = (
                     "it branches on a value" if branches else _cause(error, 100)
                 )
-            if not self._training_obstacle:
+            if not self._training_problem:
                 return program, True
         if export.train:
             export.notes.append(
-                f"The model cannot be read in training mode ({self._training_obstacle}), so the "
-                "suite trains its inference graph, with that graph's dropout layers and batch norms."
+                f"The model cannot be read in training mode ({self._training_problem}), so the "
+                "suite trains its inference graph, with that graph's dropout layers and batch "
+                "norms."
             )
         fix = "remove control flow that depends on the data, or time it with `xbench race`"
         with (
