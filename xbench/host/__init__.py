@@ -1,1 +1,1 @@
-"""The machine: what it is, how busy, how fast, and which run has it."""
+"""The machine that xbench runs on: its description, load, speed, lock, scratch folder and git."""

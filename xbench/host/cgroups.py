@@ -7,16 +7,18 @@ from xbench.host.kernel_files import counts, read
 
 
 def _folders(controller: str) -> Iterator[str]:
-    """Its group and all above it, as each one's limit holds. A container sees only the last."""
+    """Yield the folders of this process's cgroup and of all above it, as each one's limit holds. A
+    container sees only the last of them."""
     for line in read("/proc/self/cgroup").splitlines():
         _, controllers, path = line.split(":", 2)
         if not controllers or controller in controllers.split(","):
-            group, mount = PurePosixPath(path), f"/{controller}" * bool(controllers)
+            group = PurePosixPath(path)
+            mount = f"/{controller}" if controllers else ""  # Only v1 has a mount per controller.
             yield from (f"/sys/fs/cgroup{mount}{one}" for one in (group, *group.parents))
 
 
 def cpu_quotas() -> Iterator[float]:
-    """In cores."""
+    """Yield each CPU quota that applies to this process, in cores."""
     for folder in _folders("cpu"):
         quota, _, period = read(f"{folder}/cpu.max").partition(" ")
         if not quota:
@@ -26,7 +28,8 @@ def cpu_quotas() -> Iterator[float]:
 
 
 def free_bytes() -> Iterator[int]:
-    """Cached files do not count as used, since the system drops them when it must."""
+    """Yield the bytes that are left under each memory limit of this process. Cached files do not
+    count as used, since the system drops them when it must."""
     for folder in _folders("memory"):
         limit = read(f"{folder}/memory.max") or read(f"{folder}/memory.limit_in_bytes")
         if limit.isdigit():

@@ -9,7 +9,7 @@ from pathlib import Path
 from xbench.errors import InputError, brief
 
 # A git hook sets these, and they would point every command at the hook's repository and index.
-_OF_A_HOOK = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_PREFIX")
+_HOOK_VARIABLES = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_PREFIX")
 # A checkout's index is a file of its own, and must list every file.
 _PLAIN_INDEX = ("core.splitIndex", "core.sparseCheckout", "index.sparse", "core.fsmonitor")
 _SUBMODULE_MODE = "160000"
@@ -17,11 +17,12 @@ DIRTY = "+dirty"
 
 
 class GitError(InputError):
-    """A git command failed."""
+    """The error raised when git cannot be run, or a git command fails."""
 
 
 def _git(folder: Path, *arguments: str, index: Path | None = None) -> str:
-    variables = {name: value for name, value in os.environ.items() if name not in _OF_A_HOOK}
+    """Run git in `folder`, and return its output. With `index`, use that file as git's index."""
+    variables = {name: value for name, value in os.environ.items() if name not in _HOOK_VARIABLES}
     command = ["git", "--no-optional-locks", "--literal-pathspecs", "-C", str(folder)]
     if index:
         variables["GIT_INDEX_FILE"] = str(index)
@@ -39,16 +40,20 @@ def _git(folder: Path, *arguments: str, index: Path | None = None) -> str:
 
 @dataclass(frozen=True)
 class Repository:
+    """A git working tree, whose commits can be looked up and exported without changing it."""
+
     root: Path
 
     @classmethod
     def holding(cls, path: Path) -> "Repository":
-        """Raises GitError outside a working tree. The path need not exist."""
+        """Return the repository that contains `path`, which need not exist. Raise GitError outside
+        a working tree."""
         folder = next(one for one in (path, *path.absolute().parents) if one.is_dir())
         return cls(Path(_git(folder, "rev-parse", "--show-toplevel")).resolve())
 
     def commit(self, revision: str, option: str) -> str:
-        """The whole hash of the revision that `option` names."""
+        """Return the full hash of a revision. `option` is the flag that gave it, for error
+        messages."""
         verify = ("rev-parse", "--verify", "--quiet", "--end-of-options")
         try:
             named = _git(self.root, *verify, revision)
@@ -72,7 +77,8 @@ class Repository:
         )
 
     def history(self, first: str, last: str) -> list[str]:
-        """The commits from `first` to `last`, oldest first. A merge stands for its branch."""
+        """Return the commits from `first` to `last`, oldest first. A merge stands for its
+        branch."""
         span = f"{first}..{last}"
         descendants = set(_git(self.root, "rev-list", "--ancestry-path", span).split())
         if not descendants:
@@ -88,11 +94,12 @@ class Repository:
         return _git(self.root, "log", "-1", "--no-show-signature", "--format=%s", commit)
 
     def revision(self, files: list[Path]) -> str:
-        """HEAD, marked as dirty if a tracked file has changed or one of `files` is not tracked."""
+        """Return HEAD's hash, marked dirty if a tracked file has changed or one of `files` is
+        untracked."""
         head = _git(self.root, "rev-parse", "--verify", "HEAD")
         own = {str(f.relative_to(self.root)) for f in files if f.is_relative_to(self.root)}
         changed = _git(self.root, "status", "--porcelain", "--untracked-files=no")
-        untracked = own and _git(self.root, "ls-files", "--others", "--", *own)
+        untracked = _git(self.root, "ls-files", "--others", "--", *own) if own else ""
         return head + DIRTY if changed or untracked else head
 
     def export(self, commit: str, folder: Path) -> None:
@@ -109,13 +116,16 @@ class Repository:
                 "there, or free space in TMPDIR"
             ) from None
         index.unlink()
-        for entry in (entry for entry in entries if entry.startswith(_SUBMODULE_MODE)):
+        for entry in entries:
+            if not entry.startswith(_SUBMODULE_MODE):
+                continue
             fields, _, path = entry.partition("\t")
             if (self.root / path / ".git").exists():
                 Repository(self.root / path).export(fields.split()[1], folder / path)
 
     def untracked(self, ignored: bool) -> list[Path]:
-        """What git ignores, or else what it does not. A folder stands for all that is in it."""
+        """Return the untracked paths that git ignores or, if `ignored` is false, those that it does
+        not. A folder stands for all that is in it."""
         listing = ["ls-files", "--others", "--exclude-standard", "--directory", "-z"]
         names = _git(self.root, *listing, *(["--ignored"] if ignored else []))
         return [self.root / name for name in names.split("\0") if name]
@@ -129,7 +139,8 @@ def repository_root(path: Path) -> Path | None:
 
 
 def revision_of(files: list[Path]) -> str | None:
-    """That of the first file's repository. None outside git, or before its first commit."""
+    """Return the revision of the repository that holds the first file. Return None outside git, or
+    before the first commit."""
     try:
         return Repository.holding(files[0]).revision(files) if files else None
     except GitError:

@@ -1,4 +1,4 @@
-"""One run at a time on a machine, since two would spoil each other's times."""
+"""A lock that allows one run at a time on a machine, since two would spoil each other's times."""
 
 import fcntl
 import os
@@ -12,7 +12,7 @@ from pathlib import Path
 from xbench.errors import InputError
 from xbench.host import scratch
 
-# Not the temporary folder of the moment, which differs between users and jobs.
+# The path is fixed, as the temporary folder differs between users and jobs.
 _DEFAULT_LOCK = "/tmp/xbench.lock"
 
 
@@ -26,7 +26,7 @@ def _open(path: str) -> int:
 
 @contextmanager
 def exclusive_use(say: Callable[[str], None]) -> Iterator[Path]:
-    """Wait for the machine. Gives an empty scratch folder, which is removed afterwards."""
+    """Wait for the machine's lock, and hold it. Yield an empty scratch folder, removed on exit."""
     path = os.environ.get("XBENCH_LOCK") or _DEFAULT_LOCK
     try:
         descriptor = _open(path)

@@ -1,4 +1,4 @@
-"""What this machine is and has."""
+"""Describe this machine, and find the CPUs and the memory that a run may use."""
 
 import os
 import platform
@@ -59,13 +59,14 @@ _RECORDED_VARIABLES = (
 )
 # Two results come from the same kind of machine if these agree.
 IDENTITY = ("cpu", "cpus", "memory_gib", "architecture", "system")
-# In /proc/cpuinfo: of x86, LoongArch, POWER and RISC-V.
+# These fields of /proc/cpuinfo name the CPU on x86, LoongArch, POWER and RISC-V.
 _NAME_FIELDS = ("model name", "Model Name", "cpu", "uarch")
 
 
 @contextmanager
 def keeping_cpus() -> Iterator[None]:
-    """Loading OpenMP can pin this thread to one core, and so every thread that it later starts."""
+    """Restore this thread's CPU affinity on exit. Loading OpenMP, for one, can pin the thread to
+    one core, and so every thread that it later starts."""
     allowed = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else None
     try:
         yield
@@ -75,7 +76,7 @@ def keeping_cpus() -> Iterator[None]:
 
 
 def usable_cpus() -> list[int]:
-    """The CPUs that this process may use: one of each core first, then their siblings."""
+    """Return the CPUs that this process may use: one of each core first, then their siblings."""
     if not hasattr(os, "sched_getaffinity"):
         return list(range(os.cpu_count() or 1))
     cores = _cores()
@@ -84,6 +85,7 @@ def usable_cpus() -> list[int]:
 
 
 def _cores() -> list[list[int]]:
+    """Return the CPUs that this process may use, grouped by physical core."""
     cores: dict[object, list[int]] = {}
     for cpu in sorted(os.sched_getaffinity(0)):
         siblings = read(f"/sys/devices/system/cpu/cpu{cpu}/topology/thread_siblings_list")
@@ -92,7 +94,7 @@ def _cores() -> list[list[int]]:
 
 
 def default_threads() -> int:
-    """One thread a core, within a container's quota."""
+    """Return the default number of threads: one for each core, within a container's CPU quota."""
     if not hasattr(os, "sched_getaffinity"):
         return psutil.cpu_count(logical=False) or 1
     return min([len(_cores()), *map(ceil, cgroups.cpu_quotas())])
@@ -103,6 +105,7 @@ def available_bytes() -> int:
 
 
 def out_of_memory_kills() -> int:
+    """Return how many processes the system has killed for lack of memory since it booted."""
     return counts("/proc/vmstat").get("oom_kill", 0)
 
 

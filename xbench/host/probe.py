@@ -28,7 +28,8 @@ def _median_seconds(work: Callable[[], object]) -> float:
 
 
 def on_each_cpu(threads: int, work: Callable[[], Reading]) -> list[Reading]:
-    """On the CPUs that the workers use, as a virtual machine's neighbours slow each CPU apart."""
+    """Run `work` pinned to each of the first few CPUs that workers use, and return the results. A
+    virtual machine's neighbours slow each CPU separately."""
     if not hasattr(os, "sched_setaffinity"):
         return [work()]
     found = []
@@ -40,16 +41,17 @@ def on_each_cpu(threads: int, work: Callable[[], Reading]) -> list[Reading]:
 
 
 def drift_probe(threads: int) -> dict[str, float]:
-    """Threads wait for each other, so the slowest CPU counts."""
+    """Return the seconds of each fixed piece of work on the slowest CPU, which is the one that
+    counts, as threads wait for each other."""
     found = on_each_cpu(threads, _pieces)
     return {piece: max(times[piece] for times in found) for piece in found[0]}
 
 
 def _pieces() -> dict[str, float]:
-    """A few milliseconds each of arithmetic, memory traffic and interpreter."""
+    """Time a few milliseconds each of arithmetic, memory traffic and the Python interpreter."""
     matrix, product = np.ones((2, 256, 256), np.float32)
     source, copy = np.ones((2, 2**21), np.float32)
-    # One thread, as a pool would go on spinning into the round.
+    # Use one thread, as a pool would go on spinning into the round.
     with _thread_pools().limit(limits=1):
         return {
             "compute": _median_seconds(lambda: np.matmul(matrix, matrix, out=product)),
@@ -60,7 +62,8 @@ def _pieces() -> dict[str, float]:
 
 @cache
 def cpu_peaks(threads: int) -> dict[str, float]:
-    """The best FLOP/s of a float32 matrix product, and the best bytes per second of a copy."""
+    """Measure the best FLOP/s of a float32 matrix product, and the best bytes per second of a
+    copy."""
     size = 1024 if threads <= 8 else 4096
     matrix, product = np.ones((2, size, size), np.float32)
     with _thread_pools().limit(limits=threads):

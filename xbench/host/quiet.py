@@ -14,13 +14,16 @@ from xbench.host.probe import on_each_cpu
 
 # The machine is at its full speed while the loop takes under this many times a low quantile of its
 # times. Its best would not do: a processor can be faster for a moment than it ever is under load.
-_SLOWED, _QUANTILE = 1.25, 0.1
-_PAUSE_SECONDS, _LONGEST_WAIT_SECONDS = 0.005, 0.5
+_SLOWED_FACTOR = 1.25
+_QUANTILE = 0.1
+_PAUSE_SECONDS = 0.005
+_LONGEST_WAIT_SECONDS = 0.5
 _MOST_SHARE_OF_THE_RUN = 0.2
 
 
 def loop_seconds(threads: int) -> float:
-    """On the slowest of the workers' CPUs, since a call's threads wait for each other."""
+    """Time a short, fixed loop on the workers' CPUs. Return the slowest CPU's time, since a call's
+    threads wait for each other."""
     return max(on_each_cpu(threads, _best_loop))
 
 
@@ -29,27 +32,35 @@ def _best_loop() -> float:
 
 
 def full_speed_limit(ordered_seconds: Sequence[float]) -> float:
-    """The most that the loop takes at the machine's full speed, given all its times."""
+    """Return the longest that the fixed loop takes at full speed, given all its times, sorted."""
     if not ordered_seconds:
         return inf
-    return _SLOWED * ordered_seconds[int(_QUANTILE * len(ordered_seconds))]
+    return _SLOWED_FACTOR * ordered_seconds[int(_QUANTILE * len(ordered_seconds))]
 
 
 class QuietWaiter:
+    """Waits out a machine's slow spells, which it detects by timing a fixed loop again and
+    again."""
+
     def __init__(
         self,
         read: Callable[[], float],
         now: Callable[[], float] = monotonic,
         pause: Callable[[float], None] = sleep,
     ) -> None:
-        """`read` gives the seconds of the fixed loop."""
-        self._read, self._now, self._pause = read, now, pause
+        """Take `read`, which times the fixed loop. Tests replace the clock and the pause."""
+        self._read = read
+        self._now = now
+        self._pause = pause
         self._readings: list[float] = []
-        self._created, self._waited = now(), 0.0
+        self._created = now()
+        self._waited = 0.0
 
     def wait(self) -> float:
-        """Return the loop's time once it is usual, or once waiting would cost the run too much."""
-        seconds, start = self._read(), self._now()
+        """Wait until the fixed loop runs at full speed, or until waiting would cost the run too
+        much. Return the loop's latest time."""
+        seconds = self._read()
+        start = self._now()
         insort(self._readings, seconds)
         limit = full_speed_limit(self._readings)
         spare = _MOST_SHARE_OF_THE_RUN * (start - self._created) - self._waited

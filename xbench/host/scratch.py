@@ -11,8 +11,8 @@ from pathlib import Path
 from xbench.errors import InputError
 
 _NEARLY_FULL_BYTES = 2**20
-# It goes to the background and waits for a line. If the pipe closes without one, the folder's
-# owner was killed. The second try is for what the owner's other processes wrote as they ended.
+# This script goes to the background and waits for a line. If the pipe closes without one, the
+# folder's owner was killed. The second `rm` is for what its other processes wrote as they ended.
 _REMOVE_IF_KILLED = """
 exec 3<&0
 { read line <&3 || { rm -rf "$0"; sleep 2; rm -rf "$0"; }; } &
@@ -20,6 +20,7 @@ exec 3<&0
 
 
 def unwritable(error: OSError | None = None) -> str:
+    """Return the message that says why the scratch folder cannot be written, and what to do."""
     cause = error.strerror if error and error.strerror else "it is full"
     return (
         f"the scratch folder {tempfile.gettempdir()} cannot be written ({cause}); "
@@ -33,7 +34,7 @@ def is_full(folder: Path) -> bool:
 
 @contextmanager
 def folder(prefix: str = "xbench-") -> Iterator[Path]:
-    """An empty folder. It is removed afterwards, even if this process is killed."""
+    """Yield an empty temporary folder. It is removed afterwards, even if this process is killed."""
     try:
         made = tempfile.TemporaryDirectory(prefix=prefix, ignore_cleanup_errors=True)
     except OSError as error:

@@ -10,15 +10,17 @@ from xbench.stats.variance import Variance, summed
 
 
 def joint_confidence(rows: int) -> float:
-    """Bonferroni's, which holds however the rows' errors are tied to each other."""
+    """Return the confidence that each of `rows` intervals needs for all to hold together at 95%.
+    This is Bonferroni's correction, which holds however the rows' errors are correlated."""
     return 1 - (1 - CONFIDENCE) / max(rows, 1)
 
 
 def at_look(confidence: float, number: int) -> float:
-    """For a series of rounds that goes on until its interval gives an answer.
+    """Return the confidence to use the `number`th time that a retest's interval is examined.
 
-    The first look gets half of the chance of error, the second a quarter, and so on. The intervals
-    then hold at all looks together, so they hold at whichever is the last.
+    A retest goes on until its interval gives an answer. The first look gets half of the chance of
+    error, the second a quarter, and so on. The intervals then hold at all looks together, so they
+    hold at whichever is the last.
     """
     return 1 - (1 - confidence) * 0.5**number
 
@@ -31,10 +33,11 @@ def separate_change(
     arithmetic_share: float,
     confidence: float,
 ) -> Estimate:
-    """Of one row in two runs, from the log of its time in each round, and one round's variance.
+    """Estimate the ratio of a row's time in a new run to its time in an old, separate run.
 
-    The value is the plain ratio. The interval is for what the ratio would have been on a steady
-    machine, so it reaches further down if the machine got slower, and further up if faster.
+    `old` and `new` hold the log of the time in each round, and `variances` one round's variance in
+    each run. The value is the plain ratio. The interval is for what the ratio would have been on a
+    steady machine, so it reaches further down if the machine got slower, and further up if faster.
     """
     centre = fmean(new) - fmean(old)
     before, after = variances

@@ -1,4 +1,5 @@
-"""How far the machine's own speed moved between two runs, by their probes."""
+"""Estimate how far the machine's own speed moved between two runs, from the probe, a few fixed
+pieces of work that each run times in every round."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -9,6 +10,7 @@ from xbench.stats.intervals import t_quantile
 from xbench.stats.rounds import robust_logs
 from xbench.stats.variance import Variance, sample_variance, summed
 
+# The times of each piece of the probe, such as arithmetic or memory traffic, over a run.
 Probe = Mapping[str, Sequence[float]]
 
 # Whatever the probe says, two runs are taken to differ by this much (a standard deviation):
@@ -19,21 +21,25 @@ _ARITHMETIC = "compute"
 
 @dataclass(frozen=True)
 class Drift:
+    """The change in a machine's speed between two runs, as seen by each piece of the speed
+    probe."""
+
     # By piece: the log of its new time over its old, as far as that is more than noise.
     shifts: Mapping[str, float]
-    # Of a drift that even the steadiest piece is too noisy to show.
+    # The variance of any drift that even the steadiest piece is too noisy to show.
     unseen: Variance
 
     @property
     def typical(self) -> float:
-        """One piece can move by chance; most of them move only with the machine."""
+        """The median shift of the probe's pieces. One piece can move by chance, but most of them
+        move only when the machine does."""
         return median(self.shifts.values())
 
     def bounds(self, arithmetic_share: float) -> tuple[float, float]:
-        """The least and the most that the drift can have added to the log of a row's time.
+        """Return the least and the most that the drift can have added to the log of a row's time.
 
-        The share of the time that is known to be arithmetic follows that piece. The rest may
-        follow any piece, or none.
+        The share of the time that is known to be arithmetic follows the probe's arithmetic piece.
+        The rest may follow any piece, or none.
         """
         share = arithmetic_share if _ARITHMETIC in self.shifts else 0.0
         own, shifts = self.shifts.get(_ARITHMETIC, 0.0), self.shifts.values()
@@ -42,10 +48,10 @@ class Drift:
 
 
 def drift_between(old: Probe, new: Probe) -> Drift | None:
-    """None if no piece was timed twice in each run.
+    """Return the machine's drift between two runs, or None if no piece was timed twice in each.
 
-    The steadiest piece's shift counts in full. Another piece departs from it only as far as its
-    own noise cannot explain.
+    The shift of the probe's steadiest piece counts in full. Another piece departs from that shift
+    only as far as its own noise cannot explain.
     """
     seen, variances = {}, {}
     for piece in old:
@@ -62,7 +68,7 @@ def drift_between(old: Probe, new: Probe) -> Drift | None:
 
 
 def _beyond_noise(shift: float, variance: Variance) -> float:
-    """Nothing of a shift within its own 95% interval, and nearly all of one far outside it.
+    """Shrink a shift: to 0 within its own 95% interval, and hardly at all far outside it.
 
     Noise that changes from round to round is in each row's own variance already. To count it
     here again would let the noisiest piece hide every change.

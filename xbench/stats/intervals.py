@@ -1,4 +1,4 @@
-"""Estimates with 95% intervals. The unit is the round, and the scale is logarithmic."""
+"""Estimates with 95% intervals. Each round is one observation, and the scale is logarithmic."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -14,17 +14,22 @@ Verdict = Literal["slower", "faster", "same", "unclear"]
 CONFIDENCE = 0.95
 # Differences smaller than this are not called a difference.
 MARGIN = 0.05
-# A standard deviation. A target's workers share the addresses of their server's code.
+# A target's workers share the addresses of their server's code, which biases all its rounds alike.
+# This is the largest standard deviation that is allowed for that bias.
 MOST_LASTING_BIAS = 0.015
-# Likewise, of what a slow spell of the machine does to a log ratio; and at most this share of it.
-MOST_SLOW_SPELL_BIAS, _SLOW_SPELL_SHARE = 0.15, 0.25
+# The bias that a slow spell of the machine adds to a log ratio is taken to have this standard
+# deviation, or this share of the log ratio if that is less.
+MOST_SLOW_SPELL_BIAS = 0.15
+_SLOW_SPELL_SHARE = 0.25
 _WIDEST_LOG = 50.0
 
 
 @dataclass(frozen=True)
 class Estimate:
+    """A time or a ratio, with the bounds of its confidence interval."""
+
     value: float
-    # None if there was only one round.
+    # The bounds are None if there was only one round.
     low: float | None = None
     high: float | None = None
 
@@ -35,20 +40,24 @@ class Estimate:
 
     @property
     def half_width(self) -> float | None:
-        """As a share of the value."""
+        """The distance from the value to the upper bound, as a share of the value."""
         return None if self.high is None else self.high / self.value - 1
 
 
 @cache
 def t_quantile(freedom: float, confidence: float = CONFIDENCE) -> float:
+    """Return Student's t for a two-sided interval with `freedom` degrees of freedom."""
     from scipy.special import stdtrit  # slow to import
 
     return float(stdtrit(freedom, (1 + confidence) / 2))
 
 
 def least_width(variance: Variance, servers: float = 1.0, confidence: float = CONFIDENCE) -> float:
-    """For a bias that lasts as long as a server. No run can measure its own, but a row that does
-    not vary between workers does not vary between servers."""
+    """Return the half-width that more rounds cannot remove, as a bias lasts as long as its server.
+
+    No run can measure its own bias, but a row that does not vary between workers does not vary
+    between servers either.
+    """
     bias = min(sqrt(variance.value), MOST_LASTING_BIAS) / sqrt(servers)
     return NormalDist().inv_cdf((1 + confidence) / 2) * bias
 
@@ -56,7 +65,8 @@ def least_width(variance: Variance, servers: float = 1.0, confidence: float = CO
 def half_width(
     variance: Variance, rounds: float, servers: float = 1.0, confidence: float = CONFIDENCE
 ) -> float:
-    """Of the log of the mean of so many rounds, each of this variance."""
+    """Return the half-width, in logs, of the mean of `rounds` rounds that each have this
+    variance."""
     noise = t_quantile(variance.freedom, confidence) * sqrt(variance.value / rounds)
     return hypot(noise, least_width(variance, servers, confidence))
 
@@ -68,7 +78,8 @@ def estimate(
     prior: Variance | None = None,
     servers: float = 1.0,
 ) -> Estimate:
-    """Of a time from its `robust_logs`, or of a ratio from its `paired_logs`."""
+    """Estimate a time from its `robust_logs`, or a ratio from its `paired_logs`, with an
+    interval."""
     centre = fmean(logs)
     if len(logs) < 2:
         return Estimate(exp(centre))
@@ -77,8 +88,9 @@ def estimate(
 
 
 def with_slow_spells(ratio: Estimate, slow_share: float, confidence: float) -> Estimate:
-    """Widen a ratio's interval by what this share of its rounds, taken on a slowed machine, may
-    have moved it. A slow spell does not slow all code alike, but it does slow equal code alike."""
+    """Widen a ratio's interval for the `slow_share` of its rounds that ran on a slowed machine. A
+    slow spell slows different code differently, but equal code alike, so a ratio of 1 is not
+    widened."""
     if ratio.high is None or not slow_share:
         return ratio
     centre = log(ratio.value)
@@ -90,8 +102,9 @@ def with_slow_spells(ratio: Estimate, slow_share: float, confidence: float) -> E
 def rounds_needed(
     pilot: Variance, aim: float, servers: float = 1.0, confidence: float = CONFIDENCE
 ) -> int:
-    """All the rounds that a half-width of `aim` takes, the pilot's included. For one that lasting
-    bias puts out of reach, those that would reach it without."""
+    """Return the rounds, the pilot's included, that bring an interval to the half-width `aim`. If
+    the servers' lasting bias puts that out of reach, return the rounds that would reach it without
+    the bias."""
     width = log1p(aim)
     room = width**2 - least_width(pilot, servers, confidence) ** 2
     spread = t_quantile(pilot.freedom, confidence) ** 2 * pilot.value
@@ -99,6 +112,8 @@ def rounds_needed(
 
 
 def verdict(ratio: Estimate) -> Verdict | None:
+    """Return whether a ratio means slower, faster, the same or unclear; None without an
+    interval."""
     if ratio.low is None or ratio.high is None:
         return None
     if ratio.low > 1 and ratio.value > 1 + MARGIN:
@@ -115,9 +130,9 @@ def estimate_sum(
     prior: Variance | None = None,
     servers: float = 1.0,
 ) -> Estimate:
-    """Of the parts' times added up, and divided by the sum of the baseline's if that is given.
+    """Estimate the sum of some rows' times, divided by the sum of the baseline's if that is given.
 
-    A part is a row's `robust_logs`.
+    Each part is one row's `robust_logs`.
     """
     centre, terms = 0.0, []
     for sign, series in ((1, parts), (-1, baseline_parts)):

@@ -10,16 +10,18 @@ _CONFIDENCE = 0.95
 
 
 def histogram(seconds: Iterable[float]) -> Counter[float]:
+    """Count the calls that took each time, rounded to three digits."""
     return Counter(float(f"{one:.3g}") for one in seconds)
 
 
 def percentile(counts: Mapping[float, int], percent: int) -> float:
-    """The least time that this share of the calls did not exceed."""
+    """Return the least time that `percent` percent of the counted calls did not exceed."""
     rank, times = ceil(sum(counts.values()) * percent / 100), sorted(counts)
     reached = accumulate(counts[time] for time in times)
     return next(time for time, calls in zip(times, reached, strict=True) if calls >= rank)
 
 
 def is_rough(calls: int, percent: int) -> bool:
-    """Whether so few calls may well all lie below the true percentile."""
+    """Return whether `calls` are too few for this percentile: the chance that all of them lie below
+    it is over 5%."""
     return (percent / 100) ** calls > 1 - _CONFIDENCE

@@ -1,4 +1,4 @@
-"""From a row's rounds to one figure that a bad round cannot move. The scale is logarithmic."""
+"""Reduce a row's rounds to one time that a bad round cannot move. The scale is logarithmic."""
 
 from collections.abc import Sequence
 from math import exp, log
@@ -17,13 +17,15 @@ _MOST_OUTLIERS = 0.15
 
 
 def round_logs(rounds: Rounds) -> list[float]:
+    """Return the log of each round's median sample."""
     return [log(median(samples)) for samples in rounds]
 
 
 def robust_logs(rounds: Rounds) -> list[float]:
-    """Return a value for each round. Their mean is the row's time, and their variance its noise.
+    """Return the log of each round's time, with outliers bounded.
 
-    An outlier counts as the slowest usual round. It still adds to the noise, by a bounded amount.
+    The mean of these logs gives the row's time, and their variance its noise. In the mean, an
+    outlier counts as the slowest usual round. It still adds to the noise, by a bounded amount.
     """
     logs = round_logs(rounds)
     if len(logs) < 3:
@@ -36,11 +38,12 @@ def robust_logs(rounds: Rounds) -> list[float]:
 
 
 def paired_logs(rounds: Rounds, baseline: Rounds) -> list[float]:
-    """Those of the ratio, over the rounds that both have."""
+    """Return the log of the ratio to the baseline in each round, over the rounds that both have."""
     count = min(len(rounds), len(baseline))
     pairs = zip(robust_logs(rounds[:count]), robust_logs(baseline[:count]), strict=True)
     return [own - base for own, base in pairs]
 
 
 def seconds_of(rounds: Rounds) -> float:
+    """Return a row's time: the geometric mean of its rounds, with outliers bounded."""
     return exp(fmean(robust_logs(rounds)))

@@ -1,4 +1,4 @@
-"""Variances that know how well they are known."""
+"""Variances with their degrees of freedom, and ways to pool and add them."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -7,20 +7,26 @@ from statistics import fmean, harmonic_mean, variance
 
 import numpy as np
 
-# Student's distribution is as good as normal here.
-_CERTAIN = 1e6
+# With this many degrees of freedom, Student's distribution is as good as normal.
+_INFINITE_FREEDOM = 1e6
+# Variances are pooled only among at least this many rows.
 _FEWEST_LENDERS = 6
-# Rows differ more in their tails than a fit to their middle shows.
-_MOST_LENT_FREEDOM = 4.0
-_TINIEST = 1e-10
+# Pooling adds at most these degrees of freedom, as rows differ more in their tails than a fit to
+# their middle shows.
+_MOST_PRIOR_FREEDOM = 4.0
+_SMALLEST_VARIANCE = 1e-10
 
 
 @dataclass(frozen=True)
 class Variance:
+    """An estimated variance, and the degrees of freedom that say how well it is known."""
+
     value: float
-    freedom: float = _CERTAIN
+    freedom: float = _INFINITE_FREEDOM
 
     def of_mean(self, count: int) -> "Variance":
+        """Return the variance of the mean of `count` independent values that each have this
+        variance."""
         return Variance(self.value / count, self.freedom)
 
 
@@ -30,7 +36,7 @@ def sample_variance(logs: Sequence[float]) -> Variance:
 
 
 def pooled(own: Variance, prior: Variance | None) -> Variance:
-    """A row's variance with that of the other rows, which never lowers it."""
+    """Pool a row's own variance with the `prior` from other rows. Pooling never lowers it."""
     if not prior:
         return own
     freedom = own.freedom + prior.freedom
@@ -41,9 +47,9 @@ def pooled(own: Variance, prior: Variance | None) -> Variance:
 def of_rounds(
     logs: Sequence[float], pilot: int | None = None, prior: Variance | None = None
 ) -> Variance:
-    """The variance of one round. `pilot` is how many rounds decided the number of the rest.
+    """Return the variance of one round. `pilot` is how many rounds decided the number of the rest.
 
-    A row that stopped early because its pilot was calm by chance would get too narrow an interval.
+    A row that stopped early, as its pilot was steady by chance, would get too narrow an interval.
     The other rows' variance, the `prior`, corrects that. Without one, the pilot's variance
     stands where it is the larger (Stein's rule).
     """
@@ -71,26 +77,29 @@ def of_weighted_rounds(terms: Sequence[tuple[float, Sequence[float]]]) -> tuple[
 
 
 def lent_by(rows: Iterable[Sequence[float]]) -> Variance | None:
-    """What some rows' rounds say about the variance of any one of them: Smyth's (2004) moderated
-    variance, fitted by moments. The more the rows differ, the fewer degrees of freedom it has."""
+    """Return a prior for any one row's variance, from the rounds of all rows; None if they are few.
+
+    This is Smyth's (2004) moderated variance, fitted by moments. The more the rows differ, the
+    fewer degrees of freedom it has.
+    """
     found = [sample_variance(logs) for logs in rows if len(logs) > 1]
     if len(found) < _FEWEST_LENDERS:
         return None
     from scipy.special import digamma, polygamma  # slow to import
 
     def bias(freedom: float) -> float:
-        """Of the log of a sample variance."""
+        """Return the bias of the log of a sample variance with these degrees of freedom."""
         return float(digamma(freedom / 2)) - log(freedom / 2)
 
-    logs = [log(max(one.value, _TINIEST)) - bias(one.freedom) for one in found]
+    logs = [log(max(one.value, _SMALLEST_VARIANCE)) - bias(one.freedom) for one in found]
     beyond_chance = variance(logs) - fmean(polygamma(1, [one.freedom / 2 for one in found]))
-    candidates = np.geomspace(_MOST_LENT_FREEDOM, 0.01, 100)
+    candidates = np.geomspace(_MOST_PRIOR_FREEDOM, 0.01, 100)
     freedom = float(np.interp(beyond_chance, polygamma(1, candidates / 2), candidates))
     return Variance(exp(fmean(logs) + bias(freedom)), freedom)
 
 
 def summed(parts: Sequence[Variance]) -> Variance:
-    """Of independent parts, with the degrees of freedom of Welch and Satterthwaite."""
+    """Add up the variances of independent parts, with Welch-Satterthwaite degrees of freedom."""
     total = fsum(part.value for part in parts)
     doubt = fsum(part.value**2 / part.freedom for part in parts)
-    return Variance(total, total**2 / doubt if doubt else _CERTAIN)
+    return Variance(total, total**2 / doubt if doubt else _INFINITE_FREEDOM)
