@@ -1,1 +1,1 @@
-"""Check and time any workload. `run.Run` is the entry point."""
+"""The engine, which checks and times any workload. `run.Run` is the entry point."""

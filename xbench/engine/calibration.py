@@ -1,4 +1,4 @@
-"""Small cases that measure a target or its device, not a user's layer."""
+"""Small built-in cases that measure a target or its device, rather than a user's layer."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -20,49 +20,56 @@ from xbench.ops.base import Op, Shape
 from xbench.ops.linear import Dense
 from xbench.stats.samples import usual_call
 
-# Larger than any cache, as float32.
-_LARGE = (64, 2**20)
+# A float32 tensor of this shape is larger than any cache.
+_LARGE_SHAPE = (64, 2**20)
 _PRODUCT_SIZES = (1024, 2048, 4096, 8192)
-_SECONDS, _LEAST_BLOCKS = 0.01, 3
+# Each case is timed for about this long. The products stop growing once one call takes longer.
+_SECONDS = 0.01
+_LEAST_BLOCKS = 3
 
 
-def _single(op: Op, shape: Shape, phase: Phase = Phase.FORWARD) -> Case:
+def _single_layer(op: Op, shape: Shape, phase: Phase = Phase.FORWARD) -> Case:
     tensor = Tensor(shape, needs_gradient=phase.has_gradients)
     return Case(Graph({"input": tensor}, (Node((op.name,), op, ("input",), tensor),)), phase)
 
 
 def empty_call(phase: Phase) -> Case:
-    return _single(BUILTIN_OPS["relu"](), (1, 1), phase)
+    """Return a ReLU of one value, whose time is the framework's overhead for a call."""
+    return _single_layer(BUILTIN_OPS["relu"](), (1, 1), phase)
 
 
 def memory_sweep() -> Case:
-    """Measures bandwidth, and leaves nothing else in the caches."""
-    return _single(BUILTIN_OPS["relu"](), _LARGE)
+    """Return a ReLU of a huge tensor, which measures bandwidth and evicts all else from the
+    caches."""
+    return _single_layer(BUILTIN_OPS["relu"](), _LARGE_SHAPE)
 
 
 def long_product(features: int) -> Graph:
-    """Much work for a small output."""
+    """Return a dense layer whose work grows with `features`, while its output stays small."""
     inputs = {"input": Tensor((256, features), needs_gradient=False)}
     node = Node(("dense",), Dense(units=256), ("input",), Tensor((256, 256), needs_gradient=True))
     return Graph(inputs, (node,))
 
 
 def large_product(size: int = _PRODUCT_SIZES[-1]) -> Case:
-    return _single(Dense(units=size, bias=False), (size, size))
+    """Return a product of square matrices, which measures a device's peak FLOP/s."""
+    return _single_layer(Dense(units=size, bias=False), (size, size))
 
 
 def calibrate(
     clients: Sequence[Client], gradients: bool, cold_cache: bool, findings: Findings
 ) -> None:
-    """Settle how workers start, and measure each device's peaks and each target's empty call."""
+    """Set each worker's first request, and measure each device's peak speeds and each target's
+    start-up and empty call."""
     threads = [client.target.threads for client in clients if client.target.device.is_host]
     if threads and CPU not in findings.peaks:
         findings.peaks[str(CPU)] = dict(cpu_peaks(max(threads)))
-    empty = {p.value: empty_call(p) for p in (Phase.FORWARD, Phase.BACKWARD)[: 1 + gradients]}
+    phases = [Phase.FORWARD, Phase.BACKWARD] if gradients else [Phase.FORWARD]
+    empty = {phase.value: empty_call(phase) for phase in phases}
     for client in clients:
         findings.startups[client.target.id] = _startup(client)
         flush = memory_sweep().encode() if cold_cache else None
-        client.start = Start(primers=[case.encode() for case in empty.values()], flush=flush)
+        client.start = Start(warm_up_cases=[case.encode() for case in empty.values()], flush=flush)
         if cold_cache:
             client.end_worker()
         found = {phase: _seconds(client, case) for phase, case in empty.items()}
@@ -72,7 +79,8 @@ def calibrate(
 
 
 def _startup(client: Client) -> dict[str, float]:
-    """A process's first call starts threads and loads code, which later rows find done."""
+    """Return the target's seconds to import and to start. Starting includes a first call, which
+    starts threads and loads code for all later rows."""
     first_call = 0.0
     with suppress(Failure):
         built = client.ask(Build(case=empty_call(Phase.FORWARD).encode()), patient=True)
@@ -85,27 +93,30 @@ def _startup(client: Client) -> dict[str, float]:
 
 
 def _examine_device(client: Client, findings: Findings) -> None:
-    """Whether its sync waits; and if so, its peaks."""
-    with suppress(Failure):  # it lacks the kernel
+    """Check that the adapter's `sync` waits for the device and, if so, measure the device's
+    peaks."""
+    with suppress(Failure):  # The target may lack the kernel.
         fault, fix = sync_fault(client, growing(empty_call(Phase.FORWARD), long_product))
         if fault:
             findings.faults[client.target.id] = f"{fault}. {fix}"
             return
     peaks = findings.peaks.setdefault(str(client.target.device), {})
 
-    def seconds_of(case: Case, name: str, work: int) -> float | None:
+    def record_peak(case: Case, name: str, work: int) -> float | None:
         if seconds := _seconds(client, case):
             peaks[name] = max(peaks.get(name, 0.0), work / seconds)
         return seconds
 
-    seconds_of(sweep := memory_sweep(), "bytes_per_second", sweep.bytes)
+    sweep = memory_sweep()
+    record_peak(sweep, "bytes_per_second", sweep.bytes)
     for product in map(large_product, _PRODUCT_SIZES):
-        if (seconds_of(product, "flops_per_second", product.flops) or inf) > _SECONDS:
+        if (record_peak(product, "flops_per_second", product.flops) or inf) > _SECONDS:
             break
 
 
 def _seconds(client: Client, case: Case) -> float | None:
-    """None if the target cannot run it, which is no fault of any row."""
+    """Return the seconds of one call, or None if the target cannot run the case. That fails no
+    row."""
     try:
         client.ask(Build(case=case.encode()), patient=True)
         client.ask(Call(), patient=True)

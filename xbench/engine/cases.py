@@ -1,4 +1,4 @@
-"""What the engine knows about the things that it times, whichever workload they come from."""
+"""The engine's view of cases, benchmarks and planned rows, whichever workload they come from."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -16,14 +16,15 @@ FEED = "feed"
 
 
 class TimedCase(Protocol):
-    """One call to check and time. Rows with the same `identity` share its measurement."""
+    """A call to check and time. Rows whose cases have the same `identity` share one measurement."""
 
     @property
     def identity(self) -> str: ...
 
     @property
     def key(self) -> str:
-        """Equal for cases that compute the same thing, in this run or in another."""
+        """A string that is equal for cases that compute the same thing, in this run or in
+        another."""
 
     @property
     def phase(self) -> Phase: ...
@@ -39,11 +40,12 @@ class TimedCase(Protocol):
 
     @property
     def layers(self) -> Sequence[str]:
-        """The names of the layers that it runs."""
+        """The names of the layers that the call runs."""
 
     @property
     def shapes(self) -> int:
-        """How many of the user's calls make one of the engine's. The figures below cover all."""
+        """How many of the user's calls, one for each input shape, make up one timed call.
+        `total_batch`, `flops`, `tokens` and `bytes` are sums over all of them."""
 
     @property
     def total_batch(self) -> int: ...
@@ -56,28 +58,28 @@ class TimedCase(Protocol):
 
     @property
     def bytes(self) -> int:
-        """The size of what the call takes and gives."""
+        """The size in bytes of the tensors that the call takes and returns."""
 
     @property
     def touches_all_bytes(self) -> bool:
-        """Whether the call is known to read or write all of them."""
+        """Whether the call is known to read or write every byte of its operands and results."""
 
     def on_target(self, target: str, dtype: str | None) -> Self:
-        """The case as that target runs it, given the dtype that the target asks for."""
+        """Return the case as the target with this id runs it, given the dtype that it asks for."""
 
     def encode(self) -> Json:
-        """What a worker needs to build the call."""
+        """Return the JSON from which a worker builds the call."""
 
 
 class BenchmarkInfo(Protocol):
-    """What a group of rows is called, and how they relate."""
+    """What the engine needs to know of a benchmark: its name, its sweep and its kind."""
 
     @property
     def name(self) -> str: ...
 
     @property
     def family(self) -> str:
-        """The name that all the points of a sweep share."""
+        """The name that all the benchmarks of one parameter sweep share."""
 
     @property
     def sweep(self) -> dict[str, Any]: ...
@@ -95,18 +97,18 @@ BenchmarkT = TypeVar("BenchmarkT", bound=BenchmarkInfo, default=Any)
 
 @dataclass(frozen=True)
 class Selection:
-    """The rows that the user asked for."""
+    """The layers, phases and groups of layers for which the user wants rows."""
 
     layers: Sequence[str] = ()
     phases: Sequence[Phase] = DEFAULT_PHASES
     whole: Sequence[str] = ()
-    # A pattern may match nothing, as it may be meant for benchmarks that another node runs.
+    # Whether a pattern may match nothing, as it may be meant for benchmarks that another node runs.
     lenient: bool = False
 
 
 @dataclass(frozen=True)
 class PlannedRow(Generic[BenchmarkT, CaseT]):
-    """A row for each target."""
+    """A layer, group or network in one phase, which becomes one row of the result per target."""
 
     benchmark: BenchmarkT = field(repr=False)
     scope: Scope
@@ -118,17 +120,17 @@ class PlannedRow(Generic[BenchmarkT, CaseT]):
     failures: Mapping[str, Failure] = field(default_factory=dict, repr=False, compare=False)
     # The targets that have no such row.
     absent: frozenset[str] = frozenset()
-    # By target: the fields of its row that were settled before any timing, such as a file's size.
+    # By target: the fields of its row that are known before any timing, such as a file's size.
     fields: Mapping[str, Mapping[str, Any]] = field(default_factory=dict, repr=False, compare=False)
 
     @property
     def identity(self) -> str:
-        """Rows that share this are measured once."""
+        """The id of the row's case. Rows with the same id are measured only once."""
         return self.case.identity
 
     @property
     def place(self) -> tuple[str, str | None, str]:
-        """Its benchmark, layer and phase, which tell it from a result's other rows."""
+        """The row's benchmark, layer and phase, which tell it from a target's other rows."""
         return self.benchmark.name, self.layer, self.case.phase
 
     def __str__(self) -> str:

@@ -1,4 +1,4 @@
-"""The state of a run, as the result document that it would be if it stopped now."""
+"""The state of a run, which can be turned into a result document at any moment."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -39,6 +39,8 @@ _CASES_PER_JOB = 64
 
 
 class Checkpoint:
+    """Holds a run's measurements, restores those of an interrupted run, and builds the result."""
+
     def __init__(
         self,
         setup: Setup,
@@ -46,8 +48,11 @@ class Checkpoint:
         records: Sequence[TargetRecord],
         start: float,
     ) -> None:
-        self._setup, self._plan, self._records, self._start = setup, plan, records, start
-        self.planned = planned = plan.rows
+        self._setup = setup
+        self._plan = plan
+        self._records = records
+        self._start = start
+        self.planned = plan.rows
         self.measurements: dict[str, Measurement] = {}
         self.jobs = self._make_jobs()
         self.findings = Findings()
@@ -59,21 +64,23 @@ class Checkpoint:
         self._revisions = setup.target_revisions()
         self._machine = {**describe_machine(), "allocator": allocator_settings()}
         if previous := setup.previous:
-            restore(previous["rows"], planned, self.measurements)
+            restore(previous["rows"], self.planned, self.measurements)
             self.findings = Findings(defaultdict(list, previous["probe"]), previous["peaks"])
-            self._created, self._start = previous["created"], start - previous["wall_seconds"]
+            self._created = previous["created"]
+            self._start = start - previous["wall_seconds"]
             self.allowance.seconds = setup.options.budget or previous.get("allowed_seconds")
-        for item in planned:
+        for item in self.planned:
             for target, failure in item.failures.items():
                 self.measurements[item.identity].records[target].fail(failure)
 
     @property
     def elapsed(self) -> float:
-        """Those of an interrupted run too."""
+        """The seconds since the run began, including those before an interrupt."""
         return monotonic() - self._start
 
     def _make_jobs(self) -> list[Job]:
-        """A benchmark's new cases stay in one job, so that its sums have rounds in common."""
+        """Create a measurement for each distinct case, and group them into jobs that share workers.
+        A benchmark's new cases stay in one job, so that its sums have rounds in common."""
         jobs: list[list[Measurement]] = [[]]
         for _, items in groupby(self.planned, lambda item: item.benchmark.name):
             if len(jobs[-1]) >= _CASES_PER_JOB:
@@ -88,16 +95,19 @@ class Checkpoint:
         return list(jobs)
 
     def fail_faulty_targets(self) -> None:
+        """Fail every row of the targets whose times calibration found untrustworthy."""
         for target, cause in self.findings.faults.items():
             for measurement in self.measurements.values():
                 if target in measurement.records:
                     measurement.records[target].fail(Failure("mismatch", cause))
 
     def document(self, complete: bool) -> Document:
+        """Return the result document for all that has been measured so far."""
         setup, empty_calls = self._setup, self.findings.empty_calls
         for measurement in self.measurements.values():
-            for target in (t for t in setup.targets if t.id in measurement.records):
-                flag(measurement, target, empty_calls.get(target.id, {}))
+            for target in setup.targets:
+                if target.id in measurement.records:
+                    flag(measurement, target, empty_calls.get(target.id, {}))
         startups, calls = self.findings.startups, setup.options.calls
         rows = build_rows(self.planned, self.measurements, setup.targets, startups, calls)
         targets = []
@@ -133,7 +143,8 @@ class Checkpoint:
         }
 
     def doubtful(self, thresholds: Thresholds, first: bool) -> set[Measurement]:
-        """The cases that a gate wants more rounds of. `first` is for its first retest."""
+        """Return the cases of which a gate wants more rounds. `first` is true for its first
+        retest."""
         if len(self._setup.targets) - len(self._setup.source_targets) < 2:
             return set()
         comparison = compare_targets(ComparedRun("", self.document(complete=True)), RowFilter())
@@ -142,8 +153,10 @@ class Checkpoint:
         return {self.measurements[i.identity] for i in self.planned if i.place in places}
 
     def _options(self) -> dict[str, Any]:
+        """Return the options to store in the result, with what `--resume` needs to repeat the
+        run."""
         setup, options = self._setup, self._setup.options
-        data = options.data and str(Path(options.data).resolve())
+        data = str(Path(options.data).resolve()) if options.data else options.data
         return {
             **options.model_dump(
                 mode="json", exclude_defaults=True, exclude={"output", "resume", "verbose"}
@@ -156,6 +169,7 @@ class Checkpoint:
 
 
 def _dtypes(plan: Plan, target: Target) -> str:
+    """Return the dtypes in which the target runs its rows, separated by commas."""
     rows = (row for row in plan.rows if target.id not in row.absent)
     found = [row.case.on_target(target.id, target.dtype).dtype for row in rows]
     found = found or [target.dtype or benchmark["dtype"] for benchmark in plan.benchmarks]
@@ -163,10 +177,11 @@ def _dtypes(plan: Plan, target: Target) -> str:
 
 
 def _use(item: PlannedRow) -> RowToFill:
+    """Return the role that a planned row plays in its benchmark."""
     benchmark = item.benchmark
     is_part = item.scope == "layer" and benchmark.is_network
-    # Beside a network's step, its forward pass is one more view of it.
+    # In a network that trains, the step is the main result, and the forward pass is an extra.
     beside_step = benchmark.train and item.case.phase is Phase.FORWARD
-    is_answer = not benchmark.is_network or (item.scope == "network" and not beside_step)
+    is_main = not benchmark.is_network or (item.scope == "network" and not beside_step)
     is_whole = not benchmark.is_network or item.scope == "network"
-    return RowToFill(benchmark.name, benchmark.family, is_answer, is_part, is_whole)
+    return RowToFill(benchmark.name, benchmark.family, is_main, is_part, is_whole)

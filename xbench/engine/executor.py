@@ -1,4 +1,4 @@
-"""What the scheduler needs done, done by real workers: start, build, check, time and release."""
+"""The real `Executor`: it starts workers, and builds, checks, times and releases cases in them."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -15,15 +15,23 @@ from xbench.host.machine import available_bytes, usable_cpus
 from xbench.host.probe import drift_probe
 from xbench.host.quiet import QuietWaiter, loop_seconds
 
-_SMALL_BYTES, _LARGE_BYTES = 2**26, 2**30
-# In multiples of the time that servers take to start.
-_SERVER_LIFE = 30
-_CROWDED = 0.5
-# How long a row's peak memory is read again: by default, and for a gate on it.
-_MEMORY_SECONDS, _GATED_MEMORY_SECONDS, _MOST_MEMORY_READINGS = 0.01, 1.0, 30
+# After a case that needs this much memory, workers collect garbage, and return free memory.
+_COLLECT_ABOVE_BYTES = 2**26
+_TRIM_ABOVE_BYTES = 2**30
+# Servers are restarted once they have run for this many times as long as they took to start.
+_SERVER_LIFETIME_IN_STARTS = 30
+# When more than this share of a device's memory is in use, the worker is ended after its case.
+_MAX_DEVICE_MEMORY_USED = 0.5
+# A row's peak memory is read repeatedly for this long, or for longer under a gate on memory.
+_MEMORY_SECONDS = 0.01
+_GATED_MEMORY_SECONDS = 1.0
+_MOST_MEMORY_READINGS = 30
 
 
 class WorkerExecutor:
+    """Carries out the scheduler's rounds in worker processes. `sampler.Executor` describes its
+    methods."""
+
     def __init__(
         self,
         clients: Sequence[Client],
@@ -32,8 +40,11 @@ class WorkerExecutor:
         start_seconds: float,
         gates_memory: bool = False,
     ) -> None:
-        """`start_seconds` is how long their servers took to start."""
-        self._start_seconds, self._servers_started, self._generation = start_seconds, monotonic(), 0
+        """Take a client for each target. `start_seconds` is how long their servers took to
+        start."""
+        self._start_seconds = start_seconds
+        self._servers_started = monotonic()
+        self._generation = 0
         self._clients = {client.target.id: client for client in clients}
         self.targets = [client.target for client in clients]
         self._findings = findings
@@ -43,7 +54,7 @@ class WorkerExecutor:
         self._quiet = QuietWaiter(partial(loop_seconds, self._threads))
         self._gates_memory = gates_memory
         # Targets on a device whose memory is running out.
-        self._crowding: set[str] = set()
+        self._low_on_memory: set[str] = set()
 
     def now(self) -> float:
         return monotonic()
@@ -61,17 +72,19 @@ class WorkerExecutor:
 
     @contextmanager
     def fresh_workers(self, seconds_left: float) -> Iterator[int]:
-        clients, now = list(self._clients.values()), monotonic()
+        clients = list(self._clients.values())
+        now = monotonic()
         for client in clients:
             client.end_worker()
         if len(self.targets) == 1:  # Its samples wait for a quiet machine, so this probe must too.
             self.probe(wait=True)
         for name, seconds in drift_probe(self._threads).items():
             self._findings.probe[name].append(float(f"{seconds:.4g}"))
-        # Workers share their server's bias, so a long run has several, at a small part of its time.
-        worthwhile = _SERVER_LIFE * self._start_seconds
-        if min(now - self._servers_started, 2 * seconds_left) > worthwhile:
-            self._generation, self._servers_started = self._generation + 1, now
+        # Workers share their server's bias, so a long run restarts its servers when that is cheap.
+        lifetime = _SERVER_LIFETIME_IN_STARTS * self._start_seconds
+        if min(now - self._servers_started, 2 * seconds_left) > lifetime:
+            self._generation += 1
+            self._servers_started = now
             for client in clients:
                 client.renew_server()
         start_workers(clients)
@@ -79,8 +92,8 @@ class WorkerExecutor:
 
     def time(self, side: Side, request: m.Request[m.Timed]) -> m.Timed:
         reply = self._clients[side.target.id].ask(request)
-        if reply.device and (reply.device.memory_used or 0) > _CROWDED:
-            self._crowding.add(side.target.id)
+        if reply.device and (reply.device.memory_used or 0) > _MAX_DEVICE_MEMORY_USED:
+            self._low_on_memory.add(side.target.id)
         return reply
 
     @contextmanager
@@ -93,40 +106,51 @@ class WorkerExecutor:
                 side.record.fail(Failure("out_of_memory", message))
             yield
             return
-        (self._checker.before_timing if check else self._rebuild)(sides)
+        if check:
+            self._checker.before_timing(sides)
+        else:
+            self._rebuild(sides)
         yield
-        # Before the check replaces the inputs: JAX may free the old ones during a later call.
-        for side in live(sides) if check else ():
+        if check:
+            # The check replaces the inputs next, and JAX may free the old ones during a later call.
+            self._measure_memory(sides)
+        self._checker.after_timing(sides)
+        release = m.Release(
+            collect=check or needed > _COLLECT_ABOVE_BYTES, trim=needed > _TRIM_ABOVE_BYTES
+        )
+        ask_together({self._clients[side.target.id]: release for side in sides})
+        self._checker.after_release(sides, check)
+        # A suspended worker keeps its pool of device memory, and only its end frees that.
+        while self._low_on_memory:
+            self._clients[self._low_on_memory.pop()].end_worker()
+
+    def _measure_memory(self, sides: Sequence[Side]) -> None:
+        for side in live(sides):
             # A slow program that was compiled ahead keeps the reading of its first call.
             if side.first and side.first.seconds > DEAR_SECONDS and not self._gates_memory:
                 continue
             with side.failing_alone():
                 side.record.readings["peak_bytes"] = self._peak_bytes(side)
-        self._checker.after_timing(sides)
-        release = m.Release(collect=check or needed > _SMALL_BYTES, trim=needed > _LARGE_BYTES)
-        ask_together({self._clients[side.target.id]: release for side in sides})
-        self._checker.after_release(sides, check)
-        # A suspended worker keeps its pool of device memory, and only its end frees that.
-        while self._crowding:
-            self._clients[self._crowding.pop()].end_worker()
 
     def _peak_bytes(self, side: Side) -> float | None:
-        """A reading is low when a call's threads happen not to overlap, so several are taken."""
+        """Return the peak memory of a call, or None if it cannot be read. Take several readings,
+        since one is low when the call's threads happen not to overlap."""
         readings: list[float] = []
         end = monotonic() + (_GATED_MEMORY_SECONDS if self._gates_memory else _MEMORY_SECONDS)
         while not readings or (monotonic() < end and len(readings) < _MOST_MEMORY_READINGS):
-            reply = self._clients[side.target.id].ask(m.Call(weigh=True, keep=True))
+            reply = self._clients[side.target.id].ask(m.Call(measure_memory=True, keep=True))
             if (peak := reply.readings["peak_bytes"]) is None:
                 return None
             readings.append(peak)
-        # Of many, the highest may hold something that a library allocates only once.
+        # The highest of many readings may include something that a library allocates only once.
         return sorted(readings)[-2 if len(readings) > 3 else -1]
 
     def _rebuild(self, sides: Sequence[Side]) -> None:
-        """Build cases that have passed their check, and call each once."""
+        """Build a case that has already passed its check, and call it once on each target."""
         together = self._checker.together
         built = together({side: m.Build(case=side.case.encode()) for side in sides})
         calls = {side: m.Call(keep=(side.record.seconds or 0) > DEAR_SECONDS) for side in built}
+        # A slow first call may serve as a sample, so it needs the machine to itself.
         alone = [side for side in built if built[side].ready and calls[side].keep]
         together({side: call for side, call in calls.items() if side not in alone})
         for side in alone:

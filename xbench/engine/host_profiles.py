@@ -15,11 +15,12 @@ from xbench.results.storage import write_atomically
 
 
 def profile_stem(result: Path) -> str:
+    """Return the start of the names of a result's .prof files."""
     return result.stem[:80]
 
 
 def profiles_beside(result: Path) -> list[Path]:
-    """The files that a run's profiles may replace."""
+    """Return the existing .prof files that a run which saves to `result` may replace."""
     return sorted(result.parent.glob(f"{glob.escape(profile_stem(result))}.[0-9]*.prof"))
 
 
@@ -30,14 +31,17 @@ def take_host_profiles(
     scratch: Path,
     result: Path | None,
 ) -> tuple[list[HostProfile], list[str]]:
-    """The profiles, and warnings. Their .prof files go beside `result`, if that is a file."""
-    # A network's last whole row (its step, if it has one) stands for it.
+    """Profile each benchmark on each target. Return the profiles, and a warning for each that
+    failed. The .prof files go beside `result`, if that is a file."""
+    # Of a network, only the last whole row is profiled. That is its step, if it has one.
     wholes = {item.benchmark.name: item for item in planned if item.scope == "network"}
     profiles, warnings = [], []
-    for number, item in enumerate(i for i in planned if wholes.get(i.benchmark.name, i) is i):
+    profiled = [item for item in planned if wholes.get(item.benchmark.name, item) is item]
+    for number, item in enumerate(profiled):
         measurement = measurements[item.identity]
         for position, client in enumerate(clients):
-            target, temporary = client.target, scratch / "host.prof"
+            target = client.target
+            temporary = scratch / "host.prof"
             if target.id not in measurement.live:
                 continue
             try:

@@ -22,7 +22,9 @@ _MOST_SINGLE_CALLS = 10**7
 
 
 def _texts(value: Any) -> list[str]:
-    items = [] if value is None else value if isinstance(value, list | tuple) else [value]
+    if value is None:
+        return []
+    items = value if isinstance(value, list | tuple) else [value]
     return [str(item) for item in items]
 
 
@@ -45,6 +47,8 @@ Seconds = Annotated[Positive, Field(le=_LONGEST_SECONDS)]
 
 
 class Options(Spec):
+    """The validated options of a run. Each field is a command-line flag and a Python argument."""
+
     frameworks: Texts = []
     output: File = None
     only: Texts = []
@@ -75,7 +79,8 @@ class Options(Spec):
 
     @classmethod
     def read(cls, given: dict[str, Any]) -> Self:
-        """None stands for an option that was not given."""
+        """Validate the given options, where None means not given. Raise InputError for a bad
+        one."""
         try:
             options = cls(**{key: value for key, value in given.items() if value is not None})
         except ValidationError as error:

@@ -1,4 +1,4 @@
-"""Take up an interrupted run, if nothing that its samples depend on has changed."""
+"""Resume an interrupted run, if nothing that its samples depend on has changed."""
 
 import shlex
 from collections.abc import Iterator, Sequence
@@ -16,12 +16,13 @@ from xbench.results.schema import Document
 from xbench.results.storage import read_document
 from xbench.spec.targets import Target
 
-# These may differ from the first attempt's, since they change no sample.
+# These options may differ from the first attempt's, since they change no sample.
 _FREE_OPTIONS = {"resume", "output", "timeout", "budget", "verbose", "calls"}
 Given = TypeVar("Given", bound=Options)
 
 
 def refusal(file: str | None, what: str, then: Any, now: Any) -> InputError:
+    """Return the error for a run that cannot be resumed because `what` has changed."""
     return InputError(
         f"{file}: cannot be resumed, as its {what} was {then} and is now {now}; "
         "restore that, or start a new run"
@@ -29,20 +30,21 @@ def refusal(file: str | None, what: str, then: Any, now: Any) -> InputError:
 
 
 def require_same_setting(document: Document, file: str) -> None:
-    """This must be the xbench and the machine that began the run."""
+    """Refuse to resume a run that another version of xbench or another kind of machine began."""
     if document["xbench"] != version("xbench-dl"):
         raise refusal(file, "xbench version", document["xbench"], version("xbench-dl"))
     machine = describe_machine()
-    # A cluster's run checks its nodes instead.
-    for key in () if document["options"].get("ray") else (*IDENTITY, "environment"):
+    if document["options"].get("ray"):
+        return  # A cluster's run checks its nodes instead.
+    for key in (*IDENTITY, "environment"):
         if document["machine"].get(key) != machine[key]:
             raise refusal(file, f"machine's {key}", document["machine"].get(key), machine[key])
 
 
 def reopened(given: Given, workload_keys: Sequence[str] = ()) -> tuple[Setup, Given]:
-    """The interrupted run without its workload, and its options.
+    """Read the result that `--resume` names. Return its setup, without a workload, and its options.
 
-    `workload_keys` are those that the workload has stored among the options.
+    `workload_keys` are the keys that the workload has stored among the options.
     """
     file = str(given.resume)
     document = read_document(file)
@@ -59,11 +61,12 @@ def reopened(given: Given, workload_keys: Sequence[str] = ()) -> tuple[Setup, Gi
 def stored_setup(
     document: Document, file: str, options_type: type[Given], workload_keys: Sequence[str]
 ) -> tuple[Setup, Given]:
-    """The run that gave a result, without its workload; and its options."""
+    """Rebuild the setup of the run that wrote a result, without its workload, and its options."""
     with undamaged(file):
         stored = dict(document["options"])
         targets = [Target(**target) for target in stored.pop("targets")]
-        files, origins = stored.pop("files"), stored.pop("sources")
+        files = stored.pop("files")
+        origins = stored.pop("sources")
         for key in workload_keys:
             stored.pop(key, None)
         options = options_type.read(stored).model_copy(update={"data": files["data"]})
@@ -80,6 +83,7 @@ def stored_setup(
 
 @contextmanager
 def undamaged(file: str | None) -> Iterator[None]:
+    """Turn errors from reading a result's stored options or suite into an InputError."""
     try:
         yield
     except InputError:
@@ -89,10 +93,12 @@ def undamaged(file: str | None) -> Iterator[None]:
 
 
 def _merged(file: str, stored: Given, given: Options) -> Given:
+    """Return the stored options with the newly given ones. Refuse a change that affects samples."""
     changes = given.model_dump(exclude_defaults=True)
     # A cluster may have come back at another address.
     for key in changes.keys() - _FREE_OPTIONS - ({"ray"} if stored.ray else set()):
-        then, now = getattr(stored, key), changes[key]
+        then = getattr(stored, key)
+        now = changes[key]
         if then != now and not (isinstance(now, list) and ",".join(then) == ",".join(now)):
             raise refusal(file, f"option {key}", then, now)
     return stored.model_copy(update={"output": file, **changes})

@@ -29,25 +29,31 @@ def build_rows(
     startups: Mapping[str, Startup] = MappingProxyType({}),
     calls: int = DEFAULT_CALLS,
 ) -> list[Row]:
-    """Rows that have no sample yet are left out."""
+    """Return the result's rows, with times and ratios. A row that has neither a sample nor a
+    failure yet is left out."""
     found: list[dict[str, tuple[Row, Record]]] = []
     wrong_layers: dict[tuple[str, str], list[tuple[PlannedRow, Record]]] = {}
     for item in planned:
         measurement = measurements[item.identity]
         found.append({})
-        for target in (target for target in targets if target.id not in item.absent):
+        for target in targets:
+            if target.id in item.absent:
+                continue
             record = measurement.records[target.id]
             wrong = wrong_layers.setdefault((item.benchmark.name, target.id), [])
             if item.scope == "layer" and record.status == "mismatch":
                 wrong.append((item, record))
             if record.samples or record.status != "ok":
-                record = record if item.scope == "layer" else _tainted(record, item, wrong)
+                if item.scope != "layer":
+                    record = _with_layer_failures(record, item, wrong)
                 found[-1][target.id] = _row(item, measurement, target, record), record
     rows = [row for by_target in found for row, _ in by_target.values()]
     intervals = Intervals(rows)
     for item, by_target in zip(planned, found, strict=True):
         timed = {target: row for target, (row, _) in by_target.items() if row["samples"]}
-        for target in (target for target in targets if target.id in timed):
+        for target in targets:
+            if target.id not in timed:
+                continue
             baseline = None if target is targets[0] else timed.get(targets[0].id)
             row, record = by_target[target.id]
             _add_figures(row, record, item.case, target, baseline, intervals)
@@ -57,12 +63,15 @@ def build_rows(
     return rows
 
 
-def _tainted(
+def _with_layer_failures(
     record: Record, whole: PlannedRow, wrong_layers: Sequence[tuple[PlannedRow, Record]]
 ) -> Record:
-    """A whole also fails with a layer that passed at first, and failed in a later round."""
+    """Return the record of a network or group, or a failed copy if one of its layers mismatched. A
+    layer may pass at first, and fail only in a later round."""
+    if record.status != "ok":
+        return record
     inside = set(whole.case.layers)
-    for layer, wrong in wrong_layers if record.status == "ok" else ():
+    for layer, wrong in wrong_layers:
         runs_it = layer.case.phase == "forward" or whole.case.phase != "forward"
         if runs_it and layer.layer and layer.layer in inside:
             record = replace(record)
@@ -72,8 +81,9 @@ def _tainted(
 
 
 def _row(item: PlannedRow, measurement: Measurement, target: Target, record: Record) -> Row:
-    """All but the figures that need a time."""
-    case, benchmark = measurement.case_for(target), item.benchmark
+    """Return a row with all its fields except the figures that are computed from its time."""
+    case = measurement.case_for(target)
+    benchmark = item.benchmark
     known = {
         "benchmark": benchmark.name,
         "scope": item.scope,
@@ -109,7 +119,8 @@ def _row(item: PlannedRow, measurement: Measurement, target: Target, record: Rec
 
 
 def _scaled(rounds: Sequence[list[float]], factor: float) -> list[list[float]]:
-    """A record's times are of a pass over all shapes, and a row's of one call."""
+    """Multiply all samples by `factor`. A record's times are of a pass over all shapes, whereas a
+    row's are of one call."""
     if factor == 1:
         return list(rounds)
     return [[float(f"{seconds * factor:.5g}") for seconds in one] for one in rounds]
@@ -132,7 +143,9 @@ def _add_figures(
     baseline: Row | None,
     intervals: Intervals,
 ) -> None:
-    time, fields = intervals.time([row]), cast(dict[str, Any], row)
+    """Add to a row its time, its ratio to the baseline, and its other metrics."""
+    time = intervals.time([row])
+    fields = cast(dict[str, Any], row)
     row["seconds"], row["seconds_low"], row["seconds_high"] = time.value, time.low, time.high
     if baseline and not view_against_copy(row, baseline):
         ratio = intervals.ratio([row], [baseline])
@@ -156,15 +169,20 @@ def _add_figures(
 def _add_break_even(
     rows: Mapping[str, Row], targets: Sequence[Target], intervals: Intervals
 ) -> None:
-    """After how many calls compiling has paid for itself, against an eager target of the run."""
+    """Add to each compiled row the number of calls after which compiling has paid for itself,
+    against an eager target of the run."""
     eager = [target for target in targets if target.mode == EAGER and target.id in rows]
-    for target in targets if eager else ():
+    if not eager:
+        return
+    for target in targets:
         rival = next((other for other in eager if other.framework == target.framework), eager[0])
-        row, other = rows.get(target.id), rows[rival.id]
+        row = rows.get(target.id)
+        other = rows[rival.id]
         if not row or row["compile_seconds"] is None or not (row["seconds"] and other["seconds"]):
             continue
         # A gain within the noise would give a number that means nothing.
-        gain, saved = intervals.ratio([row], [other]), other["seconds"] - row["seconds"]
+        gain = intervals.ratio([row], [other])
+        saved = other["seconds"] - row["seconds"]
         pays_off = (gain.high or gain.value) < 1 and saved > 0
         row["break_even_calls"] = max(ceil(row["compile_seconds"] / saved), 1) if pays_off else None
 
@@ -172,15 +190,18 @@ def _add_break_even(
 def restore(
     rows: Sequence[Row], planned: Sequence[PlannedRow], measurements: Mapping[str, Measurement]
 ) -> None:
-    """Put the rows of an interrupted run back."""
+    """Load the stored rows of an interrupted run back into its measurements."""
     identities = {item.place: item.identity for item in planned}
     for row in rows:
         measurement = measurements[identities[row["benchmark"], row["layer"], row["phase"]]]
-        measurement.pilot, measurement.retest_from = row["pilot_rounds"], row.get("retest_from")
+        measurement.pilot = row["pilot_rounds"]
+        measurement.retest_from = row.get("retest_from")
         if row["samples"]:
             measurement.probe_seconds = list(row.get("probe_seconds") or ())
         measurement.retests = row.get("retests") or 0
-        faults, values, shapes = row["page_faults"], dict[str, Any](row), measurement.case.shapes
+        faults = row["page_faults"]
+        values = dict[str, Any](row)
+        shapes = measurement.case.shapes
         measurement.records[row["target"]] = Record(
             row["status"],
             row["message"],

@@ -1,4 +1,4 @@
-"""A whole run: take the machine, start the targets, measure, and save along the way."""
+"""A whole run: lock the machine, start the targets, measure, and save the result along the way."""
 
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager, suppress
@@ -36,22 +36,26 @@ _BOOKKEEPING_SHARE = 0.03
 
 
 class Run:
-    """After `execute`, also one that was interrupted, `document` and `path` hold what was done."""
+    """One run of a workload on its targets, from start-up to the saved result. After `execute`,
+    even an interrupted one, `document` and `path` hold what was done."""
 
     def __init__(self, setup: Setup, listener: Listener, always_save: bool = False) -> None:
-        self._setup, self._listener, self._always_save = setup, listener, always_save
+        self._setup = setup
+        self._listener = listener
+        self._always_save = always_save
         self.path = Path(setup.options.output) if setup.options.output else None
         self.document: Document | None = None
         self._next_save = self._last_save_seconds = 0.0
         self._seconds_left: float | None = None
 
     def execute(self) -> Document:
+        """Measure the workload, and return the result document."""
         with self._setup.resources:
             return self._execute()
 
     def _execute(self) -> Document:
         setup = self._setup
-        setup.workload.case_ids()
+        setup.workload.case_ids()  # This refuses a bad choice of rows before anything starts.
         if self.path:
             self._require_output(self.path)
         elif self._always_save:
@@ -62,6 +66,8 @@ class Run:
         return self._carry_out()
 
     def _require_output(self, path: Path) -> None:
+        """Refuse an output path that cannot be written, or whose result, log or profiles would
+        replace a file that must be kept."""
         inputs = [*self._setup.sources, *self._setup.files]
         require_replaceable(path, Kind.RESULT, inputs)
         require_writable(path)
@@ -78,6 +84,7 @@ class Run:
         )
 
     def _carry_out(self) -> Document:
+        """Start the targets, plan the rows and measure them. Subclasses measure in other ways."""
         with self._started() as fleet:
             setup = self._with_started_targets(fleet.records, fleet.failures)
             plan, checker = setup.workload.prepare(
@@ -89,12 +96,13 @@ class Run:
     def _with_started_targets(
         self, records: Sequence[TargetRecord], failures: Mapping[str, str]
     ) -> Setup:
+        """Return the setup without the targets that did not start. Refuse to go on if the user
+        named one of them, if none started, or if a resumed run's framework has changed version."""
         setup = self._setup
         if not setup.all_installed or not records:
             require_all(failures)
-        for then, now in zip(
-            setup.previous["targets"] if setup.previous else (), records, strict=False
-        ):
+        previous_records = setup.previous["targets"] if setup.previous else ()
+        for then, now in zip(previous_records, records, strict=False):
             if then["version"] != now["version"]:
                 what = f"{now['framework']} version"
                 raise refusal(setup.options.resume, what, then["version"], now["version"])
@@ -103,13 +111,14 @@ class Run:
         return replace(setup, targets=targets, warnings=[*setup.warnings, *left_out])
 
     def _measure(self, checkpoint: Checkpoint, fleet: Fleet, checker: Checker) -> Document:
+        """Calibrate, run the rounds and then the extra passes, saving the result as it grows."""
         options = self._setup.options
 
         def between_cases(upcoming: str) -> None:
             if (start := monotonic()) >= self._next_save:
                 self._publish(checkpoint)
                 self._seconds_left = scheduler.seconds_left()
-                # The shorter of two, as one may have had to import a library.
+                # The shorter of the last two saves counts, as one may have had to import a library.
                 seconds = monotonic() - start
                 self._next_save = start + min(seconds, self._last_save_seconds) / _BOOKKEEPING_SHARE
                 self._last_save_seconds = seconds
@@ -160,27 +169,33 @@ class Run:
         return self._save(checkpoint.document(complete=True))
 
     def _publish(self, checkpoint: Checkpoint) -> None:
-        """Save the result so far, and show it."""
+        """Save the unfinished result, and pass it to the listener."""
         if self.path or self._listener.results:
             document = self._save(checkpoint.document(complete=False))
             if self._listener.results:
                 self._listener.results(document)
 
     def _save_logs(self, fleet: Fleet) -> None:
+        """Write the logs of the workers that failed into a file beside the result."""
         logs = [log for client in fleet.clients for log in client.failure_logs]
         if logs and self.path and self.path.is_file():
             file = _log_beside(self.path)
-            with suppress(InputError):  # the rows' details hold the gist
+            with suppress(InputError):  # The rows' details still hold the end of each log.
                 write_atomically(file, "\n".join(logs).encode(errors="replace"))
                 self._listener.say(f"The logs of the workers that failed are in {file}")
 
     def _save_first(self, document: Document) -> None:
+        """Save the result for the first time, choosing its path if one is needed and none was
+        given."""
         if self._always_save and not self.path:
             self.path = new_result_path(self._setup.name)
         self._save(document)
 
     def _save(self, document: Document) -> Document:
-        under_way, self.document = self.document is not None, document
+        """Keep the document, and write it if there is a path. If a write after the first fails,
+        move to a temporary folder."""
+        under_way = self.document is not None
+        self.document = document
         if not self.path:
             return document
         try:

@@ -1,4 +1,4 @@
-"""What a run is to measure, and the refusals that all workloads share."""
+"""The description of what a run is to measure, and the checks of it that all workloads share."""
 
 import shlex
 from collections.abc import Collection, Mapping, Sequence
@@ -36,9 +36,10 @@ class Setup(Generic[WorkloadT]):
     options: Options
     plugins: Plugins
     command: str
-    # Nobody named the targets, so one that cannot start is left out, with a warning.
+    # Whether the user named no targets, in which case any that cannot start is only left out.
     all_installed: bool = False
     warnings: Sequence[str] = field(default_factory=tuple)
+    # The result of the interrupted run that this run resumes.
     previous: Document | None = None
     # How each tuned target came about, by its id.
     tunings: Mapping[str, Tuning] = field(default_factory=dict)
@@ -52,7 +53,8 @@ class Setup(Generic[WorkloadT]):
     resources: ExitStack = field(default_factory=ExitStack)
 
     def target_revisions(self) -> Mapping[str, str | None]:
-        """By target id. A suite's code is the target's own kernels, if any, and the suite files."""
+        """Return the git commit of each target's code, by target id. For a suite, that code is the
+        target's own kernels, if any, and the suite files."""
         if self.revisions:
             return self.revisions
         by_plugin = {}
@@ -69,11 +71,13 @@ class Setup(Generic[WorkloadT]):
 
     @property
     def effort(self) -> Effort:
-        """Two rounds could seldom confirm a tuned target's gain."""
-        return replace(self.options.effort, answer_rounds=PILOT_ROUNDS if self.tunings else 0)
+        """How thoroughly to measure. With a tuned target the main rows get more rounds, as two
+        could seldom confirm its gain."""
+        return replace(self.options.effort, main_row_rounds=PILOT_ROUNDS if self.tunings else 0)
 
 
 def require_rivals(options: Options, targets: int, example: str = "") -> None:
+    """Refuse `--fail-above` if there are not two targets to compare."""
     if options.fail_above is not None and targets < 2:
         raise InputError(
             "--fail-above holds each target against the first, and there is only one; "
@@ -91,12 +95,13 @@ def require_cpus(targets: Sequence[Target]) -> None:
 
 
 def command_line(sources: Sequence[str], options: Options, command: str = "run") -> str:
-    """The command line that repeats this run."""
+    """Return the command line that repeats a run with these sources and options."""
     given = options.model_dump(exclude_defaults=True, exclude={"output", "verbose"})
     return shlex.join(["xbench", command, *sources, *as_flags(given)])
 
 
 def as_flags(options: Mapping[str, Any]) -> list[str]:
+    """Return the options as the words of a command line."""
     words = []
     for key, value in options.items():
         flag = "--framework" if key == "frameworks" else "--" + key.replace("_", "-")

@@ -1,4 +1,4 @@
-"""How every measurement begins: wait for the machine, and start the targets."""
+"""The start of every measurement: wait for the machine's lock, and start the targets."""
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -18,10 +18,12 @@ from xbench.spec.targets import Target
 
 @dataclass(frozen=True)
 class Listener:
+    """The callbacks through which a run reports messages, progress and partial results."""
+
     say: Callable[[str], None] = lambda text: None
-    # Given what is next, and the seconds left if they can be guessed.
+    # This is called with the next step, and the seconds left if they can be guessed.
     progress: Callable[[str, float | None], None] = lambda text, left: None
-    # Given the unfinished result, now and then.
+    # This is called now and then with the unfinished result.
     results: Callable[[Document], None] | None = None
 
 
@@ -34,7 +36,7 @@ def start_up(
     workload: Workload | None = None,
     pool: ServerPool | None = None,
 ) -> Iterator[Fleet]:
-    """Yield the started targets, with the machine's lock held and a scratch folder."""
+    """Lock the machine, make a scratch folder, and yield the started targets. End them on exit."""
     # NumPy's threads spin after each reference, and would stall the calls that are timed next.
     with exclusive_use(listener.say) as scratch, threadpool_limits(1, "blas"):
         listener.progress("starting", None)

@@ -15,11 +15,12 @@ from xbench.engine.workers.messages import Build, Call
 from xbench.spec.targets import Target
 
 NewChecker = Callable[[Sequence[Client]], Checker]
-_GLANCED_CALLS, _GLANCE_SECONDS = 3, 0.2
+_GLANCED_CALLS = 3
+_GLANCE_SECONDS = 0.2
 
 
 class _Unchecked(Checker):
-    """For cases that count as checked, so that a round only builds and times them."""
+    """A checker that checks nothing, so that a round only builds and times its cases."""
 
     def host_bytes(self, sides: Sequence[Side]) -> int:
         return sum(side.case.bytes for side in sides)
@@ -32,11 +33,14 @@ class _Unchecked(Checker):
 
 
 class Trials:
+    """Times cases one round at a time on a fleet's targets, for `tune` and `explain`."""
+
     def __init__(self, fleet: Fleet) -> None:
-        self.fleet, self.findings = fleet, Findings()
+        self.fleet = fleet
+        self.findings = Findings()
 
     def glance(self, m: Measurement) -> dict[str, float]:
-        """The time of one call on each target: rough, unchecked, and for no user to see."""
+        """Return a rough time of one call, by target id. It is unchecked, so no user may see it."""
         sides = m.sides([self.fleet.by_id[name].target for name in m.live])
         checker = _Unchecked([self.fleet.by_id[name] for name in m.live])
         built = checker.together({side: Build(case=side.case.encode()) for side in sides})
@@ -58,17 +62,20 @@ class Trials:
         before_case: Callable[[str], None],
         new_checker: NewChecker | None,
     ) -> None:
-        """One more for each, on fresh workers. Without a checker, no user may see the times."""
+        """Run one more round of each case, on fresh workers. Without `new_checker` the results are
+        not checked, so no user may see the times."""
         ids = dict.fromkeys(target for m in cases for target in m.live)
         if not (clients := [self.fleet.by_id[name] for name in ids]):
             return
-        for m in cases:
-            m.checked |= new_checker is None
+        if new_checker is None:
+            for m in cases:
+                m.checked = True
         checker = (new_checker or _Unchecked)(clients)
         executor = WorkerExecutor(clients, checker, self.findings, start_seconds=inf)
         Scheduler(executor, [cases], Effort(), Allowance(), before_case).add_round()
 
 
 def measurement(case: TimedCase, name: str, targets: Iterable[Target]) -> Measurement:
-    use = RowToFill(name, name, is_answer=True, is_part=False)
+    """Return an empty measurement of a case on these targets, to be sampled like a main row."""
+    use = RowToFill(name, name, is_main=True, is_part=False)
     return Measurement(case, name, {target.id: Record() for target in targets}, [use])

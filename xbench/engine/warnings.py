@@ -1,4 +1,5 @@
-"""Things that make a number doubtful. Each is a flag on rows, and a warning that names the fix."""
+"""Find what makes a time doubtful. Each cause is a flag on rows, and a warning that names the
+fix."""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -39,19 +40,25 @@ _ADVICE = {
     "Use bfloat16, or --device cuda.",
 }
 # These costs are real. They mislead only where their rows are this share of a benchmark's time.
-_EXPLAINING, _DECISIVE_SHARE = ("page_faults", "dispatch"), 0.25
+_REAL_COST_FLAGS = ("page_faults", "dispatch")
+_DECISIVE_SHARE = 0.25
+# Matrix units can be this many times as fast in 16 bits or TF32 as a device is in float32.
 _MATRIX_UNIT_GAIN = 16
+# Page faults are flagged above this share of system time, and this many faults in a call.
 _FAULTING_SHARE = 0.25
 _LEAST_FAULTS = 250
-_DRIFT = 0.10
+_TOLERATED_DRIFT = 0.10
 _ROWS_NAMED = 2
 
 
 def flag(measurement: Measurement, target: Target, empty_calls: Mapping[str, float]) -> None:
-    record, case = measurement.records[target.id], measurement.case_for(target)
+    """Update the flags on a target's record of a case, from its time, its usage and the load."""
+    record = measurement.records[target.id]
+    case = measurement.case_for(target)
     if not record.samples:
         return
-    seconds, usage = seconds_of(record.samples), record.usage
+    seconds = seconds_of(record.samples)
+    usage = record.usage
     busy = usage.cpu_seconds
     empty = empty_calls.get(Phase.BACKWARD if case.phase.has_gradients else Phase.FORWARD, 0.0)
     found = {
@@ -81,11 +88,14 @@ def flag_behind(warning: str) -> str | None:
 
 
 def _faulting(record: Record, busy: float) -> bool:
+    """Return whether page faults took much of the `busy` CPU seconds of a record's calls."""
     many = record.usage.page_faults > _LEAST_FAULTS * record.usage.calls
     return many and record.usage.system_seconds > _FAULTING_SHARE * busy
 
 
 def impossible(case: TimedCase, target: Target, seconds: float) -> bool:
+    """Return whether a call of `seconds` would compute or move data faster than any hardware
+    can."""
     gain = _MATRIX_UNIT_GAIN if item_bytes(case.dtype) == 2 or target.tf32 else 1
     if case.flops / seconds > target.device.most_flops_per_second(target.threads) * gain:
         return True
@@ -94,11 +104,12 @@ def impossible(case: TimedCase, target: Target, seconds: float) -> bool:
 
 
 def warnings_for(rows: Sequence[Row]) -> list[str]:
+    """Return a warning for each flag on the rows that matters, and one if the times drifted."""
     flagged: dict[str, list[Row]] = defaultdict(list)
     for row in rows:
         for name in row["flags"]:
             flagged[name].append(row)
-    for name in _EXPLAINING:
+    for name in _REAL_COST_FLAGS:
         flagged[name] = _decisive(flagged[name], rows)
     several = len({row["benchmark"] for row in rows}) > 1
     found = [
@@ -108,7 +119,7 @@ def warnings_for(rows: Sequence[Row]) -> list[str]:
     ]
     # Targets alternate, so drift leaves ratios as they are.
     drift = _drift(rows) if len({row["target"] for row in rows}) == 1 else 1.0
-    if abs(drift - 1) > _DRIFT:
+    if abs(drift - 1) > _TOLERATED_DRIFT:
         found.append(
             f"Times drifted by {drift - 1:+.0%} from the first round to the last. "
             "Let the machine cool, and fix its clock speed."
@@ -121,7 +132,10 @@ def _stall_size(rows: Sequence[Row]) -> str:
     return f" of {1000 * longest:,.0f} ms" if longest else ""
 
 
-def _decisive(some: Sequence[Row], rows: Sequence[Row]) -> list[Row]:
+def _decisive(flagged: Sequence[Row], rows: Sequence[Row]) -> list[Row]:
+    """Return those of the flagged rows that together are a large share of their benchmark's
+    time."""
+
     def totals(added: Sequence[Row]) -> dict[tuple[str, str, str], float]:
         found: dict[tuple[str, str, str], float] = defaultdict(float)
         for row in added:
@@ -131,17 +145,20 @@ def _decisive(some: Sequence[Row], rows: Sequence[Row]) -> list[Row]:
     def whole(row: Row) -> tuple[str, str, str]:
         return row["benchmark"], row["scope"], row["target"]
 
-    part, total = totals(some), totals(rows)
-    return [row for row in some if part[whole(row)] >= _DECISIVE_SHARE * total[whole(row)]]
+    part = totals(flagged)
+    total = totals(rows)
+    return [row for row in flagged if part[whole(row)] >= _DECISIVE_SHARE * total[whole(row)]]
 
 
 def _drift(rows: Sequence[Row]) -> float:
+    """Return the median ratio of a row's time in its last two rounds to that in its first two."""
     logs = [round_logs(row["samples"]) for row in rows if len(row["samples"]) >= 4]
     changes = [fmean(series[-2:]) - fmean(series[:2]) for series in logs]
     return exp(median(changes)) if changes else 1.0
 
 
 def _listed(rows: Sequence[Row], with_benchmark: bool) -> str:
+    """Return the number of rows and the names of the first few, for a warning."""
     names = [f"{row_name(row, with_benchmark)} on {row['target']}" for row in rows]
     more = ", ..." if len(names) > _ROWS_NAMED else ""
     count = "1 row" if len(names) == 1 else f"{len(names)} rows"

@@ -1,4 +1,4 @@
-"""What a workload must offer, for the engine to check and time it."""
+"""The interface that a workload implements, so that the engine can check and time it."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -26,42 +26,46 @@ class Plan:
 
 
 class Workload(ABC):
-    """Something to measure: it lists its cases, has workers build them, and checks their calls."""
+    """A suite or a race to measure. It lists its cases, has workers build them, and checks their
+    calls."""
 
     options_type: ClassVar[type[Options]] = Options
 
     @abstractmethod
     def case_ids(self) -> Mapping[str, Collection[str]]:
-        """The cases of each benchmark, by its name, as far as they are known before a target has
-        started. Raises InputError for a choice of rows that cannot be measured."""
+        """Return the ids of each benchmark's cases, by its name, as far as they are known before a
+        target has started. Raise InputError for a choice of rows that cannot be measured."""
 
     def known_benchmarks(self) -> list[BenchmarkRecord]:
-        """The benchmarks that can be described before a target has started."""
+        """Return the benchmarks that can be described before a target has started."""
         return []
 
     def files(self) -> list[str]:
-        """The files that its workers or its checks read."""
+        """Return the files that the workload's workers or checks read."""
         return []
 
     def stored(self) -> dict[str, Any]:
-        """What a result must keep among its options, for `--resume`."""
+        """Return the entries that a result must keep among its options, for `--resume`."""
         return {}
 
     def worker_code(self, scratch: Path) -> Mapping[str, UserCode]:
-        """What each target's workers run in place of layers, by the target's id."""
+        """Return the user's code that each target's workers run in place of layers, by target
+        id."""
         return {}
 
     @abstractmethod
     def prepare(self, fleet: Fleet, progress: Callable[[str], None]) -> tuple[Plan, Checker]:
-        """Settle the rows, now that the targets have started, and how their calls are checked."""
+        """Return the rows to measure and the checker of their calls, once the targets have
+        started."""
 
     @abstractmethod
     def pack(self, benchmarks: Collection[str]) -> Any:
-        """Those of its benchmarks, in a form that can be sent to another machine."""
+        """Return the named benchmarks in a form that can be sent to another machine."""
 
     @classmethod
     @abstractmethod
     def unpack(
         cls, packed: Any, options: Any, plugins: Plugins, local: Callable[[str], str]
     ) -> Self:
-        """Undo `pack`. Given a path on the sender's machine, `local` returns that of its copy."""
+        """Rebuild a workload from what `pack` returned. `local` maps a path on the sender's machine
+        to the path of its copy here."""

@@ -27,6 +27,8 @@ _FIX = "give the HOST:PORT that `ray start --head` printed, or `auto`, or `local
 
 @contextmanager
 def connected(address: str) -> Iterator[None]:
+    """Connect to the Ray cluster at `address`, or start one for `local`, and disconnect on exit.
+    With `auto`, a connection that the program already has is used and left open."""
     if find_spec("ray") is None:
         raise InputError(f"--ray needs Ray; run: {pip_install('ray')}")
     if address == "auto" and "ray" in sys.modules and sys.modules["ray"].is_initialized():
@@ -46,7 +48,8 @@ def connected(address: str) -> Iterator[None]:
 
 
 def _require_fresh_ray(address: str) -> None:
-    """Ray settles whether it stays on loopback once, as it is imported."""
+    """Refuse if this process has already used Ray in another way. Ray decides only once, as it is
+    imported, whether it stays on loopback."""
     ray = sys.modules.get("ray")
     was_local = _local_token.cache_info().currsize > 0
     if ray and (ray.is_initialized() or was_local != (address == "local")):
@@ -58,12 +61,12 @@ def _require_fresh_ray(address: str) -> None:
 
 @cache
 def _local_token() -> str:
-    """Ray reads it once in a process."""
+    """Return the local cluster's token. It is cached, as Ray reads it only once in a process."""
     return os.environ.get("RAY_AUTH_TOKEN") or secrets.token_hex(32)
 
 
 def _require_listener(address: str) -> None:
-    """Ray would retry a wrong address for minutes."""
+    """Refuse an address at which nothing listens, since Ray would retry it for minutes."""
     try:
         parts = urlsplit(address if "://" in address else f"//{address}")
         if not parts.hostname or not parts.port:
@@ -90,7 +93,7 @@ def _joined(address: str) -> Iterator[None]:
 
 @contextmanager
 def local_cluster(**resources: Any) -> Iterator[str]:
-    """Gives its address."""
+    """Start a private Ray cluster on this machine, yield its address, and stop it on exit."""
     variables = {
         # Despite its name, this is what makes Ray listen on loopback alone.
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
@@ -123,6 +126,7 @@ def local_cluster(**resources: Any) -> Iterator[str]:
 
 @contextmanager
 def _environment(variables: Mapping[str, str]) -> Iterator[None]:
+    """Set environment variables, and restore their old values on exit."""
     before = {name: os.environ[name] for name in variables if name in os.environ}
     os.environ.update(variables)
     try:
@@ -135,7 +139,7 @@ def _environment(variables: Mapping[str, str]) -> Iterator[None]:
 
 @contextmanager
 def _keeping_sigterm() -> Iterator[None]:
-    """Ray's own handler would exit without a word on how to resume."""
+    """Restore the SIGTERM handler on exit, as Ray's own would quit without saying how to resume."""
     handler = signal.getsignal(signal.SIGTERM)
     try:
         yield

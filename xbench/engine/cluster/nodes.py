@@ -17,15 +17,19 @@ from xbench.errors import InputError, one_line
 from xbench.installation import install_command
 
 _POLL_SECONDS = 1.0
-# After the first node has answered, the others get this long. One that other work holds never will.
+# After the first node has answered, the others get this long, as a busy node may never answer.
 _SURVEY_SECONDS = 120.0
-_PATIENCE_SECONDS = 30.0
-# A node that fails twice in a row is at fault; so is an order that fails three times.
-_NODE_STRIKES, _ORDER_STRIKES = 2, 3
+# After this long, the user is told which nodes have yet to answer.
+_NOTICE_SECONDS = 30.0
+# A node is dropped after two failures in a row, and an order after three failures.
+_MOST_NODE_FAILURES = 2
+_MOST_ORDER_FAILURES = 3
 
 
 @dataclass(frozen=True)
 class ClusterNode:
+    """A machine in a Ray cluster, with the CPUs and GPUs that it offers."""
+
     id: str
     name: str
     cpus: float
@@ -33,6 +37,8 @@ class ClusterNode:
 
 
 def usable_nodes(accelerated: bool) -> list[ClusterNode]:
+    """Return the live nodes that have CPUs, under unique names. With `accelerated`, keep only the
+    nodes with GPUs, if there are any."""
     nodes = [
         ClusterNode(
             n["NodeID"],
@@ -44,7 +50,8 @@ def usable_nodes(accelerated: bool) -> list[ClusterNode]:
     ]
     nodes = [node for node in nodes if node.cpus]
     # Ray does not count every kind of accelerator. Where it counts none, the adapters decide.
-    nodes = [node for node in nodes if accelerated and node.gpus] or nodes
+    if accelerated and any(node.gpus for node in nodes):
+        nodes = [node for node in nodes if node.gpus]
     if not nodes:
         raise InputError("no node of the Ray cluster offers a CPU; add one with `ray start`")
     hosts = Counter(node.name for node in nodes)
@@ -53,19 +60,23 @@ def usable_nodes(accelerated: bool) -> list[ClusterNode]:
 
 
 class Dispatcher:
+    """Sends work to a Ray cluster's nodes, one task on each at a time, and collects the replies."""
+
     def __init__(self, files: Files, say: Callable[[str], None]) -> None:
-        self._files, self._say = ray.put(files), say
+        self._files = ray.put(files)
+        self._say = say
         self._running: dict[Any, ClusterNode] = {}
         self.warnings: list[str] = []
 
     def close(self) -> None:
+        """Cancel the tasks that are still running."""
         for task in self._running:
             with suppress(RayError):
                 ray.cancel(task, force=True)
         self._running.clear()
 
     def _start(self, function: Callable[..., Any], order: Order, node: ClusterNode) -> Any:
-        # It takes all of the node, so that Ray puts no other task beside it.
+        # The task reserves the whole node, so that Ray puts no other task beside it.
         remote = ray.remote(
             num_cpus=node.cpus,
             num_gpus=node.gpus,
@@ -78,7 +89,7 @@ class Dispatcher:
         return task
 
     def _finished(self) -> Iterator[tuple[Any, ClusterNode, Any]]:
-        """Each task that ends within a moment, its node, and its reply or its error."""
+        """Wait briefly for a task to end, and yield it with its node and its reply or error."""
         for task in ray.wait(list(self._running), timeout=_POLL_SECONDS)[0]:
             try:
                 reply = ray.get(task)
@@ -89,12 +100,14 @@ class Dispatcher:
     def survey(
         self, nodes: Sequence[ClusterNode], order: Order
     ) -> tuple[dict[ClusterNode, Any], dict[ClusterNode, str]]:
-        """The nodes' answers, and why each of the others gave none."""
+        """Ask each node to describe itself. Return the answers, and why each other node gave
+        none."""
         answers: dict[ClusterNode, Any] = {}
         silent = dict.fromkeys(nodes, "other work holds it")
         for node in nodes:
             self._start(orders.survey, order, node)
-        deadline, notice = float("inf"), monotonic() + _PATIENCE_SECONDS
+        deadline = float("inf")
+        notice = monotonic() + _NOTICE_SECONDS
         while self._running and monotonic() < deadline:
             for _, node, reply in self._finished():
                 if isinstance(reply, RayError):
@@ -113,10 +126,12 @@ class Dispatcher:
     def measure(
         self, nodes: Sequence[ClusterNode], work: Sequence[Order]
     ) -> Iterator[tuple[int, ClusterNode, Any]]:
-        """The position of each order that gets done, its node and the reply."""
-        waiting, idle = deque(range(len(work))), deque(nodes)
+        """Run the orders on the nodes, and retry those that fail. For each order that is done,
+        yield its position in `work`, its node and the reply."""
+        waiting = deque(range(len(work)))
+        idle = deque(nodes)
         positions: dict[Any, int] = {}
-        strikes: Counter[ClusterNode | int] = Counter()
+        failures: Counter[ClusterNode | int] = Counter()
         while self._running or (waiting and idle):
             while waiting and idle:
                 position = waiting.popleft()
@@ -124,17 +139,18 @@ class Dispatcher:
             for task, node, reply in self._finished():
                 position = positions.pop(task)
                 if not isinstance(reply, RayError):
-                    strikes[node] = 0
+                    failures[node] = 0
                     idle.append(node)
                     yield position, node, reply
                     continue
                 lost = isinstance(reply, NodeDiedError | TaskUnschedulableError)
-                strikes.update([] if lost else [node, position])
-                if lost or strikes[node] >= _NODE_STRIKES:
+                if not lost:
+                    failures.update([node, position])
+                if lost or failures[node] >= _MOST_NODE_FAILURES:
                     self._warn(f"Lost the node {node.name} ({_cause(reply)}); its work is redone.")
                 else:
                     idle.append(node)
-                if strikes[position] < _ORDER_STRIKES:
+                if failures[position] < _MOST_ORDER_FAILURES:
                     waiting.appendleft(position)
                 else:
                     first = work[position]["benchmarks"][0]
@@ -146,6 +162,7 @@ class Dispatcher:
 
 
 def _cause(error: Any) -> str:
+    """Return a short reason for a task's failure, to follow a node's name in a message."""
     if isinstance(error, NodeDiedError | TaskUnschedulableError):
         return "it is down"
     if "No module named 'xbench" in str(error):

@@ -1,4 +1,5 @@
-"""What a node is sent, as plain data, and what it does with it. Nodes share no files."""
+"""The orders that a cluster's nodes are sent, and the tasks that carry them out. An order is plain
+data, and files travel with it, as nodes share no disk."""
 
 import os
 from collections.abc import Iterator, Sequence
@@ -20,16 +21,18 @@ from xbench.plugin.discovery import Plugins
 from xbench.spec.targets import Target
 
 Order = dict[str, Any]
-# Contents, by the path on the machine that gives the orders.
+# The contents of files, by their paths on the machine that sends the orders.
 Files = dict[str, bytes]
 RESULT_STEM = "share"
 
 
 def files_of(setup: Setup) -> Files:
+    """Return the contents of the files that a run reads, by absolute path."""
     return {os.path.abspath(path): Path(path).read_bytes() for path in setup.files}  # noqa: PTH100
 
 
 def order_for(setup: Setup, benchmarks: Sequence[str], budget: float | None = None) -> Order:
+    """Return the data that a node needs to measure these benchmarks of a run."""
     options = setup.options.model_dump(exclude_defaults=True, exclude={"output", "resume", "ray"})
     kind = type(setup.workload)
     return {
@@ -44,11 +47,12 @@ def order_for(setup: Setup, benchmarks: Sequence[str], budget: float | None = No
 
 @contextmanager
 def _unpacked(order: Order, files: Files) -> Iterator[tuple[Setup, Path]]:
+    """Write an order's files into a temporary folder, and yield its setup and that folder."""
     with TemporaryDirectory(prefix="xbench-node-") as name:
         folder = Path(name)
 
         def local(path: str) -> str:
-            """The copies keep their places among each other, so that imports find them."""
+            """Return the path of a file's copy. Copies keep their relative places, for imports."""
             whole = os.path.normpath(Path(order["folder"], path))
             return str(folder / "files" / whole.lstrip(os.sep))
 
@@ -65,7 +69,7 @@ def _unpacked(order: Order, files: Files) -> Iterator[tuple[Setup, Path]]:
         targets = [
             replace(
                 target,
-                plugin=target.plugin and local(target.plugin),
+                plugin=local(target.plugin) if target.plugin else target.plugin,
                 threads=target.threads or default_threads(),
             )
             for target in (Target(**fields) for fields in order["targets"])
@@ -76,7 +80,7 @@ def _unpacked(order: Order, files: Files) -> Iterator[tuple[Setup, Path]]:
 
 
 def survey(order: Order, files: Files) -> dict[str, Any]:
-    """What this node is, and which targets start on it."""
+    """Describe the node that this task runs on, and find out which targets start there."""
     with (
         _unpacked(order, files) as (setup, _),
         start_up(setup.targets, setup.plugins, setup.options, Listener()) as fleet,
@@ -91,7 +95,7 @@ def survey(order: Order, files: Files) -> dict[str, Any]:
 
 
 def measure(order: Order, files: Files) -> dict[str, Any]:
-    """The result of the order's benchmarks, and their .prof files."""
+    """Run an order's benchmarks on this node, and return the result and its .prof files."""
     with _unpacked(order, files) as (setup, folder):
         document = Run(setup, Listener()).execute()
         profiles = {file.name: file.read_bytes() for file in folder.glob("*.prof")}

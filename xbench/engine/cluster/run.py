@@ -24,6 +24,8 @@ if TYPE_CHECKING:
 
 
 class ClusterRun(Run):
+    """A run that splits its benchmarks among a Ray cluster's nodes, and merges their results."""
+
     def _carry_out(self) -> Document:
         self._start = monotonic()
         self._listener.progress("connecting", None)
@@ -41,6 +43,7 @@ class ClusterRun(Run):
         return [record["name"] for record in workload.known_benchmarks()] or [*workload.case_ids()]
 
     def _choose_nodes(self, dispatcher: "Dispatcher") -> "tuple[list[ClusterNode], Survey]":
+        """Return a group of equal nodes to run on, and the first node's description of itself."""
         from xbench.engine.cluster.nodes import usable_nodes
 
         setup = self._setup
@@ -54,6 +57,7 @@ class ClusterRun(Run):
         return nodes, surveys[nodes[0]]
 
     def _merger(self, survey: Survey) -> Merger:
+        """Return a merger for the nodes' results, which already holds the rows of a resumed run."""
         records = survey["records"]
         setup = self._with_started_targets(records, survey["failures"])
         targets = [replace(t, threads=t.threads or survey["threads"]) for t in setup.targets]
@@ -78,6 +82,8 @@ class ClusterRun(Run):
         nodes: "Sequence[ClusterNode]",
         merger: Merger,
     ) -> Document:
+        """Measure the remaining benchmarks on the nodes, and save the result as each share
+        arrives."""
         previous = self._setup.previous
         # A share arrives whole, so a benchmark has all its rows or none.
         done = {row["benchmark"] for row in previous["rows"]} if previous else set()
@@ -86,7 +92,8 @@ class ClusterRun(Run):
             {name: ids for name, ids in case_ids.items() if name not in done}, len(nodes)
         )
         left = total = sum(len(share.cases) for share in shares)
-        begun, earlier = monotonic(), previous["wall_seconds"] if previous else 0.0
+        begun = monotonic()
+        earlier = previous["wall_seconds"] if previous else 0.0
 
         def document(complete: bool) -> Document:
             seconds = earlier + monotonic() - self._start
@@ -109,15 +116,18 @@ class ClusterRun(Run):
         return self._save(document(complete=not left))
 
     def _order(self, share: Share, budget_per_case: float) -> Order:
+        """Return the order for a share of the benchmarks, with its part of the time budget."""
         budget = self._setup.options.budget
-        own = budget and budget * min(budget_per_case * len(share.cases), 1.0)
+        own = budget * min(budget_per_case * len(share.cases), 1.0) if budget else None
         return order_for(self._setup, share.benchmarks, own)
 
     def _keep_profiles(self, part: Document, contents: Mapping[str, bytes]) -> None:
+        """Save a node's .prof files beside the result, and point its profiles at the new names."""
         names = self._benchmark_names
         for profile in part.get("host_profiles", []):
             theirs, profile["file"] = profile["file"], None
             if theirs and self.path and self.path.is_file():
                 stem = f"{profile_stem(self.path)}.{names.index(profile['benchmark']) + 1}"
-                profile["file"] = ours = stem + theirs.removeprefix(RESULT_STEM)
+                ours = stem + theirs.removeprefix(RESULT_STEM)
+                profile["file"] = ours
                 write_atomically(self.path.with_name(ours), contents[theirs])

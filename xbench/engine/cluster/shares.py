@@ -8,21 +8,21 @@ from typing import cast
 from xbench.engine.warnings import warnings_for
 from xbench.results.schema import Document, HostProfile, Row, TargetRecord
 
-# A share pays seconds to start its targets, and is all that a lost node costs.
+# Small shares waste time on starting their targets, and large ones lose more work with a node.
 _MOST_CASES = 128
 _SHARES_PER_NODE = 2
 
 
 @dataclass
 class Share:
-    """The names of some benchmarks, and the ids of their cases."""
+    """The part of a run that one node measures at a time: benchmark names, and their cases' ids."""
 
     benchmarks: list[str] = field(default_factory=list)
     cases: set[str] = field(default_factory=set)
 
 
 def split(case_ids: Mapping[str, Collection[str]], nodes: int) -> list[Share]:
-    """`case_ids` is by benchmark."""
+    """Group the benchmarks into shares of similar size. `case_ids` has each benchmark's cases."""
     total = len(set().union(*case_ids.values()))
     size = min(total / (nodes * _SHARES_PER_NODE if nodes > 1 else 1), _MOST_CASES)
     shares: list[Share] = []
@@ -35,8 +35,11 @@ def split(case_ids: Mapping[str, Collection[str]], nodes: int) -> list[Share]:
 
 
 class Merger:
+    """Joins the results that a cluster's nodes return into one result document."""
+
     def __init__(self, empty: Document, benchmarks: Sequence[str]) -> None:
-        """`empty` is the whole run's result, without rows. `benchmarks` has the names in order."""
+        """Start from `empty`, the run's result without rows. `benchmarks` has the names in
+        order."""
         self._empty = empty
         self._order = {name: number for number, name in enumerate(benchmarks)}
         # A node describes the benchmarks that could not be described before its targets started.
@@ -49,6 +52,7 @@ class Merger:
         self._empty_calls: dict[str, dict[str, float]] = defaultdict(dict)
 
     def add(self, part: Document, node: str | None = None) -> None:
+        """Add a partial result, and mark its rows with the node that measured them."""
         self._rows += [cast(Row, {**row, "node": node or row["node"]}) for row in part["rows"]]
         for record in part["suite"]["benchmarks"]:
             self._benchmarks.setdefault(record["name"], record)

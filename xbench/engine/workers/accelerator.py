@@ -1,4 +1,4 @@
-"""What a worker measures only on an accelerator: by its own timer, and by its sensors."""
+"""Measurements that a worker takes only on an accelerator, from the device's timer and sensors."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -8,29 +8,37 @@ from statistics import median
 from xbench.engine.workers.timing import Timer, block_calls
 from xbench.plugin.adapter import Adapter, DeviceState
 
-# A block is so many times as long as a sync, which is then 2% of it.
+# A block lasts this many times as long as a sync, so that the sync is 2% of its time.
 _SYNCS_PER_BLOCK = 50
-_SHORTEST_BLOCK_SECONDS, _LONGEST_BLOCK_SECONDS = 0.001, 0.025
+_SHORTEST_BLOCK_SECONDS = 0.001
+_LONGEST_BLOCK_SECONDS = 0.025
 _TRIES = 3
 # NVML's count of energy moves only every 20 to 100 ms.
-_ENERGY_SECONDS, _MOST_ENERGY_SECONDS = 0.3, 1.0
+_ENERGY_SECONDS = 0.3
+_MOST_ENERGY_SECONDS = 1.0
 
 
 def block_seconds(empty: Timer) -> float:
-    """Given the timer of a call that computes nothing."""
+    """Return how long a block of queued calls should last, given the timer of an empty call."""
     wanted = _SYNCS_PER_BLOCK * min(empty.loop(_TRIES, 1))
     return min(max(wanted, _SHORTEST_BLOCK_SECONDS), _LONGEST_BLOCK_SECONDS)
 
 
-def across(before: DeviceState | None, after: DeviceState | None) -> DeviceState | None:
-    return after and before and replace(after, throttled=before.throttled or after.throttled)
+def combined_state(before: DeviceState | None, after: DeviceState | None) -> DeviceState | None:
+    """Return the device's state after some calls, marked as throttled if it was so before or
+    after."""
+    if before is None or after is None:
+        return None
+    return replace(after, throttled=before.throttled or after.throttled)
 
 
 def device_seconds(adapter: Adapter, timer: Timer, seconds: float) -> float | None:
-    """Of one call, which takes about `seconds` by the host's clock."""
+    """Return the time of one call by the device's own timer, or None if it has none. The call takes
+    about `seconds` by the host's clock."""
     calls = block_calls(seconds, timer.block_seconds)
     calls = min(calls, timer.calls_per_sync or calls)
-    lead, found = min(2 * calls * seconds, 2 * _LONGEST_BLOCK_SECONDS), []
+    lead = min(2 * calls * seconds, 2 * _LONGEST_BLOCK_SECONDS)
+    found = []
     for _ in range(_TRIES):
         if timer.prelude:
             timer.prelude()
@@ -41,19 +49,22 @@ def device_seconds(adapter: Adapter, timer: Timer, seconds: float) -> float | No
 
 
 def joules(read: Callable[[], DeviceState | None], timer: Timer, seconds: float) -> float | None:
-    """Of one call: counted from one step of the device's counter to a later one."""
+    """Return the energy of one call, or None if it cannot be read. The device's counter moves in
+    steps, so the calls are counted from one step to a later one."""
 
     def count() -> float | None:
         return state.joules if (state := read()) else None
 
     if timer.prelude or (last := count()) is None:  # the prelude's energy would be in it
         return None
-    start, steps = timer.clock(), list[tuple[int, float]]()
+    start = timer.clock()
+    steps = list[tuple[int, float]]()
     while (spent := timer.clock() - start) < _ENERGY_SECONDS or len(steps) < _TRIES:
         if spent > _MOST_ENERGY_SECONDS + _TRIES * seconds:
             return None
         timer.loop(1, block_calls(seconds, _LONGEST_BLOCK_SECONDS))
         if (now := count() or 0.0) != last:
-            steps.append((timer.calls, last := now))
+            last = now
+            steps.append((timer.calls, now))
     (first_calls, first), (calls, energy) = steps[0], steps[-1]
     return (energy - first) / (calls - first_calls)

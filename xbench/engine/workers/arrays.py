@@ -17,13 +17,15 @@ _file_numbers = count()
 
 @dataclass(frozen=True)
 class SavedArray:
+    """The .npy file that holds an array, and the order in which its axes were written."""
+
     file: str
     # The file's axis i is the array's axis axes[i].
     axes: list[int]
 
 
 def save_array(file: str | Path, array: Array) -> None:
-    """As `np.save`, which hides why a write failed."""
+    """Write a .npy file. Unlike `np.save`, say why a write failed, in an InputError."""
     dense = np.asarray(array, order="C")
     try:
         with Path(file).open("wb") as stream:
@@ -39,19 +41,20 @@ def save_arrays(arrays: Mapping[str, Array], folder: Path) -> dict[str, SavedArr
     saved: dict[str, SavedArray] = {}
     try:
         for label, array in arrays.items():
-            # Written in the order in which it lies in memory, which is many times faster.
+            # Writing an array in the order in which it lies in memory is many times faster.
             axes = sorted(range(array.ndim), key=lambda axis: -array.strides[axis])
             file = folder / f"{os.getpid()}-{next(_file_numbers)}.npy"
             save_array(file, array.transpose(axes))
             saved[label] = SavedArray(str(file), axes)
     except InputError:
-        take_arrays(saved)  # smaller rows may still fit
+        take_arrays(saved)  # This frees the disk, so that smaller rows may still fit.
         raise
     return saved
 
 
 def take_arrays(saved: Mapping[str, SavedArray]) -> dict[str, Array]:
-    """The files are deleted; their contents last as long as the arrays do."""
+    """Load saved arrays, and delete their files. A mapped file's contents last as long as its
+    array."""
     arrays = {}
     for label, entry in saved.items():
         file = Path(entry.file)

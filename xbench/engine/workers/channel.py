@@ -14,11 +14,13 @@ from xbench.graph.codec import Json
 
 # Two releases may word messages or compute ops differently, so both sides must be the same one.
 PROTOCOL = version("xbench-dl")
-# Asks a worker that cannot answer to print where it is.
+# This signal makes a worker that hangs print its Python stacks.
 SHOW_STACKS = signal.SIGUSR1
 
 
 class Channel:
+    """One end of a socket that carries JSON messages, one to a line, and file descriptors."""
+
     def __init__(self, connection: socket.socket) -> None:
         self.connection = connection
         self._buffer = b""
@@ -35,7 +37,8 @@ class Channel:
             self.connection.sendall(data)
 
     def receive(self, timeout: float | None = None) -> Json:
-        """Raises EOFError if the other side is gone, and TimeoutError if it stays silent."""
+        """Return the next message. Raise EOFError if the other process is gone, and TimeoutError if
+        it stays silent."""
         while b"\n" not in self._buffer:
             if not self._poller.poll(None if timeout is None else timeout * 1000):
                 raise TimeoutError

@@ -1,4 +1,4 @@
-"""The one owner of a target's server and workers: it starts, asks, logs and ends them."""
+"""Start, message, log and end the processes of one target: its server and its workers."""
 
 import os
 import shutil
@@ -29,30 +29,34 @@ from xbench.results.schema import Status
 from xbench.spec.targets import Target
 
 _START_SECONDS = 300.0
-_WATCH_SECONDS = 0.25
+# While a reply is awaited, the log and the machine's free memory are checked this often.
+_POLL_SECONDS = 0.25
+# A worker that has timed out gets this long to print its stacks.
 _STACKS_SECONDS = 0.1
 _MOST_LOGS_KEPT = 50
 # Below this a machine starts to thrash, long before its kernel ends anything.
 _LEAST_FREE_BYTES = 2**28
-# Of a target's settings, those that may differ between the workers of one server.
-_OF_A_WORKER = ("device", "options", "variants")
+# These settings of a target may differ between the workers of one server.
+_PER_WORKER_SETTINGS = ("device", "options", "variants")
 
 
 class Failure(Exception):
-    """A request failed. It costs one row of one target."""
+    """The error of a request to a worker. It fails one row on one target, and the run goes on."""
 
     def __init__(
         self, status: Status, message: str, fault: Fault | None = None, details: str | None = None
     ) -> None:
         super().__init__(message)
-        self.status, self.fault, self.details = status, fault, details
+        self.status = status
+        self.fault = fault
+        self.details = details
 
 
 @dataclass(frozen=True)
 class UserCode:
-    """What a target's workers run in place of a suite's layers."""
+    """The user's own code, which a target's workers run in place of a suite's layers."""
 
-    # "module:Class" of a kind of Session, and the last argument of its constructor.
+    # A subclass of Session, as "module:Class", and the last argument of its constructor.
     session: str
     argument: Json
     # The server imports these, so that each worker need not.
@@ -60,7 +64,10 @@ class UserCode:
 
 
 class Client:
-    """The worker runs only while a request is open. Idle thread pools spin, so it is suspended."""
+    """The main process's handle on one target's server and its current worker.
+
+    The worker is suspended except while it answers a request, because idle thread pools spin.
+    """
 
     def __init__(
         self,
@@ -71,10 +78,14 @@ class Client:
         echo: Callable[[str], None] | None = None,
         code: UserCode | None = None,
     ) -> None:
-        """Starts the server, and does not wait for it. `echo` is given what the processes print."""
-        self._plugins, self._folder = plugins, folder
+        """Start the server without waiting for it. `echo` gets each line that the processes
+        print."""
+        self._plugins = plugins
+        self._folder = folder
         self._framework = plugins.framework(target.framework)
+        # The process id of the current worker, if there is one.
         self._pid: int | None = None
+        # The server's first message, which is empty until the server is ready.
         self.greeting: Json = {}
         # Whether its workers are forked, and so gain from what the server has imported.
         self.forks = False
@@ -88,18 +99,21 @@ class Client:
         echo: Callable[[str], None] | None,
         code: UserCode | None,
     ) -> None:
-        """Forget all of an earlier run, its compiled code too. Only the server stays."""
-        self.target, self._code, self._code_is_new = target, code, True
-        # The limits for a row's request, and for set-up.
-        self.timeout, self.start_timeout = timeout, max(timeout, _START_SECONDS)
-        self._echo = echo and (lambda line: echo(f"[{self.target.id}] {line}"))
+        """Reset the client for a new run. Compiled code is deleted, and only the server is kept."""
+        self.target = target
+        self._code = code
+        self._code_is_new = True
+        # These are the time limits for a row's request, and for set-up.
+        self.timeout = timeout
+        self.start_timeout = max(timeout, _START_SECONDS)
+        self._echo = (lambda line: echo(f"[{self.target.id}] {line}")) if echo else None
         self._log = WorkerLog(self._folder / "log", self._echo)
-        # All that each worker with a failure printed.
+        # The output of each worker that failed.
         self.failure_logs: list[str] = []
-        # What every fresh worker is asked first, and what the latest answered.
+        # The first request of every fresh worker, and the description that the latest one returned.
         self.start = Start()
         self.description: Json = {}
-        # What the user's code has changed of that, as it was loaded.
+        # The settings in that description that the user's code changed as it was loaded.
         self.changed_settings: Json = {}
         self.start_seconds = 0.0
         for subfolder in self._folder.glob("*/"):
@@ -112,22 +126,24 @@ class Client:
 
     @property
     def _config(self) -> Json:
+        """The first message to a server or a spawned worker, which says what to load."""
         target = self.target
         return {
             "protocol": PROTOCOL,
             "framework": target.framework,
             "settings": asdict(self._settings_and_variables(target)[0]),
             "variants": target.variants,
-            "code": self._code and asdict(self._code),
+            "code": asdict(self._code) if self._code else None,
             "plugins": [*self._plugins.files, *filter(None, [target.plugin])],
             "own_plugin": target.plugin,
             "folder": str(self._folder),
         }
 
     def can_serve(self, target: Target, code: UserCode | None) -> bool:
-        """Whether it may become `self.target`: only what a worker settles for itself differs."""
+        """Return whether this client's server can run `target` too, because the two targets differ
+        only in settings that each worker applies for itself."""
         own = self.target
-        chosen = {key: getattr(own, key) for key in _OF_A_WORKER}
+        chosen = {key: getattr(own, key) for key in _PER_WORKER_SETTINGS}
         return (
             replace(target, id=own.id, **chosen) == own
             and code == self._code
@@ -137,7 +153,8 @@ class Client:
         )
 
     def _start_server(self) -> None:
-        target, (_, variables) = self.target, self._settings_and_variables(self.target)
+        target = self.target
+        _, variables = self._settings_and_variables(target)
         ours, theirs = socket.socketpair()
         python = target.python or sys.executable
         arguments = [
@@ -164,14 +181,16 @@ class Client:
                 raise InputError(
                     f"{python}: cannot be run ({error.strerror}); give a Python"
                 ) from None
-        self._control, self.greeting = Channel(ours), {}
+        self._control = Channel(ours)
+        self.greeting = {}
         with suppress(OSError):  # it has died already, which `_wait_until_ready` explains
             if hasattr(os, "sched_setaffinity"):
                 os.sched_setaffinity(self._server.pid, usable_cpus()[: target.threads])
             self._control.send({**self._config, "role": "server"})
 
     def _wait_until_ready(self) -> None:
-        """Raises Failure if the framework cannot be loaded."""
+        """Wait for the server's greeting. Raise Failure if it cannot load xbench or the
+        framework."""
         if self.greeting:
             return
         python = self.target.python or sys.executable
@@ -180,7 +199,7 @@ class Client:
             greeting = self._control.receive(self.start_timeout)
         except (EOFError, TimeoutError):
             self._log.relay()
-            output = self._log.last_words()
+            output = self._log.last_line()
             if "xbench" in output or "python -h" in output or "-h' for more" in output:
                 raise Failure("error", f"{python} cannot start xbench{output}; {fix}") from None
             raise Failure("error", f"its process did not start{output}") from None
@@ -194,13 +213,15 @@ class Client:
         self.greeting = greeting
 
     def renew_server(self) -> None:
-        """Its workers get other addresses than earlier ones. This does not wait for it."""
+        """Restart the server without waiting for it, so that later workers get new memory
+        addresses."""
         self.close()
         self._start_server()
 
     @contextmanager
     def with_empty_cache(self) -> Iterator[None]:
-        """The next worker starts as a run's first does. Afterwards the cache has all it had."""
+        """Set the compile cache aside, so that the next worker compiles from scratch. On exit,
+        merge the old files back in."""
         cache = self._folder / "cache"
         if not any(path.is_file() for path in cache.rglob("*")):
             yield
@@ -211,11 +232,12 @@ class Client:
         try:
             yield
         finally:
-            # Moved, as a copy would write into libraries that the worker has loaded.
+            # The files are moved, as a copy would write into libraries that the worker has loaded.
             shutil.copytree(aside, cache, copy_function=os.replace, dirs_exist_ok=True)
             shutil.rmtree(aside)
 
     def _fork(self) -> None:
+        """Have the server start a worker, and connect to it. A dead server is restarted first."""
         if self._server.poll() is not None:
             self.renew_server()
         self._wait_until_ready()
@@ -225,20 +247,25 @@ class Client:
         self._worker = Channel(ours)
         try:
             with theirs:
-                chosen = {key: getattr(self.target, key) for key in _OF_A_WORKER}
+                chosen = {key: getattr(self.target, key) for key in _PER_WORKER_SETTINGS}
                 code = self._code if self._code_is_new else None
-                self._control.send({**chosen, "code": code and asdict(code)}, theirs.fileno())
+                self._control.send(
+                    {**chosen, "code": asdict(code) if code else None}, theirs.fileno()
+                )
             started = self._control.receive(_START_SECONDS)
-            self._pid, self.forks, self._code_is_new = started["pid"], started["forked"], False
+            self._pid = started["pid"]
+            self.forks = started["forked"]
+            self._code_is_new = False
             if not self.forks:
                 self._worker.send({**self._config, "role": "worker"})
         except (EOFError, OSError):
             self._worker.close()
             self._kill_server()
-            raise Failure("error", f"its server died{self._log.last_words()}") from None
+            raise Failure("error", f"its server died{self._log.last_line()}") from None
 
     def ask(self, request: Request[Reply], patient: bool = False) -> Reply:
-        """Raises Failure. `patient` is for set-up, which a row's time limit does not cover."""
+        """Send a request to the worker, and return its reply or raise Failure. With `patient`, the
+        longer time limit for set-up applies in place of a row's."""
         self._post(request)
         return cast(Reply, self._collect(patient))
 
@@ -251,17 +278,20 @@ class Client:
             reply = self._collect(patient=True)
         except Failure:
             self.end_worker()
-            if not self.start.primers:
+            if not self.start.warm_up_cases:
                 raise
-            # A kernel that crashes in a primer must cost only its own rows.
+            # A kernel that crashes in a warm-up case must cost only its own rows.
             self.start = Start(flush=self.start.flush)
             self._begin_start()
             self._finish_start()
         else:
             started = cast(Started, reply)
-            self.description, self.start_seconds = started.description, started.seconds
+            self.description = started.description
+            self.start_seconds = started.seconds
 
     def _post(self, request: Request[Any]) -> None:
+        """Resume the worker and send it a request. If there is no worker, start one for a request
+        that needs no earlier state."""
         if request.opens and self._pid is None:
             self._begin_start()
             self._finish_start()
@@ -272,11 +302,13 @@ class Client:
             self._worker.send(encode(request))
 
     def _collect(self, patient: bool) -> object:
+        """Wait for the worker's reply, and suspend the worker. Raise Failure if the request
+        failed."""
         timeout = self.start_timeout if patient else self.timeout
         try:
             reply = decode(self._await_reply(timeout))
         except EOFError:
-            raise self._death() from None
+            raise self._crash_failure() from None
         finally:
             self._signal(signal.SIGSTOP)
             self._log.relay()
@@ -289,12 +321,13 @@ class Client:
     def failure(
         self, status: Status, message: str, fault: Fault | None = None, traceback: str = ""
     ) -> Failure:
-        """With all that this target's latest worker has to say about it."""
+        """Return a Failure with the traceback and the end of the worker's log as its details, and
+        keep the log for the run's log file."""
         if status == "unsupported":
             return Failure(status, message, fault)
         self._log.relay()
-        for line in traceback.splitlines():
-            if self._echo:
+        if self._echo:
+            for line in traceback.splitlines():
                 self._echo(line)
         if status == "error" and "TMPDIR" not in message and scratch.is_full(self._folder):
             message = f"{scratch.unwritable()}. Then: {message}"
@@ -303,7 +336,7 @@ class Client:
             self.failure_logs.append(
                 f"== {self.target.id}: {status}: {message}\n{self._log.text()}{traceback}"
             )
-        parts = [traceback.rstrip(), tail and f"The end of the worker's log:\n{tail}"]
+        parts = [traceback.rstrip(), f"The end of the worker's log:\n{tail}" if tail else ""]
         return Failure(status, message, fault, "\n\n".join(filter(None, parts)) or None)
 
     def _signal(self, number: int) -> None:
@@ -312,10 +345,12 @@ class Client:
                 os.killpg(self._pid, number)
 
     def _await_reply(self, timeout: float) -> Json:
+        """Return the worker's next message. End the worker if time or the machine's memory runs
+        out."""
         deadline = monotonic() + timeout
         while (left := deadline - monotonic()) > 0:
             with suppress(TimeoutError):
-                return self._worker.receive(min(left, _WATCH_SECONDS))
+                return self._worker.receive(min(left, _POLL_SECONDS))
             self._log.relay()
             if available_bytes() < _LEAST_FREE_BYTES:
                 self.end_worker()
@@ -330,17 +365,18 @@ class Client:
             "timeout", f"no answer in {timeout:g} s; raise --timeout, or use a smaller --batch"
         )
 
-    def _death(self) -> Failure:
+    def _crash_failure(self) -> Failure:
+        """Clean up after a worker that died, and return a Failure that says how it died."""
         code = self.end_worker()
         if code == -signal.SIGKILL and out_of_memory_kills() > self._kills_before:
             return self.failure(
                 "out_of_memory", "the system killed the worker; use a smaller --batch"
             )
         how = f"exit status {code}" if code >= 0 else signal.strsignal(-code)
-        return self.failure("error", f"the worker crashed ({how}){self._log.last_words()}")
+        return self.failure("error", f"the worker crashed ({how}){self._log.last_line()}")
 
     def end_worker(self) -> int:
-        """Returns its exit code, which is negative for a signal."""
+        """End the worker, if there is one. Return its exit code, which is negative for a signal."""
         if self._pid is None:
             return 0
         try:
@@ -359,6 +395,7 @@ class Client:
         self._server.wait()
 
     def close(self) -> None:
+        """End the worker and the server."""
         self._control.close()
         if self._pid is not None:
             self._worker.close()
@@ -369,7 +406,7 @@ class Client:
 
 
 def start_workers(clients: Sequence[Client]) -> dict[str, Failure]:
-    """Give each a fresh worker, all at once. Returns why any got none, by its target's id."""
+    """Give each client a fresh worker, all in parallel. Return the failures, by target id."""
     failures: dict[str, Failure] = {}
     for client in clients:
         client.end_worker()
@@ -384,7 +421,8 @@ def start_workers(clients: Sequence[Client]) -> dict[str, Failure]:
 
 
 def ask_together(asked: Mapping[Client, Request[Reply]]) -> dict[Client, Reply | Failure]:
-    """For work that is not timed, so that the workers may run at once."""
+    """Send each client its request, and return each reply or Failure. The workers run at the same
+    time, so this is only for work that is not timed."""
     replies: dict[Client, Reply | Failure] = {}
     for client, request in asked.items():
         try:

@@ -1,4 +1,4 @@
-"""Time a call that several threads make at once, each as soon as its last one has returned."""
+"""Time a call that several threads make at once, each calling again as soon as it has a result."""
 
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -12,17 +12,23 @@ from xbench.lowering.work import Call, Work
 # A block must be long beside the waking of its threads, and beside the 5 ms for which one thread
 # may keep Python's lock.
 _BLOCK_SECONDS = 0.04
-# Callers start together and stop apart, which a few calls for each even out. Long calls get fewer.
-_LEAST_CALLS, _LONGEST_FORCED_SECONDS = 4, 1.0
+# Callers start together but stop at different times, so each makes a few calls to even that out.
+# They make fewer if those would take over a second.
+_LEAST_CALLS = 4
+_LONGEST_FORCED_SECONDS = 1.0
 
 
 class ConcurrentTimer(Timer):
-    """A block of N calls is N for each caller. So its time per call is what a caller waits on
-    average, and the callers divided by that are the calls per second."""
+    """A timer for a call that several threads make at once.
+
+    A block of N calls is N for each caller. So its time per call is what a caller waits on average,
+    and the number of callers divided by that time is the calls per second.
+    """
 
     def __init__(self, call: Call, work: Work) -> None:
         super().__init__(call, work.sync, calls_per_sync=None, block_seconds=_BLOCK_SECONDS)
-        self._work, self._seconds_per_call = work, _LONGEST_FORCED_SECONDS
+        self._work = work
+        self._seconds_per_call = _LONGEST_FORCED_SECONDS
         self._threads = ThreadPoolExecutor(work.callers, initializer=work.begin_caller)
         # The time of each call since these were last taken, and each caller's latest results.
         self._latencies: list[float] = []
@@ -31,11 +37,12 @@ class ConcurrentTimer(Timer):
     def _clocked(self, calls: int) -> float:
         least = min(_LEAST_CALLS, int(_LONGEST_FORCED_SECONDS / self._seconds_per_call))
         made = max(calls, least)
-        self._seconds_per_call = self._burst(self._work.calls_of_callers(), made) / made
+        self._seconds_per_call = self._run_callers(self._work.calls_of_callers(), made) / made
         return self._seconds_per_call * calls
 
-    def _burst(self, callers: Sequence[Call], calls_each: int) -> float:
-        """The callers draw from one stock of calls, so that all are busy until it is used up."""
+    def _run_callers(self, callers: Sequence[Call], calls_each: int) -> float:
+        """Run all callers at once, and return the seconds until the last has finished. They draw on
+        one shared count of calls, so that all stay busy until it is used up."""
         clock, sync, tickets, total = self.clock, self.sync, count(), calls_each * len(callers)
         starts: list[float] = []
         barrier = Barrier(len(callers), lambda: starts.append(clock()))
@@ -57,7 +64,8 @@ class ConcurrentTimer(Timer):
         return max(ends[-1] for ends, _ in finished) - starts[0]
 
     def take_latencies(self) -> list[float]:
-        taken, self._latencies = self._latencies, []
+        taken = self._latencies
+        self._latencies = []
         return taken
 
     def single_calls(self, calls: int, untimed: int) -> list[float]:

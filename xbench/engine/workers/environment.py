@@ -21,6 +21,8 @@ _THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS
 
 
 def settings_of(target: Target, cache: str = "", user_code: bool = False) -> Settings:
+    """Return the settings that a target's adapter is given. `cache` is its folder for compiled
+    code."""
     return Settings(
         target.mode,
         str(target.device),
@@ -34,11 +36,12 @@ def settings_of(target: Target, cache: str = "", user_code: bool = False) -> Set
 
 
 def allocator_settings() -> dict[str, str]:
+    """Return the allocator's variables for workers. The user's own values win over xbench's."""
     return {name: os.environ.get(name, value) for name, value in ALLOCATOR.items()}
 
 
 def target_variables(target: Target, framework: Framework, settings: Settings) -> dict[str, str]:
-    """What is set on top of the user's environment."""
+    """Return the variables that a target's processes get on top of the user's environment."""
     own = framework.environment(settings) if framework.environment else {}
     threads = dict.fromkeys(_THREAD_VARIABLES, str(target.threads))
     return {**allocator_settings(), **threads, **NO_TELEMETRY, **own, **target.env}

@@ -23,7 +23,7 @@ _MOST_IDLE = 10
 
 
 class Fleet:
-    """The running targets. A search may add more and release them as it goes."""
+    """The clients of all running targets. A search may add targets and release them as it goes."""
 
     def __init__(
         self,
@@ -34,17 +34,22 @@ class Fleet:
         code: Mapping[str, UserCode] = MappingProxyType({}),
         pool: ServerPool | None = None,
     ) -> None:
-        """`echo` is given what the processes print. `code` is by target id. Servers are taken from
-        the `pool`, if there is one, and are left there."""
-        self.folder, self.plugins, self._timeout = folder, plugins, timeout
-        self._echo, self._code, self._pool = echo, dict(code), pool
+        """Make an empty fleet. `echo` gets each line that the processes print, and `code` is by
+        target id. Servers are taken from the `pool`, if there is one, and are returned to it."""
+        self.folder = folder
+        self.plugins = plugins
+        self._timeout = timeout
+        self._echo = echo
+        self._code = dict(code)
+        self._pool = pool
         self.by_id: dict[str, Client] = {}
-        # Why each target that did not start could not, by its id.
+        # The reason for each target that did not start, by its id.
         self.failures: dict[str, str] = {}
-        # What each new target's workers are asked first.
+        # The first request that each new target's workers get.
         self.opening = Start()
         # When the fleet was made, and how long its latest targets took to start.
-        self.created, self.start_seconds = monotonic(), 0.0
+        self.created = monotonic()
+        self.start_seconds = 0.0
         self._idle: list[Client] = []
         self._helpers: dict[str, Client] = {}
         self._numbers = count()
@@ -62,6 +67,7 @@ class Fleet:
                 client.close()
 
     def _kind_of_server(self, target: Target) -> object:
+        """Return the key under which the pool keeps a server for this target."""
         return replace(target, id=""), self.plugins.files, target.id in self._code
 
     @property
@@ -70,20 +76,25 @@ class Fleet:
 
     @property
     def records(self) -> list[TargetRecord]:
+        """The version and settings of each running target, as a result stores them."""
         return [
             target_record(client.target, client.description | client.changed_settings)
             for client in self.clients
         ]
 
     def start(self, targets: Iterable[Target], limit: float | None = None) -> dict[str, Failure]:
-        """Start those that are not running yet, all at once. Returns why any did not, by its id.
+        """Start the targets that are not running yet, in parallel. Return the failures, by id.
 
-        With a `limit`, no request to them may take longer from now on."""
-        new, begun = [], monotonic()
+        With a `limit`, no later request to any of `targets` may take more seconds than that.
+        """
+        new = []
+        begun = monotonic()
         for target in targets:
             if target.id not in self.by_id:
-                new.append(self._client_for(target))
-                self.by_id[target.id], new[-1].start = new[-1], self.opening
+                client = self._client_for(target)
+                client.start = self.opening
+                self.by_id[target.id] = client
+                new.append(client)
             if limit:
                 client = self.by_id[target.id]
                 client.timeout = min(limit, self._timeout)
@@ -102,27 +113,31 @@ class Fleet:
         return failures
 
     def share_code(self, target_id: str, like: str) -> None:
-        """A target that has yet to start is to run the user's code that another runs."""
+        """Make a target that has yet to start run the same user code as the target `like`."""
         self._code[target_id] = self._code[like]
 
     def helper(self, target: Target, like: str | None = None) -> Client:
-        """Return a client that is never timed, and has no rows. It runs the code that was given
-        for its id, or for the id `like`. Its worker starts with its first request."""
+        """Return an extra client that is never timed, and has no rows. It runs the user code that
+        was given for its target's id, or for the id `like`. Its worker starts with its first
+        request."""
         if target.id not in self._helpers:
             self.share_code(target.id, like or target.id)
             self._helpers[target.id] = self._client_for(target)
         return self._helpers[target.id]
 
     def lift_limit(self, target: Target) -> None:
+        """Give a target the run's usual timeout again, in place of the `limit` given to `start`."""
         if target.id in self.by_id:
             self.by_id[target.id].timeout = self._timeout
 
     def _client_for(self, target: Target) -> Client:
+        """Return a client for the target, reusing an idle or pooled server if one fits."""
         code = self._code.get(target.id)
-        for client in (client for client in self._idle if client.can_serve(target, code)):
-            self._idle.remove(client)
-            client.target = target
-            return client
+        for client in self._idle:
+            if client.can_serve(target, code):
+                self._idle.remove(client)
+                client.target = target
+                return client
         folder = self.folder / f"target{next(self._numbers)}"
         if pool := self._pool:
             if code:
@@ -137,7 +152,8 @@ class Fleet:
         return Client(target, self.plugins, folder, self._timeout, self._echo, code)
 
     def release(self, ids: Iterable[str]) -> None:
-        """Their servers may then serve other targets."""
+        """End the workers of these targets, and keep their servers idle for other targets to
+        use."""
         for name in [name for name in ids if name in self.by_id]:
             self._idle.append(self.by_id.pop(name))
             self._idle[-1].end_worker()
@@ -146,17 +162,23 @@ class Fleet:
 
 
 def _with_fix(failure: Failure, target: Target) -> str:
+    """Return the message of a failure to start, with advice if the target's device is
+    unsupported."""
     if failure.status != "unsupported" or target.device.is_host:
         return str(failure)
     return f"{failure}; install a build of it for {target.device.kind}, or use --device cpu"
 
 
 def require_all(failures: Mapping[str, str]) -> None:
-    for target, cause in failures.items():
+    """Raise InputError for the first target that failed to start, if any did."""
+    if failures:
+        target, cause = next(iter(failures.items()))
         raise InputError(f"target {target!r}: {cause}")
 
 
 def target_record(target: Target, description: Json) -> TargetRecord:
+    """Return a target's entry in the result: the settings asked for, and those its worker
+    reports."""
     asked = {key: value for key, value in target.encode().items() if key not in ("id", "framework")}
     reported = {
         key: value for key, value in description.items() if key not in ("version", "libraries")

@@ -1,4 +1,4 @@
-"""What a process needs that imports libraries once, and then forks a child for each job."""
+"""Helpers for a process that imports libraries once, and then forks a child for each job."""
 
 import ctypes
 import os
@@ -14,7 +14,8 @@ _PR_SET_PDEATHSIG = 1
 
 
 def die_with_parent(parent: int) -> None:
-    """A suspended process notices no closed socket, but SIGKILL still ends it."""
+    """Have Linux kill this process when its parent dies, and exit now if the parent is gone. A
+    suspended process would not notice a closed socket, but SIGKILL still ends it."""
     if sys.platform == "linux":
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
     if os.getppid() != parent:
@@ -22,8 +23,8 @@ def die_with_parent(parent: int) -> None:
 
 
 def import_for_children(libraries: Iterable[str]) -> bool:
-    """Return whether forking is still safe. A library may start a thread as it loads, and a
-    forked child would lack that thread."""
+    """Import the libraries, and return whether forking is still safe. It is not if a library starts
+    a thread as it loads, since a forked child would lack that thread."""
     if not (libraries := list(libraries)):
         return True
     before = _lasting_threads()
@@ -34,7 +35,8 @@ def import_for_children(libraries: Iterable[str]) -> bool:
 
 
 def _lasting_threads() -> int:
-    """A pool that is ready for a fork, such as OpenBLAS's, ends its threads at one."""
+    """Count this process's threads after a trial fork. A thread pool that is safe to fork, such as
+    OpenBLAS's, ends its threads then, and so is not counted."""
     if (pid := os.fork()) == 0:
         os._exit(0)
     os.waitpid(pid, 0)

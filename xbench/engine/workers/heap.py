@@ -9,7 +9,8 @@ import mmap
 from random import Random
 
 _BLOCKS = 1500
-_SMALLEST_POWER, _LARGEST_POWER = 4, 17
+_SMALLEST_POWER = 4
+_LARGEST_POWER = 17
 # Python serves objects below this size from pools of its own.
 _POOLED_BYTES = 480
 _MOST_PAGES_SKIPPED = 512
@@ -17,8 +18,10 @@ _held: list[object] = []
 
 
 def shuffle_heap() -> None:
-    """Take blocks of all sizes, and free half: later ones land in the holes, or beyond them."""
-    libc, random = ctypes.CDLL(None), Random()
+    """Allocate blocks of random sizes and free half, so that later allocations land at random
+    places."""
+    libc = ctypes.CDLL(None)
+    random = Random()
     libc.malloc.restype, libc.free.argtypes = ctypes.c_void_p, [ctypes.c_void_p]
     sizes = (int(2 ** random.uniform(_SMALLEST_POWER, _LARGEST_POWER)) for _ in range(_BLOCKS))
     for block in random.sample([libc.malloc(size) for size in sizes], _BLOCKS // 2):

@@ -1,4 +1,4 @@
-"""Where a call's Python time goes."""
+"""Profile the Python functions that a call runs, with cProfile."""
 
 import cProfile
 import pstats
@@ -13,6 +13,8 @@ _FUNCTIONS_KEPT = 25
 
 
 def profile_calls(timer: Timer, file: str) -> dict[str, Any]:
+    """Run the timer's call under cProfile, and save the profile in `file`. Return the totals per
+    call, and the costliest functions."""
     each = timer.warm_up()[-1].per_call + timer.prelude_seconds
     iterations = max(1, min(_MOST_ITERATIONS, int(_SECONDS / each)))
     call, sync = timer.call, timer.sync

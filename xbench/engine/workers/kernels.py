@@ -1,4 +1,4 @@
-"""Which kernels a call runs, and the part of its time that each takes."""
+"""Find which kernels a call runs, and how much of the call's time each takes."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable
@@ -8,16 +8,19 @@ from xbench.engine.workers.messages import KernelTime, Listed
 from xbench.engine.workers.timing import Timer
 from xbench.plugin.adapter import Adapter, KernelRun
 
-_SECONDS, _MOST_CALLS = 0.05, 50
+_SECONDS = 0.05
+_MOST_CALLS = 50
 
 
 def list_kernels(adapter: Adapter, timer: Timer, seconds: float) -> Listed:
-    """`seconds` is about how long a call takes."""
+    """Run a call of about `seconds` under the framework's profiler, and return its kernels'
+    times."""
     # The profiler must not see the work before a call.
     calls = 1 if timer.prelude else max(1, min(int(_SECONDS / seconds), _MOST_CALLS))
     if timer.prelude:
         timer.prelude()
-    bare, taken = replace(timer, prelude=None), list[float]()
+    bare = replace(timer, prelude=None)
+    taken = list[float]()
     found = adapter.profile_kernels(lambda: taken.extend(bare.loop(1, calls)))
     runs = None if found is None else list(found)
     if runs is None or not taken:
@@ -26,13 +29,16 @@ def list_kernels(adapter: Adapter, timer: Timer, seconds: float) -> Listed:
 
 
 def per_call(runs: Iterable[KernelRun], calls: int) -> list[KernelTime]:
-    """Costliest first. Kernels that overlap share that time, so they add up to at most a call."""
+    """Return each kernel's time and count per call, costliest first. Kernels that overlap share
+    that time, so the times add up to at most a call."""
     counts: Counter[tuple[str, str, bool]] = Counter()
     edges = []
     for run in runs:
         kind = run.name, run.dtype, run.copies
-        counts[kind] += not run.resumed
-        edges += [(run.start, 1, kind), (run.end, -1, kind)] if run.end > run.start else []
+        if not run.resumed:
+            counts[kind] += 1
+        if run.end > run.start:
+            edges += [(run.start, 1, kind), (run.end, -1, kind)]
     seconds: dict[tuple[str, str, bool], float] = defaultdict(float)
     running: Counter[tuple[str, str, bool]] = Counter()
     before = 0.0

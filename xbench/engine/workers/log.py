@@ -1,4 +1,4 @@
-"""What a target's processes print. It lies in a file, so that it outlives a crash."""
+"""The output of a target's processes. It goes to a file, so that it outlives a crash."""
 
 import os
 from collections.abc import Callable
@@ -11,11 +11,16 @@ _STACKS = ("Fatal Python error", "Current thread 0x", "Thread 0x")
 
 
 class WorkerLog:
+    """Reads the file to which a target's server and workers print."""
+
     def __init__(self, file: Path, echo: Callable[[str], None] | None) -> None:
-        """`echo` is given each line."""
-        self.file, self._echo, self._echoed = file, echo, 0
+        """Take the log's file, and a function that `relay` calls with each new line."""
+        self.file = file
+        self._echo = echo
+        self._echoed = 0
 
     def relay(self) -> None:
+        """Pass the lines that are new since the last call to the echo function, if there is one."""
         if self._echo:
             with self.file.open("rb") as file:
                 file.seek(self._echoed)
@@ -30,7 +35,7 @@ class WorkerLog:
         self._echoed = 0
 
     def text(self) -> str:
-        """Its end, if it is long."""
+        """Return the log's text, or only its end if it is long."""
         with self.file.open("rb") as file:
             file.seek(max(file.seek(0, os.SEEK_END) - _KEPT_BYTES, 0))
             return file.read().decode(errors="replace")
@@ -38,8 +43,9 @@ class WorkerLog:
     def tail(self) -> str:
         return "\n".join(self.text().splitlines()[-_TAIL_LINES:])
 
-    def last_words(self) -> str:
-        """To follow a message. A stack trace says less than the line before it."""
+    def last_line(self) -> str:
+        """Return the log's last line as ": line", to append to a message, or "" if there is none. A
+        crash's stack dump is skipped, as it says less than the line before it."""
         text = self.text()
         for start in _STACKS:
             text = text.partition(start)[0]

@@ -1,4 +1,4 @@
-"""How much of the host's memory one call holds."""
+"""Measure how much of the host's memory one call holds at its peak."""
 
 import ctypes
 from collections.abc import Callable, Iterator
@@ -12,11 +12,12 @@ from xbench.engine.workers.environment import allocator_settings
 _LIBC = ctypes.CDLL(None)
 _WATCH_SECONDS = 0.0002
 _LARGE_BLOCK_BYTES = 2**14
-_M_TOP_PAD, _M_MMAP_THRESHOLD = -2, -3
+_M_TOP_PAD = -2
+_M_MMAP_THRESHOLD = -3
 
 
 class _MallocCounts(ctypes.Structure):
-    """glibc's `struct mallinfo2`."""
+    """The allocator's counters, laid out as glibc's `struct mallinfo2`."""
 
     _fields_ = [("counts", ctypes.c_size_t * 10)]
 
@@ -38,13 +39,13 @@ if _malloc_counts:
 
 
 def release_free_memory() -> None:
-    """Hand back what the allocator keeps for reuse, where the C library can."""
+    """Return to the system the free memory that malloc keeps for reuse, if the C library can."""
     if hasattr(_LIBC, "malloc_trim"):
         _LIBC.malloc_trim(0)
 
 
 def host_peak_bytes(call: Callable[[], Any], watched: bool) -> int | None:
-    """Run `call` once. None without Linux and glibc 2.33.
+    """Run `call` once, and return its peak memory. Return None without Linux and glibc 2.33.
 
     Each of two counts can read too low, so the higher stands. Resident memory misses what a
     thread's heap had kept from earlier calls. malloc misses other allocators, and what comes and
@@ -59,6 +60,7 @@ def host_peak_bytes(call: Callable[[], Any], watched: bool) -> int | None:
 
 
 def _highest_count(call: Callable[[], Any], watched: bool) -> int:
+    """Run `call`, and return the larger of the rises in resident memory and in malloc's count."""
     release_free_memory()
     _reset_resident_peak()
     before = _status_bytes()
@@ -82,7 +84,8 @@ def _blocks_mapped_singly() -> Iterator[None]:
     _LIBC.mallopt(_M_MMAP_THRESHOLD, _LARGE_BLOCK_BYTES)
     _LIBC.mallopt(_M_TOP_PAD, 0)
     # malloc maps a block only if no free part of the heap can hold it, so those are filled first.
-    fillers, size = [], 2**30
+    fillers = []
+    size = 2**30
     while size >= _LARGE_BLOCK_BYTES:
         before = _malloc_counts()
         block = _malloc(size)
@@ -116,6 +119,7 @@ def _status_bytes() -> dict[str, int]:
 
 @contextmanager
 def _watching_malloc(readings: list[int]) -> Iterator[None]:
+    """Keep appending the bytes that malloc has handed out to `readings`, from another thread."""
     done = Event()
 
     def watch() -> None:

@@ -8,18 +8,21 @@ from typing import Any, Protocol, Self
 
 from xbench.host import scratch
 
-# Each holds a framework's memory.
+# Each idle server holds a framework's memory.
 _MOST_IDLE = 8
 # pytest sets this anew for each test, and no framework reads it.
 _HARMLESS_VARIABLE = "PYTEST_CURRENT_TEST"
 
 
 class Process(Protocol):
+    """A process that the pool can keep, and close when it is no longer wanted."""
+
     def close(self) -> None: ...
 
 
 class ServerPool:
-    """Only servers are kept. They run none of the user's code, so no run sees another's state."""
+    """Keeps idle servers from one run to the next. A server runs none of the user's code, so no run
+    sees another's state."""
 
     def __init__(self) -> None:
         self._resources = ExitStack()
@@ -37,7 +40,7 @@ class ServerPool:
         self.close()
 
     def take(self, kind: object) -> Any:
-        """An idle process that was kept under an equal `kind`, or None."""
+        """Remove and return an idle process that was kept under an equal `kind`, or return None."""
         wanted = _with_surroundings(kind)
         for index, (key, _) in enumerate(self._idle):
             if key == wanted:
@@ -45,6 +48,7 @@ class ServerPool:
         return None
 
     def keep(self, kind: object, process: Process) -> None:
+        """Keep an idle process under the key `kind`, and close the oldest if there are too many."""
         self._idle.append((_with_surroundings(kind), process))
         while len(self._idle) > _MOST_IDLE:
             self._idle.pop(0)[1].close()
@@ -56,6 +60,7 @@ class ServerPool:
 
 
 def _with_surroundings(kind: object) -> object:
-    """A process keeps the variables and the folder that it was started with."""
+    """Add the environment and the working folder to a key, as a process keeps those it began
+    with."""
     variables = {name: value for name, value in os.environ.items() if name != _HARMLESS_VARIABLE}
     return kind, variables, Path.cwd()

@@ -35,6 +35,8 @@ from xbench.plugin.settings import Settings
 
 
 class _Server:
+    """Holds an imported framework, and starts and ends workers as the main process asks."""
+
     def __init__(self, config: Json) -> None:
         self._config = config
         self._settings = Settings(**config["settings"])
@@ -63,14 +65,16 @@ class _Server:
             self._import_for_workers(code["libraries"])
 
     def _new_session(self) -> Session:
-        folder, code = Path(self._config["folder"]), self._config["code"]
+        folder = Path(self._config["folder"])
+        code = self._config["code"]
         own = [code["argument"]] if code else []
         return self._session_class(self.backend, self._settings, self._plugins.ops, folder, *own)
 
     def _choose(
         self, device: str, options: dict[str, str], variants: dict[str, str], code: Json | None
     ) -> None:
-        """For the next worker. A search then need not import the framework for each candidate."""
+        """Set the next worker's device, options, kernel variants and code. A search can so try many
+        candidates without importing the framework for each."""
         self._settings = replace(self._settings, device=device, options=options)
         self.backend = replace(self.backend, chosen=variants)
         if code:
@@ -83,12 +87,14 @@ class _Server:
         self._forks = self._forks and import_for_children(new)
 
     def _check_own_plugin(self, file: str | None) -> None:
+        """Refuse a target's own plugin file if it adds no kernel to this framework."""
         name = self.backend.framework.name
         added = dict(self._plugins.ask("xbench_kernels", framework=name))
         if file and not added.get(file):
             raise InputError(f"{file}: it gives {name} no kernel; return one from xbench_kernels")
 
     def work(self, channel: Channel) -> NoReturn:
+        """Turn this process into a worker: answer requests on the channel, and then exit."""
         try:
             # If memory runs out, let it be a worker that the system ends.
             with suppress(OSError):
@@ -101,7 +107,8 @@ class _Server:
         os._exit(0)
 
     def run(self, control: Channel) -> None:
-        """Start one worker at a time. It is reaped only when asked, so its id stays its own."""
+        """Start and end one worker at a time, until the main process disconnects. A worker is
+        reaped only on request, so that no other process can get its id meanwhile."""
         worker = None
         try:
             while True:
@@ -109,14 +116,17 @@ class _Server:
                 worker = self._start(control)
                 control.send({"pid": worker, "forked": self._forks})
                 control.receive()
-                code, worker = _end(worker), None
+                code = _end(worker)
+                worker = None
                 control.send({"code": code})
         except (EOFError, ConnectionError):
             if worker:
                 _end(worker)
 
     def _start(self, control: Channel) -> int:
-        descriptor, server = control.descriptors.pop(), os.getpid()
+        """Fork a worker, or spawn one if forking is unsafe, and return its process id."""
+        descriptor = control.descriptors.pop()
+        server = os.getpid()
         if not self._forks:
             # On macOS, the first of these is the interpreter outside the virtual environment.
             command = [sys.executable, *sys.orig_argv[1:-2], str(descriptor), str(server)]
@@ -132,6 +142,7 @@ class _Server:
         return pid
 
     def greeting(self) -> Json:
+        """Return the message that tells the main process that this server is ready."""
         return {
             "protocol": PROTOCOL,
             "ops": list(self.backend.kernels),
@@ -140,12 +151,14 @@ class _Server:
 
 
 def _end(worker: int) -> int:
+    """Kill a worker's process group, and return the worker's exit code."""
     with suppress(ProcessLookupError, PermissionError):
         os.killpg(worker, signal.SIGKILL)
     return os.waitstatus_to_exitcode(os.waitpid(worker, 0)[1])
 
 
 def main(descriptor: int, parent: int) -> None:
+    """Load the framework, and then act as a server, or as a spawned worker, on the given socket."""
     die_with_parent(parent)
     # A crash or a hang leaves its Python stacks in the log.
     faulthandler.enable()
@@ -164,7 +177,7 @@ def main(descriptor: int, parent: int) -> None:
         cause = str(error) if isinstance(error, InputError) else f"does not load: {one_line(error)}"
         channel.send({"protocol": PROTOCOL, "failure": cause})
         return
-    gc.freeze()  # or every collection in a worker would search, and so copy, the framework
+    gc.freeze()  # Otherwise each collection in a worker would scan, and so copy, the framework.
     gc.enable()
     if config["role"] == "worker":
         server.work(channel)

@@ -1,4 +1,4 @@
-"""A worker: it holds one case at a time, and does what the main process asks of it."""
+"""A worker's side of the protocol: it holds one case at a time, and answers requests about it."""
 
 import gc
 import platform
@@ -47,10 +47,12 @@ _OUT_OF_MEMORY = re.compile(
     r"out ?of ?memory|resource_?exhausted|bad_alloc|can(no|')t allocate memory|MemoryError",
     re.IGNORECASE,
 )
+# Memory is returned to the system after a side run that made the worker grow by this much.
 _TRIMMED_BYTES = 2**28
 
 
 def serve(channel: Channel, backend: Backend, new_session: Callable[[], "Session"]) -> None:
+    """Answer requests until the channel closes. An exception becomes a `Failed` reply."""
     session = None
     while True:
         try:
@@ -67,6 +69,7 @@ def serve(channel: Channel, backend: Backend, new_session: Callable[[], "Session
 
 
 def _failed(error: Exception, described: Callable[[Exception], str]) -> m.Failed:
+    """Return the reply that reports an exception, with the row status that fits its kind."""
     fault = error.fault if isinstance(error, WrongTensor | NoKernel) else None
     if isinstance(error, Unsupported):
         return m.Failed(status="unsupported", message=str(error), fault=fault)
@@ -81,11 +84,16 @@ def _failed(error: Exception, described: Callable[[Exception], str]) -> m.Failed
 
 
 class Session:
+    """A worker's state: its adapter and its current case, with a method for each kind of
+    request."""
+
     _runnable: Work
     _timer: Timer
 
     def __init__(self, backend: Backend, settings: Settings, ops: Ops, folder: Path) -> None:
-        self._backend, self._ops, self._folder = backend, ops, folder
+        self._backend = backend
+        self._ops = ops
+        self._folder = folder
         start = perf_counter()
         self._adapter = backend.adapter_class(settings)
         self._start_seconds = perf_counter() - start
@@ -93,7 +101,7 @@ class Session:
         self._block_seconds = BLOCK_SECONDS
         # On an accelerator: a call that runs one tiny kernel.
         self._empty_call: Timer | None = None
-        # A side run with `vary`, which is asked for one shape after another.
+        # An untimed case with `vary` stays built, as it is asked for one shape after another.
         self._side: tuple[Json, Work] | None = None
         self._flush: Callable[[], Any] | None = None
         self._untouched: Untouched | None = None
@@ -103,16 +111,20 @@ class Session:
         self._kept: list[tuple[Any, Draw]] = []
 
     def described(self, error: Exception) -> str:
+        """Return a one-line message for an unexpected exception."""
         return one_line(error)
 
     def _prepared(self, case: Json) -> Work:
+        """Decode a case and make its tensors, without building its call yet."""
         return prepare(self._backend, self._adapter, Case.decode(case, self._ops))
 
     def _observed(self, case: Json, calls: int) -> dict[str, Array]:
+        """Build an untimed case, call it `calls` times, and return its results."""
         return observe(self._prepared(case), calls)
 
     @singledispatchmethod
     def answer(self, request: m.Message) -> m.Message:
+        """Carry out a request, through the method that is registered for its type."""
         raise NotImplementedError(type(request).__name__)
 
     @answer.register
@@ -120,11 +132,12 @@ class Session:
         description = self._adapter.describe()
         shared = {"python": platform.python_version(), "numpy": np.__version__}
         libraries = {**shared, **description.get("libraries", {})}
-        for number, case in enumerate(request.primers):
+        for number, case in enumerate(request.warm_up_cases):
             with suppress(Exception):  # a target that cannot run it may still run the rows
                 runnable = self._prepared(case)
-                finished(runnable, call := runnable.build())
-                if not (self._on_host or number):
+                call = runnable.build()
+                finished(runnable, call)
+                if number == 0 and not self._on_host:
                     self._empty_call = Timer(call, self._adapter.sync)
                     self._block_seconds = accelerator.block_seconds(self._empty_call)
         if request.flush:
@@ -135,7 +148,9 @@ class Session:
 
     @answer.register
     def _side_run(self, request: m.SideRun) -> m.Observed:
-        case, held, self._side = request.case, self._side, None
+        case = request.case
+        held = self._side
+        self._side = None
         resident = resident_bytes()
         if not case.get("varied"):
             arrays = self._observed(case, request.calls)
@@ -156,16 +171,20 @@ class Session:
 
     @answer.register
     def _build(self, request: m.Build) -> m.Built:
-        start, self._side = perf_counter(), None
+        start = perf_counter()
+        self._side = None
         work = self._runnable = self._prepared(request.case)
         prepare_seconds = perf_counter() - start
-        self._draw, self._single_calls, self._kept = "usual", 0, []
+        self._draw = "usual"
+        self._single_calls = 0
+        self._kept = []
         self._shapes_called: set[int | None] = set()
         for part in work.parts if isinstance(work, Varying) else [work]:
             if request.checked and isinstance(part, Runnable):
                 check_feed(part)
         self._untouched = Untouched(work) if request.checked else None
-        start, self._compilations = perf_counter(), self._adapter.compilations()
+        start = perf_counter()
+        self._compilations = self._adapter.compilations()
         call = work.build()
         seconds = perf_counter() - start
         self._timer = Timer(call, work.sync, prelude=self._prelude())
@@ -178,12 +197,16 @@ class Session:
         return m.Built(seconds=seconds, ready=ready, prepare_seconds=prepare_seconds)
 
     def _prelude(self) -> Callable[[], Any] | None:
+        """Return the untimed work before each call, if any: the case's own, then a cache flush."""
         record, flush = self._runnable.prelude, self._flush
-        return (lambda: (record(), flush())) if record and flush else record or flush
+        if record and flush:
+            return lambda: (record(), flush())
+        return record or flush
 
     @answer.register
     def _call(self, request: m.Call) -> m.Called:
-        results, usage = None, Usage()
+        results = None
+        usage = Usage()
         self._kept.clear()
         self._single_calls += 1
         shape = request.shape
@@ -200,8 +223,8 @@ class Session:
 
         self._runnable.before_call()
         readings = {}
-        if request.weigh:
-            readings["peak_bytes"] = self._weighed(once)
+        if request.measure_memory:
+            readings["peak_bytes"] = self._peak_bytes(once)
         else:
             once()
         if request.keep and usage.seconds > DEAR_SECONDS / 2:
@@ -213,21 +236,28 @@ class Session:
             readings=readings,
             compilations=self._adapter.compilations() - self._compilations,
         )
-        return self._showing(reply, results, request.show, first) if request.show else reply
+        return self._with_results(reply, results, request.show, first) if request.show else reply
 
     @property
     def _calls(self) -> int:
+        """The number of calls that the current case has had in this worker, timed or not."""
         return self._single_calls + self._timer.calls
 
-    def _showing(
+    def _with_results(
         self, reply: m.Called, results: Any, show: m.Shown, first: bool, known: int | None = None
     ) -> m.Called:
+        """Return the reply with the call's results added, unless their checksum is `known`. Running
+        statistics change with every call, so they are sent only for the `first`."""
         if self._untouched:
             self._untouched.require(reply.number)
-        arrays, statistics = self._runnable.read(results), self._runnable.statistics
+        arrays = self._runnable.read(results)
+        statistics = self._runnable.statistics
         repeatable = {label: array for label, array in arrays.items() if label not in statistics}
         found = checksum(repeatable.values())
-        arrays = {} if found == known else arrays if first else repeatable
+        if found == known:
+            arrays = {}
+        elif not first:
+            arrays = repeatable
         if show == "summary":
             arrays = {label: np.array(rms(array)) for label, array in arrays.items()}
         saved = save_arrays(arrays, self._folder)
@@ -238,8 +268,10 @@ class Session:
 
     @answer.register
     def _refill(self, request: m.Refill) -> m.Done:
-        self._timer.call, self._draw = self._runnable.refill(request.draw), request.draw
-        self._untouched = self._untouched and Untouched(self._runnable)
+        self._timer.call = self._runnable.refill(request.draw)
+        self._draw = request.draw
+        if self._untouched:
+            self._untouched = Untouched(self._runnable)
         return m.Done()
 
     @answer.register
@@ -255,9 +287,12 @@ class Session:
             self._runnable.before_call()
             results = finished(self._runnable, self._timer.call)
         reply = m.Called(usage=Usage(), number=self._calls, draw=self._draw)
-        return self._showing(reply, results, request.show, False, request.known.get(self._draw))
+        return self._with_results(
+            reply, results, request.show, False, request.known.get(self._draw)
+        )
 
-    def _weighed(self, call: Callable[[], Any]) -> int | None:
+    def _peak_bytes(self, call: Callable[[], Any]) -> int | None:
+        """Run the call once, and return its peak memory, or None if that cannot be read."""
         if not self._on_host:
             return self._adapter.peak_bytes(call)
         # A first call may also be a sample, so nothing may run beside it.
@@ -281,10 +316,11 @@ class Session:
     @answer.register
     def _time_singly(self, request: m.SingleCalls) -> m.Timed:
         self._kept.clear()
-        whole, shapes = self._timer.call, self._runnable.single_calls()
+        whole = self._timer.call
+        shapes = self._runnable.single_calls()
         if shapes:
-            turn = count(self._timer.calls)
-            self._timer.call = lambda: shapes[next(turn) % len(shapes)]()
+            call_numbers = count(self._timer.calls)
+            self._timer.call = lambda: shapes[next(call_numbers) % len(shapes)]()
         try:
             loop = partial(self._timer.single_calls, request.calls, request.untimed)
             return self._metered(lambda: [TimedBlock(1, seconds) for seconds in loop()])
@@ -293,17 +329,20 @@ class Session:
 
     @answer.register
     def _on_device(self, request: m.OnDevice) -> m.Timed:
-        timer, seconds, before = self._timer, request.seconds, self._device_state()
+        timer = self._timer
+        seconds = request.seconds
+        before = self._device_state()
         readings = {"device_seconds": accelerator.device_seconds(self._adapter, timer, seconds)}
         if readings["device_seconds"] == 0 and not self._timer_sees_kernels():
             readings["device_seconds"] = None
         if request.energy:
             readings["joules"] = accelerator.joules(self._device_state, timer, seconds)
-        device = accelerator.across(before, self._device_state())
+        device = accelerator.combined_state(before, self._device_state())
         return m.Timed(blocks=[], usage=Usage(), device=device, readings=readings)
 
     def _timer_sees_kernels(self) -> bool:
-        """A profiler that lacks its device's library sees none, wherever they run."""
+        """Return whether the device's timer sees a kernel that is known to run there. A profiler
+        that lacks its device's library sees none."""
         empty = self._empty_call
         return bool(empty and accelerator.device_seconds(self._adapter, empty, BLOCK_SECONDS))
 
@@ -311,9 +350,12 @@ class Session:
         return None if self._on_host else self._adapter.device_state()
 
     def _metered(self, measure: Callable[[], list[TimedBlock]]) -> m.Timed:
+        """Run `measure`, and return its blocks with the usage, recompilation and device state
+        meanwhile."""
         state = self._device_state()
         self._runnable.take_readings()
-        compilations, before = self._adapter.compilations(), Usage.now(self._timer.calls)
+        compilations = self._adapter.compilations()
+        before = Usage.now(self._timer.calls)
         with self._keeping_results():
             blocks = measure()
         after = Usage.now(self._timer.calls)
@@ -326,13 +368,15 @@ class Session:
             prelude_seconds=self._timer.prelude_seconds,
             recompiled=self._adapter.compilations() > compilations,
             block_seconds=self._timer.block_seconds,
-            device=accelerator.across(state, self._device_state()),
+            device=accelerator.combined_state(state, self._device_state()),
             readings=self._runnable.take_readings(),
             latencies=list(histogram(self._timer.take_latencies()).items()),
         )
 
     @contextmanager
     def _keeping_results(self) -> Iterator[None]:
+        """If a slow call's results are being kept for the check, make each timed call replace
+        them."""
         call, kept = self._timer.call, self._kept
 
         def keeping() -> Any:
@@ -362,7 +406,9 @@ class Session:
     def _release(self, request: m.Release) -> m.Done:
         vars(self).pop("_runnable", None)
         vars(self).pop("_timer", None)
-        self._untouched, self._side, self._kept = None, None, []
+        self._untouched = None
+        self._side = None
+        self._kept = []
         if request.collect:
             gc.collect()
         if request.trim:

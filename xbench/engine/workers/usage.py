@@ -1,4 +1,4 @@
-"""What the operating system counts about this process."""
+"""The time, page faults and memory that the operating system counts for this process."""
 
 import resource
 from dataclasses import dataclass
@@ -7,13 +7,13 @@ from time import perf_counter
 
 import psutil
 
-# As a share of a call's time.
-NOTICEABLE = 0.05
+# Page faults matter once they take this share of a call's time.
+NOTICEABLE_SHARE = 0.05
 
 
 @dataclass(frozen=True)
 class Usage:
-    """Of some calls; or, from `now`, of the process so far."""
+    """The wall time, CPU time and page faults of some calls."""
 
     calls: int = 0
     seconds: float = 0.0
@@ -23,6 +23,8 @@ class Usage:
 
     @classmethod
     def now(cls, calls: int) -> "Usage":
+        """Return the process's counters so far. Subtract two such readings to get the usage
+        between."""
         usage = resource.getrusage(resource.RUSAGE_SELF)
         faults = usage.ru_minflt + usage.ru_majflt
         return cls(calls, perf_counter(), usage.ru_utime, usage.ru_stime, faults)
@@ -32,10 +34,11 @@ class Usage:
         return self.user_seconds + self.system_seconds
 
     def was_cold(self, usual_faults: float) -> bool:
-        """Whether page faults beyond the usual, if that is known, took a noticeable part."""
+        """Return whether page faults beyond `usual_faults` per call took a noticeable part of the
+        time. If `usual_faults` is infinite, and so unknown, every fault counts."""
         extra = self.page_faults - (usual_faults * self.calls if usual_faults < inf else 0)
         share = extra / self.page_faults if self.page_faults else 0.0
-        return share * self.system_seconds > NOTICEABLE * self.seconds
+        return share * self.system_seconds > NOTICEABLE_SHARE * self.seconds
 
     def __add__(self, other: "Usage") -> "Usage":
         return Usage(**{key: value + getattr(other, key) for key, value in vars(self).items()})
