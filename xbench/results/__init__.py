@@ -1,1 +1,1 @@
-"""The versioned result file, and the comparison of two."""
+"""The versioned result file, and the comparison of two results."""

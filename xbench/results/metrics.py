@@ -1,7 +1,7 @@
-"""Figures of a row beside its time.
+"""A row's metrics beyond its time, such as peak memory or FLOP/s.
 
-Each is declared once, on its field in `schema.Row`. Rows, resumed runs, tables and charts all take
-it from there.
+Each metric is declared once, on its field in `schema.Row`. Rows, resumed runs, tables and charts
+all read that declaration.
 """
 
 from collections.abc import Callable, Mapping
@@ -13,20 +13,23 @@ Unit = Literal["seconds", "bytes", "rate", "calls", "share", "joules"]
 
 @dataclass(frozen=True)
 class Metric:
+    """Describes a numeric field of a result's rows: its unit, and how it is derived and shown."""
+
     unit: Unit
-    # The two lines over its column among a row's details; None leaves it out of that table.
+    # The two heading lines of its column in the details table. None leaves the metric out.
     heading: tuple[str, str] | None = None
-    # From the fields of a row that has a time. Without it, the engine reads the value.
+    # Derives the value from a timed row's other fields. If None, the engine measures the value.
     formula: Callable[[Mapping[str, Any]], float | None] | None = None
     # The name and the title of its chart.
     chart: tuple[str, str] | None = None
 
 
 def declared_on(record: type) -> dict[str, Metric]:
+    """Return the `Metric` annotations of a TypedDict's fields, by field name."""
     return {
         field: mark
         for field, hint in get_type_hints(record, include_extras=True).items()
-        for part in (hint, *get_args(hint))  # that of a later key is inside `NotRequired`
+        for part in (hint, *get_args(hint))  # an optional key has it inside `NotRequired`
         for mark in getattr(part, "__metadata__", ())
         if isinstance(mark, Metric)
     }

@@ -14,7 +14,7 @@ from xbench.errors import InputError
 from xbench.results.schema import FORMAT, Document
 from xbench.spec.user_code import is_onnx, names_code
 
-# By these openings, xbench knows the scripts and the suites that it wrote.
+# xbench recognizes the scripts and the suites that it wrote by these openings.
 SCRIPT_OPENING = '"""Time one call, as xbench did.'
 SUITE_COMMENT = "Imported from {} by `xbench import`."
 
@@ -23,6 +23,8 @@ _OPENING_BYTES = 4096
 
 
 class Kind(Enum):
+    """What a file holds, as far as that decides whether an output may overwrite the file."""
+
     RESULT = auto()
     SCRIPT = auto()
     SUITE = auto()
@@ -36,13 +38,14 @@ def require_replaceable(
     inputs: Iterable[object] = (),
     option: str = "--output",
 ) -> None:
-    """Refuse to write a `kind` to `path` if that would lose a file. Call it before the work.
+    """Raise InputError if writing an output of this `kind` to `path` would destroy a file.
 
-    `inputs` are the paths and the SOURCE texts that the command reads. Others are ignored.
+    Call this before the work. `inputs` are the paths and the SOURCE arguments that the command
+    reads; values of other types are ignored.
     """
     if path is None:
         return
-    # The writer resolves it too, so missing/../model.py is model.py.
+    # The writer resolves the path too, so missing/../model.py is model.py.
     file = Path(os.path.realpath(path))
     if not os.path.isfile(file):  # noqa: PTH113  (Path.is_file may raise)
         return
@@ -50,14 +53,15 @@ def require_replaceable(
     if any(_is_same(file, read) for source in inputs for read in _files_of(source)):
         raise InputError(f"{refusal} an input; choose another {option}")
     try:
-        found, empty = _kind_of(file), file.stat().st_size == 0
+        found = _kind_of(file)
+        empty = file.stat().st_size == 0
     except OSError as error:
         raise InputError(
             f"{refusal} a file that cannot be read ({error.strerror}); choose another {option}"
         ) from None
     if found is kind and kind is not Kind.OTHER:
         return
-    if empty and _is_same(file, "/dev/stdout"):  # the shell has just made it
+    if empty and _is_same(file, "/dev/stdout"):  # the shell has just created it for a redirect
         return
     if found is Kind.RESULT:
         raise InputError(f"{refusal} a result; choose another {option}")
@@ -71,10 +75,10 @@ def require_replaceable(
 
 
 def recorded_inputs(document: Document) -> list[object]:
-    """The sources, plugins and data of the run that gave this result."""
+    """Return the sources, plugins and data files that the result's run read."""
     options = document["options"]
     found: list[object] = []
-    # Whoever needs the options says that they are damaged.
+    # Damaged options are reported by the code that needs them.
     with suppress(KeyError, TypeError, AttributeError):
         found += options["files"]["plugin"]
         found += [target.get("plugin") for target in options["targets"]]
@@ -84,15 +88,16 @@ def recorded_inputs(document: Document) -> list[object]:
 
 
 def is_result(path: str | os.PathLike[str]) -> bool:
-    with suppress(OSError, ValueError):  # whoever reads it says what is wrong
+    with suppress(OSError, ValueError):  # the code that reads the file reports the error
         return Path(path).is_file() and _kind_of(Path(path)) is Kind.RESULT
     return False
 
 
 def _kind_of(file: Path) -> Kind:
+    """Tell from a file's text whether xbench wrote it as a result, a script or a suite."""
     with file.open("rb") as stream:
         opening = stream.read(_OPENING_BYTES).removeprefix(BOM_UTF8)
-    # A damaged result counts too, so it is not parsed.
+    # A damaged result counts too, so the JSON is not parsed.
     format_key = rb'"format"\s*:\s*"%b"' % FORMAT.encode()
     if opening.lstrip().startswith(b"{") and re.search(format_key, file.read_bytes()):
         return Kind.RESULT
@@ -110,12 +115,13 @@ def _kind_of(file: Path) -> Kind:
 def _is_same(file: Path, other: str | Path) -> bool:
     try:
         return file.samefile(other)
-    except (OSError, ValueError):  # it is no file, so it cannot be lost
+    except (OSError, ValueError):  # `other` is not a file, so it cannot be lost
         return False
 
 
 def _files_of(source: object) -> Iterator[Path]:
-    """Every file that it may stand for. None of the user's code runs."""
+    """Yield every file that a path or a SOURCE argument may refer to, without running any of the
+    user's code."""
     if not isinstance(source, str | os.PathLike):
         return
     text = os.fspath(source)
@@ -132,21 +138,27 @@ def _files_of(source: object) -> Iterator[Path]:
 
 
 def _external_data(model: Path) -> list[Path]:
+    """Return the files in which an ONNX model keeps its external tensors."""
     try:
         import onnx
 
         message = onnx.load(model, format="protobuf", load_external_data=False)
-    except Exception:  # whoever reads the model says what is wrong
+    except Exception:  # the code that loads the model reports the error
         return []
     return [model.parent / location for location in set(_locations(message))]
 
 
 def _locations(message: Any) -> Iterator[str]:
-    """Tensors are also in attributes, subgraphs and functions, so this looks everywhere."""
+    """Yield the external data location of every tensor in an ONNX protobuf message.
+
+    Tensors also occur in attributes, subgraphs and functions, so every field is searched.
+    """
     if message.DESCRIPTOR.name == "TensorProto":
         yield from (entry.value for entry in message.external_data if entry.key == "location")
         return
     for field, value in message.ListFields():
         if field.message_type:
-            for part in [value] if hasattr(value, "ListFields") else value:
+            is_single = hasattr(value, "ListFields")
+            parts = [value] if is_single else value
+            for part in parts:
                 yield from _locations(part)

@@ -1,4 +1,4 @@
-"""What a result file holds. Keys may be added within a version; none is removed or changed."""
+"""The layout of a result file. Keys may be added within a version; none is removed or changed."""
 
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, NotRequired
@@ -11,54 +11,62 @@ from xbench.stats.intervals import Verdict
 
 FORMAT = "xbench-result"
 VERSION = 1
-# How times are taken. It goes up with each change that can move them; 1 if a result has none.
+# The version of the timing method. It rises with each change that can move times. A result
+# without the key has version 1.
 TIMING = 2
-# For a total with set-up, where a run's options give no `calls`.
+# The number of calls in a total with set-up, if a run's options give no `calls`.
 DEFAULT_CALLS = 1000
 
 Status = Literal["ok", "mismatch", "unsupported", "error", "timeout", "out_of_memory"]
-# The flag of a row whose result is its operand's memory.
+# The flag of a row whose output shares its input's memory.
 VIEW = "view"
-# The check of a row that was timed without a proof.
+# The `check` of a row that was timed without being checked.
 UNCHECKED = "none"
-# The checks of the user's own code: as closely as rounding allows, or as the user has asked.
-BY_BASELINE, BY_TOLERANCE, BY_CUSTOM = "baseline", "tolerance", "custom"
+# The checks of the user's own code: within rounding, within --tolerance, or by --compare-by.
+BY_BASELINE = "baseline"
+BY_TOLERANCE = "tolerance"
+BY_CUSTOM = "custom"
 FAILED: tuple[Status, ...] = ("mismatch", "error", "timeout", "out_of_memory")
 Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 
-_open = with_config(ConfigDict(extra="allow"))
+# Unknown keys are kept, since a later release may add some.
+_allow_extra_keys = with_config(ConfigDict(extra="allow"))
 
 
-@_open
+@_allow_extra_keys
 class Kernel(TypedDict):
-    """Its time and count are per call."""
+    """A kernel that the profiler saw, with its time and its count per call of the row."""
 
     name: str
     seconds: float
     calls: float
 
 
-@_open
+@_allow_extra_keys
 class Finding(TypedDict):
+    """One statement that `xbench explain` makes about a row."""
+
     # What it is about, such as `weight_gradient`.
     topic: str
     text: str
-    # It accounts for much of a gap. Other findings only describe the row.
+    # Whether it accounts for much of the gap between two targets. Others only describe the row.
     cause: bool
     # The source line that it is about, if any.
     file: NotRequired[str]
     line: NotRequired[int]
 
 
-@_open
+@_allow_extra_keys
 class Location(TypedDict):
+    """A line in a source file."""
+
     file: str
     line: int
 
 
-@_open
+@_allow_extra_keys
 class SourceLine(Location):
-    """One line of the user's own code. Its times and counts are per call."""
+    """The profile of one line of the user's own code. Times and counts are per call of the row."""
 
     seconds: float
     backward_seconds: NotRequired[float]
@@ -72,12 +80,17 @@ class SourceLine(Location):
 
 
 def _rate(row: Mapping[str, Any]) -> float:
-    """Calls per second, of all callers together."""
+    """Return a row's calls per second, counting all simultaneous callers together."""
     return float((row.get("concurrency") or 1) / row["seconds"])
 
 
-@_open
+@_allow_extra_keys
 class Row(TypedDict):
+    """The measurement of one layer, group or network, in one phase, on one target.
+
+    docs/results.md describes every field.
+    """
+
     benchmark: str
     scope: Literal["layer", "group", "network"]
     layer: str | None
@@ -152,7 +165,7 @@ class Row(TypedDict):
     # With --concurrency: how many threads call at once. `seconds` is then what each waits.
     concurrency: NotRequired[int | None]
     calls_per_second: NotRequired[Annotated[float | None, Metric("rate", formula=_rate)]]
-    # Of a function that yields.
+    # These are set for a function that yields.
     items: NotRequired[int | None]
     items_per_second: NotRequired[
         Annotated[
@@ -160,12 +173,12 @@ class Row(TypedDict):
         ]
     ]
     first_item_seconds: NotRequired[Annotated[float | None, Metric("seconds")]]
-    # Of a race with a run-time in it.
+    # These are set in a race that includes a run-time.
     precision: NotRequired[str | None]
     export_seconds: NotRequired[float | None]
     model_bytes: NotRequired[int | None]
     memory_bytes: NotRequired[int | None]
-    # As `quantization_error`, for a lower precision that the run-time chose by itself.
+    # The same as `quantization_error`, for a lower precision that the run-time chose by itself.
     precision_error: NotRequired[float | None]
     top1_agreement: NotRequired[float | None]
     calibration: NotRequired[Literal["data", "random"] | None]
@@ -176,9 +189,9 @@ class Row(TypedDict):
     p50_seconds: NotRequired[Positive | None]
     p90_seconds: NotRequired[Positive | None]
     p99_seconds: NotRequired[Positive | None]
-    # Such as `p99`: those that the calls were too few for.
+    # The percentiles for which too few calls were timed, such as `p99`.
     rough_percentiles: NotRequired[list[str] | None]
-    # With `vary`: the calls of a pass. Times, FLOPs, bytes and tokens are their means.
+    # With `vary`: the number of calls in a pass. Times, FLOPs, bytes and tokens are their means.
     shapes: NotRequired[int | None]
     first_pass_seconds: NotRequired[Annotated[float | None, Metric("seconds")]]
     later_pass_seconds: NotRequired[
@@ -190,11 +203,12 @@ class Row(TypedDict):
     compilations: NotRequired[Annotated[int | None, Metric("calls")]]
     build_seconds: NotRequired[Annotated[float | None, Metric("seconds")]]
     first_result_seconds: NotRequired[float | None]
-    # Of the run's `calls`, with set-up; and the calls at which that equals the baseline's.
+    # The time of set-up plus the run's number of `calls`.
     total_seconds: NotRequired[float | None]
+    # The number of calls at which this target's total equals the baseline's.
     equal_total_calls: NotRequired[int | None]
-    # Of an accelerator: a call by its own timer and in energy, its sensors' medians while the row
-    # was timed, and how many samples were taken again because it was throttled.
+    # On an accelerator: a call's time by the device's timer, its energy, the sensors' medians while
+    # the row was timed, and how many samples were retaken because the device was throttled.
     device_seconds: NotRequired[Annotated[float | None, Metric("seconds")]]
     joules: NotRequired[Annotated[float | None, Metric("joules")]]
     clock_hertz: NotRequired[Annotated[float | None, Metric("rate")]]
@@ -208,26 +222,33 @@ MEASURED_FIELDS = [name for name in Row.__annotations__ if name not in EXPLAINED
 
 
 def view_against_copy(row: Row, other: Row) -> bool:
+    """Return whether exactly one of the two rows returns a view of its input, and not a copy."""
     return (VIEW in row["flags"]) != (VIEW in other["flags"])
 
 
 def row_name(row: Row, with_benchmark: bool) -> str:
+    """Return a label such as "cifar10 conv1 forward". A whole network or a single-layer benchmark
+    always gets the benchmark's name."""
     layer = row["layer"] if row["layer"] != row["benchmark"] else None
     parts = [row["benchmark"] if with_benchmark or not layer else None, layer, row["phase"]]
     return " ".join(filter(None, parts))
 
 
-@_open
+@_allow_extra_keys
 class Change(TypedDict):
-    # As a target is written, such as `layout=channels_first`.
+    """A setting that `xbench tune` tried, and then kept or dropped."""
+
+    # The setting as it is spelled in a target, such as `layout=channels_first`.
     setting: str
-    # For one that was kept, what to change in one's own code. For another, why it was dropped.
+    # What to change in one's own code if the setting was kept, or else why it was dropped.
     text: str
 
 
-@_open
+@_allow_extra_keys
 class Tuning(TypedDict):
-    # The id of the target as written.
+    """The outcome of `xbench tune` for one target: the settings that it kept and dropped."""
+
+    # The id of the untuned target.
     of: str
     spec: str
     kept: list[Change]
@@ -238,12 +259,14 @@ class Tuning(TypedDict):
     program: NotRequired[list[str]]
 
 
-@_open
+@_allow_extra_keys
 class TargetRecord(TypedDict):
+    """A target as a result stores it: the framework, its version and the settings in force."""
+
     id: str
     framework: str
     version: str
-    # What was really in force.
+    # The settings that were really in force.
     settings: dict[str, Any]
     libraries: dict[str, Any]
     # The time of a call that computes nothing, by phase.
@@ -254,14 +277,16 @@ class TargetRecord(TypedDict):
     revision: NotRequired[str | None]
     spec: NotRequired[str]
     tuning: NotRequired[Tuning]
-    # It runs the model that the suite was imported from, as that is written.
+    # Whether the target runs the original model that the suite was imported from.
     is_source: NotRequired[bool]
-    # Only within a report, whose `id` is a short name: the id in the file.
+    # The id in the file. It is set only inside a report, where `id` holds a short name.
     full_id: NotRequired[str]
 
 
-@_open
+@_allow_extra_keys
 class LayerRecord(TypedDict):
+    """The stored summary of one layer: its op, output shape, parameters and multiply-adds."""
+
     name: str
     op: str
     output_shape: list[int]
@@ -269,20 +294,26 @@ class LayerRecord(TypedDict):
     macs: int
 
 
-@_open
+@_allow_extra_keys
 class NodeRecord(TypedDict):
+    """A stored node of a benchmark's graph. Only the keys that reports rely on are declared."""
+
     path: list[str]
     output: NotRequired[dict[str, Any]]
 
 
-@_open
+@_allow_extra_keys
 class GraphRecord(TypedDict):
+    """A benchmark's stored graph, which has no nodes for the user's own code."""
+
     nodes: list[NodeRecord]
     inputs: NotRequired[dict[str, dict[str, Any]]]
 
 
-@_open
+@_allow_extra_keys
 class BenchmarkRecord(TypedDict):
+    """A resolved benchmark as a result stores it, with its layers and its graph."""
+
     name: str
     family: str
     batch: int
@@ -293,28 +324,33 @@ class BenchmarkRecord(TypedDict):
     layers: list[LayerRecord]
     graph: GraphRecord
     params: NotRequired[int]
-    # Only of the user's own code: whether its modules were in training mode.
+    # Only for the user's own code: whether its modules were in training mode.
     training: NotRequired[bool]
-    # Likewise: by phase, how many outputs, gradients, changed arguments and buffers were compared.
+    # Only for the user's own code: by phase, how many outputs, gradients, changed arguments and
+    # buffers were compared.
     compared: NotRequired[dict[str, dict[str, int]]]
 
 
-@_open
+@_allow_extra_keys
 class SuiteRecord(TypedDict):
+    """The name and the resolved benchmarks of the suite that a run measured."""
+
     name: str
     benchmarks: list[BenchmarkRecord]
 
 
-@_open
+@_allow_extra_keys
 class ProfiledFunction(TypedDict):
+    """A Python function's number of calls and own time, per iteration of a host profile."""
+
     name: str
     calls: float
     own_seconds: float
 
 
-@_open
+@_allow_extra_keys
 class HostProfile(TypedDict):
-    """Counts and times are per iteration."""
+    """The Python profile of one row, from `--host-profile`. Counts and times are per iteration."""
 
     benchmark: str
     layer: str | None
@@ -327,7 +363,7 @@ class HostProfile(TypedDict):
     file: str | None
 
 
-@_open
+@_allow_extra_keys
 class SpeedChange(TypedDict):
     """A confirmed change of speed between two revisions. The ratio is the later one's time over
     the earlier one's."""
@@ -337,9 +373,9 @@ class SpeedChange(TypedDict):
     ratio: Positive
 
 
-@_open
+@_allow_extra_keys
 class PairResult(TypedDict):
-    """What one race of two revisions showed."""
+    """The outcome of one race between two revisions in a bisection."""
 
     # None if no row has a time on both sides.
     speed: Literal["same", "changed", "unclear"] | None
@@ -355,8 +391,10 @@ class PairResult(TypedDict):
 FindingKind = Literal["step", "gradual", "unclear", "differs"]
 
 
-@_open
+@_allow_extra_keys
 class BisectFinding(TypedDict):
+    """A pair of revisions between which speed or outputs changed, or noise hid the answer."""
+
     kind: FindingKind
     before: str
     after: str
@@ -364,23 +402,30 @@ class BisectFinding(TypedDict):
     result: PairResult
 
 
-@_open
+@_allow_extra_keys
 class Bisection(TypedDict):
-    # The command's arguments; and until it is complete, the folder that it runs in.
+    """The state of `xbench bisect`: its request, its races so far and its findings."""
+
+    # The command's arguments.
     request: dict[str, Any]
+    # The folder that the bisection runs in, until it is complete.
     folder: str | None
     threshold: float
-    # Commit hashes or versions, oldest first; and what to call those that were tried.
+    # Commit hashes or versions, oldest first.
     revisions: list[str]
+    # The display name of each revision that was tried.
     titles: dict[str, str]
+    # The reason for each revision that was skipped.
     skipped: dict[str, str]
     # Each race so far, by its two revisions and its kind.
     races: dict[str, PairResult]
     findings: list[BisectFinding]
 
 
-@_open
+@_allow_extra_keys
 class Document(TypedDict):
+    """The whole content of a result file. docs/results.md describes every key."""
+
     format: str
     version: int
     xbench: str
@@ -403,13 +448,14 @@ class Document(TypedDict):
     timing: NotRequired[int]
     # The time that the whole run may take, once that is settled.
     allowed_seconds: NotRequired[float | None]
-    # Of `xbench bisect`.
+    # These are set by `xbench bisect`.
     steps: NotRequired[list[SpeedChange]]
     bisect: NotRequired[Bisection]
 
 
 def without_sources(document: Document) -> Document:
-    """The result without the targets that run an imported model itself."""
+    """Return a copy of the result without the targets that run an imported model's original, and
+    without their rows."""
     ids = {target["id"] for target in document["targets"] if target.get("is_source")}
     kept = document.copy()
     kept["targets"] = [target for target in document["targets"] if target["id"] not in ids]

@@ -25,6 +25,7 @@ def _validator() -> TypeAdapter[Document]:
 
 
 def read_document(path: str | Path) -> Document:
+    """Read and validate a result file. Raise InputError, with advice, if that fails."""
     try:
         data = json.loads(Path(path).read_bytes())
     except OSError as error:
@@ -56,6 +57,7 @@ def read_document(path: str | Path) -> Document:
 
 
 def _inconsistency(document: Document) -> str | None:
+    """Describe the first contradiction within a well-typed result, or return None."""
     targets = {target["id"] for target in document["targets"]}
     benchmarks = {benchmark["name"] for benchmark in document["suite"]["benchmarks"]}
     if not targets:
@@ -69,12 +71,14 @@ def _inconsistency(document: Document) -> str | None:
 
 
 def write_document(document: Document, path: str | Path) -> None:
-    """A key or a row to a line: small, and still fit for diff and grep."""
+    """Write a result as JSON with one key or one row per line, which is small and still suits diff
+    and grep."""
     parts = []
     for key, value in cast(dict[str, Any], document).items():
-        text = (
-            "[\n" + ",\n".join(map(_compact, value)) + "\n]" if key == "rows" else _compact(value)
-        )
+        if key == "rows":
+            text = "[\n" + ",\n".join(map(_compact, value)) + "\n]"
+        else:
+            text = _compact(value)
         parts.append(f"{_compact(key)}: {text}")
     write_atomically(path, ("{\n" + ",\n".join(parts) + "\n}\n").encode(errors="backslashreplace"))
 
@@ -84,7 +88,7 @@ def _compact(value: Any) -> str:
 
 
 def write_atomically(path: str | Path, content: bytes, option: str = "--output") -> None:
-    """The file holds the old content or the new, whenever this process is killed."""
+    """Write a file so that it holds the old content or the new, even if this process is killed."""
     try:
         if _is_stream(Path(path)):
             Path(path).write_bytes(content)
@@ -103,7 +107,7 @@ def write_atomically(path: str | Path, content: bytes, option: str = "--output")
 
 
 def require_writable(path: str | Path, option: str = "--output") -> None:
-    """Fail now, not after the work. A file that is there stays as it is."""
+    """Raise InputError before the work if `path` cannot be written. An existing file is kept."""
     path = Path(path)
     try:
         if path.is_dir():
@@ -118,12 +122,13 @@ def require_writable(path: str | Path, option: str = "--output") -> None:
 
 
 def new_result_path(suite_name: str) -> Path:
-    """A dated name under reports/, claimed so that no other run takes it."""
+    """Return a dated path under reports/, and create the file so that no other run takes it."""
     stem = re.sub(r"[^\w+-]+", "-", suite_name).strip("-")[:60] or "result"
     stem += datetime.now().strftime("-%Y%m%d-%H%M%S")
     require_writable(_REPORTS / stem)
     for attempt in count(1):
-        path = _REPORTS / f"{stem}{f'-{attempt}' if attempt > 1 else ''}.json"
+        suffix = f"-{attempt}" if attempt > 1 else ""
+        path = _REPORTS / f"{stem}{suffix}.json"
         try:
             path.touch(exist_ok=False)
         except FileExistsError:
@@ -133,11 +138,12 @@ def new_result_path(suite_name: str) -> Path:
 
 
 def _is_stream(path: Path) -> bool:
-    """Such as /dev/null, which renaming a file onto would destroy."""
+    """Return whether `path` is a special file, such as /dev/null, that a rename would destroy."""
     return path.exists() and not stat.S_ISREG(path.stat().st_mode)
 
 
 def _temporary(path: Path) -> Path:
+    """Return the path of a temporary file beside `path`, and create its folder if needed."""
     path = path.resolve()
     path.parent.mkdir(parents=True, exist_ok=True)
     return path.with_name(f".{path.name[:100]}.{os.getpid()}.tmp")

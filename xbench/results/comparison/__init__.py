@@ -1,1 +1,1 @@
-"""What changed between two results, or between the targets of one."""
+"""Find what changed between two results, or between the targets of one result."""

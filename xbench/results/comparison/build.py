@@ -1,4 +1,4 @@
-"""Compare two results, or each target of one with its first."""
+"""Compare two results, or each target of one result with its baseline."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -22,17 +22,21 @@ from xbench.stats.drift import Drift, drift_between
 from xbench.stats.intervals import Estimate
 from xbench.stats.rounds import robust_logs
 
-# A machine whose speed has changed by more than this is as good as another machine.
-MOST_DRIFT = 0.25
+# A machine whose speed has changed by more than this counts as another machine.
+MAX_DRIFT = 0.25
 
 
 @dataclass(frozen=True)
 class ComparedRun:
+    """A result to compare, with the name that messages use for it."""
+
     name: str
     document: Document
 
 
 def compare_results(old: ComparedRun, new: ComparedRun, rows: RowFilter) -> Comparison:
+    """Pair the rows of two separate runs, and estimate each pair's ratio of new to old time."""
+    # An imported model's original is compared only if both runs timed one.
     if not all(any(t.get("is_source") for t in one.document["targets"]) for one in (old, new)):
         old, new = (ComparedRun(one.name, without_sources(one.document)) for one in (old, new))
     changes = across_results(old.document, new.document)
@@ -71,22 +75,26 @@ def compare_results(old: ComparedRun, new: ComparedRun, rows: RowFilter) -> Comp
 def _across_runs(
     changes: Sequence[RowChange], old: Document, new: Document, same_machine: bool
 ) -> tuple[list[RowChange], Drift | None]:
-    """Return the changes with their ratios, and the drift that the outermost ones allow for."""
+    """Return the changes with their ratios, and the machine drift that the intervals of the
+    outermost rows allow for."""
     overall = quiet = None
     if same_machine:
-        changes, overall = at_full_speed(changes), drift_between(old["probe"], new["probe"])
+        changes = at_full_speed(changes)
+        overall = drift_between(old["probe"], new["probe"])
         quiet = drift_between(*probes_at_full_speed(old, new)) or overall
     timed = [change for change in changes if change.kind == "timed"]
-    # Rows that are not compared still lend their variance. Of two at one place, the later counts.
-    then = Intervals([*old["rows"], *(change.old for change in timed if change.old)])
-    now = Intervals([*new["rows"], *(change.new for change in timed if change.new)])
+    # Rows that are not compared still inform the prior variance. A compared row is listed last,
+    # so that it replaces the stored row of the same name.
+    old_intervals = Intervals([*old["rows"], *(change.old for change in timed if change.old)])
+    new_intervals = Intervals([*new["rows"], *(change.new for change in timed if change.new)])
     confidences = _confidences(changes)
 
     def with_ratio(change: RowChange) -> RowChange:
         before, after = change.old, change.new
         if not (before and after and change.kind == "timed"):
             return change
-        drift, slowdown = quiet if change.at_full_speed else overall, 0.0
+        drift = quiet if change.at_full_speed else overall
+        slowdown = 0.0
         if drift:
             slowdown = drift.typical
             if (own := machine_shift(before, after)) is not None:
@@ -95,7 +103,7 @@ def _across_runs(
         ratio = separate_change(
             robust_logs(before["samples"]),
             robust_logs(after["samples"]),
-            [then.variance_of_round(before), now.variance_of_round(after)],
+            [old_intervals.variance_of_round(before), new_intervals.variance_of_round(after)],
             drift,
             min(_arithmetic_share(before, old), _arithmetic_share(after, new)),
             confidences[id(change)],
@@ -103,11 +111,12 @@ def _across_runs(
         return replace(change, ratio=ratio, machine_slowdown=exp(slowdown))
 
     all_quiet = all(change.at_full_speed for change in outermost(changes))
-    return list(map(with_ratio, changes)), quiet if all_quiet else overall
+    return list(map(with_ratio, changes)), (quiet if all_quiet else overall)
 
 
 def compare_targets(source: ComparedRun, rows: RowFilter) -> Comparison:
-    # A model is no rival of its own translation.
+    """Compare each target of one result with the first target, row by row."""
+    # An imported model's original is not compared with the suite that was made from it.
     source = ComparedRun(source.name, without_sources(source.document))
     first, *others = source.document["targets"]
     if not others:
@@ -121,7 +130,7 @@ def compare_targets(source: ComparedRun, rows: RowFilter) -> Comparison:
     retested = _confidences([change for change in changes if change.retested_from])
 
     def ratio(change: RowChange, before: Row, after: Row) -> Estimate:
-        # A row was retested for what its first rounds showed, so only its fresh ones are fair.
+        # A row's first rounds chose it for a retest, so only its fresh rounds are unbiased.
         confidence = screened[id(change)]
         if change.retested_from:
             confidence = at_look(retested[id(change)], change.retests)
@@ -149,6 +158,7 @@ def _timing(source: ComparedRun) -> int:
 def _selected(
     changes: Sequence[RowChange], rows: RowFilter, sources: list[ComparedRun]
 ) -> list[RowChange]:
+    """Return the changes that pass the filter. Raise InputError if none has a row on both sides."""
     wanted = rows.on([source.document for source in sources])
     chosen = [c for c in changes if any(row and wanted(row) for row in (c.old, c.new))]
     if not any(change.old and change.new for change in chosen):
@@ -159,7 +169,8 @@ def _selected(
 
 
 def _confidences(changes: Sequence[RowChange]) -> dict[int, float]:
-    """By the id of each timed change: a confidence at which all the intervals hold together.
+    """Return a confidence level for each timed change, by its `id()`, at which all the intervals
+    hold together.
 
     A pass rests on the outermost rows, so they share half of the chance of error, however many
     layers they have.
@@ -177,7 +188,7 @@ def _confidences(changes: Sequence[RowChange]) -> dict[int, float]:
 
 
 def _arithmetic_share(row: Row, document: Document) -> float:
-    """The part of a row's time that its FLOPs need even at the processor's peak."""
+    """Return the share of a row's time that its FLOPs need even at the processor's peak speed."""
     settings = next(t["settings"] for t in document["targets"] if t["id"] == row["target"])
     peak = document["peaks"].get(CPU, {}).get("flops_per_second")
     # The peak and the probe are both float32 on the CPU.
@@ -187,7 +198,8 @@ def _arithmetic_share(row: Row, document: Document) -> float:
 
 
 def _largest_first(changes: Sequence[RowChange]) -> list[RowChange]:
-    """Noise is no change, so the clear ones come before all others."""
+    """Sort changes by size. The clearly slower or faster ones come first, as the rest may be
+    noise."""
 
     def rank(change: RowChange) -> tuple[bool, float]:
         size = abs(log(change.ratio.value)) if change.ratio else 0.0
@@ -199,6 +211,7 @@ def _largest_first(changes: Sequence[RowChange]) -> list[RowChange]:
 def _other_hardware(
     differences: Sequence[SetupDifference], changes: Sequence[RowChange]
 ) -> Iterator[str]:
+    """Yield a message if the two results were measured on different hardware."""
     causes = [difference.what for difference in differences if difference.hardware]
     if any(c.old and c.new and c.old["node"] != c.new["node"] for c in changes):
         causes.append("cluster node")
@@ -210,11 +223,13 @@ def _other_hardware(
 
 
 def _without_times(changes: Sequence[RowChange]) -> Iterator[str]:
+    """Yield a message if no row has a time on both sides."""
     if not any(change.ratio for change in changes):
         yield "No row has a time on both sides; fix the rows that fail, and run again."
 
 
 def _without_intervals(changes: Sequence[RowChange]) -> Iterator[str]:
+    """Yield a message if some ratios have no confidence interval."""
     ratios = [change.ratio for change in changes if change.ratio]
     if bare := sum(ratio.low is None for ratio in ratios):
         yield (
@@ -224,7 +239,8 @@ def _without_intervals(changes: Sequence[RowChange]) -> Iterator[str]:
 
 
 def _drifted(drift: Drift | None) -> Iterator[str]:
-    if drift and abs(drift.typical) > log1p(MOST_DRIFT):
+    """Yield a message if the machine's own speed changed too much between the two runs."""
+    if drift and abs(drift.typical) > log1p(MAX_DRIFT):
         yield (
             f"The machine itself changed: fixed work took {exp(drift.typical):.2f} times as long "
             "in the new run; stop other programs, and run both again."
@@ -232,6 +248,7 @@ def _drifted(drift: Drift | None) -> Iterator[str]:
 
 
 def _unfinished(sources: Sequence[ComparedRun]) -> Iterator[str]:
+    """Yield a message for each result whose run did not finish."""
     for source in sources:
         if not source.document["complete"]:
             yield f"{source.name} is unfinished; `xbench run --resume` finishes it."
@@ -240,7 +257,10 @@ def _unfinished(sources: Sequence[ComparedRun]) -> Iterator[str]:
 def _lost_targets(
     new: ComparedRun, changes: Sequence[RowChange], matched: list[str]
 ) -> Iterator[str]:
-    """A run that names no targets leaves out a framework that no longer starts."""
+    """Yield a message if the new run named no targets and lacks one that the old run had.
+
+    Such a run leaves out a framework that no longer starts, which must not pass unnoticed.
+    """
     lost = dict.fromkeys(c.old["target"] for c in changes if c.old)
     names = [name for name in lost if name not in matched]
     if names and not new.document["options"].get("frameworks"):

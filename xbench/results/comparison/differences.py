@@ -1,4 +1,4 @@
-"""What differs between two sides, apart from their times."""
+"""Find what differs between the two sides of a comparison, apart from their times."""
 
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any
@@ -13,6 +13,8 @@ _OPTIONS = ("cold_cache", "data")
 
 
 def between_runs(old: Document, new: Document) -> list[SetupDifference]:
+    """List the differences in two runs' machines, xbench releases, timing methods and options."""
+
     def run(document: Document) -> dict[str, Any]:
         options = {name: document["options"].get(name) for name in _OPTIONS}
         return {
@@ -29,6 +31,8 @@ def between_runs(old: Document, new: Document) -> list[SetupDifference]:
 
 
 def between_targets(old: TargetRecord, new: TargetRecord) -> list[SetupDifference]:
+    """List the differences in two targets' frameworks, versions, revisions and settings."""
+
     def facts(target: TargetRecord) -> dict[str, Any]:
         own = {"framework": target["framework"], "version": target["version"]}
         # Two frameworks have no library in common.
@@ -48,6 +52,10 @@ def _plugins(document: Document) -> str | None:
 def _unequal(
     prefix: str, old: Mapping[str, Any], new: Mapping[str, Any], hardware: Collection[str] = ()
 ) -> Iterator[SetupDifference]:
+    """Yield a difference for each key whose values differ, descending into nested dicts.
+
+    The keys in `hardware` are marked as differences of hardware.
+    """
     for key in {**old, **new}:
         before, after = old.get(key), new.get(key)
         if isinstance(before or {}, dict) and isinstance(after or {}, dict) and (before or after):

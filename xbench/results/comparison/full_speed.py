@@ -14,11 +14,12 @@ from xbench.results.intervals import Intervals
 from xbench.results.schema import Document, Row
 from xbench.stats.drift import Probe
 
-_FEWEST_ROUNDS = 2
+_MIN_ROUNDS = 2
 
 
 def at_full_speed(changes: Sequence[RowChange]) -> list[RowChange]:
-    """Where both rows have enough such rounds, leave out the others."""
+    """Drop the rounds in which the machine was slow, from each pair of rows that both have enough
+    rounds at full speed."""
     timed = [change for change in changes if change.kind == "timed"]
     readings = [s for change in timed for row in (change.old, change.new) for s in _readings(row)]
     limit = full_speed_limit(sorted(readings))
@@ -35,7 +36,7 @@ def at_full_speed(changes: Sequence[RowChange]) -> list[RowChange]:
 
 
 def probes_at_full_speed(old: Document, new: Document) -> tuple[Probe, Probe]:
-    """The runs' probes, without the rounds in which the Python loop was slow."""
+    """Return both runs' speed probes, without the rounds in which the Python loop was slow."""
     limit = full_speed_limit(
         sorted(s for run in (old, new) for s in run["probe"].get("python", ()))
     )
@@ -51,20 +52,27 @@ def probes_at_full_speed(old: Document, new: Document) -> tuple[Probe, Probe]:
 
 
 def machine_shift(old: Row, new: Row) -> float | None:
-    """The log of how much slower the machine was during the new row's rounds."""
+    """Return the log of how much slower the machine was during the new row's rounds than during the
+    old row's. Return None if either row lacks probe times."""
     before, after = _readings(old), _readings(new)
     return fmean(map(log, after)) - fmean(map(log, before)) if before and after else None
 
 
 def _readings(row: Row | None) -> list[float]:
-    found = (row and row.get("probe_seconds")) or []
-    return found if row and len(found) == len(row["samples"]) else []
+    """Return the probe loop's time in each of the row's rounds, or [] unless every round has
+    one."""
+    if not row:
+        return []
+    found = row.get("probe_seconds") or []
+    return found if len(found) == len(row["samples"]) else []
 
 
 def _with_rounds_below(row: Row | None, limit: float) -> Row | None:
+    """Return the row with only the rounds whose probe time is within `limit`, and its time
+    estimated from those. Return None if too few rounds remain."""
     readings = _readings(row)
     kept = [number for number, seconds in enumerate(readings) if seconds <= limit]
-    if not row or len(kept) < _FEWEST_ROUNDS:
+    if not row or len(kept) < _MIN_ROUNDS:
         return None
     if len(kept) == len(readings):
         return row
@@ -72,6 +80,7 @@ def _with_rounds_below(row: Row | None, limit: float) -> Row | None:
     narrowed["samples"] = [row["samples"][number] for number in kept]
     narrowed["probe_seconds"] = [readings[number] for number in kept]
     time = Intervals([]).time([narrowed])
-    narrowed["seconds"], narrowed["seconds_low"] = time.value, time.low
+    narrowed["seconds"] = time.value
+    narrowed["seconds_low"] = time.low
     narrowed["seconds_high"] = time.high
     return narrowed

@@ -1,4 +1,4 @@
-"""The one rule by which a comparison passes `--fail-above`. A pass needs evidence."""
+"""The rule by which a comparison passes or fails `--fail-above`. A pass needs evidence."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -11,15 +11,17 @@ from xbench.results.comparison.thresholds import Thresholds
 Outcome = Literal["passed", "failed", "cannot judge"]
 
 # A ratio this much beyond the threshold is far above it, and never passes, whatever its interval.
-FAR = 0.10
+FAR_MARGIN = 0.10
 # Two readings of one call's peak memory can differ by this much, as the allocator works in pages.
 MEMORY_NOISE_BYTES = 2**18
 
 
 @dataclass
 class Judgement:
+    """A gate's reading of a comparison: the rows that fail it, and those it cannot decide on."""
+
     thresholds: Thresholds
-    # Why the comparison as a whole cannot pass, each with the fix.
+    # Messages that say why the comparison as a whole cannot pass, and how to fix that.
     obstacles: list[str] = field(default_factory=list)
 
     # These rows fail the gate: they are clearly slower, need more memory, or are no longer ok.
@@ -27,15 +29,16 @@ class Judgement:
     larger: list[RowChange] = field(default_factory=list)
     broken: list[RowChange] = field(default_factory=list)
 
-    # These rows keep it from passing. They have failed on the old side or are missing on one,
+    # The next five lists keep the gate from passing, but do not fail it.
+    # These rows were not ok on the old side, or are missing on one side.
     incomplete: list[RowChange] = field(default_factory=list)
-    # or they have no reading of their memory,
+    # These rows have no reading of their peak memory.
     without_memory: list[RowChange] = field(default_factory=list)
-    # or a slowdown of twice the threshold is not ruled out,
+    # In these rows, a slowdown of twice the threshold is not ruled out.
     unproven: list[RowChange] = field(default_factory=list)
-    # or the ratio is far above the threshold,
+    # These rows' ratios are far above the threshold, but their intervals reach down to 1.
     far: list[RowChange] = field(default_factory=list)
-    # or it is above, and other load has widened the interval.
+    # These rows' ratios are above the threshold, and other load has widened their intervals.
     disturbed: list[RowChange] = field(default_factory=list)
 
     # These rows pass, though their intervals reach above the threshold.
@@ -48,7 +51,8 @@ class Judgement:
 
     @property
     def outcome(self) -> Outcome:
-        """A failure stands, even where other rows cannot be judged."""
+        """Whether the gate passes, fails or cannot judge. A failing row fails the gate even if
+        other rows cannot be judged."""
         if self.slower or self.larger or self.broken:
             return "failed"
         if self.obstacles or self.incomplete or self.without_memory or self.too_noisy:
@@ -57,6 +61,7 @@ class Judgement:
 
 
 def judge(comparison: Comparison, thresholds: Thresholds) -> Judgement:
+    """Hold each row of a comparison against the thresholds for time and memory."""
     judgement = Judgement(thresholds, list(comparison.obstacles))
     judgement.broken = comparison.of_kind("newly failing")
     judgement.incomplete = comparison.of_kind("still failing", "newly ok", "added", "removed")
@@ -78,7 +83,7 @@ def _judge_times(judgement: Judgement, comparison: Comparison, threshold: float)
             judgement.slower.append(change)
         elif change.under_load and ratio.value > 1 + threshold:
             judgement.disturbed.append(change)
-        elif ratio.value > (1 + threshold) * (1 + FAR) * max(change.machine_slowdown, 1):
+        elif ratio.value > (1 + threshold) * (1 + FAR_MARGIN) * max(change.machine_slowdown, 1):
             judgement.far.append(change)
         elif id(change) in outermost and ratio.high >= 1 + 2 * threshold:
             judgement.unproven.append(change)
@@ -97,9 +102,13 @@ def _judge_memory(judgement: Judgement, comparison: Comparison, threshold: float
 
 
 def to_retest(comparison: Comparison, thresholds: Thresholds, first: bool) -> list[RowChange]:
-    """The rows that need more rounds: at `first` all that may lie on either side of the
-    threshold, and later those that keep the gate from an answer."""
-    judgement, threshold = judge(comparison, thresholds), thresholds.time
+    """Return the rows that need more rounds before the gate can decide.
+
+    The `first` retest takes all rows that may lie on either side of the threshold. Later ones take
+    only the rows that still keep the gate from an answer.
+    """
+    judgement = judge(comparison, thresholds)
+    threshold = thresholds.time
     if threshold is None or judgement.broken or judgement.larger:
         return []
     if not first:
@@ -111,7 +120,8 @@ def to_retest(comparison: Comparison, thresholds: Thresholds, first: bool) -> li
 
 
 def rounds_to_settle(changes: Sequence[RowChange], threshold: float) -> int | None:
-    """About how many rounds would settle these rows, if their ratios stay as they are."""
+    """Estimate how many rounds would let the gate decide on these rows, if their ratios stay as
+    they are. Return None if no number of rounds would."""
     needed = []
     for change in changes:
         if not (change.ratio and change.ratio.high):

@@ -1,4 +1,4 @@
-"""Which row of one side belongs with which of the other."""
+"""Pair each row on one side of a comparison with its counterpart on the other side."""
 
 from collections import defaultdict, deque
 from collections.abc import Callable, Hashable, Sequence
@@ -10,7 +10,10 @@ from xbench.results.schema import Document, Row, TargetRecord
 
 
 def matched_targets(old: Document, new: Document) -> list[tuple[TargetRecord, TargetRecord]]:
-    """By id; then by framework, where that leaves no choice, as a setting is part of an id."""
+    """Pair the targets of two results by id, and then by framework if each side has one left.
+
+    The second step is needed because a changed setting changes a target's id.
+    """
     before, after = ({target["id"]: target for target in one["targets"]} for one in (old, new))
     pairs = [(before.pop(name), after.pop(name)) for name in list(before) if name in after]
     for framework in dict.fromkeys(target["framework"] for target in before.values()):
@@ -24,12 +27,16 @@ def matched_targets(old: Document, new: Document) -> list[tuple[TargetRecord, Ta
 
 
 def across_results(old: Document, new: Document) -> list[RowChange]:
-    """By what rows compute. Names settle which of several equal layers is which, and pair a
-    network or a group whose layers have changed."""
+    """Pair the rows of two results by what they compute.
+
+    Names settle which of several equal layers is which, and pair a network or a group whose
+    layers have changed.
+    """
     renamed = {before["id"]: after["id"] for before, after in matched_targets(old, new)}
 
     def work(row: Row, is_old: bool) -> Hashable:
-        return renamed.get(row["target"]) if is_old else row["target"], row["key"], row["dtype"]
+        target = renamed.get(row["target"]) if is_old else row["target"]
+        return target, row["key"], row["dtype"]
 
     def named_work(row: Row, is_old: bool) -> Hashable:
         return work(row, is_old), row["benchmark"], row["layer"]
@@ -45,7 +52,9 @@ def across_results(old: Document, new: Document) -> list[RowChange]:
 
     def name(row: Row, is_old: bool) -> Hashable:
         target = renamed.get(row["target"]) if is_old else row["target"]
-        return (target, *_place(row), row["batch"], row["dtype"]) if changed(row) else object()
+        if not changed(row):
+            return object()  # equal to nothing, so the row stays unpaired
+        return target, *_place(row), row["batch"], row["dtype"]
 
     wholes, olds, news = _paired(olds, news, name)
     edited = [replace(change, edits=changed(change.row)) for change in wholes]
@@ -57,6 +66,7 @@ def _place(row: Row) -> tuple[str, str | None, str]:
 
 
 def within_result(document: Document) -> list[RowChange]:
+    """Pair each other target's rows with the baseline's, by benchmark, layer and phase."""
     first, *others = (
         [row for row in document["rows"] if row["target"] == target["id"]]
         for target in document["targets"]
@@ -69,13 +79,17 @@ def within_result(document: Document) -> list[RowChange]:
 
 
 def _alone(olds: Sequence[Row], news: Sequence[Row]) -> list[RowChange]:
+    """Wrap the rows that have no partner as removed or added rows."""
     return [*(RowChange(row, None) for row in olds), *(RowChange(None, row) for row in news)]
 
 
 def _paired(
     olds: Sequence[Row], news: Sequence[Row], identity: Callable[[Row, bool], Hashable]
 ) -> tuple[list[RowChange], list[Row], list[Row]]:
-    """The pairs, and the old and the new rows that are left."""
+    """Pair old and new rows that have the same `identity(row, is_old)`, in order.
+
+    Return the pairs, the unpaired old rows and the unpaired new rows.
+    """
     waiting: dict[Hashable, deque[Row]] = defaultdict(deque)
     for row in olds:
         waiting[identity(row, True)].append(row)

@@ -1,4 +1,4 @@
-"""What a comparison holds."""
+"""The data classes of a comparison: pairs of rows, and differences in set-up."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -15,21 +15,23 @@ Kind = Literal[
 
 @dataclass(frozen=True)
 class RowChange:
-    """A row before and after. In one result, `old` is the first target's."""
+    """A pair of an old and a new row, of which one may be missing. When the targets of one result
+    are compared, `old` is the baseline's row."""
 
     old: Row | None
     new: Row | None
     # New time over old, if both rows are ok.
     ratio: Estimate | None = None
-    # Of a network or a group that is paired by its name alone: how its work differs.
+    # How the work differs, for a network or a group that is paired by its name alone.
     edits: Sequence[str] = ()
-    # Of two runs: the rows hold only their rounds at the machine's full speed,
+    # Across two runs: whether the rows hold only their rounds at the machine's full speed.
     at_full_speed: bool = False
-    # and how many times as long fixed work took during the new row's rounds.
+    # Across two runs: how many times as long fixed work took during the new row's rounds.
     machine_slowdown: float = 1.0
 
     @property
     def row(self) -> Row:
+        """The new row, or the old row if there is no new one."""
         row = self.new or self.old
         assert row is not None
         return row
@@ -46,24 +48,26 @@ class RowChange:
 
     @property
     def under_load(self) -> bool:
+        """Whether other programs or the virtual machine's host took CPU time from either row."""
         flags = (flag for row in (self.old, self.new) if row for flag in row["flags"])
         return not {"load", "steal"}.isdisjoint(flags)
 
     @property
     def retested_from(self) -> int:
-        """The first of the fresh rounds that a gate took of both rows; 0 if it took none."""
+        """The index of the first round that a gate added to retest both rows. It is 0 unless both
+        have at least two such rounds."""
         start = self.row.get("retest_from") or 0
         rounds = min(len(row["samples"]) if row else 0 for row in (self.old, self.new))
         return start if rounds > start + 1 else 0
 
     @property
     def retests(self) -> int:
-        """How many times a gate has added fresh rounds, and looked at them."""
+        """How many times a gate has added rounds to the pair of rows and judged them again."""
         return (self.row.get("retests") or 0) if self.retested_from else 0
 
     @property
     def peak_bytes(self) -> tuple[int, int] | None:
-        """The old row's and the new one's, if both are known."""
+        """The peak memory of the old row and of the new row, or None unless both are known."""
         old, new = (row["peak_bytes"] if row else None for row in (self.old, self.new))
         return None if old is None or new is None else (old, new)
 
@@ -74,30 +78,34 @@ class RowChange:
 
 @dataclass(frozen=True)
 class SetupDifference:
-    """In the machine, a version or a setting."""
+    """A property of the machine, a version or a setting that differs between two compared sides."""
 
     what: str
     old: Any
     new: Any
-    # The times come from other hardware.
+    # Whether the difference means that the times come from different hardware.
     hardware: bool = False
 
 
 @dataclass(frozen=True)
 class Comparison:
-    # What is compared with what: two files, or the first target and the others.
+    """Two results, or the targets of one result, compared row by row."""
+
+    # The names of the two sides: two files, or the first target and the others.
     old: str
     new: str
-    # The largest changes first.
+    # The clear changes come first, with the largest on top.
     changes: Sequence[RowChange]
     differences: Sequence[SetupDifference]
-    # Why a gate could not pass it, each with the fix.
+    # Messages that say why no gate could pass this comparison, and how to fix that.
     obstacles: Sequence[str]
-    # Likewise, for a gate on time only.
+    # More such messages, which matter only to a gate on time.
     timing_obstacles: Sequence[str]
-    # Between two runs that have a probe.
+    # The change in the machine's speed, for two runs that both have a speed probe.
     drift: Drift | None = None
+    # Whether the sides are targets of one run, which alternated within each round.
     interleaved: bool = False
+    # Whether both sides used the same version of the timing method.
     timed_alike: bool = True
 
     def of_kind(self, *kinds: Kind) -> list[RowChange]:
@@ -109,8 +117,8 @@ class Comparison:
 
 
 def outermost(changes: Sequence[RowChange]) -> list[RowChange]:
-    """The timed rows that are no part of another: whole networks, benchmarks of one layer, and
-    layers whose network is not compared."""
+    """Return the timed rows that are not part of another row: whole networks, benchmarks of one
+    layer, and layers whose network is not compared."""
     timed = [change for change in changes if change.kind == "timed"]
     networks = {
         (row["benchmark"], row["target"], row["phase"])

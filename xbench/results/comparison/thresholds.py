@@ -1,4 +1,4 @@
-"""The value of `--fail-above`."""
+"""Parse and hold the thresholds that `--fail-above` gives."""
 
 from dataclasses import dataclass
 from typing import Any, Self
@@ -11,14 +11,14 @@ _FORM = "should be a percentage, such as 10%, or 10%,memory=25%, or memory=25%"
 
 @dataclass(frozen=True)
 class Thresholds:
-    """By what share a row's time and its peak memory may grow. None is not gated."""
+    """The shares by which a row's time and its peak memory may grow. None means no limit."""
 
     time: float | None = None
     memory: float | None = None
 
     @classmethod
     def parse(cls, value: Any) -> Self:
-        """Raises ValueError."""
+        """Parse a text such as "10%,memory=25%". Raise ValueError if it is malformed."""
         found: dict[str, float] = {}
         for part in str(value).split(","):
             name, _, amount = part.rpartition("=")
@@ -33,6 +33,7 @@ class Thresholds:
 
     @classmethod
     def from_flag(cls, value: Any) -> Self:
+        """Parse the value of `--fail-above`. Raise InputError if it is malformed."""
         try:
             return cls.parse(value)
         except ValueError as error:
@@ -40,7 +41,8 @@ class Thresholds:
 
     @property
     def stored(self) -> float | str:
-        """As a result's options hold it: a number if it is about time alone."""
+        """The thresholds as a result's options store them: a number if only time is limited, and
+        otherwise text."""
         return self.time if self.time is not None and self.memory is None else str(self)
 
     def __str__(self) -> str:
