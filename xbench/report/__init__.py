@@ -1,1 +1,1 @@
-"""One file per output format, over one shared view of a result."""
+"""Reports of results: one shared view of a result, and a module for each output format."""

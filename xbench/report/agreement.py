@@ -1,4 +1,4 @@
-"""One sentence on what the check of a race compared, and how closely that agreed."""
+"""Write the sentence that says what a race's check compared, and how closely it agreed."""
 
 from collections import Counter
 
@@ -14,8 +14,11 @@ _NOUNS = {
 }
 
 
-def what_agreed(document: Document) -> list[str]:
-    """Empty for a suite, and for a race in which no contender has passed against another."""
+def agreement_sentences(document: Document) -> list[str]:
+    """Return a sentence on what a race's check compared, and how closely the contenders agreed.
+
+    The list is empty for a suite, and for a race in which no contender passed against another.
+    """
     compared = {one["name"]: one.get("compared", {}) for one in document["suite"]["benchmarks"]}
     passed = [
         row
@@ -26,22 +29,25 @@ def what_agreed(document: Document) -> list[str]:
     if not passed:
         return []
     targets = list(dict.fromkeys(row["target"] for row in passed))
-    # The sentence must hold for all whom it names.
+    # The sentence must hold for every target that it names, so only shared phases count.
     phases = set.intersection(*({r["phase"] for r in passed if r["target"] == t} for t in targets))
     counts = Counter[str]()
-    for row in (row for row in passed if row["phase"] in phases):
-        counts |= Counter(compared[row["benchmark"]][row["phase"]])
-    things = [
-        f"{count} {_NOUNS[kind][count > 1]}" for kind, count in counts.items() if kind in _NOUNS
-    ]
+    for row in passed:
+        if row["phase"] in phases:
+            counts |= Counter(compared[row["benchmark"]][row["phase"]])
+    things = []
+    for kind, count in counts.items():
+        if kind in _NOUNS:
+            singular, plural = _NOUNS[kind]
+            things.append(f"{count} {plural if count > 1 else singular}")
     if not things:
         return []
-    listed = f"{', '.join(things[:-1])} and {things[-1]}" if things[1:] else things[0]
+    listed = f"{', '.join(things[:-1])} and {things[-1]}" if len(things) > 1 else things[0]
     error = max(row["check_error"] or 0.0 for row in passed)
     closely = f"within {error:.2g} (relative L2 error)" if error else "exactly"
     if passed[0]["check"] == BY_CUSTOM:
         closely = f"by {document['options'].get('compare_by')}"
     elif passed[0]["check"] == BY_TOLERANCE:
         closely += f", where --tolerance allows {document['options'].get('tolerance', 0):g}"
-    verb = "agree" if targets[1:] else "agrees"
+    verb = "agree" if len(targets) > 1 else "agrees"
     return [f"Checked: in {listed}, {first_names(targets)} {verb} with the baseline {closely}."]

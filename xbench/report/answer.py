@@ -1,4 +1,4 @@
-"""What a result says, in plain sentences."""
+"""Summarize a result in plain sentences: its answer, its failures and its context."""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -6,40 +6,44 @@ from typing import Any
 
 from xbench.errors import first_names
 from xbench.graph.phase import Phase
-from xbench.report.agreement import what_agreed
+from xbench.report.agreement import agreement_sentences
 from xbench.report.bisection import bisect_answers
 from xbench.report.choice import choice_answers, is_lowered, is_only_choice
-from xbench.report.numbers import duration, ratio_bounds, ratio_value, says_nothing
-from xbench.report.sources import unlike_translations
+from xbench.report.numbers import duration, is_uninformative, ratio_bounds, ratio_value
+from xbench.report.sources import translation_warnings
 from xbench.report.view import BenchmarkView, Cell, Line, View
 from xbench.results.schema import FAILED, UNCHECKED, Row, row_name
 
-_MOST_ANSWERS = 3
+_MAX_ANSWERS = 3
 _VERDICT_WORDS = {"slower": "slower", "faster": "faster", "same": "the same", "unclear": "unclear"}
 
 
 def answers(view: View) -> list[str]:
-    """A sentence for each benchmark, or one for all of them if they are many."""
+    """Return the sentences that sum up a result: one for each benchmark, or one for all if they are
+    many, with any remarks on the check or on an imported model."""
     if "bisect" in view.document:
-        return [*bisect_answers(view.document), *unproven(view.document["rows"])]
+        return [*bisect_answers(view.document), *unchecked_warning(view.document["rows"])]
     return [
-        *unlike_translations(view),
+        *translation_warnings(view),
         *_answers(view),
-        *what_agreed(view.document),
-        *unproven(view.document["rows"]),
+        *agreement_sentences(view.document),
+        *unchecked_warning(view.document["rows"]),
     ]
 
 
-def unproven(rows: Iterable[Row]) -> list[str]:
-    unchecked = any(row["check"] == UNCHECKED for row in rows)
-    return ["Unchecked: nothing shows that the two sides compute the same."] * unchecked
+def unchecked_warning(rows: Iterable[Row]) -> list[str]:
+    """Return a warning if any row was timed without a check, and otherwise an empty list."""
+    if any(row["check"] == UNCHECKED for row in rows):
+        return ["Unchecked: nothing shows that the two sides compute the same."]
+    return []
 
 
 def _answers(view: View) -> list[str]:
+    """Return the sentences about speed, with tuned and untuned targets described separately."""
     rows = view.document["rows"]
-    if is_only_choice(view) and (view.rivals[1:] or any(map(is_lowered, rows))):
-        # Of a long sweep, the two ends.
-        many = len(view.benchmarks) > _MOST_ANSWERS
+    if is_only_choice(view) and (len(view.rivals) > 1 or any(map(is_lowered, rows))):
+        # A long sweep is described by its first and last points.
+        many = len(view.benchmarks) > _MAX_ANSWERS
         chosen = [view.benchmarks[0], view.benchmarks[-1]] if many else view.benchmarks
         if found := [text for one in chosen for text in choice_answers(view, one)]:
             return found
@@ -52,23 +56,23 @@ def _answers(view: View) -> list[str]:
 
 
 def _of_targets(view: View, targets: Sequence[str]) -> list[str]:
-    """The first is the baseline."""
-    if len(view.benchmarks) > _MOST_ANSWERS:
+    """Return the sentences that compare `targets`, of which the first is the baseline."""
+    if len(view.benchmarks) > _MAX_ANSWERS:
         return [_tally(view, targets) if len(targets) > 1 else _costliest(view, targets)]
     return [_answer(view, one, targets) for one in view.benchmarks] or ["Nothing was measured."]
 
 
 def headline(benchmark: BenchmarkView) -> tuple[str, Line]:
-    """The line that best stands for a benchmark, and what to call it."""
-    # A network of identities is only there to be fed.
-    only_fed = benchmark.feed.phases and {x["op"] for x in benchmark.record["layers"]} == {
-        "identity"
-    }
+    """Return a subject for a sentence, such as "A step of cifar10", and the table line that best
+    represents the benchmark."""
+    # A network of identity layers exists only to time the feeding of its input.
+    only_fed = benchmark.feed.phases and _has_only_identities(benchmark)
     if benchmark.network.phases and not only_fed:
         line = _supported(benchmark, benchmark.network)
         what = "A step" if Phase.STEP in line.phases else "A forward pass"
         is_lone_race = "training" in benchmark.record and not benchmark.record["sweep"]
-        return what if is_lone_race else f"{what} of {benchmark.name}", line
+        subject = what if is_lone_race else f"{what} of {benchmark.name}"
+        return subject, line
     if only_fed or ("feed" in benchmark.record["sweep"] and benchmark.feed.phases):
         return f"Feeding {benchmark.name}", benchmark.feed
     line = _supported(benchmark, benchmark.total)
@@ -83,18 +87,22 @@ def headline(benchmark: BenchmarkView) -> tuple[str, Line]:
     return f"In {benchmark.name}, {which}, {phases},", line
 
 
+def _has_only_identities(benchmark: BenchmarkView) -> bool:
+    return {layer["op"] for layer in benchmark.record["layers"]} == {"identity"}
+
+
 def _supported(benchmark: BenchmarkView, line: Line) -> Line:
-    """Its forward rows alone, where no target has gradients."""
+    """Return the line, reduced to its forward rows if no target supports its other phases."""
     rows = [row for own in line.rows.values() for row in own]
     forward = [row for row in rows if row["phase"] == Phase.FORWARD]
-    if not forward or any(
-        r["status"] != "unsupported" for r in rows if r["phase"] != Phase.FORWARD
-    ):
+    others = [row for row in rows if row["phase"] != Phase.FORWARD]
+    if not forward or any(row["status"] != "unsupported" for row in others):
         return line
     return benchmark.line(line.label, forward, kind=line.kind)
 
 
 def _answer(view: View, benchmark: BenchmarkView, targets: Sequence[str]) -> str:
+    """Return the sentence that gives one benchmark's time in each of the targets."""
     subject, line = headline(benchmark)
     line = line.against(targets[0])
     cells = {target: line.cell(target) or Cell("unfinished") for target in targets}
@@ -110,13 +118,16 @@ def _answer(view: View, benchmark: BenchmarkView, targets: Sequence[str]) -> str
 
 
 def _comparison(cell: Cell) -> str:
+    """Return the parenthesis that follows a time, such as " (slower: 13 to 28 times as long)"."""
     if not cell.ratio:
-        return " (no ratio, as only one of the two copies its input)" * cell.unlike
-    if says_nothing(cell.ratio):
+        return (
+            " (no ratio, as only one of the two copies its input)" if cell.only_one_copies else ""
+        )
+    if is_uninformative(cell.ratio):
         return " (unclear: too noisy to compare)"
-    bounds, times = ratio_bounds(cell.ratio), f"{ratio_value(cell.ratio)} times as long"
+    bounds = ratio_bounds(cell.ratio)
     if not bounds:
-        return f" (about {times}, from one round)"
+        return f" (about {ratio_value(cell.ratio)} times as long, from one round)"
     words = {"same": "the same within 5%", "unclear": "no clear difference"}
     return (
         f" ({words.get(str(cell.verdict), cell.verdict)}: {bounds[0]} to {bounds[1]} times as long)"
@@ -124,6 +135,8 @@ def _comparison(cell: Cell) -> str:
 
 
 def _main_cause(view: View, benchmark: BenchmarkView, cells: dict[str, Cell]) -> str:
+    """Return a clause that names the costliest layer of a lone target, or the layer with the widest
+    gap between two targets. Return "" if neither applies."""
     baseline, *rivals = cells
     if len(benchmark.layers) < 2 or baseline != view.baseline:
         return ""
@@ -142,6 +155,7 @@ def _main_cause(view: View, benchmark: BenchmarkView, cells: dict[str, Cell]) ->
 
 
 def _tally(view: View, targets: Sequence[str]) -> str:
+    """Sum up many benchmarks in one sentence, with each target's range of ratios and verdicts."""
     clauses = []
     for rival in targets[1:]:
         cells = [headline(one)[1].against(targets[0]).cell(rival) for one in view.benchmarks]
@@ -161,6 +175,7 @@ def _tally(view: View, targets: Sequence[str]) -> str:
 
 
 def _costliest(view: View, targets: Sequence[str]) -> str:
+    """Return the sentence for the benchmark that takes longest in the first target."""
     benchmark = max(view.benchmarks, key=lambda b: headline(b)[1].seconds(targets[0]))
     return (
         f"The costliest of {len(view.benchmarks)} benchmarks: {_answer(view, benchmark, targets)}"
@@ -168,17 +183,21 @@ def _costliest(view: View, targets: Sequence[str]) -> str:
 
 
 def setting_text(value: Any) -> str:
-    return (
-        "unset" if value is None else str(value).lower() if isinstance(value, bool) else str(value)
-    )
+    """Format a setting's value, with "unset" for None and lower case for booleans."""
+    if value is None:
+        return "unset"
+    return str(value).lower() if isinstance(value, bool) else str(value)
 
 
 def unequal_settings(view: View) -> list[str]:
-    """Those that bear on the answer. A table's heading already names the mode and the precision."""
+    """Describe each setting that differs between the untuned targets and may affect the answer.
+
+    The mode and the quantization are left out, since a table's heading already names them.
+    """
     differing = view.differences(view.as_written)
     for expected in ("mode", "quantize", "python"):
         differing.pop(expected, None)
-    # Another environment matters only by what is in it, and the versions are shown.
+    # The path of a target's Python does not matter, but its version does.
     versions = {name: view.targets[name]["libraries"].get("python") for name in view.as_written}
     if len(set(versions.values())) > 1:
         differing["Python"] = versions
@@ -191,7 +210,8 @@ def unequal_settings(view: View) -> list[str]:
 
 
 def problems(view: View) -> list[str]:
-    """Rows without a time, gathered by cause; failures first."""
+    """Describe the rows that have no time, grouped by cause with failures first, and say so if the
+    run is unfinished."""
     causes: dict[tuple[bool, str, str, str], list[str]] = {}
     for row in view.document["rows"]:
         if row["status"] != "ok":
@@ -212,8 +232,9 @@ def problems(view: View) -> list[str]:
 
 
 def context(view: View) -> str:
-    """The machine, the versions, and the settings that all targets share."""
-    first, differing = view.targets[view.baseline]["settings"], view.differences()
+    """Return one line with the versions, the device, and the settings that all targets share."""
+    first = view.targets[view.baseline]["settings"]
+    differing = view.differences()
     versions = dict.fromkeys(f"{t['framework']} {t['version']}" for t in view.targets.values())
     shared = [
         text.format(first[key])

@@ -1,4 +1,4 @@
-"""What a bisection found."""
+"""Describe the findings of `xbench bisect` in sentences."""
 
 from rich.text import Text
 
@@ -11,7 +11,8 @@ from xbench.stats.intervals import Estimate
 
 
 def bisect_answers(document: Document) -> list[str]:
-    """A sentence for the whole history, and one for each finding, oldest first."""
+    """Return a sentence for the whole history, then one for each finding, oldest first, and one for
+    each skipped revision."""
     state = document["bisect"]
     if not document["complete"]:
         return [f"This bisection is unfinished, after {len(state['races'])} races."]
@@ -21,6 +22,7 @@ def bisect_answers(document: Document) -> list[str]:
 
 
 def render_bisection(document: Document, width: int) -> Text:
+    """Render a bisection for the terminal, as a bold summary above a list of findings."""
     summary, *details = bisect_answers(document)
     lines = [line for text in details for line in wrapped(f"- {text}", width, indent="  ")]
     return Text("\n").join([*wrapped(summary, width, "bold"), *lines])
@@ -31,9 +33,11 @@ def _title(revision: str, state: Bisection) -> str:
 
 
 def _summary(state: Bisection) -> str:
-    revisions, kinds = state["revisions"], [finding["kind"] for finding in state["findings"]]
+    revisions = state["revisions"]
+    kinds = [finding["kind"] for finding in state["findings"]]
     noun = "releases" if "package" in state["request"] else "commits"
-    size, steps = percent(state["threshold"]), kinds.count("step")
+    size = percent(state["threshold"])
+    steps = kinds.count("step")
     if steps:
         found = f"{steps} {'step' if steps == 1 else 'steps'} in speed of over {size}"
     elif "gradual" in kinds:

@@ -1,11 +1,11 @@
-"""The choice between run-times: a table with a line for each, and which is the fastest."""
+"""Report a race between run-times: a table with a line for each, and which is the fastest."""
 
 from collections.abc import Iterator, Sequence
 
 from xbench.graph.phase import Phase
 from xbench.report.grid import Column, Grid, ratio_cell_text, time_cell_text
 from xbench.report.numbers import duration, error_text, quantity, ratio_bounds, ratio_value
-from xbench.report.row_grids import Text, field_text
+from xbench.report.row_grids import Text, field_text, text_columns
 from xbench.report.view import BenchmarkView, View, row_estimate
 from xbench.results.schema import Row
 from xbench.stats.intervals import Estimate, verdict
@@ -27,35 +27,42 @@ _NOTE = (
 
 
 def is_choice(view: View) -> bool:
-    """Whether it is a race with a run-time in it."""
+    """Return whether the result is a race that includes a run-time, such as ONNX Runtime."""
     return any(row.get("precision") for row in view.document["rows"])
 
 
 def is_only_choice(view: View) -> bool:
-    """Whether the tables of the choice hold all its rows."""
+    """Return whether the result is a race of run-times with only whole forward passes, so that the
+    table of run-times shows all its rows."""
     rows = view.document["rows"]
     is_all = all(row["scope"] == "network" and row["phase"] == Phase.FORWARD for row in rows)
     return is_all and is_choice(view)
 
 
 def is_lowered(row: Row) -> bool:
+    """Return whether the row ran in a lower precision, by quantization or by a run-time's
+    choice."""
     return row.get("quantization_error") is not None or row.get("precision_error") is not None
 
 
 def error_of(row: Row) -> float | None:
-    """A lower precision's is measured over many batches. None for a row that has not passed."""
+    """Return the relative error of a row's output, or None if the row has not passed a check.
+
+    For a lower precision, this is the error that was measured over many batches.
+    """
     errors = (row.get("quantization_error"), row.get("precision_error"), row["check_error"])
     return next((error for error in errors if error is not None), None)
 
 
 def forward_rows(benchmark: BenchmarkView) -> list[Row]:
-    """The fastest first, and last those without a time."""
+    """Return the whole network's forward rows, fastest first, with the untimed rows last."""
     rows = (row for own in benchmark.network.rows.values() for row in own)
     forward = [row for row in rows if row["phase"] == Phase.FORWARD]
     return sorted(forward, key=lambda row: (not row["seconds"], row["seconds"] or 0.0))
 
 
 def choice_grids(view: View) -> Iterator[Grid]:
+    """Yield a table of run-times for each benchmark, if the result is a race of run-times."""
     benchmarks = [one for one in view.benchmarks if forward_rows(one)] if is_choice(view) else []
     for benchmark in benchmarks:
         rows = forward_rows(benchmark)
@@ -64,10 +71,7 @@ def choice_grids(view: View) -> Iterator[Grid]:
         columns = [
             Column("", "time", list(map(time_cell_text, cells)), values=times),
             Column("", f"÷ {view.baseline}", list(map(ratio_cell_text, cells)), right=False),
-            *(
-                Column(*heading.rpartition("|")[::2], list(map(text, rows)))
-                for heading, text in _TEXTS.items()
-            ),
+            *text_columns(rows, _TEXTS),
         ]
         label = Column("", "run-time", [view.title(row["target"]) for row in rows], right=False)
         title = f"Run-times, at batch {benchmark.record['batch']}{_point(benchmark, ', with ')}"
@@ -76,15 +80,18 @@ def choice_grids(view: View) -> Iterator[Grid]:
 
 
 def _point(benchmark: BenchmarkView, start: str) -> str:
+    """Describe a benchmark's sweep values after the prefix `start`, or return "" if it has none."""
     sweep = dict(benchmark.record["sweep"])
     callers = sweep.pop("concurrency") if benchmark.rows[0].get("concurrency") else 0
     parts = [f"{key}={value}" for key, value in sweep.items()]
-    parts += [f"{callers} caller{'s' * (callers > 1)}"] if callers else []
+    if callers:
+        parts.append(f"{callers} callers" if callers > 1 else f"{callers} caller")
     return start + " and ".join(parts) if parts else ""
 
 
 def choice_answers(view: View, benchmark: BenchmarkView) -> Iterator[str]:
-    """Name the fastest; and if that gives up accuracy, also the fastest that does not."""
+    """Yield a sentence that names the fastest target. If that one gives up precision, yield another
+    that names the fastest in full precision."""
     timed = [row for row in forward_rows(benchmark) if row["seconds"]]
     exact = [row for row in timed if not is_lowered(row)]
     if timed:
@@ -95,7 +102,7 @@ def choice_answers(view: View, benchmark: BenchmarkView) -> Iterator[str]:
 
 
 def _described(view: View, rows: Sequence[Row]) -> str:
-    """Describe the first of the rows, which are in the order of their times."""
+    """Describe the speed and the error of the first of `rows`, which are sorted fastest first."""
     best = rows[0]
     text = f"{view.title(best['target'])}: {duration(row_estimate(best, 'seconds') or 0.0)} a call"
     if best.get("concurrency"):
@@ -120,5 +127,6 @@ def _described(view: View, rows: Sequence[Row]) -> str:
         if verdict(view.intervals.ratio([row], [best])) in ("same", "unclear")
     ]
     if close:
-        text += f" {' and '.join(close)} {'are' if close[1:] else 'is'} not clearly slower."
+        verb = "are" if len(close) > 1 else "is"
+        text += f" {' and '.join(close)} {verb} not clearly slower."
     return text

@@ -1,15 +1,15 @@
-"""A comparison as a table for the terminal, and as Markdown for a pull request."""
+"""Render a comparison as a table for the terminal, or as Markdown for a pull request."""
 
 from rich.text import Text
 
 from xbench.report.comparison_text import Wording
-from xbench.report.markdown import escaped, markdown_grid, within_comment
+from xbench.report.markdown import escaped, fit_to_comment, markdown_grid
 from xbench.report.table import DEFAULT_WIDTH
 from xbench.report.terminal import laid_out, wrapped
 
 
 def comparison_table(wording: Wording, width: int = DEFAULT_WIDTH) -> Text:
-    """The answer comes last, where the prompt leaves it in view."""
+    """Render a comparison for the terminal. The answer comes last, so that it stays in view."""
     notes = ((wording.untimed(), ""), (wording.differences(), ""), (wording.cautions(), "yellow"))
     blocks = [
         *(list(laid_out(grid, width)) for grid in (wording.grid(), wording.percentiles()) if grid),
@@ -23,7 +23,7 @@ def comparison_table(wording: Wording, width: int = DEFAULT_WIDTH) -> Text:
 
 
 def comparison_verdict(wording: Wording, width: int) -> Text:
-    """To follow a run's own table, which has the rows."""
+    """Render only a comparison's cautions and answers, to follow a run's own table of rows."""
     cautions = [
         line for text in wording.cautions() for line in wrapped(text, width, "yellow", "  ")
     ]
@@ -32,10 +32,12 @@ def comparison_verdict(wording: Wording, width: int) -> Text:
 
 
 def comparison_markdown(wording: Wording) -> str:
-    """The answer comes first, and the smallest changes last, where a long comment is cut."""
+    """Render a comparison as Markdown. The answer comes first and the smallest changes last, since
+    a long comment is cut at the end."""
     lines = [line for answer in wording.answers() for line in (f"**{escaped(answer)}**", "")]
     notes = [*wording.cautions(), *wording.untimed(), *wording.differences()]
-    lines += [*(f"- {escaped(note)}" for note in notes), ""] if notes else []
+    if notes:
+        lines += [*(f"- {escaped(note)}" for note in notes), ""]
     for grid in filter(None, (wording.percentiles(), wording.grid())):
         lines += [*markdown_grid(grid), ""]
-    return within_comment(lines)
+    return fit_to_comment(lines)

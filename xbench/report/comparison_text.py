@@ -1,13 +1,13 @@
-"""What a comparison says, in sentences and grids, whatever the format."""
+"""Turn a comparison into sentences and tables that any output format can lay out."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from math import exp
 
 from xbench.errors import InputError, first_names
-from xbench.report.answer import setting_text, unproven
+from xbench.report.answer import setting_text, unchecked_warning
 from xbench.report.gate_text import GateWording, RowNames, count_of_rows, memory_text
-from xbench.report.grid import DOUBT_MARK, DOUBTS, Column, Grid
+from xbench.report.grid import DOUBT_MARK, DOUBTFUL_FLAGS, Column, Grid
 from xbench.report.numbers import duration, ratio_text
 from xbench.report.serving import ROUGH_NOTE, percentile_text
 from xbench.report.view import row_estimate
@@ -19,17 +19,21 @@ from xbench.results.row_filter import RowFilter
 from xbench.results.schema import Document, Row
 from xbench.stats.percentiles import PERCENTILES
 
-_MOST_LISTED = 10
+_MAX_LISTED = 10
 _UNTIMED: tuple[Kind, ...] = ("newly failing", "still failing", "newly ok", "added", "removed")
 
 
 class Wording:
+    """The sentences and tables that describe a comparison, and its gate if it has one."""
+
     def __init__(self, comparison: Comparison, judgement: Judgement | None) -> None:
         self._comparison, self._judgement = comparison, judgement
         self._names = RowNames(comparison)
         self.gate = GateWording(comparison, judgement) if judgement else None
 
     def answers(self) -> list[str]:
+        """Return a count of the rows by verdict, then the gate's verdict and a warning about
+        unchecked rows where those apply."""
         comparison = self._comparison
         counts: Counter[str] = Counter(
             (change.verdict or "without a verdict") if change.ratio else change.kind
@@ -41,10 +45,11 @@ class Wording:
             f"{comparison.new} against {comparison.old}, {count_of_rows(counts.total())}: {tally}."
         )
         rows = (row for change in comparison.changes for row in (change.old, change.new) if row)
-        return [summary, *([self.gate.verdict()] if self.gate else []), *unproven(rows)]
+        verdicts = [self.gate.verdict()] if self.gate else []
+        return [summary, *verdicts, *unchecked_warning(rows)]
 
     def cautions(self) -> list[str]:
-        """What limits the answer."""
+        """Return the warnings that limit how far the comparison can be trusted."""
         comparison = self._comparison
         if self.gate:
             found = self.gate.cautions()
@@ -58,7 +63,7 @@ class Wording:
         return found
 
     def untimed(self) -> Iterator[str]:
-        """The rows that have no ratio, gathered by cause."""
+        """Yield sentences that list the failing, newly ok, added and removed rows, by cause."""
         for kind in _UNTIMED:
             causes: dict[str, list[RowChange]] = {}
             for change in self._comparison.of_kind(kind):
@@ -68,16 +73,17 @@ class Wording:
                     cause = f" ({': '.join(filter(None, [new['status'], new['message']]))})"
                 causes.setdefault(cause, []).append(change)
             for cause, changes in causes.items():
-                yield f"{kind.capitalize()}: {self._names.listed(changes, _MOST_LISTED)}{cause}"
+                yield f"{kind.capitalize()}: {self._names.listed(changes, _MAX_LISTED)}{cause}"
 
     def differences(self) -> list[str]:
+        """Describe the edited networks, and the differences in machine, versions and settings."""
         edited = {
             " ".join(filter(None, [c.row["benchmark"], c.row["layer"]])): c.edits
             for c in self._comparison.changes
             if c.edits
         }
         return [
-            f"{name} was edited, so its work differs: {first_names(edits, _MOST_LISTED)}"
+            f"{name} was edited, so its work differs: {first_names(edits, _MAX_LISTED)}"
             for name, edits in edited.items()
         ] + [
             f"{found.what} differs: {setting_text(found.old)} -> {setting_text(found.new)}"
@@ -85,6 +91,7 @@ class Wording:
         ]
 
     def grid(self) -> Grid | None:
+        """Return the table of both times and their ratio, or None if no row has both times."""
         timed = self._comparison.of_kind("timed")
         if not timed:
             return None
@@ -104,7 +111,7 @@ class Wording:
         return Grid("", columns, strong=strong, note=" ".join(self._legend(timed)))
 
     def percentiles(self) -> Grid | None:
-        """Of the rows that have single calls on both sides."""
+        """Return the table of latency percentiles, or None if no row has them on both sides."""
         found = [
             (change, change.old, change.new)
             for change in self._comparison.of_kind("timed")
@@ -122,8 +129,9 @@ class Wording:
             for percent in PERCENTILES
             for name, rows in zip(names, sides, strict=True)
         ]
-        rough = any(row.get("rough_percentiles") for rows in sides for row in rows)
-        note = "Percentiles have no intervals, and no gate uses them." + f" {ROUGH_NOTE}" * rough
+        note = "Percentiles have no intervals, and no gate uses them."
+        if any(row.get("rough_percentiles") for rows in sides for row in rows):
+            note += f" {ROUGH_NOTE}"
         label = Column("", "row", list(map(self._names.of, changes)), right=False)
         return Grid("Single calls", [label, *columns], note=note)
 
@@ -145,12 +153,12 @@ class Wording:
             yield f"They allow for the machine's drift ({seen})."
         if any(change.at_full_speed for change in timed):
             yield "Where both runs have enough, only rounds at the machine's full speed count."
-        if any(_doubted(change.old) or _doubted(change.new) for change in timed):
+        if any(_is_doubtful(change.old) or _is_doubtful(change.new) for change in timed):
             yield f"{DOUBT_MARK} marks a time that a warning of its run puts in doubt."
 
 
 def gate_of(document: Document, name: str = "The run") -> Wording | None:
-    """The comparison that the run's own `--fail-above` asks for. None if it had none."""
+    """Judge a result by the `--fail-above` of its own run. Return None if the run had none."""
     given = document["options"].get("fail_above")
     if given is None:
         return None
@@ -161,10 +169,14 @@ def gate_of(document: Document, name: str = "The run") -> Wording | None:
     return Wording(comparison, judge(comparison, Thresholds.from_flag(given)))
 
 
-def _doubted(row: Row | None) -> bool:
-    return row is not None and any(flag in DOUBTS for flag in row["flags"])
+def _is_doubtful(row: Row | None) -> bool:
+    """Return whether the row has a flag that puts its time in doubt."""
+    return row is not None and any(flag in DOUBTFUL_FLAGS for flag in row["flags"])
 
 
 def _time(row: Row | None) -> str:
     time = row_estimate(row, "seconds") if row else None
-    return DOUBT_MARK * _doubted(row) + duration(time) if time else ""
+    if not time:
+        return ""
+    mark = DOUBT_MARK if _is_doubtful(row) else ""
+    return mark + duration(time)

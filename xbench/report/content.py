@@ -1,4 +1,4 @@
-"""What every format says about a result. The formats differ only in how they lay it out."""
+"""Gather what every format says about a result. The formats differ only in their layout."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,36 +8,43 @@ from xbench.report.answer import answers, context, headline, problems, unequal_s
 from xbench.report.choice import choice_grids, is_only_choice
 from xbench.report.devices import device_grids
 from xbench.report.explanations import Passage, distinct_explanations
-from xbench.report.findings.beside_the_time import findings_beside
-from xbench.report.grid import DOUBT_MARK, DOUBTS, Grid, detail_grids, host_profile_grids
+from xbench.report.findings.remarks import other_findings
+from xbench.report.grid import DOUBT_MARK, DOUBTFUL_FLAGS, Grid, detail_grids, host_profile_grids
 from xbench.report.sections import Section, Style, sections
 from xbench.report.serving import flag_notes, serving_grids, start_up_grids
 from xbench.report.sources import source_grids
 from xbench.report.tuning import tunings
 from xbench.report.view import View
 
-_MOST_BENCHMARKS, _MOST_FINDINGS = 3, 8
+# A result with more benchmarks than this gets no findings.
+_MAX_BENCHMARKS = 3
+_MAX_FINDINGS = 8
 # A warning about single layers bears on the answer if they make this share of a target's time.
 _DECISIVE_SHARE = 0.25
 
 
 @dataclass(frozen=True)
 class Content:
+    """All the sentences and tables of a result's report, ready for a format to lay out."""
+
     title: str
     answers: Sequence[str]
     # What else could change a decision, such as memory.
     findings: Sequence[str]
     # Failed rows and unequal settings.
     caveats: Sequence[str]
-    # The run's warnings that bear on the answer, and its others.
+    # The run's warnings that bear on the answer.
     warnings: Sequence[str]
+    # The run's other warnings.
     minor_warnings: Sequence[str]
     context: str
     legend: str
     tunings: Sequence[Passage]
     explanations: Sequence[Passage]
+    # The tables of run-times.
     choice: Sequence[Grid]
     sections: Sequence[Section]
+    # The times of imported models in their original form.
     sources: Sequence[Grid]
     costs: Sequence[Grid]
     serving: Sequence[Grid]
@@ -47,7 +54,7 @@ class Content:
 
     @property
     def other_grids(self) -> list[Grid]:
-        """Those that follow the choice and the sections."""
+        """The tables that are shown after the table of run-times and the tables of times."""
         groups = (self.sources, self.costs, self.serving, self.start_up, self.devices)
         return [grid for grids in (*groups, self.host_profiles) for grid in grids]
 
@@ -79,15 +86,18 @@ def content_of(view: View, style: Style) -> Content:
 
 
 def _findings(view: View) -> list[str]:
-    if len(view.benchmarks) > _MOST_BENCHMARKS or "bisect" in view.document:
+    """Return remarks beyond the main time, such as on memory, if the benchmarks are few."""
+    if len(view.benchmarks) > _MAX_BENCHMARKS or "bisect" in view.document:
         return []
     found = [
-        text for one in view.benchmarks for text in findings_beside(view, one, headline(one)[1])
+        text for one in view.benchmarks for text in other_findings(view, one, headline(one)[1])
     ]
-    return found[:_MOST_FINDINGS]
+    return found[:_MAX_FINDINGS]
 
 
 def _bears_on_answer(view: View, warning: str) -> bool:
+    """Return whether a warning could change the result's answer. A warning about single layers can
+    only if those layers take a large share of a target's time."""
     flag = flag_behind(warning)
     if flag is None or flag == "impossible":
         return True
@@ -102,12 +112,13 @@ def _bears_on_answer(view: View, warning: str) -> bool:
 
 
 def _legend(view: View) -> list[str]:
+    """Return the notes that explain the ratios and marks that occur in the result's tables."""
     rows = view.document["rows"]
     notes = []
     if any(row["ratio_low"] for row in rows):
         notes.append("A ratio is a time over the baseline's, with its 95% interval.")
     elif any(row["seconds"] for row in rows) and not any(row["seconds_low"] for row in rows):
         notes.append("One round gives no intervals and no verdicts.")
-    if any(flag in DOUBTS for row in rows for flag in row["flags"]):
+    if any(flag in DOUBTFUL_FLAGS for row in rows for flag in row["flags"]):
         notes.append(f"{DOUBT_MARK} marks a time that a warning puts in doubt.")
     return notes

@@ -1,4 +1,4 @@
-"""Every row of one result or several, for a spreadsheet."""
+"""Render every row of one or more results as CSV, for a spreadsheet."""
 
 import csv
 import io
@@ -10,19 +10,20 @@ from xbench.results.schema import MEASURED_FIELDS, Document
 
 _SERIES = ("samples", "set_aside", "probe_seconds", "latencies")
 _COLUMNS = [name for name in MEASURED_FIELDS if name not in _SERIES]
-_STARTS_A_FORMULA = ("=", "+", "-", "@", "\t", "\r")
+_FORMULA_PREFIXES = ("=", "+", "-", "@", "\t", "\r")
 
 
 def _cell(value: Any) -> Any:
+    """Encode a list or a dict as JSON, and prefix `'` to text that would start a formula."""
     if isinstance(value, list | dict):
         return json.dumps(value, ensure_ascii=False) if value else ""
-    if isinstance(value, str) and value.lstrip(" ").startswith(_STARTS_A_FORMULA):
+    if isinstance(value, str) and value.lstrip(" ").startswith(_FORMULA_PREFIXES):
         return f"'{value}"
     return value
 
 
 def render_csv(documents: Sequence[Document]) -> str:
-    """With several results, a first column says when each row's run began."""
+    """Render all rows as CSV. With several results, the first column says when each run began."""
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
     columns = ["created", *_COLUMNS] if len(documents) > 1 else _COLUMNS

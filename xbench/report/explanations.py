@@ -1,4 +1,4 @@
-"""What `explain` has added to a result, as text."""
+"""Turn what `xbench explain` added to a result into passages of text."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -10,13 +10,15 @@ from xbench.report.view import View
 from xbench.results.schema import Kernel, Row, row_name
 
 PASTE = "To get this in your own program, paste:"
-_MOST_KERNELS = 4
-# A kernel that takes less of its row than this is not named.
-_LEAST_SHARE = 0.02
+_MAX_KERNELS = 4
+# A kernel with less than this share of its row's kernel time is not named.
+_MIN_SHARE = 0.02
 
 
 @dataclass(frozen=True)
 class Passage:
+    """A titled list of points in a report, which may end with a command, code or tables."""
+
     title: str
     points: list[str]
     command: str = ""
@@ -26,16 +28,21 @@ class Passage:
 
 
 def explanations(view: View) -> Iterator[tuple[Row, Passage]]:
-    """For each row that has one."""
-    rows, several = view.document["rows"], len(view.benchmarks) > 1
+    """Yield each row that has findings, with a passage of its findings, kernels and source
+    lines."""
+    rows = view.document["rows"]
+    several = len(view.benchmarks) > 1
     profiled: dict[tuple[object, ...], list[Row]] = {}
-    for row in (row for row in rows if row.get("kernels") or row.get("lines")):
-        profiled.setdefault((row["benchmark"], row["layer"], row["phase"]), []).append(row)
+    for row in rows:
+        if row.get("kernels") or row.get("lines"):
+            profiled.setdefault((row["benchmark"], row["layer"], row["phase"]), []).append(row)
     folder = view.document["options"].get("race", {}).get("folder", "")
-    for row in (row for row in rows if row.get("findings")):
+    for row in rows:
+        if not row.get("findings"):
+            continue
         beside = profiled.get((row["benchmark"], row["layer"], row["phase"]), ())
         sides = [other for other in beside if other is row or not other.get("findings")]
-        points = ["Cause: " * f["cause"] + f["text"] for f in row["findings"] or ()]
+        points = [f"Cause: {f['text']}" if f["cause"] else f["text"] for f in row["findings"] or ()]
         points += [
             f"Kernels in {side['target']}: {_listed(side['kernels'] or [])}."
             for side in sides
@@ -51,7 +58,8 @@ def _lines_show_kernels(row: Row) -> bool:
 
 
 def distinct_explanations(view: View) -> list[Passage]:
-    """Equal layers share one. The costliest row comes first."""
+    """Return the passages that explain rows, costliest row first. Equal layers share one
+    passage."""
     found: dict[tuple[str, str], Passage] = {}
     for row, passage in sorted(explanations(view), key=lambda pair: -(pair[0]["seconds"] or 0)):
         if (row["key"], row["target"]) not in found:
@@ -63,12 +71,13 @@ def distinct_explanations(view: View) -> list[Passage]:
 
 
 def _listed(kernels: list[Kernel]) -> str:
-    least = _LEAST_SHARE * sum(kernel["seconds"] for kernel in kernels)
-    named = [kernel for kernel in kernels[:_MOST_KERNELS] if kernel["seconds"] >= least]
-    texts = [
-        k["name"] + f" ×{k['calls']:g}" * (k["calls"] != 1) + f" {duration(k['seconds'])}"
-        for k in named
-    ]
+    """List the costliest kernels with their times, and sum up the rest."""
+    least = _MIN_SHARE * sum(kernel["seconds"] for kernel in kernels)
+    named = [kernel for kernel in kernels[:_MAX_KERNELS] if kernel["seconds"] >= least]
+    texts = []
+    for kernel in named:
+        count = f" ×{kernel['calls']:g}" if kernel["calls"] != 1 else ""
+        texts.append(f"{kernel['name']}{count} {duration(kernel['seconds'])}")
     if rest := kernels[len(named) :]:
         texts.append(f"{len(rest)} more {duration(sum(kernel['seconds'] for kernel in rest))}")
     return "; ".join(texts)

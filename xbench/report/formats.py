@@ -1,4 +1,4 @@
-"""The formats of `xbench report`: those built in, and those that plugins add."""
+"""Find the output formats of `xbench report`, both built in and added by plugins."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -76,7 +76,10 @@ def choose_format(
     plugins: Plugins,
     charts: Sequence[str] = (),
 ) -> ReportFormat:
-    """By name, else by the output's suffix, else the table. `charts` are those of a picture."""
+    """Choose a report format by name, or else by the output's suffix; the default is the table.
+
+    `charts` names the charts to draw, and is refused unless the format is a picture.
+    """
     formats = {found.name: found for found in _built_in(style, charts)}
     added = plugins.offered("xbench_report_formats", lambda f: isinstance(f, ReportFormat), formats)
     formats |= {
@@ -95,6 +98,7 @@ def choose_format(
 
 
 def _guarded(format: ReportFormat, documents: Sequence[Document]) -> str | bytes:
+    """Render with a plugin's format, and turn an exception or a wrong type into an InputError."""
     fix = "fix its plugin, or choose another --format"
     try:
         content: object = format.render(documents)

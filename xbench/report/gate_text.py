@@ -1,15 +1,15 @@
-"""What a gate says: its verdict, and what would settle the rows that it cannot judge."""
+"""Put a gate's judgement into words: its verdict, and how to settle the undecided rows."""
 
 from collections.abc import Iterator, Sequence
 
 from xbench.errors import first_names
-from xbench.report.numbers import quantity, ratio_text, ratio_value, says_nothing
+from xbench.report.numbers import is_uninformative, quantity, ratio_text, ratio_value
 from xbench.results.comparison.gate import Judgement, rounds_to_settle
 from xbench.results.comparison.model import Comparison, RowChange
 from xbench.results.schema import row_name
 from xbench.spec.percentages import percent
 
-_MOST_NAMED = 3
+_MAX_NAMED = 3
 
 
 def count_of_rows(count: int) -> str:
@@ -17,50 +17,60 @@ def count_of_rows(count: int) -> str:
 
 
 def memory_text(change: RowChange) -> str:
+    """Format a row's old and new peak memory as "old -> new", or as "unknown"."""
     sizes = change.peak_bytes
     return " -> ".join(quantity(size, "B", 3) for size in sizes) if sizes else "unknown"
 
 
 def _at_ratio(change: RowChange) -> str:
-    """The ratio is why a row is named, so it is given even if its interval says nothing."""
+    """Return " at RATIO" to follow a row's name, or "" if the row has no ratio.
+
+    The ratio is why the row is named, so its value is given even if its interval is too wide.
+    """
     ratio = change.ratio
     if not ratio:
         return ""
-    return f" at {ratio_value(ratio) if says_nothing(ratio) else ratio_text(ratio)}"
+    return f" at {ratio_value(ratio) if is_uninformative(ratio) else ratio_text(ratio)}"
 
 
 class RowNames:
-    """A row is named with its benchmark and its target only where there are several."""
+    """Names the rows of a comparison. A layer's name includes its benchmark, and any name its
+    target, only if the comparison has several."""
 
     def __init__(self, comparison: Comparison) -> None:
         rows = [change.row for change in comparison.changes]
         self._interleaved = comparison.interleaved
-        self._benchmarks = len({row["benchmark"] for row in rows}) > 1
-        self._targets = len({row["target"] for row in rows}) > 1
+        self._several_benchmarks = len({row["benchmark"] for row in rows}) > 1
+        self._several_targets = len({row["target"] for row in rows}) > 1
 
     def of(self, change: RowChange) -> str:
-        name = row_name(change.row, self._benchmarks)
+        name = row_name(change.row, self._several_benchmarks)
         if change.old and change.old["layer"] != change.row["layer"]:
             name += f" (was {change.old['layer'] or change.old['benchmark']})"
         if change.edits:
             name += " (edited)"
         if self._interleaved and change.retested_from:
             name += " (retested)"
-        return f"{name} on {change.row['target']}" if self._targets else name
+        return f"{name} on {change.row['target']}" if self._several_targets else name
 
-    def listed(self, changes: Sequence[RowChange], most: int = _MOST_NAMED) -> str:
+    def listed(self, changes: Sequence[RowChange], most: int = _MAX_NAMED) -> str:
+        """List the first `most` rows by name, each with its ratio."""
         return first_names([self.of(change) + _at_ratio(change) for change in changes], most)
 
 
 class GateWording:
+    """The sentences that state and justify a gate's verdict on a comparison."""
+
     def __init__(self, comparison: Comparison, judgement: Judgement) -> None:
-        self._judgement, self._names = judgement, RowNames(comparison)
+        self._judgement = judgement
+        self._names = RowNames(comparison)
         self._interleaved = comparison.interleaved
         self._time = judgement.thresholds.time or 0.0
         self._memory = judgement.thresholds.memory or 0.0
         self.outcome = judgement.outcome
 
     def reason(self) -> str:
+        """Return the gate's verdict and all its cautions as one paragraph."""
         return " ".join([self.verdict(), *self.cautions()])
 
     def verdict(self) -> str:
@@ -92,10 +102,12 @@ class GateWording:
             yield f"{count_of_rows(len(broken))} no longer ok: {names.listed(broken)}"
 
     def cautions(self) -> list[str]:
-        """What keeps the gate from passing, each with its fix, and what a pass leaves open."""
+        """Return what keeps the gate from passing, each with its fix, and the slowdowns that a pass
+        does not rule out."""
         return [*self._judgement.obstacles, *self._gaps(), *self._noise()]
 
     def _gaps(self) -> Iterator[str]:
+        """Yield the cautions about rows that lack a time or a memory reading."""
         judgement, names = self._judgement, self._names
         if rows := judgement.incomplete:
             yield (
@@ -111,6 +123,7 @@ class GateWording:
             )
 
     def _noise(self) -> Iterator[str]:
+        """Yield the cautions about rows whose intervals are too wide to decide on."""
         judgement, listed = self._judgement, self._names.listed
         if rows := judgement.far:
             yield f"Far above the threshold, but too noisy to prove: {listed(rows)}."

@@ -1,4 +1,4 @@
-"""A result as Markdown that fits a pull-request comment."""
+"""Render a result as Markdown that fits in a pull-request comment."""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -11,14 +11,15 @@ from xbench.report.sections import Style
 from xbench.report.view import View
 
 # GitHub refuses a comment of more than 65,536 characters.
-_MOST_CHARACTERS = 60_000
-_MOST_NOTES = 20
+_MAX_CHARACTERS = 60_000
+_MAX_NOTES = 20
 # An underscore inside a word means nothing to Markdown.
 _SPECIAL = re.compile(r"[\\`*\[\]|$~#@]|(?<![^\W_])_|_(?![^\W_])|^[-+=]|(?<=\w):(?=//)|(?<=www)\.")
 _ENTITIES = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;"})
 
 
 def escaped(text: str) -> str:
+    """Escape text so that GitHub shows it literally, with no markup, mentions or links."""
     return _SPECIAL.sub(r"\\\g<0>", printable(text).translate(_ENTITIES))
 
 
@@ -32,14 +33,19 @@ def markdown_grid(grid: Grid) -> list[str]:
     lines.append(line("--:" if column.right else ":--" for column in columns))
     for index, texts in enumerate(zip(*(column.texts for column in columns), strict=True)):
         label = f"**{escaped(texts[0])}**" if index in grid.strong else escaped(texts[0])
-        label += f" {REPEAT_MARK}" if index in grid.repeats else ""
+        if index in grid.repeats:
+            label += f" {REPEAT_MARK}"
         indent = "&emsp;" * grid.depths[index] if grid.depths else ""
         lines.append(line([indent + label, *map(escaped, texts[1:])]))
-    return lines + (["", escaped(grid.note)] if grid.note else [])
+    if grid.note:
+        lines += ["", escaped(grid.note)]
+    return lines
 
 
-def within_comment(lines: Iterable[str], ending: str = "") -> str:
-    kept, room = [], _MOST_CHARACTERS - len(ending)
+def fit_to_comment(lines: Iterable[str], ending: str = "") -> str:
+    """Join as many lines as fit in a GitHub comment, and then `ending`, which is always kept."""
+    kept = []
+    room = _MAX_CHARACTERS - len(ending)
     for line in lines:
         room -= len(line) + 1
         if room < 0:
@@ -53,13 +59,15 @@ def within_comment(lines: Iterable[str], ending: str = "") -> str:
 
 
 def _bullets(texts: Sequence[str]) -> list[str]:
-    shown = list(texts[:_MOST_NOTES])
-    shown += [f"... and {len(texts) - _MOST_NOTES} more"] if texts[_MOST_NOTES:] else []
+    shown = list(texts[:_MAX_NOTES])
+    if len(texts) > _MAX_NOTES:
+        shown.append(f"... and {len(texts) - _MAX_NOTES} more")
     return [*(f"- {escaped(text)}" for text in shown), ""] if shown else []
 
 
 def render_markdown(view: View, style: Style) -> str:
-    content, title = content_of(view, style), view.document["options"].get("title")
+    content = content_of(view, style)
+    title = view.document["options"].get("title")
     lines = [f"### {escaped(title)}", ""] if title else []
     lines += [line for answer in content.answers for line in (f"**{escaped(answer)}**", "")]
     lines += _bullets([*content.findings, *content.caveats, *content.warnings])
@@ -75,4 +83,4 @@ def render_markdown(view: View, style: Style) -> str:
         lines += [*markdown_grid(grid), ""]
     lines += _bullets(content.minor_warnings)
     footer = escaped(f"{content.context}. {content.legend}".strip())
-    return within_comment(lines, f"\n{footer}\n\n    {printable(view.document['command'])[:2000]}")
+    return fit_to_comment(lines, f"\n{footer}\n\n    {printable(view.document['command'])[:2000]}")

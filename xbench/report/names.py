@@ -1,4 +1,4 @@
-"""Short names for a result's targets, in place of ids that hold paths and settings."""
+"""Give a result's targets short names, in place of ids that hold paths and settings."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -8,13 +8,14 @@ from typing import Any, cast
 
 from xbench.results.schema import Document
 
-# Their values say what they are.
+# These settings are shown by their values alone, which explain themselves.
 _PLAIN_SETTINGS = ("quantize", "dtype", "layout", "device")
 _LONGEST_VALUE = 24
 
 
 def short_names(ids: Sequence[str]) -> dict[str, str]:
-    """Return a name for each id. Ids stay as they are if the names would not tell them apart."""
+    """Return a short name for each target id. The ids are kept if the short names would not tell
+    them apart."""
     codes, specs = zip(*map(_code_and_spec, ids), strict=True)
     if all(specs) and len(set(codes)) == 1 and len(set(specs)) > 1:
         codes = ("",) * len(ids)
@@ -27,7 +28,11 @@ def short_names(ids: Sequence[str]) -> dict[str, str]:
 
 
 def _code_and_spec(target: str) -> tuple[str, str]:
-    """A suite's target has no code, and a race's may have no spec."""
+    """Split a target id, such as `model.py:build@torch:compile`, into its code and its spec.
+
+    A suite's target has no code, and a race's may have no spec. An id with neither `@` nor `=` is
+    returned as code.
+    """
     found = re.fullmatch(r"([^=]+?)@([A-Za-z][\w-]*(?:[:#].*)?)", target)
     if found:
         return found[1], found[2]
@@ -35,7 +40,7 @@ def _code_and_spec(target: str) -> tuple[str, str]:
 
 
 def _short_paths(codes: Sequence[str]) -> list[str]:
-    """Of the files' paths, keep the folders and the name that differ."""
+    """Shorten file paths to the last folder and the file name, less the parts that all share."""
     paths = {code: PurePosixPath(code).parts for code in codes if re.search(r"\.\w+(:|$)", code)}
     parts = [tuple(p for p in own if p not in ("..", "/")) for own in paths.values()]
     folders = zip(*(own[:-1] for own in parts), strict=False)
@@ -48,6 +53,7 @@ def _short_paths(codes: Sequence[str]) -> list[str]:
 
 
 def _short_spec(spec: str) -> str:
+    """Shorten a spec such as `torch:compile:dtype=bfloat16` to `torch compile bfloat16`."""
     framework, *settings = re.split(r":(?!\d+(?::|$))", spec)
     if not any("=" in setting for setting in settings):
         return spec
@@ -69,7 +75,7 @@ def _short_setting(setting: str) -> str:
 
 
 def for_reading(documents: Sequence[Document], title: str | None = None) -> list[Document]:
-    """Return copies with short names and the title. A table or a page shows those."""
+    """Return copies of the results for display, with short target names and the given title."""
     ids = list(dict.fromkeys(t["id"] for document in documents for t in document["targets"]))
     names = {old: new for old, new in short_names(ids).items() if old != new}
     found = [_renamed(document, names) if names else document.copy() for document in documents]
@@ -83,7 +89,8 @@ def for_reading(documents: Sequence[Document], title: str | None = None) -> list
 
 
 def _renamed(document: Document, names: Mapping[str, str]) -> Document:
-    # An id that is not renamed may begin with one that is.
+    """Return a copy of a result with its targets renamed, also inside messages and warnings."""
+    # The longest ids must match first, since an id that is not renamed may begin with one that is.
     ids = sorted({*names, *(target["id"] for target in document["targets"])}, key=len)
     pattern = re.compile("|".join(map(re.escape, reversed(ids))))
 

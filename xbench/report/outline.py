@@ -1,4 +1,4 @@
-"""A suite before it is run: layers, shapes, parameters and multiply-adds."""
+"""Render a suite for `xbench show`: its layers, shapes, parameters and multiply-adds."""
 
 from collections.abc import Sequence
 from itertools import groupby
@@ -10,7 +10,7 @@ from xbench.report.terminal import laid_out
 
 
 def render_outline(benchmarks: Sequence[Benchmark], width: int) -> str:
-    """Each Network gets a table; Layers that follow each other share one."""
+    """Render a table for each network. Consecutive single-layer benchmarks share one table."""
     groups = groupby(benchmarks, lambda benchmark: benchmark.name if benchmark.is_network else "")
     grids = (_grid(list(group)) for _, group in groups)
     return "\n".join("".join(f"{line.plain}\n" for line in laid_out(grid, width)) for grid in grids)

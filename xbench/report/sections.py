@@ -1,4 +1,4 @@
-"""Which tables a result is shown as, whatever the format."""
+"""Decide which tables of times a result is shown as, whatever the output format."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -11,27 +11,30 @@ from xbench.report.view import Arrangement, BenchmarkView, Line, View
 from xbench.results.schema import BenchmarkRecord
 
 # A Network swept over more points than this gets a line for each, not a table for each.
-_MOST_TABLES = 3
+_MAX_TABLES = 3
 
 
 @dataclass(frozen=True)
 class Style:
-    """How much of a result to show, and in which order."""
+    """The options of a report: how much of a result to show, in which order, under which title."""
 
     depth: int | None = None
     by: Arrangement = "layer"
     details: bool = False
-    # In place of the result's own.
+    # This replaces the result's own title.
     title: str | None = None
 
 
 @dataclass(frozen=True)
 class Section:
+    """The lines of one table of times, before targets and phases are arranged as columns."""
+
     title: str
     heading: str
     lines: Sequence[Line]
-    # One column a target, for each line's phases together.
+    # Whether each target gets a single column, for a line's phases together.
     merged: bool = False
+    # A further column for each target, derived from its time.
     extra: Literal["per sample", "GB/s"] | None = None
     note: str = ""
 
@@ -41,11 +44,13 @@ class Section:
 
 
 def sections(view: View, style: Style) -> Iterator[Section]:
+    """Yield a result's tables of times: those of networks, single layers, sweeps and feeding."""
+
     def together(benchmark: BenchmarkView) -> tuple[bool, str]:
         record = benchmark.record
-        return record["is_network"], record["family"] if record["is_network"] or record[
-            "sweep"
-        ] else ""
+        # Single layers that are not swept share one table, whatever their families.
+        family = record["family"] if record["is_network"] or record["sweep"] else ""
+        return record["is_network"], family
 
     for (is_network, family), group in groupby(view.benchmarks, together):
         benchmarks = list(group)
@@ -55,7 +60,7 @@ def sections(view: View, style: Style) -> Iterator[Section]:
         else:
             wholes = _sweep(family, benchmarks)
             if (
-                len(benchmarks) <= _MOST_TABLES
+                len(benchmarks) <= _MAX_TABLES
                 or not wholes.lines
                 or style.depth
                 or style.by != "layer"
@@ -63,11 +68,14 @@ def sections(view: View, style: Style) -> Iterator[Section]:
                 found = [section for one in benchmarks for section in _network(one, style)] + found
             elif any(benchmark.layers for benchmark in benchmarks):
                 wholes = replace(wholes, note="Add --depth 1 to see each point's layers.")
-            found += [wholes] if benchmarks[0].record["sweep"] else []
+            if benchmarks[0].record["sweep"]:
+                found.append(wholes)
         yield from (section for section in found if section.lines)
 
 
 def _point(benchmark: BenchmarkView, family: str) -> str:
+    """Return a sweep point's label, which is the part of its name in brackets. A benchmark that is
+    not swept keeps its name."""
     swept = benchmark.record["sweep"] and family
     return benchmark.name.removeprefix(family)[1:-1] if swept else benchmark.name
 
@@ -92,7 +100,9 @@ def _sweep(family: str, benchmarks: Sequence[BenchmarkView]) -> Section:
 
 
 def _network(benchmark: BenchmarkView, style: Style) -> Iterator[Section]:
-    record, note = benchmark.record, ""
+    """Yield a network's table of layers, and the table that sets their sum beside the whole."""
+    record = benchmark.record
+    note = ""
     if style.by == "layer":
         depth = style.depth or benchmark.readable_depth()
         lines = benchmark.tree(depth)
@@ -105,7 +115,8 @@ def _network(benchmark: BenchmarkView, style: Style) -> Iterator[Section]:
     lines = [*lines, *summed, *benchmark.groups_as_one_call]
     yield Section(title, "op" if style.by == "op" else "layer", lines, note=note)
 
-    network, totals = benchmark.network, []
+    network = benchmark.network
+    totals = []
     for phase in reversed(network.phases):
         parts = [Phase.FORWARD, Phase.BACKWARD] if phase == Phase.STEP else [Phase.FORWARD]
         if benchmark.has_every_layer and set(parts) <= set(benchmark.total.phases):
@@ -116,6 +127,7 @@ def _network(benchmark: BenchmarkView, style: Style) -> Iterator[Section]:
 
 
 def _facts(record: BenchmarkRecord) -> Iterator[str]:
+    """Yield the parts of a network's title: its batch, parameters, multiply-adds and mode."""
     yield f"batch {record['batch']}"
     params = record.get("params", sum(layer["params"] for layer in record["layers"]))
     if params or "training" not in record:
@@ -127,6 +139,7 @@ def _facts(record: BenchmarkRecord) -> Iterator[str]:
 
 
 def only_phases(line: Line, phases: Sequence[str], label: str) -> Line:
+    """Return a copy of the line with only its rows of `phases`, under a new label."""
     rows = {
         target: [row for row in rows if row["phase"] in phases]
         for target, rows in line.rows.items()

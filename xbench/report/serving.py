@@ -1,4 +1,4 @@
-"""Grids for serving: tokens, percentiles, quantization, changing shapes and set-up."""
+"""Build the tables about serving: tokens, percentiles, quantization, changing shapes and set-up."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
@@ -8,7 +8,7 @@ from xbench.errors import first_names
 from xbench.graph.phase import Phase
 from xbench.lowering.work import BUILT_PER_SHAPE, CACHE_COPIED, WIDENED
 from xbench.report.choice import is_only_choice
-from xbench.report.findings.beside_the_time import winner_with_start_up
+from xbench.report.findings.remarks import winner_with_start_up
 from xbench.report.grid import Grid
 from xbench.report.numbers import duration, error_text, quantity, rounded
 from xbench.report.row_grids import (
@@ -18,7 +18,7 @@ from xbench.report.row_grids import (
     row_grid,
     rows_with,
     time_text,
-    wholes_with,
+    whole_rows_with,
 )
 from xbench.report.view import BenchmarkView, View
 from xbench.results.schema import DEFAULT_CALLS, Row, row_name
@@ -49,19 +49,20 @@ def serving_grids(view: View, everything: bool = False) -> list[Grid]:
 
 
 def start_up_grids(view: View, everything: bool = False) -> list[Grid]:
-    """Start-up is nothing beside a training run, so there it is shown only on request."""
+    """Return the table of set-up times in a list, or an empty list if it is not wanted.
+
+    Set-up is negligible beside a training run, so for training it is shown only on request.
+    """
     serves = not any(benchmark.record["train"] for benchmark in view.benchmarks)
     is_wanted = serves or "calls" in view.document["options"]
-    grid = (
-        _set_up(view)
-        if everything or (is_wanted and len(view.benchmarks) <= _FEW_BENCHMARKS)
-        else None
-    )
+    is_shown = everything or (is_wanted and len(view.benchmarks) <= _FEW_BENCHMARKS)
+    grid = _set_up(view) if is_shown else None
     return [grid] if grid else []
 
 
 def flag_notes(view: View) -> Iterator[str]:
-    """What a target could not avoid, and its times include."""
+    """Yield a note for each extra cost that a target could not avoid, and that its times
+    include."""
     for flag, note in _FLAG_NOTES.items():
         for target in view.targets:
             names = [
@@ -74,20 +75,24 @@ def flag_notes(view: View) -> Iterator[str]:
 
 
 def percentile_text(row: Row, percent: int) -> str:
+    """Format a row's latency percentile, with a mark if too few calls were timed for it."""
     values: Mapping[str, Any] = row
     seconds = values.get(f"p{percent}_seconds")
     rough = f"p{percent}" in (row.get("rough_percentiles") or ())
-    return ROUGH_MARK * rough + duration(seconds) if seconds else ""
+    mark = ROUGH_MARK if rough else ""
+    return mark + duration(seconds) if seconds else ""
 
 
 def _cache_length(benchmark: BenchmarkView) -> int | None:
-    """The number of earlier tokens. It is 0 for a prompt that fills the cache."""
+    """Return the number of earlier tokens in the benchmark's attention cache, or None if it has no
+    cache. The number is 0 for a prompt that fills the cache."""
     nodes: Sequence[Mapping[str, Any]] = benchmark.record["graph"]["nodes"]
     lengths = (n["attributes"].get("cache") for n in nodes if n.get("op") == "attention")
     return next((length for length in lengths if length is not None), None)
 
 
 def _prompt_length(benchmark: BenchmarkView) -> str:
+    """Format the length of the benchmark's first integer input, or return "" if it has none."""
     inputs = benchmark.record["graph"].get("inputs", {}).values()
     shapes = (one["shape"] for one in inputs if one.get("kind") == "int" and one["shape"])
     return next((f"{shape[-1]:,}" for shape in shapes), "")
@@ -111,16 +116,16 @@ def _tokens(view: View) -> Grid | None:
     texts: dict[str, Text] = {
         "input|tokens": lambda row: lengths[row["benchmark"]],
         "cached|tokens": lambda row: f"{n:,}" if (n := caches[row["benchmark"]]) else "",
-        "first|token": lambda row: time_text(row) * (row["benchmark"] in prompts),
-        "each|call": lambda row: time_text(row) * (row["benchmark"] not in prompts),
+        "first|token": lambda row: time_text(row) if row["benchmark"] in prompts else "",
+        "each|call": lambda row: "" if row["benchmark"] in prompts else time_text(row),
         "tokens|a second": field_text("tokens_per_second", lambda rate: quantity(rate, digits=3)),
         "memory|GB/s": of_peak,
     }
-    rows = [row for row in wholes_with(view, "tokens_per_second") if not row.get("items")]
+    rows = [row for row in whole_rows_with(view, "tokens_per_second") if not row.get("items")]
     if is_only_choice(view):
         return None
     note = "GB/s is the least that a call must read and write, beside this machine's for a copy."
-    return row_grid(view, "Tokens", rows, texts, note * any(map(of_peak, rows)))
+    return row_grid(view, "Tokens", rows, texts, note if any(map(of_peak, rows)) else "")
 
 
 def _generation(view: View) -> Grid | None:
@@ -133,7 +138,7 @@ def _generation(view: View) -> Grid | None:
         "items|a second": field_text("items_per_second", rate),
         "new tokens|a second": field_text("tokens_per_second", rate),
     }
-    return row_grid(view, "Generation", wholes_with(view, "items"), texts)
+    return row_grid(view, "Generation", whole_rows_with(view, "items"), texts)
 
 
 def _percentiles(view: View) -> Grid | None:
@@ -148,14 +153,14 @@ def _percentiles(view: View) -> Grid | None:
     }
     rough = any(row.get("rough_percentiles") for row in rows)
     title = "Simultaneous callers" if has_callers else "Single calls"
-    return row_grid(view, title, rows, texts, ROUGH_NOTE * rough)
+    return row_grid(view, title, rows, texts, ROUGH_NOTE if rough else "")
 
 
 def _quantized(view: View, everything: bool) -> Grid | None:
     texts: dict[str, Text] = {
         "time": time_text,
         "error against|float": field_text("quantization_error", error_text),
-        "weights": lambda row: "widened" * (WIDENED in row["flags"]),
+        "weights": lambda row: "widened" if WIDENED in row["flags"] else "",
     }
     note = "The error is the output's, in relative L2, on seeded weights."
     # A run-time's error is in the table of run-times.
@@ -166,6 +171,7 @@ def _quantized(view: View, everything: bool) -> Grid | None:
 
 
 def _passes(view: View, everything: bool) -> Grid | None:
+    """Build the table of first and later passes, for rows whose input shapes vary."""
     texts = {
         "shapes": field_text("shapes", str),
         "first|pass": field_text("first_pass_seconds", duration),
@@ -182,15 +188,16 @@ def _set_up(view: View) -> Grid | None:
         return duration(target.get("import_seconds", 0.0) + target.get("start_seconds", 0.0))
 
     calls = view.document["options"].get("calls", DEFAULT_CALLS)
+    noun = "call" if calls == 1 else "calls"
     texts: dict[str, Text] = {
         "import|and start": importing,
         "build": field_text("build_seconds", duration),
         "first|call": field_text("first_call_seconds", duration),
         "first|result": field_text("first_result_seconds", duration),
-        f"{calls:,}|call{'s' * (calls != 1)}": field_text("total_seconds", duration),
+        f"{calls:,}|{noun}": field_text("total_seconds", duration),
         "the lead|goes to": partial(winner_with_start_up, view),
     }
-    rows = wholes_with(view, "first_result_seconds")
+    rows = whole_rows_with(view, "first_result_seconds")
     note = "Set-up is timed once, and has no interval."
     if any(row.get("equal_total_calls") for row in rows):
         note += f" The lead is in total time, between a row's target and {view.baseline}."

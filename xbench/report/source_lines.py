@@ -1,4 +1,4 @@
-"""A row's time by source line, as a table."""
+"""Build the table that splits a row's time by source line."""
 
 import re
 from pathlib import PurePath
@@ -8,14 +8,19 @@ from xbench.report.grid import Column, Grid
 from xbench.report.numbers import duration
 from xbench.results.schema import Row, SourceLine
 
-_MOST_LINES, _MOST_KERNELS, _LONGEST_TEXT = 8, 2, 120
-# A line that takes less of its row than this is not shown, nor such a kernel of its line.
-_LEAST_SHARE, _LEAST_KERNEL_SHARE = 0.02, 0.15
+_MAX_LINES = 8
+_MAX_KERNELS = 2
+_LONGEST_TEXT = 120
+# A source line with less than this share of its row's time is not shown.
+_MIN_SHARE = 0.02
+# A kernel with less than this share of its source line's time is not shown.
+_MIN_KERNEL_SHARE = 0.15
 _HEADINGS = ("calls", "forward", "backward", "total", "share")
 
 
 def short_path(file: str, folder: str) -> str:
-    """As seen from `folder`; or for an installed package, from where packages are."""
+    """Return a file's path relative to site-packages if it is installed there, or else relative to
+    `folder` if it lies inside."""
     in_package = re.split(r"[\\/](?:site|dist)-packages[\\/]", file)[-1]
     if in_package == file and PurePath(file).is_relative_to(folder):
         return str(PurePath(file).relative_to(folder))
@@ -27,11 +32,13 @@ def _count(calls: float | None) -> str:
 
 
 def _time(seconds: float, whole: float) -> str:
+    """Format a time, or return "" if it is at most a thousandth of `whole`."""
     return duration(seconds) if seconds > 1e-3 * whole else ""
 
 
 def _table_lines(line: SourceLine, row_seconds: float, folder: str) -> list[tuple[int, list[str]]]:
-    """The source line, and its kernels below it: each with its depth, its label and its cells."""
+    """Return the table lines for a source line and for its kernels below it. Each is a depth, and a
+    list of the label and the cells."""
     seconds, backward = line["seconds"], line.get("backward_seconds", 0.0)
     label = (
         f"{short_path(line['file'], folder)}:{line['line']}  {line.get('text', '')[:_LONGEST_TEXT]}"
@@ -40,8 +47,8 @@ def _table_lines(line: SourceLine, row_seconds: float, folder: str) -> list[tupl
     found = [
         (0, [label.strip(), _count(line.get("calls")), *times, f"{seconds / row_seconds:.0%}"])
     ]
-    for kernel in line.get("kernels", [])[:_MOST_KERNELS]:
-        if kernel["seconds"] >= _LEAST_KERNEL_SHARE * seconds:
+    for kernel in line.get("kernels", [])[:_MAX_KERNELS]:
+        if kernel["seconds"] >= _MIN_KERNEL_SHARE * seconds:
             cells = [_count(kernel["calls"]), "", "", duration(kernel["seconds"]), ""]
             found.append((1, [kernel["name"], *cells]))
     if fused := line.get("fused_with"):
@@ -51,13 +58,15 @@ def _table_lines(line: SourceLine, row_seconds: float, folder: str) -> list[tupl
 
 
 def lines_grid(row: Row, folder: str) -> Grid:
-    """`folder` is the one in which the race ran."""
-    lines, seconds = row.get("lines") or [], row["seconds"] or 1.0
-    shown = [line for line in lines[:_MOST_LINES] if line["seconds"] >= _LEAST_SHARE * seconds]
+    """Build the table of a row's costliest source lines. Paths are shown relative to `folder`, in
+    which the race ran."""
+    lines = row.get("lines") or []
+    seconds = row["seconds"] or 1.0
+    shown = [line for line in lines[:_MAX_LINES] if line["seconds"] >= _MIN_SHARE * seconds]
     table = [one for line in shown for one in _table_lines(line, seconds, folder)]
     if rest := lines[len(shown) :]:
         total = sum(line["seconds"] for line in rest)
-        label = f"{len(rest)} more line{'s' if rest[1:] else ''}"
+        label = f"{len(rest)} more line{'s' if len(rest) > 1 else ''}"
         table.append((0, [label, "", "", "", duration(total), f"{total / seconds:.0%}"]))
     labels, *cells = zip(*(texts for _, texts in table), strict=True)
     columns = [Column("", title, texts) for title, texts in zip(_HEADINGS, cells, strict=True)]

@@ -1,4 +1,4 @@
-"""An imported model's own time, beside that of the suite that it was translated to."""
+"""Compare an imported model's own time with the time of the suite that it was translated to."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -9,12 +9,16 @@ from xbench.report.view import View, row_estimate
 from xbench.results.schema import Row, row_name
 from xbench.stats.intervals import Estimate
 
-# A translation takes another time than its model if it is clearly off by this factor. One round
-# has no interval, and needs the larger one.
-_UNLIKE, _UNLIKE_IN_ONE_ROUND = 1.1, 1.5
+# A translation gets a warning if its time is clearly off from its model's by this factor.
+_WARNING_FACTOR = 1.1
+# One round gives no interval, so it needs a larger factor.
+_WARNING_FACTOR_IN_ONE_ROUND = 1.5
 
 
 class _Pair(NamedTuple):
+    """A row of an imported model's original, with the matching row of its translation to a suite
+    and their ratio of translation to original."""
+
     source: Row
     # The same network in the model's own framework, if the run has that.
     translation: Row | None
@@ -27,28 +31,29 @@ def _pairs(view: View) -> Iterator[_Pair]:
         record = view.sources[source["target"]]
         alike = (
             row
-            for row in (rows if source["seconds"] else ())
+            for row in rows
             if all(row.get(key) == source.get(key) for key in ("benchmark", "phase", "dtype"))
             if view.targets[row["target"]]["framework"] == record["framework"]
             if view.mode(row["target"]) == record["settings"].get("mode")
         )
-        translation = next(alike, None)
-        yield _Pair(
-            source, translation, translation and view.intervals.ratio([translation], [source])
-        )
+        translation = next(alike, None) if source["seconds"] else None
+        ratio = view.intervals.ratio([translation], [source]) if translation else None
+        yield _Pair(source, translation, ratio)
 
 
-def _is_unlike(ratio: Estimate) -> bool:
+def _clearly_differs(ratio: Estimate) -> bool:
+    """Return whether the ratio shows that a translation's time clearly differs from its model's."""
     if ratio.low is None or ratio.high is None:
-        return max(ratio.value, 1 / ratio.value) > _UNLIKE_IN_ONE_ROUND
-    return max(ratio.value, 1 / ratio.value) > _UNLIKE and (ratio.low > 1 or ratio.high < 1)
+        return max(ratio.value, 1 / ratio.value) > _WARNING_FACTOR_IN_ONE_ROUND
+    excludes_one = ratio.low > 1 or ratio.high < 1
+    return max(ratio.value, 1 / ratio.value) > _WARNING_FACTOR and excludes_one
 
 
-def unlike_translations(view: View) -> list[str]:
-    """A sentence for each model whose translation takes another time than it does."""
+def translation_warnings(view: View) -> list[str]:
+    """Return a warning for each imported model whose translation is clearly faster or slower."""
     found = {}
     for source, translation, ratio in _pairs(view):
-        if translation and ratio and _is_unlike(ratio):
+        if translation and ratio and _clearly_differs(ratio):
             what = "step" if source["phase"] == "step" else "forward pass"
             found[source["benchmark"]] = (
                 f"These times are not those of {source['benchmark']} itself: in "
@@ -59,12 +64,16 @@ def unlike_translations(view: View) -> list[str]:
 
 
 def source_grids(view: View) -> Iterator[Grid]:
+    """Yield the table of imported models' own times beside their translations', if there are
+    any."""
     if not (pairs := list(_pairs(view))):
         return
 
     def time(row: Row | None) -> str:
-        estimate = row and row_estimate(row, "seconds")
-        return duration(estimate) if estimate else row["status"] if row else ""
+        if not row:
+            return ""
+        estimate = row_estimate(row, "seconds")
+        return duration(estimate) if estimate else row["status"]
 
     several = len(view.benchmarks) > 1
     columns = [

@@ -1,4 +1,4 @@
-"""A result as tables for the terminal."""
+"""Render a result as tables for the terminal."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
@@ -12,27 +12,30 @@ from xbench.report.explanations import PASTE, Passage
 from xbench.report.grid import Grid, section_grid
 from xbench.report.numbers import printable
 from xbench.report.sections import Section, Style, sections
-from xbench.report.sources import unlike_translations
-from xbench.report.terminal import fits, in_parts, laid_out, wrapped
+from xbench.report.sources import translation_warnings
+from xbench.report.terminal import fits, laid_out, split_to_width, wrapped
 from xbench.report.view import View
 
 DEFAULT_WIDTH = 80
 
 
 def render_table(view: View, style: Style, width: int = DEFAULT_WIDTH) -> Text:
-    """The answer comes last, where the prompt leaves it in view. Warnings go to standard error."""
+    """Render a result's report for the terminal, with the answer last so that it stays in view.
+
+    The run's warnings are left out, since the caller prints them to standard error.
+    """
     content = content_of(view, style)
 
     def paragraphs(texts: Iterable[str], look: str = "", indent: str = "") -> list[Text]:
         return [line for text in texts for line in wrapped(text, width, look, indent)]
 
     grids = [
-        *(part for grid in content.choice for part in in_parts(grid, width)),
+        *(part for grid in content.choice for part in split_to_width(grid, width)),
         *(grid for section in content.sections for grid in _fitted(view, section, width)),
-        *(part for grid in content.other_grids for part in in_parts(grid, width)),
+        *(part for grid in content.other_grids for part in split_to_width(grid, width)),
     ]
     # A reader must see these before any time.
-    first = unlike_translations(view)
+    first = translation_warnings(view)
     blocks = [
         paragraphs([view.document["options"].get("title") or ""], "bold"),
         paragraphs(first, "bold yellow"),
@@ -47,8 +50,8 @@ def render_table(view: View, style: Style, width: int = DEFAULT_WIDTH) -> Text:
 
 
 def render_sections(view: View, style: Style, width: int) -> Text:
-    """Only the times and ratios."""
-    grids = [part for grid in choice_grids(view) for part in in_parts(grid, width)]
+    """Render only the tables of times and ratios, without the report's sentences."""
+    grids = [part for grid in choice_grids(view) for part in split_to_width(grid, width)]
     if not is_only_choice(view):
         grids += [grid for one in sections(view, style) for grid in _fitted(view, one, width)]
     return _joined(list(laid_out(grid, width)) for grid in grids)
@@ -74,10 +77,14 @@ def _joined(blocks: Iterable[list[Text]]) -> Text:
 
 
 def _fitted(view: View, section: Section, width: int) -> Iterator[Grid]:
-    """Everything side by side if there is room; else a grid for each rival, then for each phase."""
-    everyone, phases = [list(view.targets)], section.phases
+    """Yield a section as one table if it fits the width. Otherwise split it by target, or by phase,
+    or by both."""
+    everyone = [list(view.targets)]
+    phases = section.phases
     pairs = [[view.baseline, rival] for rival in view.rivals] or everyone
     apart = [[phase] for phase in phases] if not section.merged else [phases]
+    # The layouts to try, in order: groups of targets, groups of phases, whether each phase has a
+    # ratio, and whether labels may be squeezed. The last is used even if it does not fit.
     choices = (
         (everyone, [phases], True, False),
         (everyone, [phases], False, False),

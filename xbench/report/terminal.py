@@ -1,4 +1,4 @@
-"""Lay a grid out for the terminal. Nothing in it is read as markup."""
+"""Lay out tables and paragraphs for the terminal. No text is interpreted as rich markup."""
 
 import re
 import textwrap
@@ -14,7 +14,7 @@ from rich.text import Text
 from xbench.report.grid import REPEAT_MARK, Column, Grid
 from xbench.report.numbers import printable
 
-# Labels may be squeezed to this; one that is longer then gets a line of its own.
+# The column of labels may be narrowed to this width. A longer label then gets its own line.
 _NARROWEST_LABEL = 14
 _ANY_WIDTH = 10**6
 _COLOURS = {
@@ -37,12 +37,13 @@ def _labels(grid: Grid) -> list[str]:
 
 
 def _spans(grid: Grid) -> Iterator[tuple[str, list[int]]]:
+    """Yield each upper heading of a table, with the indices of the columns that it spans."""
     for group, indices in groupby(range(len(grid.columns)), lambda i: grid.columns[i].group):
         yield printable(group), list(indices)
 
 
 def _widths(grid: Grid, width: int, gap: int) -> list[int]:
-    """rich has no headings that span columns, so their widths are settled here."""
+    """Compute each column's width. rich cannot, since it has no headings that span columns."""
     widths = [max(map(cell_len, map(printable, [c.title, *c.texts]))) for c in grid.columns]
     widths[0] = max(map(cell_len, [printable(grid.columns[0].title), *_labels(grid)]))
     for group, indices in _spans(grid):
@@ -54,11 +55,12 @@ def _widths(grid: Grid, width: int, gap: int) -> list[int]:
 
 
 def fits(grid: Grid, width: int, squeezed: bool = True, gap: int = 1) -> bool:
+    """Return whether a table fits in `width`. With `squeezed`, its labels may be narrowed."""
     widths = _widths(grid, width if squeezed else _ANY_WIDTH, gap)
     return sum(widths) + gap * (len(widths) - 1) <= width
 
 
-def in_parts(grid: Grid, width: int) -> Iterator[Grid]:
+def split_to_width(grid: Grid, width: int) -> Iterator[Grid]:
     """Split a grid that is too wide into several, each with the labels and some of the columns."""
     label, *columns = grid.columns
     parts: list[list[Column]] = [[]]
@@ -74,7 +76,7 @@ def in_parts(grid: Grid, width: int) -> Iterator[Grid]:
 
 
 def _table(columns: Sequence[tuple[Text, int, bool]], gap: int) -> list[Text]:
-    """Each column is its lines, its width, and whether it is aligned right.
+    """Draw columns side by side. Each is given as its lines, its width and whether it aligns right.
 
     A whole column goes in one cell, which rich draws many times faster than a cell for each line.
     """
@@ -93,8 +95,11 @@ def _table(columns: Sequence[tuple[Text, int, bool]], gap: int) -> list[Text]:
 
 
 def laid_out(grid: Grid, width: int) -> Iterator[Text]:
+    """Yield the styled lines of a table, with its title, its headings and its note."""
     gap = 2 if fits(grid, width, squeezed=False, gap=2) else 1
-    columns, widths, labels = grid.columns, _widths(grid, width, gap), _labels(grid)
+    columns = grid.columns
+    widths = _widths(grid, width, gap)
+    labels = _labels(grid)
     styles = ["bold" if index in grid.strong else "" for index in range(len(labels))]
     groups = [
         (
@@ -110,7 +115,7 @@ def laid_out(grid: Grid, width: int) -> Iterator[Text]:
         for own, column in zip(cells[1:], columns[1:], strict=True):
             text = printable(column.texts[index])
             own.append(Text(text, _COLOURS.get(text.rpartition(" ")[2], style)))
-    # The last line keeps rich from dropping empty ones before it.
+    # A dummy last line keeps rich from dropping the empty lines before it.
     joined = [Text("\n").join([*own, Text(".")]) for own in cells]
     titles, *body, _ = _table(
         list(zip(joined, widths, [c.right for c in columns], strict=True)), gap
@@ -125,6 +130,7 @@ def laid_out(grid: Grid, width: int) -> Iterator[Text]:
 
 
 def wrapped(text: str, width: int, style: str = "", indent: str = "") -> Iterator[Text]:
+    """Wrap a paragraph into styled lines, with `indent` before each line but the first."""
     # A number stays on one line with its unit.
     glued = re.sub(r"(?<=\d) (?=[mµn]?s\b)", "\xa0", printable(text))
     for line in textwrap.wrap(glued, width, subsequent_indent=indent, break_on_hyphens=False):

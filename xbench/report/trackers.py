@@ -1,4 +1,4 @@
-"""Times as JSON, for services that track them from commit to commit."""
+"""Render times as JSON for the services that track them from commit to commit."""
 
 import json
 from collections.abc import Sequence
@@ -12,11 +12,14 @@ _NANOSECONDS = 1e9
 
 
 def _named_rows(documents: Sequence[Document]) -> dict[str, Row]:
-    """A row that failed has no time, and is left out."""
+    """Return the ok rows of all results by a unique name. Raise InputError if two rows share a
+    name, or if no row is ok."""
     named: dict[str, Row] = {}
     for document in documents:
         suite = document["suite"]["name"]
-        for row in (row for row in document["rows"] if row["status"] == "ok"):
+        for row in document["rows"]:
+            if row["status"] != "ok":
+                continue
             name = f"{row_name(row, True)} on {row['target']}"
             # All races have one name, so under pytest the suite is named after the test.
             if "race" in document["options"] and suite != "race":
@@ -34,7 +37,7 @@ def _nanoseconds(seconds: float | None) -> float:
 
 
 def render_github_benchmark(documents: Sequence[Document]) -> str:
-    """github-action-benchmark's `customSmallerIsBetter`."""
+    """Render the rows' times in github-action-benchmark's `customSmallerIsBetter` format."""
     entries = []
     for name, row in _named_rows(documents).items():
         entry = {"name": name, "unit": "ns", "value": _nanoseconds(row["seconds"])}
@@ -46,7 +49,7 @@ def render_github_benchmark(documents: Sequence[Document]) -> str:
 
 
 def render_bencher(documents: Sequence[Document]) -> str:
-    """The Bencher Metric Format, whose built-in `latency` is in nanoseconds."""
+    """Render the rows' times in the Bencher Metric Format, as its `latency` in nanoseconds."""
     benchmarks: dict[str, Any] = {}
     for name, row in _named_rows(documents).items():
         latency = {"value": _nanoseconds(row["seconds"])}

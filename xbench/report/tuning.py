@@ -1,4 +1,4 @@
-"""What `tune` has found, as text. A gain is claimed only if the result's own rows show it."""
+"""Describe what `xbench tune` found. A gain is claimed only if the result's own rows show it."""
 
 import shlex
 from collections import defaultdict
@@ -14,7 +14,7 @@ from xbench.stats.intervals import Estimate, verdict
 
 
 def gain(view: View, tuned: str) -> Estimate | None:
-    """The tuned target's time over its time as written, for all benchmarks together."""
+    """Estimate a tuned target's time over its untuned time, for all benchmarks together."""
     sides: tuple[list[Row], list[Row]] = ([], [])
     for benchmark in view.benchmarks:
         line = headline(benchmark)[1]
@@ -28,6 +28,7 @@ def gain(view: View, tuned: str) -> Estimate | None:
 
 
 def tunings(view: View) -> Iterator[Passage]:
+    """Yield a passage for each tuned target, with its gain and the settings kept and dropped."""
     for name, record in view.targets.items():
         if name in view.tuned:
             tuning = record["tuning"]
@@ -44,28 +45,30 @@ def tunings(view: View) -> Iterator[Passage]:
 
 
 def _outcome(view: View, name: str, tuning: Tuning) -> tuple[str, bool]:
-    """And whether to advise its changes."""
-    stock, ratio = tuning["of"], gain(view, name)
+    """Return the title of a tuned target's passage, and whether to recommend its changes."""
+    untuned = tuning["of"]
+    ratio = gain(view, name)
     if not tuning["kept"]:
-        return f"Nothing that was tried beats {stock} as written.", False
+        return f"Nothing that was tried beats {untuned} as written.", False
     failed = (r for r in view.document["rows"] if r["target"] == name and r["status"] in FAILED)
     if row := next(failed, None):
         return (
-            f"{name} fails in the final run ({row['status']}), so keep {stock} as written.",
+            f"{name} fails in the final run ({row['status']}), so keep {untuned} as written.",
             False,
         )
     if not view.document["complete"] and not (ratio and verdict(ratio) == "faster"):
-        return f"The best so far for {stock}, not yet confirmed on fresh rounds:", True
+        return f"The best so far for {untuned}, not yet confirmed on fresh rounds:", True
     if not ratio:
-        return f"{name} has no time to hold against {stock}.", False
+        return f"{name} has no time to hold against {untuned}.", False
     if verdict(ratio) != "faster":
         taken = f"tuned, it takes {ratio_text(ratio)} times as long"
-        return f"No gain is confirmed for {stock}: {taken}. Keep it as written.", False
+        return f"No gain is confirmed for {untuned}: {taken}. Keep it as written.", False
     speed = Estimate(1 / ratio.value, 1 / (ratio.high or 1), 1 / (ratio.low or 1))
-    return f"Tuning makes {stock} {ratio_text(speed)} times as fast, with these changes:", True
+    return f"Tuning makes {untuned} {ratio_text(speed)} times as fast, with these changes:", True
 
 
 def _dropped(tuning: Tuning) -> list[str]:
+    """Return a sentence for each reason why settings were dropped, which lists those settings."""
     settings = defaultdict(list)
     for change in tuning["dropped"]:
         settings[change["text"]].append(change["setting"])

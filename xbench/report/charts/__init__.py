@@ -1,1 +1,1 @@
-"""Charts, drawn with matplotlib. It is slow to import, so import these modules late."""
+"""The charts of a report. Import these modules late, since matplotlib is slow to import."""

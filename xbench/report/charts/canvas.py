@@ -1,4 +1,7 @@
-"""What every chart is drawn on. Layout is by hand, in inches: matplotlib's own is far slower."""
+"""The colours, style and drawing surface that all charts share.
+
+Positions are computed here, in inches, since matplotlib's own layout is far slower.
+"""
 
 import io
 import warnings
@@ -19,11 +22,17 @@ from xbench.report.view import View
 
 # At this width, text is 11 pixels high on a phone. Wider screens show several side by side.
 WIDTH = 3.75
-INK, MUTED, RULE, STRIPE, PAPER = "#1f2328", "#59636e", "#d1d9e0", "#f3f5f7", "#ffffff"
+INK = "#1f2328"  # text
+MUTED = "#59636e"  # secondary text
+RULE = "#d1d9e0"  # axes and grid lines
+STRIPE = "#f3f5f7"  # the background of every other row
+PAPER = "#ffffff"  # the background
 # From Okabe and Ito's palette for the colour-blind. Each target also has a marker of its own.
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9")
 _MARKERS = "os^DvPX"
-_KEY_HEIGHT, _KEY_SYMBOL = 0.19, 0.32
+# The height of a legend entry and the width of its symbol, in inches.
+_KEY_HEIGHT = 0.19
+_KEY_SYMBOL = 0.32
 _STYLE: dict[str, Any] = {
     "text.parse_math": False,
     "text.color": INK,
@@ -53,7 +62,7 @@ _METADATA: dict[str, dict[str, Any]] = {"svg": {"Date": None}, "pdf": {"Creation
 
 @dataclass(frozen=True)
 class Key:
-    """How a series looks, and its entry in the legend."""
+    """The colour, marker and line of one series in a chart, and its label in the legend."""
 
     label: str
     colour: str
@@ -68,6 +77,7 @@ class Key:
 
 
 def target_keys(view: View) -> dict[str, Key]:
+    """Assign each target the colour and the marker that it has in the charts."""
     return {
         target: Key(view.title(target), COLOURS[i % len(COLOURS)], _MARKERS[i % len(_MARKERS)])
         for i, target in enumerate(view.targets)
@@ -76,7 +86,7 @@ def target_keys(view: View) -> dict[str, Key]:
 
 @dataclass(frozen=True)
 class Area:
-    """A place on a figure. Positions are in inches from its top left corner."""
+    """A region of a figure to draw in. Positions are in inches from its top left corner."""
 
     figure: Figure
     format: str
@@ -89,6 +99,7 @@ class Area:
         return replace(self, left=self.left + right, top=self.top + down)
 
     def _at(self, x: float, y: float) -> tuple[float, float]:
+        """Convert a position in this area to matplotlib's figure coordinates."""
         width, height = self.figure.get_size_inches()
         return (self.left + x) / width, 1 - (self.top + y) / height
 
@@ -96,6 +107,7 @@ class Area:
         return lettering.drawable(text, own_fonts=self.format == "svg")
 
     def text(self, x: float, y: float, text: str, room: float = WIDTH, **style: Any) -> None:
+        """Draw text, shortened to `room` inches. Shortened text gets its full form as a hint."""
         text = self.drawable(text)
         shown = lettering.shortened(text, room, style.get("size", lettering.POINTS))
         if self.format != "svg":
@@ -105,6 +117,7 @@ class Area:
             self.hint(artist, [text])
 
     def hint(self, artist: Artist, texts: Sequence[str]) -> None:
+        """Record the texts that the HTML page shows on hovering over the artist's markers."""
         name = f"hint{len(self.hints)}"
         artist.set_gid(name)
         self.hints[name] = [self.drawable(text) for text in texts]
@@ -114,12 +127,15 @@ class Area:
         return self.figure.add_axes((x0, y0, x1 - x0, y1 - y0))
 
     def symbol(self, x: float, y: float, key: Key) -> None:
+        """Draw a series' line and marker, as they appear in a legend."""
         xs, ys = zip(*(self._at(x + step, y) for step in (0, 0.12, 0.24)), strict=True)
         self.figure.add_artist(Line2D(xs, ys, markevery=[1], **key.style))
 
 
 @dataclass(frozen=True)
 class Chart:
+    """A chart that is ready to draw: its texts, its legend, and a function that plots its data."""
+
     kind: str
     title: str
     caption: str
@@ -139,7 +155,8 @@ class Chart:
     def draw(self, area: Area) -> None:
         columns = self._key_columns
         for index, key in enumerate(self.keys):
-            x, y = index % columns * WIDTH / columns, (index // columns + 0.5) * _KEY_HEIGHT
+            x = index % columns * WIDTH / columns
+            y = (index // columns + 0.5) * _KEY_HEIGHT
             area.symbol(x + 0.02, y, key)
             area.text(x + _KEY_SYMBOL, y, key.label, WIDTH / columns - _KEY_SYMBOL - 0.05)
         self.plot(area.moved(0, self.height - self.plot_height))
@@ -147,7 +164,7 @@ class Chart:
 
 @contextmanager
 def drawing(format: str) -> Iterator[None]:
-    """With our style, whatever the user's matplotlibrc says."""
+    """Apply xbench's chart style within the block, whatever the user's matplotlibrc says."""
     with matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings():
         if format == "svg":  # the text stays text, and the viewer finds a font for it
             warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not")
@@ -155,6 +172,7 @@ def drawing(format: str) -> Iterator[None]:
 
 
 def saved(area: Area, **options: Any) -> bytes:
+    """Return the area's whole figure as the bytes of an SVG, PNG or PDF file."""
     file = io.BytesIO()
     area.figure.savefig(file, format=area.format, metadata=_METADATA.get(area.format), **options)
     return file.getvalue()

@@ -1,4 +1,4 @@
-"""The two frames that charts come in: a labelled row for each item, and x against y."""
+"""The two layouts of a chart: a labelled row for each item, and x against y."""
 
 from collections.abc import Mapping, Sequence
 from typing import Literal
@@ -15,13 +15,14 @@ TICKS_HEIGHT = 0.25
 PLANE_HEIGHT = 2.2
 _WIDEST_LABEL = 1.55
 # A chart with more rows repeats its ticks at the top.
-_TALL = 24
+_TALL_CHART_ROWS = 24
 
 
 def row_axes(area: Area, labels: Sequence[str], row_height: float, right: float = 0.25) -> Axes:
-    """Row i is at y = i, from the top."""
+    """Add axes with a striped, labelled row for each label. Row i is at y = i, from the top."""
     room = min(max(inches(area.drawable(label)) for label in labels) + 0.01, _WIDEST_LABEL)
-    left, count = max(room + 0.12, 0.4), len(labels)
+    left = max(room + 0.12, 0.4)
+    count = len(labels)
     axes = area.axes(left, 0, WIDTH - right, count * row_height)
     axes.set(ylim=(count - 0.5, -0.5), yticks=[])
     stripes = [[(0, y - 0.5), (1, y - 0.5), (1, y + 0.5), (0, y + 0.5)] for y in range(0, count, 2)]
@@ -35,6 +36,7 @@ def row_axes(area: Area, labels: Sequence[str], row_height: float, right: float 
 
 
 def plane_axes(area: Area, x_title: str) -> Axes:
+    """Add axes for a plot of y against x, with a title under the x axis."""
     left, right = 0.62, WIDTH - 0.25
     area.text((left + right) / 2, PLANE_HEIGHT - 0.1, x_title, right - left, ha="center", c=MUTED)
     return area.axes(left, 0.06, right, PLANE_HEIGHT - 0.42)
@@ -43,7 +45,8 @@ def plane_axes(area: Area, x_title: str) -> Axes:
 def draw_intervals(
     axes: Axes, along: Literal["x", "y"], points: Sequence[tuple[float, Estimate]], colour: str
 ) -> None:
-    """As one broken line, which is far smaller in SVG than a line for each."""
+    """Draw the points' intervals as one broken line, which is far smaller in SVG than many
+    lines."""
     gap = float("nan")
     bounded = [(at, e.low, e.high) for at, e in points if e.low is not None and e.high is not None]
     places = [place for at, _, _ in bounded for place in (at, at, gap)]
@@ -59,10 +62,13 @@ def dot_chart(
     series: Mapping[Key, Sequence[Estimate | None]],
     scale: Scale,
 ) -> list[Chart]:
-    """A dot for each series in each row, with its interval. No chart if there is no dot."""
+    """Build a chart with a row for each label, and in it a dot and an interval for each series.
+
+    The returned list holds that chart, or is empty if there is no dot to draw.
+    """
     series = {key: values for key, values in series.items() if any(values)}
     row_height = max(0.19, 0.07 + 0.07 * len(series))
-    top = 0.18 * (len(labels) > _TALL)
+    top = 0.18 if len(labels) > _TALL_CHART_ROWS else 0.0
 
     def plot(area: Area) -> None:
         axes = row_axes(area.moved(0, top), labels, row_height)

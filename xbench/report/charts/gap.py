@@ -1,4 +1,4 @@
-"""Where the gap between two targets comes from, as a waterfall."""
+"""Waterfall charts that show where the time difference between two targets comes from."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -12,15 +12,16 @@ from xbench.report.numbers import duration
 from xbench.report.view import BenchmarkView, View
 from xbench.stats.intervals import Estimate
 
-_MOST_BARS = 12
+_MAX_BARS = 12
 _ROW_HEIGHT = 0.21
 
 
 def gap_charts(view: View, benchmark: BenchmarkView) -> Iterator[Chart]:
+    """Yield two waterfall charts, by layer and by op, for each target against the baseline."""
     keys = target_keys(view)
     unfinished = "" if view.document["complete"] else " Rows not yet measured have no bar."
     for rival in view.rivals:
-        gap = find_gap(benchmark, view.baseline, rival, _MOST_BARS)
+        gap = find_gap(benchmark, view.baseline, rival, _MAX_BARS)
         if not gap:
             continue
         pair = f"{view.title(rival)} minus {view.title(view.baseline)}"
@@ -44,7 +45,10 @@ def _caption(gap: TimeGap) -> str:
 
 
 def _signed(seconds: float) -> str:
-    return ("+" if seconds > 0 else "−" if seconds else "") + duration(abs(seconds))
+    if not seconds:
+        return duration(0.0)
+    sign = "+" if seconds > 0 else "−"
+    return sign + duration(abs(seconds))
 
 
 def _waterfall(title: str, gap: TimeGap, parts: Sequence[GapPart], sides: Sequence[Key]) -> Chart:
@@ -52,6 +56,7 @@ def _waterfall(title: str, gap: TimeGap, parts: Sequence[GapPart], sides: Sequen
     bars = [*parts, *rest, gap.whole]
     edges = list(accumulate((part.seconds for part in bars[:-1]), initial=0.0))
     starts = [*edges[:-1], 0.0]
+    rival_key, baseline_key = sides
 
     def plot(area: Area) -> None:
         axes = row_axes(area, [bar.label for bar in bars], _ROW_HEIGHT, right=0.68)
@@ -60,7 +65,8 @@ def _waterfall(title: str, gap: TimeGap, parts: Sequence[GapPart], sides: Sequen
         axes.axhline(len(bars) - 1.5, color=MUTED, lw=0.7)
         for index, (bar, start) in enumerate(zip(bars, starts, strict=True)):
             is_rest = bool(rest) and bar is rest[0]
-            colour = MUTED if is_rest else sides[bar.seconds < 0].colour
+            slower = baseline_key if bar.seconds < 0 else rival_key
+            colour = MUTED if is_rest else slower.colour
             fill = colour if bar.clear else PAPER
             hatch = "/////" if is_rest else None
             axes.barh(index, bar.seconds, 0.62, start, fc=fill, ec=colour, lw=0.8, hatch=hatch)

@@ -1,4 +1,4 @@
-"""A layer's times over several runs."""
+"""Charts of a layer's or a network's times over several runs."""
 
 from dataclasses import replace
 from itertools import pairwise
@@ -7,7 +7,7 @@ from math import nan
 from xbench.graph.phase import Phase
 from xbench.report.charts.canvas import MUTED, Area, Chart, Key, target_keys
 from xbench.report.charts.frames import PLANE_HEIGHT, draw_intervals, plane_axes
-from xbench.report.charts.scales import SECONDS, mark_values
+from xbench.report.charts.scales import SECONDS, set_value_ticks
 from xbench.report.findings.history import History, Track, same_machine
 from xbench.report.numbers import duration
 from xbench.report.view import View, row_estimate
@@ -20,7 +20,10 @@ _DASHES: dict[str, str] = dict(zip(Phase, ("-", "--", ":", "-.", "--"), strict=T
 
 
 def history_charts(history: History, most: int) -> tuple[list[Chart], int]:
-    """Whole networks and the costliest layers, in order; and how many were left out."""
+    """Return up to `most` charts of times over runs, and the number of charts left out.
+
+    Whole networks and groups are kept first, and then the costliest layers. Their order is kept.
+    """
     timed = [track for track in history.tracks if track.seconds]
     kept = sorted(range(len(timed)), key=lambda i: (not timed[i].whole, -timed[i].seconds))[:most]
     keys = target_keys(View(history.runs[-1]))
@@ -28,6 +31,7 @@ def history_charts(history: History, most: int) -> tuple[list[Chart], int]:
 
 
 def _in_phase(key: Key, phase: str) -> Key:
+    """Return a series' style with the dashes and the marker fill that stand for `phase`."""
     return replace(key, line=_DASHES.get(phase, "-"), hollow=phase != Phase.FORWARD)
 
 
@@ -37,11 +41,12 @@ def _chart(history: History, track: Track, keys: dict[str, Key]) -> Chart:
         name: [row_estimate(r, "seconds") if r and r["status"] == "ok" else None for r in rows]
         for name, rows in track.rows.items()
     }
+    # The x positions between two runs at which the machine changed.
     moves = [n + 0.5 for n, pair in enumerate(pairwise(runs), 1) if not same_machine(*pair)]
 
     def plot(area: Area) -> None:
         axes = plane_axes(area, f"run, {runs[0]['created'][:10]} to {runs[-1]['created'][:10]}")
-        mark_values(axes, range(1, len(runs) + 1), str)
+        set_value_ticks(axes, range(1, len(runs) + 1), str)
         SECONDS.apply(axes, "y", [time for series in times.values() for time in series if time])
         for move in moves:
             axes.axvline(move, color=MUTED, ls=":")
@@ -49,7 +54,7 @@ def _chart(history: History, track: Track, keys: dict[str, Key]) -> Chart:
             key = _in_phase(keys[target], phase)
             points = [(number, time) for number, time in enumerate(series, 1) if time]
             draw_intervals(axes, "y", points, key.colour)
-            # The line breaks where a time is missing, and where the machine is another.
+            # The line breaks where a time is missing, and where the machine changed.
             path = [(float(n), time.value if time else nan) for n, time in enumerate(series, 1)]
             path = sorted([*path, *((move, nan) for move in moves)])
             (line,) = axes.plot(*zip(*path, strict=True), **key.style)
@@ -63,8 +68,10 @@ def _chart(history: History, track: Track, keys: dict[str, Key]) -> Chart:
         for number, row in enumerate(rows, 1)
         if row and row["status"] != "ok"
     ]
-    notes = ["A dotted upright line marks a change of machine."] * bool(moves)
-    notes += [f"No time: {'; '.join(failures[-3:])}{'; ...' * (len(failures) > 3)}."] * bool(
-        failures
-    )
+    notes = []
+    if moves:
+        notes.append("A dotted upright line marks a change of machine.")
+    if failures:
+        more = "; ..." if len(failures) > 3 else ""
+        notes.append(f"No time: {'; '.join(failures[-3:])}{more}.")
     return Chart("history", track.title, " ".join(notes), legend, PLANE_HEIGHT, plot)

@@ -1,4 +1,4 @@
-"""Single calls: their histogram, and throughput against latency over a sweep of the batch."""
+"""Charts of single calls: latency histograms, and throughput against latency by batch size."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -16,7 +16,7 @@ from xbench.stats.intervals import Estimate
 _BINS = 48
 # Times are stored to three digits, so narrower bins would have gaps between them.
 _NARROWEST_BIN = 1.011
-_MOST_LABELLED = 12
+_MAX_LABELLED = 12
 
 
 def histogram_charts(view: View) -> list[Chart]:
@@ -71,9 +71,9 @@ def _throughput(view: View, title: str, series: dict[str, list[Row]]) -> Chart:
     in_tokens = all(row.get("tokens_per_second") for row in every)
 
     def rate(row: Row) -> float:
-        return (
-            row.get("tokens_per_second") or 0 if in_tokens else 1 / (row["seconds_per_sample"] or 1)
-        )
+        if in_tokens:
+            return row.get("tokens_per_second") or 0
+        return 1 / (row["seconds_per_sample"] or 1)
 
     def plot(area: Area) -> None:
         axes = plane_axes(area, "latency: p50, with a line to p99")
@@ -85,7 +85,7 @@ def _throughput(view: View, title: str, series: dict[str, list[Row]]) -> Chart:
             axes.plot(xs, ys, **keys[target].style)
             tails = [row["p99_seconds"] or 0 for row in rows]
             axes.hlines(ys, xs, tails, color=keys[target].colour, lw=0.6)
-            for row, point in zip(rows[:_MOST_LABELLED], zip(xs, ys, strict=True), strict=False):
+            for row, point in zip(rows[:_MAX_LABELLED], zip(xs, ys, strict=True), strict=False):
                 axes.annotate(
                     str(row["batch"]),
                     point,

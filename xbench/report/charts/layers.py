@@ -1,4 +1,4 @@
-"""Times and ratios, a row for each layer."""
+"""Dot charts of times and ratios, with a row for each layer."""
 
 from collections.abc import Iterator, Sequence
 
@@ -6,7 +6,7 @@ from xbench.graph.phase import Phase
 from xbench.report.charts.canvas import Chart, target_keys
 from xbench.report.charts.frames import dot_chart
 from xbench.report.charts.scales import RATIO, SECONDS
-from xbench.report.grid import DOUBT_MARK, DOUBTS
+from xbench.report.grid import DOUBT_MARK, DOUBTFUL_FLAGS
 from xbench.report.view import Cell, Line, View
 
 _MISSING_MARK = "†"
@@ -17,20 +17,26 @@ _MEANINGS = {
 
 
 def costliest(lines: Sequence[Line], most: int) -> list[Line]:
-    """They stay in their order."""
+    """Return the `most` table lines that take the longest, in their original order."""
     costs = [max(map(line.seconds, line.rows), default=0) for line in lines]
     kept = sorted(range(len(lines)), key=lambda index: -costs[index])[:most]
     return [lines[index] for index in sorted(kept)]
 
 
 def _marks(cells: Sequence[Cell | None]) -> str:
+    """Return the marks for a chart row's label, which flag a missing or a doubtful time."""
     missing = not all(cell and cell.time for cell in cells)
-    doubted = any(f in DOUBTS for cell in cells if cell for r in cell.rows for f in r["flags"])
-    return _MISSING_MARK * missing + DOUBT_MARK * doubted
+    doubted = any(
+        f in DOUBTFUL_FLAGS for cell in cells if cell for r in cell.rows for f in r["flags"]
+    )
+    return (_MISSING_MARK if missing else "") + (DOUBT_MARK if doubted else "")
 
 
 def layer_charts(view: View, title: str, lines: Sequence[Line], most: int) -> list[Chart]:
-    """The times of each phase, then its ratios."""
+    """Return a chart of times for each phase, and then a chart of ratios for each phase.
+
+    Only the `most` costliest lines are drawn.
+    """
     shown = costliest(lines, most)
     which = f"The {most} costliest of {len(lines)}. " if len(shown) < len(lines) else ""
     charts = [

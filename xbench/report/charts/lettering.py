@@ -22,6 +22,7 @@ def _main_font() -> FT2Font:
 
 @cache
 def _ems(character: str) -> float:
+    """Return a character's width as a share of the font size, or 1 if the main font lacks it."""
     if not _main_font().get_char_index(ord(character)):
         return 1.0
     return _main_font().load_char(ord(character)).linearHoriAdvance / 2**16 / 100
@@ -29,6 +30,7 @@ def _ems(character: str) -> float:
 
 @cache
 def _family_with(character: str) -> str | None:
+    """Return the name of an installed font that has the character, or None."""
     if _main_font().get_char_index(ord(character)):
         return FONT
     for entry in font_manager.fontManager.ttflist:
@@ -42,11 +44,12 @@ def _family_with(character: str) -> str | None:
 
 
 def families(text: str) -> list[str]:
+    """Return the font families that are needed to draw the text, with the main font first."""
     return list(dict.fromkeys([FONT, *filter(None, map(_family_with, text))]))
 
 
 def drawable(text: str, own_fonts: bool) -> str:
-    """A character that cannot be drawn becomes its escape, since boxes all look alike.
+    """Replace each character that cannot be drawn by its escape, since empty boxes look alike.
 
     `own_fonts` says that the viewer brings the fonts, as it does for SVG.
     """
@@ -56,11 +59,12 @@ def drawable(text: str, own_fonts: bool) -> str:
 
 
 def inches(text: str, points: float = POINTS) -> float:
+    """Return the width of the text in inches, at a font size of `points`."""
     return sum(map(_ems, text)) * points / _POINTS_PER_INCH
 
 
 def shortened(text: str, room: float, points: float = POINTS) -> str:
-    """Cut in the middle: paths differ at both ends."""
+    """Shorten text to `room` inches by cutting its middle, since paths differ at both ends."""
     kept, shown = min(len(text), 200), text
     while kept > 2 and inches(shown, points) > room:
         kept -= 1

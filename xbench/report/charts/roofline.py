@@ -1,4 +1,4 @@
-"""Each layer's speed against what its device was measured to allow."""
+"""Roofline charts: each layer's FLOP/s against its device's measured peak and bandwidth."""
 
 from collections.abc import Iterator, Mapping, Sequence
 
@@ -27,6 +27,7 @@ def roofline_charts(view: View) -> Iterator[Chart]:
 
 
 def _point(row: Row) -> tuple[float, float]:
+    """Return a row's arithmetic intensity, in FLOP per byte, and its FLOP/s."""
     assert row["seconds"]
     return row["flops"] / row["bytes"], row["flops"] / row["seconds"]
 

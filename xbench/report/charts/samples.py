@@ -1,11 +1,11 @@
-"""The samples behind a headline, round by round."""
+"""Charts of the raw samples behind a benchmark's main time, round by round."""
 
 from collections.abc import Iterator
 
 from xbench.report.answer import headline
 from xbench.report.charts.canvas import Area, Chart, target_keys
 from xbench.report.charts.frames import PLANE_HEIGHT, plane_axes
-from xbench.report.charts.scales import SECONDS, mark_values
+from xbench.report.charts.scales import SECONDS, set_value_ticks
 from xbench.report.view import BenchmarkView, Line, View
 from xbench.results.schema import row_name
 from xbench.stats.intervals import Estimate
@@ -29,12 +29,13 @@ def _chart(view: View, line: Line, phase: str) -> Iterator[Chart]:
     def plot(area: Area) -> None:
         axes = plane_axes(area, "round")
         count = max(len(row["samples"]) for row in rows)
-        mark_values(axes, range(1, count + 1), str)
+        set_value_ticks(axes, range(1, count + 1), str)
         axes.set_xlim(0.5, count + 0.5)
         every = (Estimate(sample) for row in rows for one in row["samples"] for sample in one)
         SECONDS.apply(axes, "y", every)
         for number, row in enumerate(rows):
-            key, shift = keys[row["target"]], ((number + 0.5) / len(rows) - 0.5) * 0.5
+            key = keys[row["target"]]
+            shift = ((number + 0.5) / len(rows) - 0.5) * 0.5
             dots = [(i + shift, x) for i, one in enumerate(row["samples"], 1) for x in one]
             axes.plot(*zip(*dots, strict=True), alpha=0.7, ms=3.5, **key.style)
             axes.axhline(row["seconds"] or 0, color=key.colour, lw=0.8, ls="--")

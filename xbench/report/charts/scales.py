@@ -1,4 +1,4 @@
-"""Axes whose ticks carry units, and never crowd."""
+"""Chart axes whose tick labels carry units and never overlap."""
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
@@ -15,21 +15,20 @@ from xbench.stats.intervals import Estimate
 Direction = Literal["x", "y"]
 # An interval from two rounds can span twenty decades; it then runs off the chart.
 _WIDEST_INTERVAL = 10.0
-_LINE_HEIGHT, _SPACE = 0.24, 0.12
-
+# The least distance between y ticks, and the least space between x labels, in inches.
+_LINE_HEIGHT = 0.24
+_SPACE = 0.12
 
 _SECONDS = EngFormatter("s", useMathText=False, usetex=False)
 
 
 def _seconds(value: float) -> str:
-    """Nobody reads kiloseconds."""
-    return (
-        "0"
-        if not value
-        else f"{value:g} s".replace("-", "−")
-        if abs(value) >= 1
-        else _SECONDS(value)
-    )
+    """Format a tick in seconds, with an SI prefix only below 1 s, as nobody reads kiloseconds."""
+    if not value:
+        return "0"
+    if abs(value) >= 1:
+        return f"{value:g} s".replace("-", "−")
+    return _SECONDS(value)
 
 
 def _prefixed(unit: str) -> Callable[[float], str]:
@@ -39,6 +38,8 @@ def _prefixed(unit: str) -> Callable[[float], str]:
 
 @dataclass(frozen=True)
 class Scale:
+    """A kind of chart axis: logarithmic or linear, with a function that labels its ticks."""
+
     text: Callable[[float], str]
     log: bool = True
 
@@ -67,14 +68,14 @@ class Scale:
         if not self.log:
             low, high = (pick([0, *(v.value for v in values)]) for pick in (min, max))
             margin = (high - low) * 0.04 or 1.0
-            return low - margin * (low < 0), high + margin
+            return (low - margin if low < 0 else low), high + margin
         low = min(max(v.low or v.value, v.value / _WIDEST_INTERVAL) for v in values)
         high = max(min(v.high or v.value, v.value * _WIDEST_INTERVAL) for v in values)
         margin = max((high / low) ** 0.05, 1.05)
         return low / margin, high * margin
 
     def _choices(self, low: float, high: float) -> Iterable[Sequence[float]]:
-        """Sets of ticks, the best first."""
+        """Yield candidate sets of ticks for an axis from `low` to `high`, the best first."""
         if self.log and high / low > 6:
             decades = ceil(log10(high / low))
             for leads in ((1, 2, 5), (1, 3)):
@@ -94,8 +95,8 @@ FLOPS = Scale(_prefixed(""))
 BYTES = Scale(_prefixed("B"), log=False)
 
 
-def mark_values(axes: Axes, values: Sequence[float], text: Callable[[float], str]) -> None:
-    """An x axis with ticks at those of the sorted values that have room."""
+def set_value_ticks(axes: Axes, values: Sequence[float], text: Callable[[float], str]) -> None:
+    """Set up an x axis with a tick at each of the sorted values that has room for its label."""
     log = values[0] > 0 and _is_geometric(values)
     place = log10 if log else float
     margin = (place(values[-1]) - place(values[0])) * 0.05 or 0.5
@@ -110,6 +111,7 @@ def mark_values(axes: Axes, values: Sequence[float], text: Callable[[float], str
 
 
 def _is_geometric(values: Sequence[float]) -> bool:
+    """Return whether the sorted values grow fast enough to need a logarithmic axis."""
     steps = [b - a for a, b in pairwise(values)]
     return bool(steps) and values[-1] >= 8 * values[0] and steps[-1] > 2 * steps[0]
 

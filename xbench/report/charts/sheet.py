@@ -1,4 +1,4 @@
-"""The main charts on one sheet, as SVG, PNG or PDF, under the answer and its caveats."""
+"""Draw a result's main charts on one SVG, PNG or PDF sheet, under its answer and caveats."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -19,25 +19,33 @@ from xbench.report.view import View
 from xbench.results.schema import Document
 
 _MAIN = ("choice", "gap", "times", "ratios", "sweeps")
-_MOST_CHARTS, _MOST_NOTES, _MOST_LINES = 24, 6, 6
-_MARGIN, _GUTTER = 0.3, 0.4
-_DPI, _MOST_PIXELS = 150, 25e6
-# Bold letters are this much wider than those that are measured.
-_BOLD = 1.16
+_MAX_CHARTS = 24
+_MAX_NOTES = 6
+_MAX_LINES = 6
+_MARGIN = 0.3
+_GUTTER = 0.4
+_DPI = 150
+_MAX_PIXELS = 25e6
+# Bold letters are this much wider than the regular ones that `lettering` measures.
+_BOLD_WIDTH_FACTOR = 1.16
 
 
 class _Flow:
-    """Things to draw, one below the other. The figure can be made only once its height is known."""
+    """Collects texts and charts, one below the other, to draw later. The figure can be created only
+    once its height is known."""
 
     def __init__(self, format: str) -> None:
-        self._format, self.bottom = format, _MARGIN
+        self._format = format
+        self.bottom = _MARGIN
         self.placed: list[tuple[float, float, Callable[[Area], None]]] = []
 
     def write(self, text: str, left: float, room: float, size: float = 8, **style: Any) -> None:
+        """Add a paragraph that is wrapped to `room` inches, and cut short after a few lines."""
         text = lettering.drawable(text, own_fonts=self._format == "svg")
-        room /= _BOLD if "weight" in style else 1
+        if "weight" in style:
+            room /= _BOLD_WIDTH_FACTOR
         lines = list(lettering.wrapped(text, room, size))
-        lines[_MOST_LINES - 1 :] = [" ".join(lines[_MOST_LINES - 1 :])]
+        lines[_MAX_LINES - 1 :] = [" ".join(lines[_MAX_LINES - 1 :])]
         for line in filter(None, lines):
             step = size / 72 * 1.45
             write = partial(Area.text, x=0, y=step / 2, text=line, room=room, size=size, **style)
@@ -45,9 +53,12 @@ class _Flow:
             self.bottom += step
 
     def add_row(self, charts: Sequence[Chart]) -> None:
-        top, bottoms = self.bottom + 0.22, []
+        """Add charts side by side, each with its title above and its caption below."""
+        top = self.bottom + 0.22
+        bottoms = []
         for column, chart in enumerate(charts):
-            self.bottom, left = top, _MARGIN + column * (WIDTH + _GUTTER)
+            self.bottom = top
+            left = _MARGIN + column * (WIDTH + _GUTTER)
             self.write(chart.title, left, WIDTH, 9.5, weight="bold")
             self.placed.append((left, self.bottom + 0.04, chart.draw))
             self.bottom += chart.height + 0.04
@@ -57,7 +68,8 @@ class _Flow:
 
 
 def render_sheet(documents: Sequence[Document], format: str, kinds: Sequence[str] = ()) -> bytes:
-    """Without `kinds`: the main charts of one result, or the history of several."""
+    """Render the charts named by `kinds` as one picture. The default is the main charts of one
+    result, or the history of several."""
     history = find_history(documents) if len(documents) > 1 else None
     view = View(history.runs[-1] if history else documents[0])
     kinds = kinds or (["history"] if history else _MAIN)
@@ -65,10 +77,12 @@ def render_sheet(documents: Sequence[Document], format: str, kinds: Sequence[str
     charts = [chart for chart in selection.charts() if chart.kind in kinds]
     content = content_of(view, Style())
     notes = [*content.findings, *content.caveats]
-    headings, left_out = list(content.answers), 0
+    headings = list(content.answers)
+    left_out = 0
     if history and "history" in kinds:
-        over_time, left_out = history_charts(history, _MOST_CHARTS)
-        charts, notes = [*over_time, *charts], [HISTORY_NOTE, *notes, *history.notes]
+        over_time, left_out = history_charts(history, _MAX_CHARTS)
+        charts = [*over_time, *charts]
+        notes = [HISTORY_NOTE, *notes, *history.notes]
         headings = [f"The newest of {len(history.runs)} runs: {headings[0]}", *headings[1:]]
     if not charts:
         raise InputError(
@@ -77,12 +91,13 @@ def render_sheet(documents: Sequence[Document], format: str, kinds: Sequence[str
     notes += content.warnings
     if title := view.document["options"].get("title"):
         headings.insert(0, title)
-    if len(notes) > _MOST_NOTES:
-        notes[_MOST_NOTES:] = [f"... and {len(notes) - _MOST_NOTES} more, in the HTML report."]
-    left_out += len(charts[_MOST_CHARTS:])
+    if len(notes) > _MAX_NOTES:
+        notes[_MAX_NOTES:] = [f"... and {len(notes) - _MAX_NOTES} more, in the HTML report."]
+    left_out += len(charts[_MAX_CHARTS:])
     footer = [f"{content.context}.", *(selection.notes.get(kind, "") for kind in kinds)]
-    footer += [f"Charts left out: {left_out}; see the HTML report."] * bool(left_out)
-    return _drawn(format, headings, notes, charts[:_MOST_CHARTS], " ".join(footer))
+    if left_out:
+        footer.append(f"Charts left out: {left_out}; see the HTML report.")
+    return _drawn(format, headings, notes, charts[:_MAX_CHARTS], " ".join(footer))
 
 
 def _drawn(
@@ -104,4 +119,4 @@ def _drawn(
         area = Area(Figure((width, height)), format)
         for left, top, draw in flow.placed:
             draw(area.moved(left, top))
-        return saved(area, dpi=min(_DPI, sqrt(_MOST_PIXELS / (width * height))))
+        return saved(area, dpi=min(_DPI, sqrt(_MAX_PIXELS / (width * height))))

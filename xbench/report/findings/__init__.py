@@ -1,1 +1,1 @@
-"""What the charts show, as plain data: gaps, curves and histories."""
+"""Analyses of results as plain data and sentences: gaps, sweep curves, histories and remarks."""

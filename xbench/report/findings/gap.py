@@ -1,4 +1,4 @@
-"""The difference between two targets' times, split into parts that add up to it."""
+"""Split the difference between two targets' times into parts that add up to it."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -12,18 +12,22 @@ from xbench.results.schema import Row
 
 @dataclass(frozen=True)
 class GapPart:
+    """The difference between two targets' times in one layer, one op or a whole network."""
+
     label: str
     # The rival's time minus the baseline's.
     seconds: float
-    # Whether its interval excludes no difference.
+    # Whether the interval shows that the difference is not zero.
     clear: bool = False
     rows: Sequence[Row] = field(default=(), repr=False)
 
 
 @dataclass(frozen=True)
 class TimeGap:
+    """The difference between two targets' times for a network, split by layer and by op."""
+
     whole: GapPart
-    # The largest first.
+    # Both splits list the largest part first.
     by_layer: Sequence[GapPart]
     by_op: Sequence[GapPart]
     # What the layers do not explain; None if the whole is only their sum.
@@ -33,7 +37,11 @@ class TimeGap:
 
 
 def find_gap(benchmark: BenchmarkView, baseline: str, rival: str, most: int) -> TimeGap | None:
-    """Parts beyond the `most` largest become one, so that the sum stays."""
+    """Split the time difference between two targets by layer and by op.
+
+    Each split has at most `most` parts: the smallest are merged, so that the sum is kept. Return
+    None if no layer has a time in both targets.
+    """
 
     def part(line: Line) -> GapPart | None:
         base, other = line.cell(baseline), line.cell(rival)

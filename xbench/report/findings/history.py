@@ -1,4 +1,4 @@
-"""The rows of the newest result, followed back through earlier ones."""
+"""Follow the rows of the newest result back through earlier results."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -8,26 +8,32 @@ from xbench.host.machine import IDENTITY
 from xbench.report.answer import setting_text
 from xbench.results.schema import Document, Row
 
+# A row's benchmark, scope, layer, phase and target.
 Name = tuple[str, str, str | None, str, str]
 
 
 @dataclass(frozen=True)
 class Track:
-    """One layer, group or network."""
+    """The rows of one layer, group or network across several runs."""
 
     title: str
+    # Whether this is a network or a group, and not a single layer.
     whole: bool
     # By target and phase: the row in each run, or None.
     rows: Mapping[tuple[str, str], Sequence[Row | None]]
 
     @property
     def seconds(self) -> float:
+        """The longest time of any of the track's rows, in any run."""
         return max((r["seconds"] or 0 for rows in self.rows.values() for r in rows if r), default=0)
 
 
 @dataclass(frozen=True)
 class History:
-    # The oldest first.
+    """Several runs of the same benchmarks, with a track of rows for each layer, group or network,
+    and notes on what changed between the runs."""
+
+    # The oldest run comes first.
     runs: Sequence[Document]
     tracks: Sequence[Track]
     notes: Sequence[str]
@@ -46,6 +52,10 @@ def _described(document: Document) -> str:
 
 
 def find_history(documents: Sequence[Document]) -> History:
+    """Match the newest result's rows with the earlier rows that have the same name and work.
+
+    Raise InputError if no earlier result has such a row.
+    """
     *earlier, newest = sorted(documents, key=lambda document: document["created"])
     current = {_name(row): row for row in newest["rows"]}
     runs, indexes, notes = [], [], []
@@ -92,7 +102,7 @@ def same_machine(one: Document, other: Document) -> bool:
 
 
 def changes(old: Document, new: Document) -> list[str]:
-    """What differs in machine, versions and settings."""
+    """Describe how two runs differ in machine, timing method, versions and settings."""
     pairs = [
         (f"machine {key}", old["machine"].get(key), new["machine"].get(key))
         for key in (*IDENTITY, "environment")

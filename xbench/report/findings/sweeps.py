@@ -1,4 +1,4 @@
-"""A sweep as curves over one number, and where the faster target changes."""
+"""Turn a sweep into curves over one swept number, and find where the faster target changes."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -10,7 +10,8 @@ from xbench.report.view import BenchmarkView, Line, View
 
 @dataclass(frozen=True)
 class Crossover:
-    """The targets change places somewhere between two swept values; no more is known."""
+    """A range between two swept values, somewhere in which a target and the baseline swap the
+    lead."""
 
     rival: str
     before: float
@@ -20,13 +21,18 @@ class Crossover:
 
 @dataclass(frozen=True)
 class Curve:
+    """One phase of a sweep, as a table line for each value of the swept number `key`."""
+
     title: str
     key: str
     phase: str
     points: Sequence[tuple[float, Line]]
 
     def crossovers(self, rival: str) -> list[Crossover]:
-        """Only points with a verdict count, so that noise around a tie is no crossover."""
+        """Return the ranges in which `rival` and the baseline swap the lead.
+
+        Only clearly slower or faster points count, so that noise around a tie is no crossover.
+        """
         decided = [
             (x, cell.verdict)
             for x, line in self.points
@@ -40,7 +46,7 @@ class Curve:
 
 
 def families(view: View) -> dict[str, list[BenchmarkView]]:
-    """The points of each sweep."""
+    """Return the benchmarks that make up each sweep, by the sweep's family name."""
     found: dict[str, list[BenchmarkView]] = {}
     for benchmark in view.benchmarks:
         if benchmark.record["sweep"]:
@@ -49,7 +55,7 @@ def families(view: View) -> dict[str, list[BenchmarkView]]:
 
 
 def _axis(points: Sequence[BenchmarkView]) -> str | None:
-    """Of the keys that were swept over numbers, the one with the most values."""
+    """Return the numeric sweep key with the most distinct values, or None if no number varies."""
     counts = {}
     for key in points[0].record["sweep"]:
         values = [point.record["sweep"].get(key) for point in points]
@@ -59,7 +65,10 @@ def _axis(points: Sequence[BenchmarkView]) -> str | None:
 
 
 def curves(family: str, points: Sequence[BenchmarkView], key: str | None = None) -> Iterator[Curve]:
-    """One for each phase and each combination of the other keys; none if no key is a number."""
+    """Yield a curve over `key` for each phase and each combination of the other swept keys.
+
+    By default, `key` is the numeric key with the most values. Without one, there are no curves.
+    """
     key = key or _axis(points)
     if key is None or key not in points[0].record["sweep"]:
         return
@@ -71,8 +80,9 @@ def curves(family: str, points: Sequence[BenchmarkView], key: str | None = None)
         line = headline(point)[1]
         if line.kind == "sum" and point.record["is_network"]:
             name += ", sum of the timed layers"
-        for phase in line.phases if line is not point.feed else ():
-            found.setdefault((f"{name}, {phase}", phase), []).append((sweep[key], line))
+        if line is not point.feed:
+            for phase in line.phases:
+                found.setdefault((f"{name}, {phase}", phase), []).append((sweep[key], line))
         for phase in point.feed.phases:
             found.setdefault((f"{name}, feed", phase), []).append((sweep[key], point.feed))
     for (title, phase), members in found.items():

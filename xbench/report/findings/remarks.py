@@ -1,4 +1,4 @@
-"""What could change a decision, beside the time of a benchmark's main row."""
+"""Find what could change a decision apart from a benchmark's main time, such as its memory."""
 
 from collections.abc import Iterator
 
@@ -7,15 +7,20 @@ from xbench.report.numbers import calls_text, duration, error_text, quantity, ra
 from xbench.report.view import BenchmarkView, Line, View
 from xbench.results.schema import Row
 
-# Two runs of one call differ in peak memory by about a tenth.
-_MEMORY_FACTOR, _LEAST_BYTES = 1.25, 10**6
+# Peak memory varies by about a tenth between runs, so a remark needs a larger difference.
+_MEMORY_FACTOR = 1.25
+_MIN_BYTES = 10**6
+# A p99 above this multiple of the median gets a remark.
 _TAIL_FACTOR = 2.0
 # A start-up that fewer calls than this make up for decides nothing.
-_LEAST_CALLS = 100
+_MIN_CALLS = 100
 
 
-def findings_beside(view: View, benchmark: BenchmarkView, main: Line) -> Iterator[str]:
-    """`main` is the line that the answer is about."""
+def other_findings(view: View, benchmark: BenchmarkView, main: Line) -> Iterator[str]:
+    """Yield remarks on a benchmark's forward pass, memory, start-up, slow calls and quantization.
+
+    `main` is the table line that the report's answer is about.
+    """
     where = f" of {benchmark.name}" if len(view.benchmarks) > 1 else ""
     yield from _forward_pass(view, main, where)
     cells = {target: main.cell(target) for target in view.targets}
@@ -30,7 +35,10 @@ def findings_beside(view: View, benchmark: BenchmarkView, main: Line) -> Iterato
 
 
 def _forward_pass(view: View, main: Line, where: str) -> Iterator[str]:
-    for target in view.rivals if Phase.STEP in main.phases else ():
+    """Yield a remark for each target whose forward pass compares quite unlike its training step."""
+    if Phase.STEP not in main.phases:
+        return
+    for target in view.rivals:
         step, forward = main.cell(target, Phase.STEP), main.cell(target, Phase.FORWARD)
         if not (step and forward and forward.ratio and forward.verdict in ("slower", "faster")):
             continue
@@ -46,14 +54,16 @@ def _forward_pass(view: View, main: Line, where: str) -> Iterator[str]:
 
 
 def _change(ratio: float, more: str, less: str) -> str:
+    """Put a ratio into words, such as "30% slower" or "3.0 times faster"."""
     if 0.5 < ratio < 2:
         return f"{abs(ratio - 1):.0%} {more if ratio > 1 else less}"
     return f"{quantity(max(ratio, 1 / ratio))} times {more if ratio > 1 else less}"
 
 
 def _memory(row: Row, baseline: Row, where: str) -> Iterator[str]:
+    """Yield a remark if a row's peak memory is clearly higher or lower than the baseline's."""
     own, theirs = row["peak_bytes"], baseline["peak_bytes"]
-    if not (own and theirs) or abs(own - theirs) < _LEAST_BYTES:
+    if not (own and theirs) or abs(own - theirs) < _MIN_BYTES:
         return
     if max(own / theirs, theirs / own) > _MEMORY_FACTOR:
         yield (
@@ -63,7 +73,10 @@ def _memory(row: Row, baseline: Row, where: str) -> Iterator[str]:
 
 
 def winner_with_start_up(view: View, row: Row) -> str:
-    """Such as "jax after 19 calls". Empty if the same one is ahead from the first call on."""
+    """Say which target takes the lead in total time, and when, such as "jax after 19 calls".
+
+    Return "" if the same target is ahead from the first call on.
+    """
     calls = row.get("equal_total_calls")
     if not calls:
         return ""
@@ -72,8 +85,10 @@ def winner_with_start_up(view: View, row: Row) -> str:
 
 
 def _start_up(view: View, row: Row, where: str) -> Iterator[str]:
-    calls, pair = row.get("equal_total_calls") or 0, [view.baseline, row["target"]]
-    if calls >= _LEAST_CALLS and row["phase"] == Phase.FORWARD:
+    """Yield a remark if the faster target needs many forward calls to make up for its start-up."""
+    calls = row.get("equal_total_calls") or 0
+    pair = [view.baseline, row["target"]]
+    if calls >= _MIN_CALLS and row["phase"] == Phase.FORWARD:
         first, later = pair if (row["ratio"] or 1.0) < 1 else reversed(pair)
         yield (
             f"With start-up counted, {first} wins the first {calls_text(calls)}{where}, and "
@@ -82,6 +97,7 @@ def _start_up(view: View, row: Row, where: str) -> Iterator[str]:
 
 
 def _slow_calls(row: Row, where: str) -> Iterator[str]:
+    """Yield remarks on recurring stalls, and on a p99 latency far above the median."""
     target, stall = row["target"], row.get("stall_seconds")
     if stall and "bursts" in row["flags"]:
         yield f"In {target}, a stall of {duration(stall)} recurs; the time{where} includes it."
