@@ -25,7 +25,7 @@ from xbench.cli import (
 from xbench.cli.shared import BAD_INPUT, INTERRUPTED, discard, print_data, say
 from xbench.errors import InputError
 
-_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+_DISK_FULL_ERRNOS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 app = typer.Typer(
     add_completion=False,
@@ -67,6 +67,7 @@ def _root(
 
 
 def main() -> None:
+    """Run the command line, and turn bad input, a full disk and Ctrl-C into exit statuses."""
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):
             stream.reconfigure(errors="replace")
@@ -79,7 +80,7 @@ def main() -> None:
         say(f"xbench: {error}")
         sys.exit(BAD_INPUT)
     except OSError as error:
-        if error.errno not in _NO_ROOM:
+        if error.errno not in _DISK_FULL_ERRNOS:
             raise
         discard(sys.stdout)
         where = error.filename or "output"

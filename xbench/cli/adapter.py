@@ -1,4 +1,4 @@
-"""xbench adapter new, and xbench adapter check"""
+"""The commands `xbench adapter new` and `xbench adapter check`, for authors of adapters."""
 
 import shlex
 from typing import Annotated
@@ -52,11 +52,11 @@ def check(
     with showing_progress() as listener:
         found = check_target(target, options, lambda case: listener.progress(case, None))
     width = shared.output_width()
-    lines = [
-        part
-        for line in str(found).split("\n")
-        for part in list(wrapped(line, width, indent=" " * 4 * line.startswith(" "))) or [Text()]
-    ]
+    lines: list[Text] = []
+    for line in str(found).split("\n"):
+        indent = "    " if line.startswith(" ") else ""
+        # An empty line wraps to nothing, but must stay.
+        lines += list(wrapped(line, width, indent=indent)) or [Text()]
     shared.print_text(Text("\n").join(lines))
     if not found.passed:
         raise typer.Exit(shared.ROW_FAILED)

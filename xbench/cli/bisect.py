@@ -1,4 +1,4 @@
-"""xbench bisect"""
+"""The `xbench bisect` command, which finds the commits or releases at which speed changed."""
 
 import shlex
 from typing import Annotated

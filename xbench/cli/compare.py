@@ -1,4 +1,4 @@
-"""xbench compare"""
+"""The `xbench compare` command, which shows what changed between results and can act as a gate."""
 
 from pathlib import Path
 from typing import Annotated
@@ -75,6 +75,7 @@ def compare(
 
 
 def _format(name: str | None, output: Path | None) -> str:
+    """Choose the format by `--format`, or else by the output's suffix. The default is the table."""
     by_suffix = {suffix: found for found, suffixes in _FORMATS.items() for suffix in suffixes}
     if name:
         found = by_suffix.get(f".{name.lower()}", name.lower())

@@ -1,12 +1,12 @@
-"""xbench doctor"""
+"""The `xbench doctor` command, which says whether this machine is fit to measure on."""
 
 import typer
 
 from xbench.cli import shared
 from xbench.cli.listing import framework_lines
 
-# Beyond this, differences of the size that people argue about are lost in the noise.
-_NOISY = 0.15
+# A machine that cannot resolve a difference of this size is too noisy for most comparisons.
+_NOISY_RESOLUTION = 0.15
 
 
 def doctor(
@@ -28,15 +28,15 @@ def doctor(
 
     def tell(topic: str, *texts: str) -> None:
         for index, text in enumerate(texts):
-            for line in wrapped(
-                f"{'' if index else topic:<12}{text}", shared.output_width(), indent=" " * 12
-            ):
+            label = topic if index == 0 else ""
+            for line in wrapped(f"{label:<12}{text}", shared.output_width(), indent=" " * 12):
                 shared.print_text(line)
 
     options = Options.read(
         {"frameworks": frameworks, "device": device, "threads": threads, "plugin": plugin}
     )
-    plugins, machine = Plugins(options.plugin), describe_machine()
+    plugins = Plugins(options.plugin)
+    machine = describe_machine()
     tell("Machine", f"{machine['cpu']}, {machine['cpus']} CPUs, {machine['memory_gib']} GiB")
     tell(
         "Software",
@@ -45,9 +45,13 @@ def doctor(
     )
     tell("Variables", *(f"{name}={value}" for name, value in machine["environment"].items()))
     load = other_load()
-    loaded, cores = load.busy, max(load.other_seconds, 0) / load.seconds
+    loaded = load.busy
+    cores = max(load.other_seconds, 0) / load.seconds
     stolen = f"the host takes {load.stolen_seconds / load.seconds:.1f} cores for other machines"
-    tell("Load", f"other programs keep {cores:.1f} cores busy", *[stolen] * load.robbed)
+    load_texts = [f"other programs keep {cores:.1f} cores busy"]
+    if load.robbed:
+        load_texts.append(stolen)
+    tell("Load", *load_texts)
     inventory = take_inventory(plugins)
     tell("Frameworks", *framework_lines(inventory, plugins.broken))
     tell("Devices", "cpu", *(list(accelerators(plugins)) or ["no framework finds an accelerator"]))
@@ -68,7 +72,7 @@ def doctor(
                 f"The smallest difference that {ROUNDS} rounds resolve is about "
                 f"{test.resolution:.1%}; four times the rounds resolve less than half of that.",
             )
-            if test.resolution > _NOISY:
+            if test.resolution > _NOISY_RESOLUTION:
                 troubles.append("times are noisy; ask for --interval 5%, or try --threads 1")
     if loaded:
         troubles.append("other load would change ratios; stop other programs")

@@ -1,4 +1,4 @@
-"""xbench explain"""
+"""The `xbench explain` command, which finds what makes a row of a saved result slow."""
 
 from pathlib import Path
 from typing import Annotated
@@ -30,7 +30,8 @@ def explain(
     from xbench.workloads.code.reopening import RaceCall
 
     options = Options.read({"plugin": plugin, "timeout": timeout, "verbose": verbose})
-    document, path = storage.read_document(result), Path(output) if output else None
+    document = storage.read_document(result)
+    path = Path(output) if output else None
     # The result is not among the inputs, since it may be updated in place.
     require_replaceable(path, Kind.RESULT, [*options.plugin, *recorded_inputs(document)])
     storage.require_writable(path or Path("reports", "result.json"))

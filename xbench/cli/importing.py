@@ -1,4 +1,4 @@
-"""xbench import"""
+"""The `xbench import` command, which writes an ONNX file or a torch module as a suite."""
 
 import shlex
 from pathlib import Path

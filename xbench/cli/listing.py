@@ -1,4 +1,4 @@
-"""xbench list"""
+"""The `xbench list` command, which shows the frameworks, their ops and the bundled suites."""
 
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
@@ -12,6 +12,8 @@ if TYPE_CHECKING:
 
 
 def framework_lines(inventory: "list[Installed]", broken: dict[str, str]) -> list[str]:
+    """Return a line for each framework, with its version, modes and devices or the reason why it
+    cannot run, and a line for each broken plugin."""
     lines = [
         f"{entry.framework.name} {entry.record['version']}; "
         f"modes: {', '.join(entry.framework.modes)}; devices: {', '.join(entry.framework.devices)}"
@@ -24,15 +26,17 @@ def framework_lines(inventory: "list[Installed]", broken: dict[str, str]) -> lis
 
 def _options(framework: "Framework") -> Iterator[str]:
     for option in framework.options:
-        where = [*option.modes, *option.devices, *["lowers precision"] * option.lowers_precision]
+        where = [*option.modes, *option.devices]
+        if option.lowers_precision:
+            where.append("lowers precision")
         limits = f" ({', '.join(where)})" if where else ""
         yield f"{framework.name}:{option.name}={'|'.join(option.values)}{limits}: {option.help}"
 
 
 def _variants(framework: str, plugins: "Plugins") -> Iterator[str]:
-    for variant in dict.fromkeys(
-        v for own in plugins.variants(framework).values() for v in own.values()
-    ):
+    by_op = plugins.variants(framework)
+    # A variant that serves several ops is listed once.
+    for variant in dict.fromkeys(v for own in by_op.values() for v in own.values()):
         yield f"{framework}:{'|'.join(variant.ops)}={variant.name}: {variant.help}"
 
 
@@ -46,8 +50,10 @@ def list_all(plugin: shared.PluginOption = None) -> None:
     from xbench.spec.loader import bundled_suites, read_suite
     from xbench.tools.doctor.inventory import support, take_inventory
 
-    plugins, width = Plugins(plugin or []), shared.output_width()
-    inventory, ops = take_inventory(plugins), list(plugins.ops)
+    plugins = Plugins(plugin or [])
+    width = shared.output_width()
+    inventory = take_inventory(plugins)
+    ops = list(plugins.ops)
     usable = [entry for entry in inventory if entry.record]
     columns = [Column("", e.framework.name, [support(e, op) for op in ops], False) for e in usable]
     gaps = [

@@ -1,4 +1,4 @@
-"""What `run`, `race` and `tune` share: options, and all that follows once a run is set up."""
+"""The options that `run`, `race` and `tune` share, and the code that runs and reports them."""
 
 import shlex
 from collections.abc import Callable
@@ -89,6 +89,10 @@ def measure(
     details: bool,
     new_run: "Callable[[Setup, Listener], Run] | None" = None,
 ) -> None:
+    """Execute a run with a progress display, print its table, and exit with its status.
+
+    `new_run` creates the run, for a command that needs another kind than the usual one.
+    """
     from xbench.cli.progress import showing_progress
     from xbench.launch import run_for
     from xbench.report.names import for_reading
@@ -97,12 +101,14 @@ def measure(
     from xbench.report.view import View
     from xbench.results.schema import FAILED
 
-    style, running = Style(depth, by.value, details), None
+    style = Style(depth, by.value, details)
+    running = None
     try:
         with showing_progress(style) as listener:
-            running = (
-                new_run(setup, listener) if new_run else run_for(setup, listener, always_save=True)
-            )
+            if new_run:
+                running = new_run(setup, listener)
+            else:
+                running = run_for(setup, listener, always_save=True)
             (document,) = for_reading([running.execute()])
     except KeyboardInterrupt:
         if running and running.document:
@@ -113,23 +119,25 @@ def measure(
         shared.say(f"warning: {warning}")
     try:
         shared.print_text(render_table(View(document), style, shared.output_width()))
-        gate = _gate(str(running.path), document)
+        gate_status = _gate(str(running.path), document)
     finally:
         shared.say(f"Saved {running.path}")
     if not document["complete"]:
         _say_how_to_finish("The nodes left work undone", running.path)
-    if gate:
-        raise typer.Exit(gate)
+    if gate_status:
+        raise typer.Exit(gate_status)
     if not document["complete"] or any(row["status"] in FAILED for row in document["rows"]):
         raise typer.Exit(shared.ROW_FAILED)
 
 
 def _show_unfinished(document: "Document", style: "Style") -> None:
+    """Print an interrupted run's rows so far, or its tuning so far if it has no rows yet."""
     from xbench.report.table import render_passages, render_table
     from xbench.report.tuning import tunings
     from xbench.report.view import View
 
-    view, width = View(document), shared.output_width()
+    view = View(document)
+    width = shared.output_width()
     if document["rows"]:
         for warning in document["warnings"]:
             shared.say(f"warning: {warning}")

@@ -1,4 +1,7 @@
-"""What a command shows while it runs. It draws only between cases, as a thread would be load."""
+"""The progress display of a running command.
+
+It is drawn only between cases, since a drawing thread would disturb the timings.
+"""
 
 import sys
 from collections.abc import Iterator
@@ -26,7 +29,8 @@ _SECONDS_BETWEEN_FRAMES = 0.1
 
 @contextmanager
 def showing_progress(style: Style | None = None) -> Iterator[Listener]:
-    """With a `style`, the results so far are shown too."""
+    """Yield a listener that shows progress on standard error: live on a terminal, and otherwise as
+    log lines. With a `style`, it also shows the results so far."""
     if not sys.stderr.isatty():
         log = _Log()
         yield Listener(say, log.progress, log.results if style else None)
@@ -37,7 +41,8 @@ def showing_progress(style: Style | None = None) -> Iterator[Listener]:
 
 
 class _Log:
-    """Writes a plain line when the first figure is known, and then one now and then."""
+    """Reports progress as plain lines: one as soon as the first time is known, and then one every
+    few seconds."""
 
     def __init__(self) -> None:
         self._figure = ""
@@ -56,11 +61,12 @@ class _Log:
 
 
 class _Screen:
-    """Draws the table so far, above a progress bar."""
+    """Reports progress on a terminal, by drawing the table so far above a progress bar."""
 
     def __init__(self, live: Live, style: Style) -> None:
         self._live, self._style = live, style
-        self._start, self._next_frame = monotonic(), 0.0
+        self._start = monotonic()
+        self._next_frame = 0.0
         self._table: list[Text] = []
         label = TextColumn(
             "{task.description}", markup=False, table_column=Column(ratio=1, no_wrap=True)
@@ -76,7 +82,8 @@ class _Screen:
     def progress(self, upcoming: str, seconds_left: float | None) -> None:
         if monotonic() < self._next_frame:
             return
-        self._next_frame, spent = monotonic() + _SECONDS_BETWEEN_FRAMES, monotonic() - self._start
+        self._next_frame = monotonic() + _SECONDS_BETWEEN_FRAMES
+        spent = monotonic() - self._start
         done = 0 if seconds_left is None else spent / (spent + seconds_left)
         label, left = printable(upcoming), _time_left(seconds_left)
         self._bar.update(self._task, description=label, completed=done, left=left)
@@ -86,14 +93,18 @@ class _Screen:
 
 
 def _latest_figure(document: Document) -> str:
-    """Describe the last row that has a ratio, or else a time. A whole comes after its layers."""
+    """Describe the last row that has a ratio, or else the last that has a time.
+
+    A whole network's row comes after its layers' rows, so it is preferred once it is timed.
+    """
     baseline = document["targets"][0]["id"]
     timed = [row for row in document["rows"] if row["seconds"]]
     for row in reversed(timed):
         if ratio := row_estimate(row, "ratio"):
             figure = f"{row['target']} ÷ {baseline} {ratio_text(ratio)}"
             return f"so far: {row_name(row, with_benchmark=True)}, {figure}"
-    if timed and (time := row_estimate(row := timed[-1], "seconds")):
+    if timed and (time := row_estimate(timed[-1], "seconds")):
+        row = timed[-1]
         return f"so far: {row_name(row, with_benchmark=True)}, {row['target']} {duration(time)}"
     return ""
 

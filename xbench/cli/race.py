@@ -1,4 +1,4 @@
-"""xbench race"""
+"""The `xbench race` command, which checks and times the user's own functions or models."""
 
 from typing import Annotated
 

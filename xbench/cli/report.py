@@ -1,4 +1,4 @@
-"""xbench report"""
+"""The `xbench report` command, which renders saved results in any format."""
 
 import sys
 from collections.abc import Sequence
@@ -72,7 +72,7 @@ def report(
         raise InputError(f"a terminal cannot show {chosen.name}; add --output FILE.{chosen.name}")
     try:
         content = chosen.render(documents)
-    except InputError as error:  # a format sees the contents, not where they came from
+    except InputError as error:  # a format does not know the files' names, so add them here
         raise InputError(f"{_listed(results)}: {error}") from None
     data = content.encode(errors="replace") if isinstance(content, str) else content
     if output:
@@ -82,6 +82,7 @@ def report(
 
 
 def _files(path: Path) -> list[Path]:
+    """Return the .json files in `path` if it is a folder, and otherwise `path` itself."""
     try:
         inside = sorted(path.iterdir())
     except OSError:  # not a folder; reading it says what else may be wrong
@@ -93,4 +94,5 @@ def _files(path: Path) -> list[Path]:
 
 
 def _listed(paths: Sequence[Path]) -> str:
-    return ", ".join(map(str, paths[:_FILES_NAMED])) + ", ..." * (len(paths) > _FILES_NAMED)
+    text = ", ".join(map(str, paths[:_FILES_NAMED]))
+    return f"{text}, ..." if len(paths) > _FILES_NAMED else text

@@ -1,4 +1,4 @@
-"""xbench repro"""
+"""The `xbench repro` command, which writes a stand-alone script that times one row."""
 
 from pathlib import Path
 from typing import Annotated
@@ -45,7 +45,8 @@ def repro(
     if output:
         require_replaceable(output, Kind.SCRIPT, [result, *recorded_inputs(document)])
         require_writable(output)
-    is_race, warnings = "race" in document["options"], list[str]()
+    is_race = "race" in document["options"]
+    warnings: list[str] = []
     try:
         if is_race:
             rows = chosen_rows(document, only, layer, phase, framework)

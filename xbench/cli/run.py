@@ -1,4 +1,4 @@
-"""xbench run"""
+"""The `xbench run` command, which checks and times the benchmarks of suites."""
 
 from typing import Annotated
 

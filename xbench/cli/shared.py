@@ -1,4 +1,4 @@
-"""What the commands have in common: exit statuses, options and output."""
+"""The exit statuses, options and output functions that the commands share."""
 
 import os
 import shutil
@@ -21,12 +21,15 @@ INTERRUPTED = 130
 
 
 class By(StrEnum):
+    """The values of `--by`, which orders or groups the layers of a table."""
+
     layer = "layer"
     op = "op"
     cost = "cost"
 
 
 def option(name: str, metavar: str | None, text: str, **settings: Any) -> Any:
+    """Declare a typer option whose help does not show the default value."""
     return typer.Option(name, metavar=metavar, help=text, show_default=False, **settings)
 
 
@@ -72,17 +75,18 @@ DetailsOption = Annotated[
 
 
 def say(text: str) -> None:
-    """Progress, warnings and errors go to standard error."""
+    """Print progress, a warning or an error to standard error, with control characters escaped."""
     from xbench.report.numbers import printable
 
     try:
         print("\n".join(map(printable, text.split("\n"))), file=sys.stderr, flush=True)
-    except OSError:  # there is nowhere left to say so, and it must not cost a run
+    except OSError:  # the error cannot be reported anywhere, and must not end the run
         discard(sys.stderr)
 
 
 def discard(stream: TextIO) -> None:
-    """Or Python would try again, and complain, as it exits."""
+    """Redirect a broken stream to the null device, so that Python does not flush it again, and
+    complain, at exit."""
     os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
 
@@ -94,11 +98,12 @@ def console(stderr: bool = False) -> "Console":
 
 
 def output_width() -> int:
-    """The terminal's; in a pipe, COLUMNS or 80."""
+    """Return the terminal's width, or in a pipe COLUMNS or 80. The minimum is 40."""
     return max(shutil.get_terminal_size().columns, 40)
 
 
 def print_text(text: "Text") -> None:
+    """Print styled text to standard output, without wrapping its lines again."""
     terminal = console()
     with terminal.capture() as captured:
         terminal.print(text, soft_wrap=True)
@@ -106,6 +111,7 @@ def print_text(text: "Text") -> None:
 
 
 def print_data(data: str | bytes) -> None:
+    """Write text or bytes to standard output. A closed pipe is not an error."""
     try:
         if isinstance(data, bytes):
             sys.stdout.buffer.write(data)

@@ -1,4 +1,4 @@
-"""xbench show"""
+"""The `xbench show` command, which validates a suite and prints its layers."""
 
 import json
 from enum import StrEnum
@@ -10,6 +10,8 @@ from xbench.errors import InputError
 
 
 class Format(StrEnum):
+    """The output formats of `xbench show`."""
+
     table = "table"
     json = "json"
 

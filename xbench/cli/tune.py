@@ -1,4 +1,4 @@
-"""xbench tune"""
+"""The `xbench tune` command, which searches for a target's fastest settings."""
 
 from functools import partial
 from typing import Annotated
