@@ -1,3 +1,5 @@
+"""Tests of the suite language: what suites resolve to, and the JSON Schema for editors."""
+
 import json
 
 import jsonschema
@@ -115,5 +117,9 @@ def test_the_shipped_schema_is_current_and_accepts_every_suite():
         {"op": "dense"},
         {"op": "dens"},
         {"op": "dense", "units": 0},
+        {"op": "relu", "units": 3},
+        {"op": "relu", "batch": 3},
     ):
         assert not validator.is_valid({"benchmarks": [{"input": [4], "layers": [layer]}]})
+    assert validator.is_valid({"benchmarks": [{"op": "dense", "sweep": {"units": [1, 2]}}]})
+    assert not validator.is_valid({"benchmarks": [{"op": "relu", "repeat": 2}]})
