@@ -1,1 +1,1 @@
-"""A resolved network: every shape known, every default explicit."""
+"""Resolved networks, in which every shape is known and every default is explicit."""

@@ -1,4 +1,4 @@
-"""A graph with the settings that it runs under: what one entry of a suite resolves to."""
+"""The resolved form of one benchmark of a suite."""
 
 from dataclasses import dataclass, field
 from typing import Any, Literal
@@ -12,9 +12,11 @@ OptimizerName = Literal["none", "sgd", "adamw"]
 
 @dataclass(frozen=True)
 class Benchmark:
+    """A graph, with the settings that it runs under, at one point of a sweep."""
+
     name: str
     graph: Graph
-    # A Network has rows for the whole, beside those of its layers.
+    # A network has rows for the whole graph, as well as rows for each layer.
     is_network: bool = True
     dtype: DType = "float32"
     train: bool = True
@@ -24,11 +26,11 @@ class Benchmark:
     # The values of this sweep point, and the name that all the points share.
     sweep: dict[str, Any] = field(default_factory=dict)
     family: str = ""
-    # With `vary`: a graph for each call of a pass. `graph` is the last of them.
+    # With `vary`, there is one graph for each input shape. `graph` is the last of them.
     varied: tuple[Graph, ...] = ()
 
     def summary(self) -> dict[str, Any]:
-        """What `xbench show` prints."""
+        """Return the totals and the table of layers that `xbench show` prints."""
         graph = self.graph
         layers = [
             {

@@ -1,4 +1,4 @@
-"""Graphs and benchmarks as JSON, for workers and result files."""
+"""Convert graphs and benchmarks to and from JSON, for workers and result files."""
 
 from collections.abc import Mapping
 from dataclasses import fields

@@ -1,4 +1,4 @@
-"""Where a target computes. Frameworks declare their devices; the core knows only the CPU."""
+"""Device names. Frameworks declare their own devices, and the core knows only the CPU."""
 
 import re
 
@@ -6,7 +6,7 @@ _NAME = r"[A-Za-z][\w-]*(:\d{1,4})?"
 
 
 class Device(str):
-    """A kind, such as `cuda`, and an optional index, as in `cuda:1`."""
+    """A device's name: a kind such as `cuda`, and an optional index, as in `cuda:1`."""
 
     __slots__ = ()
 
@@ -20,21 +20,23 @@ class Device(str):
 
     @property
     def is_host(self) -> bool:
-        """It computes on the process's own threads, in the process's own memory."""
+        """Whether the device computes on the process's own threads and in its own memory."""
         return self.kind == CPU
 
     def is_same(self, other: "Device") -> bool:
         return (self.kind, self.number) == (other.kind, other.number)
 
     def fits(self, reported: str) -> bool:
-        """Whether a tensor is on it, by an adapter's word. That may leave out the index."""
+        """Return whether the device name that an adapter reports for a tensor means this device.
+        The reported name may leave out the index."""
         return reported == self.kind or self.is_same(Device(reported))
 
     def most_flops_per_second(self, threads: int) -> float:
-        """In float32. Well above any processor of today."""
+        """Return a float32 speed that is well above that of any current processor."""
         return 1e12 * threads if self.is_host else 1e15
 
     def most_bytes_per_second(self, threads: int) -> float:
+        """Return a memory bandwidth that is well above that of any current processor."""
         return 1e12 * threads if self.is_host else 1e14
 
 
@@ -42,6 +44,7 @@ CPU = Device("cpu")
 
 
 def device_name(text: str) -> str:
+    """Return the normalized form of a device name. Raise ValueError if it is malformed."""
     name = text.strip().lower()
     if not re.fullmatch(_NAME, name, re.ASCII):
         raise ValueError("should be a device's name with an optional index, such as cpu or cuda:1")

@@ -26,12 +26,13 @@ def item_bytes(dtype: str) -> int:
 
 
 def rounding(dtype: str, tf32: bool = False) -> float:
-    """The largest relative error of one rounding."""
+    """Return the largest relative error of rounding one value to the dtype."""
     dtype = compute_dtype(dtype)
     return 2.0 ** -_SIGNIFICANT_BITS["tf32" if tf32 and dtype == "float32" else dtype]
 
 
 def largest(dtype: str) -> float:
+    """Return the largest finite value of the dtype. bfloat16 gets that of float32."""
     return float(np.finfo(compute_dtype(dtype).replace("bfloat16", "float32")).max)
 
 
@@ -41,21 +42,21 @@ def precision(dtype: str) -> Precision:
 
 
 def within_range(array: Array, dtype: str) -> Array:
-    """A mask's lowest float32 stays finite in a narrower dtype."""
+    """Clip finite values to the dtype's range, so that a mask's lowest float32 stays finite."""
     most = largest(dtype) * (1 - 2 * rounding(dtype))
     return np.where(np.isfinite(array), np.clip(array, -most, most), array)
 
 
 def representable(array: Array, dtype: str) -> Array:
-    """`array`, rounded to values that `dtype` holds exactly.
+    """Round the array to values that `dtype` holds exactly.
 
-    The reference then starts from the very numbers that a target does, with the same ties and
-    the same side of every kink. NumPy has no bfloat16, so those values stay in float32.
+    The reference then starts from the same numbers as a target, with the same ties, and on the
+    same side of every kink. NumPy has no bfloat16, so those values stay in float32.
     """
     if dtype != "bfloat16":
         return array.astype(dtype, copy=False)
     bits = array.astype(np.float32).view(np.uint32)
-    # NumPy 1 would widen a lone value beside a Python int.
+    # Beside a Python int, NumPy 1 would promote a 0-d array to a wider dtype.
     bits += np.uint32(0x7FFF) + ((bits >> np.uint32(16)) & np.uint32(1))
     bits &= np.uint32(0xFFFF0000)
     return bits.view(np.float32)

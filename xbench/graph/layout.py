@@ -8,7 +8,7 @@ from xbench.graph.model import Graph, Node, Order, Tensor
 
 
 def operand_order(node: Node, operands: Sequence[Tensor]) -> Order:
-    """The order in which a node takes its inputs."""
+    """Return the memory order in which a node takes its inputs."""
     if node.op.elementwise or node.op.traits.permutes_axes:
         return operands[0].order
     if node.output.order == "flat":
@@ -23,11 +23,12 @@ def operand_order(node: Node, operands: Sequence[Tensor]) -> Order:
 
 
 def assign_orders(graph: Graph) -> Graph:
+    """Return the graph with the memory order of every tensor filled in."""
     feeds_image_op, feeds_only_dense = _look_downstream(graph)
     tensors: dict[str, Tensor] = {}
     nodes = []
     for node in graph.nodes:
-        # An input arrives as its first reader wants it.
+        # A graph input is given in the order that its first reader needs.
         beside_image = node.op.layout == "any" and any(
             tensors[name].order == "image" for name in node.inputs if name in tensors
         )
@@ -56,7 +57,7 @@ def assign_orders(graph: Graph) -> Graph:
 
 
 def _look_downstream(graph: Graph) -> tuple[set[str], dict[str, bool]]:
-    """Which tensors reach an image op, and which are read by dense layers and nothing else.
+    """Return which tensors reach an image op, and which are read only by dense layers.
 
     A dense layer takes its features in any order, as its weights can be permuted beforehand.
     """
@@ -70,7 +71,7 @@ def _look_downstream(graph: Graph) -> tuple[set[str], dict[str, bool]]:
         any_order = (node.op.elementwise and feeds_only_dense[node.name]) or (
             node.op.traits.any_feature_order
             and node.weight_name("weight") not in shared
-            and node.op.quantization_scheme != "int4"  # its scales are for groups of neighbours
+            and node.op.quantization_scheme != "int4"  # int4 scales adjacent features together
         )
         for name in node.inputs:
             feeds_only_dense[name] &= any_order

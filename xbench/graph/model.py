@@ -1,4 +1,4 @@
-"""Tensors, nodes and graphs."""
+"""The data model of a resolved network: tensors, nodes and graphs."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
@@ -9,21 +9,24 @@ from typing import Literal
 from xbench.ops.base import Kind, Op, Shape, Weight
 from xbench.ops.linear import Embedding
 
-# "image" follows the target's layout. "flat" is an image that was flattened as it lay.
+# A "plain" tensor has its axes as the suite writes them, and an "image" follows the target's
+# layout. A "flat" tensor is an image that was flattened in that layout, without a transpose.
 Order = Literal["plain", "image", "flat"]
 
 
 @dataclass(frozen=True)
 class Tensor:
+    """The description of an input or a layer's output: its shape, kind and memory order."""
+
     shape: Shape
     kind: Kind = "float"
-    # Ids lie below this.
+    # For a tensor of ids, the exclusive upper bound of the ids.
     limit: int = 0
     order: Order = "plain"
-    # Of the image that a flat tensor came from.
+    # For a flat tensor, the channels of the image that it came from.
     channels: int = 0
     needs_gradient: bool = False
-    # Axis 0 is the batch times this. With 0, all samples share the tensor.
+    # The size of axis 0 is the batch times this. With 0, all samples share the tensor.
     per_sample: int = 1
     # An input's lowest and highest value, if its suite gives them.
     bounds: tuple[float, ...] = ()
@@ -40,13 +43,13 @@ class Tensor:
 
 @dataclass(frozen=True)
 class Node:
-    """One layer. `path` is its groups, then its own name."""
+    """One layer of a graph. `path` holds the names of its groups, and then its own name."""
 
     path: tuple[str, ...]
     op: Op
     inputs: tuple[str, ...]
     output: Tensor
-    # Weights that belong to an earlier layer: this op's name for one -> its name in the graph.
+    # For each weight that an earlier layer owns, this maps the op's name for it to the graph's.
     shared: Mapping[str, str] = field(default_factory=dict)
 
     @cached_property
@@ -54,12 +57,13 @@ class Node:
         return "/".join(self.path)
 
     def weight_name(self, local_name: str) -> str:
+        """Return the graph-wide name of a weight, which is its owner's if it is shared."""
         return self.shared.get(local_name) or f"{self.name}.{local_name}"
 
 
 @dataclass(frozen=True)
 class Graph:
-    """Nodes in an order in which they can run. The last one's output is the graph's."""
+    """A network's inputs, and its nodes in running order. The last node gives the output."""
 
     inputs: Mapping[str, Tensor]
     nodes: tuple[Node, ...]
@@ -97,7 +101,7 @@ class Graph:
 
     @cached_property
     def _differentiated(self) -> set[str]:
-        """The tensors and weights that the output's gradient reaches."""
+        """The names of the tensors and weights that the output's gradient reaches."""
         reached = {self.nodes[-1].name} if self.nodes else set(self.inputs)
         for node in reversed(self.nodes):
             if node.name in reached and node.output.needs_gradient:
@@ -119,6 +123,7 @@ class Graph:
 
     @cached_property
     def caches(self) -> set[str]:
+        """The names of the weights that are key or value caches."""
         return {node.weight_name(name) for node in self.nodes for name in node.op.cache_weights}
 
     @property
@@ -127,7 +132,7 @@ class Graph:
 
     @property
     def tokens(self) -> int:
-        """The ids of the largest input from which an embedding's ids come."""
+        """The number of ids in the largest input that feeds an embedding, or 0 if none does."""
         looked_up: set[str] = set()
         for node in reversed(self.nodes):
             if isinstance(node.op, Embedding) or (
@@ -138,7 +143,7 @@ class Graph:
         return max((tensor.size for tensor in ids), default=0)
 
     def node_params(self, node: Node) -> int:
-        """A shared weight counts for the layer that owns it."""
+        """Count a node's trainable parameters. A shared weight counts only for its owner."""
         return sum(
             prod(weight.shape)
             for name, weight in self.node_weights(node).items()
@@ -167,14 +172,14 @@ class Graph:
         return sum(map(self.node_macs, self.nodes))
 
     def part(self, nodes: Iterable[Node]) -> "Graph":
-        """Some nodes by themselves, with inputs as they are in the whole."""
+        """Return the subgraph of these nodes. Tensors that they read from outside become inputs."""
         nodes = tuple(nodes)
         inside = {node.name for node in nodes}
         outside = (name for node in nodes for name in node.inputs if name not in inside)
         return Graph({name: self.tensors[name] for name in outside}, nodes)
 
     def alone(self, node: Node) -> "Graph":
-        """One node, with neutral names, so that equal layers give equal graphs."""
+        """Return a graph of one node with generic names, so that equal layers give equal graphs."""
         sources = dict.fromkeys(node.inputs)
         names = {old: f"input {i}" if i > 1 else "input" for i, old in enumerate(sources, 1)}
         renamed = Node((node.op.name,), node.op, tuple(names[n] for n in node.inputs), node.output)

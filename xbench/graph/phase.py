@@ -1,10 +1,10 @@
-"""The part of training that one timed call computes."""
+"""The phases that a benchmark can time."""
 
 from enum import StrEnum
 
 
 class Phase(StrEnum):
-    """In the order in which reports show them."""
+    """The part of training that one timed call computes. Reports show phases in this order."""
 
     FORWARD = "forward"
     BACKWARD = "backward"
@@ -14,7 +14,7 @@ class Phase(StrEnum):
 
     @property
     def runs_forward(self) -> bool:
-        """If not, the call starts from what an earlier forward pass saved."""
+        """Whether the call runs a forward pass, instead of starting from a saved one."""
         return self in (Phase.FORWARD, Phase.STEP)
 
     @property
@@ -35,7 +35,7 @@ HALVES_OF_BACKWARD = (Phase.BACKWARD_INPUT, Phase.BACKWARD_WEIGHTS)
 
 
 def without_overlap(phases: list[str]) -> list[str]:
-    """Those of `phases` that add up to their whole cost, and count no work twice."""
+    """Return the phases whose times add up to the total, with no work counted twice."""
     if Phase.STEP in phases:
         return [Phase.STEP]
     return [p for p in phases if Phase.BACKWARD not in phases or p not in HALVES_OF_BACKWARD]

@@ -10,21 +10,22 @@ from xbench.graph.values import Values
 from xbench.ops.base import Array, Op
 from xbench.ops.linear import Dense, Embedding
 
-_HUGE = 2**25
+_LARGE_WEIGHT_VALUES = 2**25
 
 
 def widened(array: Array, precision: str = "float64") -> Array:
+    """Cast a float array to `precision`. Return any other array unchanged."""
     return array.astype(precision, copy=False) if array.dtype.kind == "f" else array
 
 
 def has_backward(graph: Graph) -> bool:
-    """Whether the reference can give its gradients. A plugin's op need not."""
+    """Return whether every op that needs a gradient defines `backward`. A plugin's need not."""
     differentiated = (node.op for node in graph.nodes if node.output.needs_gradient)
     return all(type(op).backward is not Op.backward for op in differentiated)
 
 
 class Reference:
-    """One forward pass, kept so that gradients can follow."""
+    """One forward pass of a graph in NumPy, whose activations are kept for the backward pass."""
 
     def __init__(
         self,
@@ -33,7 +34,8 @@ class Reference:
         weights: Mapping[str, Array],
         precision: str = "float64",
     ) -> None:
-        self._graph, self._cast = graph, partial(widened, precision=precision)
+        self._graph = graph
+        self._cast = partial(widened, precision=precision)
         self._weights = weights
         self.activations = {name: self._cast(array) for name, array in inputs.items()}
         for node in graph.nodes[:-1]:
@@ -47,10 +49,11 @@ class Reference:
 
     @cached_property
     def output(self) -> Array:
-        """Computed on request, since gradients do not need it."""
+        """The graph's output. It is computed on request, since gradients do not need it."""
         return self._forward(self._graph.nodes[-1])
 
     def next_state(self) -> dict[str, Array]:
+        """Return the new value of each weight that a forward pass updates, by name."""
         return {
             node.weight_name(name): array
             for node in self._graph.nodes
@@ -58,11 +61,11 @@ class Reference:
         }
 
     def gradients(self, output_gradient: Array) -> dict[str, Array]:
-        """By the name of each trainable weight, and of each input that needs a gradient."""
+        """Return the gradient of each trainable weight, and each input that needs one, by name."""
         return self.gradients_from({self._graph.nodes[-1].name: output_gradient})
 
     def gradients_from(self, seeds: Mapping[str, Array]) -> dict[str, Array]:
-        """The same, given the gradients of any layers' outputs, by their names."""
+        """Backpropagate from the output gradients of any layers, which `seeds` holds by name."""
         graph, gradients = self._graph, dict(seeds)
         for node in reversed(graph.nodes):
             if node.name not in gradients or not node.output.needs_gradient:
@@ -88,7 +91,9 @@ class Reference:
         weights = {
             name: self._weights[node.weight_name(name)] for name in self._graph.node_weights(node)
         }
-        # These ops widen a part of their weight at a time, which matters for a vocabulary's.
-        if not (isinstance(node.op, Dense | Embedding) and weights["weight"].size > _HUGE):
+        # These ops widen their weight in parts, which saves memory with a large vocabulary.
+        if not (
+            isinstance(node.op, Dense | Embedding) and weights["weight"].size > _LARGE_WEIGHT_VALUES
+        ):
             weights = {name: self._cast(array) for name, array in weights.items()}
         return [self.activations[name] for name in node.inputs], weights

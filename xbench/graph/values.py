@@ -1,4 +1,4 @@
-"""Seeded inputs, weights and output gradients, the same in every process."""
+"""Seeded inputs, weights and output gradients, which are the same in every process."""
 
 import zlib
 from collections.abc import Mapping
@@ -14,21 +14,25 @@ from xbench.graph.model import Graph, Node, Tensor
 from xbench.ops.base import Array, Domain, Shape
 from xbench.ops.domains import between
 
-# Tensors are cut from one endless tape of normal values, which is as fast as copying memory.
+# Tensors are cut from one cyclic sequence of normal values, which is as fast as copying memory.
 # Its length is prime, so that no two rows or samples of a tensor line up.
 _TAPE_LENGTH = 1_000_003
 _MASK_THRESHOLD = -0.84  # keeps four values in five
-# Whole numbers that index nothing lie below this.
-_SOME_NUMBERS = 8
+# Integer inputs that are not used as indices lie below this.
+_DEFAULT_INTEGER_LIMIT = 8
 
-# The values that are timed; others like them; and ones that reach a function's far tails.
+# The "usual" values are the timed ones. "new" values are another sample of the same distribution,
+# and "wide" values reach the far tails of a function.
 Draw = Literal["usual", "new", "wide"]
-# In standard deviations of wide values: their mean, and where their exponential overflows.
-WIDE_SHIFT, OVERFLOW_AT = 0.5, 2.3
+# The mean of wide values, in standard deviations.
+WIDE_SHIFT = 0.5
+# The exponential of a wide value overflows at this many standard deviations.
+OVERFLOW_AT = 2.3
 
 
 @cache
 def normal_tape() -> Array:
+    """Return the fixed sequence of standard normal values that all tensors are cut from."""
     # RandomState's stream is frozen, so a worker with another NumPy draws the same values.
     return np.random.RandomState(0).standard_normal(_TAPE_LENGTH).astype(np.float32)
 
@@ -38,6 +42,7 @@ def _hash(name: str, seed: int) -> int:
 
 
 def normal(name: str, shape: Shape, std: float = 1.0, seed: int = 0) -> Array:
+    """Return normally distributed values that depend only on the name and the seed."""
     array = np.empty(prod(shape), np.float32)
     start, filled = _hash(name, seed) % _TAPE_LENGTH, 0
     while filled < len(array):
@@ -48,7 +53,7 @@ def normal(name: str, shape: Shape, std: float = 1.0, seed: int = 0) -> Array:
 
 
 def steepness(graph: Graph, attention: Node) -> float:
-    """How many times the usual scale its scores have, if that is more."""
+    """Return an attention layer's scale as a multiple of the default scale, and at least 1."""
     shapes = graph.input_shapes(attention)
     given = attention.op.arguments(shapes)
     return max(1.0, float(given["scale"]) * sqrt(shapes[0][-1] / given["heads"]))
@@ -56,16 +61,16 @@ def steepness(graph: Graph, attention: Node) -> float:
 
 @dataclass(frozen=True)
 class Values:
-    """Makes each tensor of a graph on request, with axes as written and rounded to `dtype`."""
+    """A source of a graph's seeded tensors, with axes as written and rounded to `dtype`."""
 
     graph: Graph
     dtype: str
     seed: int = 0
     # Arrays that stand in for seeded ones, by the name of an input or a weight.
     given: Mapping[str, Array] = field(default_factory=dict)
-    # Of the inputs. Weights are the same in every draw.
+    # The draw affects only the inputs. Weights are the same in every draw.
     draw: Draw = "usual"
-    # Of the output gradient.
+    # Whether the output gradient has its sign flipped.
     negated: bool = False
 
     def input(self, name: str) -> Array:
@@ -79,7 +84,10 @@ class Values:
         return representable(array, compute_dtype(self.dtype)) if tensor.kind == "float" else array
 
     def domain(self, name: str) -> Domain | None:
-        """What an input is confined to: by the first layer that reads it and asks, or its suite."""
+        """Return the function that moves an input into its valid range, if it needs one.
+
+        It comes from the suite's `range`, or from the first reading layer that has a domain.
+        """
         graph, tensor = self.graph, self.graph.inputs[name]
         alone = len(graph.nodes) == 1
         if tensor.bounds and tensor.kind == "float" and not alone:
@@ -102,7 +110,7 @@ class Values:
             return mask if tensor.kind == "bool" else mask.astype(np.int64)
         if tensor.kind == "int":
             generator = np.random.RandomState(_hash(name, self.seed))
-            low, high = map(int, tensor.bounds or (0, (tensor.limit or _SOME_NUMBERS) - 1))
+            low, high = map(int, tensor.bounds or (0, (tensor.limit or _DEFAULT_INTEGER_LIMIT) - 1))
             if tensor.limit:
                 low, high = (min(max(bound, 0), tensor.limit - 1) for bound in (low, high))
             return generator.randint(low, high + 1, size=tensor.shape, dtype=np.int64)
@@ -125,12 +133,12 @@ class Values:
         return representable(array, self.dtype_of_weight(name))
 
     def dtype_of_weight(self, name: str) -> str:
-        """A cache holds activations."""
+        """Return a weight's dtype. A key or value cache has the dtype of the activations."""
         return (compute_dtype if name in self.graph.caches else weight_dtype)(self.dtype)
 
     @property
     def output_dtype(self) -> str:
-        """A loss stays in float32 under a mixed dtype."""
+        """The dtype of the graph's output. A loss stays in float32 under a mixed dtype."""
         return compute_dtype(self.dtype) if self.graph.output.shape else weight_dtype(self.dtype)
 
     def output_gradient(self) -> Array:

@@ -1,4 +1,4 @@
-"""The built-in ops: the named classes of these modules, and the lines of their tables."""
+"""The registry of built-in ops, collected from the classes and tables of each module."""
 
 from collections.abc import Iterator
 from types import ModuleType
@@ -26,6 +26,7 @@ from xbench.ops.base import Op
 
 
 def _ops_in(*modules: ModuleType) -> Iterator[type[Op]]:
+    """Yield the named ops that the modules define, as classes or in tuples."""
     for module in modules:
         for member in vars(module).values():
             for op in member if isinstance(member, tuple) else (member,):
@@ -50,7 +51,7 @@ FAMILIES: dict[str, list[type[Op]]] = {
     }.items()
 }
 BUILTIN_OPS: dict[str, type[Op]] = {op.name: op for ops in FAMILIES.values() for op in ops}
-# Kernels that an attribute chooses, in place of the op's own.
+# An attribute, such as `cache` or `quantize`, selects these kernels in place of the op's own.
 OTHER_KERNELS = (
     *("cached_attention", "dense_int8", "dense_int4"),
     *("conv1d_int8", "conv2d_int8", "conv3d_int8"),

@@ -1,4 +1,4 @@
-"""Activations that take more than a line of a table, and dropout."""
+"""Activations that need a class of their own, and dropout. The others are in `pointwise`."""
 
 from typing import Self
 
@@ -39,6 +39,8 @@ def softmax_gradient(dy: Array, y: Array, axis: int = -1) -> Array:
 
 
 class Activation(Op):
+    """The base of elementwise ops on one input, defined by a function and its derivative."""
+
     layout = "any"
     elementwise = True
 

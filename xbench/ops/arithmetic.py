@@ -1,4 +1,4 @@
-"""Ops that combine inputs value by value: arithmetic, comparisons, logic and choices."""
+"""Elementwise ops on several inputs: arithmetic, comparisons, logic, selection and casts."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -30,7 +30,7 @@ from xbench.ops.domains import above, away_from, between, not_zero, unlike_the_o
 from xbench.ops.shared import ANY_KIND, NUMBERS, aligned, aligned_shapes, from_table
 
 BROADCASTS = Traits(aligns_axes=True, shared_inputs=None)
-_STEPS = Traits(aligns_axes=True, shared_inputs=None, no_gradient=True)
+_BROADCASTS_WITHOUT_GRADIENT = Traits(aligns_axes=True, shared_inputs=None, no_gradient=True)
 
 
 def broadcast(name: str, shapes: Shapes) -> Shape:
@@ -44,6 +44,8 @@ def broadcast(name: str, shapes: Shapes) -> Shape:
 
 
 class Broadcasting(Op):
+    """The base of elementwise ops whose inputs are broadcast to one shape."""
+
     layout = "any"
     traits = BROADCASTS
 
@@ -54,6 +56,7 @@ class Broadcasting(Op):
         raise NotImplementedError
 
     def slopes(self, operands: Arrays) -> Sequence[Any]:
+        """Return the partial derivative for each operand, or None for one that has no gradient."""
         raise NotImplementedError
 
     def _operands(self, inputs: Arrays) -> list[Array]:
@@ -101,14 +104,14 @@ class Mul(Broadcasting):
 
 
 class Binary(Broadcasting):
-    """Of two inputs, or of one and the number `other`."""
+    """The base of elementwise ops on two inputs, or on one input and the number `other`."""
 
     arity = (1, 2)
     function: ClassVar[Callable[..., Any]]
     slopes_of: ClassVar[Callable[..., Any]]
-    # Given the position of an input, and `other`.
+    # It returns an input's domain, given the input's position and `other`.
     defined_on: ClassVar[Callable[[int, Any], Domain | None] | None] = None
-    gives: ClassVar[Kind | None] = None
+    result_kind: ClassVar[Kind | None] = None
 
     other: Extended | None = None
 
@@ -125,7 +128,7 @@ class Binary(Broadcasting):
     def output_kind(self, kinds: Sequence[Kind]) -> Kind:
         if one_kind(kinds) != "float" and not float(self.other or 0).is_integer():
             raise ShapeError(f"other ({self.other}) is no whole number; put a `cast` before it")
-        return self.gives or kinds[0]
+        return self.result_kind or kinds[0]
 
     def input_domain(self, position: int, shapes: Shapes) -> Domain | None:
         choose = type(self).defined_on
@@ -139,20 +142,23 @@ class Binary(Broadcasting):
 
 
 def _op(name: str, doc: str, function: Any, slopes: Any = None, **members: Any) -> type[Op]:
-    members.setdefault("traits", BROADCASTS if slopes else _STEPS)
+    """Define a binary op. Without `slopes`, it has no gradient."""
+    members.setdefault("traits", BROADCASTS if slopes else _BROADCASTS_WITHOUT_GRADIENT)
     return from_table(Binary, name, doc, {}, function=function, slopes_of=slopes, **members)
 
 
-def _divisor(position: int, other: float | None) -> Domain | None:
+def _nonzero_divisor(position: int, other: float | None) -> Domain | None:
+    """Return the domain that keeps the second input away from zero."""
     return not_zero if position else None
 
 
 def _never_equal(position: int, other: float | None) -> Domain:
+    """Return a domain in which the two operands are never equal."""
     return unlike_the_other(position) if other is None else away_from(other)
 
 
-def _clear_quotient(position: int, other: float | None) -> Domain:
-    """Where rounding cannot carry the quotient past a whole number."""
+def _stable_quotient(position: int, other: float | None) -> Domain:
+    """Return a domain in which rounding cannot carry a quotient past a whole number."""
 
     def drawn(x: Array, precision: Precision) -> Array:
         if x.dtype.kind != "f":
@@ -165,6 +171,8 @@ def _clear_quotient(position: int, other: float | None) -> Domain:
 
 
 def _often_equal(position: int, other: float | None) -> Domain:
+    """Return a domain of few distinct values, so that the operands are often equal."""
+
     def drawn(x: Array, precision: Precision) -> Array:
         centre = round(other or 0) if abs(other or 0) < 64 else 0
         if x.dtype.kind == "i":
@@ -175,14 +183,14 @@ def _often_equal(position: int, other: float | None) -> Domain:
 
 
 def _comparison(name: str, sign: str, function: Any) -> type[Op]:
-    members = {"defined_on": _often_equal, "gives": "bool"}
+    members = {"defined_on": _often_equal, "result_kind": "bool"}
     return _op(name, f"The mask a {sign} b.", function, value_kinds=NUMBERS, **members)
 
 
 # fmt: off
 BINARY = (
     _op("sub", "a - b.", np.subtract, lambda a, b: (1, -1), value_kinds=NUMBERS, may_be_free=True),
-    _op("div", "a / b.", np.divide, lambda a, b: (1 / b, -a / b**2), defined_on=_divisor),
+    _op("div", "a / b.", np.divide, lambda a, b: (1 / b, -a / b**2), defined_on=_nonzero_divisor),
     _op("maximum", "The larger of the two.",
         np.maximum, lambda a, b: ((a > b) + (a == b) / 2, (b > a) + (a == b) / 2),
         value_kinds=NUMBERS, defined_on=_never_equal),
@@ -190,13 +198,13 @@ BINARY = (
         np.minimum, lambda a, b: ((a < b) + (a == b) / 2, (b < a) + (a == b) / 2),
         value_kinds=NUMBERS, defined_on=_never_equal),
     _op("floor_divide", "a / b, rounded down.",
-        np.floor_divide, value_kinds=NUMBERS, defined_on=_clear_quotient),
+        np.floor_divide, value_kinds=NUMBERS, defined_on=_stable_quotient),
     _op("remainder", "What `floor_divide` leaves. It has the sign of b.",
         np.remainder, lambda a, b: (1, -np.floor(a / b)),
-        value_kinds=NUMBERS, defined_on=_clear_quotient, may_be_free=True),
+        value_kinds=NUMBERS, defined_on=_stable_quotient, may_be_free=True),
     _op("fmod", "The remainder that has the sign of a.",
         np.fmod, lambda a, b: (1, -np.trunc(a / b)),
-        value_kinds=NUMBERS, defined_on=_clear_quotient, may_be_free=True),
+        value_kinds=NUMBERS, defined_on=_stable_quotient, may_be_free=True),
     _op("atan2", "The angle of the point (b, a).",
         np.arctan2, lambda a, b: (b / (a * a + b * b), -a / (a * a + b * b)),
         defined_on=lambda position, other: not_zero),
@@ -233,13 +241,16 @@ class Pow(Broadcasting):
     def input_domain(self, position: int, shapes: Shapes) -> Domain | None:
         if self.exponent is None:
             return between(-3, 3) if position else between(0.25, 4)
-        return above(0) if self.exponent % 1 else not_zero if self.exponent < 1 else None
+        if self.exponent % 1:
+            return above(0)
+        return not_zero if self.exponent < 1 else None
 
     def combine(self, operands: Arrays) -> Array:
         return np.asarray(operands[0] ** (operands[1] if operands[1:] else self.exponent))
 
     def slopes(self, operands: Arrays) -> Sequence[Any]:
-        x, power = operands[0], operands[1] if operands[1:] else self.exponent or 0.0
+        x = operands[0]
+        power = operands[1] if operands[1:] else self.exponent or 0.0
         return [power * x ** (power - 1), x**power * np.log(x) if operands[1:] else None]
 
 

@@ -34,6 +34,7 @@ def _head_size(features: int, heads: int) -> int:
 
 
 def _qkv(operands: Sequence[Operand]) -> Sequence[Operand]:
+    """Return the query, key and value operands. A single operand serves as all three."""
     return operands[:3] if len(operands) > 1 else [operands[0]] * 3
 
 
@@ -69,7 +70,8 @@ class Attention(Op):
     def cache_weights(self) -> tuple[str, ...]:
         return () if self.cache is None else ("key_cache", "value_cache")
 
-    def _keys(self, shapes: Shapes) -> int:
+    def _key_count(self, shapes: Shapes) -> int:
+        """Return the number of keys, including the cached ones."""
         return (self.cache or 0) + _qkv(shapes)[1][1]
 
     def input_kinds(self, position: int) -> tuple[Kind, ...]:
@@ -78,7 +80,8 @@ class Attention(Op):
     def resolve(self, shapes: Shapes) -> Self:
         if len(shapes) == 2:
             raise ShapeError("takes one input, or three (q, k, v), or four with a mask; not two")
-        (q, k, v), keys = _qkv(shapes), self._keys(shapes)
+        q, k, v = _qkv(shapes)
+        keys = self._key_count(shapes)
         for shape in (q, k, v):
             require_axes(shape, "tokens", "features")
         size, kv_heads = _head_size(q[2], self.heads), self.kv_heads or self.heads
@@ -106,7 +109,7 @@ class Attention(Op):
         # Batch and heads are one axis, as XLA copies a cache to drop an axis of size 1.
         return {
             name: Weight(
-                (batch * heads, self._keys(shapes), features // heads),
+                (batch * heads, self._key_count(shapes), features // heads),
                 std=1.0,
                 trainable=False,
                 updated=True,
@@ -123,7 +126,7 @@ class Attention(Op):
 
     def macs(self, shapes: Shapes) -> int:
         batch, queries, features = shapes[0]
-        return batch * queries * self._keys(shapes) * (features + self.output_shape(shapes)[2])
+        return batch * queries * self._key_count(shapes) * (features + self.output_shape(shapes)[2])
 
     def backward_macs(self, shapes: Shapes, inputs: int, weights: bool) -> int:
         return 2 * self.macs(shapes) if inputs else 0
@@ -136,19 +139,22 @@ class Attention(Op):
         return self.model_copy(update={"dropout": 0.0})
 
     def _split(self, x: Array, size: int) -> Array:
-        """[batch, kv head, head within it, tokens, size]"""
+        """Reshape [batch, tokens, features] to [batch, kv heads, heads in each, tokens, size]."""
         return np.moveaxis(x.reshape(*x.shape[:2], self.kv_heads or self.heads, -1, size), 1, 3)
 
     @staticmethod
     def _merged(x: Array) -> Array:
+        """Join the heads again, to give [batch, tokens, features]."""
         return np.moveaxis(x, 3, 1).reshape(len(x), x.shape[3], -1)
 
     def _by_head(self, mask: Array) -> Array:
+        """Reshape a mask so that it broadcasts against the scores."""
         if mask.ndim == 3 or mask.shape[1] == 1:
             return mask.reshape(len(mask), 1, 1, *mask.shape[-2:])
         return mask.reshape(len(mask), self.kv_heads or self.heads, -1, *mask.shape[-2:])
 
     def _attend(self, inputs: Arrays) -> tuple[Array, Array, Array, Array]:
+        """Return q, k and v split by head, and the attention probabilities."""
         operands = _qkv(inputs)
         counts = (self.heads, *[self.kv_heads or self.heads] * 2)
         q, k, v = (self._split(x, x.shape[2] // n) for x, n in zip(operands, counts, strict=True))
@@ -168,8 +174,8 @@ class Attention(Op):
             found[name] = np.concatenate([earlier, by_head], 1)
         return found
 
-    def _with_earlier(self, inputs: Arrays, weights: Weights) -> Arrays:
-        """The inputs of a full pass, of which only the last queries are kept."""
+    def _with_cache(self, inputs: Arrays, weights: Weights) -> Arrays:
+        """Return the inputs with the cached keys and values put before the new ones."""
         whole = [
             self._merged(cache.reshape(len(inputs[0]), -1, 1, *cache.shape[1:]))
             for cache in self.next_state(inputs, weights).values()
@@ -177,16 +183,16 @@ class Attention(Op):
         return [inputs[0], *whole, *inputs[3:]] if whole else inputs
 
     def forward(self, inputs: Arrays, weights: Weights) -> Array:
-        _, _, v, shares = self._attend(self._with_earlier(inputs, weights))
-        return self._merged(shares @ v)
+        _, _, v, probs = self._attend(self._with_cache(inputs, weights))
+        return self._merged(probs @ v)
 
     def backward(self, dy: Array, inputs: Arrays, weights: Weights) -> Gradients:
-        q, k, v, shares = self._attend(inputs)
+        q, k, v, probs = self._attend(inputs)
         dy = self._split(dy, v.shape[-1])
-        dscores = softmax_gradient(dy @ v.swapaxes(-1, -2), shares)
+        dscores = softmax_gradient(dy @ v.swapaxes(-1, -2), probs)
         dq = self._merged(dscores @ k * self.scale)
         dk = self._merged(sum_to(dscores.swapaxes(-1, -2) @ q * self.scale, k.shape))
-        dv = self._merged(sum_to(shares.swapaxes(-1, -2) @ dy, v.shape))
+        dv = self._merged(sum_to(probs.swapaxes(-1, -2) @ dy, v.shape))
         if len(inputs) == 1:
             return [dq + dk + dv], {}
         dmask = [
@@ -198,29 +204,35 @@ class Attention(Op):
         return [dq, dk, dv, *dmask], {}
 
     def from_rounded_scores(self, inputs: Arrays, weights: Weights) -> Array:
-        """The spread of the output, in roundings, if each score is rounded before the softmax."""
-        q, k, v, shares = self._attend(self._with_earlier(inputs, weights))
-        output, moved = shares @ v, np.square(shares * (q @ k.swapaxes(-1, -2)) * self.scale)
-        # Each share that moves pulls the output towards its own value.
+        """Estimate the output's error if each score is rounded before the softmax.
+
+        The result is a standard deviation, in units of the dtype's relative rounding error.
+        """
+        q, k, v, probs = self._attend(self._with_cache(inputs, weights))
+        output = probs @ v
+        moved = np.square(probs * (q @ k.swapaxes(-1, -2)) * self.scale)
+        # A probability that changes pulls the output towards its key's value vector.
         total = moved.sum(-1, keepdims=True)
         variance = moved @ np.square(v) - 2 * output * (moved @ v) + np.square(output) * total
         return np.sqrt(self._merged(np.maximum(variance, 0)))
 
     def uncancelled(self, dy: Array, inputs: Arrays) -> list[Array]:
-        """The spread of the gradients of q, k and v, in roundings, if each sum of products
-        within them is rounded by itself."""
-        q, k, v, shares = self._attend(inputs)
+        """Estimate the error of the gradients of q, k and v, if each inner sum is rounded.
+
+        The results are standard deviations, in units of the dtype's relative rounding error.
+        """
+        q, k, v, probs = self._attend(inputs)
         dy = self._split(dy, v.shape[-1])
         sizes = np.abs(q) @ np.abs(k).swapaxes(-1, -2) * self.scale
-        of_shares = np.square(shares * sizes)
-        dscores = softmax_gradient(dy @ v.swapaxes(-1, -2), shares)
-        # A saturated softmax's gradient is one sum of dy times v less another.
+        of_probs = np.square(probs * sizes)
+        dscores = softmax_gradient(dy @ v.swapaxes(-1, -2), probs)
+        # A saturated softmax's gradient is the difference of two nearly equal sums of dy * v.
         products = np.abs(dy) @ np.abs(v).swapaxes(-1, -2)
-        of_scores = np.square(np.hypot(dscores * sizes, shares * products) * self.scale)
+        of_scores = np.square(np.hypot(dscores * sizes, probs * products) * self.scale)
         variances = (
             of_scores @ np.square(k),
             sum_to(of_scores.swapaxes(-1, -2) @ np.square(q), k.shape),
-            sum_to(of_shares.swapaxes(-1, -2) @ np.square(dy), v.shape),
+            sum_to(of_probs.swapaxes(-1, -2) @ np.square(dy), v.shape),
         )
         return [np.sqrt(self._merged(variance)) for variance in variances]
 
@@ -251,14 +263,14 @@ class Rotary(Op):
         angles = positions[:, None, None] * self.base ** (-np.arange(half) / half)
         return {"cos": np.cos(angles), "sin": np.sin(angles)}
 
-    def _turned(self, x: Array, direction: int) -> Array:
+    def _rotated(self, x: Array, direction: int) -> Array:
         table = self.constants([x.shape])
         cos, sin = table["cos"], table["sin"] * direction
         a, b = np.split(x.reshape(*x.shape[:2], self.heads, -1), 2, axis=-1)
         return np.concatenate([a * cos - b * sin, b * cos + a * sin], -1).reshape(x.shape)
 
     def forward(self, inputs: Arrays, weights: Weights) -> Array:
-        return self._turned(inputs[0], 1)
+        return self._rotated(inputs[0], 1)
 
     def backward(self, dy: Array, inputs: Arrays, weights: Weights) -> Gradients:
-        return [self._turned(dy, -1)], {}
+        return [self._rotated(dy, -1)], {}

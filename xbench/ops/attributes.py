@@ -1,4 +1,4 @@
-"""Attribute types that accept what people type: "128", 3x32x32, Same."""
+"""Pydantic types for the attributes of ops. They accept forms such as "128", 3x32x32 and Same."""
 
 import re
 from math import isfinite, isnan
@@ -37,7 +37,7 @@ def _as_list(value: Any) -> Any:
 
 
 def folded(value: Any) -> Any:
-    """Keywords are read in any case, and with - for _."""
+    """Normalize a keyword to lower case, with _ for -. Return other values unchanged."""
     return value.strip().lower().replace("-", "_") if isinstance(value, str) else value
 
 
@@ -59,7 +59,7 @@ def _extended(value: Any) -> float:
     return number
 
 
-# Infinity too, which JSON holds only as text.
+# A real number or infinity. JSON can hold infinity only as text.
 Extended = Annotated[
     float,
     PlainValidator(_extended),
@@ -79,6 +79,7 @@ _NATURAL: TypeAdapter[int] = TypeAdapter(Natural)
 
 
 def _pairs(value: Any) -> Pairs:
+    """Parse padding as a (before, after) pair for each axis."""
     try:
         pairs = []
         for axis in _as_list(value):

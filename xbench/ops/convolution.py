@@ -28,6 +28,8 @@ from xbench.ops.windows import AXIS_NAMES, dilated, explicit_padding, per_axis, 
 
 
 class Convolution(Quantizable):
+    """The base of ordinary and transposed convolutions, over one to three spatial axes."""
+
     layout = "image"
     traits = Traits(contracted_axis=1, image_weight=True)
     axes: ClassVar[int]
@@ -51,12 +53,13 @@ class Convolution(Quantizable):
         kernel = per_axis("kernel", self.kernel, self.axes)
         stride = per_axis("stride", self.stride, self.axes)
         dilation = per_axis("dilation", self.dilation, self.axes)
-        edges = self._edges(image[2:], dilated(kernel, dilation), stride)
+        edges = self._resolved_padding(image[2:], dilated(kernel, dilation), stride)
         return self.model_copy(
             update={"kernel": kernel, "stride": stride, "dilation": dilation, **edges}
         )
 
-    def _edges(self, sizes: Shape, span: Shape, stride: Shape) -> dict[str, Any]:
+    def _resolved_padding(self, sizes: Shape, span: Shape, stride: Shape) -> dict[str, Any]:
+        """Return the padding attributes as explicit numbers."""
         return {"padding": explicit_padding(self.padding, sizes, span, stride)}
 
     def _patches(self, image: Shape) -> Patches:
@@ -80,6 +83,7 @@ class Convolution(Quantizable):
         return self._patches(x.shape).convolve(x, weight)
 
     def _adjoints(self, dy: Array, x: Array, weight: Array) -> tuple[Array, Array]:
+        """Return the gradients of the input and of the weight."""
         patches = self._patches(x.shape)
         return patches.image_gradient(dy, weight), patches.weight_gradient(x, dy)
 
@@ -96,6 +100,8 @@ class Convolution(Quantizable):
 
 
 class Direct(Convolution):
+    """The base of ordinary convolutions, which also have padding modes and int8 quantization."""
+
     padding_mode: Annotated[
         Literal["zeros", "reflect", "replicate", "circular"], BeforeValidator(folded)
     ] = "zeros"
@@ -107,7 +113,10 @@ class Direct(Convolution):
         return op
 
     def split_in_two(self, shapes: Shapes) -> tuple[Op, Self] | None:
-        """No framework's convolution pads with anything but zeros."""
+        """Return a pad op and an unpadded convolution, unless the padding is zeros.
+
+        No framework's convolution kernel pads with anything but zeros.
+        """
         if self.padding_mode == "zeros":
             return None
         pad = Pad(padding=((0, 0), *self.padding), mode=self.padding_mode).resolve(shapes)
@@ -149,18 +158,20 @@ class Conv3d(Direct):
 
 
 class Transposed(Convolution):
+    """The base of transposed convolutions, each the adjoint of an ordinary convolution."""
+
     traits = Traits(image_weight=True)
 
     output_padding: Naturals = (0,)
 
-    def _edges(self, sizes: Shape, span: Shape, stride: Shape) -> dict[str, Any]:
+    def _resolved_padding(self, sizes: Shape, span: Shape, stride: Shape) -> dict[str, Any]:
         extra = per_axis("output_padding", self.output_padding, self.axes)
         if any(e >= s for e, s in zip(extra, stride, strict=True)):
             raise ShapeError(
                 f"output_padding {list(extra)} must be smaller than stride {list(stride)}"
             )
         if self.padding != "same":
-            return {**super()._edges(sizes, span, stride), "output_padding": extra}
+            return {**super()._resolved_padding(sizes, span, stride), "output_padding": extra}
         excess = [k + e - s for k, e, s in zip(span, extra, stride, strict=True)]
         return {
             "padding": tuple(map(split_padding, excess)),

@@ -1,7 +1,7 @@
-"""Turn normal values into ones on which an op is defined, and all frameworks must agree.
+"""Functions that move normal values into an op's domain, where all frameworks must agree.
 
-Frameworks differ, with no one at fault, on the slope at a kink and on which of two equal values
-wins. So seeded inputs keep off both.
+Frameworks may legitimately differ on the slope at a kink, and on which of two equal values
+wins a tie. So seeded inputs avoid both.
 """
 
 from math import log
@@ -26,14 +26,19 @@ def not_zero(x: Array, precision: Precision) -> Array:
 
 
 def below_overflow(x: Array, precision: Precision) -> Array:
-    """Of an exponential, with room for its gradient; and where one rounding of x is only 2%."""
+    """Limit x so that exp(x) and its gradient stay finite, and rounding x moves exp(x) by 2% at
+    most."""
     most = min(log(precision.largest) - 5, 0.02 / precision.rounding)
     return np.asarray(most * np.tanh(x / most))
 
 
 def away_from(*kinks: float | None) -> Domain:
+    """Return a domain that keeps floats a small distance from each of these points."""
+
     def moved(x: Array, precision: Precision) -> Array:
-        for kink in kinks if x.dtype.kind == "f" else ():
+        if x.dtype.kind != "f":
+            return x
+        for kink in kinks:
             if kink is not None:
                 gap = max(4 * precision.rounding * abs(kink), 1e-4)
                 x = np.where(np.abs(x - kink) < gap, kink + np.copysign(gap, x - kink), x)
@@ -43,7 +48,7 @@ def away_from(*kinks: float | None) -> Domain:
 
 
 def unlike_the_other(position: int) -> Domain:
-    """For two operands that must differ everywhere: the last bit tells them apart."""
+    """Return a domain in which two operands are never equal, as their last bits differ."""
 
     def marked(x: Array, precision: Precision) -> Array:
         if x.dtype.kind != "f":
@@ -56,15 +61,20 @@ def unlike_the_other(position: int) -> Domain:
 
 
 def without_ties(axes: Shape, largest_first: bool = True) -> Domain:
-    """The same order along `axes`, spread out. In 16 bits, only the first thousands differ."""
+    """Return a domain that keeps the order of values along `axes`, but spreads them apart.
+
+    In a 16-bit dtype, only the first few thousand values in that order are distinct.
+    """
 
     def spread(x: Array, precision: Precision) -> Array:
         if x.dtype.kind != "f":
             return x
-        sign, last = (1 if largest_first else -1), tuple(range(-len(axes), 0))
+        sign = 1 if largest_first else -1
+        last = tuple(range(-len(axes), 0))
         moved = np.moveaxis(x, axes, last)
         rows = moved.reshape(*moved.shape[: -len(axes)], -1)
-        ranks, count = np.argsort(np.argsort(-sign * rows)), rows.shape[-1]
+        ranks = np.argsort(np.argsort(-sign * rows))
+        count = rows.shape[-1]
         if count * 4 * precision.rounding < 1:
             values = 1 - (2 * ranks + 0.5) / count
         else:
@@ -76,12 +86,12 @@ def without_ties(axes: Shape, largest_first: bool = True) -> Domain:
 
 
 def near_one(factors: int) -> Domain:
-    """So that a product of so many neither vanishes nor overflows."""
+    """Return a domain in which a product of `factors` values neither vanishes nor overflows."""
     return lambda x, _: np.copysign(np.exp(np.sin(3 * x) / factors**0.5), x)
 
 
 def distinct_ids(axis: int, limit: int) -> Domain:
-    """No place is written twice, since nothing says which write would win."""
+    """Return a domain with no repeated id along `axis`, as it is undefined which write wins."""
 
     def drawn(ids: Array, precision: Precision) -> Array:
         keys = np.random.RandomState(int(ids.sum()) % 2**32).random_sample(

@@ -1,4 +1,4 @@
-"""Sums of products, in Einstein's notation."""
+"""The einsum op, and the parsing of its equations."""
 
 import re
 from collections import Counter
@@ -26,7 +26,7 @@ _TERM = r"[a-zA-Z]*(\.\.\.)?[a-zA-Z]*"
 
 
 def spelled_out(equation: str, ranks: list[int]) -> tuple[list[str], str]:
-    """The operands' letters and the output's, one for each axis."""
+    """Return the letters of each operand and of the output, with any `...` expanded."""
     equation = "".join(equation.split())
     if not re.fullmatch(rf"{_TERM}(,{_TERM})*(->{_TERM})?", equation):
         raise ShapeError("the equation should hold only letters, as in ij,jk->ik")
@@ -35,7 +35,11 @@ def spelled_out(equation: str, ranks: list[int]) -> tuple[list[str], str]:
     if len(terms) != len(ranks):
         raise ShapeError(f"the equation has {len(terms)} terms; give as many `inputs`")
     spare = "".join(letter for letter in ascii_letters if letter not in equation)
-    hidden = [max(n - len(t) + 3, 0) * ("..." in t) for t, n in zip(terms, ranks, strict=True)]
+    # The number of axes that the `...` of each term stands for.
+    hidden = [
+        max(rank - len(term) + 3, 0) if "..." in term else 0
+        for term, rank in zip(terms, ranks, strict=True)
+    ]
     most = max(hidden)
     if not arrow:
         once = (letter for letter, n in Counter(given).items() if n == 1 and letter.isalpha())
@@ -77,7 +81,7 @@ class Einsum(Op):
 
     @property
     def _terms(self) -> list[str]:
-        """The output's is the last."""
+        """The letters of each operand, followed by those of the output."""
         return self.equation.replace("->", ",").split(",")
 
     def _sizes(self, shapes: Shapes) -> dict[str, int]:
@@ -88,7 +92,7 @@ class Einsum(Op):
         return (max(s[0] for s in shapes), *map(self._sizes(shapes).__getitem__, self._terms[-1]))
 
     def macs(self, shapes: Shapes) -> int:
-        """Of multiplying from left to right."""
+        """Count the multiply-adds of contracting the operands from left to right."""
         sizes, terms, total = self._sizes(shapes), self._terms, 0
         held = set(terms[0])
         for index, term in enumerate(terms[1:-1], 2):
@@ -105,7 +109,7 @@ class Einsum(Op):
     def backward(self, dy: Array, inputs: Arrays, weights: Weights) -> Gradients:
         found, terms = [], self._terms
         for index, x in enumerate(inputs):
-            # Ones stand in for the input, which may alone have some letter.
+            # Ones stand in for the input, since it may have a letter that no other term has.
             others = [*inputs[:index], np.ones_like(x), *inputs[index + 1 :], dy]
             dx = np.einsum(_with_batch([*terms, terms[index]]), *others, optimize=True)
             found.append(sum_to(dx, x.shape))

@@ -1,4 +1,4 @@
-"""Ops that read or write values at places which ids give, and those that sort."""
+"""Ops that read or write values by index, and ops that sort."""
 
 from collections.abc import Sequence
 from typing import ClassVar, Self
@@ -27,25 +27,26 @@ from xbench.ops.shared import ANY_KIND, NUMBERS, AlongAxis
 
 
 def _places(ids: Array, axis: int, shape: Shape) -> tuple[Array, ...]:
-    """An index with `ids` on that axis, and every position on the others."""
+    """Return a NumPy index that takes `ids` along `axis`, and every position on other axes."""
     places = list(np.indices(shape, sparse=True))
     places[axis] = ids
     return tuple(places)
 
 
 def _summed_into(shape: Shape, ids: Array, axis: int, values: Array) -> Array:
+    """Scatter-add `values` along `axis` into an array of zeros of `shape`."""
     total = np.zeros(resized(values.shape, axis, shape[axis]), values.dtype)
     np.add.at(total, _places(ids, axis, values.shape), values)
     return sum_to(total, shape)
 
 
 def _on_axis(ids: Array, axis: int, rank: int) -> Array:
-    """A list of ids for each sample, as a tensor that has it on that axis."""
+    """Reshape each sample's ids to lie along `axis` of a tensor with `rank` axes."""
     return ids.reshape(len(ids), *[1] * (axis - 1), -1, *[1] * (rank - axis - 1))
 
 
 class Indexed(AlongAxis):
-    """Its second input holds places along `axis` of the first."""
+    """The base of ops whose second input holds indices along `axis` of the first."""
 
     layout = "plain"
 
@@ -119,7 +120,7 @@ class Scatter(Indexed):
     value_kinds = NUMBERS
     traits = Traits(shared_inputs=(1,), strided_output=True, strided_gradients=True)
     adds: ClassVar[bool] = False
-    # One id stands for a whole slice of the axis.
+    # Whether each id selects a whole slice of the axis, instead of one value.
     by_slice: ClassVar[bool] = False
 
     def resolve(self, shapes: Shapes) -> Self:
@@ -184,10 +185,13 @@ class IndexAdd(IndexCopy):
 
 
 class Ordering(AlongAxis):
+    """The base of ops that pick values along `axis` in sorted order."""
+
     layout = "plain"
     value_kinds = NUMBERS
 
     def places(self, x: Array) -> Array:
+        """Return the index along `axis` that each output value comes from."""
         raise NotImplementedError
 
     def _order(self, x: Array, descending: bool) -> Array:

@@ -28,7 +28,7 @@ from xbench.ops.base import (
 from xbench.ops.quantization import INT4_GROUP, Int8OrInt4, Quantizable
 from xbench.ops.shared import Weighted, aligned, aligned_shapes
 
-_BLOCK = 2**24
+_VALUES_PER_BLOCK = 2**24
 
 
 class Dense(Quantizable):
@@ -63,8 +63,9 @@ class Dense(Quantizable):
     def in_float(self, inputs: Arrays, weights: Weights) -> Array:
         x = inputs[0]
         rows, weight = x.reshape(-1, x.shape[-1]), weights["weight"]
-        # NumPy widens a weight that is not float64 yet, and should not hold all of that at once.
-        blocks = np.array_split(weight, 1 + weight.size // _BLOCK * (weight.dtype != x.dtype))
+        # NumPy widens a weight that is not float64 yet. Doing so in blocks saves memory.
+        count = 1 if weight.dtype == x.dtype else 1 + weight.size // _VALUES_PER_BLOCK
+        blocks = np.array_split(weight, count)
         y = np.hstack([rows @ block.T for block in blocks]) if blocks[1:] else rows @ weight.T
         if self.bias:
             y += weights["bias"]
@@ -118,6 +119,7 @@ class GroupedDense(Weighted):
         return batch * self.experts * (self.capacity or 0) * features * self.units
 
     def _rows(self, ids: Array) -> Iterator[tuple[int, Array]]:
+        """Yield each expert with a mask of the rows that it computes, up to its capacity."""
         for expert in range(self.experts):
             own = ids == expert
             yield expert, own & (own.cumsum(1) <= self.capacity)
@@ -138,8 +140,8 @@ class GroupedDense(Weighted):
         return [dx, None], {"weight": dweight}
 
 
-def _transposed(array: Array, really: bool = True) -> Array:
-    return array.swapaxes(-1, -2) if really else array
+def _transposed(array: Array, enabled: bool = True) -> Array:
+    return array.swapaxes(-1, -2) if enabled else array
 
 
 class Matmul(Op):

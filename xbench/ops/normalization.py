@@ -25,7 +25,7 @@ from xbench.ops.shared import Weighted
 
 
 class Normalization(Weighted):
-    """Standardize over some axes, then scale and shift along some."""
+    """The base of norms, which standardize over some axes and then apply a scale and a shift."""
 
     float32_weights = True
     traits = Traits(standardizes=lambda op, x, weights: op.scale_and_mean(x, weights))
@@ -35,6 +35,7 @@ class Normalization(Weighted):
 
     @property
     def _learned(self) -> tuple[str, ...]:
+        """The names of the trainable weights."""
         raise NotImplementedError
 
     def _feature_axes(self, rank: int) -> Shape:
@@ -45,7 +46,7 @@ class Normalization(Weighted):
         return {name: Weight(shape, 0.1, mean=float(name == "weight")) for name in self._learned}
 
     def _grouped(self, x: Array) -> tuple[Array, Shape]:
-        """`x`, shaped so that statistics run over the returned axes."""
+        """Return `x` reshaped for its statistics, and the axes over which they are computed."""
         return x, self._feature_axes(x.ndim)
 
     def _along_features(self, weight: Array, x: Array) -> Array:
@@ -55,6 +56,7 @@ class Normalization(Weighted):
         return tuple(axis for axis in range(x.ndim) if axis not in self._feature_axes(x.ndim))
 
     def _standardized(self, x: Array, weights: Weights) -> tuple[Array, Array]:
+        """Return the standardized values, and the reciprocal standard deviation that was used."""
         x, axes = self._grouped(x)
         if self.centred:
             x = x - x.mean(axes, keepdims=True)
@@ -62,11 +64,13 @@ class Normalization(Weighted):
         return x * scale, scale
 
     def scale_and_mean(self, x: Array, weights: Weights) -> tuple[Array, Array]:
+        """Return, for each value, the factor that scales it and the size of its scaled mean."""
         unit, scale = self._standardized(x, weights)
         mean = np.abs(self._grouped(x)[0] * scale - unit)
         return np.broadcast_to(scale, unit.shape).reshape(x.shape), mean.reshape(x.shape)
 
     def _through_statistics(self, gradient: Array, unit: Array) -> Array:
+        """Add to a gradient the terms that flow back through the mean and the variance."""
         gradient, axes = self._grouped(gradient)
         dx = gradient - unit * np.mean(gradient * unit, axes, keepdims=True)
         return np.asarray(dx - gradient.mean(axes, keepdims=True) if self.centred else dx)
@@ -90,6 +94,8 @@ class Normalization(Weighted):
 
 
 class OverAxes(Normalization):
+    """The base of norms that standardize the given `axes`, and have weights along the same axes."""
+
     axes: Integers = (-1,)
     elementwise_affine: bool = True
 
@@ -113,7 +119,9 @@ class LayerNorm(OverAxes):
 
     @property
     def _learned(self) -> tuple[str, ...]:
-        return ("weight", "bias")[: self.elementwise_affine * (1 + self.bias)]
+        if not self.elementwise_affine:
+            return ()
+        return ("weight", "bias") if self.bias else ("weight",)
 
 
 class RmsNorm(OverAxes):
@@ -124,17 +132,19 @@ class RmsNorm(OverAxes):
 
     @property
     def _learned(self) -> tuple[str, ...]:
-        return ("weight",) * self.elementwise_affine
+        return ("weight",) if self.elementwise_affine else ()
 
 
 class OverChannels(Normalization):
+    """The base of image norms, which have a weight and a bias for each channel."""
+
     layout = "image"
 
     affine: bool = True
 
     @property
     def _learned(self) -> tuple[str, ...]:
-        return ("weight", "bias") * self.affine
+        return ("weight", "bias") if self.affine else ()
 
     def arguments(self, shapes: Shapes) -> dict[str, Any]:
         return {**dict(self), "weight": None}
@@ -244,6 +254,7 @@ class LocalResponseNorm(Op):
         return self
 
     def _neighbourhood(self, x: Array) -> Array:
+        """Return alpha times the mean over `size` neighbouring channels, padded with zeros."""
         total = x.copy()
         for shift in range(1, min(self.size // 2 + 1, x.shape[1])):
             total[:, shift:] += x[:, :-shift]

@@ -1,4 +1,4 @@
-"""Convolution as a matrix product over image patches, and its two adjoints."""
+"""Convolution as a matrix product over image patches (im2col), and its two gradients."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -11,13 +11,16 @@ from xbench.ops.attributes import Pairs
 from xbench.ops.base import Array, Shape
 from xbench.ops.windows import dilated, interior, kernel_cells, window_counts
 
-# Patches are built for a few samples at a time, which keeps them near the cache.
+# Patches are built for a few samples at a time, so that they roughly fit in the CPU's cache.
 _PATCH_VALUES = 2**20
 
 
 @dataclass(frozen=True)
 class Patches:
-    """Images are [batch, channels, ...]; weights are [filters, channels / groups, ...]."""
+    """The geometry of one convolution, with methods for its output and its gradients.
+
+    Images are [batch, channels, ...], and weights are [filters, channels / groups, ...].
+    """
 
     image: Shape
     kernel: Shape
@@ -28,6 +31,7 @@ class Patches:
 
     @property
     def counts(self) -> Shape:
+        """The number of windows along each spatial axis."""
         span = dilated(self.kernel, self.dilation)
         return window_counts(self.image[2:], span, self.stride, self.padding)
 
@@ -67,16 +71,16 @@ class Patches:
         return (slice(start, start + step) for start in range(0, self.image[0], step))
 
     def _matrix(self, weight: Array) -> Array:
-        """[groups, filters of a group, values of a patch]"""
+        """Reshape the weight to [groups, filters of a group, values of a patch]."""
         return np.moveaxis(weight, 1, -1).reshape(self.groups, len(weight) // self.groups, -1)
 
     def _rows(self, dy: Array) -> Array:
-        """[groups, windows, filters of a group]"""
+        """Reshape the output gradient to [groups, windows, filters of a group]."""
         filters = dy.shape[1] // self.groups
         return np.moveaxis(dy, 1, -1).reshape(-1, self.groups, filters).swapaxes(0, 1)
 
     def _columns(self, x: Array) -> Array:
-        """[groups, windows, values of a patch]"""
+        """Return the image's patches as [groups, windows, values of a patch]."""
         axes = len(self.kernel)
         padded = np.pad(np.moveaxis(x, 1, -1), ((0, 0), *self.padding, (0, 0)))
         padded = padded.reshape(*padded.shape[:-1], self.groups, -1)

@@ -1,4 +1,4 @@
-"""Functions of one value: a line each, with the function, its slope and its domain."""
+"""Tables of elementwise ops on one input. Each row gives a function, its slope and its domain."""
 
 from collections.abc import Callable
 from math import log, pi, sqrt
@@ -13,16 +13,17 @@ from xbench.ops.domains import above, away_from, below_overflow, between, not_ze
 from xbench.ops.shared import NUMBERS, from_table
 
 Formula = Callable[..., Any]
-_SELU_ALPHA, _SELU_SCALE = 1.6732632423543772, 1.0507009873554805
+_SELU_ALPHA = 1.6732632423543772
+_SELU_SCALE = 1.0507009873554805
 
 
 class Pointwise(Activation):
-    """Its formulas take the op's attributes by keyword, after x."""
+    """The base of elementwise ops defined by formulas, which take x and the op's attributes."""
 
     function: ClassVar[Formula]
     slope_of: ClassVar[Formula]
     defined_on: ClassVar[Domain | None]
-    # Where its slope jumps, given its attributes.
+    # It returns the points at which the slope jumps, given the op's attributes.
     kinks: ClassVar[Formula | None]
 
     def at(self, x: Array) -> Array:
@@ -46,13 +47,15 @@ def _op(
     attributes: dict[str, Any] | None = None,
     **members: Any,
 ) -> type[Op]:
-    """No slope makes it a step function."""
+    """Define an elementwise op. Without a `slope`, it has no gradient."""
     members |= {"function": function, "slope_of": slope, "defined_on": domain, "kinks": kinks}
     traits = Traits(no_gradient=slope is None)
     return from_table(Pointwise, name, doc, attributes or {}, traits=traits, **members)
 
 
 def _special(name: str) -> Formula:
+    """Return a function of scipy.special, which is imported only when it is called."""
+
     def function(x: Array) -> Any:
         from scipy import special  # slow to import
 
@@ -61,7 +64,7 @@ def _special(name: str) -> Formula:
     return function
 
 
-def _bell(x: Array) -> Any:
+def _erf_slope(x: Array) -> Any:
     return 2 / sqrt(pi) * np.exp(-x * x)
 
 
@@ -86,8 +89,10 @@ def _clamp(x: Array, min: float | None, max: float | None) -> Any:
     return np.clip(x, -np.inf if min is None else min, np.inf if max is None else max)
 
 
-_POSITIVE, _UNIT = above(0), between(-1, 1)
-_ALPHA, _LAMBD = {"alpha": (Positive, 1.0)}, {"lambd": (Positive, 0.5)}
+_POSITIVE = above(0)
+_UNIT = between(-1, 1)
+_ALPHA = {"alpha": (Positive, 1.0)}
+_LAMBD = {"lambd": (Positive, 0.5)}
 
 # fmt: off
 ACTIVATIONS = (
@@ -169,8 +174,8 @@ MATHS = (
     _op("asinh", "The inverse of `sinh`.", np.arcsinh, lambda x: (x * x + 1) ** -0.5),
     _op("acosh", "The inverse of `cosh`.", np.arccosh, lambda x: (x * x - 1) ** -0.5, above(1)),
     _op("atanh", "The inverse of `tanh`.", np.arctanh, lambda x: 1 / (1 - x * x), _UNIT),
-    _op("erf", "The error function.", _special("erf"), _bell),
-    _op("erfc", "1 - erf(x).", _special("erfc"), lambda x: -_bell(x)),
+    _op("erf", "The error function.", _special("erf"), _erf_slope),
+    _op("erfc", "1 - erf(x).", _special("erfc"), lambda x: -_erf_slope(x)),
     _op("floor", "Round down.", np.floor, None, input_std=4.0),
     _op("ceil", "Round up.", np.ceil, None, input_std=4.0),
     _op("round", "Round to the nearest whole number, a tie to the even one.",

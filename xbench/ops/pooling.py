@@ -33,6 +33,8 @@ from xbench.ops.windows import (
 
 
 class Pool(Op):
+    """The base of pools that slide a window over one to three spatial axes."""
+
     layout = "image"
     axes: ClassVar[int]
 
@@ -77,7 +79,7 @@ class Pool(Op):
         return (*shapes[0][:2], *self._counts(shapes[0]))
 
     def _reach(self, image: Shape) -> Pairs:
-        """The padding, and beyond it the cells that ceil_mode's last window hangs over."""
+        """Return the padding, extended to cover the last window that `ceil_mode` may add."""
         axes = zip(
             image[2:], self._span, self._stride, self.padding, self._counts(image), strict=True
         )
@@ -100,11 +102,14 @@ class Pool(Op):
         return padded[:, :, *interior(image[2:], self.padding)]
 
     def _cells(self, padded: Array, image: Shape) -> Iterator[Array]:
+        """Yield, for each position in the kernel, a view of that position in every window."""
         for cell in kernel_cells(self.kernel, self._stride, self._dilation, self._counts(image)):
             yield padded[:, :, *cell]
 
 
 class MaxPool(Pool):
+    """The base of max pools. At a tie, the first largest value of a window gets the gradient."""
+
     dilation: Counts = (1,)
 
     @property
@@ -135,9 +140,12 @@ class MaxPool(Pool):
 
 
 class AvgPool(Pool):
+    """The base of average pools. `count_padding` says whether padding counts in the mean."""
+
     count_padding: bool = True
 
     def _divisor(self, image: Shape) -> Array:
+        """Return the number of cells that each window averages over."""
         cells = []
         for axis, count in enumerate(self._counts(image)):
             before, after = self.padding[axis] if self.count_padding else (0, 0)

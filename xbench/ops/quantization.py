@@ -17,12 +17,12 @@ Int8OrInt4 = Annotated[Literal["int8", "int4"] | None, BeforeValidator(folded)]
 LARGEST = {"int8": 63, "int4": 7}
 INT4_GROUP = 32
 _STEPS = 255
-# In steps. Dividing by the scale and multiplying by its inverse differ by up to this in float32.
+# In float32, x / scale and x * (1 / scale) differ by up to this many quantization steps.
 _NEAR_TIE = 1e-4
 
 
 def quantized_weight(weight: Array, scheme: str) -> tuple[Array, Array]:
-    """Integers of the weight's shape, and scales of shape [outputs, groups]."""
+    """Quantize a weight. Return integers of its shape, and scales of shape [outputs, groups]."""
     size = INT4_GROUP if scheme == "int4" else weight[0].size
     groups = weight.astype(np.float32).reshape(len(weight), -1, size)
     scales = np.abs(groups).max(2) / np.float32(LARGEST[scheme])
@@ -34,7 +34,7 @@ def quantized_weight(weight: Array, scheme: str) -> tuple[Array, Array]:
 
 
 def quantized_bytes(shape: Shape, scheme: str) -> int:
-    """With its scales, in float32."""
+    """Return the size of a quantized weight in bytes, including its float32 scales."""
     size = prod(shape)
     return size + 4 * shape[0] if scheme == "int8" else size // 2 + 4 * size // INT4_GROUP
 
@@ -47,19 +47,20 @@ def _dequantized_weight(weight: Array, scheme: str, dtype: np.dtype) -> Array:
 
 
 def _in_steps(x: Array) -> tuple[Array, float, float]:
-    """`x` over its scale, that scale, and its zero point, as DynamicQuantizeLinear has them."""
+    """Return x / scale, the scale and the zero point, as DynamicQuantizeLinear defines them."""
     low, high = min(float(x.min()), 0.0), max(float(x.max()), 0.0)
     scale = float(np.float32((high - low) / _STEPS)) or 1.0
     return x / scale, scale, float(np.rint(-low / scale))
 
 
 def _dequantized_input(x: Array) -> Array:
+    """Quantize an input to 8 bits, and convert it back to floats."""
     steps, scale, zero = _in_steps(x)
     return np.asarray(np.clip(np.rint(steps), -zero, _STEPS - zero) * scale)
 
 
 class Quantizable(Weighted):
-    """An op that is linear in its input. Its subclasses declare `quantize`."""
+    """The base of ops that are linear in their input. A subclass may declare `quantize`."""
 
     @property
     def quantization_scheme(self) -> str | None:
@@ -71,9 +72,10 @@ class Quantizable(Weighted):
 
     @property
     def inference_only_attribute(self) -> str | None:
-        return self.quantization_scheme and "quantize"
+        return "quantize" if self.quantization_scheme else None
 
     def in_float(self, inputs: Arrays, weights: Weights) -> Array:
+        """Compute the op's output without any quantization."""
         raise NotImplementedError
 
     def forward(self, inputs: Arrays, weights: Weights) -> Array:
@@ -84,7 +86,8 @@ class Quantizable(Weighted):
         return self.in_float([x], {**weights, "weight": weight})
 
     def from_ties(self, x: Array, weights: Weights) -> Array:
-        """The spread of the output, if each input halfway between two steps may take either."""
+        """Estimate how far the output may move, if inputs halfway between two quantization levels
+        can round either way."""
         steps, scale, _ = _in_steps(x)
         tied = (np.abs(steps % 1 - 0.5) < _NEAR_TIE).astype(x.dtype)
         squares = {name: np.square(w) * (name == "weight") for name, w in weights.items()}

@@ -1,4 +1,4 @@
-"""Ops that repeat, reorder or blank a tensor's values by a fixed rule."""
+"""Ops that repeat, reorder or zero a tensor's values by a fixed rule."""
 
 from typing import Self
 
@@ -27,10 +27,12 @@ from xbench.ops.windows import per_axis
 
 
 class Rearranging(Moving):
+    """The base of ops whose every output value is a copy of one input value, or zero."""
+
     traits = Traits(moves_values=True)
 
     def backward(self, dy: Array, inputs: Arrays, weights: Weights) -> Gradients:
-        """Running it on positions tells where each value came from."""
+        """Run the op on positions to find each output's source, and sum the gradients there."""
         x = inputs[0]
         sources = self.forward([np.arange(1, x.size + 1).reshape(x.shape)], weights)
         dx = np.bincount(sources.ravel(), dy.ravel(), x.size + 1)[1:]

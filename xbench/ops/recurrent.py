@@ -1,4 +1,4 @@
-"""Recurrences, with cuDNN's conventions: two biases, and the GRU's reset after the product."""
+"""Recurrent layers, as in cuDNN: two biases, and the GRU's reset gate after the product."""
 
 from collections.abc import Callable
 from typing import Annotated, Any, ClassVar, Literal
@@ -27,13 +27,15 @@ from xbench.ops.base import (
 from xbench.ops.domains import between
 from xbench.ops.shared import Weighted
 
-# From the gradients of a step's hidden and cell state to those of its two gate products and
-# of the previous hidden (apart from the product) and cell state.
+# It takes the gradients of a step's hidden and cell state. It returns those of the two gate
+# products, of the previous hidden state (apart from its product), and of the previous cell state.
 StepGradient = Callable[[Array, Array], tuple[Array, Array, Array, Array]]
 _WEIGHT_NAMES = ("weight_ih", "weight_hh", "bias_ih", "bias_hh")
 
 
 class Recurrence(Weighted):
+    """The base of recurrent layers, which run `_step` over the tokens in one or two directions."""
+
     traits = Traits(gated=True)
     arity = (1, 2)
     gates: ClassVar[int]
@@ -50,6 +52,7 @@ class Recurrence(Weighted):
 
     @property
     def gives_cell(self) -> bool:
+        """Whether the output has the final cell state as one more token."""
         return False
 
     def output_shape(self, shapes: Shapes) -> Shape:
@@ -57,8 +60,9 @@ class Recurrence(Weighted):
         width = self.units * len(self._directions)
         if len(shapes) not in (1, self.arity[1]):
             raise ShapeError("takes the sequence alone, or with the hidden and the cell state")
-        for state in (shape for shape in shapes[1:] if shape[1:] != (width,)):
-            raise ShapeError(f"a state is {describe(state)}; make it [{width}]")
+        for state in shapes[1:]:
+            if state[1:] != (width,):
+                raise ShapeError(f"a state is {describe(state)}; make it [{width}]")
         return (shapes[0][0], shapes[0][1] + self.gives_cell, width)
 
     def arguments(self, shapes: Shapes) -> dict[str, Any]:
@@ -69,11 +73,12 @@ class Recurrence(Weighted):
 
     def own_weights(self, shapes: Shapes) -> dict[str, Weight]:
         features, rows = shapes[0][2], self.gates * self.units
-        one_direction = (
+        one_direction = [
             fan_in_weight((rows, features), features),
             fan_in_weight((rows, self.units), self.units),
-            *[bias_weight(rows)] * 2 * self.bias,
-        )
+        ]
+        if self.bias:
+            one_direction += [bias_weight(rows), bias_weight(rows)]
         return {
             name + suffix: weight
             for suffix in self._directions
@@ -93,19 +98,23 @@ class Recurrence(Weighted):
     def _step(
         self, from_input: Array, from_hidden: Array, hidden: Array, cell: Array
     ) -> tuple[Array, Array, StepGradient]:
+        """Return one token's new hidden state and cell state, and the step's gradient function."""
         raise NotImplementedError
 
     def _run(
         self, inputs: Arrays, weights: Weights, suffix: str
     ) -> tuple[Array, Array, list[StepGradient]]:
-        """In that direction's order: the hidden states from the start on, and the last cell."""
+        """Run one direction. Return its hidden states in running order, including the initial one,
+        then the last cell state and each step's gradient function."""
         w_ih, w_hh, b_ih, b_hh = (
             weights.get(name + suffix, np.zeros(())) for name in _WEIGHT_NAMES
         )
         x = inputs[0][:, self._directions[suffix]]
         from_input = np.tensordot(x, w_ih, (2, 1)) + b_ih
         given = [self._half(state, suffix) for state in inputs[1:]]
-        hidden, cell = [*given, *[np.zeros((len(x), self.units))] * 2][:2]
+        zeros = np.zeros((len(x), self.units))
+        hidden = given[0] if given else zeros
+        cell = given[1] if len(given) > 1 else zeros
         states, gradients = [hidden], []
         for token in range(x.shape[1]):
             hidden, cell, gradient = self._step(
@@ -116,13 +125,16 @@ class Recurrence(Weighted):
         return np.stack(states, 1), cell, gradients
 
     def _half(self, both: Array, suffix: str) -> Array:
+        """Return one direction's half of the features."""
         return both[..., self.units :] if suffix else both[..., : self.units]
 
     def forward(self, inputs: Arrays, weights: Weights) -> Array:
         outputs = []
         for suffix, order in self._directions.items():
             states, cell, _ = self._run(inputs, weights, suffix)
-            parts = [states[:, 1:][:, order], *[cell[:, None]] * self.gives_cell]
+            parts = [states[:, 1:][:, order]]
+            if self.gives_cell:
+                parts.append(cell[:, None])
             outputs.append(np.concatenate(parts, 1))
         return np.concatenate(outputs, -1)
 
@@ -166,11 +178,12 @@ class Rnn(Recurrence):
     def _step(
         self, from_input: Array, from_hidden: Array, hidden: Array, cell: Array
     ) -> tuple[Array, Array, StepGradient]:
-        total, squashes = from_input + from_hidden, self.nonlinearity == "tanh"
-        new = np.tanh(total) if squashes else np.maximum(total, 0)
+        total = from_input + from_hidden
+        is_tanh = self.nonlinearity == "tanh"
+        new = np.tanh(total) if is_tanh else np.maximum(total, 0)
 
         def gradient(dhidden: Array, dcell: Array) -> tuple[Array, Array, Array, Array]:
-            dtotal = dhidden * (1 - new**2 if squashes else new > 0)
+            dtotal = dhidden * (1 - new**2 if is_tanh else new > 0)
             return dtotal, dtotal, np.zeros(()), dcell
 
         return new, cell, gradient

@@ -1,4 +1,4 @@
-"""Reductions over some axes, and those that run along one."""
+"""Reductions over some axes, and cumulative ops along one axis."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -30,12 +30,14 @@ _NO_AXIS_LEFT = "no axis would be left beside the batch; set keep_axes: true"
 
 
 class Reduction(Op):
+    """The base of ops that reduce `axes` to one value, defined by a function and its slope."""
+
     may_be_free = True
     traits = Traits(bends=True)
-    # Both take x, the axes and the op's own attributes, and keep the axes.
+    # Both functions take x, the axes and the op's own attributes, and keep the reduced axes.
     function: ClassVar[Callable[..., Any]]
     slope_of: ClassVar[Callable[..., Any]]
-    # Given how many values are reduced to one.
+    # It returns the input's domain, given how many values are reduced to one.
     defined_on: ClassVar[Callable[[int], Domain] | None] = None
 
     axes: Integers = (1,)
@@ -45,12 +47,13 @@ class Reduction(Op):
         axes = resolve_axes(self.axes, shapes[0])
         if len(axes) == len(shapes[0]) - 1 and not self.keep_axes:
             raise ShapeError(_NO_AXIS_LEFT)
-        if prod(shapes[0][axis] for axis in axes) <= self._own.get("correction", 0):
+        if prod(shapes[0][axis] for axis in axes) <= self._extra_attributes.get("correction", 0):
             raise ShapeError("it has too few values for its correction; set correction: 0")
         return self.model_copy(update={"axes": axes})
 
     @property
-    def _own(self) -> dict[str, Any]:
+    def _extra_attributes(self) -> dict[str, Any]:
+        """The attributes that this op has beyond `axes` and `keep_axes`."""
         return {key: value for key, value in self if key not in Reduction.model_fields}
 
     def output_shape(self, shapes: Shapes) -> Shape:
@@ -65,21 +68,25 @@ class Reduction(Op):
         return choose(prod(shapes[0][axis] for axis in self.axes)) if choose else None
 
     def forward(self, inputs: Arrays, weights: Weights) -> Array:
-        y = type(self).function(inputs[0], self.axes, **self._own)
+        y = type(self).function(inputs[0], self.axes, **self._extra_attributes)
         return np.reshape(y, self.output_shape([inputs[0].shape]))
 
     def backward(self, dy: Array, inputs: Arrays, weights: Weights) -> Gradients:
         x = inputs[0]
-        slope = type(self).slope_of(x, self.axes, **self._own)
+        slope = type(self).slope_of(x, self.axes, **self._extra_attributes)
         dy = dy if self.keep_axes else np.expand_dims(dy, self.axes)
         return [np.broadcast_to(dy * slope, x.shape)], {}
 
 
-def _kept(function: Callable[..., Any]) -> Callable[..., Any]:
+def _keepdims(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Wrap a NumPy reduction so that it keeps the reduced axes."""
     return lambda x, axes: function(x, axes, keepdims=True)
 
 
-_sum, _max, _min, _product = _kept(np.sum), _kept(np.max), _kept(np.min), _kept(np.prod)
+_sum = _keepdims(np.sum)
+_max = _keepdims(np.max)
+_min = _keepdims(np.min)
+_product = _keepdims(np.prod)
 
 
 def _count(x: Array, axes: Shape) -> int:
@@ -87,11 +94,13 @@ def _count(x: Array, axes: Shape) -> int:
 
 
 def _shared_among_ties(extreme: Callable[..., Any]) -> Callable[..., Any]:
+    """Return the slope of a maximum or minimum, which tied values share equally."""
     return lambda x, axes: (wins := x == extreme(x, axes)) / _sum(wins, axes)
 
 
 def _logsumexp(x: Array, axes: Shape) -> Any:
-    return (top := _max(x, axes)) + np.log(_sum(np.exp(x - top), axes))
+    top = _max(x, axes)
+    return top + np.log(_sum(np.exp(x - top), axes))
 
 
 def _variance(x: Array, axes: Shape, correction: int) -> Any:
@@ -117,7 +126,7 @@ _CORRECTION = {"correction": (Natural, 1)}
 
 # fmt: off
 REDUCTIONS = (
-    _op("mean", "The mean.", _kept(np.mean), lambda x, axes: 1 / _count(x, axes),
+    _op("mean", "The mean.", _keepdims(np.mean), lambda x, axes: 1 / _count(x, axes),
         traits=Traits()),
     _op("sum", "The sum.", _sum, lambda x, axes: 1, value_kinds=NUMBERS, traits=Traits()),
     _op("prod", "The product.", _product, lambda x, axes: _product(x, axes) / x,
@@ -138,8 +147,8 @@ REDUCTIONS = (
     _op("norm", "sum(abs(x) ^ p) ^ (1 / p).",
         _norm, lambda x, axes, p: np.sign(x) * (np.abs(x) / _norm(x, axes, p)) ** (p - 1),
         {"p": (Positive, 2.0)}, defined_on=lambda count: not_zero),
-    _op("any", "Whether any of a mask is true.", _kept(np.any), None, value_kinds=("bool",)),
-    _op("all", "Whether all of a mask is true.", _kept(np.all), None, value_kinds=("bool",)),
+    _op("any", "Whether any of a mask is true.", _keepdims(np.any), None, value_kinds=("bool",)),
+    _op("all", "Whether all of a mask is true.", _keepdims(np.all), None, value_kinds=("bool",)),
 )
 # fmt: on
 
@@ -159,7 +168,8 @@ class Argmax(AlongAxis):
     def output_shape(self, shapes: Shapes) -> Shape:
         if len(shapes[0]) == 2 and not self.keep_axes:
             raise ShapeError(_NO_AXIS_LEFT)
-        return resized(shapes[0], self.axis, *[1] * self.keep_axes)
+        kept = [1] if self.keep_axes else []
+        return resized(shapes[0], self.axis, *kept)
 
     def forward(self, inputs: Arrays, weights: Weights) -> Array:
         return np.asarray(getattr(np, self.name)(inputs[0], self.axis, keepdims=self.keep_axes))

@@ -1,4 +1,4 @@
-"""Ops that give an image another size, one axis after the other."""
+"""Ops that resize an image one axis at a time: adaptive pools and interpolation."""
 
 from math import floor
 from typing import Annotated, Any, ClassVar, Literal, Self
@@ -25,23 +25,27 @@ from xbench.ops.domains import without_ties
 from xbench.ops.shared import from_table
 from xbench.ops.windows import AXIS_NAMES, per_axis
 
-# The tables of an image's axes go to a kernel under the last of these names.
+# A kernel gets a table for each of an image's n spatial axes, under the last n of these names.
 _TABLES = ("planes", "rows", "columns")
+# The coefficient of cubic convolution, as in torch.
 _CUBIC = -0.75
 
 
 def _windows(size: int, new_size: int) -> list[range]:
+    """Return the input cells that an adaptive pool covers for each output cell."""
     return [range(n * size // new_size, -(-(n + 1) * size // new_size)) for n in range(new_size)]
 
 
-def _averaging(size: int, new_size: int) -> Array:
+def _averaging_matrix(size: int, new_size: int) -> Array:
+    """Return the [new_size, size] matrix of an adaptive average pool along one axis."""
     matrix = np.zeros((new_size, size))
     for cell, window in enumerate(_windows(size, new_size)):
         matrix[cell, window] = 1 / len(window)
     return matrix
 
 
-def _blending(size: int, new_size: int, align_corners: bool, cubic: bool) -> Array:
+def _interpolation_matrix(size: int, new_size: int, align_corners: bool, cubic: bool) -> Array:
+    """Return the [new_size, size] matrix of linear or cubic interpolation along one axis."""
     cells = np.arange(new_size)
     if align_corners:
         centres = cells * (size - 1) / max(new_size - 1, 1)
@@ -63,15 +67,17 @@ def _along(x: Array, matrix: Array, axis: int) -> Array:
 
 
 class Resampling(Op):
+    """The base of ops that resize an image by applying one matrix to each spatial axis."""
+
     layout = "image"
     traits = Traits(typed_tables=True)
 
-    def _mixing(self, size: int, new_size: int) -> Array:
-        """[new_size, size]: the share of each old cell in each new one."""
+    def _axis_table(self, size: int, new_size: int) -> Array:
+        """Return a [new_size, size] matrix with the weight of each old cell in each new one."""
         raise NotImplementedError
 
     def _matrices(self, image: Shape) -> list[Array]:
-        return list(map(self._mixing, image[2:], self.output_shape([image])[2:]))
+        return list(map(self._axis_table, image[2:], self.output_shape([image])[2:]))
 
     def constants(self, shapes: Shapes) -> dict[str, Array]:
         matrices = self._matrices(shapes[0])
@@ -90,6 +96,8 @@ class Resampling(Op):
 
 
 class AdaptiveAvgPool(Resampling):
+    """The base of average pools whose windows are chosen to give an output of `size`."""
+
     may_be_free = True
     axes: ClassVar[int]
 
@@ -102,13 +110,15 @@ class AdaptiveAvgPool(Resampling):
     def output_shape(self, shapes: Shapes) -> Shape:
         return (*shapes[0][:2], *self.size)
 
-    def _mixing(self, size: int, new_size: int) -> Array:
-        return _averaging(size, new_size)
+    def _axis_table(self, size: int, new_size: int) -> Array:
+        return _averaging_matrix(size, new_size)
 
 
 class AdaptiveMaxPool(AdaptiveAvgPool):
-    def _mixing(self, size: int, new_size: int) -> Array:
-        """[new_size, longest window]: the cells of each window, a short one's last repeated."""
+    """The base of max pools whose windows are chosen to give an output of `size`."""
+
+    def _axis_table(self, size: int, new_size: int) -> Array:
+        """Return the indices of each window's cells as a row. A short row repeats its last."""
         windows = _windows(size, new_size)
         steps = np.arange(max(map(len, windows)))
         return np.array([np.minimum(window.start + steps, window[-1]) for window in windows])
@@ -116,21 +126,23 @@ class AdaptiveMaxPool(AdaptiveAvgPool):
     def input_domain(self, position: int, shapes: Shapes) -> Domain:
         return without_ties(tuple(range(2, len(shapes[0]))))
 
-    def _winners(self, x: Array) -> Array:
-        """Of each window, the flat position of its largest value."""
+    def _argmax_positions(self, x: Array) -> Array:
+        """Return the flat index of the largest value in each window."""
         places = np.arange(x.size).reshape(x.shape)
         for axis, cells in reversed(list(enumerate(self._matrices(x.shape), 2))):
-            rivals = places.take(cells, axis)
-            best = x.take(rivals).argmax(axis + 1, keepdims=True)
-            places = np.take_along_axis(rivals, best, axis + 1).squeeze(axis + 1)
+            candidates = places.take(cells, axis)
+            best = x.take(candidates).argmax(axis + 1, keepdims=True)
+            places = np.take_along_axis(candidates, best, axis + 1).squeeze(axis + 1)
         return places
 
     def forward(self, inputs: Arrays, weights: Weights) -> Array:
-        return np.asarray(inputs[0].take(self._winners(inputs[0])))
+        return np.asarray(inputs[0].take(self._argmax_positions(inputs[0])))
 
     def backward(self, dy: Array, inputs: Arrays, weights: Weights) -> Gradients:
         x = inputs[0]
-        return [np.bincount(self._winners(x).ravel(), dy.ravel(), x.size).reshape(x.shape)], {}
+        return [
+            np.bincount(self._argmax_positions(x).ravel(), dy.ravel(), x.size).reshape(x.shape)
+        ], {}
 
 
 ADAPTIVE_POOLS: tuple[type[Op], ...] = tuple(
@@ -162,10 +174,10 @@ class Upsample(Resampling):
         batch, channels, height, width = shapes[0]
         return (batch, channels, height * self.scale[0], width * self.scale[1])
 
-    def _mixing(self, size: int, new_size: int) -> Array:
+    def _axis_table(self, size: int, new_size: int) -> Array:
         if self.method == "nearest":
             return np.repeat(np.eye(size), new_size // size, axis=0)
-        return _blending(size, new_size, align_corners=False, cubic=False)
+        return _interpolation_matrix(size, new_size, align_corners=False, cubic=False)
 
 
 def _method(value: Any) -> Any:
@@ -208,17 +220,20 @@ class Interpolate(Resampling):
     def output_shape(self, shapes: Shapes) -> Shape:
         return (*shapes[0][:2], *(self.size or ()))
 
-    def _mixing(self, size: int, new_size: int) -> Array:
+    def _axis_table(self, size: int, new_size: int) -> Array:
         if self.method == "area":
-            return _averaging(size, new_size)
+            return _averaging_matrix(size, new_size)
         if not self.method.startswith("nearest"):
-            return _blending(size, new_size, self.align_corners, self.method == "bicubic")
-        # In float32 as in torch, whose rounding decides where a cell lies on a border.
-        cells = np.arange(new_size, dtype=np.float32) + (self.method == "nearest_exact") / 2
+            return _interpolation_matrix(
+                size, new_size, self.align_corners, self.method == "bicubic"
+            )
+        # This is in float32, as in torch, since rounding decides the source of a border cell.
+        offset = 0.5 if self.method == "nearest_exact" else 0.0
+        cells = np.arange(new_size, dtype=np.float32) + offset
         sources = (cells * (np.float32(size) / np.float32(new_size))).astype(int)
         return np.asarray(np.eye(size)[np.minimum(sources, size - 1)])
 
     def constants(self, shapes: Shapes) -> dict[str, Array]:
-        """For the nearest cell, a table holds its index."""
+        """Return a table for each axis: indices for the nearest methods, and else a matrix."""
         tables, nearest = super().constants(shapes), self.method.startswith("nearest")
         return {name: table.argmax(1) if nearest else table for name, table in tables.items()}

@@ -35,6 +35,8 @@ from xbench.ops.windows import interior, per_axis
 
 
 class Moving(Op):
+    """The base of ops that only move or copy values, which a framework may do with a view."""
+
     value_kinds = ANY_KIND
     may_be_free = True
 
@@ -233,7 +235,7 @@ class Pad(Moving):
         return self.model_copy(update={"padding": padding})
 
     def arguments(self, shapes: Shapes) -> dict[str, Any]:
-        # A kernel's `mode` is the target's.
+        # `mode` is renamed, since a kernel's `mode` argument holds the target's mode.
         return {"padding": self.padding, "value": self.value, "padding_mode": self.mode}
 
     def on_axes(self, order: Shape) -> Self:
@@ -244,7 +246,7 @@ class Pad(Moving):
         return (batch, *(n + sum(pair) for n, pair in zip(sizes, self.padding, strict=True)))
 
     def _sources(self, shape: Shape) -> tuple[Array, ...]:
-        """For each axis, the cell that each of the output's repeats."""
+        """Return the NumPy index of the input cell that each output cell copies."""
         mode: Any = {"replicate": "edge", "circular": "wrap"}.get(self.mode, self.mode)
         pairs = zip(shape, ((0, 0), *self.padding), strict=True)
         return np.ix_(*(np.pad(np.arange(size), pair, mode) for size, pair in pairs))

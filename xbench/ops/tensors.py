@@ -25,7 +25,7 @@ from xbench.ops.base import (
 )
 from xbench.ops.shared import Weighted
 
-_STORED = {"float": "<f4", "int": "<i8", "bool": "?"}
+_PACKED_DTYPES = {"float": "<f4", "int": "<i8", "bool": "?"}
 _MOST_PACKED_VALUES = 2**25
 
 
@@ -59,8 +59,8 @@ class Parameter(Weighted):
 
 
 def packed(array: Array, kind: Kind) -> str:
-    """Ids go as differences, which repeat."""
-    flat = array.ravel().astype(_STORED[kind])
+    """Compress an array to base64 text. Integers are stored as differences, which often repeat."""
+    flat = array.ravel().astype(_PACKED_DTYPES[kind])
     flat = np.diff(flat, prepend=0) if kind == "int" else flat
     return b64encode(zlib.compress(flat.tobytes(), 9)).decode()
 
@@ -102,12 +102,13 @@ class Constant(Op):
         return self
 
     def _table(self) -> Array:
+        """Return the constant's array, from `values` or from `packed`."""
         if not self.packed:
             return np.resize(np.array(self.values).astype(self.kind), self.shape)
         most = 8 * min(prod(self.shape), _MOST_PACKED_VALUES)
         try:
             stored = zlib.decompressobj().decompress(b64decode(self.packed), most + 8)
-            flat = np.frombuffer(stored, _STORED[self.kind])
+            flat = np.frombuffer(stored, _PACKED_DTYPES[self.kind])
             flat = flat.cumsum() if self.kind == "int" else flat.astype(self.kind)
             return flat.reshape(self.shape)
         except (ValueError, zlib.error):

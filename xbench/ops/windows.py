@@ -13,18 +13,19 @@ AXIS_NAMES = {1: ("length",), 2: ("height", "width"), 3: ("depth", "height", "wi
 
 
 def per_axis(name: str, values: Sequence[T], axes: int) -> tuple[T, ...]:
+    """Return one value for each axis, repeating a single value. `name` is for the error."""
     if len(values) not in (1, axes):
         raise ShapeError(f"{name} has {len(values)} entries; give one, or one per axis ({axes})")
     return tuple(values) * (axes // len(values))
 
 
 def dilated(kernel: Shape, dilation: Shape) -> Shape:
-    """How many cells a kernel spans."""
+    """Return how many cells a dilated kernel spans along each axis."""
     return tuple((k - 1) * d + 1 for k, d in zip(kernel, dilation, strict=True))
 
 
 def split_padding(total: int) -> tuple[int, int]:
-    """The odd cell goes at the end."""
+    """Split a total padding into (before, after). An odd cell goes after."""
     total = max(total, 0)
     return total // 2, total - total // 2
 
@@ -47,6 +48,7 @@ def explicit_padding(
 def window_counts(
     sizes: Shape, span: Shape, stride: Shape, padding: Pairs, ceil_mode: bool = False
 ) -> Shape:
+    """Return the number of windows along each axis, which is the output's spatial shape."""
     counts = []
     for size, k, s, (before, after) in zip(sizes, span, stride, padding, strict=True):
         room = before + size + after - k
@@ -67,7 +69,7 @@ def window_counts(
 def kernel_cells(
     kernel: Shape, stride: Shape, dilation: Shape, counts: Shape
 ) -> Iterator[tuple[slice, ...]]:
-    """For each cell of the kernel, row by row: where it lies in every window."""
+    """Yield, for each kernel cell in row-major order, the slices that pick it in every window."""
     for cell in product(*map(range, kernel)):
         yield tuple(
             slice(i * d, i * d + (n - 1) * s + 1, s)
@@ -76,5 +78,5 @@ def kernel_cells(
 
 
 def interior(sizes: Shape, padding: Pairs) -> tuple[slice, ...]:
-    """Where the image lies in its padded copy."""
+    """Return the slices that pick the original image out of its padded copy."""
     return tuple(slice(pair[0], pair[0] + n) for n, pair in zip(sizes, padding, strict=True))

@@ -1,1 +1,1 @@
-"""From suites, in YAML or in code, to resolved benchmarks. Every error names its place."""
+"""Turn suites, in YAML or in code, into resolved benchmarks. Every error names its place."""

@@ -10,8 +10,8 @@ from typing import Any
 from xbench.errors import brief, unknown
 
 _ARGUMENT = re.compile(r"\$(\w+)")
-_LONGEST = 200
-_LARGEST = 2**60
+_MAX_EXPRESSION_LENGTH = 200
+_MAX_RESULT = 2**60
 _OPERATORS: dict[type, Callable[..., Any]] = {
     ast.Add: operator.add,
     ast.Sub: operator.sub,
@@ -30,7 +30,8 @@ _HELP = "use numbers, $arguments, + - * / // %, not, one comparison and brackets
 
 
 def substituted(value: Any, arguments: Mapping[str, Any], depth: int = 0) -> Any:
-    """Raises ValueError with the cause."""
+    """Replace the $arguments in a value, and evaluate any arithmetic on them. Raise ValueError with
+    the cause if that fails."""
     if isinstance(value, list):
         return [substituted(item, arguments, depth + 1) for item in value]
     if not isinstance(value, str) or "$" not in value:
@@ -52,7 +53,7 @@ def substituted(value: Any, arguments: Mapping[str, Any], depth: int = 0) -> Any
 
 @lru_cache(maxsize=1024)
 def _parsed(text: str) -> ast.expr:
-    if len(text) > _LONGEST:
+    if len(text) > _MAX_EXPRESSION_LENGTH:
         raise SyntaxError
     return ast.parse(_ARGUMENT.sub(r"_\1", text.strip()), mode="eval").body
 
@@ -72,7 +73,7 @@ def _evaluate(node: ast.expr, arguments: Mapping[str, Any]) -> float:
             type(op) in _OPERATORS
         ):
             result = _OPERATORS[type(op)](_evaluate(left, arguments), _evaluate(right, arguments))
-            if abs(result) < _LARGEST:
+            if abs(result) < _MAX_RESULT:
                 return _whole_if_possible(result)
     raise ValueError
 

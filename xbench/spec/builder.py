@@ -1,4 +1,4 @@
-"""Connect a tree of entries into a graph, and work out every shape."""
+"""Connect a tree of layer entries into a graph, and work out every shape."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -27,6 +27,8 @@ def check_size(shape: Shape, what: str, place: Place) -> None:
 
 
 class GraphBuilder:
+    """Builds one benchmark's graph from its layer entries, and checks how they are connected."""
+
     def __init__(
         self,
         subject: str,
@@ -37,10 +39,13 @@ class GraphBuilder:
         swept: Mapping[str, Mapping[str, Any]],
     ) -> None:
         self._subject = subject
-        self._batch, self._train, self._swept = batch, train, swept
-        self._declared, self._input_grad = inputs, input_grad and train
+        self._batch = batch
+        self._train = train
+        self._swept = swept
+        self._declared = inputs
+        self._input_grad = input_grad and train
         self._input_names = list(inputs)
-        # What an input holds is settled by the first layer that reads it.
+        # The first layer that reads an input decides its kind: floats, ids or a mask.
         self._unread = set(inputs)
         self._tensors = {
             name: Tensor((batch, *spec.shape), bounds=spec.range or ())
@@ -48,10 +53,10 @@ class GraphBuilder:
         }
         self._nodes: dict[str, Node] = {}
         self._places: dict[str, Place] = {}
-        # The path of a layer or a group -> the tensor that it gives.
+        # This maps the path of each layer or group to the name of its output tensor.
         self._outputs = {name: name for name in inputs}
-        # Names that lie ahead in each open group, to tell a cycle from a misspelling.
-        self._ahead: list[set[str]] = []
+        # The names still to come in each open group tell a cycle from a misspelling.
+        self._later_names: list[set[str]] = []
 
     @property
     def paths(self) -> set[str]:
@@ -73,8 +78,9 @@ class GraphBuilder:
         return assign_orders(Graph(inputs, nodes))
 
     def _add_all(self, entries: Sequence[LayerEntry], scope: Path, group_inputs: list[str]) -> str:
+        """Add the entries of one group, and return the name of the group's output tensor."""
         sources = group_inputs
-        self._ahead.append({entry.name for entry in entries})
+        self._later_names.append({entry.name for entry in entries})
         for entry in entries:
             path = (*scope, entry.name)
             if scope:  # the uses of a block share their entries, so the layer is named here
@@ -90,17 +96,17 @@ class GraphBuilder:
                 sources = [self._add(entry, instance, sources)]
                 self._outputs["/".join(instance)] = sources[0]
             self._outputs["/".join(path)] = sources[0]
-            self._ahead[-1].discard(entry.name)
-        self._ahead.pop()
+            self._later_names[-1].discard(entry.name)
+        self._later_names.pop()
         return sources[0]
 
     def _find(self, name: str, scope: Path, place: Place) -> str:
-        """Look in this group, then in each group around it."""
+        """Return the tensor that a name refers to. Search this group, then each enclosing one."""
         for depth in range(len(scope), -1, -1):
             found = self._outputs.get("/".join((*scope[:depth], name)))
             if found:
                 return found
-        if any(name in ahead for ahead in self._ahead):
+        if any(name in ahead for ahead in self._later_names):
             raise place.error(
                 f"{name!r} does not come before this layer, and may form a cycle; "
                 "a layer can read only earlier ones"
@@ -109,6 +115,7 @@ class GraphBuilder:
         raise place.error(unknown("layer", name, ["input", *nearby]))
 
     def _add(self, entry: LayerEntry, path: Path, sources: list[str]) -> str:
+        """Add one layer or group, and return the name of its output tensor."""
         if entry.op is None:
             if len(sources) != 1:
                 raise entry.place.at("inputs").error(
@@ -144,7 +151,7 @@ class GraphBuilder:
                     weight.shape, "a cache" if role in op.cache_weights else "a weight", place
                 )
             for position, source in enumerate(sources):
-                self._read(op, position, source, shapes, place)
+                self._check_input_kind(op, position, source, shapes, place)
             kind = op.output_kind([self._tensors[source].kind for source in sources])
         except ShapeError as error:
             raise place.error(str(error)) from None
@@ -155,24 +162,27 @@ class GraphBuilder:
         self._tensors[name] = Tensor(
             shape, kind, needs_gradient=needs_gradient, per_sample=per_sample
         )
-        shared = self._shared(entry, path, op, shapes) if entry.wiring.share else {}
+        shared = self._shared_weights(entry, path, op, shapes) if entry.wiring.share else {}
         self._nodes[name] = Node(path, op, tuple(sources), self._tensors[name], shared)
         self._places[name] = place
         return name
 
     def _per_sample(self, op: Op, sources: list[str]) -> int:
-        """How many items of axis 0 each sample has, on which the inputs must agree."""
-        operands, shared = [self._tensors[source] for source in sources], op.traits.shared_inputs
+        """Return how many items of axis 0 belong to each sample. The op's inputs must agree."""
+        operands = [self._tensors[source] for source in sources]
+        shared = op.traits.shared_inputs
         most = max(((tensor.per_sample, tensor.shape[0]) for tensor in operands), default=(0, 1))
         for position, (source, tensor) in enumerate(zip(sources, operands, strict=True)):
             own = (tensor.per_sample, tensor.shape[0])
-            if own == (0, 1) != most and shared is not None and position not in shared:
+            # (0, 1) is a tensor that all samples share.
+            if own == (0, 1) and most != (0, 1) and shared is not None and position not in shared:
                 raise ShapeError(f"all samples share {source!r}; put an `expand` after it")
             if own not in (most, (0, 1)):
                 raise ShapeError(f"{source!r} has another axis 0; put a `reshape_batch` after it")
         return most[0] or int(op.fills_batch and most[1] == 1)
 
     def _operands(self, op: Op, sources: list[str], entry: LayerEntry) -> list[str]:
+        """Check the number of an op's inputs, and return them. A loss gets its target added."""
         fewest, most = op.arity
         if most == 0 and not entry.wiring.inputs:
             return []
@@ -199,7 +209,11 @@ class GraphBuilder:
         self._input_names.append(name)
         return name
 
-    def _read(self, op: Op, position: int, source: str, shapes: list[Shape], place: Place) -> None:
+    def _check_input_kind(
+        self, op: Op, position: int, source: str, shapes: list[Shape], place: Place
+    ) -> None:
+        """Check the kind of one of an op's inputs. A graph input gets its kind from this op if no
+        layer has read it yet."""
         tensor, kinds = self._tensors[source], op.input_kinds(position)
         if source in self._unread:
             self._unread.remove(source)
@@ -212,10 +226,10 @@ class GraphBuilder:
             )
         self._tensors[source] = tensor
         if tensor.kind == "int" and op.takes_ids(position):
-            self._limit(source, op.id_limit(shapes))
+            self._limit_ids(source, op.id_limit(shapes))
 
-    def _limit(self, name: str, limit: int) -> None:
-        """Back to the input, through layers that only move the ids."""
+    def _limit_ids(self, name: str, limit: int) -> None:
+        """Bound the ids in a tensor, and in its sources through layers that only move values."""
         while True:
             tensor, node = self._tensors[name], self._nodes.get(name)
             self._tensors[name] = replace(tensor, limit=min(tensor.limit or limit, limit))
@@ -225,7 +239,10 @@ class GraphBuilder:
                 return
             name = node.inputs[0]
 
-    def _shared(self, entry: LayerEntry, path: Path, op: Op, shapes: list[Shape]) -> dict[str, str]:
+    def _shared_weights(
+        self, entry: LayerEntry, path: Path, op: Op, shapes: list[Shape]
+    ) -> dict[str, str]:
+        """Return the graph's name for each weight that this layer shares with an earlier one."""
         place = entry.place.at("share")
         owner = self._nodes.get(self._find(entry.wiring.share or "", path[:-1], place))
         offered = owner.op.weights([self._tensors[n].shape for n in owner.inputs]) if owner else {}
@@ -246,6 +263,7 @@ class GraphBuilder:
 
 
 def _instances(path: Path, repeat: int | None) -> Iterator[Path]:
+    """Yield the path of each repeat of a layer or group."""
     if repeat is None:
         yield path
     else:

@@ -15,6 +15,7 @@ FORMS = "give an .npz with arrays x and y, an .npy, or a CIFAR-10 binary batch"
 
 
 def read_arrays(path: Path) -> dict[str, Array]:
+    """Return the arrays of an .npy or .npz file, or of a CIFAR-10 binary batch, by name."""
     try:
         with path.open("rb") as file:
             start = file.read(6)
@@ -39,7 +40,7 @@ def read_arrays(path: Path) -> dict[str, Array]:
 
 
 def first_samples(array: Array, shape: Shape, where: str) -> Array:
-    """A batch of that shape from the start of the array. `where` names the array in errors."""
+    """Return a batch of `shape` from the start of the array. `where` names the array in errors."""
     batch, *sample = shape
     if not array.ndim or list(array.shape[1:]) != sample:
         swapped = array.ndim > 2 and [array.shape[-1], *array.shape[1:-1]] == sample

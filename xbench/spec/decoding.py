@@ -1,4 +1,4 @@
-"""From a file's bytes to its text, however an editor saved it."""
+"""Decode a suite file to text, whichever encoding and line ends an editor saved it with."""
 
 import json
 import re
@@ -9,7 +9,7 @@ from xbench.errors import InputError
 from xbench.spec import limits
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b\x0e-\x1f\x7f-\x84\x86-\x9f\ufffe\uffff]")
-# What a README, a web page or a word processor leaves in pasted text.
+# Text pasted from a README, a web page or a word processor may hold fences and odd spaces.
 _FENCE = re.compile(r"^```\w* *$", re.MULTILINE)
 _PASTED = str.maketrans({"\xa0": " ", "\u202f": " ", "\u200b": None, "\ufeff": None, "\f": " "})
 

@@ -25,12 +25,15 @@ _PLAIN_TAGS = {
 
 @dataclass(frozen=True)
 class _Anchored:
+    """A value with a YAML anchor, and the size and depth that each alias of it adds."""
+
     value: Any
     values: int
     depth: int
 
 
 def parse(text: str, file: str) -> Any:
+    """Parse a suite's YAML. Raise InputError, with the line if it is known, if that fails."""
     try:
         return _Builder(text, file).document()
     except yaml.MarkedYAMLError as error:
@@ -50,7 +53,10 @@ def parse(text: str, file: str) -> Any:
 
 
 def _scalar(text: str) -> Any:
-    """A number or a truth value only if it prints as it was typed; the schema decides the rest."""
+    """Convert a plain scalar to None, a bool or a number, if it would print as it was typed.
+
+    Any other scalar stays text, for the suite's models to convert.
+    """
     if text in _WORDS:
         return _WORDS[text]
     if _NUMBER.fullmatch(text):
@@ -61,6 +67,8 @@ def _scalar(text: str) -> Any:
 
 
 class _Builder:
+    """Builds a document from PyYAML's events, within the limits on size and nesting."""
+
     def __init__(self, text: str, file: str) -> None:
         self._next = _Loader(text).get_event
         self._file = file

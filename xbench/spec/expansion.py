@@ -1,4 +1,4 @@
-"""Name every layer and open every block, giving a tree whose size is known before it is built."""
+"""Name every layer and expand every block, into a tree whose size is known before it is built."""
 
 import re
 from collections import Counter
@@ -18,7 +18,11 @@ from xbench.spec.models import Block, Name, Spec
 from xbench.spec.place import Place
 
 RESERVED_NAMES = ("input", "loss")
-_NAMES_ELSEWHERE = {"linear": "dense", "fc": "dense", "crossentropy": "softmax_cross_entropy"}
+_NAMES_IN_OTHER_FRAMEWORKS = {
+    "linear": "dense",
+    "fc": "dense",
+    "crossentropy": "softmax_cross_entropy",
+}
 
 
 class Wiring(Spec):
@@ -38,7 +42,7 @@ WIRING_KEYS = tuple(Wiring.model_fields)
 
 @dataclass(frozen=True)
 class LayerEntry:
-    """A layer, which has an op, or a group, which has children."""
+    """One item of a `layers` list: a layer, which has an op, or a group, which has children."""
 
     name: str
     wiring: Wiring
@@ -51,25 +55,28 @@ class LayerEntry:
 
 
 @lru_cache(maxsize=1024)
-def _bare(name: str) -> str:
+def _normalized_name(name: str) -> str:
     return re.sub(r"[\s_-]", "", name).lower()
 
 
 def find_op(name: Any, ops: Mapping[str, type[Op]], place: Place) -> type[Op]:
-    """Conv2D, ReLU and MaxPool2d are the ops that they look like."""
+    """Look up an op by name, ignoring case and separators, so that MaxPool2d is max_pool2d."""
     if not isinstance(name, str):
         raise place.error(unknown("op", name, ops))
     if name in ops:
         return ops[name]
     for known, op in ops.items():
-        if _bare(known) == _bare(name):
+        if _normalized_name(known) == _normalized_name(name):
             return op
-    if _bare(name) in _NAMES_ELSEWHERE:
-        raise place.error(f"unknown op {name!r}; did you mean {_NAMES_ELSEWHERE[_bare(name)]!r}?")
+    if _normalized_name(name) in _NAMES_IN_OTHER_FRAMEWORKS:
+        ours = _NAMES_IN_OTHER_FRAMEWORKS[_normalized_name(name)]
+        raise place.error(f"unknown op {name!r}; did you mean {ours!r}?")
     raise place.error(unknown("op", name, ops))
 
 
 class Expander:
+    """Turns a network's `layers` into a tree of named entries, with blocks expanded."""
+
     def __init__(
         self,
         ops: Mapping[str, type[Op]],
@@ -77,12 +84,15 @@ class Expander:
         root: Place,
         swept: Mapping[str, Mapping[str, Any]],
     ) -> None:
-        """`swept` holds a sweep point's values, by the layer's path and the attribute."""
-        self._ops, self._blocks, self._root, self._swept = ops, blocks, root, swept
+        """Prepare to expand one network. `swept` holds swept values by layer path and attribute."""
+        self._ops = ops
+        self._blocks = blocks
+        self._root = root
+        self._swept = swept
         self._open_blocks: list[str] = []
         self._visited = 0
-        # By block and arguments, so that blocks of blocks are counted without being walked.
-        self._opened: dict[tuple[str, str], list[LayerEntry]] = {}
+        # Expansions are cached by block and arguments, so nested blocks are counted cheaply.
+        self._expanded_blocks: dict[tuple[str, str], list[LayerEntry]] = {}
         self.paths: set[str] = set()
 
     def expand(
@@ -92,12 +102,13 @@ class Expander:
         path: tuple[str, ...] = (),
         arguments: Mapping[str, Any] | None = None,
     ) -> list[LayerEntry]:
+        """Return the entries of one `layers` list. `arguments` are those of the enclosing block."""
         if not isinstance(layers, list | tuple) or not layers:
             raise place.error("layers should be a list of one layer or more")
         _check_nesting(len(path), place)
         entries: dict[str, LayerEntry] = {}
         unnamed: Counter[str] = Counter()
-        written = {item.get("name") for item in layers if _named(item)}
+        written = {item.get("name") for item in layers if _has_name(item)}
         total = 0
         for index, item in enumerate(layers):
             entry = self._entry(item, place.at(index), path, arguments, unnamed, written)
@@ -127,9 +138,10 @@ class Expander:
         unnamed: Counter[str],
         written: set[Any],
     ) -> LayerEntry | None:
+        """Return the entry for one item of `layers`, or None if its `when` is false."""
         self._visited += 1
         keys = self._keys(item, place, path, arguments)
-        if _named(keys):
+        if _has_name(keys):
             place = self._about(place, (*path, keys["name"]))
         op = find_op(keys["op"], self._ops, place.at("op")) if "op" in keys else None
         wiring = _wiring(keys, place)
@@ -167,6 +179,7 @@ class Expander:
     def _keys(
         self, item: Any, place: Place, path: tuple[str, ...], arguments: Mapping[str, Any] | None
     ) -> dict[str, Any]:
+        """Return an item of `layers` as a dict, with the block's $arguments substituted."""
         if isinstance(item, str):
             item = {"block" if item in self._blocks else "op": item}
         elif isinstance(item, BaseModel):
@@ -174,10 +187,14 @@ class Expander:
         if not isinstance(item, dict):
             raise place.error(f"{brief(item)} is not a layer; write an op's name, or {{op: ...}}")
         if not item.keys() & {"op", "layers", "block"}:
-            strange = [key for key in item if key not in WIRING_KEYS]
-            if strange and strange[0] in self._ops:
-                raise place.error(f"write this layer as {{op: {strange[0]}, ...}}")
-            hint = f"; {unknown('key', strange[0], ['op', 'layers', 'block'])}" if strange else ""
+            other_keys = [key for key in item if key not in WIRING_KEYS]
+            if other_keys and other_keys[0] in self._ops:
+                raise place.error(f"write this layer as {{op: {other_keys[0]}, ...}}")
+            hint = (
+                f"; {unknown('key', other_keys[0], ['op', 'layers', 'block'])}"
+                if other_keys
+                else ""
+            )
             raise place.error(f"an entry needs `op`, `layers` or `block`{hint}")
         keys = dict(item)
         if arguments is not None:
@@ -195,8 +212,9 @@ class Expander:
         path: tuple[str, ...],
         arguments: Mapping[str, Any] | None,
     ) -> list[LayerEntry]:
+        """Return the entries inside a group, or inside one use of a block."""
         if "block" not in keys:
-            _refuse_others(keys, ["layers"], place, "key")
+            _refuse_unknown_keys(keys, ["layers"], place, "key")
             return self.expand(keys["layers"], place.at("layers"), path, arguments)
         name = str(keys.pop("block"))
         if name not in self._blocks:
@@ -205,19 +223,20 @@ class Expander:
             cycle = " -> ".join([*self._open_blocks, name])
             raise place.at("block").error(f"blocks form a cycle ({cycle}); use repeat instead")
         block = self._blocks[name]
-        _refuse_others(keys, list(block.args), place, "argument")
+        _refuse_unknown_keys(keys, list(block.args), place, "argument")
         given = {**block.args, **keys}
-        for key in [key for key, value in given.items() if value is None]:
+        if missing := [key for key, value in given.items() if value is None]:
+            key = missing[0]
             raise place.error(f"block {name!r} needs the argument {key}; add `{key}: ...`")
         swept_inside = any(layer.startswith("/".join(path) + "/") for layer in self._swept)
         use = (name, "/".join(path) if swept_inside else repr(given))
-        if use in self._opened:
-            return self._opened[use]
+        if use in self._expanded_blocks:
+            return self._expanded_blocks[use]
         inside = Place(place.file, place.document, ("blocks", name, "layers"), place.subject)
         self._open_blocks.append(name)
-        self._opened[use] = self.expand(block.layers, inside, path, given)
+        self._expanded_blocks[use] = self.expand(block.layers, inside, path, given)
         self._open_blocks.pop()
-        return self._opened[use]
+        return self._expanded_blocks[use]
 
 
 def _check_nesting(depth: int, place: Place) -> None:
@@ -225,7 +244,7 @@ def _check_nesting(depth: int, place: Place) -> None:
         raise place.error(f"nested deeper than the limit of {limits.NESTING}; flatten it")
 
 
-def _named(item: Any) -> bool:
+def _has_name(item: Any) -> bool:
     return isinstance(item, dict) and isinstance(item.get("name"), str)
 
 
@@ -233,7 +252,9 @@ def _wiring(keys: Mapping[str, Any], place: Place) -> Wiring:
     return place.validate(Wiring, {key: keys[key] for key in WIRING_KEYS if key in keys})
 
 
-def _refuse_others(keys: Mapping[str, Any], allowed: list[str], place: Place, kind: str) -> None:
+def _refuse_unknown_keys(
+    keys: Mapping[str, Any], allowed: list[str], place: Place, kind: str
+) -> None:
     for key in keys:
         if key not in allowed:
             raise place.at(key).error(unknown(kind, key, [*allowed, *WIRING_KEYS]))

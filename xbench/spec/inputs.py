@@ -1,4 +1,4 @@
-"""Read --input, and `input=` in Python."""
+"""Parse the --input and --constant options, and their Python counterparts."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -20,16 +20,17 @@ _DTYPES = {
     **{name: name for name in ("float32", "float64", "float16", "bfloat16", "int32", "int64")},
     **{"bool": "bool", "float": "float32", "int": "int64", "long": "int64"},
 }
-# The proof holds every activation of a few samples.
+# Checking an import holds every activation of a few samples in memory.
 _MOST_VALUES = 2**26
 
 
 def read_inputs(
     given: Any, flag: str = "--input", scalars: bool = False, more_dtypes: Sequence[str] = ()
 ) -> list[InputShape]:
-    """From a text, a shape, an example batch, a list of these, or a mapping from names.
+    """Parse input shapes from a text, a shape, an example batch, or a list or dict of these.
 
-    With `scalars`, a shape may be empty, as that of labels is."""
+    With `scalars`, a shape may be empty, as that of labels is.
+    """
     read = partial(_read_one, flag, scalars, _DTYPES | {name: name for name in more_dtypes})
     if given is None:
         return []
@@ -56,7 +57,8 @@ def _read_one(
     written, _, rest = text.rpartition("=")
     shape, _, dtype = rest.strip().lower().partition(":")
     sizes = re.split(r"\s*[x×,]\s*|\s+", shape.strip("()[] ,"))
-    sizes = [] if scalars and sizes == [""] and (written or dtype) else sizes
+    if scalars and sizes == [""] and (written or dtype):
+        sizes = []
     if len(sizes) > MOST_AXES or not all(re.fullmatch(r"[1-9][0-9]{0,9}", n) for n in sizes):
         raise InputError(f"{flag} {brief(text)} is not a shape; {_FORM}")
     if dtype and dtype not in dtypes:
@@ -70,7 +72,7 @@ def _read_one(
 
 
 def read_constants(given: Any) -> dict[str, Array]:
-    """From NAME=1,2 or a list of such texts, or from a mapping of names to numbers."""
+    """Parse constant inputs from NAME=1,2, a list of such texts, or a dict of numbers."""
     if not isinstance(given, Mapping):
         texts = [given] if isinstance(given, str) else given or []
         pairs = (str(text).rpartition("=") for text in texts)

@@ -1,9 +1,9 @@
 """Limits that keep a mistaken or hostile suite from costing minutes or gigabytes."""
 
 FILE_BYTES = 4 * 2**20
-# Of lists and mappings in a file, and of groups and blocks in a network.
+# The depth of lists and mappings in a file, and of groups and blocks in a network.
 NESTING = 100
-# Values in a file, with aliases counted as what they stand for.
+# The number of values in a file, with aliases expanded.
 VALUES = 150_000
 NAME_LENGTH = 200
 BENCHMARK_LAYERS = 50_000

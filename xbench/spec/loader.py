@@ -26,7 +26,10 @@ def is_file(source: str | Path) -> bool:
 
 
 def read_suite(source: str | Path) -> Suite:
-    """The suite's keys are checked here; its layers when it is resolved."""
+    """Read a suite from a path, a bundled name or a shorthand such as i3x128,k96x11.
+
+    Its keys are checked here, and its layers when it is resolved.
+    """
     bundled, name = bundled_suites(), str(source)
     if is_file(source):
         return _from_file(Path(source))
@@ -56,7 +59,9 @@ def parse_suite(text: str, path: Path) -> Suite:
         ]
     if isinstance(data.get("blocks"), dict):
         data["blocks"] = {
-            name: place.at("blocks", name).about(f"block {name!r}").validate(Block, _keys(block))
+            name: place.at("blocks", name)
+            .about(f"block {name!r}")
+            .validate(Block, _block_keys(block))
             for name, block in data["blocks"].items()
         }
     suite = place.validate(Suite, data)
@@ -64,7 +69,7 @@ def parse_suite(text: str, path: Path) -> Suite:
     return suite
 
 
-def _keys(block: Any) -> Any:
+def _block_keys(block: Any) -> Any:
     return block if isinstance(block, dict) else {"layers": block}
 
 

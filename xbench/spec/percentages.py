@@ -1,10 +1,10 @@
-"""Options that are given as a percentage."""
+"""Parse and format options that are given as a percentage."""
 
 from typing import Any
 
 
 def share(value: Any) -> float:
-    """From 5% or 0.05. A bare 5 could mean either that or 500%, and is refused."""
+    """Parse 5% or 0.05 as a fraction. A bare 5 could mean 5% or 500%, so it is refused."""
     text = str(value).strip()
     try:
         number = float(text.removesuffix("%")) / (100 if text.endswith("%") else 1)

@@ -1,4 +1,4 @@
-"""Where in a suite something stands, for error messages."""
+"""Locations in a suite, for error messages."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
@@ -12,15 +12,21 @@ Model = TypeVar("Model", bound=BaseModel)
 
 
 class LocatedDict(dict[str, Any]):
+    """A YAML mapping that knows the line number of each key."""
+
     lines: dict[str, int]
 
 
 class LocatedList(list[Any]):
+    """A YAML list that knows the line number of each item."""
+
     lines: dict[int, int]
 
 
 @dataclass(frozen=True)
 class Place:
+    """A location in a suite, as a path of keys and indices, from which errors get their line."""
+
     file: str
     # The file's contents; None for a suite built in code, which has no lines.
     document: Any = None
@@ -28,9 +34,11 @@ class Place:
     subject: str = ""
 
     def at(self, *steps: str | int) -> "Place":
+        """Return the location that these keys or indices lead to from here."""
         return Place(self.file, self.document, (*self.path, *steps), self.subject)
 
     def about(self, subject: str) -> "Place":
+        """Return the same location with a subject for its errors, such as a benchmark's name."""
         return replace(self, subject=subject)
 
     def error(self, problem: str) -> InputError:
@@ -46,7 +54,7 @@ class Place:
         return line
 
     def validate(self, model: type[Model], data: Any, other_keys: Iterable[str] = ()) -> Model:
-        """`data` as a `model`, or the first thing wrong with it, in plain words."""
+        """Validate `data` as a `model`. Raise InputError for the first problem, in plain words."""
         try:
             return model.model_validate(data)
         except ValidationError as error:
@@ -58,7 +66,7 @@ class Place:
 
 
 def explained(error: Any, key: str, known_keys: Iterable[str]) -> str:
-    """One of pydantic's errors, in plain words."""
+    """Reword one of pydantic's validation errors in plain words."""
     if error["type"] == "extra_forbidden":
         return unknown("key", error["loc"][0], known_keys)
     if error["type"] == "missing":

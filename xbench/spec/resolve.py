@@ -30,11 +30,15 @@ _FEED_ROW = "feed"
 def resolve(
     suite: Suite, ops: Ops, overrides: Mapping[str, Any] | None = None
 ) -> list[list[Benchmark]]:
-    """For each of the suite's benchmarks, its sweep points. `overrides` beat the suite."""
+    """Return, for each benchmark of the suite, a Benchmark for each point of its sweep.
+
+    `overrides` take precedence over the suite's settings.
+    """
     overrides = {key: value for key, value in (overrides or {}).items() if value is not None}
     root = place_of(suite)
     for name, block in suite.blocks.items():
-        for key in block.args.keys() & {*WIRING_KEYS, "op", "block", "layers"}:
+        if reserved := block.args.keys() & {*WIRING_KEYS, "op", "block", "layers"}:
+            key = next(iter(reserved))
             raise root.at("blocks", name, "args", key).error(
                 f"block {name!r}: an argument cannot be called {key}; choose another name"
             )
@@ -57,7 +61,8 @@ def resolve(
         ]
         # Count before building, so that too much is refused at once.
         for count in _layer_counts(suite, families[name]):
-            if (layers := layers + count * len(shapes)) > limits.SUITE_LAYERS:
+            layers += count * len(shapes)
+            if layers > limits.SUITE_LAYERS:
                 raise place.error(
                     f"over the limit of {limits.SUITE_LAYERS:,} layers in a suite, sweeps "
                     "expanded; sweep fewer values, or split the suite"
@@ -66,10 +71,11 @@ def resolve(
 
 
 def _layer_counts(suite: Suite, points: Sequence["_Point"]) -> Iterator[int]:
-    """The layers of a sweep, in groups of points that must have as many as each other."""
+    """Yield a sweep's layer count in parts: one for each group of points with the same
+    structure."""
     arguments = (name for block in suite.blocks.values() for name in block.args)
-    shaping = {"repeat", "when", "layers", "block", *arguments}
-    keys = [key for key in points[0].values if key.rpartition(".")[2] in shaping]
+    structural_keys = {"repeat", "when", "layers", "block", *arguments}
+    keys = [key for key in points[0].values if key.rpartition(".")[2] in structural_keys]
     alike: dict[str, list[_Point]] = defaultdict(list)
     for point in points:
         alike[repr([point.values[key] for key in keys])].append(point)
@@ -82,7 +88,7 @@ def _settings(spec: Defaults) -> dict[str, Any]:
 
 @dataclass(frozen=True)
 class _Point:
-    """One benchmark, at one point of its sweep."""
+    """One benchmark of a suite at one point of its sweep, before its graph is built."""
 
     suite: Suite
     spec: Network | Layer
@@ -91,7 +97,7 @@ class _Point:
     settings: dict[str, Any]
     values: dict[str, Any]
     ops: Ops
-    # What `vary` sets for each call, and the one of those that is being built.
+    # `shapes` holds the sizes that `vary` sets for each call. `shape` is the one being built.
     shapes: Sequence[dict[str, Any]]
     shape: dict[str, Any] = field(default_factory=dict)
 
@@ -106,12 +112,13 @@ class _Point:
 
     @cached_property
     def _expanded(self) -> tuple[dict[str, Input], dict[str, Any], list[LayerEntry], set[str]]:
+        """The inputs, the swept attributes, the layer entries and the paths of all layers."""
         inputs = self._inputs()
         swept = self._swept(inputs)
         return inputs, swept, *self._entries(inputs, swept)
 
     def count_layers(self) -> int:
-        """Those that `when` leaves out count too, as they have to be read."""
+        """Count the layers. Those that `when` leaves out also count, as they have to be read."""
         _, _, entries, paths = self._expanded
         return max(sum(entry.layers for entry in entries), len(paths) // 2)
 
@@ -124,7 +131,8 @@ class _Point:
                 raise place.error(unknown("vary key", key, choices))
             if key in self.values:
                 raise place.error(f"{key} is both swept and varied; drop one")
-        first, *others = built = [replace(self, shape=one)._build_one() for one in self.shapes]
+        built = [replace(self, shape=one)._build_one() for one in self.shapes]
+        first, *others = built
         for shape, other in zip(self.shapes[1:], others, strict=True):
             for name, weight in other.graph.weights.items():
                 if weight.shape != (before := first.graph.weights[name].shape):
@@ -155,7 +163,8 @@ class _Point:
 
         builder = GraphBuilder(place.subject, inputs, batch, settings["train"], input_grad, swept)
         graph = builder.build(entries)
-        for layer in swept.keys() - paths - builder.paths:
+        if unknown_layers := swept.keys() - paths - builder.paths:
+            layer = next(iter(unknown_layers))
             raise place.at("sweep").error(unknown("layer", layer, sorted(paths)))
         if settings["feed"] != "resident" and _FEED_ROW in builder.paths:
             raise place.error(f"the name {_FEED_ROW!r} is taken by the feed's row; choose another")
@@ -188,30 +197,32 @@ class _Point:
 
     @property
     def _wired_by_name(self) -> bool:
+        """Whether this is a single layer whose `inputs` lists names instead of shapes."""
         return isinstance(self.spec, Layer) and isinstance(self.spec.inputs, list)
 
     def _shape_keys(self, inputs: Mapping[str, Input]) -> list[str]:
+        """Return the keys by which a sweep can change an input's shape, such as `input.1`."""
         axes = [
             f"{name}.{i + 1}" for name, given in inputs.items() for i in range(len(given.shape))
         ]
         return [*axes, *(["input"] if self.spec.input is not None else [])]
 
     def _swept(self, inputs: Mapping[str, Input]) -> dict[str, dict[str, Any]]:
-        """The swept attributes, by the path of their layer."""
-        elsewhere = [*_DEFAULTS, *self._shape_keys(inputs)]
+        """Return the swept attributes, by the path of their layer."""
+        non_layer_keys = [*_DEFAULTS, *self._shape_keys(inputs)]
         swept: dict[str, dict[str, Any]] = defaultdict(dict)
         for key, value in self.values.items():
-            if key in elsewhere:
+            if key in non_layer_keys:
                 continue
             layer, _, attribute = key.rpartition(".")
             place = self.place.at("sweep", key)
             if isinstance(self.spec, Layer):
                 fields = find_op(self.spec.op, self.ops, self.place.at("op")).model_fields
                 if key not in fields:
-                    raise place.error(unknown("sweep key", key, [*fields, *elsewhere]))
+                    raise place.error(unknown("sweep key", key, [*fields, *non_layer_keys]))
                 layer = self.name
             elif not layer or layer in inputs or attribute in ("name", "op"):
-                raise place.error(unknown("sweep key", key, [*elsewhere, "LAYER.attribute"]))
+                raise place.error(unknown("sweep key", key, [*non_layer_keys, "LAYER.attribute"]))
             swept[layer][attribute] = value
         return swept
 
@@ -230,18 +241,21 @@ class _Point:
         return entries, expander.paths
 
     def _single_layer(self, spec: Layer, inputs: dict[str, Input]) -> LayerEntry:
-        op, attributes = find_op(spec.op, self.ops, self.place.at("op")), spec.model_extra or {}
-        for key in attributes.keys() - op.model_fields.keys():
+        op = find_op(spec.op, self.ops, self.place.at("op"))
+        attributes = spec.model_extra or {}
+        if unknown_keys := attributes.keys() - op.model_fields.keys():
+            key = next(iter(unknown_keys))
             choices = [*op.model_fields, *BenchmarkSpec.model_fields]
             raise self.place.at(key).error(unknown("key", key, choices))
         if list(inputs) == ["input"] and spec.inputs is None and not op.traits.loss_target:
-            # An op of two operands gets two of that shape.
+            # An op of several operands gets the one given shape for each of them.
             numbers = (
                 {"other", "exponent"} & op.model_fields.keys() if op.traits.aligns_axes else ()
             )
             given = {*attributes, *self.values}
             count = 2 if numbers and given.isdisjoint(numbers) else op.arity[0]
             inputs |= {f"input {i + 1}": inputs["input"] for i in range(1, count)}
-        names = spec.inputs if self._wired_by_name else list(inputs)[: op.arity[1] and len(inputs)]
+        all_names = [] if op.arity[1] == 0 else list(inputs)
+        names = spec.inputs if self._wired_by_name else all_names
         wiring = self.place.validate(Wiring, {"inputs": names})
         return LayerEntry(self.name, wiring, self.place, op, attributes)

@@ -9,11 +9,14 @@ from xbench.errors import InputError, unknown
 def select(
     patterns: Iterable[str], items: Sequence[Sequence[str]], kind: str, lenient: bool = False
 ) -> set[int]:
-    """The positions of the items that match. Each item is given as all the names that it has."""
+    """Return the positions of the items that match a pattern. Each item is a list of its names.
+
+    A pattern that matches nothing is an error, unless `lenient` is set.
+    """
     names = {name for item in items for name in item}
     chosen: set[int] = set()
     for listed in patterns:
-        # A name may hold a comma or a bracket, so it is tried as it stands first.
+        # A name may hold a comma or a bracket, so an exact match is tried first.
         for pattern in [listed] if listed in names else map(str.strip, listed.split(",")):
             matching = (
                 {pattern} if pattern in names else {n for n in names if fnmatchcase(n, pattern)}
@@ -29,5 +32,5 @@ def select(
 
 
 def layer_names(path: Sequence[str], number: int) -> list[str]:
-    """A layer answers to its path, to that of each group around it, and to its number."""
+    """Return the names that select a layer: its path, each enclosing group's, and its number."""
     return ["/".join(path[:depth]) for depth in range(len(path), 0, -1)] + [str(number)]

@@ -1,4 +1,4 @@
-"""One-off convolutions, such as i3x128,k96x11,b64."""
+"""Parse the shorthand for a single convolution, such as i3x128,k96x11,b64."""
 
 import re
 
@@ -47,5 +47,6 @@ def shorthand_suite(text: str) -> Suite:
 
 
 def _height_first(sizes: list[int]) -> list[int]:
-    """The shorthand comes from convnet-benchmarks, which puts the width first."""
+    """Return [height, width]. The shorthand comes from convnet-benchmarks, which puts width
+    first."""
     return [sizes[-1], sizes[0]]

@@ -17,14 +17,14 @@ _RANGE = re.compile(r"\s*(-?\d{1,18})\s*\.\.\s*(-?\d{1,18})\s*")
 def sweep_points(
     sweep: Mapping[str, Any], place: Place, word: str = "sweep", most: int = limits.SWEEP_POINTS
 ) -> list[dict[str, Any]]:
-    """Every combination; the last key changes fastest."""
+    """Return every combination of the swept values, with the last key changing fastest."""
     axes = {key: _parts(values, key, place.at(key), word) for key, values in sweep.items()}
     count = prod(sum(map(len, parts)) for parts in axes.values())
     if count > most:
         raise place.error(
             f"the {word} has {count:,} points, over the limit of {most:,}; list fewer values"
         )
-    lists = {key: [_tidy(v) for part in parts for v in part] for key, parts in axes.items()}
+    lists = {key: [_normalized(v) for part in parts for v in part] for key, parts in axes.items()}
     for key, values in lists.items():
         if len(set(map(_label, values))) < len(values):
             raise place.at(key).error(f"the {word} of {key} repeats a value; list each once")
@@ -32,7 +32,7 @@ def sweep_points(
 
 
 def varied_points(vary: Mapping[str, Any], place: Place) -> list[dict[str, Any]]:
-    """A key may list several axes, which then have the same size."""
+    """Return every combination of a `vary`. Axes that one key lists get the same size."""
     return [
         {axis.strip(): size for key, size in point.items() for axis in key.split(",")}
         for point in sweep_points(vary, place, "vary", limits.VARIED_SHAPES)
@@ -45,7 +45,7 @@ def point_name(name: str, point: Mapping[str, Any]) -> str:
 
 
 def _parts(values: Any, key: str, place: Place, word: str) -> list[Sequence[Any]]:
-    """Ranges stay ranges until it is known that they are not too many."""
+    """Return one key's values as sequences. A range is not expanded until it has been counted."""
     parts: list[Sequence[Any]] = []
     for value in values if isinstance(values, list | tuple | range) else [values]:
         match = _RANGE.fullmatch(value) if isinstance(value, str) else None
@@ -57,10 +57,10 @@ def _parts(values: Any, key: str, place: Place, word: str) -> list[Sequence[Any]
     return parts
 
 
-def _tidy(value: Any) -> Any:
-    """A number in quotes, or with an exponent, is the same point as the plain number."""
+def _normalized(value: Any) -> Any:
+    """Convert a number in quotes or with an exponent, so that it equals the plain number."""
     if isinstance(value, list | tuple):
-        return [_tidy(item) for item in value]
+        return [_normalized(item) for item in value]
     if isinstance(value, str) and re.fullmatch(r"-?\d{1,18}(\.\d*)?([eE][-+]?\d{1,2})?", value):
         return int(float(value)) if float(value).is_integer() else float(value)
     return value

@@ -1,4 +1,4 @@
-"""Targets: a framework and how it is to run, from the command line or a suite's `targets`."""
+"""Resolve targets from the command line, or from a suite's `targets`."""
 
 import os
 import re
@@ -29,6 +29,8 @@ _SETTINGS = [key for key in TargetSpec.model_fields if key not in ("framework", 
 
 @dataclass(frozen=True)
 class Target:
+    """A framework with all the settings that it runs under, such as mode, device and threads."""
+
     id: str
     framework: str
     mode: str
@@ -53,13 +55,15 @@ class Target:
         return {**found, "device": str(self.device)}
 
     def spec(self, framework: Framework, threads: int) -> str:
-        """As `--framework` takes it, on a machine whose default is so many threads."""
+        """Return the target as text for `--framework`, given the default number of threads."""
         usual = Target("", self.framework, "", default_device(framework), threads, framework.layout)
         own = {k: v for k, v in vars(self).items() if k in _SETTINGS and v != getattr(usual, k)}
         mode = own.pop("mode")
         own |= {f"env.{name}": value for name, value in self.env.items()}
         parts = [f"{k}={as_text(v)}" for k, v in {**own, **self.options, **self.variants}.items()]
-        return ":".join([self.framework, *sorted([mode] * (mode != framework.modes[0]) + parts)])
+        if mode != framework.modes[0]:
+            parts.append(mode)
+        return ":".join([self.framework, *sorted(parts)])
 
 
 def is_quantized(target: Target) -> bool:
@@ -72,6 +76,8 @@ def default_device(framework: Framework) -> Device:
 
 @dataclass(frozen=True)
 class _Request:
+    """A target as the user wrote it, with its location for errors."""
+
     spec: TargetSpec
     place: Place
     # Relative paths start here.
@@ -86,9 +92,9 @@ def resolve_targets(
     threads: int,
     here: bool = True,
 ) -> list[Target]:
-    """The `requested` targets, else those of the suites; an empty list if there are neither.
+    """Return the `requested` targets, or else those of the suites, or else an empty list.
 
-    Unless they are to run `here`, this machine need not have their frameworks and Pythons.
+    If `here` is false, this machine need not have their frameworks and Python interpreters.
     """
     declared = [request for suite in suites for request in _declared(suite)]
     by_label = {request.spec.label: request for request in declared}
@@ -100,7 +106,8 @@ def resolve_targets(
     seen: Counter[str] = Counter()
     for request in requests or declared:
         settings = {"device": device, "threads": threads, **_settings(request, plugins, here)}
-        name, framework = settings.pop("id"), plugins.framework(settings["framework"])
+        name = settings.pop("id")
+        framework = plugins.framework(settings["framework"])
         settings["device"] = Device(settings["device"] or default_device(framework))
         if (kind := settings["device"].kind) not in framework.devices:
             raise request.place.error(
@@ -112,25 +119,28 @@ def resolve_targets(
         if seen[name] > 1:
             name = f"{name}#{seen[name]}"
             seen[name] += 1
-        targets.append(target := Target(name, **settings))
+        target = Target(name, **settings)
+        targets.append(target)
         if problem := unfit_option(framework, target):
             raise request.place.error(problem)
     return targets
 
 
 def check_declared(suite: Suite) -> None:
-    """Refuse malformed `targets`, whether or not their frameworks are here."""
-    for request in (request for request in _declared(suite) if request.spec.model_extra):
+    """Refuse a suite's malformed `targets`, whether or not their frameworks are installed."""
+    for request in _declared(suite):
+        if not request.spec.model_extra:
+            continue
         plugins = Plugins()
         if framework := plugins.frameworks.get(request.spec.framework):
             known = [*_SETTINGS, *(option.name for option in framework.options)]
-            for key in request.spec.model_extra or ():
+            for key in request.spec.model_extra:
                 if key not in known and get_close_matches(key, known, cutoff=0.8):
                     raise request.place.at(key).error(unknown("setting", key, known))
 
 
 def options_for(framework: Framework, target: Target) -> list[Option]:
-    """Those that mean something in its mode and on its device."""
+    """Return the framework's options that apply in the target's mode and on its device."""
     return [
         option
         for option in framework.options
@@ -140,7 +150,7 @@ def options_for(framework: Framework, target: Target) -> list[Option]:
 
 
 def unfit_option(framework: Framework, target: Target) -> str | None:
-    """Why one of its options would not take effect."""
+    """Return why one of the target's options would not take effect, or None if all would."""
     fitting = {option.name: option for option in options_for(framework, target)}
     for name, value in target.options.items():
         if name not in fitting:
@@ -154,18 +164,21 @@ def unfit_option(framework: Framework, target: Target) -> str | None:
     if framework.environment and target.options:
         plain = Settings(target.mode, str(target.device))
         usual, own = map(framework.environment, (plain, replace(plain, options=target.options)))
-        for name in (name for name in target.env if usual.get(name) != own.get(name)):
-            return f"env.{name} would undo one of its options; keep one of the two"
+        for name in target.env:
+            if usual.get(name) != own.get(name):
+                return f"env.{name} would undo one of its options; keep one of the two"
     return None
 
 
 def _own_settings(request: _Request, framework: Framework, plugins: Plugins) -> dict[str, Any]:
+    """Sort a target's framework-specific keys into options and kernel variants."""
     found: dict[str, dict[str, str]] = {"options": {}, "variants": {}}
     given = request.spec.model_extra or {}
     variants = plugins.variants(framework.name) if given else {}
     names = [option.name for option in framework.options]
     for key, value in given.items():
-        place, (op, at, shape) = request.place.at(key), key.partition("@")
+        place = request.place.at(key)
+        op, at, shape = key.partition("@")
         if key in names:
             values = (
                 v for option in framework.options if option.name == key for v in option.values
@@ -183,6 +196,7 @@ def _own_settings(request: _Request, framework: Framework, plugins: Plugins) -> 
 
 
 def _declared(suite: Suite) -> list[_Request]:
+    """Return the targets that a suite lists under `targets`."""
     place, targets = place_of(suite).at("targets"), suite.targets or []
     if not isinstance(targets, dict | list):
         raise place.error("targets should be a list, or a mapping from names to targets")
@@ -201,13 +215,15 @@ def _declared(suite: Suite) -> list[_Request]:
 
 
 def _nested_env(keys: dict[str, Any]) -> dict[str, Any]:
+    """Gather the keys of the form `env.NAME` into one `env` mapping."""
     dotted = {key[4:]: value for key, value in keys.items() if key.startswith("env.")}
     others = {key: value for key, value in keys.items() if not key.startswith("env.")}
     return {"env": dotted, **others} if dotted and "env" not in keys else keys
 
 
 def _parsed(text: str, place: Place) -> _Request:
-    # A colon before digits alone is that of a device's index.
+    """Parse a target's text, such as `torch:compile:device=cuda:1`."""
+    # A colon that only digits follow belongs to a device's index, as in cuda:1.
     framework, *parts = (part.strip() for part in re.split(r":(?!\d+\s*(?::|$))", text))
     keys = {"framework": framework}
     for part in parts:
@@ -221,6 +237,7 @@ def _parsed(text: str, place: Place) -> _Request:
 
 
 def _settings(request: _Request, plugins: Plugins, here: bool) -> dict[str, Any]:
+    """Validate a requested target, and return the fields of its Target."""
     spec, place = request.spec, request.place
     if spec.plugin and not (request.folder / spec.plugin).expanduser().is_file():
         raise place.error(f"no such plugin file: {spec.plugin}; check the path")
@@ -262,7 +279,8 @@ def _settings(request: _Request, plugins: Plugins, here: bool) -> dict[str, Any]
 
 
 def _interpreter(written: str, request: _Request, framework: Framework) -> str:
-    # Not resolved: an environment's python is a link to the interpreter outside it.
+    """Return the path of the Python interpreter that a target's `python` setting names."""
+    # The path is not resolved, since a virtual environment's python links to one outside it.
     path = (request.folder / Path(written).expanduser()).absolute()
     path = path / "bin" / "python" if path.is_dir() else path
     found = shutil.which(path) or (None if os.sep in written else shutil.which(written))

@@ -1,4 +1,4 @@
-"""Find what FILE.py:NAME or module:NAME names, and say where in it an error arose."""
+"""Load the code that FILE.py:NAME or module:NAME names, and locate errors in it."""
 
 import ast
 import importlib
@@ -21,6 +21,7 @@ def is_onnx(source: object) -> bool:
 
 
 def names_code(source: str) -> bool:
+    """Return whether a text has the form FILE.py:NAME or module:NAME."""
     where, _, name = source.rpartition(":")
     return bool(where) and all(part.isidentifier() for part in name.split("."))
 
@@ -30,19 +31,19 @@ def is_installed(file: str) -> bool:
 
 
 def is_library(file: str, module: str) -> bool:
-    """Whether it is Python's own, an installed package's, or xbench's."""
+    """Return whether a file belongs to Python itself, an installed package or xbench."""
     ours = module.partition(".")[0] in ("xbench", "__main__") and "xbench" in Path(file).parts
     pythons_own = _STANDARD_LIBRARY in file or file.startswith("<frozen")
     return ours or module.startswith("xbench_") or pythons_own or is_installed(file)
 
 
 def is_users(file: str, module: str) -> bool:
-    """Whether it is a file that the user wrote: neither a library's, nor generated."""
+    """Return whether the user wrote a file: it is neither a library's nor generated."""
     return not (is_library(file, module) or file.startswith("<"))
 
 
 def located(error: BaseException) -> str:
-    """The error on one line, after the last line of the user's own code that led to it."""
+    """Format an error on one line, with the innermost line of user code that led to it."""
     if isinstance(error, SyntaxError) and error.filename:
         return f"{error.filename}:{error.lineno}: {type(error).__name__}: {error.msg}"
     places = [
@@ -54,16 +55,17 @@ def located(error: BaseException) -> str:
 
 
 def named_code(source: str) -> Any:
+    """Import and return the object that FILE.py:NAME or module:NAME names."""
     where, _, name = source.rpartition(":")
     is_file = where.endswith(".py")
     if is_file and not Path(where).is_file():
         raise InputError(f"{source}: there is no file {where}; check the path")
     try:
         if is_file:
-            module = _from_file(Path(where).resolve())
+            module = _import_file(Path(where).resolve())
         else:
             if str(Path.cwd()) not in sys.path:
-                _search_first(Path.cwd())
+                _prepend_to_path(Path.cwd())
             module = importlib.import_module(where)
     except (Exception, SystemExit) as error:
         if isinstance(error, ModuleNotFoundError) and f"{where}.".startswith(f"{error.name}."):
@@ -79,14 +81,14 @@ def named_code(source: str) -> Any:
         raise InputError(f"{source}: {unknown('function', name, functions)}") from None
 
 
-def _search_first(folder: Path) -> None:
-    """It stays on the path, since the code may import more when it is called."""
+def _prepend_to_path(folder: Path) -> None:
+    """Put a folder first on sys.path. It stays, as the code may import more when called."""
     if str(folder) not in sys.path[:1]:
         sys.path.insert(0, str(folder))
 
 
 def package_root(file: Path) -> Path:
-    """The folder from which the file's author imports it."""
+    """Return the folder that must be on sys.path to import the file as its author does."""
     root = file.parent
     # A package needs no __init__.py, but a relative import shows how deep the file lies.
     imports = (
@@ -99,11 +101,12 @@ def package_root(file: Path) -> Path:
     return root
 
 
-def _from_file(file: Path) -> ModuleType:
+def _import_file(file: Path) -> ModuleType:
+    """Import a file as a module of its package, or by itself if that is not possible."""
     root = package_root(file)
-    _search_first(root)
+    _prepend_to_path(root)
     if root == file.parent:
-        return _lone_file(file)
+        return _import_standalone(file)
     # A script in a package may still import its neighbours by their plain names.
     if str(file.parent) not in sys.path:
         sys.path.append(str(file.parent))
@@ -111,12 +114,12 @@ def _from_file(file: Path) -> ModuleType:
     package = sys.modules.get(steps[0])
     is_taken = package and str(root / steps[0]) not in getattr(package, "__path__", ())
     if is_taken or "." in file.stem:
-        return _lone_file(file)
+        return _import_standalone(file)
     return importlib.import_module(".".join(steps))
 
 
-def _lone_file(file: Path) -> ModuleType:
-    """Under its own name, unless another module has that."""
+def _import_standalone(file: Path) -> ModuleType:
+    """Import a file by itself, under its own name unless another module has that name."""
     loaded = sys.modules.get(file.stem)
     if loaded and getattr(loaded, "__file__", None) == str(file):
         return loaded
@@ -134,7 +137,7 @@ def _lone_file(file: Path) -> ModuleType:
 
 
 def made_by(source: str, function: Any) -> Any:
-    """What a function without arguments returns."""
+    """Call the user's model-building function, and turn any failure into an InputError."""
     try:
         return function()
     except (Exception, SystemExit) as error:
