@@ -1,4 +1,4 @@
-"""From a source to a proven suite."""
+"""Run the stages of an import, from a source model to a suite that has been checked against it."""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -29,6 +29,8 @@ _DEFAULT_BATCH = 8
 
 @dataclass(frozen=True)
 class Imported:
+    """The result of an import: the suite, its YAML text, and how closely it matches the source."""
+
     text: str
     suite: Suite
     proof: ImportErrors
@@ -36,18 +38,18 @@ class Imported:
     params: int
     frozen_params: int
     source_params: int
-    # Where the suite is not quite the source, though it computes the same.
+    # The ways in which the suite differs from the source, though it computes the same.
     notes: list[str]
-    # One sample of the suite is the source's whole batch.
+    # Whether one sample of the suite is the source's whole batch.
     holds_batch: bool
-    # The notes, and why the suite may take another time than its source.
+    # The notes, and any reasons why the suite may run at another speed than its source.
     remarks: list[str]
     # The batch at which the source does the work of the suite.
     source_batch: int
 
     @property
     def summary(self) -> str:
-        frozen = f" and {self.frozen_params:,} frozen ones" * bool(self.frozen_params)
+        frozen = f" and {self.frozen_params:,} frozen ones" if self.frozen_params else ""
         count = self.proof.gradients
         gradients = (
             f" {count:,} gradient{'s agree' if count > 1 else ' agrees'} too." if count else ""
@@ -63,39 +65,41 @@ class Imported:
 def import_source(
     source: str | Path, input: Any = None, batch: int | None = None, constant: Any = None
 ) -> Imported:
-    """An ONNX file, or module:function."""
-    blank = _blank(str(source), input, constant)
+    """Import an ONNX file, or the model that module:function returns."""
+    new_export = _export_factory(str(source), input, constant)
     if is_onnx(source):
-        return _import(blank, partial(read_onnx, Path(source)), Path(source).stem, batch)
+        return _import(new_export, partial(read_onnx, Path(source)), Path(source).stem, batch)
     model = model_from(str(source))
     exporter = exporter_for(model)
     if exporter is None:
-        raise blank().error(
+        raise new_export().error(
             f"it returns {_described(model)}; make it return a torch.nn.Module, or time it as it "
             "is with `xbench race`"
         )
     del model  # so that the exporter can widen its weights one at a time
-    return _import(blank, exporter, str(source).rpartition(":")[2], batch)
+    return _import(new_export, exporter, str(source).rpartition(":")[2], batch)
 
 
 def import_model(
     model: Any, input: Any = None, batch: int | None = None, constant: Any = None
 ) -> Imported:
-    """A live model, of a framework whose plugin can export it."""
+    """Import a live model, of a framework whose plugin can export it."""
     exporter, name = exporter_for(model), type(model).__name__
     if exporter is None:
         raise InputError(
             f"{brief(model)} is not a suite; give a path, a name, a Suite, a Network, a Layer "
             "or a torch.nn.Module"
         )
-    return _import(_blank(name, input, constant), exporter, name, batch)
+    return _import(_export_factory(name, input, constant), exporter, name, batch)
 
 
 def exporter_for(model: Any) -> Any:
+    """Return a plugin's function that records this model's steps, or None if there is none."""
     return next((found for _, found in Plugins().ask("xbench_exporter", model=model)), None)
 
 
-def _blank(source: str, input: Any, constant: Any) -> Callable[..., Export]:
+def _export_factory(source: str, input: Any, constant: Any) -> Callable[..., Export]:
+    """Return a function that makes an empty Export, with the user's inputs and constants."""
     return partial(
         Export, source, read_inputs(input, scalars=True), constants=read_constants(constant)
     )
@@ -107,12 +111,20 @@ def _described(value: Any) -> str:
 
 
 def _import(
-    blank: Callable[..., Export], exporter: Callable[[Export], None], name: str, batch: int | None
+    new_export: Callable[..., Export],
+    exporter: Callable[[Export], None],
+    name: str,
+    batch: int | None,
 ) -> Imported:
-    """Follow the batch through the model; or else read one sample; or else the batch as one."""
+    """Record a model and convert it, in the first of three ways that works.
+
+    The first tracks the batch axis through the model. The second records a single sample. The
+    third treats the model's whole batch as one sample of the suite.
+    """
 
     def recorded(**settings: Any) -> Export:
-        exporter(export := blank(**settings))
+        export = new_export(**settings)
+        exporter(export)
         return export
 
     export = recorded()
@@ -122,7 +134,7 @@ def _import(
         with suppress(AcrossBatch):
             return _convert(export, name, size, tracked=True)
         if not fixed:
-            with suppress(InputError):  # as a batch norm is, in training
+            with suppress(InputError):  # a batch norm in training refuses a batch of 1
                 export = recorded(batch=1)
         if export.batch == 1 and export.per_sample:
             return _convert(export, name, size, tracked=False)
@@ -140,6 +152,7 @@ def _import(
 def _convert(
     export: Export, name: str, batch: int, tracked: bool, holds_batch: bool = False
 ) -> Imported:
+    """Translate the recorded steps, write them as a suite, and check it against the source."""
     translation = translate(export, tracked)
     tree = NameTree(translation.inputs, translation.layers)
     inputs = input_keys(translation.inputs, translation.layers, export.bounds)
@@ -149,7 +162,7 @@ def _convert(
         **({} if export.dtype == "float32" else {"dtype": export.dtype}),
         "train": export.train,
     }
-    # What is proven is the text, read back as any suite is.
+    # The text is parsed like any other suite, so that the check covers what is written.
     suite = parse_suite(suite_text(tree, inputs, settings), Path(f"{export.source} (imported)"))
     graph = resolve(suite, BUILTIN_OPS)[0][0].graph
     proof = prove(export, translation, tree, suite)
@@ -168,15 +181,17 @@ def _convert(
             "framework's own kernels for that, which may be faster."
         )
     comments = [SUITE_COMMENT.format(Path(export.source).name), *remarks]
-    counts = len(graph.nodes), graph.params, graph.frozen_params, source_params
     text = suite_text(tree, inputs, settings, comments)
     return Imported(
-        text,
-        suite,
-        proof,
-        *counts,
-        notes,
-        holds_batch,
-        remarks,
-        export.batch if holds_batch else batch,
+        text=text,
+        suite=suite,
+        proof=proof,
+        layers=len(graph.nodes),
+        params=graph.params,
+        frozen_params=graph.frozen_params,
+        source_params=source_params,
+        notes=notes,
+        holds_batch=holds_batch,
+        remarks=remarks,
+        source_batch=export.batch if holds_batch else batch,
     )

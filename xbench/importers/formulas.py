@@ -1,7 +1,7 @@
-"""Recognize an activation that a source spells out, such as GELU from erf, by its values.
+"""Recognize an activation that a source builds from simpler ops, such as GELU from erf.
 
-Steps that combine one tensor with numbers are a function of that tensor. Trying the function on
-a grid finds it however it is bracketed.
+Steps that combine one tensor with numbers are a function of that tensor. Evaluating the function
+on a grid identifies it, however the formula is bracketed.
 """
 
 from collections.abc import Callable
@@ -15,10 +15,11 @@ from xbench.plugin.export import ExportedTensor, Step
 
 _WIDE = np.geomspace(1e-6, 1e12, 200)
 _GRID = np.concatenate([np.linspace(-8, 8, 321), _WIDE, -_WIDE])
-# Room for constants that were rounded to float32. The two GELUs differ by 200 times this.
+# This allows for constants rounded to float32. The two GELUs differ by 200 times this.
 _TOLERANCE = 1e-6
+# These may be part of a longer formula, but are never replaced themselves.
 _KEPT = ("relu", "relu6", "sigmoid", "tanh", "softplus")
-_SPELLED_OUT: tuple[tuple[str, dict[str, Any]], ...] = (
+_RECOGNIZED: tuple[tuple[str, dict[str, Any]], ...] = (
     ("relu", {}),
     ("relu6", {}),
     ("gelu", {}),
@@ -56,13 +57,16 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
 
 
 class Formulas:
-    """Give it the steps in order."""
+    """Finds chains of elementwise steps that equal a known activation. It must see steps in
+    order."""
 
     def __init__(self) -> None:
-        # A tensor -> each earlier one that it is a function of, nearest last -> values on the grid.
+        # For each tensor, its values on the grid as a function of each earlier tensor that
+        # determines it. The nearest earlier tensor comes last.
         self._curves: dict[ExportedTensor, dict[ExportedTensor, Array]] = {}
 
     def recognized(self, step: Step) -> Step | None:
+        """Return an activation or a `scale` step that can replace this step, if there is one."""
         varying = [x for x in step.inputs if x is not None and x.varies]
         if step.op not in _FUNCTIONS or not varying or not _is_pointwise(step):
             return None
@@ -76,15 +80,16 @@ class Formulas:
         if step.op in _KEPT:
             return None
         for root, curve in reversed(curves.items()):
-            for op, attributes in _SPELLED_OUT:
+            for op, attributes in _RECOGNIZED:
                 wanted = _activation(op)(_GRID, **attributes)
-                room = _TOLERANCE * np.maximum(abs(wanted), np.minimum(abs(_GRID), 1))
-                if (abs(curve - wanted) <= room).all():
+                tolerance = _TOLERANCE * np.maximum(abs(wanted), np.minimum(abs(_GRID), 1))
+                if (abs(curve - wanted) <= tolerance).all():
                     return Step(op, (root,), step.output, attributes, step.site)
         return _as_scale(step) if len(varying) == 1 else None
 
 
 def _is_pointwise(step: Step) -> bool:
+    """Return whether a step combines only floats of the output's shape and constant scalars."""
     return all(
         x.shape == step.output.shape and x.array.dtype.kind == "f"
         if x.varies
@@ -94,17 +99,19 @@ def _is_pointwise(step: Step) -> bool:
 
 
 def _as_scale(step: Step) -> Step | None:
-    x, first = next(x for x in step.inputs if x.varies), step.inputs[0].varies
+    """Return a `scale` step for a negation, or for arithmetic with one constant."""
+    x = next(x for x in step.inputs if x.varies)
+    x_is_first = step.inputs[0].varies
     match step.op, [float(n.array.item()) for n in step.inputs if not n.varies]:
         case "neg", []:
             factor, offset = -1.0, 0.0
         case "add", [number]:
             factor, offset = 1.0, number
         case "sub", [number]:
-            factor, offset = (1.0, -number) if first else (-1.0, number)
+            factor, offset = (1.0, -number) if x_is_first else (-1.0, number)
         case "mul", [number]:
             factor, offset = number, 0.0
-        case "div", [number] if first and number:
+        case "div", [number] if x_is_first and number:
             factor, offset = 1 / number, 0.0
         case _:
             return None

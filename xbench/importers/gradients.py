@@ -1,4 +1,4 @@
-"""Compare the written suite's gradients with those of its source."""
+"""Compare an imported suite's gradients with those of its source model."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
@@ -13,7 +13,7 @@ from xbench.plugin.export import Export, SourceGradients, output_gradient
 
 # A source in float32 may take the other side of a kink, as of a ReLU, in a few places.
 _TOLERANCE = 0.05
-# A gradient below this share of the largest is rounding noise, as that of a key's bias is.
+# A gradient below this fraction of the largest is rounding noise, like an attention key's bias.
 _NEGLIGIBLE = 1e-3
 # Pairs of a weight and its gradient.
 Weights = Iterable[tuple[Array, Array | None]]
@@ -26,9 +26,10 @@ def compared_gradients(
     weights: Mapping[str, Array],
     outputs: Iterable[str],
 ) -> int:
-    """Returns how many were compared. Raises InputError if one differs.
+    """Compare the suite's gradients with the source's, and return how many were compared.
 
-    `graph` is the suite's in training, and `outputs` names the layer of each of the source's.
+    Raise InputError if one differs. `graph` is the suite's training graph, and `outputs` names
+    the layer that holds each output of the source.
     """
     source = export.gradients
     if not (source and has_backward(graph)):
@@ -39,10 +40,11 @@ def compared_gradients(
         reference = Reference(Graph(graph.inputs, nodes), inputs, weights)
         computed = {**reference.activations, nodes[-1].name: reference.output}
         seeds: dict[str, Array] = {}
-        for name in (name for name in outputs if graph.tensors[name].needs_gradient):
-            seeds[name] = seeds.get(name, 0) + output_gradient(computed[name])
+        for name in outputs:
+            if graph.tensors[name].needs_gradient:
+                seeds[name] = seeds.get(name, 0) + output_gradient(computed[name])
         found = reference.gradients_from(seeds)
-    pairs = [*_of_inputs(source, inputs, found), *_of_weights(source, graph, weights, found)]
+    pairs = [*_input_pairs(source, inputs, found), *_weight_pairs(source, graph, weights, found)]
     pairs = [pair for pair in pairs if np.isfinite(pair[2]).all()]
     floor = _NEGLIGIBLE * max((np.linalg.norm(expected) for *_, expected in pairs), default=0.0)
     for name, own, expected in pairs:
@@ -56,9 +58,10 @@ def compared_gradients(
     return len(pairs)
 
 
-def _of_inputs(
+def _input_pairs(
     source: SourceGradients, inputs: Mapping[str, Array], found: Mapping[str, Array]
 ) -> Iterator[tuple[str, Array, Array]]:
+    """Yield each input's name, with the suite's gradient and the source's."""
     for (name, array), expected in zip(inputs.items(), source.inputs, strict=True):
         if expected is not None:
             own = np.broadcast_to(found.get(name, 0.0), array.shape)
@@ -66,7 +69,7 @@ def _of_inputs(
 
 
 def _by_values(weights: Weights) -> dict[bytes, list[tuple[Array, Array]]]:
-    """Weights with the same values in any order, such as the ones of several norms, go together."""
+    """Group weights that hold the same values in any order, such as the ones of several norms."""
     groups = defaultdict(list)
     for weight, gradient in weights:
         gradient = np.broadcast_to(0.0 if gradient is None else gradient, weight.shape)
@@ -75,10 +78,13 @@ def _by_values(weights: Weights) -> dict[bytes, list[tuple[Array, Array]]]:
     return groups
 
 
-def _of_weights(
+def _weight_pairs(
     source: SourceGradients, graph: Graph, weights: Mapping[str, Array], found: Mapping[str, Array]
 ) -> Iterator[tuple[str, Array, Array]]:
-    """The suite may lay a weight out in another way, so its values say which is which."""
+    """Yield each weight's name, with the suite's gradient and the source's.
+
+    The suite may lay out a weight differently, so weights are matched by their values.
+    """
     sizes = {weight.size for weight, _ in source.weights}
     names = [name for name in graph.trainable if weights[name].size in sizes]
     ours = _by_values((weights[name], found.get(name)) for name in names)
@@ -91,5 +97,6 @@ def _of_weights(
 
 
 def _in_order(group: list[tuple[Array, Array]]) -> Array:
+    """Return a group's gradients as one array, sorted by the values of their weights."""
     values, gradients = map(np.concatenate, zip(*group, strict=True))
     return np.asarray(gradients[np.lexsort((gradients, values))], np.float64)

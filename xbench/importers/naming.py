@@ -1,50 +1,54 @@
-"""Nest the layers into groups under the source's names, and wire them by name."""
+"""Nest an import's layers into groups under the source's names, and connect them by name."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from xbench.importers.views import Draft
+from xbench.importers.views import DraftLayer
 from xbench.spec.expansion import RESERVED_NAMES
 from xbench.spec.models import as_name
 
-_LONGEST = 60
-_DEEPEST = 20
+_MAX_NAME_LENGTH = 60
+_MAX_DEPTH = 20
 
 
 @dataclass(eq=False)
 class _Entry:
+    """A named node of the tree: a layer, or a group with children."""
+
     name: str
-    layer: Draft | None = None
+    layer: DraftLayer | None = None
     children: list["_Entry"] = field(default_factory=list)
 
-    def layers(self) -> Iterator[Draft]:
+    def layers(self) -> Iterator[DraftLayer]:
         if self.layer:
             yield self.layer
         for child in self.children:
             yield from child.layers()
 
 
-class _Hidden(Exception):
-    """Every way to name this top-level entry finds something nearer first."""
+class _ShadowedName(Exception):
+    """Every name for this top-level entry is shadowed by a nearer one, so it must be renamed."""
 
     def __init__(self, entry: _Entry) -> None:
         self.entry = entry
 
 
 def clean(name: str) -> str:
-    """A name that a suite takes, and that cannot be read as a path."""
+    """Return a form of the name that a suite accepts, and that cannot be read as a path."""
     printable = "".join(c if c.isprintable() else "_" for c in name.replace("/", "_"))
-    return as_name(printable.strip()[:_LONGEST].strip() or "_")
+    return as_name(printable.strip()[:_MAX_NAME_LENGTH].strip() or "_")
 
 
 class NameTree:
-    def __init__(self, inputs: Sequence[Draft], layers: Sequence[Draft]) -> None:
+    """An import's layers, nested in groups as in the source, with a unique path for each."""
+
+    def __init__(self, inputs: Sequence[DraftLayer], layers: Sequence[DraftLayer]) -> None:
         self._root = _Entry("")
         for layer in layers:
             _insert(self._root, layer)
         self._inputs = [_Entry(clean(draft.name or "x"), draft) for draft in inputs]
-        _name_apart(self._root, self._inputs)
+        _make_names_unique(self._root, self._inputs)
         own_name = self._inputs[0].name
         if len(inputs) == 1:
             self._inputs[0].name = "input"
@@ -56,18 +60,18 @@ class NameTree:
             try:
                 self.entries = self._wired(self._root, (), inputs[0])
                 break
-            except _Hidden as hidden:
+            except _ShadowedName as shadowed:
                 taken = {entry.name for entry in (*self._inputs, *self._root.children)}
-                name = own_name if hidden.entry.name == "input" else hidden.entry.name
+                name = own_name if shadowed.entry.name == "input" else shadowed.entry.name
                 while name in taken:
                     name += "_"
-                hidden.entry.name = name
+                shadowed.entry.name = name
 
-    def path(self, layer: Draft) -> str:
+    def path(self, layer: DraftLayer) -> str:
         return _path(self._trails[layer])
 
-    def _wired(self, group: _Entry, trail: tuple[_Entry, ...], given: Draft) -> list[Any]:
-        """The group's `layers`, with the drafts in place of their attributes."""
+    def _wired(self, group: _Entry, trail: tuple[_Entry, ...], given: DraftLayer) -> list[Any]:
+        """Return a group's `layers` list, with each draft layer in place of its attributes."""
         entries, previous = [], given
         for child in group.children:
             inside = list(child.layers())
@@ -76,7 +80,7 @@ class NameTree:
             if sources and sources != [previous]:
                 keys["inputs"] = [
                     "input"
-                    if source is given and (trail or self._single)
+                    if source is given and (trail or self._has_default_input)
                     else self._reference(source, trail)
                     for source in sources
                 ]
@@ -92,11 +96,12 @@ class NameTree:
         return entries
 
     @property
-    def _single(self) -> bool:
+    def _has_default_input(self) -> bool:
+        """Whether the suite has one input, under the default name `input`."""
         return self._inputs[0].name == "input"
 
-    def _reference(self, layer: Draft, scope: tuple[_Entry, ...], exact: bool = False) -> str:
-        """The shortest name that finds the layer from within `scope`."""
+    def _reference(self, layer: DraftLayer, scope: tuple[_Entry, ...], exact: bool = False) -> str:
+        """Return the shortest name that refers to the layer from within `scope`."""
         trail = self._trails[layer]
         shared = sum(a is b for a, b in zip(trail, scope, strict=False))
         # A group stands for its last layer.
@@ -107,25 +112,29 @@ class NameTree:
             nearer = (f"{_path(scope[:n])}/{name}" for n in range(depth + 1, len(scope) + 1))
             if name != "input" and self._defined.isdisjoint(nearer):
                 return name
-        raise _Hidden(trail[0])
+        raise _ShadowedName(trail[0])
 
 
 def _path(trail: Sequence[_Entry]) -> str:
     return "/".join(entry.name for entry in trail)
 
 
-def _insert(root: _Entry, layer: Draft) -> None:
-    """A group holds one unbroken run of layers, so a module that is called again is a new one."""
+def _insert(root: _Entry, layer: DraftLayer) -> None:
+    """Add a layer under its scope's groups.
+
+    A group holds one unbroken run of layers, so a module that is called again gets a new group.
+    """
     group = root
-    for name in map(clean, layer.scope[:_DEEPEST]):
+    for name in map(clean, layer.scope[:_MAX_DEPTH]):
         if not group.children or group.children[-1].layer or group.children[-1].name != name:
             group.children.append(_Entry(name))
         group = group.children[-1]
     group.children.append(_Entry(clean(layer.name or layer.op), layer))
 
 
-def _name_apart(group: _Entry, beside: Sequence[_Entry] = ()) -> None:
-    # The source's own names have the first claim.
+def _make_names_unique(group: _Entry, beside: Sequence[_Entry] = ()) -> None:
+    """Make the names unique within each group, and collapse groups of one unnamed layer."""
+    # Groups keep their names first, since those names come from the source.
     named_first = sorted(group.children, key=lambda entry: entry.layer is not None)
     taken = set(RESERVED_NAMES)
     for entry in (*named_first, *beside):
@@ -137,17 +146,21 @@ def _name_apart(group: _Entry, beside: Sequence[_Entry] = ()) -> None:
         only = entry.children[0].layer if len(entry.children) == 1 else None
         if only and not only.name:
             entry.layer, entry.children = only, []
-        _name_apart(entry)
+        _make_names_unique(entry)
 
 
-def _trails(group: _Entry, trail: tuple[_Entry, ...]) -> Iterator[tuple[Draft, tuple[_Entry, ...]]]:
+def _trails(
+    group: _Entry, trail: tuple[_Entry, ...]
+) -> Iterator[tuple[DraftLayer, tuple[_Entry, ...]]]:
+    """Yield each layer with the chain of entries that leads to it."""
     for child in group.children:
         if child.layer:
             yield child.layer, (*trail, child)
         yield from _trails(child, (*trail, child))
 
 
-def _group_input(inside: Sequence[Draft], previous: Draft) -> list[Draft]:
+def _group_input(inside: Sequence[DraftLayer], previous: DraftLayer) -> list[DraftLayer]:
+    """Choose a group's input: the previous layer, unless the group reads only other layers."""
     members = set(inside)
     outside = [source for layer in inside for source in layer.inputs if source not in members]
     return [previous] if previous in outside or not outside else outside[:1]

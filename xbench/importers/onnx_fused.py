@@ -1,4 +1,4 @@
-"""The fused ops of ONNX Runtime's optimizer, taken apart into ONNX's own."""
+"""Readers that split the fused ops of ONNX Runtime's optimizer into standard ONNX ops."""
 
 from dataclasses import replace
 from typing import Any
@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from onnx import TensorProto
 
-from xbench.importers.onnx_layers import attended, by_head
+from xbench.importers.onnx_layers import by_head, record_attention
 from xbench.importers.onnx_nodes import READERS, OnnxNode, Reader, reads
 from xbench.plugin.export import ExportedTensor
 
@@ -16,6 +16,7 @@ _PARAMETERS = {"LeakyRelu": ("alpha",), "HardSigmoid": ("alpha", "beta"), "Elu":
 
 
 def _plus(node: OnnxNode, x: ExportedTensor, *terms: Any) -> ExportedTensor:
+    """Record the sum of x and each term that is present."""
     for term in filter(None, terms):
         x = node.op("Add", x, term)
     return x
@@ -26,17 +27,17 @@ def _gelu(form: str) -> Reader:
 
 
 def _activated(node: OnnxNode, y: ExportedTensor, parameters: list[float]) -> ExportedTensor:
+    """Record the activation that a fused node names, if it names one."""
     name = node.get("activation")
     if name == "Clip":
         return node.op(name, y, *parameters)
-    return (
-        node.op(name, y, **dict(zip(_PARAMETERS.get(name, ()), parameters, strict=False)))
-        if name
-        else y
-    )
+    if not name:
+        return y
+    return node.op(name, y, **dict(zip(_PARAMETERS.get(name, ()), parameters, strict=False)))
 
 
 def _unfused(node: OnnxNode) -> dict[str, Any]:
+    """Return a fused node's attributes without those of its activation."""
     return {key: value for key, value in node.attributes.items() if "activation" not in key}
 
 
@@ -71,13 +72,11 @@ def _fused_matmul(node: OnnxNode) -> ExportedTensor:
     operands = []
     for x, side in zip(node.inputs, "AB", strict=True):
         rank = len(x.shape)
-        x = (
-            node.transposed(x, *range(1, rank - 1), 0, rank - 1)
-            if node.get(f"transBatch{side}")
-            else x
-        )
+        if node.get(f"transBatch{side}"):
+            x = node.transposed(x, *range(1, rank - 1), 0, rank - 1)
         operands.append(node.transposed(x) if node.get(f"trans{side}") and rank > 1 else x)
-    y, alpha = node.op("MatMul", *operands), node.get("alpha", 1.0)
+    y = node.op("MatMul", *operands)
+    alpha = node.get("alpha", 1.0)
     return y if alpha == 1 else node.op("Mul", y, alpha)
 
 
@@ -115,6 +114,7 @@ def _embedded(node: OnnxNode) -> list[Any]:
 
 
 def _attention(node: OnnxNode, parts: list[Any], mask: Any, bias: Any) -> Any:
+    """Record attention on q, k and v, with ONNX Runtime's padding mask and additive bias."""
     q, k, v = (by_head(node, x, node.get("num_heads")) for x in parts)
     batch, _, keys, _ = k.shape
     if mask and mask.shape == (batch,):  # the length of each sequence
@@ -127,7 +127,9 @@ def _attention(node: OnnxNode, parts: list[Any], mask: Any, bias: Any) -> Any:
         return None
     if mask and bias:
         bias = node.op("Where", mask, bias, node.get("mask_filter_value", -1e4))
-    return attended(node, [q, k, v, bias or mask], node.get("unidirectional"), node.get("scale"))
+    return record_attention(
+        node, [q, k, v, bias or mask], node.get("unidirectional"), node.get("scale")
+    )
 
 
 @reads(f"{_DOMAIN}Attention")

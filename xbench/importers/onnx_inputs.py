@@ -1,4 +1,7 @@
-"""What an ONNX file's inputs and stored tensors are: data, settings, weights or constants."""
+"""Classify an ONNX file's inputs and stored tensors as data, settings, weights or constants.
+
+A setting is an operand that gives a shape, an axis or the like.
+"""
 
 import re
 from collections.abc import Mapping
@@ -18,7 +21,7 @@ _FLOATS = ("float32", "float64", "float16")
 # The lowest float16 is a mask's value too.
 _MASK_BELOW = -6e4
 _REDUCTIONS = ("Sum", "Mean", "Max", "Min", "Prod", "L1", "L2", "LogSum", "LogSumExp", "SumSquare")
-# The first operand, of each of these ops, that gives a shape, an axis or the like.
+# For each of these ops, the position from which its operands are settings.
 SETTINGS_FROM = {
     **dict.fromkeys(("ConstantOfShape", "Range"), 0),
     **dict.fromkeys(("Reshape", "Expand", "Squeeze", "Unsqueeze", "Slice", "Split", "Tile"), 1),
@@ -33,8 +36,8 @@ _WEIGHTS = {
     "BatchNormalization": (1, 2, 3, 4),
 }
 _NOT_TRAINED_FROM = {**SETTINGS_FROM, "BatchNormalization": 3, "Clip": 1, "Pow": 1}
-_NOT_TRAINING = ("Equal", "Less", "Greater", "LessOrEqual", "GreaterOrEqual", *SHAPE_ONLY)
-_MOVING_IDS = (
+_OPS_WITHOUT_WEIGHTS = ("Equal", "Less", "Greater", "LessOrEqual", "GreaterOrEqual", *SHAPE_ONLY)
+_OPS_THAT_KEEP_IDS = (
     "Reshape",
     "Flatten",
     "Squeeze",
@@ -45,7 +48,7 @@ _MOVING_IDS = (
     "Identity",
 )
 _BY_VALUE = ("Add", "Sub", "Mul", "Div", "Where", "Concat", "Expand", "Slice", "RotaryEmbedding")
-# What exporters call a tensor that they computed beforehand.
+# Exporters give such names to the tensors that they computed by constant folding.
 _FOLDED = re.compile(
     r"/.*|.*Constant.*|(val|cos|sin|mul|unsqueeze|view|slice|cat|where|masked_fill|_?to(_copy)?"
     r"|arange|tri[lu]|full|ones|zeros)(_\d+)?"
@@ -54,16 +57,22 @@ _FOLDED = re.compile(
 
 @dataclass(frozen=True)
 class Declared:
+    """The shape and dtype of one of an ONNX file's data inputs."""
+
     # The first size is 0 where the batch is free.
     shape: Shape
     dtype: str
 
 
 def weight_names(graph: Any, stored: Mapping[str, Array]) -> set[str]:
-    """ONNX marks nothing as trainable. A weight is a stored float tensor that is no setting, no
-    mask, and no table that the exporter computed."""
+    """Return the names of the stored tensors that count as weights, as ONNX marks none.
+
+    A weight is a float tensor that is not a setting, a mask, or a table that the exporter computed.
+    """
     found = set()
-    for node in (node for node in graph.node if node.op_type not in _NOT_TRAINING):
+    for node in graph.node:
+        if node.op_type in _OPS_WITHOUT_WEIGHTS:
+            continue
         for name in node.input[: _NOT_TRAINED_FROM.get(node.op_type)]:
             array = stored.get(name, np.zeros(()))
             copied = node.op_type == "Identity"
@@ -79,13 +88,17 @@ def weight_names(graph: Any, stored: Mapping[str, Array]) -> set[str]:
 
 
 class Inputs:
+    """An ONNX file's inputs, sorted into data, constants and weights, with their shapes
+    resolved."""
+
     def __init__(self, graph: Any, export: Export) -> None:
         self._graph, self._export = graph, export
         stored = {tensor.name for tensor in graph.initializer}
         values = {value.name: value for value in graph.input if value.name not in stored}
-        for name in export.constants.keys() - values.keys():
+        if unknown_names := export.constants.keys() - values.keys():
+            name = next(iter(unknown_names))
             raise export.error(f"--constant: {unknown('input', name, values)}")
-        # Inputs that are no inputs of the suite.
+        # These inputs of the file become constants in the suite.
         self.constants = {name: self._constant(values.pop(name)) for name in export.constants}
         for name, value in list(values.items()):
             dims = value.type.tensor_type.shape.dim
@@ -93,16 +106,17 @@ class Inputs:
                 shape = [dim.dim_value for dim in dims]
                 self.constants[name] = np.zeros(shape, self._dtype(values.pop(name)))
         self._require_settings(values)
-        self.weights = self._weights(values)
+        self.weights = self._take_weights(values)
         if not values:
             raise export.error("the model has no input that holds values; export it with one")
-        self._declared = self._settled(values)
-        self._settle_batch()
+        self._declared = self._resolve_shapes(values)
+        self._resolve_batch()
         kinds = [helper.tensor_dtype_to_np_dtype(t.data_type).name for t in graph.initializer]
         dtypes = (*(given.dtype for given in self._declared.values()), *kinds)
         export.dtype = next((dtype for dtype in dtypes if dtype in _FLOATS), export.dtype)
 
     def samples(self) -> dict[str, Array]:
+        """Return a random array for each data input."""
         export, found = self._export, {}
         for name, given in self._declared.items():
             below = _vocabulary(self._graph, name)
@@ -128,6 +142,7 @@ class Inputs:
         return str(dtype.name)
 
     def _constant(self, value: Any) -> Array:
+        """Return the values that --constant gives for an input, in its shape and dtype."""
         tensor, given = value.type.tensor_type, self._export.constants[value.name]
         sizes = [dim.dim_value if dim.HasField("dim_value") else -1 for dim in tensor.shape.dim]
         try:
@@ -139,6 +154,7 @@ class Inputs:
         return shaped.astype(self._dtype(value))
 
     def _require_settings(self, values: Mapping[str, Any]) -> None:
+        """Raise InputError if a scalar or vector input decides a shape, an axis or the like."""
         deciding: dict[str, str] = {}
         for node in reversed(self._graph.node):
             users = [deciding[name] for name in node.output if name in deciding]
@@ -154,7 +170,9 @@ class Inputs:
             flags = " ".join(f"--constant {name}=VALUES" for name in needed)
             raise self._export.error(f"{causes}, which a suite must know; fix that with {flags}")
 
-    def _weights(self, values: dict[str, Any]) -> dict[str, Array]:
+    def _take_weights(self, values: dict[str, Any]) -> dict[str, Array]:
+        """Remove the inputs that are really weights from `values`, and return random arrays for
+        them."""
         found: dict[str, Array] = {}
         for node in self._graph.node:
             for position in _WEIGHTS.get(node.op_type, ()):
@@ -162,20 +180,21 @@ class Inputs:
                     shape = tuple(dim.dim_value for dim in values[name].type.tensor_type.shape.dim)
                     if shape and all(shape) and len(values) > 1:
                         array = np.random.default_rng(len(found)).uniform(-0.5, 0.5, shape)
-                        # The last operand of a batch norm is a variance.
-                        found[name] = (array + (position == 4)).astype(
-                            self._dtype(values.pop(name))
-                        )
+                        if position == 4:  # a batch norm's variance must be positive
+                            array += 1
+                        found[name] = array.astype(self._dtype(values.pop(name)))
         if found:
             self._export.notes.append(
                 f"The file takes weights as inputs ({', '.join(found)}); the layers hold them."
             )
         return found
 
-    def _settled(self, values: Mapping[str, Any]) -> dict[str, Declared]:
+    def _resolve_shapes(self, values: Mapping[str, Any]) -> dict[str, Declared]:
+        """Return each input's shape and dtype, with dynamic sizes filled in from --input."""
         export = self._export
         given = {shape.name: shape for shape in export.requested if shape.name}
-        for name in given.keys() - values.keys():
+        if unknown_names := given.keys() - values.keys():
+            name = next(iter(unknown_names))
             raise export.error(f"--input: {unknown('input', name, values)}")
         unnamed = [shape for shape in export.requested if not shape.name]
         free = [name for name in values if name not in given]
@@ -193,15 +212,19 @@ class Inputs:
             pairs = zip(dims[1:], given[name].shape if name in given else (), strict=False)
             named |= {dim.dim_param: size for dim, size in pairs if dim.dim_param not in named}
         named.pop("", None)
-        return {name: self._one(value, given.get(name), named) for name, value in values.items()}
+        return {
+            name: self._resolve_shape(value, given.get(name), named)
+            for name, value in values.items()
+        }
 
-    def _one(self, value: Any, given: InputShape | None, named: Mapping[str, int]) -> Declared:
-        name, dims, dtype, export = (
-            value.name,
-            value.type.tensor_type.shape.dim,
-            self._dtype(value),
-            self._export,
-        )
+    def _resolve_shape(
+        self, value: Any, given: InputShape | None, named: Mapping[str, int]
+    ) -> Declared:
+        """Return one input's shape and dtype. `named` holds the sizes of symbolic dimensions."""
+        export = self._export
+        name = value.name
+        dims = value.type.tensor_type.shape.dim
+        dtype = self._dtype(value)
         if given and given.dtype not in ("", dtype):
             raise export.error(f"input {name!r} holds {dtype}, not {given.dtype}; correct --input")
         sizes = [max(dim.dim_value, 0) for dim in dims]
@@ -229,26 +252,28 @@ class Inputs:
             )
         return Declared((sizes[0] if sizes else 0, *given.shape), dtype)
 
-    def _settle_batch(self) -> None:
+    def _resolve_batch(self) -> None:
+        """Record whether the inputs share a batch axis, and whether the file fixes its size."""
         export, shapes = self._export, [given.shape for given in self._declared.values()]
         firsts = {shape[0] if shape and all(shape[1:]) else -1 for shape in shapes}
         export.per_sample = len(firsts) == 1 and -1 not in firsts and max(map(len, shapes)) > 1
         if all(map(all, shapes)):
-            export.batch, export.fixed_batch = firsts.pop() if export.per_sample else 1, True
+            export.batch = firsts.pop() if export.per_sample else 1
+            export.fixed_batch = True
 
 
 def _vocabulary(graph: Any, name: str) -> int:
-    """The rows of the smallest table that this input indexes."""
+    """Return the number of rows of the smallest table that this input indexes, or 2 if none."""
     rows = {tensor.name: tensor.dims[0] for tensor in graph.initializer if tensor.dims}
     ids, tables = {name}, []
     for node in graph.node:
-        # By the position of the ids, that of their table.
+        # This maps the position of an ids operand to the position of its table.
         lookups = {"Gather": {1: 0}, "EmbedLayerNormalization": {0: 2, 1: 4}}.get(node.op_type, {})
         tables += [
             rows.get(node.input[table], 2)
             for place, table in lookups.items()
             if node.input[place] in ids
         ]
-        if node.op_type in _MOVING_IDS and node.input[0] in ids:
+        if node.op_type in _OPS_THAT_KEEP_IDS and node.input[0] in ids:
             ids.update(node.output)
     return int(min(tables, default=2))

@@ -1,4 +1,4 @@
-"""The steps that ONNX's convolutions, pools, norms, recurrences and attention stand for."""
+"""Readers that record ONNX's convolutions, pools, norms, recurrences and attention as steps."""
 
 from collections.abc import Sequence
 from functools import partial, reduce
@@ -17,17 +17,18 @@ from xbench.ops.resampling import Interpolate
 from xbench.ops.windows import dilated, explicit_padding, kernel_cells, split_padding
 from xbench.plugin.export import ExportedTensor, distance
 
-# For each op, where ONNX has each of a suite's gates.
+# For each op, the position in ONNX's weights of each gate, in the suite's order of gates.
 _GATES = {"LSTM": (0, 2, 3, 1), "GRU": (1, 0, 2), "RNN": (0,)}
 _USUAL_ACTIVATIONS = {
     "LSTM": ["sigmoid", "tanh", "tanh"],
     "GRU": ["sigmoid", "tanh"],
     "RNN": ["tanh"],
 }
-_MOST_PROBED = 2**26
+_MAX_PROBED_VALUES = 2**26
 
 
 def _window(node: OnnxNode, kernel: Sequence[int]) -> dict[str, Any]:
+    """Return a node's stride, dilation and padding, with `auto_pad` made explicit."""
     axes, mode = len(kernel), node.get("auto_pad", "NOTSET")
     stride, dilation = (tuple(node.get(key, [1] * axes)) for key in ("strides", "dilations"))
     pads = node.get("pads", [0] * 2 * axes)
@@ -54,7 +55,8 @@ def _conv_transpose(node: OnnxNode) -> ExportedTensor:
             node.x.shape[2:], node.results[0].shape[2:], window["stride"], spans, extra, strict=True
         )
         excess = [(old - 1) * s + k + e - new for old, new, s, k, e in axes]
-        window["padding"] = [split_padding(n)[:: 1 if mode == "SAME_UPPER" else -1] for n in excess]
+        pairs = [split_padding(n) for n in excess]
+        window["padding"] = pairs if mode == "SAME_UPPER" else [pair[::-1] for pair in pairs]
         extra = [e + max(-n, 0) for e, n in zip(extra, excess, strict=True)]
     return node.step(
         "conv_transpose",
@@ -71,9 +73,9 @@ def _pool(node: OnnxNode) -> dict[str, Any]:
 
 
 def _window_sums(node: OnnxNode, x: ExportedTensor) -> ExportedTensor:
-    """As a sum of slices, for a window that no pool of a suite has."""
+    """Record each window's sum as a sum of slices, for pools that a suite has no op for."""
     window, counts = _pool(node), node.results[0].shape[2:]
-    # More at the end, for the last window of `ceil_mode`.
+    # Extra padding at the end covers the last window of `ceil_mode`.
     ends = [after + s for (_, after), s in zip(window["padding"], window["stride"], strict=True)]
     padded = node.op("Pad", x, [0, 0, *(before for before, _ in window["padding"]), 0, 0, *ends])
     cells = kernel_cells(window["kernel"], window["stride"], window["dilation"], counts)
@@ -90,11 +92,12 @@ def _window_sums(node: OnnxNode, x: ExportedTensor) -> ExportedTensor:
 def _window_means(
     node: OnnxNode, x: ExportedTensor, count_padding: bool, result: Array
 ) -> ExportedTensor:
+    """Record an average pool. A dilated one becomes a weighted sum of slices."""
     window = _pool(node)
     if max(window.pop("dilation")) == 1:
         return node.export.step("avg_pool", [x], result, **window, count_padding=count_padding)
     ones = np.ones((1, 1, *x.shape[2:]), x.array.dtype)
-    shares = node.again(ones) / _window_sums(node, ExportedTensor(ones)).array
+    shares = node.rerun(ones) / _window_sums(node, ExportedTensor(ones)).array
     return node.op("Mul", _window_sums(node, x), shares)
 
 
@@ -132,7 +135,7 @@ def _patches_to_image(node: OnnxNode) -> ExportedTensor:
         ]
     )
     patches = node.reshaped(node.x, (*node.results[0].shape[:2], -1))
-    # One more place takes the padding.
+    # One extra position collects the values that fall in the padding.
     total = np.zeros((*patches.shape[:2], prod(sizes) + 1), patches.array.dtype)
     zeros = ExportedTensor(total.copy())
     np.add.at(total.T, ids, patches.array.T)
@@ -201,12 +204,14 @@ def _local_response_norm(node: OnnxNode) -> ExportedTensor:
 
 @reads("Resize", "Upsample")
 def _resize(node: OnnxNode) -> Any:
-    """ONNX has dozens of ways to place the cells, so its values say which this is."""
+    """Record a resize. ONNX has dozens of modes, so the method is found by comparing values."""
     x, y = node.x.array, node.results[0]
     probe = np.random.default_rng(0).standard_normal(x.shape).astype(x.dtype)
-    made, limit = node.again(probe), 1e-3 if x.dtype == np.float16 else 1e-5
-    methods = ("nearest", "bilinear", "bicubic", "nearest_exact")
-    for method, aligned in product(methods, (False, True)) if x.shape[:2] == y.shape[:2] else ():
+    made = node.rerun(probe)
+    limit = 1e-3 if x.dtype == np.float16 else 1e-5
+    only_spatial = x.shape[:2] == y.shape[:2]
+    methods = ["nearest", "bilinear", "bicubic", "nearest_exact"] if only_spatial else []
+    for method, aligned in product(methods, (False, True)):
         try:
             op = Interpolate.model_validate(
                 {"size": y.shape[2:], "method": method, "align_corners": aligned}
@@ -216,19 +221,19 @@ def _resize(node: OnnxNode) -> Any:
             continue
         if distance(found, made[:1, :1]) < limit:
             return node.step("upsample", method=method, align_corners=aligned)
-    if node.get("extrapolation_value") or x.size * sum(x.shape) > _MOST_PROBED:
+    if node.get("extrapolation_value") or x.size * sum(x.shape) > _MAX_PROBED_VALUES:
         return node.refuse(f"its mode is {node.get('mode')}, on coordinates that no layer has")
-    return _mixed(node)
+    return _resize_by_matrices(node)
 
 
-def _mixed(node: OnnxNode) -> ExportedTensor:
-    """As a product with a matrix for each axis, found by resizing one line of cells at a time."""
+def _resize_by_matrices(node: OnnxNode) -> ExportedTensor:
+    """Record a resize as a matrix product for each axis, found by resizing one line at a time."""
     x, ones = node.x, np.ones_like(node.x.array)
-    inside = np.unravel_index(node.again(ones).argmax(), node.results[0].shape)
+    inside = np.unravel_index(node.rerun(ones).argmax(), node.results[0].shape)
     for axis, size in enumerate(node.x.shape):
         lines = np.eye(size, dtype=ones.dtype).reshape(size, size, *[1] * (node.rank - axis - 1))
         along: Any = (*inside[:axis], slice(None), *inside[axis + 1 :])
-        matrix = np.stack([node.again(ones * line)[along] for line in lines])
+        matrix = np.stack([node.rerun(ones * line)[along] for line in lines])
         if matrix.shape != (size, size) or not np.allclose(matrix, np.eye(size), 0, 1e-6):
             order = [*range(axis), *range(axis + 1, node.rank), axis]
             mixed = node.op("MatMul", node.transposed(x, *order), matrix)
@@ -238,12 +243,13 @@ def _mixed(node: OnnxNode) -> ExportedTensor:
 
 @reads("GridSample")
 def _grid_sample(node: OnnxNode) -> Any:
-    (x, grid), op = node.inputs, node.op
+    x, grid = node.inputs
+    op = node.op
     mode, outside = node.get("mode", "linear"), node.get("padding_mode", "zeros")
     if "cubic" in mode or outside == "reflection":
         return node.refuse("it is cubic, or reflects")
     points = node.reshaped(grid, (len(grid.array), 1, -1, node.rank - 2))
-    # For each axis, the offsets of the neighbouring cells, and their shares.
+    # For each axis, the offsets of the neighbouring cells, and their weights.
     neighbours = []
     for axis, size in enumerate(x.shape[2:]):
         unit = op("Gather", points, node.rank - 3 - axis, axis=3)
@@ -277,18 +283,19 @@ def _grid_sample(node: OnnxNode) -> Any:
 def _recurrence(op: str) -> Reader:
     def read(node: OnnxNode) -> Any:
         x, _, recurrent, _, lengths, *starts, peepholes = node.operands(8)
-        ways, _, units = recurrent.shape
+        directions, _, units = recurrent.shape
         batch_first, reverse = node.get("layout"), node.get("direction") == "reverse"
         x = x if batch_first else node.transposed(x, 1, 0, 2)
         batch, tokens, _ = x.shape
         activations = [name.decode().lower() for name in node.get("activations", [])]
-        usual = activations in ([], _USUAL_ACTIVATIONS[op] * ways, ["relu"] * ways * (op == "RNN"))
+        is_relu_rnn = op == "RNN" and activations == ["relu"] * directions
+        usual = is_relu_rnn or activations in ([], _USUAL_ACTIVATIONS[op] * directions)
         if lengths and (lengths.origin != "constant" or (lengths.array != tokens).any()):
             return node.refuse("its sequences differ in length")
         if peepholes or node.get("clip") or node.get("input_forget") or not usual:
             return node.refuse("it has peepholes, a clip or other activations")
-        starts = starts[: 1 + (op == "LSTM")]
-        zeros = ExportedTensor(np.zeros((batch, ways * units), x.array.dtype))
+        starts = starts[:2] if op == "LSTM" else starts[:1]
+        zeros = ExportedTensor(np.zeros((batch, directions * units), x.array.dtype))
         states = [
             zeros
             if s is None
@@ -303,12 +310,12 @@ def _recurrence(op: str) -> Reader:
             y = _whole_sequence(node, op, x, states, activations)
         cell = node.cut(y, 1, slice(-1, None))
         y = node.cut(y, 1, slice(-1)) if op == "LSTM" else y
-        ends = [(slice(-1, None), slice(units)), (slice(1), slice(units, None))][:ways]
+        ends = [(slice(-1, None), slice(units)), (slice(1), slice(units, None))][:directions]
         hidden = node.op(
             "Concat", *(node.cut(node.cut(y, 1, t), 2, half) for t, half in ends), axis=1
         )
-        y = node.reshaped(node.cut(y, 1, order), (batch, tokens, ways, units))
-        last = [node.reshaped(state, (batch, ways, units)) for state in (hidden, cell)]
+        y = node.reshaped(node.cut(y, 1, order), (batch, tokens, directions, units))
+        last = [node.reshaped(state, (batch, directions, units)) for state in (hidden, cell)]
         if batch_first:
             return [y, *last]
         return [
@@ -326,21 +333,24 @@ def _whole_sequence(
     states: Sequence[ExportedTensor],
     activations: Sequence[str],
 ) -> ExportedTensor:
+    """Record an RNN, LSTM or GRU as one step, with its gates in the suite's order."""
     _, direct, recurrent, bias = node.operands(4)
-    ways, _, units = recurrent.shape
+    directions, _, units = recurrent.shape
     rows = np.concatenate([gate * units + np.arange(units) for gate in _GATES[op]])
     sources = [(direct, 0), (recurrent, 0), *([(bias, 0), (bias, len(rows))] if bias else [])]
     weights = [
-        node.export.step("part", [w], w.array[way, rows + first])
-        for way in range(ways)
+        node.export.step("part", [w], w.array[direction, rows + first])
+        for direction in range(directions)
         for w, first in sources
     ]
     states = states if any(s.origin != "constant" or s.array.any() for s in states) else []
     attributes: dict[str, Any] = {"bias": bias is not None}
-    attributes |= {"last_cell": True} if op == "LSTM" else {}
-    attributes |= {"nonlinearity": activations[0]} if op == "RNN" and activations else {}
+    if op == "LSTM":
+        attributes["last_cell"] = True
+    if op == "RNN" and activations:
+        attributes["nonlinearity"] = activations[0]
     layer = BUILTIN_OPS[op.lower()].model_validate(
-        {"units": units, "bidirectional": ways > 1, **attributes}
+        {"units": units, "bidirectional": directions > 1, **attributes}
     )
     arrays = [tensor.array.astype(float) for tensor in (x, *states)]
     names = layer.weights([array.shape for array in arrays])
@@ -355,9 +365,10 @@ def _whole_sequence(
 
 
 def _unrolled_gru(node: OnnxNode, x: ExportedTensor, start: ExportedTensor) -> ExportedTensor:
+    """Record, token by token, a GRU that applies its reset gate before the product."""
     node.export.notes.append("A GRU that resets before its product is written out token by token.")
     _, direct, recurrent, bias = node.operands(4)
-    ways, _, units = recurrent.shape
+    directions, _, units = recurrent.shape
     op, outputs = node.op, []
 
     def affine(
@@ -366,7 +377,7 @@ def _unrolled_gru(node: OnnxNode, x: ExportedTensor, start: ExportedTensor) -> E
         array = x.array @ weight.array.T + (bias.array if bias else 0)
         return node.export.step("dense", [x, weight, bias], array)
 
-    for way in range(ways):
+    for direction in range(directions):
         cuts = (
             (direct, 0, 3),
             (bias, 0, 3),
@@ -376,15 +387,14 @@ def _unrolled_gru(node: OnnxNode, x: ExportedTensor, start: ExportedTensor) -> E
             (bias, 5, 6),
         )
         parts = [
-            w and node.export.step("part", [w], w.array[way, a * units : b * units])
+            w and node.export.step("part", [w], w.array[direction, a * units : b * units])
             for w, a, b in cuts
         ]
-        from_input, hidden, made = (
-            affine(x, *parts[:2]),
-            node.cut(start, 1, slice(way * units, (way + 1) * units)),
-            [],
-        )
-        for token in range(x.shape[1])[:: 1 - 2 * way]:
+        from_input = affine(x, *parts[:2])
+        hidden = node.cut(start, 1, slice(direction * units, (direction + 1) * units))
+        order = slice(None, None, -1 if direction else 1)
+        made = []
+        for token in range(x.shape[1])[order]:
             given = op("Gather", from_input, token, axis=1)
             gates = op(
                 "Sigmoid",
@@ -399,7 +409,7 @@ def _unrolled_gru(node: OnnxNode, x: ExportedTensor, start: ExportedTensor) -> E
             new = op("Tanh", new)
             hidden = op("Add", new, op("Mul", update, op("Sub", hidden, new)))
             made.append(op("Unsqueeze", hidden, [1]))
-        outputs.append(op("Concat", *made[:: 1 - 2 * way], axis=1))
+        outputs.append(op("Concat", *made[order], axis=1))
     return op("Concat", *outputs, axis=2)
 
 
@@ -407,17 +417,16 @@ READERS |= {op: _recurrence(op) for op in _GATES}
 
 
 def by_head(node: OnnxNode, x: ExportedTensor, heads: int) -> ExportedTensor:
-    return (
-        x
-        if len(x.shape) == 4
-        else node.transposed(node.reshaped(x, (*x.shape[:2], heads, -1)), 0, 2, 1, 3)
-    )
+    """Return x as [batch, heads, tokens, size], splitting its features if it has three axes."""
+    if len(x.shape) == 4:
+        return x
+    return node.transposed(node.reshaped(x, (*x.shape[:2], heads, -1)), 0, 2, 1, 3)
 
 
-def attended(
+def record_attention(
     node: OnnxNode, operands: Sequence[Any], causal: Any, scale: float | None
 ) -> ExportedTensor:
-    """Of operands by head. The node's first result is by head or by token."""
+    """Record attention on operands that are split by head, in the shape of the node's result."""
     y, heads = node.results[0], operands[0].shape[1]
     split = y if y.ndim == 4 else y.reshape(*y.shape[:2], heads, -1).swapaxes(1, 2)
     made = node.export.step(
@@ -434,4 +443,4 @@ def _attention(node: OnnxNode) -> Any:
     if any(cache) or not plain or len(node.results) > 1 or (mask and mask.shape[-1] != k.shape[-2]):
         return None
     operands = [by_head(node, x, count) for x, count in zip((q, k, v), heads, strict=True)]
-    return attended(node, [*operands, mask], node.get("is_causal"), node.get("scale"))
+    return record_attention(node, [*operands, mask], node.get("is_causal"), node.get("scale"))

@@ -1,4 +1,4 @@
-"""Where each ONNX node stands among the model's own layers."""
+"""Work out which of the original model's modules each ONNX node belongs to."""
 
 import re
 from collections.abc import Iterator
@@ -9,10 +9,12 @@ from xbench.plugin.export import Site
 
 
 def kind(node: Any) -> str:
+    """Return a node's op type, with its domain in front unless that is the standard one."""
     return str(node.op_type if node.domain in ("", "ai.onnx") else f"{node.domain}.{node.op_type}")
 
 
 def sites(graph: Any) -> Iterator[Site]:
+    """Yield, for each node, its enclosing modules and the words that errors use for it."""
     stored = {tensor.name: tensor.name for tensor in graph.initializer}
     scopes = []
     for node in graph.node:
@@ -23,7 +25,7 @@ def sites(graph: Any) -> Iterator[Site]:
     before: tuple[str, ...] = ()
     for index, (node, scope) in enumerate(zip(graph.node, scopes, strict=True)):
         if scope is None:
-            # It goes into the group that its named neighbours have in common.
+            # The node goes into the group that its named neighbours have in common.
             after = next((later for later in scopes[index:] if later is not None), ())
             pairs = zip(before[:-1], after[:-1], strict=False)
             scope = tuple(name for name, _ in takewhile(lambda pair: pair[0] == pair[1], pairs))
@@ -34,7 +36,10 @@ def sites(graph: Any) -> Iterator[Site]:
 
 
 def _scope(node: Any, weight: str) -> tuple[str, ...] | None:
-    """From the node's name, or else its weight's. None if neither says anything."""
+    """Return a node's enclosing modules, from its metadata, its name or its weight's name.
+
+    Return None if none of these tells.
+    """
     for entry in node.metadata_props:
         if entry.key == "pkg.torch.onnx.name_scopes":
             modules = re.findall(r"'([^']*)'", entry.value)[:-1]

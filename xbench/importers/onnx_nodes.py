@@ -1,5 +1,7 @@
-"""The steps that ONNX's ops on values and axes stand for. A reader gives None where it does not
-apply, and the op's function body is read instead."""
+"""Readers that record ONNX's elementwise, reducing, indexing and shape ops as steps.
+
+A reader returns None where it does not apply, and the op's function body is read instead.
+"""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -16,6 +18,8 @@ from xbench.plugin.export import Export, ExportedTensor
 
 @dataclass(frozen=True)
 class OnnxNode:
+    """One ONNX node as a reader sees it: its operands and results, and ways to record steps."""
+
     export: Export
     opset: int
     inputs: Sequence[Any]
@@ -23,13 +27,14 @@ class OnnxNode:
     attributes: Mapping[str, Any]
     # Record another ONNX op, given its name, operands and attributes.
     op: Callable[..., ExportedTensor]
-    # Run this one, unrecorded, on other arrays.
-    again: Callable[..., Array]
-    # Record a graph that is one of its attributes, on these operands.
+    # Run this node on other arrays, without recording it.
+    rerun: Callable[..., Array]
+    # Record a subgraph, such as the body of an If, on the given operands.
     body: Callable[[Any, Sequence[ExportedTensor]], list[ExportedTensor]]
 
     @property
     def x(self) -> ExportedTensor:
+        """The node's first operand."""
         first: ExportedTensor = self.inputs[0]
         return first
 
@@ -38,18 +43,20 @@ class OnnxNode:
         return len(self.x.shape)
 
     def operands(self, count: int) -> list[Any]:
+        """Return the first `count` operands, with None for those that are absent."""
         return [*self.inputs, *[None] * count][:count]
 
     def get(self, name: str, default: Any = None, position: int | None = None) -> Any:
-        """An attribute, which later opsets may have moved to the operand at `position`."""
+        """Return an attribute, which later opsets may have moved to the operand at `position`."""
         operand = None if position is None else self.operands(position + 1)[-1]
         return self.attributes.get(name, default) if operand is None else operand.array.tolist()
 
     def step(self, op: str, inputs: Sequence[Any] = (), **attributes: Any) -> ExportedTensor:
-        """On the first operand, unless others are given."""
+        """Record a step that gives the node's first result, by default from its first operand."""
         return self.export.step(op, inputs or [self.x], self.results[0], **attributes)
 
     def refuse(self, reason: str) -> Any:
+        """Record that the node cannot be translated, and why."""
         return [
             y if y is None else self.export.refuse(self.inputs, y, reason) for y in self.results
         ]
@@ -58,17 +65,19 @@ class OnnxNode:
         return self.export.step("reshape", [x], x.array.reshape(shape))
 
     def transposed(self, x: ExportedTensor, *axes: int) -> ExportedTensor:
-        """Without axes, its last two."""
+        """Record a transpose of x. Without `axes`, its last two axes are swapped."""
         axes = axes or (*range(len(x.shape) - 2), len(x.shape) - 1, len(x.shape) - 2)
         return self.export.step("transpose", [x], x.array.transpose(axes), axes=axes)
 
     def cut(self, x: ExportedTensor, axis: int, cut: slice) -> ExportedTensor:
+        """Record a slice of x along one axis."""
         axis %= len(x.shape)
         return self.export.step(
             "slice", [x], x.array[(slice(None),) * axis + (cut,)], cuts={axis: cut}
         )
 
     def like(self, x: ExportedTensor, other: ExportedTensor) -> ExportedTensor:
+        """Record a cast of x to the dtype of `other`."""
         return self.op("Cast", x, to=helper.np_dtype_to_tensor_dtype(other.array.dtype))
 
 
@@ -77,6 +86,8 @@ READERS: dict[str, Reader] = {}
 
 
 def reads(*ops: str) -> Callable[[Reader], Reader]:
+    """Register the decorated function as the reader of these ONNX ops."""
+
     def register(reader: Reader) -> Reader:
         READERS.update(dict.fromkeys(ops, reader))
         return reader
@@ -89,6 +100,8 @@ def _on_all_operands(op: str) -> Reader:
 
 
 def _pairwise(op: str) -> Reader:
+    """Return a reader that folds any number of operands with a binary op."""
+
     def read(node: OnnxNode) -> ExportedTensor:
         y = node.x
         for other in node.inputs[1:]:
@@ -170,11 +183,9 @@ def _cast(node: OnnxNode) -> Any:
         return node.refuse(f"to {new.dtype}")
     if kind_of(old) == kind_of(new) == "float" and old.dtype != new.dtype:
         node.export.changed_precision(old.dtype.name, new.dtype.name)
-    return (
-        node.x
-        if old.dtype == new.dtype
-        else node.step("reshape" if kind_of(old) == kind_of(new) else "cast")
-    )
+    if old.dtype == new.dtype:
+        return node.x
+    return node.step("reshape" if kind_of(old) == kind_of(new) else "cast")
 
 
 @reads("Div")
@@ -210,21 +221,16 @@ def _is_infinite(node: OnnxNode) -> ExportedTensor:
     signs = [
         sign for sign, name in ((-1, "negative"), (1, "positive")) if node.get(f"detect_{name}", 1)
     ]
-    return (
-        node.op("Equal", node.op("Abs", node.x), inf)
-        if signs[1:]
-        else node.op("Equal", node.x, signs[0] * inf)
-    )
+    if len(signs) == 2:
+        return node.op("Equal", node.op("Abs", node.x), inf)
+    return node.op("Equal", node.x, signs[0] * inf)
 
 
 @reads("PRelu")
 def _prelu(node: OnnxNode) -> Any:
     x, slope = node.inputs
-    by_channel = node.rank > 1 and (1, *slope.shape)[-node.rank :] == (
-        1,
-        x.shape[1],
-        *[1] * (node.rank - 2),
-    )
+    spatial = [1] * (node.rank - 2)
+    by_channel = node.rank > 1 and (1, *slope.shape)[-node.rank :] == (1, x.shape[1], *spatial)
     if not slope.varies and (by_channel or slope.array.size == 1):
         return node.step("prelu", node.inputs)
     return node.op("Where", node.op("Less", x, 0.0), node.op("Mul", x, slope), x)
@@ -246,6 +252,7 @@ def _along_axis(op: str) -> Reader:
 def _normalized(
     node: OnnxNode, op: str, x: ExportedTensor, axis: int, result: Array
 ) -> ExportedTensor:
+    """Record a softmax, a log-softmax or a hardmax along one axis."""
     if op != "hardmax":
         return node.export.step(op, [x], result, axis=axis)
     places = np.arange(x.shape[axis]).reshape(-1, *[1] * (len(x.shape) - axis - 1))
@@ -259,7 +266,9 @@ READERS |= {
 }
 
 
-def _place_of(op: str) -> Reader:
+def _arg_extreme(op: str) -> Reader:
+    """Return the reader of ArgMax or ArgMin."""
+
     def read(node: OnnxNode) -> ExportedTensor:
         axis, keeps = node.get("axis", 0), node.get("keepdims", 1)
         if not node.get("select_last_index"):
@@ -272,12 +281,12 @@ def _place_of(op: str) -> Reader:
     return read
 
 
-def _running(op: str, neutral: int) -> Reader:
+def _cumulative(op: str, neutral: int) -> Reader:
+    """Return the reader of a cumulative sum or product, whose identity element is `neutral`."""
+
     def read(node: OnnxNode) -> ExportedTensor:
-        axis, order = (
-            int(np.sum(node.get("axis", 0, 1))) % node.rank,
-            slice(None, None, -1 if node.get("reverse") else 1),
-        )
+        axis = int(np.sum(node.get("axis", 0, 1))) % node.rank
+        order = slice(None, None, -1 if node.get("reverse") else 1)
         x = node.cut(node.x, axis, order)
         if node.get("exclusive"):
             first = np.full(resized(x.shape, axis, 1), neutral, x.array.dtype)
@@ -289,13 +298,14 @@ def _running(op: str, neutral: int) -> Reader:
     return read
 
 
-READERS |= {op: _place_of(op) for op in ("ArgMax", "ArgMin")}
-READERS |= {"CumSum": _running("cumsum", 0), "CumProd": _running("cumprod", 1)}
+READERS |= {op: _arg_extreme(op) for op in ("ArgMax", "ArgMin")}
+READERS |= {"CumSum": _cumulative("cumsum", 0), "CumProd": _cumulative("cumprod", 1)}
 
 
 @reads("TopK")
 def _topk(node: OnnxNode) -> list[ExportedTensor]:
-    (values, places), axis = node.results, node.get("axis", -1) % node.rank
+    values, places = node.results
+    axis = node.get("axis", -1) % node.rank
     largest, k = bool(node.get("largest", 1)), places.shape[axis]
     ids = node.export.step("topk", [node.x], places, k=k, axis=axis, largest=largest, indices=True)
     return [node.export.step("gather", [node.x, ids], values, axis=axis), ids]
@@ -312,14 +322,15 @@ def _normalize(node: OnnxNode) -> ExportedTensor:
 def _one_hot(node: OnnxNode) -> ExportedTensor:
     ids, depth, values = node.inputs
     classes, axis = int(depth.array.item()), node.get("axis", -1) % (node.rank + 1)
-    ids = _from_the_start(node, node.op("Cast", ids, to=TensorProto.INT64), classes)
+    ids = _non_negative(node, node.op("Cast", ids, to=TensorProto.INT64), classes)
     places = np.arange(classes).reshape(-1, *[1] * (node.rank - axis))
     return node.op(
         "Where", node.op("Equal", node.op("Unsqueeze", ids, [axis]), places), *values.array[::-1]
     )
 
 
-def _from_the_start(node: OnnxNode, ids: ExportedTensor, size: int) -> ExportedTensor:
+def _non_negative(node: OnnxNode, ids: ExportedTensor, size: int) -> ExportedTensor:
+    """Convert negative indices to ones that count from the start."""
     if ids.array.min() >= 0:
         return ids
     return node.export.step("remainder", [ids, ExportedTensor(np.array(size))], ids.array % size)
@@ -327,19 +338,19 @@ def _from_the_start(node: OnnxNode, ids: ExportedTensor, size: int) -> ExportedT
 
 @reads("DepthToSpace", "SpaceToDepth", "ReverseSequence", "Compress")
 def _moved(node: OnnxNode) -> ExportedTensor:
-    """It only moves values, so running it on their positions tells how."""
+    """Record an op that only moves values. Running it on their positions shows where they go."""
     if node.get("mode") == "CRD" and node.results[0].shape[1] < node.x.shape[1]:
         return node.step("pixel_shuffle", upscale_factor=node.get("blocksize"))
     numbers = np.arange(1, node.x.array.size + 1, dtype=np.float64).reshape(node.x.shape)
     zeros = ExportedTensor(np.zeros_like(node.results[0]))
-    return node.step("overlay", [zeros, node.x], positions=node.again(numbers).astype(int) - 1)
+    return node.step("overlay", [zeros, node.x], positions=node.rerun(numbers).astype(int) - 1)
 
 
 @reads("Gather")
 def _gather(node: OnnxNode) -> ExportedTensor:
     x, ids = node.inputs
     axis = node.get("axis", 0) % node.rank
-    ids = _from_the_start(node, ids, x.shape[axis])
+    ids = _non_negative(node, ids, x.shape[axis])
     if not x.varies and axis == 0 and ids.shape:
         return node.step("embedding", [ids, x])
     picked = ids.array.ravel()
@@ -349,6 +360,7 @@ def _gather(node: OnnxNode) -> ExportedTensor:
 
 
 def _cut_to(node: OnnxNode, x: ExportedTensor, shape: Shape, but: int) -> ExportedTensor:
+    """Crop x to `shape` on every axis except `but`."""
     for axis, size in enumerate(shape):
         x = x if axis == but else node.cut(x, axis, slice(size))
     return x
@@ -356,22 +368,24 @@ def _cut_to(node: OnnxNode, x: ExportedTensor, shape: Shape, but: int) -> Export
 
 @reads("GatherElements")
 def _gather_elements(node: OnnxNode) -> ExportedTensor:
-    (x, ids), axis = node.inputs, node.get("axis", 0) % node.rank
-    operands = [_cut_to(node, x, ids.shape, axis), _from_the_start(node, ids, x.shape[axis])]
+    x, ids = node.inputs
+    axis = node.get("axis", 0) % node.rank
+    operands = [_cut_to(node, x, ids.shape, axis), _non_negative(node, ids, x.shape[axis])]
     return node.step("gather", operands, axis=axis)
 
 
 @reads("ScatterElements", "Scatter")
 def _scatter_elements(node: OnnxNode) -> Any:
-    (x, ids, source), axis = node.inputs, node.get("axis", 0) % node.rank
+    x, ids, source = node.inputs
+    axis = node.get("axis", 0) % node.rank
     if (reduction := node.get("reduction", "none")) not in ("none", "add"):
         return node.refuse(f"its reduction is {reduction}")
-    operands = [x, _from_the_start(node, ids, x.shape[axis]), source]
+    operands = [x, _non_negative(node, ids, x.shape[axis]), source]
     return node.step("scatter" if reduction == "none" else "scatter_add", operands, axis=axis)
 
 
 def _as_rows(node: OnnxNode, batch_axes: int) -> tuple[ExportedTensor, ExportedTensor]:
-    """The first operand with its indexed axes joined, and the places along that axis."""
+    """Return the first operand with its indexed axes joined, and flat indices into that axis."""
     x, ids = node.inputs[:2]
     last = batch_axes + ids.shape[-1]
     sizes = np.array(x.shape[batch_axes:last])
@@ -451,7 +465,8 @@ def _unrolled_scan(node: OnnxNode) -> Any:
     if node.attributes.keys() != {"body", "num_scan_inputs"} or node.opset < 9:
         return None
     carried = len(node.inputs) - node.get("num_scan_inputs")
-    states, scanned, made = list(node.inputs[:carried]), node.inputs[carried:], []
+    states, scanned = list(node.inputs[:carried]), node.inputs[carried:]
+    made = []
     for index in range(scanned[0].shape[0]):
         items = [node.op("Gather", x, index) for x in scanned]
         outputs = node.body(node.get("body"), [*states, *items])

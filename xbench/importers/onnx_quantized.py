@@ -1,6 +1,6 @@
-"""Put float nodes and weights in the place of an ONNX file's quantized layers.
+"""Replace an ONNX file's quantized layers with float nodes and weights.
 
-The model is then read and proven as any other, and those layers get `quantize`.
+The model is then read and checked like any other, and those layers get `quantize` in the suite.
 """
 
 from collections.abc import Iterator
@@ -18,14 +18,16 @@ _FUSED = {"com.microsoft.DynamicQuantizeMatMul": "int8", "com.microsoft.MatMulNB
 
 
 class Dequantized:
+    """Rewrites an ONNX graph's quantized layers in floating point, and records what it changed."""
+
     def __init__(self, graph: Any, opsets: Opsets, stored: dict[str, Array]) -> None:
-        """Changes the graph, and adds the float weights to `stored`."""
+        """Change the graph in place, and add the float weights to `stored`."""
         self._graph, self._opsets, self._stored = graph, opsets, stored
-        self._makers = {name: node for node in graph.node for name in node.output}
-        # By the name of a float weight.
+        self._producers = {name: node for node in graph.node for name in node.output}
+        # The quantization scheme of each dequantized weight, by the weight's new name.
         self.schemes: dict[str, str] = {}
         self.tables = 0
-        # What decides a layer's speed, and is otherwise in xbench's scheme.
+        # The file's settings that affect a layer's speed, and that xbench's scheme cannot keep.
         self.losses: list[str] = []
         replaced = [new for node in graph.node for new in self._in_float(node) or [node]]
         # The file's own nodes, if they were changed.
@@ -36,6 +38,7 @@ class Dequantized:
             graph.node.extend(reversed(needed))
 
     def notes(self, distance: float) -> Iterator[str]:
+        """Yield notes for the user. `distance` is how far dequantizing moved the output."""
         yield (
             "The file is quantized. The proof ran in floating point, on its weights dequantized, "
             f"and the file's own output is {distance:.1%} from that. Its {len(self.schemes)} "
@@ -44,42 +47,49 @@ class Dequantized:
         if self.tables:
             yield "The file's quantized embeddings are tables of floats in the suite."
 
-    def _made_by(self, name: str, *kinds: str) -> Any:
-        node = self._makers.get(name)
+    def _producer(self, name: str, *kinds: str) -> Any:
+        node = self._producers.get(name)
         return node if node is not None and kind(node) in kinds else None
 
     def _in_float(self, node: Any) -> list[Any] | None:
+        """Return float nodes that replace this node, or None if it ends no quantized layer."""
         if kind(node) in _FUSED:
             return self._fused(node)
         read = {"Mul": self._integer_product, "DequantizeLinear": self._lookup}.get(kind(node))
         return read(node) if read else None
 
     def _weight(self, integers: str, array: Array, scheme: str) -> str:
+        """Store a float weight under a name derived from the quantized one, and return the name."""
         name = integers.removesuffix("_quantized").removesuffix("_Q4")
-        name += "_float" * (name == integers)
+        if name == integers:
+            name += "_float"
         self._stored[name] = array
         self._graph.initializer.add(name=name, dims=array.shape)  # for its name and its shape
-        self.schemes |= {name: scheme} if scheme else {}
+        if scheme:
+            self.schemes[name] = scheme
         return name
 
     def _integer_product(self, last: Any) -> list[Any] | None:
-        """Cast(MatMulInteger(DynamicQuantizeLinear(x), weight)) * (both scales), or a Conv's."""
-        cast, scales = self._made_by(last.input[0], "Cast"), self._made_by(last.input[1], "Mul")
-        product = cast and scales and self._made_by(cast.input[0], "MatMulInteger", "ConvInteger")
+        """Replace Cast(MatMulInteger(DynamicQuantizeLinear(x), weight)) * scales with a MatMul.
+
+        The same pattern with ConvInteger becomes a Conv.
+        """
+        cast, scales = self._producer(last.input[0], "Cast"), self._producer(last.input[1], "Mul")
+        product = cast and scales and self._producer(cast.input[0], "MatMulInteger", "ConvInteger")
         if not product:
             return None
         x, weight, x_zero, zero = [*product.input, "", ""][:4]
         given, stored = [x, scales.input[0], x_zero], self._stored
         if not {weight, scales.input[1], zero or weight} <= stored.keys():
             return None
-        if (first := self._made_by(x, "DynamicQuantizeLinear")) and list(first.output) == given:
+        if (first := self._producer(x, "DynamicQuantizeLinear")) and list(first.output) == given:
             x, before = first.input[0], None
         elif before := self._lookup(helper.make_node("DequantizeLinear", given, [f"{x}_float"])):
             x = before[0].output[0]  # rows of a quantized table, which are integers already
         else:
             return None
         op, integers = product.op_type.removesuffix("Integer"), stored[weight]
-        by_output = (-1, *[1] * (integers.ndim - 1) * (op == "Conv"))
+        by_output = (-1, *[1] * (integers.ndim - 1)) if op == "Conv" else (-1,)
         array = integers - np.reshape(stored.get(zero, 0), by_output).astype(np.float32)
         array *= stored[scales.input[1]].reshape(by_output)
         operands = [x, self._weight(weight, array, "int8")]
@@ -88,7 +98,10 @@ class Dequantized:
         return [*(before or ()), node]
 
     def _fused(self, node: Any) -> list[Any] | None:
-        """Its weight is what it gives for an identity matrix, which is quantized without loss."""
+        """Replace one of ONNX Runtime's fused quantized products with a float MatMul.
+
+        The weight is the node's output for an identity matrix, which quantizes without loss.
+        """
         x, weight, *others = node.input
         given = {attribute.name: attribute.i for attribute in node.attribute}
         if not {weight, *filter(None, others)} <= self._stored.keys():
@@ -114,26 +127,29 @@ class Dequantized:
         ]
 
     def _lookup(self, last: Any) -> list[Any] | None:
-        """DequantizeLinear(Gather(table, ids)), with one scale for the table."""
-        gather, stored = self._made_by(last.input[0], "Gather"), self._stored
+        """Replace DequantizeLinear(Gather(table, ids)) with a float Gather, if it has one scale."""
+        gather, stored = self._producer(last.input[0], "Gather"), self._stored
         if not gather or not {gather.input[0], *filter(None, last.input[1:])} <= stored.keys():
             return None
         if stored[last.input[1]].size > 1:
             return None
         whole = {**stored, last.input[0]: stored[gather.input[0]]}
         (table,) = evaluate(last, self._opsets, whole).values()
-        node, self.tables = _copy(gather), self.tables + 1
-        node.input[0], node.output[0] = self._weight(gather.input[0], table, ""), last.output[0]
+        self.tables += 1
+        node = _copy(gather)
+        node.input[0] = self._weight(gather.input[0], table, "")
+        node.output[0] = last.output[0]
         return [node]
 
 
 def _copy(node: Any) -> Any:
-    (copy := type(node)()).CopyFrom(node)
+    copy = type(node)()
+    copy.CopyFrom(node)
     return copy
 
 
 def _needed(nodes: list[Any], wanted: set[str]) -> Iterator[Any]:
-    """Last first."""
+    """Yield, in reverse order, the nodes that the `wanted` outputs depend on."""
     for node in reversed(nodes):
         if wanted.intersection(node.output):
             wanted.update(operands_of(node))

@@ -20,6 +20,7 @@ from xbench.plugin.export import Export, ExportedTensor, distance
 
 
 def read(path: Path, export: Export) -> None:
+    """Record an ONNX file's inputs, weights, steps and outputs in `export`."""
     model = _load(path, export)
     graph, opsets = model.graph, opsets_of(model)
     inputs = Inputs(graph, export)
@@ -75,6 +76,7 @@ def read(path: Path, export: Export) -> None:
 
 
 def _values(nodes: Any, opsets: Mapping[str, int], values: dict[str, Any]) -> dict[str, Any]:
+    """Evaluate the nodes in order, adding their outputs to `values`."""
     for node in nodes:
         values |= evaluate(node, opsets, values)
     return values
@@ -87,7 +89,8 @@ def _defined_samples(
     fixed: Mapping[str, Array],
     export: Export,
 ) -> tuple[dict[str, Array], dict[str, Any]]:
-    """Inputs from the first range on which the model gives numbers, and its outputs."""
+    """Return random inputs from the first range for which the model gives no NaN, and its
+    outputs."""
     found, failure = None, ""
     for _ in export.ranges():
         feeds = inputs.samples()
@@ -96,13 +99,12 @@ def _defined_samples(
             found = feeds, {output.name: values[output.name] for output in graph.output}
         except Exception as error:
             failure = failure or one_line(error, 240)
-        floats = (
-            (y for y in found[1].values() if getattr(y, "dtype", np.dtype(int)).kind == "f")
-            if found
-            else ()
-        )
-        if found and not any(np.isnan(y).any() for y in floats):
-            break
+        if found:
+            floats = (
+                y for y in found[1].values() if getattr(y, "dtype", np.dtype(int)).kind == "f"
+            )
+            if not any(np.isnan(y).any() for y in floats):
+                break
     if found:
         return found
     places = zip(graph.node, sites(graph), strict=True)
@@ -112,9 +114,11 @@ def _defined_samples(
 
 
 def _stored(graph: Any, path: Path, export: Export) -> Iterator[tuple[str, Array]]:
+    """Yield the name and the values of each initializer, including external data."""
     for tensor in graph.initializer:
-        # Through a copy, since a message never frees what was read into it.
-        (own := onnx.TensorProto()).CopyFrom(tensor)
+        # The data is read into a copy, since a protobuf message never frees what it has held.
+        own = onnx.TensorProto()
+        own.CopyFrom(tensor)
         try:
             yield tensor.name, numpy_helper.to_array(own, str(_data_folder(own, path)))
         except Exception as error:
@@ -129,7 +133,9 @@ def _data_folder(tensor: Any, model: Path) -> Path:
 
     ONNX refuses links. The Hugging Face cache links a model and its data into one folder.
     """
-    for entry in (entry for entry in tensor.external_data if entry.key == "location"):
+    for entry in tensor.external_data:
+        if entry.key != "location":
+            continue
         real: Path = (model.parent / entry.value).resolve()
         if model.is_symlink() and real.parent == model.resolve().parent:
             entry.value = real.name

@@ -1,4 +1,4 @@
-"""Record one ONNX node: by its reader, by its function body, or as a refusal."""
+"""Record an ONNX node as steps, through its reader or its function body, or else refuse it."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -15,21 +15,20 @@ from xbench.importers.onnx_values import Opsets, evaluate, operands_of, opsets_o
 from xbench.plugin.export import Export, ExportedTensor
 
 Scope = Mapping[str, ExportedTensor]
-# What readers compose nodes from.
+# The opset of the nodes that readers create.
 _OWN_OPSETS = {"": 21}
 _RANDOM = ("Random", "Bernoulli", "Multinomial")
 
 
 def _schema(node: Any, opsets: Opsets) -> Any:
     version = opsets.get(node.domain, 1)
-    return (
-        defs.get_schema(node.op_type, version, node.domain)
-        if defs.has(node.op_type, version, node.domain)
-        else None
-    )
+    if not defs.has(node.op_type, version, node.domain):
+        return None
+    return defs.get_schema(node.op_type, version, node.domain)
 
 
 def is_known(node: Any, opsets: Opsets) -> bool:
+    """Return whether a node has a reader or a function body, or gives a constant or a shape."""
     schema = _schema(node, opsets)
     has_body = schema and (schema.has_function or schema.has_context_dependent_function)
     fixed = node.op_type in (*SHAPE_ONLY, "Constant", "ConstantOfShape", "Range")
@@ -37,23 +36,31 @@ def is_known(node: Any, opsets: Opsets) -> bool:
 
 
 class OnnxRecorder:
+    """Evaluates ONNX nodes one at a time, and records each as steps of an Export."""
+
     def __init__(self, export: Export, opsets: Opsets, of_the_file: bool = False) -> None:
-        """`of_the_file` is False for the nodes that only spell out what another one means."""
-        self._export, self._opsets, self._of_the_file = export, opsets, of_the_file
+        """Make a recorder. `of_the_file` is False for nodes that only define another node's op."""
+        self._export = export
+        self._opsets = opsets
+        self._of_the_file = of_the_file
 
     def node(self, proto: Any, scope: Scope) -> dict[str, ExportedTensor]:
+        """Record one node, whose operands are in `scope`, and return its outputs by name."""
         export = self._export
         read = {name: scope[name] for name in operands_of(proto) if name in scope}
-        held = {name: _value(x.array) for name, x in read.items()}
-        results = {name: _array(y) for name, y in evaluate(proto, self._opsets, held).items()}
+        held = {name: _unwrapped(x.array) for name, x in read.items()}
+        results = {name: _wrapped(y) for name, y in evaluate(proto, self._opsets, held).items()}
         if proto.op_type.startswith(_RANDOM):
             return {n: export.refuse(export.inputs, y, "it is random") for n, y in results.items()}
-        like = list(read.values())[: 1 if proto.op_type == "CastLike" else None]
-        if proto.op_type in SHAPE_ONLY or all(x.origin == "constant" for x in like):
+        used = list(read.values())
+        if proto.op_type == "CastLike":  # its second operand gives only a dtype
+            used = used[:1]
+        if proto.op_type in SHAPE_ONLY or all(x.origin == "constant" for x in used):
             return {name: ExportedTensor(array) for name, array in results.items()}
         if self._of_the_file and proto.op_type in ("Cast", "CastLike"):
-            given, (name, result) = scope[proto.input[0]], *results.items()
-            if given.varies and _are_other_floats(given.array, result):
+            given = scope[proto.input[0]]
+            ((name, result),) = results.items()
+            if given.varies and _are_different_floats(given.array, result):
                 reason = f"from {given.array.dtype} to {result.dtype}, and a suite has one dtype"
                 return {name: export.refuse([given], result, reason)}
         settings = proto.input[SETTINGS_FROM.get(proto.op_type, len(proto.input)) :]
@@ -61,7 +68,7 @@ class OnnxRecorder:
             made, reason = [], "its settings depend on the input"
         else:
             made = self._steps(proto, scope, [results.get(name) for name in proto.output])
-            reason = "an output beside its first is used" * bool(made)
+            reason = "an output beside its first is used" if made else ""
         found = {name: x for name, x in zip(proto.output, made, strict=False) if x is not None}
         return {
             n: found.get(n) or export.refuse(list(read.values()), y, reason)
@@ -69,6 +76,7 @@ class OnnxRecorder:
         }
 
     def _steps(self, proto: Any, scope: Scope, results: Sequence[Any]) -> list[Any]:
+        """Record a node through its reader, or else its function body, and return its outputs."""
         inputs = [scope.get(name) for name in proto.input]
         if kind(proto) in READERS and any(y is not None and y.size for y in results):
             attributes = {a.name: helper.get_attribute_value(a) for a in proto.attribute}
@@ -76,8 +84,8 @@ class OnnxRecorder:
                 k: v.decode() if isinstance(v, bytes) else v for k, v in attributes.items()
             }
 
-            def again(*arrays: Any) -> Any:
-                """The node on other first operands."""
+            def rerun(*arrays: Any) -> Any:
+                """Evaluate the node with these arrays in place of its first operands."""
                 given = {n: scope[n].array for n in proto.input if n} | dict(
                     zip(proto.input, arrays, strict=False)
                 )
@@ -94,7 +102,7 @@ class OnnxRecorder:
 
             opset = self._opsets.get("", 1)
             node = OnnxNode(
-                self._export, opset, inputs, results, attributes, self._composed, again, body
+                self._export, opset, inputs, results, attributes, self._composed, rerun, body
             )
             if (made := READERS[kind(proto)](node)) is not None:
                 return made if isinstance(made, list) else [made]
@@ -115,6 +123,7 @@ class OnnxRecorder:
         return [scope.get(name) for name in outputs]
 
     def _function(self, proto: Any, inputs: Sequence[ExportedTensor | None]) -> Any:
+        """Return the function body that defines a node's op in ONNX, or None if it has none."""
         schema, version = _schema(proto, self._opsets), self._opsets.get(proto.domain, 1)
 
         def nearest(versions: Sequence[int]) -> int:
@@ -136,7 +145,7 @@ class OnnxRecorder:
         return onnx.FunctionProto.FromString(text) if text else None
 
     def _composed(self, op: str, *operands: Any, **attributes: Any) -> ExportedTensor:
-        """One more node. A Python float takes the dtype of the first float tensor."""
+        """Record a new ONNX node. A Python float takes the dtype of the first float tensor."""
         dtypes = (x.array.dtype for x in operands if isinstance(x, ExportedTensor))
         like = next((dtype for dtype in dtypes if dtype.kind == "f"), np.float32)
         scope = {
@@ -146,18 +155,18 @@ class OnnxRecorder:
             for n, x in enumerate(operands)
             if x is not None
         }
-        names = [f"x{n}" * (x is not None) for n, x in enumerate(operands)]
+        names = ["" if x is None else f"x{n}" for n, x in enumerate(operands)]
         return OnnxRecorder(self._export, _OWN_OPSETS).node(
             helper.make_node(op, names, ["y"], **attributes), scope
         )["y"]
 
 
-def _are_other_floats(first: Any, second: Any) -> bool:
+def _are_different_floats(first: Any, second: Any) -> bool:
     return first.dtype != second.dtype and all("float" in x.dtype.name for x in (first, second))
 
 
 def _instance(function: Any, proto: Any, schema: Any, absent: set[str]) -> Iterator[Any]:
-    """The body's nodes, with the caller's attributes."""
+    """Yield the nodes of a function body, with the calling node's attributes filled in."""
     values = {
         name: a.default_value for name, a in schema.attributes.items() if a.default_value.type
     }
@@ -170,27 +179,26 @@ def _instance(function: Any, proto: Any, schema: Any, absent: set[str]) -> Itera
             domain=template.domain,
         )
         for attribute in template.attribute:
-            if (
-                value := values.get(attribute.ref_attr_name)
-                if attribute.ref_attr_name
-                else attribute
-            ) is not None:
+            value = values.get(attribute.ref_attr_name) if attribute.ref_attr_name else attribute
+            if value is not None:
                 node.attribute.append(value)
                 node.attribute[-1].name = attribute.name
         yield node
 
 
-def _array(value: Any) -> Any:
-    """A sequence is held in an array of one object. One that the input decides is refused."""
+def _wrapped(value: Any) -> Any:
+    """Wrap an ONNX sequence in a 0-d object array. Return any other value unchanged.
+
+    A sequence that depends on the input is refused later.
+    """
     if not isinstance(value, list):
         return value
-    (holder := np.empty((), object))[()] = value
+    holder = np.empty((), object)
+    holder[()] = value
     return holder
 
 
-def _value(array: Any) -> Any:
-    return (
-        array[()]
-        if array.dtype == object and not array.shape and isinstance(array[()], list)
-        else array
-    )
+def _unwrapped(array: Any) -> Any:
+    """Unwrap an ONNX sequence from its 0-d object array. Return any other array unchanged."""
+    is_sequence = array.dtype == object and not array.shape and isinstance(array[()], list)
+    return array[()] if is_sequence else array

@@ -1,4 +1,4 @@
-"""The values of ONNX nodes, one node at a time, so that no model has to fit one message."""
+"""Evaluate ONNX nodes one at a time, so that no model has to fit in one protobuf message."""
 
 from collections.abc import Iterator, Mapping
 from math import prod
@@ -19,7 +19,7 @@ def opsets_of(proto: Any) -> dict[str, int]:
 
 
 def operands_of(node: Any) -> Iterator[str]:
-    """With those that the body of an If or a Loop reads."""
+    """Yield the names of a node's operands, and of those that the body of an If or Loop reads."""
     yield from filter(None, node.input)
     for attribute in node.attribute:
         for inner in attribute.g.node:
@@ -33,7 +33,7 @@ def type_of(value: Any) -> Any:
 
 
 def evaluate(node: Any, opsets: Opsets, values: Mapping[str, Any]) -> dict[str, Any]:
-    """By ONNX Runtime, or where that has no kernel, by ONNX's own reference."""
+    """Return a node's outputs by name, from ONNX Runtime or else from ONNX's reference code."""
     names = [name for name in node.output if name]
     if node.op_type == "Constant" and node.attribute[0].name == "value":
         return {names[0]: numpy_helper.to_array(node.attribute[0].t)}

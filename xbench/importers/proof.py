@@ -1,4 +1,4 @@
-"""Run the written suite on the source's weights and input, and compare it with the source."""
+"""Run an imported suite on the source's weights and inputs, and compare it with the source."""
 
 from dataclasses import dataclass
 
@@ -14,13 +14,15 @@ from xbench.plugin.export import Export, distance
 from xbench.spec.models import Suite
 from xbench.spec.resolve import resolve
 
-# The suite runs in float64, so this is room for the source's own rounding.
-_TOLERANCE, _IN_16_BITS = 1e-4, 2e-2
+# The suite runs in float64, so these tolerances allow for the source's own rounding.
+_TOLERANCE = 1e-4
+_16_BIT_TOLERANCE = 2e-2
 
 
 @dataclass(frozen=True)
 class ImportErrors:
-    """Relative L2 errors: of the output, and the worst among `tensors` on the way to it."""
+    """An imported suite's relative L2 errors: at its output, and the worst of all compared
+    tensors."""
 
     output_error: float
     worst_error: float
@@ -30,6 +32,8 @@ class ImportErrors:
 
 
 def prove(export: Export, translation: Translation, tree: NameTree, suite: Suite) -> ImportErrors:
+    """Compare the suite's tensors and gradients with the source's. Raise InputError if one
+    differs."""
     graph = resolve(suite, BUILTIN_OPS, {"batch": translation.batch, "train": False})[0][0].graph
     graph = graph.without_quantization()
     inputs = {
@@ -48,11 +52,11 @@ def prove(export: Export, translation: Translation, tree: NameTree, suite: Suite
     # Inner tensors count too: a saturated softmax or a weight of zero hides a fault upstream.
     errors = []
     coarse = export.coarse or any(x.array.dtype == np.float16 for x in export.inputs)
-    tolerance = _IN_16_BITS if coarse else _TOLERANCE
+    tolerance = _16_BIT_TOLERANCE if coarse else _TOLERANCE
     for index, (view, expected) in enumerate([*translation.checks, *translation.outputs]):
         path = tree.path(view.layer)
-        what = f"layer {path!r}" if index < len(translation.checks) else "the output"
         inner = index < len(translation.checks)
+        what = f"layer {path!r}" if inner else "the output"
         if inner and np.isnan(expected).any():
             continue
         if np.isnan(expected).any() or (not np.isfinite(expected).any() and not inner):
@@ -80,7 +84,7 @@ def prove(export: Export, translation: Translation, tree: NameTree, suite: Suite
 
 
 def _training_graph(suite: Suite, batch: int) -> Graph:
-    """It has the gradients of its inputs too."""
+    """Return the suite's graph for training, with gradients for its inputs too."""
     networks = [network.model_copy(update={"input_grad": True}) for network in suite.benchmarks]
     suite = suite.model_copy(update={"benchmarks": networks})
     return resolve(suite, BUILTIN_OPS, {"batch": batch, "train": True})[0][0].graph

@@ -1,4 +1,4 @@
-"""A pass over the steps that may put others in the place of each."""
+"""The machinery for one pass over the recorded steps, which may replace each of them."""
 
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -11,6 +11,8 @@ from xbench.plugin.export import ExportedTensor, Site, Step, result_of
 
 
 class Steps:
+    """The steps that a rewriting pass has produced so far, with ways to look up and add steps."""
+
     def __init__(self, steps: Sequence[Step], outputs: Sequence[ExportedTensor]) -> None:
         # The steps so far, rewritten, in an order in which they can run.
         self.producers: dict[ExportedTensor, Step] = {}
@@ -18,19 +20,20 @@ class Steps:
         self.formulas = Formulas()
         self.site = Site()
 
-    def made_by(self, tensor: ExportedTensor, *ops: str) -> Step | None:
+    def producer(self, tensor: ExportedTensor, *ops: str) -> Step | None:
+        """Return the step that produces the tensor, if its op is one of `ops`. Skip any copies."""
         step = self.producers.get(tensor)
         # A copy between the steps of a pattern becomes part of its op.
         while step and (step.op in COPYING or _changes_nothing(step)):
             step = self.producers.get(step.inputs[0])
         return step if step and step.op in ops else None
 
-    def only_for(self, tensor: ExportedTensor, *ops: str) -> Step | None:
-        """The step that makes the tensor, if nothing else reads it."""
-        return self.made_by(tensor, *ops) if self.readers[tensor] == 1 else None
+    def sole_producer(self, tensor: ExportedTensor, *ops: str) -> Step | None:
+        """Return the tensor's producer, if its op is one of `ops` and the tensor has one reader."""
+        return self.producer(tensor, *ops) if self.readers[tensor] == 1 else None
 
     def is_stored(self, tensor: ExportedTensor) -> bool:
-        """Whether it is a parameter or a constant, at most rearranged."""
+        """Return whether the tensor is a parameter or a constant, at most rearranged or sliced."""
         while (step := self.producers.get(tensor)) and step.op in (*REARRANGING, *PARTS):
             tensor = step.inputs[0]
         return not (step or tensor.varies)
@@ -38,6 +41,7 @@ class Steps:
     def add(
         self, op: str, inputs: Sequence[Any], array: Array, **attributes: Any
     ) -> ExportedTensor:
+        """Add a step whose result is `array`, and return its output. A constant needs no step."""
         output = result_of(inputs, array)
         if output.origin != "constant":
             self.producers[output] = Step(op, tuple(inputs), output, attributes, self.site)
@@ -47,7 +51,7 @@ class Steps:
         return self.add("reshape", [x], x.array.reshape(shape))
 
     def swapped(self, x: ExportedTensor) -> ExportedTensor:
-        """Its last two axes."""
+        """Add a step that swaps the last two axes of x."""
         *outer, rows, columns = range(len(x.shape))
         return self.add("transpose", [x], x.array.swapaxes(-1, -2), axes=(*outer, columns, rows))
 
@@ -59,14 +63,15 @@ def _changes_nothing(step: Step) -> bool:
     return step.op == "reshape" and step.inputs[0].shape == step.output.shape
 
 
-# It gives a new step for the same output, a tensor with the same values, or None for no change.
+# A rewrite returns a new step for the same output, a tensor with the same values, or None to
+# leave the step unchanged.
 Rewrite = Callable[[Steps, Step], Step | ExportedTensor | None]
 
 
 def rewritten(
     steps: Sequence[Step], outputs: Sequence[ExportedTensor], rewrite: Rewrite
 ) -> list[Step]:
-    """Without those that no output needs."""
+    """Apply `rewrite` to each step, and return the resulting steps that the outputs need."""
     graph = Steps(steps, outputs)
     for step in steps:
         graph.site = step.site

@@ -1,4 +1,4 @@
-"""Find what the user names: an ONNX file, or a function that returns a model."""
+"""Load the model that the user names: an ONNX file, or a function that returns a model."""
 
 import sys
 from contextlib import redirect_stdout
@@ -21,7 +21,7 @@ def read_onnx(path: Path, export: Export) -> None:
 
 
 def model_from(source: str) -> Any:
-    """Call module:function, or FILE.py:function."""
+    """Call module:function or FILE.py:function, and return the model that it builds."""
     if not names_code(source):
         raise InputError(
             f"{source}: not a model; give a file that ends in .onnx, or module:function for a "

@@ -1,4 +1,4 @@
-"""Spell out, in steps that a suite has, those that it has no layer for."""
+"""Decompose steps that a suite has no layer for into steps that it has layers for."""
 
 from dataclasses import replace
 from math import prod
@@ -11,17 +11,18 @@ from xbench.ops.base import MASKING, Array, kind_of, resized
 from xbench.plugin.export import ExportedTensor, Step
 
 
-def spelled(graph: Steps, step: Step) -> Step | ExportedTensor | None:
-    spell = _SPELLINGS.get(step.op)
-    return spell(graph, step) if spell else None
+def decomposed(graph: Steps, step: Step) -> Step | ExportedTensor | None:
+    """Return the decomposition of a step, or None if the step needs none."""
+    decompose = _DECOMPOSITIONS.get(step.op)
+    return decompose(graph, step) if decompose else None
 
 
 def _take(graph: Steps, x: ExportedTensor, positions: Array) -> ExportedTensor:
-    """x's values at those flat positions, along as few of its axes as they allow."""
+    """Add steps that pick x's values at these flat positions, indexing as few axes as possible."""
     old, new = x.shape, positions.shape
 
     def ids_between(first: int, last: int) -> Array | None:
-        """If so many axes at the start and at the end stay as they are."""
+        """Return the middle axes' indices, if `first` leading and `last` trailing axes are kept."""
         if old[:first] != new[:first] or old[len(old) - last :] != new[len(new) - last :]:
             return None
         outer, inner = prod(old[:first]), prod(old[len(old) - last :])
@@ -49,7 +50,10 @@ def _take(graph: Steps, x: ExportedTensor, positions: Array) -> ExportedTensor:
 
 
 def _overlay(graph: Steps, step: Step) -> ExportedTensor:
-    """The first operand, but where `positions` is not negative, the second's value there."""
+    """Decompose an overlay, which is the first operand with some values taken from the second.
+
+    Where `positions` is not negative, it holds the flat position of a value in the second.
+    """
     (old, new), positions = step.inputs, step.attributes["positions"]
     covered, y = positions >= 0, step.output.array
     if covered.all() or not covered.any():
@@ -70,7 +74,7 @@ def _overlay(graph: Steps, step: Step) -> ExportedTensor:
 
 
 def _pad(graph: Steps, step: Step) -> ExportedTensor | None:
-    """`pad` does not crop, and takes only floats and a finite value."""
+    """Decompose padding that the `pad` op cannot do, as it only extends floats by finite values."""
     x: ExportedTensor = step.inputs[0]
     padding, value = step.attributes["padding"], step.attributes.get("value", 0)
     usual = kind_of(x.array) == "float" and abs(value) < MASKING
@@ -97,7 +101,7 @@ def _pad(graph: Steps, step: Step) -> ExportedTensor | None:
 
 
 def _dense(graph: Steps, step: Step) -> ExportedTensor | None:
-    """With a weight or a bias that is computed, or is not of the usual shape."""
+    """Decompose a dense step whose weight or bias is computed, or has an unusual shape."""
     x, weight, bias = step.inputs
     stored = graph.is_stored(weight) and len(weight.shape) == 2
     if stored and (
@@ -114,6 +118,7 @@ def _dense(graph: Steps, step: Step) -> ExportedTensor | None:
 
 
 def _matmul(graph: Steps, a: ExportedTensor, b: ExportedTensor, product: Array) -> ExportedTensor:
+    """Add a matrix product, which becomes a dense step if b is a stored float matrix."""
     a = a if a.shape[1:] else graph.reshape(a, (1, -1))
     b = b if b.shape[1:] else graph.reshape(b, (-1, 1))
     shape = (*np.broadcast_shapes(a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-1])
@@ -130,6 +135,7 @@ def _product(graph: Steps, step: Step) -> Step | ExportedTensor:
 
 
 def _embedding(graph: Steps, step: Step) -> Step | ExportedTensor | None:
+    """Rewrite a lookup in a table that is not a stored weight, or with equal ids in every row."""
     ids, table = step.inputs
     if not graph.is_stored(table) or table.origin == "constant" or len(table.shape) != 2:
         return replace(step, op="index_select", inputs=(table, ids), attributes={"axis": 0})
@@ -145,7 +151,7 @@ def _embedding(graph: Steps, step: Step) -> Step | ExportedTensor | None:
 
 
 def _norm(graph: Steps, step: Step) -> ExportedTensor | None:
-    """With weights that depend on the input, or that broadcast."""
+    """Decompose a norm whose weight or bias depends on the input, or is broadcast."""
     x, weight, bias, *statistics = step.inputs
     shape = x.shape[-step.attributes["axes"] :] if "axes" in step.attributes else x.shape[1:2]
     given = [tensor for tensor in (weight, bias) if tensor is not None]
@@ -154,14 +160,14 @@ def _norm(graph: Steps, step: Step) -> ExportedTensor | None:
     if "axes" not in step.attributes:
         channels = (-1, *[1] * (len(x.shape) - 2))
         weight, bias = (tensor and graph.reshape(tensor, channels) for tensor in (weight, bias))
-    # The source shows no values for these, and the proof passes over NaN.
+    # The source has no values for these steps, and the comparison with it skips NaN.
     unknown = np.full(x.shape, np.nan, x.array.dtype)
     y = graph.add(step.op, [x, None, None, *statistics], unknown, **step.attributes)
     y = graph.add("mul", [y, weight], unknown) if weight else y
     return graph.add("add", [y, bias], unknown) if bias else y
 
 
-_SPELLINGS = {
+_DECOMPOSITIONS = {
     "overlay": _overlay,
     "pad": _pad,
     "dense": _dense,

@@ -1,4 +1,4 @@
-"""Let a model stand wherever a suite does."""
+"""Import any models among a run's sources, so that a model can be given wherever a suite can."""
 
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -20,7 +20,7 @@ def _is_named_model(source: Any) -> bool:
 
 
 def is_own_code(source: Any) -> bool:
-    """Whether it is a model or a function, or names one."""
+    """Return whether a source is a model or a function, or names one, rather than a suite."""
     return _is_named_model(source) or not isinstance(source, str | Path | Suite)
 
 
@@ -31,7 +31,11 @@ def with_models_imported(
     batch: int | None,
     say: Callable[[str], None],
 ) -> tuple[list[str | Path | Suite], int | None, list[ImportedModel]]:
-    """The sources, with a proven suite in place of each model; their batch; and those models."""
+    """Import each model among the sources.
+
+    Return the sources with a suite in place of each model, the batch to run them at, and a
+    record of each model.
+    """
     models = list(map(is_own_code, sources))
     if not any(models):
         for flag, given in (("--input", input), ("--constant", constant)):
@@ -43,7 +47,10 @@ def with_models_imported(
         return list(sources), batch, []
     from xbench.importers.conversion import import_model, import_source
 
-    suites, applied, found = list(sources), False, []
+    suites = list(sources)
+    found = []
+    # A suite whose one sample holds the whole batch must not be batched again.
+    batch_is_applied = False
     for index in [index for index, is_model in enumerate(models) if is_model]:
         source = sources[index]
         read = import_source if _is_named_model(source) else import_model
@@ -52,15 +59,16 @@ def with_models_imported(
         for note in imported.remarks:
             say(f"note: {note}")
         suites[index] = imported.suite
-        applied |= imported.holds_batch and all(models)
+        batch_is_applied |= imported.holds_batch and all(models)
         inputs = [_as_text(shape) for shape in read_inputs(input, scalars=True)]
         name = str(imported.suite.benchmarks[0].name or imported.suite.name)
         found.append(ImportedModel(source, name, inputs, imported.source_batch))
-    return suites, None if applied else batch, found
+    return suites, None if batch_is_applied else batch, found
 
 
 def _as_text(shape: InputShape) -> str:
-    """As `--input` takes it. An input in floating point has the model's own dtype."""
+    """Format a shape for `--input`. A float dtype is left to the model, unless the shape is
+    empty."""
     dtype = shape.dtype if shape.dtype and ("float" not in shape.dtype or not shape.shape) else ""
     name = f"{shape.name}=" if shape.name else ""
     return name + ",".join(map(str, shape.shape)) + (f":{dtype}" if dtype else "")

@@ -1,7 +1,7 @@
-"""Follow a source's reshapes and transposes on paper, and write only those that remain.
+"""Track a source's reshapes and transposes as views, so that only the needed ones become layers.
 
 A source may put its batch on any axis, or merge it with another; a suite keeps it on axis 0.
-Where the batch cannot be followed, or a tensor has none, all of it is one sample of the suite.
+Where the batch cannot be tracked, or a tensor has none, all of it is one sample of the suite.
 """
 
 from collections.abc import Iterator, Sequence
@@ -18,35 +18,36 @@ from xbench.plugin.export import Step
 
 
 class Untranslatable(Exception):
-    """A step has no equal in a suite. The message, if there is one, says what is in the way."""
+    """A step has no equivalent in a suite. The message, if there is one, gives the reason."""
 
 
 class AcrossBatch(Exception):
-    """A step has no equal while the source's samples are kept apart."""
+    """A step mixes samples, so it cannot be translated while the batch axis is tracked."""
 
 
 @dataclass(eq=False)
-class Draft:
-    """A layer of the suite that is being written; with no op, one of its inputs."""
+class DraftLayer:
+    """A layer of the suite that is being written. With an empty `op`, it is an input of the
+    suite."""
 
     op: str
-    # Without the batch.
+    # The output's shape, without the batch.
     shape: Shape
-    inputs: Sequence["Draft"] = ()
+    inputs: Sequence["DraftLayer"] = ()
     attributes: dict[str, Any] = field(default_factory=dict)
     weights: dict[str, Array] = field(default_factory=dict)
-    share: "Draft | None" = None
+    share: "DraftLayer | None" = None
     scope: tuple[str, ...] = ()
     name: str = ""
     kind: Kind = "float"
     # The size of its axis 0, for each sample.
     rows: int = 1
-    # It is the same for every sample, and is held once.
+    # Whether the output is the same for every sample, and is held only once.
     shared: bool = False
 
 
 class StridedAxis(NamedTuple):
-    """`size` values of a sample that lie `stride` apart. The batch is the run with no stride."""
+    """A run of `size` values that lie `stride` apart within a sample. Stride 0 marks the batch."""
 
     size: int
     stride: int
@@ -54,18 +55,20 @@ class StridedAxis(NamedTuple):
 
 @dataclass(frozen=True)
 class BatchPosition:
-    """Where a source tensor has its batch: on `axis`, inside `outer` items of that axis."""
+    """The position of the batch in a source tensor: on `axis`, inside `outer` items of that
+    axis."""
 
     batch: int
     axis: int
     outer: int
-    # The axis holds more than the batch, so the suite's tensor keeps the rest of it.
+    # Whether the axis holds more than the batch. The suite's tensor then keeps the rest of it.
     merged: bool
-    # If not, `batch` is the size of the source's axis 0, which is also the layer's.
+    # If this is false, `batch` is the size of the source's axis 0, which is also the layer's.
     tracked: bool = True
 
     @classmethod
     def of_rows(cls, rows: int) -> "BatchPosition":
+        """Return an untracked position, where the source's axis 0 of `rows` is the layer's too."""
         return cls(rows, 0, 1, False, tracked=False)
 
     @property
@@ -73,18 +76,23 @@ class BatchPosition:
         return 1 if self.tracked else self.batch
 
     def sample_shape(self, shape: Shape) -> Shape:
+        """Return the suite's shape, without the batch, for a source tensor of `shape`."""
         if self.axis < 0:
             return shape or (1,)
         rest = (max(shape[self.axis] // self.batch, 1),) if self.merged else ()
         return (*shape[: self.axis], *rest, *shape[self.axis + 1 :]) or (1,)
 
     def suite_axis(self, axis: int) -> int:
+        """Return the suite's number for an axis of the source. The batch axis raises
+        AcrossBatch."""
         if axis == self.axis:
             raise AcrossBatch
-        return axis + (axis < self.axis or self.merged or self.axis < 0)
+        # The suite's axis 0 shifts an axis by one, unless the batch axis was removed before it.
+        is_shifted = axis < self.axis or self.merged or self.axis < 0
+        return axis + 1 if is_shifted else axis
 
     def one_sample(self, array: Array) -> Array:
-        """Of a fixed tensor that is broadcast over the batch, or repeated along it."""
+        """Return one sample of a fixed tensor that is broadcast or repeated along the batch."""
         if self.axis >= 0 and array.shape[self.axis] > 1:
             parts = array.reshape(prod(array.shape[: self.axis]) * self.outer, self.batch, -1)
             if not (parts == parts[:, :1]).all():
@@ -92,7 +100,8 @@ class BatchPosition:
             return parts[:, 0].reshape(self.sample_shape(array.shape))
         return array.reshape(self.sample_shape(array.shape))
 
-    def view(self, layer: Draft, shape: Shape) -> "TensorView":
+    def view(self, layer: DraftLayer, shape: Shape) -> "TensorView":
+        """Return a view of a layer's output as a source tensor of `shape`, with its batch here."""
         if not self.tracked:
             return TensorView(
                 layer, shape, _joined([StridedAxis(layer.rows * prod(layer.shape), 1)])
@@ -106,25 +115,20 @@ class BatchPosition:
         )
 
 
-# All of the source's axes come after the suite's axis 0.
-WHOLE = BatchPosition(1, -1, 1, False, tracked=False)
+# The whole source tensor is one sample: all of its axes come after the suite's axis 0.
+ONE_SAMPLE = BatchPosition(1, -1, 1, False, tracked=False)
 
 
 @dataclass(frozen=True)
 class TensorView:
-    """A source tensor of `shape`: the output of `layer`, read in the order of `runs`."""
+    """A source tensor of `shape`, described as the output of `layer` read in the order of
+    `runs`."""
 
-    layer: Draft
+    layer: DraftLayer
     shape: Shape
     runs: tuple[StridedAxis, ...]
-    # The step that gave it, whose name any rearranging layers take.
+    # The step that produced the tensor. Layers that carry out the view are named after it.
     step: Step | None = None
-
-    @classmethod
-    def batch_first(cls, layer: Draft, batch: int, shape: Shape) -> "TensorView":
-        return cls(
-            layer, shape, _joined([StridedAxis(batch, 0), StridedAxis(prod(layer.shape), 1)])
-        )
 
     @property
     def tracked(self) -> bool:
@@ -132,9 +136,10 @@ class TensorView:
 
     @property
     def frame(self) -> BatchPosition:
+        """The position of the batch in the source tensor."""
         if not self.tracked:
             as_held = len(self.shape) > 1 and self.shape[0] in (1, self.layer.rows)
-            return BatchPosition.of_rows(self.shape[0]) if as_held else WHOLE
+            return BatchPosition.of_rows(self.shape[0]) if as_held else ONE_SAMPLE
         position = [run.stride for run in self.runs].index(0)
         batch, outer = self.runs[position].size, prod(run.size for run in self.runs[:position])
         before = [1, *accumulate(self.shape, mul)]
@@ -153,7 +158,7 @@ class TensorView:
         return replace(self, shape=shape)
 
     def transposed(self, axes: Sequence[int]) -> "TensorView | None":
-        """None if earlier transposes have to be carried out first."""
+        """Return the transposed view, or None if earlier transposes must be carried out first."""
         groups = _grouped(self.runs, self.shape, self.frame.axis if self.tracked else -1)
         if groups is None:
             return None
@@ -161,7 +166,10 @@ class TensorView:
         return replace(self, shape=tuple(self.shape[axis] for axis in axes), runs=runs)
 
     def moves(self, shape: Shape, rows: int = 1) -> Iterator[tuple[str, dict[str, Any]]]:
-        """The op and attributes of each layer that gives these samples as `rows` of `shape`."""
+        """Yield the op and attributes of each reshape or transpose that carries out the view.
+
+        The last one gives `rows` items of `shape` for each sample.
+        """
         held, held_rows = self.layer.shape, self.layer.rows
         runs = _joined([run for run in self.runs if run.stride])
         if len(runs) > 1 and held_rows > 1:
@@ -187,7 +195,7 @@ class TensorView:
             yield ("reshape", {"shape": list(shape)}) if shape[1:] else ("flatten", {})
 
     def read(self, output: Array) -> Array:
-        """The source's tensor, given the layer's output."""
+        """Rearrange the layer's output into the source's tensor."""
         sample = prod(self.layer.shape)
         strides = [run.stride or sample + 1 for run in self.runs]
         stored = sorted(range(len(strides)), key=lambda run: -strides[run])
@@ -196,6 +204,7 @@ class TensorView:
 
 
 def _joined(runs: Sequence[StridedAxis]) -> tuple[StridedAxis, ...]:
+    """Merge adjacent runs that are contiguous, and drop those of size 1 except the batch."""
     joined: list[StridedAxis] = []
     for run in runs:
         if run.size == 1 and run.stride:
@@ -209,7 +218,8 @@ def _joined(runs: Sequence[StridedAxis]) -> tuple[StridedAxis, ...]:
 def _grouped(
     runs: Sequence[StridedAxis], shape: Shape, batch_axis: int = -1
 ) -> list[list[StridedAxis]] | None:
-    """The runs, cut so that each lies within one axis; None if the sizes do not divide."""
+    """Split the runs into one group for each axis of `shape`. Return None if sizes do not
+    divide."""
     pending = list(runs)
     groups: list[list[StridedAxis]] = []
     for axis, size in enumerate(shape):
@@ -227,7 +237,7 @@ def _grouped(
 
 
 def _as_permutation(runs: Sequence[StridedAxis], shape: Shape) -> list[int] | None:
-    """The order of whole axes of `shape` that the runs read, if they cut none."""
+    """Return the order in which the runs read the axes of `shape`, or None if they split one."""
     axes = [axis for axis, size in enumerate(shape) if size == 1]
     for run in runs:
         inside = [

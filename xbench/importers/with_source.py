@@ -29,9 +29,11 @@ STORED = "models"
 
 @dataclass(frozen=True)
 class ImportedModel:
-    # A SOURCE text or a live model.
+    """A model that was imported as a suite, with what is needed to call the model itself."""
+
+    # An ONNX file's path, a module:function text, or a live model.
     source: Any
-    # The name of its suite, and how the model itself is called.
+    # The name of its benchmark, and the inputs and batch with which the model itself is called.
     benchmark: str
     inputs: Sequence[str]
     batch: int
@@ -39,13 +41,16 @@ class ImportedModel:
 
 @dataclass(frozen=True)
 class _Source:
+    """An imported model, with the target and the workload that time the model itself."""
+
     model: ImportedModel
     target: Target
     code: CodeWorkload
 
 
 class _BothCases:
-    """A whole network's case. On the source's target, it is the model itself."""
+    """A whole network's case: the original model on the source's target, and the suite
+    elsewhere."""
 
     def __init__(self, translated: Any, source_id: str, source: Any) -> None:
         self._translated, self._source_id, self._source = translated, source_id, source
@@ -62,7 +67,7 @@ class _BothCases:
 
 
 class _Checkers(Checker):
-    """Hands each side to the checker of its own workload."""
+    """A checker that passes each target's calls to the checker of that target's workload."""
 
     def __init__(self, fleet: Fleet, suite: Checker, by_source: Mapping[str, Checker]) -> None:
         super().__init__(fleet.clients)
@@ -93,7 +98,10 @@ class _Checkers(Checker):
 
 @dataclass(frozen=True)
 class WorkloadWithSources(Workload):
-    """It runs on one machine, so it is never packed."""
+    """A suite's workload, plus a target for each imported model that times the model itself.
+
+    It runs on one machine, so it is never packed for a cluster.
+    """
 
     suite: SuiteWorkload
     sources: Sequence[_Source]
@@ -126,7 +134,9 @@ class WorkloadWithSources(Workload):
         plan, suite_checker = self.suite.prepare(fleet, progress)
         ids = frozenset(one.target.id for one in self.sources)
         rows, checkers = [replace(row, absent=ids) for row in plan.rows], {}
-        for source in (one for one in self.sources if one.target.id in fleet.by_id):
+        for source in self.sources:
+            if source.target.id not in fleet.by_id:
+                continue
             client = fleet.by_id[source.target.id]
             try:
                 own, checkers[source.target.id] = source.code.prepare_on([client], fleet, progress)
@@ -148,6 +158,7 @@ class WorkloadWithSources(Workload):
 
 
 def _joined(row: PlannedRow, source: _Source, by_phase: Mapping[Phase, PlannedRow]) -> PlannedRow:
+    """Add the source's target to a row, if the row is for the whole network of that model."""
     own, name = by_phase.get(row.case.phase), source.target.id
     if not own or row.scope != "network" or row.benchmark.name != source.model.benchmark:
         return row
@@ -165,19 +176,23 @@ def _untimed(model: ImportedModel, cause: object) -> str:
 
 
 def with_sources(setup: Setup[SuiteWorkload], models: Sequence[ImportedModel]) -> Setup:
-    """The same run, with a target for each model whose whole network has rows."""
+    """Return the setup with one more target for each model whose whole network has rows."""
     if not models:
         return setup
-    wholes = {row.benchmark.name: row for row in setup.workload.rows if row.scope == "network"}
+    network_rows = {
+        row.benchmark.name: row for row in setup.workload.rows if row.scope == "network"
+    }
     sources, warnings = list[_Source](), list(setup.warnings)
-    for model in (model for model in models if model.benchmark in wholes):
+    for model in models:
+        if model.benchmark not in network_rows:
+            continue
         taken = {target.id for target in (*setup.targets, *(one.target for one in sources))}
         names = (SOURCE, *(f"{SOURCE}#{number}" for number in range(2, len(taken) + 2)))
         name = next(name for name in names if name not in taken)
         try:
             if setup.options.ray:
                 raise InputError("a cluster runs only the suite; drop --ray")
-            race = _race(model, name, setup, wholes[model.benchmark].benchmark.train)
+            race = _race(model, name, setup, network_rows[model.benchmark].benchmark.train)
         except InputError as error:
             warnings.append(_untimed(model, error))
         else:
@@ -194,7 +209,10 @@ def with_sources(setup: Setup[SuiteWorkload], models: Sequence[ImportedModel]) -
 
 
 def _race(model: ImportedModel, name: str, setup: Setup, trains: bool) -> Setup[CodeWorkload]:
-    """The model by itself, on the device and the threads of the run's target in its framework."""
+    """Set up a race of the model alone, with the device and threads of its framework's target.
+
+    If the run has no target in that framework, they come from the first target.
+    """
     framework = "onnxruntime" if is_onnx(model.source) else "torch"
     like = next((one for one in setup.targets if one.framework == framework), setup.targets[0])
     options = {
@@ -211,7 +229,10 @@ def _race(model: ImportedModel, name: str, setup: Setup, trains: bool) -> Setup[
 
 
 def resumed_with_sources(setup: Setup[SuiteWorkload], models: Sequence[ImportedModel]) -> Setup:
-    """`models` are those that were given again. Any other is found by what the result stores."""
+    """Add the models' targets to a resumed run, and refuse a model that has changed.
+
+    `models` are those that were given again. The others are found from the stored result.
+    """
     assert setup.previous
     stored, file = setup.previous["options"].get(STORED, []), setup.options.resume
     given = {model.benchmark: model.source for model in models}

@@ -1,4 +1,4 @@
-"""Write a suite as a person would: a layer to a line, defaults left out, repeats folded."""
+"""Write a suite as compact YAML: one layer a line, with defaults left out and repeats folded."""
 
 import json
 import re
@@ -9,19 +9,21 @@ from typing import Any
 import numpy as np
 
 from xbench.importers.naming import NameTree
-from xbench.importers.views import Draft
+from xbench.importers.views import DraftLayer
 from xbench.ops import BUILTIN_OPS
 
 _PER_AXIS = ("kernel", "stride", "dilation", "padding", "output_padding", "size", "scale")
-# What some YAML reader takes for a truth value or for nothing.
+# Some YAML readers take these words for a boolean or for null, so they are quoted.
 _WORDS = ("true", "false", "null", "yes", "no", "on", "off", "y", "n")
 
 
 def input_keys(
-    inputs: Sequence[Draft], layers: Sequence[Draft], bounds: Mapping[str, tuple[float, float]]
-) -> dict[Draft, dict[str, Any]]:
-    """What has to be said of each input, beside its shape."""
-    found: dict[Draft, dict[str, Any]] = {x: {} for x in inputs}
+    inputs: Sequence[DraftLayer],
+    layers: Sequence[DraftLayer],
+    bounds: Mapping[str, tuple[float, float]],
+) -> dict[DraftLayer, dict[str, Any]]:
+    """Return the `dtype` and `range` of each input, where the suite has to state them."""
+    found: dict[DraftLayer, dict[str, Any]] = {x: {} for x in inputs}
     for x, keys in found.items():
         readers = [layer for layer in layers if x in layer.inputs]
         if x.kind != "float" or any(r.op == "attention" and x in r.inputs[3:] for r in readers):
@@ -34,7 +36,7 @@ def input_keys(
 
 def suite_text(
     tree: NameTree,
-    inputs: Mapping[Draft, dict[str, Any]],
+    inputs: Mapping[DraftLayer, dict[str, Any]],
     settings: Mapping[str, Any],
     comments: Sequence[str] = (),
 ) -> str:
@@ -61,6 +63,8 @@ def _printable(text: str) -> str:
 
 
 def _entry(keys: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the keys of a layer or a group. A group of equal, numbered children becomes a
+    repeat."""
     wiring = {key: keys[key] for key in ("inputs", "share") if key in keys}
     if "layer" in keys:
         layer = keys["layer"]
@@ -78,7 +82,8 @@ def _entry(keys: Mapping[str, Any]) -> dict[str, Any]:
     return {"name": keys["name"], **wiring, "layers": children}
 
 
-def _attributes(layer: Draft) -> dict[str, Any]:
+def _attributes(layer: DraftLayer) -> dict[str, Any]:
+    """Return the layer's attributes that differ from their defaults, in their shortest form."""
     fields = BUILTIN_OPS[layer.op].model_fields
     written = {}
     for key, value in layer.attributes.items():
@@ -89,6 +94,7 @@ def _attributes(layer: Draft) -> dict[str, Any]:
 
 
 def _shortest(key: str, value: Any) -> Any:
+    """Return the shortest equivalent form of an attribute's value, such as 3 for [3, 3]."""
     if isinstance(value, float) and abs(value) <= float(np.finfo(np.float32).max):
         # ONNX holds 1e-5 as 9.999999747e-06.
         return float(str(np.float32(value))) if float(np.float32(value)) == value else value
@@ -113,6 +119,7 @@ def _lines(entries: Sequence[Mapping[str, Any]], indent: str) -> Iterator[str]:
 
 
 def _flow(value: Any) -> str:
+    """Format a value as YAML on one line."""
     if isinstance(value, Mapping):
         return "{" + ", ".join(f"{_flow(k)}: {_flow(v)}" for k, v in value.items()) + "}"
     if isinstance(value, list | tuple):
