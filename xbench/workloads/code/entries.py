@@ -1,4 +1,5 @@
-"""From SOURCE@TARGET, or from objects in Python, to each contender's source and target."""
+"""Read the contenders of a race, given as SOURCE@TARGET or as Python objects, and choose a target
+for each."""
 
 import hashlib
 import os
@@ -22,26 +23,29 @@ from xbench.workloads.code.inspector import inspect
 from xbench.workloads.code.loading import Source, model_of
 from xbench.workloads.code.pickling import by_value, defining_file, pickled
 
-_FORMS = "write FILE.py:NAME, module:NAME or a model file such as FILE.onnx, and then any @TARGET"
+_SOURCE_FORMS = (
+    "write FILE.py:NAME, module:NAME or a model file such as FILE.onnx, and then any @TARGET"
+)
 _DEFAULT_FRAMEWORK = "torch"
 # A row's time limit is not meant for importing a library.
-_LEAST_LOADING_SECONDS = 60.0
+_MIN_LOADING_SECONDS = 60.0
 
 
 @dataclass(frozen=True)
 class CodeEntry:
-    """A contender, or another of the user's functions, as it was given."""
+    """A contender, or the function of --args or --compare-by, as the user gave it: where its code
+    is, and which target runs it."""
 
     name: str
-    # As it was written; empty for an object.
+    # The SOURCE[@TARGET] that the user wrote. It is empty for a Python object.
     text: str
     source: Source
     pickle: bytes | None = None
-    # The target as it was written, if it was.
+    # The text of the target, if the user named one.
     spec: str | None = None
     target: Target | None = None
     identity: CodeIdentity = field(default_factory=CodeIdentity)
-    # Of an object: the user's file that defines it.
+    # For a Python object: the user's file that defines it.
     origin: Path | None = None
     # The commit, if it runs in a checkout of one.
     commit: str | None = None
@@ -54,7 +58,7 @@ class CodeEntry:
 
     @property
     def file(self) -> Path | None:
-        """The file that its SOURCE names, if that names one."""
+        """The Python file or model file that SOURCE names. None for a module name or an object."""
         where = self.source.where
         if self.source.is_model_file:
             return Path(where)
@@ -65,6 +69,7 @@ class CodeEntry:
         return replace(self, source=self.source.model_copy(update=changes))
 
     def saved(self, folder: Path) -> Source:
+        """Return a source that another process can load, writing any pickle into `folder`."""
         source = self.source.model_copy(update={"is_factory": self.identity.is_factory})
         if self.pickle is None:
             return source
@@ -74,13 +79,14 @@ class CodeEntry:
 
     @property
     def files(self) -> list[str]:
+        """The user's files that were read to load the entry, or the files of a model file."""
         if self.source.is_model_file:
             return self.identity.files or [self.source.where]
         return self.identity.files
 
     @property
     def digest(self) -> str:
-        """It changes with the code."""
+        """A hash of the entry's pickle and files, which changes when its code does."""
         found = hashlib.sha256(self.pickle or b"")
         for file in self.files:
             with Path(file).open("rb") as stream:
@@ -88,14 +94,16 @@ class CodeEntry:
         return found.hexdigest()[:16]
 
     @property
-    def names_mode(self) -> bool:
-        """Whether the user chose the target's mode, and did not leave it to the default."""
+    def has_explicit_mode(self) -> bool:
+        """Whether the user chose the target's mode, as in `torch:compile`, and did not leave it to
+        the default."""
         settings = (self.spec or "").split(":")[1:]
         return any("=" not in one or one.startswith("mode=") for one in settings)
 
 
 def read_entries(given: Any, plugins: Plugins, frameworks: Sequence[str] = ()) -> list[CodeEntry]:
-    """Each contender that names no target is entered once for each of `frameworks`."""
+    """Return an entry for each contender in `given`, which is one contender, a list, or a mapping
+    by name. A contender that names no target gets one entry for each of `frameworks`."""
     if isinstance(given, Mapping):
         entries = [_entry(item, plugins, str(name)) for name, item in given.items()]
     else:
@@ -104,11 +112,12 @@ def read_entries(given: Any, plugins: Plugins, frameworks: Sequence[str] = ()) -
         files = Counter(name for name, _ in {(e.name, e.source.where) for e in entries})
         entries = [replace(e, name=e.text) if e.text and files[e.name] > 1 else e for e in entries]
     if not entries:
-        raise InputError(f"no contender is given; {_FORMS}")
+        raise InputError(f"no contender is given; {_SOURCE_FORMS}")
     specs = [text.strip() for listed in frameworks for text in listed.split(",") if text.strip()]
     if frameworks and not specs:
         raise InputError("--framework is empty; name a framework, as in --framework torch,jax")
-    found, has_code = [], not all(entry.source.is_model_file for entry in entries)
+    has_code = not all(entry.source.is_model_file for entry in entries)
+    found = []
     for entry in entries:
         # Beside other code, a model file stays on its own run-time.
         if specs and not entry.spec and not (entry.source.is_model_file and has_code):
@@ -122,42 +131,45 @@ def _listed(given: Any) -> Sequence[Any]:
     return given if isinstance(given, list | tuple) else [given]
 
 
-def objects_among(given: Any) -> list[Any]:
-    """The contenders that are Python objects, without their targets."""
+def bare_contenders(given: Any) -> list[Any]:
+    """Return each contender in `given` as the user passed it, without its name or paired target."""
     items = given.values() if isinstance(given, Mapping) else _listed(given)
-    return [_split(item)[0] for item in items]
+    return [_split_target(item)[0] for item in items]
 
 
-def _split(item: Any) -> tuple[Any, str | None]:
+def _split_target(item: Any) -> tuple[Any, str | None]:
+    """Split a pair such as `(model, "jax")` into the contender and its target, which may be
+    None."""
     has_target = isinstance(item, tuple) and len(item) == 2 and isinstance(item[1], str)
     return item if has_target else (item, None)
 
 
 def _entry(item: Any, plugins: Plugins, name: str = "") -> CodeEntry:
-    item, spec = _split(item)
+    item, spec = _split_target(item)
     if isinstance(item, str | os.PathLike):
-        return _written(os.fspath(item) + (f"@{spec}" if spec else ""), plugins, name)
+        return _parsed_entry(os.fspath(item) + (f"@{spec}" if spec else ""), plugins, name)
     own_name = str(getattr(item, "__name__", type(item).__name__)).strip("<>")
     name = name or (f"{own_name}@{spec}" if spec else own_name)
     model = model_of(item, plugins)
     if not (model or callable(item)):
         raise InputError(f"{name}: {brief(item)} is neither a function nor a model; give one")
     identity = CodeIdentity(framework=model.framework if model else "")
-    return replace(_pickled(item, name, plugins), spec=spec, identity=identity)
+    return replace(_object_entry(item, name, plugins), spec=spec, identity=identity)
 
 
 def function_entry(item: Any, flag: str, plugins: Plugins) -> CodeEntry:
-    """For the function that an option names: as SOURCE, or as an object."""
+    """Return an entry for the function that the option `flag` gives as a SOURCE or as an object."""
     if not isinstance(item, str):
         if not callable(item):
             raise InputError(f"{flag}: {brief(item)} is no function; give one, or FILE.py:NAME")
-        return _pickled(item, str(getattr(item, "__name__", "function")).strip("<>"), plugins)
+        return _object_entry(item, str(getattr(item, "__name__", "function")).strip("<>"), plugins)
     if not names_code(item):
         raise InputError(f"{flag} {item}: not a function's name; write FILE.py:NAME or module:NAME")
-    return _written(item, plugins, "")
+    return _parsed_entry(item, plugins, "")
 
 
-def _pickled(item: Any, name: str, plugins: Plugins) -> CodeEntry:
+def _object_entry(item: Any, name: str, plugins: Plugins) -> CodeEntry:
+    """Return an entry that carries a Python object to the workers as a pickle."""
     try:
         with by_value([item]):
             data = pickled(item)
@@ -172,7 +184,8 @@ def _pickled(item: Any, name: str, plugins: Plugins) -> CodeEntry:
     return CodeEntry(name, "", source, data, origin=defining_file(item))
 
 
-def _written(text: str, plugins: Plugins, name: str) -> CodeEntry:
+def _parsed_entry(text: str, plugins: Plugins, name: str) -> CodeEntry:
+    """Parse SOURCE[@TARGET], where SOURCE is FILE.py:NAME, module:NAME or a model file."""
     # A folder's name may hold an @, and so may a target's settings.
     splits = [(text[:at], text[at + 1 :]) for at, letter in enumerate(text) if letter == "@"]
     for where, spec in [*splits, (text, None)]:
@@ -202,15 +215,17 @@ def _written(text: str, plugins: Plugins, name: str) -> CodeEntry:
         name = name or (f"{short}@{spec}" if spec else short)
         identity = CodeIdentity(framework=runtime.name if runtime else "")
         return CodeEntry(name, text, source, spec=spec, identity=identity)
-    raise InputError(f"{text}: not a contender; {_FORMS}")
+    raise InputError(f"{text}: not a contender; {_SOURCE_FORMS}")
 
 
 def _target(entry: CodeEntry, spec: str, options: Options, plugins: Plugins) -> Target:
+    """Resolve the target `spec` for one contender, and refuse settings that only suites take."""
     if "," in spec:
         raise InputError(f"{entry.name}: a contender has one target; give it again for another")
-    device, threads = options.device, options.threads or default_threads()
-    (target,) = resolve_targets([spec], [], plugins, device, threads)
-    for key in target.variants:
+    threads = options.threads or default_threads()
+    (target,) = resolve_targets([spec], [], plugins, options.device, threads)
+    if target.variants:
+        key = next(iter(target.variants))
         raise InputError(f"{entry.name}: a race runs your code, not xbench's kernels; drop {key}")
     # Unless the user says otherwise, code gets its inputs as they are written.
     layout = target.layout if "layout=" in spec else "channels_first"
@@ -220,14 +235,13 @@ def _target(entry: CodeEntry, spec: str, options: Options, plugins: Plugins) -> 
 def with_known_targets(
     entries: Sequence[CodeEntry], options: Options, plugins: Plugins
 ) -> list[CodeEntry]:
-    """The targets that need no look at the code."""
+    """Return the entries, with each target filled in that is known without loading the code."""
     found = []
     for entry in entries:
         spec = None if entry.target else entry.spec or entry.identity.framework
         if entry.source.is_model_file and entry.spec and "python=" not in entry.spec:
-            _target(
-                entry, entry.identity.framework, options, plugins
-            )  # That must be installed too.
+            # This raises an error unless the file's own run-time is installed too.
+            _target(entry, entry.identity.framework, options, plugins)
         found.append(
             replace(entry, target=_target(entry, spec, options, plugins)) if spec else entry
         )
@@ -235,8 +249,8 @@ def with_known_targets(
 
 
 def sibling_of(entry: CodeEntry, entries: Sequence[CodeEntry], plugins: Plugins) -> Target | None:
-    """For an entry on a run-time: a target of the race that runs the same code as it is written,
-    and from which it could be exported."""
+    """Return a target in the race that runs the same code as `entry` unconverted, so that `entry`
+    can be exported from there. Return None if there is none, or `entry` is not on a run-time."""
     own = entry.target
     runtime = plugins.framework(own.framework).runtime if own else None
     if not (own and runtime):
@@ -259,26 +273,32 @@ def sibling_of(entry: CodeEntry, entries: Sequence[CodeEntry], plugins: Plugins)
 def _inspected_on(
     entry: CodeEntry, entries: Sequence[CodeEntry], plugins: Plugins
 ) -> Target | None:
-    """Looking at a model once for each run-time would import its libraries as often."""
+    """Return the target in whose environment to inspect an entry. Exports use their source's, so
+    that a model's libraries are not imported again for each run-time."""
     return sibling_of(entry, entries, plugins) or entry.target
 
 
 def loading_seconds(options: Options) -> float:
-    return max(options.timeout, _LEAST_LOADING_SECONDS)
+    return max(options.timeout, _MIN_LOADING_SECONDS)
 
 
-def identified(
+def with_identities(
     entries: Sequence[CodeEntry],
     options: Options,
     plugins: Plugins,
     scratch: Path,
     pool: ServerPool | None,
 ) -> list[CodeEntry]:
-    """One that crashes or hangs here does so in its worker too, where that is reported."""
+    """Load each entry's code in a separate process, and return the entries with what was learned.
+
+    Code that crashes or hangs is passed over here. It will do so again in its worker, where the
+    failure is reported.
+    """
     # Contenders from one file share a process, unless their environments differ.
     groups: dict[str, list[int]] = defaultdict(list)
     for index, entry in enumerate(entries):
-        target, file = _inspected_on(entry, entries, plugins), entry.source.where.rpartition(":")[0]
+        target = _inspected_on(entry, entries, plugins)
+        file = entry.source.where.rpartition(":")[0]
         environment = target and (target.framework, target.python, target.env)
         groups[repr([file, environment, entry.source.redirects])].append(index)
 
@@ -302,8 +322,10 @@ def identified(
 def with_targets(
     entries: Sequence[CodeEntry], default: str | None, options: Options, plugins: Plugins
 ) -> list[CodeEntry]:
-    """A model runs on its own framework, and a function on `default`, unless it names a target."""
-    found, seen = [], Counter[str]()
+    """Return the entries, each with a target and a unique id. Unless an entry names a target, a
+    model runs on its own framework, and a function on `default` or else on torch."""
+    found = []
+    seen = Counter[str]()
     for entry in entries:
         own = entry.identity.framework
         target = entry.target or _target(

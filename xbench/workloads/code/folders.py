@@ -1,4 +1,5 @@
-"""Which folders each contender imports from, where contenders come from different ones."""
+"""Choose the folders that each contender imports from, when the contenders come from different
+copies of a project."""
 
 import os
 from collections.abc import Sequence
@@ -12,18 +13,18 @@ from xbench.workloads.code.isolation import Redirect
 
 
 def import_roots(project: Path) -> list[str]:
-    """Where a project keeps its packages: under src, or at its top."""
+    """Return the folders in which a project may keep its packages: `src`, and its top folder."""
     return [str(folder) for folder in (project / "src", project) if folder.is_dir()]
 
 
-def kept_apart(entries: Sequence[CodeEntry]) -> list[CodeEntry]:
-    """The entries, so that none imports another's copy of a module."""
+def with_isolated_imports(entries: Sequence[CodeEntry]) -> list[CodeEntry]:
+    """Return the entries with import redirects, so that none imports another's copy of a module."""
     entries = list(map(_with_python_path, entries))
-    homes = [_home(entry) for entry in entries]
+    homes = [_import_folder(entry) for entry in entries]
     found = []
     for entry, home in zip(entries, homes, strict=True):
         rivals = {
-            (other, _inner_name(rival, other) == _inner_name(entry, home))
+            (other, _module_name(rival, other) == _module_name(entry, home))
             for rival, other in zip(entries, homes, strict=True)
             if home and other and other != home
         }
@@ -41,30 +42,32 @@ def _python_path(entry: CodeEntry) -> list[str]:
 
 
 def _with_python_path(entry: CodeEntry) -> CodeEntry:
-    """A path that the user gives one target comes before the current folder."""
+    """Put the target's PYTHONPATH ahead of the current folder on the entry's import path."""
     return entry.with_source(folders=[*_python_path(entry), *entry.source.folders])
 
 
-def _home(entry: CodeEntry) -> Path | None:
-    """The folder that its code is imported from. None for an object, or a revision's checkout."""
+def _import_folder(entry: CodeEntry) -> Path | None:
+    """Return the folder from which an entry's code is imported. Return None for a Python object, a
+    model file, or a revision's checkout."""
     if entry.pickle or entry.commit or (entry.file and entry.file.suffix != ".py"):
         return None
     if entry.file:
-        with suppress(OSError, SyntaxError, ValueError):  # Loading it says what is wrong.
+        with suppress(OSError, SyntaxError, ValueError):  # Loading reports the error later.
             return package_root(entry.file)
         return None
     return Path(entry.source.folders[0])
 
 
-def _inner_name(entry: CodeEntry, home: Path | None) -> str:
-    """Its module, as it is imported."""
+def _module_name(entry: CodeEntry, home: Path | None) -> str:
+    """Return the dotted name under which the entry's module is imported from the folder `home`."""
     if entry.file and home:
         return ".".join(entry.file.relative_to(home).with_suffix("").parts)
     return entry.source.where.rpartition(":")[0]
 
 
 def _redirect(own: Path, other: Path, same_module: bool) -> Redirect:
-    """Between the tops of the two projects: their repositories, or where their paths part."""
+    """Return a redirect from the top of the other project to the top of the contender's own. The
+    tops are their repositories, or else the folders at which their paths diverge."""
     own_top, other_top = repository_root(own), repository_root(other)
     if own_top and other_top and own_top != other_top:
         return Redirect(other=str(other_top), own=str(own_top), whole=same_module)

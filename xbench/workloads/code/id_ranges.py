@@ -1,4 +1,4 @@
-"""Find how large seeded integers may be, so that they span their range."""
+"""Find the valid range of random integer inputs, such as token ids, so that they can span it."""
 
 from collections.abc import Callable, Collection, Sequence
 from math import isqrt
@@ -10,14 +10,16 @@ from xbench.workloads.code.contender import Contender
 from xbench.workloads.code.trial import Operand, SavedArguments
 from xbench.workloads.code.weights.matching import owner
 
-# For integers that index nothing.
-_USUAL_LIMIT = 1000
+# This is the limit for integers that index nothing.
+_DEFAULT_LIMIT = 1000
 
 
 def with_id_limits(lead: Contender, contenders: Sequence[Contender]) -> SavedArguments:
-    """The arguments, with a limit for each seeded array of integers. `lead` runs on 0 and 1."""
+    """Return the race's arguments with an upper limit for each random array of integers. The limits
+    are found by calling `lead`, which must already have run on the values 0 and 1."""
     arguments = lead.trial.arguments
-    operands, tables = list(arguments.operands), _table_sizes(contenders)
+    operands = list(arguments.operands)
+    tables = _table_sizes(contenders)
     axes = [
         size
         for one in operands
@@ -34,11 +36,11 @@ def with_id_limits(lead: Contender, contenders: Sequence[Contender]) -> SavedArg
             return _runs_on(lead, arguments.model_copy(update={"operands": tried}))
 
         most = int(np.iinfo(operand.dtype).max) + 1
-        too_large = min(max([_USUAL_LIMIT, *tables, *axes]) + 1, most)
+        too_large = min(max([_DEFAULT_LIMIT, *tables, *axes]) + 1, most)
         if accepts(too_large):
             # It indexes nothing, or its framework does not say when an index is out of range.
-            looked_up = _looked_up(contenders) if index == _first_ids(operands) else None
-            limit = looked_up or min([*axes, *tables], default=_USUAL_LIMIT)
+            looked_up = _embedding_size(contenders) if index == _first_ids(operands) else None
+            limit = looked_up or min([*axes, *tables], default=_DEFAULT_LIMIT)
         else:
             limit = largest_accepted(accepts, too_large, {*tables, *axes})
         operands[index] = _limited(operand, min(limit, most))
@@ -46,7 +48,8 @@ def with_id_limits(lead: Contender, contenders: Sequence[Contender]) -> SavedArg
 
 
 def largest_accepted(accepts: Callable[[int], bool], refused: int, likely: Collection[int]) -> int:
-    """Bisect between 2 and `refused`, trying the likely limits first."""
+    """Return the largest limit that `accepts` allows, by bisecting between 2 and `refused`. The
+    `likely` limits are tried first."""
     low, high = 2, refused
     while high - low > 1:
         between = sorted(size for size in likely if low < size < high)
@@ -56,7 +59,10 @@ def largest_accepted(accepts: Callable[[int], bool], refused: int, likely: Colle
             middle = low + 1
         else:
             middle = min(max(isqrt(low * high), low + 1), high - 1)
-        low, high = (middle, high) if accepts(middle) else (low, middle)
+        if accepts(middle):
+            low = middle
+        else:
+            high = middle
     return low
 
 
@@ -65,6 +71,7 @@ def _limited(operand: Operand, limit: int) -> Operand:
 
 
 def _first_ids(operands: Sequence[Operand]) -> int:
+    """Return the index of the first integer operand that is not a mask."""
     return next(n for n, one in enumerate(operands) if one.kind == "int" and not one.is_mask)
 
 
@@ -73,10 +80,13 @@ def _table_sizes(contenders: Sequence[Contender]) -> list[int]:
     return [weight.shape[0] for weight in weights if weight.role == "table"]
 
 
-def _looked_up(contenders: Sequence[Contender]) -> int | None:
-    """The size of the table that a model looks its first integers up in."""
-    for contender in (contender for contender in contenders if contender.calls):
+def _embedding_size(contenders: Sequence[Contender]) -> int | None:
+    """Return the size of the embedding table that receives a model's first integer input, if
+    any."""
+    for contender in contenders:
         calls = contender.calls
+        if not calls:
+            continue
         tables = [w for w in contender.weights.described.values() if w.role == "table"]
         ids = next((value for value in calls[0].inputs if "int" in value.dtype), None)
         for table in sorted(tables, key=lambda weight: owner(weight.module, calls)):
@@ -87,6 +97,7 @@ def _looked_up(contenders: Sequence[Contender]) -> int | None:
 
 
 def _runs_on(lead: Contender, arguments: SavedArguments) -> bool:
+    """Return whether the contender runs on these arguments without an index out of range."""
     try:
         results = lead.observe(lead.trial.but(arguments=arguments, eager=True, tentative=True))
     except Unsupported:

@@ -1,6 +1,7 @@
-"""What is asked of the user's code before any worker starts.
+"""The questions that are put to the user's code before any worker starts.
 
-That is which framework a contender needs, and what the function of `--args` returns.
+They ask which framework a contender needs, and what the function of `--args` returns. Each is
+answered in a separate process, which `inspector.py` starts.
 """
 
 import pickle
@@ -17,10 +18,10 @@ from xbench.plugin.discovery import Plugins
 from xbench.plugin.model import DeclaredInput, Model
 from xbench.plugin.runtime import ModelFile
 from xbench.spec.user_code import is_users, located
-from xbench.workloads.code.arguments.given import Arguments, taken_apart
+from xbench.workloads.code.arguments.given import Arguments, split_arguments
 from xbench.workloads.code.loading import (
     Source,
-    enter,
+    enter_source,
     find_code,
     load,
     seed_imported,
@@ -32,23 +33,28 @@ _POSITIONAL = (Parameter.POSITIONAL_ONLY, Parameter.POSITIONAL_OR_KEYWORD)
 
 @dataclass(frozen=True)
 class CodeIdentity:
-    # Empty for a plain function.
+    """What loading a contender reveals about it: its framework, imports, inputs and parameters."""
+
+    # The framework is empty for a plain function.
     framework: str = ""
     is_factory: bool | None = None
     libraries: list[str] = field(default_factory=list)
     # The user's files that it read.
     files: list[str] = field(default_factory=list)
     inputs: list[DeclaredInput] = field(default_factory=list)
-    # Those that can be given by position.
+    # The names of the parameters that can be given by position.
     parameters: list[str] = field(default_factory=list)
     takes_nothing: bool = False
 
 
 @dataclass(frozen=True)
 class Identify:
+    """A request to load a contender and report its framework, imports, inputs and parameters."""
+
     source: Source
 
     def answer(self, before: set[str]) -> CodeIdentity:
+        """Load the contender and describe it. `before` names the modules imported beforehand."""
         try:
             model, is_factory = load(self.source, Model)
             inputs: list[DeclaredInput] = [
@@ -61,12 +67,13 @@ class Identify:
         except Exception as error:
             raise InputError(f"{self.source.name}: it cannot be read ({located(error)})") from None
         parameters = []
-        with suppress(Exception):  # Some have no signature, or none until they are built.
+        with suppress(Exception):  # Some models have no signature, or none until they are built.
             wanted = signature(model.signature()).parameters.values()
             parameters = [one.name for one in wanted if one.kind in _POSITIONAL]
         libraries, files = imported_since(before)
-        for file in (file for file in model_files if not file.is_file()):
-            raise InputError(f"{self.source.name}: its weights are missing; put {file} there")
+        for file in model_files:
+            if not file.is_file():
+                raise InputError(f"{self.source.name}: its weights are missing; put {file} there")
         files = [str(file) for file in model_files] or files
         is_plain = not model.framework and takes_nothing(model.code)
         return CodeIdentity(
@@ -76,6 +83,8 @@ class Identify:
 
 @dataclass(frozen=True)
 class MadeArguments:
+    """The arguments that the function of --args returned, and the modules that it imported."""
+
     # The swept names that are parameters of the function.
     taken: list[str]
     # For each point of the sweep: the arguments under two seeds.
@@ -86,14 +95,18 @@ class MadeArguments:
 
 @dataclass(frozen=True)
 class MakeArguments:
+    """A request to call the function of --args under two seeds, for each point of the sweep."""
+
     source: Source
     # The values of each point of the sweep, pickled.
     points: bytes
 
     def answer(self, before: set[str]) -> MadeArguments:
+        """Load the function and call it. `before` names the modules imported beforehand."""
         plugins = Plugins(self.source.plugins)
-        enter(self.source)
-        function, points = find_code(self.source), pickle.loads(self.points)
+        enter_source(self.source)
+        function = find_code(self.source)
+        points = pickle.loads(self.points)
         if not callable(function):
             raise InputError(
                 f"--args {self.source.name}: it is {brief(function)}; name a function that returns "
@@ -121,23 +134,24 @@ class MakeArguments:
         except (Exception, SystemExit) as error:
             raise InputError(f"--args {self.source.name}: {located(error)}; fix that") from None
         if isinstance(made, Mapping) and all(isinstance(key, str) for key in made):
-            return taken_apart((), made, plugins, users_folders())
+            return split_arguments((), made, plugins, users_folders())
         if not isinstance(made, tuple | list):
             raise InputError(
                 f"--args {self.source.name}: it returns a {type(made).__name__}; return a tuple of "
                 "arguments, as in `return (x,)`, or a dict of keyword arguments"
             )
-        return taken_apart(made, {}, plugins, users_folders())
+        return split_arguments(made, {}, plugins, users_folders())
 
 
 def users_folders() -> list[str]:
-    """Those on the import path that hold no library."""
+    """Return the folders on the import path that hold the user's code, and not libraries."""
     folders = (str(Path(folder).resolve()) for folder in sys.path)
     return [folder for folder in folders if is_users(folder, "") and Path(folder).is_dir()]
 
 
 def imported_since(before: set[str]) -> tuple[list[str], list[str]]:
-    """The names of the libraries' modules, and the files of the user's own."""
+    """Return the names of the library modules, and the files of the user's own modules, that are
+    imported now and are not named in `before`."""
     files = {
         name: file
         for name, module in list(sys.modules.items())

@@ -1,4 +1,4 @@
-"""The process in which the user's code is looked at before any worker starts."""
+"""Load the user's code in a separate process, to learn about it before any worker starts."""
 
 import os
 import pickle
@@ -28,12 +28,14 @@ _POOL_LOCK = Lock()
 
 
 class _Inspector:
-    """It forks a child for each request, so that it can be used again."""
+    """A handle on a process that loads the user's code and answers questions about it. The process
+    forks a child for each request, so that it stays clean for reuse."""
 
     def __init__(self, python: str, variables: Mapping[str, str]) -> None:
         ours, theirs = socket.socketpair()
         self._channel = Channel(ours)
-        # What the user's code has imported here. Its next child finds that done.
+        # These are the libraries that the user's code has imported so far, as an ordered set. They
+        # are imported ahead of the next fork, which saves the child that time.
         self.libraries: dict[str, None] = {}
         with theirs:
             self._process = subprocess.Popen(
@@ -46,7 +48,10 @@ class _Inspector:
             )
 
     def ask(self, questions: Path, timeout: float) -> None:
-        """Raises EOFError if the process has ended, and TimeoutError if it hangs."""
+        """Have the process answer the pickled questions in a file, and wait until it is done.
+
+        Raises EOFError if the process has ended, and TimeoutError if it hangs.
+        """
         self._channel.send({"questions": str(questions), "libraries": list(self.libraries)})
         self._channel.receive(timeout)
 
@@ -64,15 +69,17 @@ def inspect(
     plugins: Plugins,
     pool: ServerPool | None,
 ) -> list[Any]:
-    """Return the answers, from one process in the target's environment.
+    """Answer questions about the user's code in a separate process, in the target's environment.
 
     An answer is an InputError if the code is at fault, and None if it crashed or hung.
     """
-    python, variables = (target and target.python) or sys.executable, {}
+    python = target.python if target and target.python else sys.executable
+    variables: dict[str, str] = {}
     if target:
         settings = settings_of(target, str(pool.folder if pool else scratch), user_code=True)
         variables = target_variables(target, plugins.framework(target.framework), settings)
-    folder, kind = Path(mkdtemp(dir=scratch)), ("inspector", python, variables)
+    folder = Path(mkdtemp(dir=scratch))
+    kind = ("inspector", python, variables)
     files = [folder / str(number) for number in range(len(questions))]
     waiting = dict(zip(map(str, files), questions, strict=True))
 
@@ -97,17 +104,20 @@ def inspect(
         finally:
             if inspector:
                 inspector.close()
-        # The first that has no answer ended the process.
+        # The first question without an answer is the one that ended the process, so it is skipped.
         waiting = dict([item for item in waiting.items() if not Path(item[0]).exists()][1:])
     return answers()
 
 
 def serve() -> NoReturn:
-    """It ends with an EOFError when the main process does."""
-    channel, imported = Channel(socket.socket(fileno=int(sys.argv.pop()))), set[str]()
+    """Run the inspecting process, which answers each request in a forked child where forking is
+    safe. The loop ends with an EOFError when the main process exits."""
+    channel = Channel(socket.socket(fileno=int(sys.argv.pop())))
+    imported: set[str] = set()
     Plugins()
     while True:
-        request, parent = channel.receive(), os.getpid()
+        request = channel.receive()
+        parent = os.getpid()
         new = [name for name in request["libraries"] if name not in imported]
         imported.update(new)
         if not (sys.platform == "linux" and import_for_children(new)):
@@ -122,6 +132,7 @@ def serve() -> NoReturn:
 
 
 def _answer_all(questions: Path) -> NoReturn:
+    """Write the pickled answer to each question into a file of its own, and exit the process."""
     try:
         waiting = pickle.loads(questions.read_bytes())
         before = set(sys.modules)

@@ -17,15 +17,16 @@ from xbench.workloads.code.results import FrozenModel
 
 
 class Redirect(FrozenModel):
-    """What would be imported from the folder `other` is imported from `own`."""
+    """A rule that modules found under the folder `other` are imported from the folder `own`."""
 
     other: str
     own: str
-    # `own` is a whole copy of the project, so a module that it lacks is not found.
+    # If `own` is a whole copy of the project, a module that it lacks is not found at all.
     whole: bool = True
 
     def moved(self, path: Path) -> Path | None:
-        """None for a path that is not the other's."""
+        """Return the path under `own` that corresponds to a path under `other`. Return None for a
+        library's path, and for any other path that is not the other contender's."""
         is_own = path.is_relative_to(self.own) and not Path(self.other).is_relative_to(self.own)
         if is_own or not path.is_relative_to(self.other) or is_library(str(path), ""):
             return None
@@ -33,6 +34,7 @@ class Redirect(FrozenModel):
 
 
 def _moved(path: str | Path, redirects: Sequence[Redirect]) -> tuple[Path, Redirect] | None:
+    """Return the redirected path and the most specific redirect that applies, or None."""
     for redirect in sorted(redirects, key=lambda one: -len(one.other)):
         if moved := redirect.moved(Path(path).resolve()):
             return moved, redirect
@@ -40,7 +42,7 @@ def _moved(path: str | Path, redirects: Sequence[Redirect]) -> tuple[Path, Redir
 
 
 def moved_folders(folders: Sequence[str], redirects: Sequence[Redirect]) -> list[str]:
-    """An import path that leads to the contender's own copy."""
+    """Return the import path `folders`, redirected to the contender's own copy of the project."""
     found = []
     for folder in folders:
         moved = _moved(folder, redirects)
@@ -52,10 +54,12 @@ def moved_folders(folders: Sequence[str], redirects: Sequence[Redirect]) -> list
 
 
 class _Finder:
-    """Asks Python's other finders for a module, and gives the contender's own copy of it."""
+    """An import hook that asks Python's other finders for a module, and then substitutes the
+    contender's own copy of that module."""
 
     def __init__(self, redirects: Sequence[Redirect], shared: Sequence[str]) -> None:
-        self._redirects, self._shared = redirects, shared
+        self._redirects = redirects
+        self._shared = shared
 
     def find_spec(
         self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
@@ -65,7 +69,7 @@ class _Finder:
         if not (spec and spec.origin and spec.has_location) or is_library(spec.origin, name):
             return spec
         spec = self._own_copy(spec, Path(spec.origin))
-        built = isinstance(spec.loader, ExtensionFileLoader) and str(spec.origin)
+        built = str(spec.origin) if isinstance(spec.loader, ExtensionFileLoader) else None
         if built and (moved := _moved(built, self._redirects)) and moved[1].whole:
             raise ImportError(
                 f"{Path(built).resolve()} was compiled from the other contender's sources; build "
@@ -74,8 +78,10 @@ class _Finder:
         return spec
 
     def _own_copy(self, spec: ModuleSpec, file: Path) -> ModuleSpec:
+        """Return the spec of the contender's own copy of the module that was found at `file`."""
         place = file.parent if spec.submodule_search_locations is not None else file
-        # It is judged by the folder that it is imported from, so `import old.layers` stays so.
+        # Redirects apply to the folder on the import path, so that an explicit `import old.layers`
+        # still gets the module in `old`.
         import_root = place.parents[min(spec.name.count("."), len(place.parents) - 1)]
         if not (moved := _moved(import_root, self._redirects)):
             return spec
@@ -100,7 +106,8 @@ def _other_finders() -> list[Any]:
 
 
 def forget_installed_copies(folders: Sequence[str]) -> None:
-    """A server may have imported an installed copy of a package that these folders hold."""
+    """Unload any installed copy of the packages in `folders`. The server from which this process
+    was forked may have imported one."""
     packages = {
         file.parent.name for folder in folders for file in Path(folder).glob("*/__init__.py")
     }
@@ -115,7 +122,8 @@ def _file_of(module: object) -> str:
 
 
 def isolate(redirects: Sequence[Redirect], shared: Sequence[str]) -> None:
-    """Apply the redirects to this process. The `shared` files need no copy."""
+    """Apply import redirects to this process. The `shared` files may still be imported from the
+    other contender's folder if the contender's own lacks them."""
     if not redirects:
         return
     sys.path[:] = moved_folders(sys.path, redirects)

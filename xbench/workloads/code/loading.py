@@ -1,4 +1,4 @@
-"""Make a contender's model, or the user's function for its arguments, in this process."""
+"""Load a contender, or another of the user's functions, into the current process."""
 
 import os
 import pickle
@@ -25,7 +25,9 @@ from xbench.workloads.code.results import FrozenModel
 
 
 class Source(FrozenModel):
-    # As the user knows it.
+    """Where a piece of the user's code is, and how a process must be set up to import it."""
+
+    # The name to show in messages.
     name: str
     # A model file, FILE.py:NAME or module:NAME; or a file from cloudpickle.
     where: str
@@ -36,7 +38,7 @@ class Source(FrozenModel):
     # Where its repository keeps packages, if it must not use an installed copy of them.
     project_folders: list[str] = []
     plugins: list[str] = []
-    # What keeps it from another contender's modules, and the files that it may still share.
+    # The redirects keep it from another contender's modules, except for the shared files.
     redirects: list[Redirect] = []
     shared: list[str] = []
     # If it runs in a checkout: the folder to run in, and the revision as the user knows it.
@@ -47,13 +49,15 @@ class Source(FrozenModel):
 
 
 def seed_all(function_model: type[Model], seed: int) -> None:
+    """Seed the random generators of Python, NumPy and the framework of `function_model`."""
     random.seed(seed)
     np.random.seed(seed)
     function_model.seed(seed)
 
 
 def seed_imported(plugins: Plugins, seed: int) -> None:
-    """Seed each framework that is imported. A port may build its source in another one."""
+    """Seed Python, NumPy and every imported framework. One framework is not enough, since a ported
+    model may first build its original in another."""
     seed_all(Model, seed)
     for name, framework in plugins.frameworks.items():
         if name in sys.modules:
@@ -63,12 +67,13 @@ def seed_imported(plugins: Plugins, seed: int) -> None:
 
 
 def model_of(code: Any, plugins: Plugins) -> Model | None:
+    """Return `code` wrapped as a Model by the first plugin that recognizes it, or None."""
     answers = (model for _, model in plugins.ask("xbench_model", model=code))
     return next((model for model in answers if isinstance(model, Model)), None)
 
 
-def enter(source: Source) -> None:
-    """Make this process the source's own."""
+def enter_source(source: Source) -> None:
+    """Set this process's working folder and import redirects for loading `source`."""
     # Importing would otherwise leave __pycache__ folders in the user's working tree.
     sys.dont_write_bytecode = True
     if source.working_folder and Path(source.working_folder).is_dir():
@@ -78,6 +83,8 @@ def enter(source: Source) -> None:
 
 
 def find_code(source: Source) -> Any:
+    """Put the source's folders on the import path, and return the object that the source names. For
+    a model file, return its path."""
     folders = moved_folders([*source.folders, *source.project_folders], source.redirects)
     sys.path[:] = dict.fromkeys([*folders, *sys.path])
     if not source.pickled:
@@ -92,10 +99,10 @@ def find_code(source: Source) -> Any:
 
 
 def load(source: Source, function_model: type[Model]) -> tuple[Model, bool]:
-    """Return the contender, and whether the source is a factory that made it."""
-    enter(source)
+    """Load a contender. Return its model, and whether the source is a factory that made it."""
+    enter_source(source)
     try:
-        return _loaded(source, function_model)
+        return _load_model(source, function_model)
     except InputError as error:
         if not source.revision:
             raise
@@ -106,15 +113,15 @@ def load(source: Source, function_model: type[Model]) -> tuple[Model, bool]:
         ) from None
 
 
-def _loaded(source: Source, function_model: type[Model]) -> tuple[Model, bool]:
-    # What the user's file or factory draws is then the same in every worker.
+def _load_model(source: Source, function_model: type[Model]) -> tuple[Model, bool]:
+    # Seeding makes the user's file and factory draw the same values in every worker.
     plugins = Plugins(source.plugins)
     seed_imported(plugins, 0)
     function_model.seed(0)
     code = find_code(source)
     seed_imported(plugins, 0)
     function_model.seed(0)
-    made = None if model_of(code, plugins) else _made_by(code, source, plugins)
+    made = None if model_of(code, plugins) else _call_factory(code, source, plugins)
     code = code if made is None else made
     if model := model_of(code, plugins):
         return model, made is not None
@@ -126,8 +133,9 @@ def _loaded(source: Source, function_model: type[Model]) -> tuple[Model, bool]:
     return function_model(code), made is not None
 
 
-def _made_by(code: Any, source: Source, plugins: Plugins) -> Any:
-    """The model or function that it returns. None if it is itself the contender."""
+def _call_factory(code: Any, source: Source, plugins: Plugins) -> Any:
+    """Call `code` if it is a factory, and return the model or function that it makes. Return None
+    if `code` is itself the contender."""
     if source.is_factory or isinstance(code, type):
         return made_by(source.name, code)
     if source.is_factory is False or not takes_nothing(code):
@@ -142,6 +150,7 @@ def _made_by(code: Any, source: Source, plugins: Plugins) -> Any:
 
 
 def takes_nothing(code: Any) -> bool:
+    """Return whether `code` can be called without arguments and has no `*args`."""
     try:
         parameters = signature(code).parameters.values()
     except (TypeError, ValueError):

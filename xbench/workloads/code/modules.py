@@ -1,4 +1,5 @@
-"""The modules that get rows with --layers, paired across contenders by the values that pass."""
+"""Choose the modules that get rows with --layers, and pair them across contenders by the values
+that go in and come out."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -19,7 +20,7 @@ class ModuleUse:
 
     index: int
     call: ModuleCall
-    # The same in the contender's widest dtype.
+    # The same call, traced in the contender's widest dtype.
     wide: ModuleCall
     # The inputs that depend on a weight, or on an input whose gradient is wanted.
     varying: tuple[int, ...]
@@ -30,6 +31,7 @@ class ModuleUse:
         return self.call.end == self.index + 1
 
     def has(self, phase: Phase) -> bool:
+        """Return whether this module call has anything to compute in `phase`."""
         wanted = (phase.has_input_gradients and self.varying) or (
             phase.has_weight_gradients and self.params
         )
@@ -38,6 +40,8 @@ class ModuleUse:
 
 @dataclass
 class Module:
+    """A module that gets rows of its own, with its matching call in each contender that has one."""
+
     path: tuple[str, ...]
     first: ModuleUse
     uses: dict[str, ModuleUse] = field(default_factory=dict)
@@ -64,12 +68,15 @@ class Module:
 
     @property
     def size(self) -> int:
+        """The number of values in the module's weights, inputs and outputs."""
         call = self.first.call
         return self.params + sum(prod(value.shape) for value in (*call.inputs, *call.outputs))
 
 
 def _uses(contender: Contender) -> list[ModuleUse]:
-    trial, weights = contender.trial.but(dropout=False), contender.weights.described.values()
+    """Trace a contender, and return each call of a submodule that has an output."""
+    trial = contender.trial.but(dropout=False)
+    weights = contender.weights.described.values()
     calls = contender.trace(trial).calls
     wide = (
         calls
@@ -77,11 +84,11 @@ def _uses(contender: Contender) -> list[ModuleUse]:
         else contender.trace(contender.widest(trial)).calls
     )
     trains = any(weight.trainable for weight in weights)
-    moved = contender.trace(
-        trial.but(moved_weights=True) if trains else trial.but(draw="new")
-    ).calls
+    # A module's input needs a gradient if it changes when the weights, or else the inputs, do.
+    perturbed = trial.but(moved_weights=True) if trains else trial.but(draw="new")
+    moved = contender.trace(perturbed).calls
     if not [c.path for c in calls] == [c.path for c in wide] == [c.path for c in moved]:
-        wide = moved = calls  # which modules run depends on the values
+        wide = moved = calls  # Which modules run depends on the values.
     found = []
     for index, (call, wider, other) in enumerate(zip(calls, wide, moved, strict=True)):
         pairs = enumerate(zip(call.inputs, other.inputs, strict=False))
@@ -95,34 +102,38 @@ def _uses(contender: Contender) -> list[ModuleUse]:
     return found
 
 
-def _same_work(first: ModuleUse, second: ModuleUse, share: float) -> bool:
+def _same_work(first: ModuleUse, second: ModuleUse, limit: float) -> bool:
+    """Return whether two module calls take and give the same values, to within `limit`."""
     a, b = first.wide, second.wide
-    if not agree(a.outputs[0], b.outputs[0], share) or bool(a.inputs) != bool(b.inputs):
+    if not agree(a.outputs[0], b.outputs[0], limit) or bool(a.inputs) != bool(b.inputs):
         return False
-    # Dropout is off while the values are taken.
+    # Dropout is off during tracing, so only its name tells it from a module that does nothing.
     drops = {"dropout" in call.kind.lower() for call in (a, b)}
     # Keras pads for a convolution in a layer of its own.
     weighted = first.is_leaf and second.is_leaf and first.params == second.params > 0
-    return len(drops) == 1 and (weighted or not a.inputs or agree(a.inputs[0], b.inputs[0], share))
+    return len(drops) == 1 and (weighted or not a.inputs or agree(a.inputs[0], b.inputs[0], limit))
 
 
 def paired_modules(contenders: Sequence[Contender], checked: bool) -> list[Module]:
+    """Return the modules to time: all those of the first contender, paired with their counterparts,
+    and the unpaired innermost modules of the others. Unless `checked`, equal paths also pair."""
     modules: list[Module] = []
-    share = 4 * max((tolerance(one.precision) for one in able(contenders)), default=0.0)
-    share = max(share, 4 * tolerance("float32"))
+    limit = 4 * max((tolerance(one.precision) for one in able(contenders)), default=0.0)
+    limit = max(limit, 4 * tolerance("float32"))
     for contender in able(contenders):
         try:
             uses = _uses(contender)
         except Dropped as dropped:
             contender.fail(Phase.FORWARD, dropped.failure)
             continue
-        free, is_first = list(uses), not modules
+        free = list(uses)
+        is_first = not modules
         for module in modules:
             first = module.first
             fitting = [
                 use
                 for use in free
-                if _same_work(first, use, share)
+                if _same_work(first, use, limit)
                 or (not checked and use.call.path == first.call.path)
             ]
             if fitting:
@@ -139,12 +150,13 @@ def paired_modules(contenders: Sequence[Contender], checked: bool) -> list[Modul
         for use in free:
             inside = any(outer.index < use.index < outer.call.end for outer in covered)
             if is_first or (use.is_leaf and not inside):
-                modules.append(Module(_unique(use, modules), use, {contender.id: use}))
+                modules.append(Module(_unique_path(use, modules), use, {contender.id: use}))
     return modules
 
 
-def _unique(use: ModuleUse, modules: Sequence[Module]) -> tuple[str, ...]:
-    """A module that is called again gets #2. A layer's path must not begin another's."""
+def _unique_path(use: ModuleUse, modules: Sequence[Module]) -> tuple[str, ...]:
+    """Return a path for a new module that no other has, adding #2 for a second call. A layer's path
+    must also not be a prefix of another module's."""
     *outer, last = (part.replace("/", "_") for part in use.call.path)
     taken = {
         m.path[:n]

@@ -1,4 +1,9 @@
-"""Walk nested arguments and results: containers, dataclasses and other objects."""
+"""Walk nested arguments and results: containers, dataclasses and other objects.
+
+A pytree library such as optree does not fit here: `leaves` must enter arbitrary objects and survive
+cycles, and `mapped` and `arrays_in` run inside the clock, where optree takes several times as long
+once it is told to enter only plain containers.
+"""
 
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping
@@ -17,14 +22,14 @@ GRAD = "grad"
 _ARRAY_METHODS = ("__array__", "__dlpack__", "numpy", "dense_shape")
 _LEAF_TYPES = (Number, np.generic, str, bytes, Enum, type, ModuleType, set, frozenset)
 # A longer list of numbers counts as one array.
-_MOST_SINGLE_NUMBERS = 64
+_MAX_SINGLE_NUMBERS = 64
 # A torch module keeps its attributes in these, and its users never write their names.
-_UNWRITTEN_KEYS = ("_modules", "_parameters", "_buffers")
+_TORCH_INTERNAL_KEYS = ("_modules", "_parameters", "_buffers")
 
 
 @dataclass(frozen=True)
 class TensorPlaceholder:
-    """Stands for a tensor among the arguments."""
+    """A marker that takes a tensor's place among nested arguments, and holds the tensor's index."""
 
     index: int
 
@@ -41,7 +46,7 @@ def _is_array_type(kind: type) -> bool:
 
 
 def is_array(value: Any) -> bool:
-    """Whether it is an array of any framework, or what stands for one while a compiler traces."""
+    """Return whether `value` is an array of any framework, or a compiler's tracer for one."""
     kind: Any = type(value)
     return _is_array_type(kind)
 
@@ -53,24 +58,28 @@ def is_number(value: Any) -> bool:
 
 
 def is_number_list(value: Any) -> bool:
-    is_long = type(value) in (list, tuple) and len(value) > _MOST_SINGLE_NUMBERS
+    """Return whether `value` is a list or tuple of numbers long enough to count as one array."""
+    is_long = type(value) in (list, tuple) and len(value) > _MAX_SINGLE_NUMBERS
     return is_long and all(map(is_number, value))
 
 
 def field_names(value: Any) -> tuple[str, ...]:
-    """The names of a named tuple's items. Those that torch returns have no `_fields`."""
+    """Return the field names of a named tuple, or () for any other value. The named tuples that
+    torch returns have no `_fields`."""
     names = getattr(value, "_fields", None) or getattr(value, "__match_args__", ())
     return tuple(names) if isinstance(value, tuple) and len(names) == len(value) else ()
 
 
 def slot_names(kind: type) -> list[str]:
+    """Return the attributes that a class and its bases declare in `__slots__`, except dunders."""
     listed = (vars(base).get("__slots__", ()) for base in kind.__mro__)
     names = [name for slots in listed for name in ([slots] if isinstance(slots, str) else slots)]
     return [name for name in names if not name.startswith("__")]
 
 
 def parts(value: Any) -> dict[Any, Any] | None:
-    """What a container or an object holds, by key, index or attribute. None for a leaf."""
+    """Return what a container or an object holds, by key, index or attribute. Return None for a
+    leaf."""
     if value is None or is_array(value) or isinstance(value, _LEAF_TYPES) or is_number_list(value):
         return None
     if isinstance(value, Mapping):
@@ -84,18 +93,24 @@ def parts(value: Any) -> dict[Any, Any] | None:
 
 
 def key_text(key: Any, position: int) -> str:
-    """An optimizer keeps its state under tensors, whose text would change with their values."""
+    """Return the text of a key for use in a dotted name, or its position if it has no stable text.
+    An optimizer's state, for example, has tensors as keys."""
     return str(key) if isinstance(key, str | int | float | tuple | Enum) else str(position)
 
 
 def joined(name: str, key: str) -> str:
-    if key in _UNWRITTEN_KEYS:
+    """Append `key` to a dotted name, unless it is one of torch's internal keys such as
+    `_modules`."""
+    if key in _TORCH_INTERNAL_KEYS:
         return name
     return f"{name}.{key}" if name else key
 
 
 def leaves(tree: Any, name: str = "", outer: tuple[int, ...] = ()) -> Iterator[tuple[str, Any]]:
-    """Each leaf with its dotted name, such as `batch.ids` or `pair.0`."""
+    """Yield each leaf of a nested value with its dotted name, such as `batch.ids` or `pair.0`.
+
+    `outer` has the ids of the enclosing containers, so that a cycle is not followed.
+    """
     inside = parts(tree)
     if inside is None:
         yield name, tree
@@ -105,13 +120,15 @@ def leaves(tree: Any, name: str = "", outer: tuple[int, ...] = ()) -> Iterator[t
 
 
 def named_arrays(tree: Any) -> list[tuple[str, Any]]:
+    """Return each array in a nested value, with its dotted name."""
     if is_array(tree):
         return [("", tree)]
     return [(name, leaf) for name, leaf in leaves(tree) if is_array(leaf)]
 
 
 def arrays_in(tree: Any) -> tuple[Any, ...]:
-    """The arrays alone. It is quick for plain containers, as it runs inside the clock."""
+    """Return the arrays in a nested value. Plain containers take a fast path, since this runs
+    inside the clock."""
     if is_array(tree):
         return (tree,)
     if type(tree) in (tuple, list, dict):
@@ -121,7 +138,8 @@ def arrays_in(tree: Any) -> tuple[Any, ...]:
 
 
 def mapped(tree: Any, change: Callable[[Any], Any]) -> Any:
-    """A copy of plain lists, tuples and dicts, with `change` applied to everything else."""
+    """Return a copy of nested plain lists, tuples and dicts, with `change` applied to every other
+    value, in order."""
     if type(tree) in (list, tuple):
         return type(tree)(mapped(item, change) for item in tree)
     if type(tree) is dict:

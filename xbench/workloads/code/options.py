@@ -1,4 +1,4 @@
-"""The options of a race."""
+"""Read and validate the options of a race."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -15,20 +15,23 @@ from xbench.workloads.code.arguments.shapes import Shapes, shapes_from
 from xbench.workloads.code.arguments.sweep import read_keywords, read_sweep, sweep_texts
 
 _ONLY_FOR_SUITES = ("only", "whole")
-_MOST_CALLERS = 256
+_MAX_CALLERS = 256
 
 
 def listed(texts: list[str]) -> list[str]:
+    """Split comma-separated texts into one flat list of items."""
     return [item.strip() for text in texts for item in text.split(",") if item.strip()]
 
 
 def _counts(value: Any) -> Any:
+    """Parse --concurrency into a list of integers, leaving other items for validation to refuse."""
     items = value if isinstance(value, list | tuple | range) else [value]
     return [int(text) if text.isdecimal() else text for text in listed(list(map(str, items)))]
 
 
 class RaceOptions(Options):
-    """As a result stores them. What was a Python object is only named, as in `<make>`."""
+    """The options of a race, in the form that a result stores. A Python object is stored only by
+    its name, as in `<make>`."""
 
     input: Texts = []
     tensor: Texts = []
@@ -44,12 +47,13 @@ class RaceOptions(Options):
     layers: bool = False
     unchecked: bool = False
     concurrency: Annotated[
-        list[Annotated[Count, Field(le=_MOST_CALLERS)]], BeforeValidator(_counts)
+        list[Annotated[Count, Field(le=_MAX_CALLERS)]], BeforeValidator(_counts)
     ] = []
 
     @property
     def names(self) -> dict[str, str]:
-        """From a contender's names of weights and modules to the baseline's."""
+        """The pairs of --match, from a contender's name for a weight or module to the
+        baseline's."""
         pairs = [text.partition("=") for text in listed(self.match)]
         for own, _, theirs in pairs:
             if not (own.strip() and theirs.strip()):
@@ -61,8 +65,9 @@ class RaceOptions(Options):
 
 
 @dataclass(frozen=True)
-class Given:
-    """The values of the options that may hold Python objects."""
+class GivenValues:
+    """The real values of those options of a race that may hold Python objects, such as arrays and
+    functions, which a result cannot store."""
 
     inputs: Shapes = field(default_factory=Shapes)
     tensors: Shapes = field(default_factory=Shapes)
@@ -70,21 +75,22 @@ class Given:
     args: Any = None
     kwargs: Mapping[str, Any] = field(default_factory=dict)
     sweep: Mapping[str, Any] = field(default_factory=dict)
-    # A function or a SOURCE.
+    # This is a function, or a SOURCE that names one.
     compare_by: Any = None
-    # Whether the stored options are too little to repeat the race.
+    # If there are objects, the stored options are not enough to repeat the race.
     has_objects: bool = False
 
 
-def read_options(keywords: Mapping[str, Any]) -> tuple[RaceOptions, Given]:
-    """From the flags of the command, or from the keywords of `xbench.race`."""
+def read_options(keywords: Mapping[str, Any]) -> tuple[RaceOptions, GivenValues]:
+    """Read a race's options from the command's flags or the keywords of `xbench.race`. Return their
+    storable form, and their real values."""
     keywords = {name: value for name, value in keywords.items() if value is not None}
     if "framework" in keywords:
         keywords["frameworks"] = keywords.pop("framework")
     plugins = Plugins(RaceOptions.read({"plugin": keywords.get("plugin")}).plugin)
     inputs = shapes_from(keywords.get("input"), True, plugins)
     tensors = shapes_from(keywords.get("tensor"), False, plugins)
-    args, same, sweep = (keywords.get(name) for name in ("args", "compare_by", "sweep"))
+    args, compare_by, sweep = (keywords.get(name) for name in ("args", "compare_by", "sweep"))
     kwargs = keywords.pop("kwargs", {})
     if not (isinstance(kwargs, Mapping) and all(isinstance(key, str) for key in kwargs)):
         raise InputError(
@@ -103,19 +109,22 @@ def read_options(keywords: Mapping[str, Any]) -> tuple[RaceOptions, Given]:
     if isinstance(sweep, Mapping):
         texts["sweep"] = sweep_texts(sweep)
     options = RaceOptions.read(
-        {**keywords, **texts, "args": _name(args), "compare_by": _name(same)}
+        {**keywords, **texts, "args": _name(args), "compare_by": _name(compare_by)}
     )
     _require_consistent(options)
-    for name in kwargs.keys() & (typed := read_keywords(options.arg)).keys():
-        raise InputError(f"the argument {name} is given twice; drop one")
-    objects = [value for value in (args, same) if not (value is None or isinstance(value, str))]
-    return options, Given(
+    typed = read_keywords(options.arg)
+    if repeated := kwargs.keys() & typed.keys():
+        raise InputError(f"the argument {next(iter(repeated))} is given twice; drop one")
+    objects = [
+        value for value in (args, compare_by) if not (value is None or isinstance(value, str))
+    ]
+    return options, GivenValues(
         inputs,
         tensors,
         args,
         {**kwargs, **typed},
         sweep if isinstance(sweep, Mapping) else read_sweep(options.sweep),
-        same,
+        compare_by,
         bool(objects or kwargs or inputs.arrays or tensors.arrays),
     )
 
@@ -125,13 +134,14 @@ def _is_function(value: Any) -> bool:
 
 
 def _name(value: Any) -> str | None:
+    """Return the storable form of an option that may be an object: its text, or `<name>`."""
     if value is None or isinstance(value, str):
         return value
     return f"<{str(getattr(value, '__name__', type(value).__name__)).strip('<>')}>"
 
 
 def _require_consistent(options: RaceOptions) -> None:
-    options.names  # noqa: B018  (It refuses what is malformed.)
+    options.names  # noqa: B018  (Reading the property refuses a malformed --match.)
     for name in _ONLY_FOR_SUITES:
         if getattr(options, name):
             raise InputError(f"--{name} is for suites; drop it from a race")

@@ -22,9 +22,9 @@ _NO_FILE = "<dynamic-code>"
 
 @contextmanager
 def by_value(items: Iterable[Any]) -> Iterator[None]:
-    """Pickle what their modules define by value, as a script's would be.
+    """Within the block, pickle the user's modules that define `items` by value, not by name.
 
-    Such a module may have changed since it was imported, or not be on the import path.
+    Such a module may have changed since it was imported, or may not be on the import path.
     """
     with _modules_by_value(map(_module_of, items)):
         yield
@@ -35,13 +35,13 @@ def _module_of(item: Any) -> ModuleType | None:
 
 
 def _file_of(module: ModuleType | None) -> Path | None:
-    """None unless the user wrote it."""
+    """Return the file of a module that the user wrote, or None for any other module."""
     file = getattr(module, "__dict__", {}).get("__file__")
     return Path(file).resolve() if module and file and is_users(file, module.__name__) else None
 
 
 def defining_file(item: Any) -> Path | None:
-    """The user's file that defines a function, a class, or an object's class."""
+    """Return the user's file that defines a function, a class, or an object's class."""
     while isinstance(item, partial):
         item = item.func
     return _file_of(_module_of(item))
@@ -59,12 +59,17 @@ def _modules_by_value(modules: Iterable[ModuleType | None]) -> Iterator[None]:
 
 
 class Pickled(NamedTuple):
+    """A pickle, and the source files from which it holds code."""
+
     data: bytes
     # The files whose code it holds.
     files: set[Path]
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    """A cloudpickle pickler that can leave arrays out, write library functions by name, and keep
+    the file names of the code that it writes."""
+
     # By id: the number to write in place of an array, and the name to write for a function.
     numbers: Mapping[int, int]
     names: Mapping[int, str]
@@ -88,7 +93,8 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
 
 
 def _library_functions() -> dict[int, str]:
-    """Where each function of the loaded libraries can be imported from, by its id."""
+    """Return "module:name" by id for each function of a loaded library whose qualified name has a
+    dot, as that of a generated function does."""
     return {
         id(value): f"{name}:{attribute}"
         for name, module in list(sys.modules.items())
@@ -99,12 +105,14 @@ def _library_functions() -> dict[int, str]:
 
 
 def pickled(value: Any, numbers: Mapping[int, int] = MappingProxyType({})) -> bytes:
-    """`numbers` has, by id, the arrays that are to be left out."""
+    """Pickle a value. `numbers` maps the id of each array to leave out to the number that is
+    written in its place."""
     return _pickled(value, numbers).data
 
 
 def pickled_with_files(value: Any, by_value_files: Collection[Path]) -> Pickled:
-    """What can be imported is only named, unless one of `by_value_files` defines it."""
+    """Pickle a value, and report which files' code the pickle holds. Importable code is only named,
+    unless one of `by_value_files` defines it."""
     modules = [
         one
         for one in list(sys.modules.values())
@@ -116,8 +124,11 @@ def pickled_with_files(value: Any, by_value_files: Collection[Path]) -> Pickled:
 
 def _pickled(value: Any, numbers: Mapping[int, int]) -> Pickled:
     def dumped(names: Mapping[int, str]) -> Pickled:
-        pickler = _Pickler(stream := io.BytesIO())
-        pickler.numbers, pickler.names, pickler.files = numbers, names, set()
+        stream = io.BytesIO()
+        pickler = _Pickler(stream)
+        pickler.numbers = numbers
+        pickler.names = names
+        pickler.files = set()
         pickler.dump(value)
         return Pickled(stream.getvalue(), pickler.files)
 
@@ -132,7 +143,7 @@ def _pickled(value: Any, numbers: Mapping[int, int]) -> Pickled:
 
 
 def unpickled(data: bytes, arrays: Sequence[Any]) -> Any:
-    """The value, with these arrays in the places of those that were left out."""
+    """Load a pickle, and put `arrays` in the places of the arrays that were left out of it."""
     unpickler = pickle.Unpickler(io.BytesIO(data))
     unpickler.persistent_load = arrays.__getitem__  # type: ignore[method-assign]
     return unpickler.load()

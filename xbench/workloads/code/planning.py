@@ -1,4 +1,4 @@
-"""The rows of a race, as the engine's benchmarks and cases."""
+"""Plan the rows of a race, as the benchmarks and cases that the engine measures."""
 
 import hashlib
 import json
@@ -25,7 +25,7 @@ from xbench.workloads.code.trial import Output, Trial
 
 @dataclass(frozen=True)
 class CodeCase:
-    """A whole contender or one of its modules, as the engine times it."""
+    """What one row of a race computes: one phase of a whole contender, or of one of its modules."""
 
     benchmark: str
     key: str
@@ -37,7 +37,7 @@ class CodeCase:
     tokens: int
     # How many values it takes and gives.
     size: int
-    # By contender, for those that have it.
+    # The trial of each contender that can run this case, by the contender's id.
     trials: Mapping[str, Trial] = field(repr=False)
     target: str = ""
     # xbench does not know what the user's code computes.
@@ -71,6 +71,8 @@ class CodeCase:
 
 @dataclass(frozen=True)
 class _Info:
+    """The facts about a race's benchmark that the engine keeps with each of its rows."""
+
     name: str
     sweep: dict[str, Any]
     train: bool
@@ -79,7 +81,7 @@ class _Info:
 
 
 class Planner:
-    """The rows of one benchmark."""
+    """The builder of one race benchmark's rows, and of that benchmark's record in the result."""
 
     def __init__(
         self,
@@ -88,11 +90,10 @@ class Planner:
         modules: Sequence[Module],
         train: bool,
     ) -> None:
-        self._contenders, self._modules = contenders, modules
-        self._info, self._constants = (
-            _Info(benchmark.name, benchmark.sweep, train),
-            benchmark.arguments.constants,
-        )
+        self._contenders = contenders
+        self._modules = modules
+        self._info = _Info(benchmark.name, benchmark.sweep, train)
+        self._constants = benchmark.arguments.constants
         self._lead = next((c for c in contenders if c.output), contenders[0])
         self._operands = self._lead.trial.arguments.operands
         first_axes = (one.shape[0] for one in self._operands if one.batched)
@@ -105,7 +106,8 @@ class Planner:
         self._training = self._lead.trial.training and self._lead.loaded.training
 
     def record(self, compared: Mapping[str, Mapping[str, int]]) -> BenchmarkRecord:
-        """`compared` says, by phase, how many things of each kind the check compares."""
+        """Return the benchmark's record for the result file. `compared` says, by phase, how many
+        things of each kind the check compares."""
         inputs = {
             one.name: {"shape": list(one.shape)}
             | ({} if one.kind == "float" else {"kind": one.kind})
@@ -146,17 +148,20 @@ class Planner:
         return cast(BenchmarkRecord, record)
 
     def rows(self, selection: Selection) -> list[PlannedRow]:
+        """Return the selected rows: layers first, then groups of layers, then whole contenders."""
         phases = [
             phase for phase in selection.phases if self._info.train or not phase.has_gradients
         ]
         names = [layer_names(m.path, number) for number, m in enumerate(self._modules, 1)]
         chosen = select(selection.layers, names, "layer") if selection.layers else range(len(names))
         rows = [
-            row for index in sorted(chosen) for row in self._of_module(self._modules[index], phases)
+            row
+            for index in sorted(chosen)
+            for row in self._module_rows(self._modules[index], phases)
         ]
         rows.sort(key=lambda row: row.scope != "layer")
         if not selection.layers:
-            rows += [self._whole(phase) for phase in phases if phase.runs_forward]
+            rows += [self._whole_row(phase) for phase in phases if phase.runs_forward]
         if not rows:
             raise InputError(
                 f"no row has the phase {' or '.join(selection.phases)}: backward needs --layers, "
@@ -165,7 +170,8 @@ class Planner:
         return rows
 
     def _key(self, name: str, shape: Shape, phase: Phase) -> str:
-        """The code is no part of it, so that results from before and after a change compare."""
+        """Return the hash by which a row is paired across results. The code is left out of it, so
+        that results from before and after a change can be compared."""
         inputs = [[one.shape, one.kind] for one in self._operands]
         parts = [FAMILY, inputs, name, shape, phase, self._training]
         parts += [extra for extra in (self._constants, self._callers) if extra]
@@ -174,8 +180,8 @@ class Planner:
 
     @property
     def _tokens(self) -> int:
-        """A model that takes a row of whole numbers for each sample, and no floats, takes ids.
-        Of code that generates, only the new tokens count."""
+        """The number of tokens in one call, or 0. Inputs count as token ids if they are a row of
+        integers for each sample, with no floats. For code that generates, only new tokens count."""
         is_function_of_args = not self._params and any(x.origin == "args" for x in self._operands)
         if self._lead.generated_tokens is not None:
             return self._lead.generated_tokens
@@ -206,7 +212,8 @@ class Planner:
             trials=trials,
         )
 
-    def _whole(self, phase: Phase) -> PlannedRow:
+    def _whole_row(self, phase: Phase) -> PlannedRow:
+        """Return the row that times each whole contender in `phase`."""
         timed = [one for one in self._contenders if not one.hidden]
         failures = {c.id: failure for c in timed if (failure := self._failure(c, phase))}
         # Training needs no gradient of a model's input.
@@ -223,6 +230,7 @@ class Planner:
         )
 
     def _failure(self, contender: Contender, phase: Phase) -> Failure | None:
+        """Return why a contender has no whole row in `phase`, or None if it has one."""
         effects = contender.trial.effects
         keeps_state = effects.keeps_state or any(a.evolves for a in contender.state.values())
         changes_arguments = (
@@ -241,13 +249,16 @@ class Planner:
             fields["items"] = len(contender.output.items)
         return fields
 
-    def _of_module(self, module: Module, phases: Sequence[Phase]) -> Iterator[PlannedRow]:
+    def _module_rows(self, module: Module, phases: Sequence[Phase]) -> Iterator[PlannedRow]:
+        """Yield a module's row for each phase, other than a step, in which it has work to do."""
         scope: Scope = "layer" if module.is_leaf else "group"
         for phase in phases:
             if phase is Phase.STEP or not any(use.has(phase) for use in module.uses.values()):
                 continue
             trials, failures = {}, {}
-            for contender in (one for one in self._contenders if not one.hidden):
+            for contender in self._contenders:
+                if contender.hidden:
+                    continue
                 use = module.uses.get(contender.id)
                 if failure := contender.failure(phase) or _obstacle(use, phase):
                     failures[contender.id] = failure
@@ -259,6 +270,7 @@ class Planner:
 
 
 def _obstacle(use: ModuleUse | None, phase: Phase) -> Failure | None:
+    """Return why a module call cannot be timed by itself in `phase`, or None if it can."""
     if not use or not use.has(phase):
         return Failure("unsupported", "none of its modules computes just this")
     if use.call.obstacle:
@@ -267,6 +279,7 @@ def _obstacle(use: ModuleUse | None, phase: Phase) -> Failure | None:
 
 
 def _module_trial(whole: Trial, use: ModuleUse, phase: Phase) -> Trial:
+    """Narrow the trial of a whole model to one call of one of its modules."""
     outputs = [
         Output(
             name=value.name, label=output_label(value.name), shape=value.shape, dtype=value.dtype

@@ -1,4 +1,4 @@
-"""All that a call gave and changed, in the form in which it leaves a worker."""
+"""The outputs, gradients and side effects of a call, in the form that a worker sends back."""
 
 from collections import namedtuple
 from collections.abc import Callable, Iterator
@@ -16,21 +16,23 @@ _STRUCTURE = "structure"
 
 
 class FrozenModel(BaseModel):
+    """An immutable pydantic model that refuses unknown fields."""
+
     model_config = ConfigDict(frozen=True, extra="forbid")
 
 
 class ResultNode(FrozenModel):
-    """One part of a nested result."""
+    """A description of one container or leaf in a call's nested output, without array values."""
 
     kind: Literal["array", "number", "value", "dict", "object", "list", "tuple", "named tuple"]
     items: dict[str, "ResultNode"] = {}
     integer_keys: bool = False
-    # Of an array or a number: its dotted name, and the label of its values.
+    # For an array or a number: its dotted name, and the label of its values.
     name: str = ""
     label: str = ""
     dtype: str = ""
     shape: tuple[int, ...] = ()
-    # Of any other leaf, such as None or a string.
+    # For any other leaf, such as None or a string: its text.
     text: str = ""
 
     @property
@@ -45,14 +47,15 @@ class ResultNode(FrozenModel):
 
 
 class _Attributes(dict[str, Any]):
-    """Stands for a dataclass or another object, whose class only its worker has."""
+    """A dict whose keys are also attributes. It stands in for a dataclass or another object whose
+    class exists only in a worker."""
 
     def __getattribute__(self, name: str) -> Any:
         return self[name] if name in self else super().__getattribute__(name)
 
 
 def rebuilt(node: ResultNode, value_of: Callable[[ResultNode], Any]) -> Any:
-    """Return the nested result that `node` describes, with `value_of` each leaf, in order."""
+    """Build the nested value that `node` describes, calling `value_of` for each leaf in order."""
     if node.is_leaf:
         return value_of(node)
     items = {key: rebuilt(item, value_of) for key, item in node.items.items()}
@@ -66,6 +69,8 @@ def rebuilt(node: ResultNode, value_of: Callable[[ResultNode], Any]) -> Any:
 
 
 class Structure(FrozenModel):
+    """The shapes and nesting of a call's output, and of the arguments and state that it changed."""
+
     output: ResultNode
     # The leaves of the arguments that the call changed, by name.
     arguments: dict[str, ResultNode] = {}
@@ -75,17 +80,21 @@ class Structure(FrozenModel):
 
 @dataclass(frozen=True)
 class Results:
+    """All that one call of a contender returned and changed: the structure, and the values."""
+
     structure: Structure
     # The values of the structure's arrays and numbers, and the gradients, by label.
     arrays: Observation
 
     def packed(self) -> dict[str, Array]:
-        """As arrays alone, which is what the engine carries."""
+        """Return the results as arrays alone, which is all that the engine carries. The structure
+        becomes an array of JSON bytes."""
         text = self.structure.model_dump_json(exclude_defaults=True)
         return {**self.arrays, _STRUCTURE: np.frombuffer(text.encode(), np.uint8)}
 
     @classmethod
     def unpacked(cls, arrays: Observation) -> "Results":
+        """Rebuild the results from the arrays that `packed` returned."""
         structure = Structure.model_validate_json(arrays[_STRUCTURE].tobytes())
         return cls(structure, {k: array for k, array in arrays.items() if k != _STRUCTURE})
 
@@ -99,11 +108,12 @@ def output_label(name: str) -> str:
 
 
 def change_label(name: str) -> str:
+    """Return the label of the values that a changed array holds after the call."""
     return f"{name} after the call"
 
 
 def before_label(label: str) -> str:
-    """The label of the values that a changed array held at first."""
+    """Return the label of the values that a changed array held before the call."""
     return f"start of {label}"
 
 

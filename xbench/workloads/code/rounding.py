@@ -1,4 +1,4 @@
-"""Round an input or a weight to a trial's dtype, and nudge it if the trial says so."""
+"""Round an input or a weight to a trial's dtype, and perturb it slightly if the trial asks."""
 
 import numpy as np
 
@@ -11,7 +11,7 @@ _HASH_FACTOR = 0x9E3779B1
 
 
 def value_hashes(array: Array, seed: int = 0) -> Array:
-    """32 well-mixed bits for each value, which are equal where the values are."""
+    """Return a well-mixed 32-bit hash of each value in an array. Equal values get equal hashes."""
     bits = np.ascontiguousarray(array, np.float32).reshape(-1).view(np.uint32)
     mixed = (bits ^ np.uint32(seed * _HASH_FACTOR % 2**32)) * np.uint32(_HASH_FACTOR)
     mixed = (mixed ^ (mixed >> np.uint32(15))) * np.uint32(_HASH_FACTOR)
@@ -19,7 +19,10 @@ def value_hashes(array: Array, seed: int = 0) -> Array:
 
 
 def rounded(trial: Trial, name: str, array: Array, dtype: str, seeded: bool) -> Array:
-    """`dtype` is that of the real part."""
+    """Round an array to `dtype`, and then perturb each value by the share `trial.nudge`.
+
+    For a complex array, `dtype` is that of the real part. `seeded` is false for the user's values.
+    """
     if np.iscomplexobj(array):
         found = np.empty(array.shape, np.complex128)
         found.real = rounded(trial, name, array.real, dtype, seeded)
@@ -33,7 +36,8 @@ def rounded(trial: Trial, name: str, array: Array, dtype: str, seeded: bool) -> 
         if seeded:
             steps = np.sign(normal(f"nudge {trial.nudge_seed} {name}", array.shape))
         else:
-            # The user's ties and whole numbers are meant: a mask of ones, or a symmetric matrix.
+            # Ties and whole numbers in the user's values are deliberate, as in a symmetric matrix
+            # or a mask of ones, so they are preserved.
             steps = np.where(value_hashes(np.abs(array), trial.nudge_seed + 1) >> 31, 1, -1)
             steps = steps * (array != np.round(array))
         return np.asarray(array * (1 + trial.nudge * np.asarray(steps, np.float64)))

@@ -1,4 +1,4 @@
-"""Settle what a race is to measure, anew or from an interrupted one."""
+"""Turn the contenders and options that the user gave into the setup of a race."""
 
 from collections.abc import Collection, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -17,15 +17,15 @@ from xbench.workloads.code.arguments.shapes import asked_dtype, from_shapes
 from xbench.workloads.code.arguments.sweep import points_of
 from xbench.workloads.code.entries import (
     CodeEntry,
+    bare_contenders,
     function_entry,
-    identified,
-    objects_among,
     read_entries,
+    with_identities,
     with_known_targets,
     with_targets,
 )
-from xbench.workloads.code.folders import kept_apart
-from xbench.workloads.code.options import Given, RaceOptions, read_options
+from xbench.workloads.code.folders import with_isolated_imports
+from xbench.workloads.code.options import GivenValues, RaceOptions, read_options
 from xbench.workloads.code.pickling import by_value, defining_file
 from xbench.workloads.code.revisions import base_and_change, recorded_revision, require_own_code
 from xbench.workloads.code.runtimes.sources import with_sources
@@ -38,7 +38,7 @@ def set_up_race(
     pool: ServerPool | None = None,
     test_files: Collection[Path] = (),
 ) -> Setup:
-    """`keywords` are the options, as `xbench.race` takes them.
+    """Return the setup of a new race. `keywords` are the options, as `xbench.race` takes them.
 
     With `against`, the code in `test_files` may be the same on both sides.
     """
@@ -51,16 +51,17 @@ def set_up_race(
             )
         else:
             entries = read_entries(contenders, plugins, options.frameworks)
-        with classes_as_in(contenders, entries, test_files):
+        with contender_classes_by_value(contenders, entries, test_files):
             setup = race_of(entries, options, given, plugins, pool)
         return replace(setup, resources=resources.pop_all())
 
 
-def classes_as_in(
+def contender_classes_by_value(
     contenders: Any, entries: Sequence[CodeEntry], test_files: Collection[Path] = ()
 ) -> AbstractContextManager[None]:
-    """The arguments' classes must be the very ones that the contenders know."""
-    objects = objects_among(contenders)
+    """Return a context in which the contenders' modules are pickled by value, so that a worker's
+    arguments are instances of the very classes that the contenders know."""
+    objects = bare_contenders(contenders)
     if any(entry.commit for entry in entries):
         objects = [o for o in objects if entries[0].pickle and defining_file(o) in test_files]
     return by_value(objects)
@@ -69,11 +70,13 @@ def classes_as_in(
 def race_of(
     entries: Sequence[CodeEntry],
     options: RaceOptions,
-    given: Given,
+    given: GivenValues,
     plugins: Plugins,
     pool: ServerPool | None = None,
 ) -> Setup:
-    # Whatever can be refused without the user's code is, before that is loaded.
+    """Inspect the entries' code, make their arguments, choose their targets, and return the
+    setup."""
+    # Mistakes that show without the user's code are refused first, since loading it is slow.
     sources = [entry.source.where or None for entry in entries]
     read = [*sources, options.args, options.compare_by, options.data, *plugins.files]
     require_replaceable(options.output, Kind.RESULT, read)
@@ -81,16 +84,18 @@ def race_of(
     points_of(given.sweep)
     if (options.input or options.tensor) and "batch" not in given.sweep:
         from_shapes(given.inputs, given.tensors, options.data, options.batch)
-    same = given.compare_by and function_entry(given.compare_by, "--compare-by", plugins)
-    entries = kept_apart(with_known_targets(entries, options, plugins))
+    comparer = given.compare_by and function_entry(given.compare_by, "--compare-by", plugins)
+    entries = with_isolated_imports(with_known_targets(entries, options, plugins))
     # Arguments may be of classes from the file that makes them, which an old revision may lack.
-    maker_file = isinstance(given.args, str) and function_entry(given.args, "--args", plugins).file
+    maker_file = None
+    if isinstance(given.args, str):
+        maker_file = function_entry(given.args, "--args", plugins).file
     if maker_file:
         entries = [e.with_source(shared=[*e.source.shared, str(maker_file)]) for e in entries]
     with scratch.folder() as folder, ThreadPoolExecutor(1) as thread:
         baseline = entries[0]
         making = thread.submit(call_args_function, given, options, baseline, plugins, folder, pool)
-        entries = identified(entries, options, plugins, folder, pool)
+        entries = with_identities(entries, options, plugins, folder, pool)
         made = making.result()
     for entry in entries:
         require_own_code(entry)
@@ -113,9 +118,9 @@ def race_of(
     dtype = options.dtype or asked_dtype(given.inputs, given.tensors)
     files = made.files if made else []
     words = [entry.text or f"<{entry.source.name}>" for entry in entries]
-    if options.frameworks or options.against:  # It has entered each source several times.
+    if options.frameworks or options.against:  # These make several entries of each source.
         words = list(dict.fromkeys(words))
-    workload = CodeWorkload(entries, benchmarks, options, dtype, same, files, record)
+    workload = CodeWorkload(entries, benchmarks, options, dtype, comparer, files, record)
     workload.remember_files(
         [*files, *(f for entry in entries for f in (entry.origin, *entry.files))]
     )
@@ -133,7 +138,8 @@ def race_of(
 
 
 def _with_unbound_threads(entry: CodeEntry) -> CodeEntry:
-    """OpenMP would bind every caller to the first core."""
+    """Turn off OpenMP's thread binding for an entry, which would put every caller on the first
+    core."""
     assert entry.target
     return replace(
         entry, target=replace(entry.target, env={"OMP_PROC_BIND": "false", **entry.target.env})

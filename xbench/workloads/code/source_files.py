@@ -10,7 +10,8 @@ def _digest(file: str) -> str:
 
 
 def digests_of(files: Iterable[str | Path | None], checkouts: Iterable[str]) -> dict[str, str]:
-    """By path. A checkout's files are left out, as its commit stands for them."""
+    """Return a hash of each Python file among `files`, by path. Files in `checkouts` are left out,
+    since their commit identifies them."""
     paths = {Path(file).resolve() for file in files if file and str(file).endswith(".py")}
     folders = list(checkouts)
     kept = (p for p in paths if p.is_file() and not any(map(p.is_relative_to, folders)))
@@ -18,7 +19,7 @@ def digests_of(files: Iterable[str | Path | None], checkouts: Iterable[str]) -> 
 
 
 def first_change(digests: Mapping[str, str]) -> str | None:
-    """What has become of the first file that is no longer as it was, in words."""
+    """Return a message about the first file that no longer matches its hash, or None."""
     for file, digest in digests.items():
         if not Path(file).is_file():
             return f"{file} has been moved or deleted since it was measured"

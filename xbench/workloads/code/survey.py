@@ -15,7 +15,7 @@ from xbench.plugin.framework import EAGER
 from xbench.workloads.code.contender import Contender, able
 from xbench.workloads.code.id_ranges import with_id_limits
 from xbench.workloads.code.trial import Loaded, LoadModel, Survey, Surveyed, Trace, Trial
-from xbench.workloads.code.weights.matching import with_itself
+from xbench.workloads.code.weights.matching import identity_match
 
 _ABOUT_INPUTS = re.compile(
     r"shape|size|dimension|broadcast|channels|\brank\b|axis|axes|out of range|positional|dtype",
@@ -24,7 +24,8 @@ _ABOUT_INPUTS = re.compile(
 
 
 class Surveyor:
-    """It runs each step on all contenders at once, as none is timed."""
+    """The first stage of a race, which loads and calls each contender to learn its weights, outputs
+    and side effects. Nothing is timed, so the contenders may run at the same time."""
 
     def __init__(
         self,
@@ -33,12 +34,18 @@ class Surveyor:
         fixed_modes: Collection[str],
         warnings: list[str],
     ) -> None:
-        """`trial` has the arguments. `fixed_modes` has the ids of targets that name their mode."""
+        """Make a contender for each client. `trial` holds the arguments, and `fixed_modes` the ids
+        of the targets whose mode the user chose."""
         self.contenders = [Contender(client, trial) for client in clients]
-        self._fixed_modes, self._warnings = fixed_modes, warnings
+        self._fixed_modes = fixed_modes
+        self._warnings = warnings
 
     def load(self, dtype: str | None, args_dtype: str | None, inference: bool) -> None:
-        """`dtype` is what the user asked for, and `args_dtype` what most of `args` has."""
+        """Load each contender in a fresh worker, and choose its dtype and training mode.
+
+        `dtype` is what the user asked for, and `args_dtype` that of the largest float array in
+        `args`.
+        """
         for contender in self.contenders:
             contender.client.end_worker()
         replies = ask_together({c.client: LoadModel(trial=c.trial) for c in self.contenders})
@@ -49,18 +56,22 @@ class Surveyor:
                 continue
             asked = contender.client.target.dtype or dtype
             own = asked or _dtype_of(reply) or args_dtype or "float32"
-            contender.loaded, contender.precision = reply, own
+            contender.loaded = reply
+            contender.precision = own
             contender.client.changed_settings = reply.changed_settings
             contender.change(
-                **dict.fromkeys(("own_dtype", "dtype", "precision"), own),
+                own_dtype=own,
+                dtype=own,
+                precision=own,
                 args_dtype=own if args_dtype and not asked else args_dtype or "float32",
-                match=with_itself(reply.weights),
+                match=identity_match(reply.weights),
                 fixed_precision=bool(asked),
             )
         self._settle_modes(inference)
 
     def _settle_modes(self, inference: bool) -> None:
-        """A model keeps its modules' modes. One that has none follows the first that has."""
+        """Choose training or inference mode for each contender. A model that holds modes of its own
+        keeps them, and any other follows the first model that does."""
         loaded = [contender.loaded for contender in able(self.contenders)]
         only_infers = any(not (one.training or one.holds_modes) for one in loaded)
         usual = next((one.training for one in loaded if one.holds_modes), True)
@@ -69,7 +80,8 @@ class Surveyor:
             contender.change(training=training and not (inference or only_infers))
 
     def call_forward(self) -> None:
-        """Raises InputError if the arguments do not fit."""
+        """Run each contender's forward pass, and find the range of its integer inputs. Raises
+        InputError if the arguments do not fit."""
         self._survey_forward()
         _refuse_bad_input(self.contenders)
         self._trace_models()
@@ -90,7 +102,8 @@ class Surveyor:
             if isinstance(reply, Failure):
                 contender.fail(Phase.FORWARD, reply)
                 continue
-            contender.output, contender.state = reply.output, {a.name: a for a in reply.state}
+            contender.output = reply.output
+            contender.state = {array.name: array for array in reply.state}
             contender.change(effects=reply.effects)
             contender.generated_tokens = reply.generated_tokens
             contender.files.update(reply.files)
@@ -98,7 +111,10 @@ class Surveyor:
                 self._run_eagerly(contender, reply.untraceable)
 
     def _run_eagerly(self, contender: Contender, cause: str) -> None:
-        client, framework = contender.client, contender.client.target.framework
+        """Switch a contender that its compiler cannot trace to eager mode, with a warning. If the
+        user chose the mode, mark the contender as unsupported instead."""
+        client = contender.client
+        framework = client.target.framework
         if contender.id in self._fixed_modes:
             message = f"{cause}; run it on {framework}:{EAGER}"
             contender.fail(Phase.FORWARD, Failure("unsupported", message))
@@ -119,8 +135,9 @@ class Surveyor:
                 contender.files.update(reply.files)
 
     def call_step(self) -> bool:
-        """Return whether the race has gradients to take."""
-        contenders, errors = able(self.contenders), []
+        """Try a training step of each contender, and return whether the race has step rows."""
+        contenders = able(self.contenders)
+        errors = []
         if not contenders:
             return _has_variables(self.contenders[0])
         for contender in contenders:
@@ -133,16 +150,18 @@ class Surveyor:
         is_trained_model = lead.trains and lead.trial.autograd == "off" and _has_floats(lead)
         if is_trained_model or any(contender.has_gradients for contender in contenders):
             return True
-        self._warnings += [f"There is no step row, as {error}" for error in errors[:1]]
+        if errors:
+            self._warnings.append(f"There is no step row, as {errors[0]}")
         return False
 
 
 def _has_variables(contender: Contender) -> bool:
+    """Return whether a contender has any weight or input whose gradient could be taken."""
     return contender.trains or any(one.has_gradient for one in contender.trial.arguments.operands)
 
 
 def _ask_quietly(contender: Contender, trial: Trial) -> Surveyed:
-    """A failure here costs no row, so its log is not kept."""
+    """Survey a contender eagerly, and discard the log of any failure, since it costs no row."""
     logs = contender.client.failure_logs
     count = len(logs)
     try:
@@ -156,9 +175,10 @@ def _has_floats(contender: Contender) -> bool:
 
 
 def _survey_step(contender: Contender) -> None:
-    """Code that takes gradients itself, or moves its own state on, is already a whole step."""
+    """Run one training step, to learn whether a contender has gradients. Code that takes gradients
+    itself, or updates its own state, is already a whole step and is skipped."""
     trial = contender.trial
-    # Differentiating with stand-ins would leave those in the closure.
+    # Differentiating by tracing would leave tracers in the closure.
     moves_arrays = any(array.private and array.evolves for array in contender.state.values())
     is_whole_step = trial.autograd != "off" or (moves_arrays and not contender.loaded.by_reference)
     if is_whole_step or not (_has_variables(contender) and _has_floats(contender)):
@@ -173,11 +193,13 @@ def _survey_step(contender: Contender) -> None:
 
 
 def _with_autograd(contender: Contender, failure: Failure) -> Surveyed | Failure:
-    """Forward rows record no gradients, unless the code fails without them."""
+    """Retry a failed forward pass with gradients recorded, which code that takes gradients itself
+    needs. Return the reply, or else the most useful failure."""
     if not (contender.loaded.by_reference and failure.fault is Fault.RAISED):
         return failure
     has_inputs = any(one.origin != "args" for one in contender.trial.arguments.operands)
-    for autograd in ("on", "inputs") if has_inputs else ("on",):
+    modes = ["on", "inputs"] if has_inputs else ["on"]
+    for autograd in modes:
         try:
             reply = _ask_quietly(contender, contender.trial.but(autograd=autograd))
         except Failure as later:
@@ -192,7 +214,7 @@ def _with_autograd(contender: Contender, failure: Failure) -> Surveyed | Failure
 
 
 def _dtype_of(loaded: Loaded) -> str | None:
-    """That of most of its learned weights."""
+    """Return the dtype that most of a model's learned values have, or None if it has none."""
     sizes = Counter[str]()
     for weight in loaded.weights.learned:
         if weight.dtype in DTYPES:
@@ -201,8 +223,11 @@ def _dtype_of(loaded: Loaded) -> str | None:
 
 
 def _refuse_bad_input(contenders: Sequence[Contender]) -> None:
-    """An error is the arguments' fault if every contender raises one. With `--input`, where the
-    user has only guessed at shapes, it is enough that the error speaks of them."""
+    """Raise InputError if the contenders failed because of their arguments.
+
+    That is assumed if every contender raised an error. With `--input`, where the user has only
+    guessed at shapes, one error that mentions shapes is enough.
+    """
     raised = {
         c: failure
         for c in contenders

@@ -1,4 +1,7 @@
-"""What the main process and a contender's worker tell each other."""
+"""The messages between the main process and a contender's worker, and the records inside them.
+
+The central record is `Trial`, which describes one way of calling a contender.
+"""
 
 from typing import Any, Literal
 
@@ -8,19 +11,21 @@ from xbench.plugin.model import ModelWeight, ModulePath
 from xbench.workloads.code.dtypes import kind_of, real_dtype
 from xbench.workloads.code.results import FrozenModel, ResultNode
 
-# Beside the engine's draws: small values, on which a norm's eps matters; and the usual values in
-# another order, which need not be valid, so that code is held only against itself on them.
+# A draw is a kind of input values. A race adds two to the engine's. "small" values show a wrong eps
+# in a norm. "reordered" values are the usual ones in another order; they need not be valid, so code
+# is compared only with itself on them.
 Draw = Literal["usual", "new", "wide", "small", "reordered"]
 SMALL = 1 / 8
 
 
 class Operand(FrozenModel):
-    """An array among the arguments."""
+    """A description of one array among a contender's arguments, and of where its values come
+    from."""
 
-    # With dots, it lies within a nested argument.
+    # A dotted name means that the array lies within a nested argument.
     name: str
     shape: tuple[int, ...]
-    # Empty for floating point in the contender's own dtype.
+    # The dtype is empty for floating point in the contender's own dtype.
     dtype: str = ""
     # xbench draws it; or it is real data for `--input` or `--tensor`; or it is part of `args`.
     origin: Literal["seeded", "data", "args"] = "seeded"
@@ -44,6 +49,7 @@ class Operand(FrozenModel):
 
     @property
     def has_gradient(self) -> bool:
+        """Whether a training step takes this array's gradient."""
         if self.is_mask or (self.dtype and not real_dtype(self.dtype)):
             return False
         wanted = self.fields.get("requires_grad")
@@ -51,7 +57,7 @@ class Operand(FrozenModel):
 
 
 class Template(FrozenModel):
-    """Pickled arguments, with a number in place of each array."""
+    """A file of pickled arguments, which has a number in place of each array."""
 
     file: str
     # The index of its first operand.
@@ -59,6 +65,8 @@ class Template(FrozenModel):
 
 
 class SavedArguments(FrozenModel):
+    """A contender's arguments as files and descriptions, from which a worker can rebuild them."""
+
     operands: list[Operand] = []
     templates: list[Template] = []
     # The names of the positional arguments in `args`.
@@ -68,16 +76,17 @@ class SavedArguments(FrozenModel):
 
     @property
     def is_seeded(self) -> bool:
+        """Whether xbench draws every array at random, so that none holds the user's values."""
         return all(operand.origin == "seeded" for operand in self.operands)
 
 
 class Value(FrozenModel):
-    """A tensor that a module takes or gives."""
+    """A summary of a tensor that a module takes or returns: its shape, dtype and quantiles."""
 
     name: str
     shape: tuple[int, ...]
     dtype: str
-    # Of its finite values, from the least to the greatest. They do not depend on its layout.
+    # Quantiles of its finite values, in rising order. They do not depend on its layout.
     quantiles: tuple[float, ...] = ()
 
     @property
@@ -86,9 +95,11 @@ class Value(FrozenModel):
 
 
 class ModuleCall(FrozenModel):
+    """A record of one call of a module during a model's forward pass."""
+
     path: ModulePath
     kind: str
-    # The index of the call that made it. The model's own is the first, and has none.
+    # The index of the enclosing call. The first call is that of the whole model, and has none.
     caller: int | None
     # How many calls had begun when it returned.
     end: int = 0
@@ -104,7 +115,7 @@ class ModuleCall(FrozenModel):
 
 
 class Rows(FrozenModel):
-    """Some output features of a weight."""
+    """A range of output features of one weight, which are rows when it is seen as a matrix."""
 
     weight: str
     start: int
@@ -112,27 +123,31 @@ class Rows(FrozenModel):
 
 
 class Link(FrozenModel):
-    """Those rows of a contender's weight are the sum of these of the baseline's."""
+    """A rule that some rows of a contender's weight are the sum of some rows of the baseline's."""
 
     own: Rows
     sources: list[Rows]
-    # The input features are regrouped, as flattening an image in the other layout needs: the
-    # baseline's outer axis has this size.
+    # If not 0, the input features are reordered, as flattening an image in the other layout needs.
+    # The number is the size of the baseline's outer axis.
     regrouped: int = 0
     by_name: bool = False
 
 
 class Weights(FrozenModel):
+    """A model's weights and buffers by name: a description of each, and the file of its values."""
+
     described: dict[str, ModelWeight] = {}
     files: dict[str, str] = {}
 
     @property
     def learned(self) -> list[ModelWeight]:
+        """The parameters and running statistics, without buffers such as masks."""
         return [weight for weight in self.described.values() if not weight.buffer]
 
 
 class Match(FrozenModel):
-    """A weight without a link keeps its own values."""
+    """The links that give a contender the baseline's weights. A weight without a link keeps its own
+    values."""
 
     own: Weights = Weights()
     baseline: Weights = Weights()
@@ -140,13 +155,14 @@ class Match(FrozenModel):
 
 
 class Output(FrozenModel):
-    """An array that a call returns, and which of the baseline's it stands for."""
+    """An array that a call returns, with the label of the baseline's output that it is compared
+    to."""
 
     name: str
     label: str
     shape: tuple[int, ...]
     dtype: str
-    # The baseline's axis i is its axis axes[i]. Empty if they are in the same order.
+    # The baseline's axis i is this array's axis axes[i]. Empty if the order is the same.
     axes: tuple[int, ...] = ()
 
 
@@ -166,37 +182,42 @@ class StateArray(FrozenModel):
 
 
 class Effects(FrozenModel):
-    """What a call does, other than to return arrays."""
+    """The side effects of a contender's call: all that it does other than to return arrays."""
 
     yields: bool = False
     # By an operand's name: the share of its values that a call overwrites.
     overwritten: dict[str, float] = {}
-    # By the name of an operand that a call uses up: that of the output which continues it, if any.
+    # For each operand that a call uses up, as by donation: the name of the output that succeeds it,
+    # if any.
     consumed: dict[str, str | None] = {}
     changes_arguments: bool = False
-    # It replaces, removes or keeps adding items within its arguments, which must be made anew.
+    # The call replaces, removes or keeps adding items within its arguments, so they must be
+    # rebuilt.
     spoils_arguments: bool = False
-    # It changes its closure or its attributes, perhaps only once, as a cache does; or on each call.
+    # Whether the code changes its closure or attributes at all, perhaps only once, as a cache does;
+    # and whether it does so on each call.
     changes_private: bool = False
     keeps_state: bool = False
-    # What must be set back of that before each call: counters and logs, or all if arrays grow.
+    # What to restore in the closure and attributes before each call: counters and logs ("numbers"),
+    # or "all" if arrays grow.
     rewind: Literal["nothing", "numbers", "all"] = "nothing"
 
 
 class ExportedFiles(FrozenModel):
-    """What a run-time's worker runs in place of the user's model."""
+    """The files that a run-time's worker runs in place of the user's model."""
 
-    # The check runs the first, which is never quantized.
+    # The check runs `plain`, which is never quantized.
     plain: str
     timed: str
-    # The model's own output, whose structure the file's flat list of arrays is given.
+    # The structure of the model's own output, into which the file's flat list of arrays is put.
     output: ResultNode
-    # By name: the repr of each number in that.
+    # The repr of each plain number in that output, by name.
     numbers: dict[str, str] = {}
 
 
 class Trial(FrozenModel):
-    """One way of calling a contender."""
+    """A full description of one way to call a contender: its arguments, weights, phase, dtype and
+    modes. A worker builds both timed calls and the check's calls from a trial."""
 
     arguments: SavedArguments
     # What the user's function for the arguments gave under another seed.
@@ -213,7 +234,8 @@ class Trial(FrozenModel):
     # If given, the gradients of these weights are summed by the weights' values.
     by_value: list[str] = []
     phase: Phase = Phase.FORWARD
-    # The contender's own; that which values are rounded to; and that which it runs in.
+    # The contender's own dtype, the dtype that values are rounded to, and the dtype that it runs
+    # in.
     own_dtype: str = "float32"
     dtype: str = "float32"
     precision: str = "float32"
@@ -238,32 +260,35 @@ class Trial(FrozenModel):
     # Trainable weights are scaled and shifted, to show what depends on them.
     moved_weights: bool = False
     input_gradients: bool = True
-    # Only this of the modules' calls, and which of its inputs have gradients.
+    # If not 0, the index of the one module call to run; and which of its inputs have gradients.
     call: int = 0
     varying: tuple[int, ...] = ()
-    # An error means only that the code cannot run this way.
+    # If the trial is tentative, an error means only that the code cannot run this way.
     tentative: bool = False
     exported: ExportedFiles | None = None
     # The user has named the dtype, so that a run-time may not choose a lower one.
     fixed_precision: bool = False
     # With --concurrency: how many threads make the timed call at once.
     callers: int = 0
-    # Another batch than the usual one: further samples of --data, or other seeded values.
+    # If not 0, this picks another batch: further samples of --data, or other seeded values.
     batch_number: int = 0
 
     @property
     def model_file(self) -> str | None:
-        """An eager trial is one for the check."""
+        """The exported file to run, if any. An eager trial is for the check, and so runs the file
+        that is not quantized."""
         if not self.exported:
             return None
         return self.exported.plain if self.eager else self.exported.timed
 
     def but(self, **changes: Any) -> "Trial":
+        """Return a copy of the trial with some fields changed."""
         return self.model_copy(update=changes)
 
 
 class Loaded(Message):
-    """The weights, and the attributes of the same names of the Model and of the Arrays."""
+    """A worker's report on the model that it has loaded: the weights, and flags copied from the
+    attributes of the same names on the plugin's Model and Arrays."""
 
     weights: Weights = Weights()
     training: bool = True
@@ -273,20 +298,22 @@ class Loaded(Message):
     strided: bool = False
     compiled: bool = False
     by_reference: bool = False
-    # If it is a run-time's file: that, and any others that hold its weights.
+    # For a run-time's model: its file, and any other files that hold its weights.
     model_files: list[str] = []
     # The target's settings that loading the user's code has changed.
     changed_settings: dict[str, Any] = {}
 
 
 class LoadModel(Request[Loaded]):
-    """Make the model, and save its weights."""
+    """A request that a worker load its contender, and save the weights to files."""
 
     opens = True
     trial: Trial
 
 
 class Surveyed(Message):
+    """A worker's report on one eager call of its contender: the output, state and side effects."""
+
     output: ResultNode
     effects: Effects
     state: list[StateArray]
@@ -299,22 +326,25 @@ class Surveyed(Message):
 
 
 class Survey(Request[Surveyed]):
-    """Call it eagerly, and see what that gives and changes."""
+    """A request that a worker call its contender eagerly, and report what the call returns and
+    changes."""
 
     opens = True
     trial: Trial
 
 
 class Traced(Message):
+    """A worker's record of each module call in one forward pass."""
+
     calls: list[ModuleCall]
-    # By the name of an activation, what it makes of each tensor that was asked for.
+    # For each known activation function, by name: its results on the tensors that were asked for.
     activated: dict[str, list[Value]] = {}
     # The files that define the modules' classes.
     files: list[str] = []
 
 
 class Trace(Request[Traced]):
-    """One eager forward pass, with a record of each module's call."""
+    """A request that a worker run one eager forward pass, and record each module's call."""
 
     opens = True
     trial: Trial

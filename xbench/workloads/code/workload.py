@@ -1,4 +1,4 @@
-"""The user's contenders, as the engine takes them."""
+"""Present the user's contenders to the engine as a workload, and run a race's stages in order."""
 
 import pickle
 import sys
@@ -38,12 +38,15 @@ _SESSION = f"{RaceSession.__module__}:{RaceSession.__name__}"
 
 @dataclass(frozen=True)
 class CodeWorkload(Workload):
+    """The workload of a race: the user's contenders, and the sets of arguments to call them
+    with."""
+
     options_type = RaceOptions
 
     entries: Sequence[CodeEntry]
     benchmarks: Sequence[RaceBenchmark]
     options: RaceOptions
-    # The floating point that the user has asked for, if any.
+    # The floating-point dtype that the user has asked for, if any.
     dtype: str | None
     # The function of --compare-by.
     comparer: CodeEntry | None
@@ -53,11 +56,12 @@ class CodeWorkload(Workload):
     record: dict[str, Any]
 
     def case_ids(self) -> dict[str, list[str]]:
-        self._same  # noqa: B018  (Loading it refuses a name that is not there.)
+        self._compare_function  # noqa: B018  (Loading the function refuses a wrong name early.)
         return {benchmark.name: [benchmark.name] for benchmark in self.benchmarks}
 
     @cached_property
-    def _same(self) -> Callable[[Any, Any], Any] | None:
+    def _compare_function(self) -> Callable[[Any, Any], Any] | None:
+        """The user's function of --compare-by, loaded into this process. None if none was given."""
         if not self.comparer:
             return None
         pickled = self.comparer.pickle
@@ -83,10 +87,12 @@ class CodeWorkload(Workload):
 
     def worker_code(self, scratch: Path) -> dict[str, UserCode]:
         found = {}
-        for entry in (entry for entry in self.entries if entry.target):
-            assert entry.target
+        for entry in self.entries:
+            if not entry.target:
+                continue
             source = entry.saved(scratch).model_dump()
-            found[entry.target.id] = code = UserCode(_SESSION, source, entry.identity.libraries)
+            code = UserCode(_SESSION, source, entry.identity.libraries)
+            found[entry.target.id] = code
             if entry.source_target:
                 # A run-time's start-up and memory must not hold the libraries of the source.
                 found[entry.target.id] = replace(code, libraries=())
@@ -94,7 +100,8 @@ class CodeWorkload(Workload):
         return found
 
     def remember_files(self, files: Iterable[str | Path | None]) -> None:
-        """Keep a digest of each in the result, so that it is never explained by other code."""
+        """Store a hash of each source file in the result, so that later commands such as `explain`
+        can refuse code that has changed."""
         checkouts = [entry.source.redirects[0].own for entry in self.entries if entry.commit]
         self.record["files"] = digests_of(files, checkouts) | self.record["files"]
 
@@ -104,13 +111,18 @@ class CodeWorkload(Workload):
     def prepare_on(
         self, clients: Sequence[Client], fleet: Fleet, progress: Callable[[str], None]
     ) -> tuple[Plan, RaceChecker]:
-        """As `prepare`, for some of a fleet's targets. The first is the baseline."""
-        options, records, rows, warnings, proofs = self.options, [], [], list[str](), {}
+        """Check the contenders on `clients`, of which the first is the baseline. Return the plan of
+        their rows, and the checker of their timed calls."""
+        options = self.options
+        records = []
+        rows = []
+        warnings: list[str] = []
+        proofs = {}
         proven: dict[str, tuple[Proof, bool]] = {}
         for benchmark in self.benchmarks:
             progress(f"checking {benchmark.name}" if benchmark.sweep else "checking")
             if benchmark.arguments_name not in proven:
-                found = self._proven(benchmark, clients, fleet, warnings, progress)
+                found = self._check_benchmark(benchmark, clients, fleet, warnings, progress)
                 proven[benchmark.arguments_name] = found
             proof, train = proven[benchmark.arguments_name]
             self.remember_files(file for one in proof.contenders for file in one.files)
@@ -128,7 +140,7 @@ class CodeWorkload(Workload):
         plan = Plan(records, rows, list(dict.fromkeys(warnings)))
         return plan, RaceChecker(clients, proofs, not options.unchecked, plan.warnings)
 
-    def _proven(
+    def _check_benchmark(
         self,
         benchmark: RaceBenchmark,
         clients: Sequence[Client],
@@ -136,17 +148,21 @@ class CodeWorkload(Workload):
         warnings: list[str],
         progress: Callable[[str], None],
     ) -> tuple[Proof, bool]:
-        """Return the check of one benchmark's contenders, and whether they have gradients.
+        """Survey, check and export one benchmark's contenders. Return the check, and whether they
+        have gradients.
 
         The code is checked as it is written first, so that an export gets the baseline's weights.
         """
-        options, fresh = self.options, benchmark.fresh and benchmark.fresh.saved(fleet.folder)
+        options = self.options
+        fresh = benchmark.fresh.saved(fleet.folder) if benchmark.fresh else None
         trial = Trial(arguments=benchmark.arguments.saved(fleet.folder), fresh=fresh)
         sources = self._source_clients(clients, fleet)
         as_written = list(dict.fromkeys(sources.get(client, client) for client in clients))
         inference = options.inference or bool(sources or options.concurrency)
-        fixed_modes = [e.target.id for e in self.entries if e.target and e.names_mode]
-        rules = Rules(options.tolerance, listed(options.outputs), self._same, benchmark.in_place)
+        fixed_modes = [e.target.id for e in self.entries if e.target and e.has_explicit_mode]
+        rules = Rules(
+            options.tolerance, listed(options.outputs), self._compare_function, benchmark.in_place
+        )
         surveyor = Surveyor(as_written, trial, fixed_modes, warnings)
         surveyor.load(self.dtype, benchmark.arguments.dtype, inference)
         surveyor.call_forward()
@@ -172,8 +188,10 @@ class CodeWorkload(Workload):
         return proof, train
 
     def _source_clients(self, clients: Sequence[Client], fleet: Fleet) -> dict[Client, Client]:
-        """For each client that runs an export: the one that runs the model as it is written."""
-        by_id, found = {client.target.id: client for client in clients}, {}
+        """Map each client that runs an export to the client that runs the model as it is
+        written."""
+        by_id = {client.target.id: client for client in clients}
+        found = {}
         for entry in self.entries:
             if entry.target and entry.source_target and entry.target.id in by_id:
                 source = by_id.get(entry.source_target.id) or fleet.helper(entry.source_target)
@@ -191,16 +209,17 @@ class CodeWorkload(Workload):
         sent: Self = pickle.loads(packed)
         return replace(
             sent,
-            entries=[_moved(entry, plugins, local) for entry in sent.entries],
+            entries=[_with_local_paths(entry, plugins, local) for entry in sent.entries],
             benchmarks=[benchmark.with_folders(local) for benchmark in sent.benchmarks],
             options=options,
-            comparer=sent.comparer and _moved(sent.comparer, plugins, local),
+            comparer=sent.comparer and _with_local_paths(sent.comparer, plugins, local),
             args_files=[],
         )
 
 
-def _moved(entry: CodeEntry, plugins: Plugins, local: Callable[[str], str]) -> CodeEntry:
-    """The entry on a machine that has copies of its files."""
+def _with_local_paths(entry: CodeEntry, plugins: Plugins, local: Callable[[str], str]) -> CodeEntry:
+    """Return the entry with its paths translated by `local`, for a machine that has copies of its
+    files."""
     source = entry.source
     redirects = [
         one.model_copy(update={"other": local(one.other), "own": local(one.own)})

@@ -1,1 +1,1 @@
-"""What the contenders of a race are called with."""
+"""Build the arguments that the contenders of a race are called with."""

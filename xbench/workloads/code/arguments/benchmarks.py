@@ -1,4 +1,4 @@
-"""Put a race's arguments together, for each point of its sweep."""
+"""Assemble a race's arguments into one benchmark for each point of its sweep."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -9,17 +9,18 @@ from xbench.engine.workers.pool import ServerPool
 from xbench.errors import InputError, unknown
 from xbench.plugin.discovery import Plugins
 from xbench.spec.sweep import point_name
-from xbench.workloads.code.arguments.given import Arguments, taken_apart
+from xbench.workloads.code.arguments.given import Arguments, split_arguments
 from xbench.workloads.code.arguments.shapes import from_shapes
 from xbench.workloads.code.arguments.sweep import SweepPoint, points_of
 from xbench.workloads.code.entries import CodeEntry, function_entry, loading_seconds
 from xbench.workloads.code.inspection import MadeArguments, MakeArguments, users_folders
 from xbench.workloads.code.inspector import inspect
-from xbench.workloads.code.options import Given, RaceOptions, listed
+from xbench.workloads.code.options import GivenValues, RaceOptions, listed
 from xbench.workloads.code.pickling import pickled
 
 FAMILY = "race"
-_BATCH, _CONCURRENCY = "batch", "concurrency"
+_BATCH = "batch"
+_CONCURRENCY = "concurrency"
 
 
 @dataclass(frozen=True)
@@ -41,12 +42,14 @@ class RaceBenchmark:
 
     @property
     def arguments_name(self) -> str:
-        """It is equal for benchmarks that differ only in their number of callers."""
+        """The benchmark's name without its number of callers, which benchmarks with the same
+        arguments share."""
         own = {k: v for k, v in self.sweep.items() if not (self.callers and k == _CONCURRENCY)}
         return point_name(FAMILY, own)
 
     def with_folders(self, moved: Callable[[str], str]) -> "RaceBenchmark":
-        """For a machine on which the user's modules lie elsewhere."""
+        """Return the benchmark with its import folders translated by `moved`, for another
+        machine."""
         folders = list(map(moved, self.arguments.folders))
         return replace(self, arguments=replace(self.arguments, folders=folders))
 
@@ -56,14 +59,15 @@ def _with_batch(point: SweepPoint, options: RaceOptions) -> dict[str, Any]:
 
 
 def call_args_function(
-    given: Given,
+    given: GivenValues,
     options: RaceOptions,
     baseline: CodeEntry,
     plugins: Plugins,
     scratch: Path,
     pool: ServerPool | None,
 ) -> MadeArguments | None:
-    """None unless a function makes the arguments."""
+    """Call the function of --args in a separate process, for each point of the sweep. Return None
+    if the arguments do not come from a function."""
     if given.args is None or isinstance(given.args, tuple | list):
         return None
     entry = function_entry(given.args, "--args", plugins)
@@ -84,27 +88,36 @@ def call_args_function(
 
 
 def benchmarks_of(
-    given: Given,
+    given: GivenValues,
     options: RaceOptions,
     made: MadeArguments | None,
     entries: Sequence[CodeEntry],
     plugins: Plugins,
 ) -> list[RaceBenchmark]:
-    """Raises InputError for arguments that cannot be made, or sent to a worker."""
+    """Return a benchmark for each point of the sweep and each number of callers.
+
+    Raises InputError for arguments that cannot be made, or cannot be sent to a worker.
+    """
     parameters = entries[0].identity.parameters
     is_model = bool(entries[0].identity.framework)
     declared = next((entry.identity.inputs for entry in entries if entry.identity.inputs), [])
-    taken = made.taken if made else [_BATCH] if given.args is None else []
+    # These swept names shape the arrays. Any other is passed on as a keyword argument.
+    if made:
+        taken = made.taken
+    elif given.args is None:
+        taken = [_BATCH]
+    else:
+        taken = []
     if options.batch and _BATCH not in taken:
         raise InputError(
             "--batch cannot change the arrays of --args; drop it, or give the function a "
             "parameter called batch"
         )
 
-    def apart(args: Sequence[Any], kwargs: Mapping[str, Any]) -> Arguments:
-        return taken_apart(args, kwargs, plugins, users_folders())
+    def split(args: Sequence[Any], kwargs: Mapping[str, Any]) -> Arguments:
+        return split_arguments(args, kwargs, plugins, users_folders())
 
-    shared = apart(given.args if isinstance(given.args, tuple | list) else (), given.kwargs)
+    shared = split(given.args if isinstance(given.args, tuple | list) else (), given.kwargs)
     found = []
     for number, point in enumerate(points_of(given.sweep)):
         draws = [shared]
@@ -118,8 +131,8 @@ def benchmarks_of(
             if not any(plugins.framework(e.target.framework).runtime for e in entries if e.target):
                 inputs = replace(inputs, samples={})
             draws = [inputs.joined(shared)]
-        swept = apart((), {name: v for name, v in point.values.items() if name not in taken})
-        usual, *others = [draw.joined(swept).named_after(parameters) for draw in draws]
+        swept = split((), {name: v for name, v in point.values.items() if name not in taken})
+        usual, *others = [draw.joined(swept).with_parameter_names(parameters) for draw in draws]
         if not (usual.names or given.args is not None or entries[0].identity.takes_nothing):
             raise InputError(
                 "no input is given; add one without its batch, as in --input 3,224,224, "
@@ -141,7 +154,8 @@ def _batch(values: Mapping[str, Any]) -> int | None:
 
 
 def _argument_namer(arguments: Arguments, parameters: Sequence[str]) -> Callable[[str], str]:
-    """An argument goes by its own name, by its index, or by the baseline's parameter for it."""
+    """Return a function that resolves a value of --in-place to an argument's name. The value may be
+    that name, the argument's index, or the baseline's parameter for it."""
     names = arguments.names
     unnamed = [one.name for one in arguments.operands if one.origin != "args" and not one.named]
     free = [parameter for parameter in parameters if parameter not in names]

@@ -12,15 +12,16 @@ from xbench.workloads.code.trial import Operand
 
 @dataclass(frozen=True)
 class Binding:
-    """Where each whole argument goes, by its name."""
+    """Which top-level arguments a function gets by position, and which by keyword."""
 
     positional: Sequence[str]
-    # By the name of the parameter.
+    # This maps a parameter's name to the name of the argument that it gets.
     keywords: dict[str, str]
 
 
 def nested_inputs(operands: Sequence[Operand]) -> dict[str, Any]:
-    """The whole arguments that dotted names describe, with a Slot for each tensor."""
+    """Build the top-level arguments that dotted names such as `batch.ids` describe, with a
+    TensorPlaceholder for each tensor."""
     given: dict[str, Any] = {}
     for index, operand in enumerate(operands):
         if operand.origin == "args":
@@ -34,6 +35,7 @@ def nested_inputs(operands: Sequence[Operand]) -> dict[str, Any]:
 
 
 def _with_lists(value: Any) -> Any:
+    """Turn each nested dict whose keys are "0", "1" and so on into a list."""
     if not isinstance(value, dict):
         return value
     items = {key: _with_lists(item) for key, item in value.items()}
@@ -47,13 +49,18 @@ def bind_inputs(
     keywords: Collection[str],
     source: str,
 ) -> Binding:
-    """By name, and else in order. `keywords` are the parameters that `--arg` has taken."""
+    """Assign the inputs to a function's parameters by name, and otherwise in order.
+
+    `keywords` are the parameters that `--arg` has taken. Raises InputError if the inputs do not
+    fit.
+    """
     waiting = list(nested_inputs(operands))
     try:
         wanted = signature(function)
-    except (TypeError, ValueError):  # It is written in C.
+    except (TypeError, ValueError):  # A function written in C may have no signature.
         return Binding(waiting, {})
-    parameters, count = wanted.parameters.values(), len(waiting)
+    parameters = wanted.parameters.values()
+    count = len(waiting)
     takes_any = any(parameter.kind is Parameter.VAR_KEYWORD for parameter in parameters)
     plain = [p for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
     chosen = {operand.name.partition(".")[0] for operand in operands if operand.named}
@@ -68,7 +75,8 @@ def bind_inputs(
         if not (is_optional and takes_any and named and waiting[0] in chosen):
             named[parameter.name] = waiting.pop(0)
     if takes_any and chosen.issuperset(waiting):
-        named, waiting = named | {name: name for name in waiting}, []
+        named |= {name: name for name in waiting}
+        waiting = []
     first = []
     for parameter in plain:
         if parameter.name not in named or parameter.kind is Parameter.KEYWORD_ONLY:
@@ -79,8 +87,9 @@ def bind_inputs(
     except TypeError as error:
         code = getattr(unwrap(getattr(function, "func", function)), "__code__", None)
         place = f"{code.co_filename}:{code.co_firstlineno}" if code else source
+        noun = "tensor" if count == 1 else "tensors"
         raise InputError(
             f"{place}: it takes ({', '.join(wanted.parameters)}) but gets {count} "
-            f"tensor{'s' * (count != 1)}: {error}; give one --input, --tensor or --arg for each"
+            f"{noun}: {error}; give one --input, --tensor or --arg for each"
         ) from None
     return Binding([*first, *waiting], named)

@@ -13,7 +13,8 @@ _BATCH_NAME = re.compile(r"(?i).*batch.*|[bn]|bs|bsz")
 
 @dataclass(frozen=True)
 class SeededInput:
-    """One array to make. `shape` lacks the batch, which belongs at `batch_axis` if it has one."""
+    """An input array to make. `shape` lacks the batch, which goes at `batch_axis` if there is
+    one."""
 
     name: str
     shape: tuple[int, ...]
@@ -21,13 +22,15 @@ class SeededInput:
     batch_axis: int | None
 
     def sizes(self, batch: int) -> tuple[int, ...]:
+        """Return the array's full shape at this batch size."""
         if self.batch_axis is None:
             return self.shape
         return (*self.shape[: self.batch_axis], batch, *self.shape[self.batch_axis :])
 
 
 def fixed_batch(declared: Sequence[DeclaredInput]) -> int | None:
-    """The first size of the first input that has one, unless some input leaves the batch open."""
+    """Return the batch size that a model's declared inputs fix, which is the first size of the
+    first input that has one. Return None if any input leaves the batch open."""
     shapes = [shape for _, shape, _ in declared if shape]
     if not shapes or any(_open_batch_axis(shape) is not None for shape in shapes):
         return None
@@ -35,6 +38,8 @@ def fixed_batch(declared: Sequence[DeclaredInput]) -> int | None:
 
 
 def _open_batch_axis(shape: Sequence[int | str | None]) -> int | None:
+    """Return the axis of a dynamic batch: one with a name such as `batch`, or else a dynamic first
+    axis. Return None if the shape has neither."""
     for axis, size in enumerate(shape):
         if isinstance(size, str) and _BATCH_NAME.fullmatch(size):
             return axis
@@ -42,7 +47,8 @@ def _open_batch_axis(shape: Sequence[int | str | None]) -> int | None:
 
 
 def batch_axis(one: DeclaredInput, declared: Sequence[DeclaredInput]) -> int | None:
-    """None for an input without a batch, such as a scalar or an image's size."""
+    """Return the batch axis of a declared input, or None if it has no batch, as with a scalar or an
+    image's size."""
     shape = one[1]
     if not shape:
         return 0 if shape is None else None
@@ -60,23 +66,27 @@ def batch_axis(one: DeclaredInput, declared: Sequence[DeclaredInput]) -> int | N
     return next((axis for axis, size in enumerate(shape) if size in batch_names), None)
 
 
-def fitted(
+def fit_to_declared(
     inputs: Sequence[InputShape], tensors: Sequence[InputShape], declared: Sequence[DeclaredInput]
 ) -> list[SeededInput]:
-    """Return the user's inputs, their tensors, and then the declared inputs that are left.
+    """Return the arrays to make: those of --input, those of --tensor, and then the remaining inputs
+    that the model declares.
 
-    Each pairs with a declared input by its name, or else in order. Raises InputError for a size
-    that the model leaves open and nothing settles.
+    Each given array pairs with a declared input by name, or else in order. Raises InputError for a
+    size that the model leaves open and nothing settles.
     """
     given = [*inputs, *tensors]
     free = [one for one in declared if one[0] not in {shape.name for shape in given}]
-    by_name, found, sizes = {one[0]: one for one in declared}, [], dict[str, int]()
+    by_name = {one[0]: one for one in declared}
+    found = []
+    sizes: dict[str, int] = {}
     for number, shape in enumerate(given):
         own = by_name.get(shape.name) or (free.pop(0) if free else None)
         axis = 0 if number < len(inputs) else None
         if own and axis == 0 and own[1] is not None:
             declared_axis = batch_axis(own, declared)
-            if len(shape.shape) == len(own[1]) - (declared_axis is not None):
+            batch_axes = 0 if declared_axis is None else 1
+            if len(shape.shape) == len(own[1]) - batch_axes:
                 axis = declared_axis
         found.append(
             SeededInput(shape.name, shape.shape, shape.dtype or (own[2] if own else ""), axis)
@@ -89,7 +99,8 @@ def fitted(
 
 
 def _completed(declared: DeclaredInput, axis: int | None, known: Mapping[str, int]) -> SeededInput:
-    """A size that is given for one input holds wherever the model uses its name."""
+    """Fill in the dynamic sizes of a declared input from the sizes `known` by name from other
+    inputs. Raises InputError if any size stays open."""
     name, shape, dtype = declared
     written = [size for place, size in enumerate(shape or ()) if place != axis]
     sizes = [known.get(size) if isinstance(size, str) else size for size in written]

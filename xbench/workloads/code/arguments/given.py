@@ -1,4 +1,5 @@
-"""A call's arguments, taken apart into arrays and the pickled rest."""
+"""Split a call's arguments into their arrays, which any framework can take, and a pickle of the
+rest."""
 
 import hashlib
 from collections.abc import Mapping, Sequence
@@ -22,14 +23,16 @@ _KEPT_FIELDS = ("framework", "layout", "strides", "requires_grad", "details")
 
 
 def host_array(value: Any, plugins: Plugins) -> HostArray | None:
-    """None for anything but an array of numbers that some plugin knows."""
+    """Return a host copy of an array of numbers that some plugin recognizes, or None for any other
+    value."""
     answers = plugins.ask("xbench_array", value=value) if is_array(value) else ()
     return next((array for _, array in answers if isinstance(array, HostArray)), None)
 
 
 @dataclass(frozen=True)
 class Arguments:
-    """The arguments of one call, as the main process holds them."""
+    """The arguments of one call, as the main process holds them: the arrays, and pickles of the
+    structure around them."""
 
     operands: list[Operand] = field(default_factory=list)
     # The user's values, by the index of their operand.
@@ -38,7 +41,7 @@ class Arguments:
     templates: list[tuple[bytes, int]] = field(default_factory=list)
     positional: list[str] = field(default_factory=list)
     keywords: list[str] = field(default_factory=list)
-    # The numbers and strings among them, as text, by name.
+    # The repr of each number, string and None among the arguments, by name.
     constants: dict[str, str] = field(default_factory=dict)
     folders: list[str] = field(default_factory=list)
     # Where --data holds more than a batch: its samples, by the index of their operand. A run-time's
@@ -48,7 +51,7 @@ class Arguments:
     batch: int | None = None
 
     def joined(self, other: "Arguments") -> "Arguments":
-        """With the other's keyword arguments too."""
+        """Return these arguments with the keyword arguments of `other` added."""
         count = len(self.operands)
         if twice := [name for name in other.keywords if name in self.keywords]:
             raise InputError(f"the argument {twice[0]} is given twice; drop one")
@@ -64,8 +67,8 @@ class Arguments:
             self.batch,
         )
 
-    def named_after(self, parameters: Sequence[str]) -> "Arguments":
-        """With the names of the baseline's parameters in place of the positions."""
+    def with_parameter_names(self, parameters: Sequence[str]) -> "Arguments":
+        """Return the arguments with the positional ones renamed after the baseline's parameters."""
         pairs = zip(self.positional, parameters, strict=False)
         names = {position: name for position, name in pairs if name not in self.keywords}
 
@@ -78,25 +81,27 @@ class Arguments:
 
     @property
     def names(self) -> list[str]:
-        """Of the whole arguments, in order."""
+        """The names of the top-level arguments, in order."""
         inputs = (one.name.partition(".")[0] for one in self.operands if one.origin != "args")
         return list(dict.fromkeys([*self.positional, *inputs, *self.keywords]))
 
     @property
     def framework(self) -> str | None:
-        """That of the arrays in `args`. NumPy's often go with those of another framework."""
+        """The framework of the arrays in `args`. NumPy comes last, since its arrays are often mixed
+        with those of another framework."""
         found = [one.fields["framework"] for one in self.operands if one.origin == "args"]
         return next(iter(sorted(filter(None, found), key=lambda name: name == "numpy")), None)
 
     @property
     def dtype(self) -> str | None:
-        """That of the largest array of floating point."""
+        """The real dtype of the largest floating-point array, or None if no array has such a
+        dtype."""
         floats = [one for one in self.operands if real_dtype(one.dtype)]
         return real_dtype(max(floats, key=lambda one: prod(one.shape)).dtype) if floats else None
 
     @property
     def digest(self) -> str:
-        """It changes with the values."""
+        """A hash of the user's arrays and constants, which changes when their values do."""
         found = hashlib.sha256(repr(self.constants).encode())
         for array in self.arrays.values():
             found.update(f"{array.shape} {array.dtype}".encode())
@@ -107,7 +112,9 @@ class Arguments:
         return found.hexdigest()[:16]
 
     def saved(self, scratch: Path) -> SavedArguments:
-        folder, operands = Path(mkdtemp(dir=scratch)), list(self.operands)
+        """Write the arrays and pickles under `scratch`, and return a description for workers."""
+        folder = Path(mkdtemp(dir=scratch))
+        operands = list(self.operands)
         for index, array in self.arrays.items():
             files = {"file": str(folder / f"{index}.npy")}
             save_array(files["file"], array.values)
@@ -130,10 +137,11 @@ class Arguments:
         )
 
 
-def taken_apart(
+def split_arguments(
     args: Sequence[Any], kwargs: Mapping[str, Any], plugins: Plugins, folders: Sequence[str] = ()
 ) -> Arguments:
-    """Raises InputError for an argument that cannot be pickled."""
+    """Split `args` and `kwargs` into their arrays, however deeply nested, and a pickle of the rest.
+    Raises InputError for an argument that cannot be pickled."""
     positional = [str(position) for position in range(len(args))]
     given = dict(zip(positional, args, strict=True)) | dict(kwargs)
     found = Arguments(positional=positional, keywords=list(kwargs), folders=list(folders))
@@ -168,6 +176,7 @@ def _operand(name: str, array: HostArray, is_first: bool) -> Operand:
 
 
 def _require_pickle(name: str, value: Any, numbers: Mapping[int, int]) -> None:
+    """Raise an InputError that names the argument if its value cannot be pickled."""
     try:
         pickled(value, numbers)
     except Exception as error:

@@ -1,4 +1,5 @@
-"""Arguments from --input, --tensor and --data, or from what a model declares."""
+"""Build a race's arguments from --input, --tensor and --data, or from the inputs that a model
+declares."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -18,37 +19,43 @@ from xbench.plugin.model import DeclaredInput
 from xbench.plugin.runtime import parameter_name
 from xbench.spec.data_files import first_samples, read_arrays
 from xbench.spec.inputs import read_inputs
-from xbench.workloads.code.arguments.declared import batch_axis, fitted, fixed_batch
+from xbench.workloads.code.arguments.declared import batch_axis, fit_to_declared, fixed_batch
 from xbench.workloads.code.arguments.given import Arguments, host_array
 from xbench.workloads.code.dtypes import kind_of
 from xbench.workloads.code.nesting import is_array
 from xbench.workloads.code.trial import Operand
 
 DEFAULT_BATCH = 8
-_MOST_VALUES = 2**30
+_MAX_VALUES = 2**30
 _MORE_DTYPES = ("int8", "int16", "uint8", "uint16", "uint32", "uint64", "complex64", "complex128")
-# Of --data, for calibrating and testing a quantized model.
-_MOST_SAMPLES = 512
+# At most this many samples of --data are kept, to calibrate and test a quantized model.
+_MAX_SAMPLES = 512
 Declared = Sequence[DeclaredInput]
 
 
 @dataclass
 class Shapes:
-    """--input or --tensor as texts, and by position the values of those that were arrays."""
+    """The values of --input or --tensor: a text for each shape, and the real array, by position,
+    wherever the user passed one."""
 
     texts: list[str] = field(default_factory=list)
     arrays: dict[int, Array] = field(default_factory=dict)
 
 
 def shapes_from(value: Any, batched: bool, plugins: Plugins) -> Shapes:
-    """From a text, a shape or an array, or from lists and mappings of them."""
+    """Read --input or --tensor from a text, a shape or an array, or from lists and mappings of
+    them."""
     found = Shapes()
+    if value is None:
+        return found
     several = isinstance(value, list | tuple) and not _is_shape(value)
-    for item in [] if value is None else value if several else [value]:
+    items = value if several else [value]
+    for item in items:
         for name, leaf in _named(item, ""):
             if is_array(leaf):
-                array = found.arrays[len(found.texts)] = _values(leaf, name or "input", plugins)
-                sizes = ",".join(map(str, array.shape[batched:]))
+                array = _values(leaf, name or "input", plugins)
+                found.arrays[len(found.texts)] = array
+                sizes = ",".join(map(str, array.shape[1:] if batched else array.shape))
                 leaf = sizes if sizes and array.dtype.kind == "f" else f"{sizes}:{_dtype(array)}"
             text = ",".join(map(str, leaf)) if isinstance(leaf, list | tuple) else str(leaf)
             found.texts.append(f"{name}={text}" if name else text)
@@ -60,8 +67,10 @@ def _is_shape(value: Sequence[Any]) -> bool:
 
 
 def _named(value: Any, name: str) -> Iterator[tuple[str, Any]]:
+    """Yield each text, shape or array in nested lists and mappings, with its dotted name."""
     if isinstance(value, list | tuple) and not _is_shape(value):
-        value, name = dict(enumerate(value)), name or "input"
+        value = dict(enumerate(value))
+        name = name or "input"
     if not isinstance(value, Mapping):
         yield name, value
         return
@@ -70,6 +79,7 @@ def _named(value: Any, name: str) -> Iterator[tuple[str, Any]]:
 
 
 def _values(tensor: Any, name: str, plugins: Plugins) -> Array:
+    """Copy a dense array of any framework into a NumPy array."""
     host = host_array(tensor, plugins)
     if host and host.layout != "dense":
         raise InputError(f"{name} is no dense array, as `input` needs; give it in `args`")
@@ -77,6 +87,7 @@ def _values(tensor: Any, name: str, plugins: Plugins) -> Array:
 
 
 def _usable(array: Array, where: str) -> Array:
+    """Return the array, or raise InputError if it is empty or does not hold numbers."""
     if array.dtype.kind not in "biufc":
         raise InputError(f"{where} holds {array.dtype.name}, not numbers; give numbers")
     if not array.size:
@@ -104,19 +115,26 @@ def from_shapes(
     parameters: Sequence[str] = (),
     for_model: bool = False,
 ) -> Arguments:
-    """`parameters` are the baseline's. One of them may show that an unnamed input is a mask."""
+    """Return the arguments that the shapes, the `data` file and a model's declared inputs describe.
+
+    `parameters` are the baseline's. A parameter's name may show that an unnamed input is a mask.
+    """
     stored = read_arrays(Path(data)) if data else {}
     if data and not stored:
         raise InputError(f"{data}: it holds no array; save the inputs in it by name")
-    shapes, wholes = read_shapes(inputs, tensors)
-    if stored and not (shapes or wholes):
-        shapes, wholes = _from_file(stored, declared)
-    wanted = fitted(shapes, wholes, declared)
-    real = [*inputs.arrays.values(), *(stored[s.name] for s in shapes[:1] if not inputs.texts)]
+    shapes, unbatched = read_shapes(inputs, tensors)
+    if stored and not (shapes or unbatched):
+        shapes, unbatched = _from_file(stored, declared)
+    wanted = fit_to_declared(shapes, unbatched, declared)
+    real = list(inputs.arrays.values())
+    if shapes and not inputs.texts:
+        real.append(stored[shapes[0].name])
     lengths = [len(array) for array in real if array.ndim and len(array)]
     batch = batch or fixed_batch(declared) or next(iter(lengths), DEFAULT_BATCH)
-    is_inner = all(one.batch_axis != 0 for one in wanted) and any(x.batch_axis for x in wanted)
-    found = Arguments(batch=batch if is_inner else None)
+    has_inner_batch = all(one.batch_axis != 0 for one in wanted) and any(
+        x.batch_axis for x in wanted
+    )
+    found = Arguments(batch=batch if has_inner_batch else None)
     for number, shape in enumerate(wanted):
         batched = shape.batch_axis == 0
         name = shape.name or ("input" if not number else f"input {number + 1}")
@@ -126,12 +144,13 @@ def from_shapes(
         _require_room(name, sizes, found.operands)
         is_input = number < len(shapes)
         array = inputs.arrays.get(number) if is_input else tensors.arrays.get(number - len(shapes))
-        where, dtype = name, shape.dtype
+        where = name
+        dtype = shape.dtype
         if key := _key_in(stored, shape.name, number, batched):
             where = f"{data}: {key}"
             array = _usable(stored[key], where)
         if array is not None:
-            samples = array[:_MOST_SAMPLES] if batched and array.ndim else array
+            samples = array[:_MAX_SAMPLES] if batched and array.ndim else array
             array = first_samples(array, sizes, where) if sizes else array
             # Images are stored as bytes, and a model's first layer takes floating point.
             is_image = for_model and array.dtype == np.uint8 and array.ndim > 3
@@ -159,7 +178,8 @@ def from_shapes(
 
 
 def asked_dtype(inputs: Shapes, tensors: Shapes) -> str | None:
-    """The floating point that a shape names, which the whole race then runs in."""
+    """Return the floating-point dtype that a shape names, if any. The whole race then runs in
+    it."""
     for given, shapes in zip((inputs, tensors), read_shapes(inputs, tensors), strict=True):
         for number, shape in enumerate(shapes):
             if "float" in shape.dtype and number not in given.arrays:
@@ -168,13 +188,15 @@ def asked_dtype(inputs: Shapes, tensors: Shapes) -> str | None:
 
 
 def _key_in(stored: Mapping[str, Array], name: str, number: int, batched: bool) -> str | None:
-    """In a file, x and y stand for the first two inputs."""
+    """Return the key of an input's values in the data file: its name, or x and y for the first
+    two."""
     usual = {0: "x", 1: "y" if batched else ""}.get(number, "")
     return next((key for key in (name, usual) if key and key in stored), None)
 
 
 def _dtype_for(array: Array, asked: str, where: str) -> str:
-    """The dtype that the values are given in. It must hold them as they are."""
+    """Return the dtype in which to pass an array. Raises InputError if `asked` cannot hold its
+    values."""
     if not asked:
         return _dtype(array)
     with np.errstate(all="ignore"):
@@ -188,9 +210,10 @@ def _dtype_for(array: Array, asked: str, where: str) -> str:
 
 
 def _require_room(name: str, sizes: Sequence[int], others: Sequence[Operand]) -> None:
-    if prod(sizes) > _MOST_VALUES:
+    """Raise InputError if an array is too large, or its dotted name clashes with another's."""
+    if prod(sizes) > _MAX_VALUES:
         raise InputError(
-            f"{name} {list(sizes)} is over the limit of {_MOST_VALUES:,} values; "
+            f"{name} {list(sizes)} is over the limit of {_MAX_VALUES:,} values; "
             "use a smaller --batch"
         )
     for other in others:
@@ -201,9 +224,11 @@ def _require_room(name: str, sizes: Sequence[int], others: Sequence[Operand]) ->
 def _from_file(
     stored: Mapping[str, Array], declared: Declared
 ) -> tuple[list[InputShape], list[InputShape]]:
-    """Return those that have the batch as their first axis, and the others.
+    """Return the shapes of a data file's arrays: those with the batch as first axis, and the
+    others.
 
-    In a file of x and y, y holds labels that no model takes.
+    In a file of only x and y, y is taken for labels and left out, unless the model declares two
+    inputs.
     """
     names = ["x"] if stored.keys() <= {"x", "y"} and len(declared) < 2 else list(stored)
     whole = {one[0] for one in declared if batch_axis(one, declared) != 0}

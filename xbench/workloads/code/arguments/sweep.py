@@ -1,4 +1,4 @@
-"""Read --arg and --sweep."""
+"""Parse --arg and --sweep, and list the points of a sweep."""
 
 import ast
 import re
@@ -17,13 +17,15 @@ _SEPARATOR = re.compile(r",(?![^(\[]*[)\]])")
 
 @dataclass(frozen=True)
 class SweepPoint:
+    """One combination of a sweep's values."""
+
     values: dict[str, Any]
-    # The same, as a result can hold them.
+    # The same values as numbers and texts, which a result can store.
     labels: dict[str, Any]
 
 
 def literal(text: str) -> Any:
-    """A Python literal, or else the text itself."""
+    """Return the value of a Python literal, or the text itself if it is not a literal."""
     try:
         return ast.literal_eval(text.strip())
     except (ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
@@ -31,6 +33,7 @@ def literal(text: str) -> Any:
 
 
 def _assignments(texts: Sequence[str], flag: str, example: str) -> dict[str, str]:
+    """Parse NAME=VALUE texts into a dict. `flag` and `example` appear in errors."""
     found = {}
     for text in texts:
         name, equals, value = text.partition("=")
@@ -54,6 +57,7 @@ def read_sweep(texts: Sequence[str]) -> dict[str, list[Any]]:
 
 
 def _label(value: Any) -> Any:
+    """Return a number or a text that stands for a swept value in a result."""
     if isinstance(value, int | str) or (isinstance(value, float) and isfinite(value)):
         return value
     if isinstance(value, list | tuple):
@@ -66,7 +70,7 @@ def _listed(values: Any) -> Sequence[Any]:
 
 
 def sweep_texts(sweep: Mapping[str, Any]) -> list[str]:
-    """As the command line would have them."""
+    """Format a sweep as the NAME=A,B texts that the command line takes."""
     return [
         f"{name}={','.join(str(_label(value)) for value in _listed(values))}"
         for name, values in sweep.items()
@@ -74,7 +78,8 @@ def sweep_texts(sweep: Mapping[str, Any]) -> list[str]:
 
 
 def points_of(sweep: Mapping[str, Any]) -> list[SweepPoint]:
-    """Every combination. Without a sweep there is one point, which sets nothing."""
+    """Return every combination of a sweep's values. An empty sweep has one point, which sets
+    nothing."""
     labels = {name: list(map(_label, _listed(values))) for name, values in sweep.items()}
     # Suites sweep over numbers and texts alone, so any other value goes by its label.
     objects = {

@@ -1,4 +1,4 @@
-"""Follow which line of a model's code is running, with Python's own tracing."""
+"""Record which line of a model's code is running at each moment, using `sys.settrace`."""
 
 import os
 import sys
@@ -17,15 +17,18 @@ from xbench.spec.user_code import is_installed, is_library
 Role = Literal["source", "layer", "generated"]
 # In a library, these functions are a model's code. Any other is a part of the line that calls it.
 _MODEL_FUNCTIONS = ("forward", "backward", "__call__", "call")
-# As a dataclass's methods are, and the code of a traced graph.
+# Code that a library writes has these file names, as do a dataclass's methods and a traced graph.
 _WRITTEN_BY_LIBRARIES = ("<string>", "<eval_with_key")
-_ENTER, _LEAVE = -1, -2
+_ENTER = -1
+_LEAVE = -2
 
 
 class TraceEvent(NamedTuple):
+    """A moment at which traced code started a line, or entered or left a function."""
+
     time: float
     code: CodeType
-    # The line that starts; or that the function is entered, or left.
+    # The number of the line that starts, or _ENTER or _LEAVE.
     line: int
     # The bytecode's offset, which tells the parts of one line apart.
     offset: int
@@ -46,7 +49,7 @@ class TraceEvent(NamedTuple):
 
 
 class SourceFilter:
-    """Decides which frames count as lines of the model."""
+    """A classifier of stack frames, which decides the ones that count as lines of the model."""
 
     def __init__(self, profiler: LineProfiler) -> None:
         self.generated_lines = cache(profiler.generated_lines)
@@ -60,6 +63,8 @@ class SourceFilter:
         return file.startswith(self._frameworks)
 
     def _role(self, file: str, function: str) -> Role | None:
+        """Return whether a function is the model's source, a framework's layer or a compiler's
+        generated code. Return None if its lines are not to be followed."""
         if file.startswith((*self._ours, *_WRITTEN_BY_LIBRARIES)):
             return None
         if self.is_frameworks(file):
@@ -71,12 +76,14 @@ class SourceFilter:
         return "source" if is_model or not is_library(file, "") else None
 
     def _shown(self, stack: tuple[Frame, ...]) -> tuple[Frame, ...]:
-        """A model that is made only of the framework's layers has no other lines than theirs."""
+        """Return the frames of a stack that a profile shows: the model's source, or the framework's
+        layers if the stack has no source."""
         roles = [self.role(frame.file, frame.function) for frame in stack]
         wanted = "source" if "source" in roles else "layer"
         return tuple(frame for frame, role in zip(stack, roles, strict=True) if role == wanted)
 
     def generated(self, event: TraceEvent) -> Activity | None:
+        """Return the activity that a line of a compiler's generated code stands for, if any."""
         lines: Mapping[int, Activity] = self.generated_lines(event.code.co_filename)
         return lines.get(event.line)
 
@@ -88,7 +95,8 @@ def _folders_of(packages: Iterable[str]) -> tuple[str, ...]:
 
 @contextmanager
 def following_lines(source: SourceFilter) -> Iterator[list[TraceEvent]]:
-    """Yield a list that has each line that this thread ran in the block, once the block ends."""
+    """Trace the lines that this thread runs in the block. Yields a list, which is filled with the
+    events when the block ends."""
     raw: list[tuple[float, CodeType, int, int, int]] = []
     roles: dict[CodeType, Role | None] = {}
     interruptions = open_sources = 0
@@ -127,7 +135,8 @@ def following_lines(source: SourceFilter) -> Iterator[list[TraceEvent]]:
 
 
 def count_runs(events: list[TraceEvent]) -> dict[tuple[str, int], tuple[int, int]]:
-    """For each file and line: how often it ran, and how often its function was called."""
+    """Return, for each file and line, how often the line ran and how often its function was
+    called."""
     calls = Counter(event.code for event in events if event.enters)
     # Python comes back to the first line of a statement that has several, but at another offset.
     runs = Counter((e.code, e.line, e.offset) for e in events if not (e.enters or e.leaves))

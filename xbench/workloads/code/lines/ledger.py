@@ -1,4 +1,4 @@
-"""Add up the charges of a few profiled calls, line by line."""
+"""Add up the time of a few profiled calls, line by line."""
 
 import linecache
 from collections import defaultdict
@@ -13,8 +13,8 @@ from xbench.workloads.code.lines.timeline import Charge
 Location = tuple[str, int]
 Key = TypeVar("Key")
 # More time than this for each interruption is the machine's noise, and not the profilers' cost.
-_MOST_OVERHEAD_SECONDS = 3e-6
-_LEAST_SHARE_KEPT = 0.1
+_MAX_OVERHEAD_SECONDS = 3e-6
+_MIN_SHARE_KEPT = 0.1
 DISPATCH = "(dispatch)"
 
 
@@ -23,8 +23,10 @@ def _sums() -> dict[Any, float]:
 
 
 class Ledger:
+    """Running totals of the time that each source line and kernel takes, averaged per call."""
+
     def __init__(self, calls: int) -> None:
-        """The charges will be those of so many calls."""
+        """Start with empty totals. `calls` is the number of calls whose time will be added."""
         self._calls = calls
         self._lines: dict[Location, LineCost] = {}
         self._outside = 0.0
@@ -40,7 +42,9 @@ class Ledger:
         return self._lines[frame[:2]]
 
     def add(self, charge: Charge) -> None:
-        seconds, interruptions = charge.seconds / self._calls, charge.interruptions / self._calls
+        """Split one slice of a call's time among the lines that own it, by their weights."""
+        seconds = charge.seconds / self._calls
+        interruptions = charge.interruptions / self._calls
         if charge.activity and charge.activity.kind != "compile":
             self._kernels[charge.activity.name].seconds += seconds
             self._kernels[charge.activity.name].calls += interruptions
@@ -50,18 +54,25 @@ class Ledger:
         total = sum(origin.weight for origin in charge.owner)
         frames = {origin.stack[-1][:2]: origin.stack[-1] for origin in charge.owner}
         for origin in charge.owner:
-            share, location = origin.weight / total, origin.stack[-1][:2]
+            share = origin.weight / total
+            location = origin.stack[-1][:2]
             self._add_to(origin, share * seconds, charge.activity)
             self._lines[location].overlapped_seconds += (
                 share * charge.overlapped_seconds / self._calls
             )
             self._interruptions[location] += share * interruptions
-        for location, frame in frames.items() if charge.activity else ():
+        if not charge.activity:
+            return
+        for location, frame in frames.items():
             self._count(self._line(frame), charge.activity)
-            for other in (other for place, other in frames.items() if place != location):
-                self._fused[location][other] += seconds
+            for place, other in frames.items():
+                if place != location:
+                    self._fused[location][other] += seconds
 
     def _add_to(self, origin: Origin, seconds: float, activity: Activity | None) -> None:
+        """Add time to the innermost line of a stack, and to that line's tallies for the
+        activity."""
+        # The outer frames get entries too, although the time goes only to the innermost.
         *_, line = map(self._line, origin.stack)
         if origin.backward:
             line.backward_seconds += seconds
@@ -71,24 +82,30 @@ class Ledger:
         for tally in _tallies(line, activity):
             tally.seconds += seconds
 
-    def _count(self, line: LineCost, activity: Activity | None) -> None:
-        for tally in _tallies(line, activity) if activity and not activity.resumed else ():
+    def _count(self, line: LineCost, activity: Activity) -> None:
+        """Count one run of an activity on a line, unless it only resumes an earlier run."""
+        if activity.resumed:
+            return
+        for tally in _tallies(line, activity):
             tally.calls += 1 / self._calls
 
     def add_dispatch(self, charge: Charge, entry: Frame) -> None:
-        """The host's time outside all lines is the cost of calling the function at `entry`."""
-        seconds, line = charge.seconds / self._calls, self._line(entry)
+        """Charge host time outside all lines to `entry`, as the cost of calling that function."""
+        seconds = charge.seconds / self._calls
+        line = self._line(entry)
         line.forward_seconds += seconds
         line.kernels.setdefault(DISPATCH, Tally()).seconds += seconds
         self._interruptions[entry[:2]] += charge.interruptions / self._calls
 
     def note(self, frame: Frame, activity: Activity) -> None:
+        """Attach a compiler's note, such as the reason for a graph break, to a line."""
         self._line(frame).reasons.setdefault(activity.kind, []).append(activity.name)
 
     def profile(
         self, plain_seconds: float, runs: Mapping[Location, tuple[int, int]]
     ) -> LineProfile:
-        """`plain_seconds` is the time of a call without the profilers."""
+        """Return the finished profile. `plain_seconds` is the time of a call without the profilers,
+        and `runs` says how often each line ran and its function was called."""
         self._subtract_overhead(plain_seconds)
         for location, line in self._lines.items():
             line.runs, line.function_calls = runs.get(location, (0, 0))
@@ -107,17 +124,19 @@ class Ledger:
         return self._outside + sum(line.seconds for line in self._lines.values())
 
     def _subtract_overhead(self, plain_seconds: float) -> None:
-        """The profilers cost about the same for each event, which inflates lines of small ops."""
+        """Remove the profilers' own cost from each line. That cost is about the same for each
+        event, and so inflates lines of small ops most."""
         excess = max(self._seconds - plain_seconds, 0.0)
-        each = min(excess / (sum(self._interruptions.values()) or 1), _MOST_OVERHEAD_SECONDS)
+        each = min(excess / (sum(self._interruptions.values()) or 1), _MAX_OVERHEAD_SECONDS)
         self._outside = max(self._outside - each * self._interruptions[None], 0.0)
         for location, line in self._lines.items():
             if line.seconds:
                 overhead = each * self._interruptions[location]
-                scale(line, max(1 - overhead / line.seconds, _LEAST_SHARE_KEPT))
+                scale(line, max(1 - overhead / line.seconds, _MIN_SHARE_KEPT))
 
 
 def _tallies(line: LineCost, activity: Activity | None) -> Iterable[Tally]:
+    """Yield the tallies of a line that an activity counts towards: by kind, and by kernel name."""
     if activity and activity.kind != "kernel":
         yield line.kinds.setdefault(activity.kind, Tally())
     if activity and activity.kind != "compile":
@@ -125,11 +144,12 @@ def _tallies(line: LineCost, activity: Activity | None) -> Iterable[Tally]:
 
 
 def _by_time(seconds: Mapping[Key, float]) -> list[Key]:
+    """Return the keys, those with the most time first."""
     return sorted(seconds, key=lambda key: -seconds[key])
 
 
 def scale(line: LineCost, factor: float) -> None:
-    """Multiply all of a line's times."""
+    """Multiply all of a line's times by `factor`, in place."""
     line.forward_seconds *= factor
     line.backward_seconds *= factor
     line.overlapped_seconds *= factor

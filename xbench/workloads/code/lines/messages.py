@@ -1,4 +1,4 @@
-"""What a worker is asked for a profile by lines, and what it answers."""
+"""The request that asks a worker for a profile by source lines, and the worker's reply."""
 
 from pydantic import BaseModel
 
@@ -8,21 +8,22 @@ from xbench.plugin.source_lines import Frame
 
 
 class Tally(BaseModel):
-    """How often something happens in a call, and how long that takes."""
+    """How often a kernel or another activity occurs in one call, and the time that it takes in
+    all."""
 
     calls: float = 0.0
     seconds: float = 0.0
 
 
 class LineCost(BaseModel):
-    """What one line costs in one call, without the lines that it calls."""
+    """The time that one source line takes in one call, without the traced lines that it calls."""
 
     frame: Frame
-    # As it is in the file, without its indentation.
+    # The line's source, without its indentation.
     text: str = ""
     forward_seconds: float = 0.0
     backward_seconds: float = 0.0
-    # The part of both in which other kernels ran beside its own.
+    # The part of those two times in which other kernels ran beside the line's own.
     overlapped_seconds: float = 0.0
     # How often the line runs, and how often its function is called. In compiled code, these are
     # counted while it is traced. They are 0 where that cannot be seen.
@@ -44,18 +45,20 @@ class LineCost(BaseModel):
 
 
 class LineProfile(Message):
-    # Of a call without the profiler.
+    """The time of one call of a contender, broken down by source line and by kernel."""
+
+    # The time of a call without the profiler.
     seconds: float
-    # Of a call under the profiler, less what the profiler itself took. It covers the lines and the
-    # time outside them.
+    # The time of a call under the profiler, less what the profiler itself took. It covers the lines
+    # and the time outside them.
     profiled_seconds: float
     lines: list[LineCost]
-    # Of the whole call, by name.
+    # The kernels of the whole call, by name.
     kernels: dict[str, Tally] = {}
 
 
 class ProfileLines(Request[LineProfile]):
-    """Build a case, and profile a few of its calls."""
+    """A request that a worker build a case, and profile a few of its calls by source line."""
 
     opens = True
     case: Json

@@ -19,18 +19,22 @@ from xbench.workloads.code.lines.ledger import Ledger, Location
 from xbench.workloads.code.lines.messages import LineProfile
 from xbench.workloads.code.lines.timeline import CallTimeline
 
-_SECONDS, _MOST_CALLS = 0.2, 8
+_PROFILE_SECONDS = 0.2
+_MAX_CALLS = 8
 _NOTES = ("graph break", "recompile")
 
 
 class _ProfiledCall(NamedTuple):
+    """The start and end times of one profiled call, and the lines that it ran."""
+
     start: float
     end: float
     events: list[TraceEvent]
 
 
 def definition_of(function: Any) -> Frame | None:
-    """Where a function starts, behind any wrappers. None for one that is not written in Python."""
+    """Return the line that defines a function, behind any wrappers. Return None for a function that
+    is not written in Python."""
     while isinstance(function := unwrap(function), partial):
         function = function.func
     code = getattr(function if isroutine(function) else type(function).__call__, "__code__", None)
@@ -43,20 +47,23 @@ def profile_lines(
     traced: Mapping[Location, tuple[int, int]],
     entry: Frame | None,
 ) -> LineProfile:
-    """`traced` says how often each line ran while a compiler traced the code, and `entry` is the
-    line that defines the function which is called."""
+    """Profile a few of the timer's calls, and return their time by source line.
+
+    `traced` says how often each line ran while a compiler traced the code, and `entry` is the line
+    that defines the function which is called.
+    """
     source = SourceFilter(profiler)
     if entry and not source.shown((entry,)):
         entry = None
-    count = max(1, min(int(_SECONDS / timer.warm_up()[-1].per_call), _MOST_CALLS))
+    count = max(1, min(int(_PROFILE_SECONDS / timer.warm_up()[-1].per_call), _MAX_CALLS))
     # Slow spells of the machine only ever add time, so the faster half of the calls counts.
     kept = (count + 1) // 2
     plain_seconds = fmean(sorted(timer.loop(count, 1))[:kept])
     calls: list[_ProfiledCall] = []
 
     def make_calls() -> None:
-        # A profiler's first call also sets it up.
-        for _ in range(count + (count > 1)):
+        # A profiler's first call also sets it up, so there is one more unless calls are slow.
+        for _ in range(count + 1 if count > 1 else 1):
             if timer.prelude:
                 timer.prelude()
             with following_lines(source) as events:
@@ -76,7 +83,7 @@ def profile_lines(
                 ledger.add_dispatch(charge, entry)
             else:
                 ledger.add(charge)
-    for note in (one for one in activities if one.kind in _NOTES):
-        for frame in source.shown(note.origins[0].stack)[-1:]:
-            ledger.note(frame, note)
+    for note in activities:
+        if note.kind in _NOTES and (stack := source.shown(note.origins[0].stack)):
+            ledger.note(stack[-1], note)
     return ledger.profile(plain_seconds, {**traced, **count_runs(calls[-1].events)})

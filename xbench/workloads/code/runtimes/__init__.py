@@ -1,1 +1,1 @@
-"""Models that are exported to an inference run-time, and held against their source."""
+"""Export models to inference run-times, and compare each export with its source model."""

@@ -1,4 +1,4 @@
-"""Bring the exported contenders into a race, and measure what a choice of run-time depends on."""
+"""Add exported models to a race, and measure their precision, error, memory and file size."""
 
 from collections.abc import Callable, Sequence
 
@@ -27,10 +27,11 @@ def add_runtimes(
     warnings: list[str],
     progress: Callable[[str], None],
 ) -> None:
-    """Export each of `exported`, and add it to the proof, in which its source has been checked.
+    """Export each contender in `exported` and add it to `proof`, which has already checked its
+    source.
 
-    A file is first proven in full precision, as closely as rounding allows. So a wrong export is
-    a mismatch also where int8 would hide it. Only then is the error of a lower precision measured.
+    A file is first checked in full precision, as closely as rounding allows. So a wrong export is a
+    mismatch even where int8 would hide it. Only then is the error of a lower precision measured.
     """
     batches = Batches(proof.contenders[0].trial)
     exporter = Exporter(fleet, progress)
@@ -42,7 +43,9 @@ def add_runtimes(
             contender.fail(Phase.FORWARD, failure)
         progress(f"checking {contender.id}")
         proof.add_export(contender, checked)
-    for contender in (one for one in able(proof.contenders) if one.runs_file and not one.hidden):
+    for contender in able(proof.contenders):
+        if contender.hidden or not contender.runs_file:
+            continue
         try:
             _settle_precision(contender, batches, checked)
         except Failure as failure:
@@ -55,7 +58,7 @@ def add_runtimes(
 
 
 def _load(contender: Contender) -> None:
-    """A run-time may find that it lacks an op only when it first runs the file."""
+    """Load an exported file and run it, since a run-time may find that it lacks an op only then."""
     assert contender.source
     try:
         contender.loaded = contender.client.ask(LoadModel(trial=contender.trial))
@@ -66,14 +69,20 @@ def _load(contender: Contender) -> None:
         message = f"its export does not run: {failure}"
         raise Failure("unsupported", message, None, failure.details) from None
     contender.precision = contender.trial.dtype
-    contender.output, contender.chosen = contender.source.output, contender.source.chosen
+    contender.output = contender.source.output
+    contender.chosen = contender.source.chosen
 
 
 def _settle_precision(contender: Contender, batches: Batches, checked: bool) -> None:
-    """A run-time may choose a lower precision by itself, as OpenVINO does with bfloat16."""
-    ask, trial = contender.client.ask, contender.trial
-    timed = ask(MeasureFootprint(trial=trial)).precision
-    full = ask(MeasureFootprint(trial=trial.but(eager=True))).precision
+    """Record the precision of a contender's timed calls, and its error if that precision is
+    lowered.
+
+    A run-time may lower the precision by itself, as OpenVINO does with bfloat16. Raises Failure if
+    the output has lost its signal.
+    """
+    trial = contender.trial
+    timed = contender.client.ask(MeasureFootprint(trial=trial)).precision
+    full = contender.client.ask(MeasureFootprint(trial=trial.but(eager=True))).precision
     quantized = is_quantized(contender.client.target)
     contender.lowered = quantized or timed != full
     # Not every run-time can tell what its file holds.
@@ -94,7 +103,7 @@ def _settle_precision(contender: Contender, batches: Batches, checked: bool) -> 
 
 
 def add_footprints(contenders: Sequence[Contender], callers: int) -> None:
-    """Note how large each is, in memory and as a file. That needs a fresh worker."""
+    """Record each contender's memory use and file size, measured in a fresh worker."""
     waiting = able(contenders)
     for contender in waiting:
         contender.client.end_worker()

@@ -1,4 +1,4 @@
-"""Have each exported contender's files written, once for each run-time."""
+"""Have workers export and quantize each contender's model, exporting once for each run-time."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -18,22 +18,30 @@ from xbench.workloads.code.trial import Effects, ExportedFiles, Match
 
 
 @dataclass(frozen=True)
-class _Written:
+class _ConvertedFile:
+    """A converted model file, the time that converting took, and the plain numbers among the
+    model's outputs, which the file does not return."""
+
     file: str
     seconds: float
     numbers: dict[str, str]
 
 
 class Exporter:
-    """It serves one set of arguments. A plain target and an int8 one share the plain file."""
+    """The maker of run-time files for one set of arguments. A plain target and an int8 target of
+    the same run-time share one export."""
 
     def __init__(self, fleet: Fleet, progress: Callable[[str], None]) -> None:
-        self._fleet, self._plugins, self._progress = fleet, fleet.plugins, progress
-        self._plain: dict[object, _Written | Failure] = {}
+        self._fleet = fleet
+        self._plugins = fleet.plugins
+        self._progress = progress
+        self._plain: dict[object, _ConvertedFile | Failure] = {}
 
     def export(self, contender: Contender, batches: Batches) -> None:
-        """Give the contender a trial that runs its files. Raises Failure if they cannot be made."""
-        source, target = contender.source, contender.client.target
+        """Export a contender's model, quantize it if its target asks, and point its trial at the
+        files. Raises Failure if they cannot be made."""
+        source = contender.source
+        target = contender.client.target
         runtime = self._plugins.framework(target.framework).runtime
         assert source and runtime
         _require_exportable(contender, source)
@@ -47,7 +55,8 @@ class Exporter:
         plain = self._plain[key]
         if isinstance(plain, Failure):
             raise plain
-        timed, seconds = plain, plain.seconds
+        timed = plain
+        seconds = plain.seconds
         if is_quantized(target):
             if not runtime.quantizer:
                 raise Failure("unsupported", f"{target.framework} has no quantizer")
@@ -59,7 +68,7 @@ class Exporter:
         files = ExportedFiles(
             plain=plain.file, timed=timed.file, output=source.output, numbers=plain.numbers
         )
-        # It is called as its source is, but has neither weights of its own nor state.
+        # An export is called as its source is, but has neither state nor weights to be given.
         contender.trial = source.trial.but(
             exported=files,
             match=Match(),
@@ -69,12 +78,13 @@ class Exporter:
             fixed_precision=contender.trial.fixed_precision,
         )
 
-    def _plain_file(self, contender: Contender, source: Contender) -> _Written:
+    def _plain_file(self, contender: Contender, source: Contender) -> _ConvertedFile:
+        """Return the source model as an unquantized file for the contender's run-time."""
         framework, own = contender.client.target.framework, source.client.target.framework
         runtime = self._plugins.framework(framework).runtime
         assert runtime
         if own == framework:  # It is the user's own file, which is only to be quantized.
-            return _Written(source.loaded.model_files[0], 0.0, {})
+            return _ConvertedFile(source.loaded.model_files[0], 0.0, {})
         if own not in runtime.exporters:
             known = " or ".join(runtime.exporters)
             raise Failure("unsupported", f"{framework} takes models from {known}, and not {own}")
@@ -88,7 +98,9 @@ class Exporter:
         converter: Converter,
         float_file: str | None,
         batches: list[int],
-    ) -> _Written:
+    ) -> _ConvertedFile:
+        """Run an exporter, or a quantizer of `float_file`, in a worker that has the source
+        model."""
         runtime = self._plugins.framework(contender.client.target.framework).runtime
         assert runtime
         output = Path(mkdtemp(dir=self._fleet.folder), f"model{runtime.suffix}")
@@ -111,10 +123,11 @@ class Exporter:
             ) from None
         finally:
             client.end_worker()  # Converters patch the framework, and start threads.
-        return _Written(str(output), reply.seconds, reply.numbers)
+        return _ConvertedFile(str(output), reply.seconds, reply.numbers)
 
     def _client_for(self, contender: Contender, source: Contender) -> Client:
-        """A run-time in an environment of its own has its converters there too."""
+        """Return the client in which to convert. That is the source's, unless the run-time has an
+        environment of its own, where its converters are too."""
         own, theirs = contender.client.target, source.client.target
         if own.python == theirs.python and own.env.items() <= theirs.env.items():
             return source.client
@@ -124,6 +137,7 @@ class Exporter:
 
 
 def _require_exportable(contender: Contender, source: Contender) -> None:
+    """Raise Failure if the source model has failed, or does something that a file cannot do."""
     if failure := source.failure(Phase.FORWARD):
         raise Failure(failure.status, f"its source, {source.id}, fails: {failure}", failure.fault)
     if contender.client.target.layout == "channels_last" and source.loaded.strided:

@@ -1,4 +1,5 @@
-"""A worker's part in comparing run-times: convert its model, run batches, and weigh it."""
+"""A worker's part in comparing run-times: convert its model, run batches, and measure its
+memory."""
 
 import gc
 import re
@@ -31,14 +32,16 @@ from xbench.workloads.code.trial import Trial
 from xbench.workloads.code.worker.call import CodeCall
 
 # The outputs of many batches, such as a language model's logits, could fill the memory.
-_MOST_VALUES = 2**25
+_MAX_VALUES = 2**25
 # Exporters print their messages in colour.
 _COLOURS = re.compile(r"\x1b\[[0-9;]*m")
 
 
 def convert(request: m.Convert, call: CodeCall, scratch: Path) -> m.Converted:
-    """Raises Unsupported if the converter fails, with the op and the user's line if known."""
-    model, inputs = call.code.model, tuple(call.operands.tensors)
+    """Run the requested exporter or quantizer on the worker's model. Raises Unsupported if that
+    fails, with the op and the user's line if they are known."""
+    model = call.code.model
+    inputs = tuple(call.operands.tensors)
     output = call.plain_function(*inputs)
     numbers = {name: repr(np.asarray(x).item()) for name, x in leaves(output) if is_number(x)}
     float_file = Path(request.float_file) if request.float_file else None
@@ -62,7 +65,7 @@ def convert(request: m.Convert, call: CodeCall, scratch: Path) -> m.Converted:
     except MemoryError:
         raise
     except Exception as error:
-        raise Unsupported(_explained(error, job, call)) from None
+        raise Unsupported(_error_message(error, job, call)) from None
     return m.Converted(seconds=perf_counter() - start, numbers=numbers)
 
 
@@ -73,8 +76,10 @@ def _arrays_of(output: Any) -> tuple[Any, ...]:
 
 
 def _copied(files: Sequence[Path], scratch: Path) -> Path:
-    """Quantizers write beside their input, and ONNX's refuses the links of a download cache."""
-    folder, home = Path(mkdtemp(dir=scratch)), files[0].parent
+    """Copy a model's files under `scratch`, and return the main one. Quantizers write beside their
+    input, and ONNX's refuses the links of a download cache."""
+    folder = Path(mkdtemp(dir=scratch))
+    home = files[0].parent
     for file in files:
         copy = folder / file.relative_to(home)
         copy.parent.mkdir(parents=True, exist_ok=True)
@@ -83,7 +88,8 @@ def _copied(files: Sequence[Path], scratch: Path) -> Path:
 
 
 def _host_inputs(call: CodeCall, batch: int) -> tuple[Array, ...]:
-    """They have the dtypes of the examples, which may be narrower than those that were drawn."""
+    """Return one batch of inputs as NumPy arrays, in the dtypes of the example inputs, which may be
+    narrower than those that were drawn."""
     pairs = zip(call.draw_batch(batch).arrays, call.operands.tensors, strict=True)
     return tuple(
         np.asarray(array.host.values, call.adapter.to_host(example).dtype, order="C")
@@ -91,7 +97,9 @@ def _host_inputs(call: CodeCall, batch: int) -> tuple[Array, ...]:
     )
 
 
-def _explained(error: BaseException, job: Conversion, call: CodeCall) -> str:
+def _error_message(error: BaseException, job: Conversion, call: CodeCall) -> str:
+    """Return a short message for a converter's error: its root cause, and the op and the source
+    line if they can be found."""
     chain = [error]
     while (cause := chain[-1].__cause__) and cause not in chain:
         chain.append(cause)
@@ -118,21 +126,25 @@ def _mention(op: str, text: str) -> re.Match[str] | None:
 
 
 def _place(stack: Sequence[Frame], call: CodeCall) -> str:
-    """The innermost line of the user's own, or else of the library that defines the model."""
+    """Return " at FILE:LINE" for the innermost frame of the model's own code, whether the user or a
+    library wrote it. Return "" if the stack has none."""
     source = SourceFilter(call.adapter.line_profiler())
     frame = next((f for f in reversed(stack) if source.role(f.file, f.function) == "source"), None)
     return f" at {frame.file}:{frame.line}" if frame else ""
 
 
 def run_batches(request: m.RunBatches, call: CodeCall, scratch: Path) -> m.BatchOutputs:
+    """Call the model on each requested batch, and save its outputs stacked along a new first
+    axis."""
     call.build()
-    start, found = perf_counter(), list[dict[str, Array]]()
+    start = perf_counter()
+    found: list[dict[str, Array]] = []
     for number in request.batches:
         results = call.results(finished(call, call.take_batch(number)))
         found.append({k: np.array(array) for k, array in results.arrays.items() if is_output(k)})
         values = len(found) * sum(array.size for array in found[0].values())
         is_late = request.seconds and perf_counter() > start + request.seconds
-        if len(found) >= 2 and request.seconds and (is_late or values > _MOST_VALUES):
+        if len(found) >= 2 and request.seconds and (is_late or values > _MAX_VALUES):
             break
     # An output whose size follows the data cannot be stacked.
     alike = [k for k in found[0] if len({one[k].shape for one in found if k in one}) == 1]
@@ -141,7 +153,8 @@ def run_batches(request: m.RunBatches, call: CodeCall, scratch: Path) -> m.Batch
 
 
 def footprint(trial: Trial, new_call: Callable[[Trial], CodeCall]) -> m.Footprint:
-    """The memory is what stays after loading and calling, and the most that a further call adds."""
+    """Load and call the model, and return its precision, memory and file size. The memory is what
+    stays allocated afterwards, plus the peak that a further call adds for each caller."""
     release_free_memory()
     before = resident_bytes()
     call = new_call(trial)

@@ -23,7 +23,8 @@ def with_sources(
     found: list[CodeEntry] = []
     for entry in entries:
         assert entry.target
-        own, target = entry.identity.framework, entry.target
+        own = entry.identity.framework
+        target = entry.target
         runtime = plugins.framework(target.framework).runtime
         sibling = sibling_of(entry, entries, plugins)
         if runtime and not own and sibling:
@@ -51,22 +52,26 @@ def with_sources(
 
 
 def _require_converters(target: Target, source: str, plugins: Plugins) -> None:
+    """Raise InputError if the source framework, the exporter or the quantizer is not installed."""
     runtime = plugins.framework(target.framework).runtime
     assert runtime
     if target.python:  # Its worker says what it lacks.
         return
-    converters = [runtime.exporters.get(source), is_quantized(target) and runtime.quantizer]
+    quantizer = runtime.quantizer if is_quantized(target) else None
+    converters = [runtime.exporters.get(source), quantizer]
     problems = [missing(plugins.framework(source)), *(missing_for(c) for c in converters if c)]
-    for problem in filter(None, problems):
+    if problem := next(filter(None, problems), None):
         raise InputError(f"target {target.id!r}: {problem}")
 
 
 def _hidden_source(
     entry: CodeEntry, own: str, earlier: Sequence[CodeEntry], plugins: Plugins
 ) -> Target:
-    """A target that runs the model as it is written, for the check alone. It gets no rows."""
+    """Return a target that runs the model as it is written on framework `own`, for the export and
+    its check alone. It gets no rows, and is shared with `earlier` entries of the same code."""
     assert entry.target
-    framework, target = plugins.framework(own), entry.target
+    framework = plugins.framework(own)
+    target = entry.target
     source = Target(
         id=f"{entry.source.name} on {own}",
         framework=own,

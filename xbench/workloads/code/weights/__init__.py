@@ -1,1 +1,1 @@
-"""How the models of a race come to run on the same weights."""
+"""Make all the models of a race run on the same weights."""

@@ -1,5 +1,8 @@
-"""Which of a contender's weights is which of the baseline's: by name, and else by shape, in the
-order in which their modules are called. Only the proof can confirm a match."""
+"""Pair a contender's weights with the baseline's.
+
+Weights pair by name, and otherwise by shape, in the order in which their modules are called. A
+match is a guess, which only comparing the outputs can confirm.
+"""
 
 import re
 from collections import Counter, defaultdict
@@ -20,7 +23,8 @@ _UNTRAINED = ("frozen", "buffer")
 
 @dataclass(eq=False)
 class _Unit:
-    """A weight, or one gate of it. Several rows are biases that are added."""
+    """The smallest thing that is matched: a whole weight, or one gate of a fused weight. A unit has
+    several `rows` if it stands for biases that are added together."""
 
     rows: list[Rows]
     role: str
@@ -32,10 +36,11 @@ class _Unit:
 
 
 @dataclass(frozen=True)
-class Hints:
-    """What the user, or a failed proof, says about a contender's weights."""
+class MatchHints:
+    """Guidance for matching a contender's weights, from --match or from retries after a failed
+    check."""
 
-    # From its names, or their beginnings, to the baseline's.
+    # This maps the contender's names, or their prefixes, to the baseline's.
     names: Mapping[str, str] = field(default_factory=dict)
     trust_names: bool = True
     swapped: tuple[tuple[str, str], ...] = ()
@@ -45,22 +50,29 @@ class Hints:
 
 @dataclass(frozen=True)
 class WeightSet:
+    """One model's weights, and the calls of its modules, which give the weights an order."""
+
     weights: Weights
     calls: Sequence[ModuleCall]
 
 
 def owner(path: ModulePath, calls: Sequence[ModuleCall]) -> int:
-    """The first call of that module, or of the nearest around it that is called."""
+    """Return the index of the first call of the module at `path`. If that module is never called,
+    use the nearest enclosing module that is."""
     numbered = reversed(list(enumerate(calls)))
     first = {one: index for index, call in numbered for one in (*call.hidden, call.path)}
     return next(first[path[:n]] for n in range(len(path), -1, -1) if path[:n] in first)
 
 
-def _plain(name: str) -> str:
+def _normalized(name: str) -> str:
+    """Normalize a name to lower-case words and numbers joined by dots, without torch.compile's
+    prefix."""
     return ".".join(re.findall(r"[a-z]+|\d+", name.lower().replace("_orig_mod", "")))
 
 
 def _renamed(name: str, names: Mapping[str, str]) -> str:
+    """Replace the longest prefix of a dotted name that --match pairs by the baseline's name for
+    it."""
     for own in sorted(names, key=len, reverse=True):
         if f"{name}.".startswith(f"{own}."):
             return names[own].removesuffix(TRANSPOSED) + name[len(own) :]
@@ -68,10 +80,13 @@ def _renamed(name: str, names: Mapping[str, str]) -> str:
 
 
 def _is_named(name: str, names: Mapping[str, str]) -> bool:
+    """Return whether --match names this weight, or a module that holds it."""
     return any(f"{name}.".startswith(f"{own}.") for own in names)
 
 
 def _units(side: WeightSet, names: Mapping[str, str]) -> list[_Unit]:
+    """Split a model's weights into units to match, in the order in which their modules are
+    called."""
     found: dict[Hashable, tuple[tuple[int, ...], _Unit]] = {}
     weights = side.weights.described.values()
     with_matrix = {weight.module for weight in weights if len(weight.shape) > 1}
@@ -82,17 +97,26 @@ def _units(side: WeightSet, names: Mapping[str, str]) -> list[_Unit]:
         for number, path in enumerate(modules)
     }
     for number, weight in enumerate(weights):
-        role, (height, width) = role_of(weight).replace("table", "matrix"), matrix_shape(weight)
-        role = "shift" if role == "bias" and weight.module not in with_matrix else role
-        role = "frozen" if role == "other" and not weight.trainable else role
-        role = "buffer" if weight.buffer else role
-        size, renamed = height // (len(weight.places) or 1), _renamed(weight.name, names)
+        role = role_of(weight).replace("table", "matrix")
+        if weight.buffer:
+            role = "buffer"
+        elif role == "bias" and weight.module not in with_matrix:
+            role = "shift"
+        elif role == "other" and not weight.trainable:
+            role = "frozen"
+        height, width = matrix_shape(weight)
+        size = height // (len(weight.places) or 1)
+        renamed = _renamed(weight.name, names)
         for part, place in enumerate(weight.places or (-1,)):
             rows = Rows(weight=weight.name, start=part * size, stop=(part + 1) * size)
             key = (weight.module, role, place) if weight.places else weight.name
             module = _renamed(".".join(weight.module), names)
             module = module if weight.places else renamed.rpartition(".")[0]
-            name = _plain(renamed) if role in ("other", *_UNTRAINED) else f"{_plain(module)} {role}"
+            name = (
+                _normalized(renamed)
+                if role in ("other", *_UNTRAINED)
+                else f"{_normalized(module)} {role}"
+            )
             order = (*called[weight.module], place, role not in _LEADING, number)
             unit = _Unit([], role, f"{name} {place}", (size, width))
             found.setdefault(key, (order, unit))[1].rows.append(rows)
@@ -100,7 +124,7 @@ def _units(side: WeightSet, names: Mapping[str, str]) -> list[_Unit]:
 
 
 def _by_anchor(units: list[_Unit]) -> list[list[_Unit]]:
-    """Each matrix, with the vectors that follow it."""
+    """Group each matrix with the vectors that follow it, and set it as those vectors' anchor."""
     groups: list[list[_Unit]] = []
     for unit in units:
         if groups and unit.shape[1] == 1:
@@ -112,9 +136,13 @@ def _by_anchor(units: list[_Unit]) -> list[list[_Unit]]:
 
 
 class _Matcher:
-    def __init__(self, baseline: WeightSet, own: WeightSet, hints: Hints) -> None:
-        self._hints, self.links = hints, list[Link]()
-        self.theirs, self.ours = dict(baseline.weights.described), dict(own.weights.described)
+    """One attempt to pair a contender's weights (`ours`) with the baseline's (`theirs`)."""
+
+    def __init__(self, baseline: WeightSet, own: WeightSet, hints: MatchHints) -> None:
+        self._hints = hints
+        self.links: list[Link] = []
+        self.theirs = dict(baseline.weights.described)
+        self.ours = dict(own.weights.described)
         self._sources = [unit for group in _by_anchor(_units(baseline, {})) for unit in group]
         groups = _by_anchor(_units(own, hints.names))
         for pair in hints.swapped:
@@ -123,15 +151,18 @@ class _Matcher:
         self._targets = [unit for group in groups for unit in group]
 
     def run(self) -> None:
-        self._by_name()
+        """Fill `links` by pairing weights: first by name, then matrices by shape, then vectors."""
+        self._match_by_name()
         for ours, theirs in self._groups(lambda unit: unit.role if unit.shape[1] > 1 else None):
-            self._in_order(ours, theirs)
-        self._loosely(lambda unit: 0 if max(self._weight(unit).shape[1:], default=0) else None)
-        for key in (lambda u: (u.role, self._rank(u)), lambda u: u.role):
+            self._match_in_order(ours, theirs)
+        self._match_raw_parameters(
+            lambda unit: 0 if max(self._weight(unit).shape[1:], default=0) else None
+        )
+        for key in (lambda u: (u.role, self._anchor_key(u)), lambda u: u.role):
             for ours, theirs in self._groups(key):
-                self._in_order(ours, theirs)
-        self._loosely(self._rank)
-        self._loosely(lambda unit: 0)
+                self._match_in_order(ours, theirs)
+        self._match_raw_parameters(self._anchor_key)
+        self._match_raw_parameters(lambda unit: 0)
 
     def _weight(self, unit: _Unit) -> ModelWeight:
         return (self.ours if unit in self._own else self.theirs)[unit.rows[0].weight]
@@ -140,8 +171,9 @@ class _Matcher:
     def _own(self) -> set[_Unit]:
         return set(self._targets)
 
-    def _rank(self, unit: _Unit) -> int:
-        """Equal for vectors that follow matched matrices."""
+    def _anchor_key(self, unit: _Unit) -> int:
+        """Return a key that is equal for vectors whose preceding matrices are matched to each
+        other."""
         anchor = unit.anchor
         if not anchor or not anchor.partners:
             return -1
@@ -151,6 +183,8 @@ class _Matcher:
     def _groups(
         self, key: Callable[[_Unit], Hashable | None]
     ) -> list[tuple[list[_Unit], list[_Unit]]]:
+        """Group the unmatched units by `key`, as pairs of the contender's and the baseline's. A
+        unit whose key is None is left out, and so is any frozen weight or buffer."""
         groups: dict[Hashable, tuple[list[_Unit], list[_Unit]]] = defaultdict(lambda: ([], []))
         for side, units in enumerate((self._targets, self._sources)):
             for unit in units:
@@ -158,23 +192,26 @@ class _Matcher:
                     groups[key(unit)][side].append(unit)
         return list(groups.values())
 
-    def _by_name(self) -> None:
-        named, hints = {unit.name: unit for unit in self._sources}, self._hints
+    def _match_by_name(self) -> None:
+        hints = self._hints
+        named = {unit.name: unit for unit in self._sources}
         by_weight = {unit.rows[0].weight: unit for unit in self._sources}
         chosen = [u for u in self._targets if _is_named(u.rows[0].weight, hints.names)]
         # Each side keeps its own masks and tables, unless the user pairs one by its full name.
         chosen = [u for u in chosen if u.role != "buffer" or u.rows[0].weight in hints.names]
         learned = [unit for unit in self._targets if unit.role != "buffer"]
-        for unit in [*chosen, *(learned if hints.trust_names else ())]:
+        candidates = [*chosen, *learned] if hints.trust_names else chosen
+        for unit in candidates:
             source = named.get(unit.name) or by_weight.get(
                 _renamed(unit.rows[0].weight, hints.names)
             )
             if source and source.role == "buffer" and unit not in chosen:
                 continue
-            if source and not (source.partners or unit.partners) and self._fitted(unit, source):
+            if source and not (source.partners or unit.partners) and self._fit_shapes(unit, source):
                 self._link([unit], [source], by_name=True)
 
-    def _in_order(self, ours: list[_Unit], theirs: list[_Unit]) -> None:
+    def _match_in_order(self, ours: list[_Unit], theirs: list[_Unit]) -> None:
+        """Pair units of equal shape in order, and then fused units with their separate parts."""
         counts = Counter(unit.shape for unit in ours), Counter(unit.shape for unit in theirs)
         for shape in [shape for shape, count in counts[0].items() if counts[1][shape] == count]:
             alike = ([u for u in units if u.shape == shape] for units in (ours, theirs))
@@ -197,16 +234,17 @@ class _Matcher:
             elif exact:
                 self._link(exact[:1], [source])
 
-    def _loosely(self, key: Callable[[_Unit], Hashable | None]) -> None:
-        """A raw weight may stand for one of any role."""
+    def _match_raw_parameters(self, key: Callable[[_Unit], Hashable | None]) -> None:
+        """Pair raw parameters, which belong to no known kind of layer, with units of any role."""
         for ours, theirs in self._groups(key):
             for source in theirs:
                 free = (u for u in ours if not u.partners and "other" in (u.role, source.role))
-                if unit := next((u for u in free if self._fitted(u, source)), None):
+                if unit := next((u for u in free if self._fit_shapes(u, source)), None):
                     self._link([unit], [source])
 
-    def _fitted(self, unit: _Unit, source: _Unit) -> bool:
-        """Whether they can have one shape. It settles how a raw weight's axes lie."""
+    def _fit_shapes(self, unit: _Unit, source: _Unit) -> bool:
+        """Return whether two units can have the same shape. If that takes a choice of a raw
+        parameter's axes, record the choice."""
         ours, theirs = self._weight(unit), self._weight(source)
         if "other" not in (ours.role, theirs.role) or ours.places or theirs.places:
             return unit.shape == source.shape
@@ -217,12 +255,14 @@ class _Matcher:
                         (unit, mine, self.ours),
                         (source, other, self.theirs),
                     ):
-                        table[weight.name], one.shape = weight, matrix_shape(weight)
+                        table[weight.name] = weight
+                        one.shape = matrix_shape(weight)
                         one.rows = [Rows(weight=weight.name, start=0, stop=one.shape[0])]
                     return True
         return False
 
     def _link(self, ours: list[_Unit], theirs: list[_Unit], by_name: bool = False) -> None:
+        """Record that the units `ours`, stacked, hold the same rows as the units `theirs`."""
         for unit in ours:
             unit.partners = theirs
         for source in theirs:
@@ -241,6 +281,7 @@ class _Matcher:
 
 
 def _offsets(units: Sequence[_Unit]) -> Iterator[tuple[_Unit, int]]:
+    """Pair each unit with its first row when the units are stacked."""
     return zip(units, accumulate((unit.shape[0] for unit in units), initial=0), strict=False)
 
 
@@ -249,12 +290,14 @@ def _part(rows: Rows, start: int, stop: int) -> Rows:
 
 
 def _adding_up(units: Sequence[_Unit], whole: _Unit) -> list[_Unit]:
+    """Return the leading units whose rows add up to those of `whole`, or [] if none do."""
     totals = list(accumulate(unit.shape[0] for unit in units))
     return list(units[: totals.index(whole.shape[0]) + 1]) if whole.shape[0] in totals else []
 
 
 def _layouts(weight: ModelWeight, other: ModelWeight) -> Iterator[ModelWeight]:
-    """The likelier first. Against a layer's matrix, a raw one is mostly used as `x @ w`."""
+    """Yield the ways in which a weight's axes may lie, the likeliest first. A raw parameter that
+    stands for a layer's matrix is mostly used as `x @ w`, and so is transposed."""
     rank = len(weight.shape)
     if weight.role != "other" or rank < 2:
         yield weight
@@ -262,16 +305,17 @@ def _layouts(weight: ModelWeight, other: ModelWeight) -> Iterator[ModelWeight]:
     if other.role != "other" and (weight.name, weight.shape) == (other.name, other.shape):
         yield replace(weight, axes=other.axes, output_axes=other.output_axes, flipped=other.flipped)
     ones = next((axis for axis, size in enumerate(weight.shape) if size > 1), 0)
-    as_it_lies = replace(weight, output_axes=ones + 1)
-    turned = replace(weight, axes=(rank - 1, rank - 2, *range(rank - 2)))
-    yield from (turned, as_it_lies) if other.role == "matrix" else (as_it_lies, turned)
+    as_stored = replace(weight, output_axes=ones + 1)
+    transposed = replace(weight, axes=(rank - 1, rank - 2, *range(rank - 2)))
+    yield from (transposed, as_stored) if other.role == "matrix" else (as_stored, transposed)
 
 
 def is_square(weight: ModelWeight) -> bool:
     return len(weight.shape) == 2 and weight.shape[0] == weight.shape[1] > 1
 
 
-def match(baseline: WeightSet, own: WeightSet, hints: Hints) -> Match:
+def match(baseline: WeightSet, own: WeightSet, hints: MatchHints) -> Match:
+    """Pair a contender's weights with the baseline's, following the hints."""
     matcher = _Matcher(baseline, own, hints)
     matcher.run()
     marked = [name for name, theirs in hints.names.items() if theirs.endswith(TRANSPOSED)]
@@ -286,14 +330,15 @@ def match(baseline: WeightSet, own: WeightSet, hints: Hints) -> Match:
     )
 
 
-def with_itself(weights: Weights) -> Match:
+def identity_match(weights: Weights) -> Match:
+    """Return the match that links each weight to itself, as the baseline's weights are."""
     whole = [Rows(weight=n, start=0, stop=matrix_shape(w)[0]) for n, w in weights.described.items()]
     links = [Link(own=rows, sources=[rows], by_name=True) for rows in whole]
     return Match(own=weights, baseline=weights, links=links)
 
 
 def left_over(found: Match) -> tuple[list[ModelWeight], list[ModelWeight]]:
-    """The trainable weights without a partner: the baseline's, and the contender's."""
+    """Return the trainable weights that have no partner: the baseline's, and the contender's."""
     theirs = {rows.weight for link in found.links for rows in link.sources}
     ours = {link.own.weight for link in found.links}
     return (

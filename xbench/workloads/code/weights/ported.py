@@ -13,7 +13,8 @@ from xbench.workloads.code.weights.values import WeightValues
 
 
 class _Fingerprint(NamedTuple):
-    """It does not depend on the order of the values, and those of parts add up to the whole's."""
+    """A hash of a weight's values that ignores their order. The fingerprints of a weight's parts
+    add up to that of the whole."""
 
     # "matrix", "vector", or "constant" for the zeros and ones that most layers start from.
     group: str
@@ -22,8 +23,8 @@ class _Fingerprint(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Held:
-    """The weights whose values both sides have, by each side's names."""
+class CommonWeights:
+    """The weights whose values a contender and the baseline both have, under each side's names."""
 
     baseline: list[str]
     own: list[str]
@@ -42,12 +43,14 @@ def _fingerprints(weights: Weights) -> dict[str, _Fingerprint]:
 
 
 def _sum(prints: Iterable[_Fingerprint], group: str) -> tuple[int, int]:
+    """Return the combined size and hash of the fingerprints in one group."""
     chosen = [one for one in prints if one.group == group]
     return sum(one.size for one in chosen), sum(one.total for one in chosen)
 
 
 def _shared(ours: Mapping[str, _Fingerprint], theirs: Mapping[str, _Fingerprint]) -> list[str]:
-    """Those of ours that they have whole, or fused with others, or in parts."""
+    """Return the names in `ours` whose values `theirs` also has: whole, fused with others, or
+    split."""
     counts = Counter(ours.values()), Counter(theirs.values())
     whole = {one for one in counts[0] if counts[0][one] == counts[1][one]}
     rest = [[one for one in side.values() if one not in whole] for side in (ours, theirs)]
@@ -56,17 +59,19 @@ def _shared(ours: Mapping[str, _Fingerprint], theirs: Mapping[str, _Fingerprint]
     return [name for name, one in ours.items() if one in whole or one.group in regrouped]
 
 
-def held_weights(baseline: Weights, own: Weights) -> Held | None:
-    """None unless the contender has at least half of the baseline's distinctive values."""
+def common_weights(baseline: Weights, own: Weights) -> CommonWeights | None:
+    """Return the weights whose values both models have. Return None unless the contender has at
+    least half of the baseline's values, not counting constant weights."""
     theirs, ours = _fingerprints(baseline), _fingerprints(own)
-    held = Held(_shared(theirs, ours), _shared(ours, theirs))
+    held = CommonWeights(_shared(theirs, ours), _shared(ours, theirs))
     sizes = {name: one.size for name, one in theirs.items() if one.group != "constant"}
     found = sum(sizes.get(name, 0) for name in held.baseline)
     return held if found and 2 * found >= sum(sizes.values()) else None
 
 
 def first_replaced(trial: Trial) -> str | None:
-    """The first of the contender's weights that its links would give other values."""
+    """Return the name of the first of a contender's weights that the trial's match would give other
+    values, or None."""
     values = WeightValues(trial.but(dtype="float64"))
     for name in dict.fromkeys(link.own.weight for link in trial.match.links):
         # Two biases that are added into one have been rounded once more.
@@ -77,7 +82,7 @@ def first_replaced(trial: Trial) -> str | None:
 
 
 def is_coincidence(baseline: Weights, own: Weights) -> bool:
-    """Whether equal values come from equal seeds, and not from a port.
+    """Return whether two models have equal weights because of equal seeds, and not from a port.
 
     Two models that draw from one seed agree weight for weight, until one has another shape.
     """
@@ -92,4 +97,4 @@ def is_coincidence(baseline: Weights, own: Weights) -> bool:
         Weights(described={w.name: w for w in side.learned[agreeing:]}, files=side.files)
         for side in (baseline, own)
     ]
-    return held_weights(*later) is None
+    return common_weights(*later) is None

@@ -9,15 +9,21 @@ from xbench.errors import InputError, unknown
 from xbench.workloads.code.check.diagnosis import ModuleComparison, floats
 from xbench.workloads.code.contender import Contender
 from xbench.workloads.code.trial import Match, ModuleCall
-from xbench.workloads.code.weights.matching import TRANSPOSED, Hints, is_square, left_over, match
-from xbench.workloads.code.weights.ported import first_replaced, held_weights, is_coincidence
+from xbench.workloads.code.weights.matching import (
+    TRANSPOSED,
+    MatchHints,
+    is_square,
+    left_over,
+    match,
+)
+from xbench.workloads.code.weights.ported import common_weights, first_replaced, is_coincidence
 from xbench.workloads.code.weights.values import matrix_shape
 
-_MOST_GUESSES = 40
+_MAX_GUESSES = 40
 
 
 def require_known(names: Mapping[str, str], contenders: Sequence[Contender]) -> None:
-    """Refuse a --match that names no weight or module."""
+    """Raise InputError if --match names a weight or a module that the contenders do not have."""
 
     def known(some: Sequence[Contender]) -> list[str]:
         weights = (name.split(".") for contender in some for name in contender.weights.described)
@@ -36,19 +42,23 @@ def require_known(names: Mapping[str, str], contenders: Sequence[Contender]) -> 
 
 
 class Sharing:
-    """The weights of one contender."""
+    """The search for a match that gives one contender the baseline's weights."""
 
     def __init__(self, contender: Contender, owner: Contender, names: Mapping[str, str]) -> None:
-        """`owner` is the baseline, and `names` are from --match."""
-        self._contender, self._owner, self._hints = contender, owner, Hints(names)
+        """Prepare to match `contender` to `owner`, the baseline. `names` are the pairs of
+        --match."""
+        self._contender = contender
+        self._owner = owner
+        self._hints = MatchHints(names)
         # Whether it came with the baseline's values, which no other match may then replace.
         self._keeps_values = False
 
     def settle(self) -> None:
-        """Match the weights, unless the user has ported them."""
-        contender, theirs = self._contender, self._owner.weights
+        """Give the contender the baseline's weights, unless the user has already ported them."""
+        contender = self._contender
+        theirs = self._owner.weights
         self._rematch(self._hints)
-        held = None if self._hints.names else held_weights(theirs, contender.weights)
+        held = None if self._hints.names else common_weights(theirs, contender.weights)
         if not held:
             return
         moved = first_replaced(contender.trial)
@@ -58,12 +68,15 @@ class Sharing:
             contender.first_moved = moved
             self._run_on_own()
 
-    def _rematch(self, hints: Hints) -> None:
-        self._contender.change(match=match(self._owner.side, self._contender.side, hints))
+    def _rematch(self, hints: MatchHints) -> None:
+        found = match(self._owner.weight_set, self._contender.weight_set, hints)
+        self._contender.change(match=found)
 
     def _run_on_own(self) -> None:
-        contender, theirs = self._contender, self._owner.weights
-        contender.ported = held_weights(theirs, contender.weights)
+        """Drop all links, so that the contender runs on the weights that it came with."""
+        contender = self._contender
+        theirs = self._owner.weights
+        contender.ported = common_weights(theirs, contender.weights)
         by_value = contender.ported.own if contender.ported else []
         contender.change(match=Match(own=contender.weights, baseline=theirs), by_value=by_value)
 
@@ -72,21 +85,28 @@ class Sharing:
         compare_modules: Callable[[Sequence[ModuleCall]], ModuleComparison],
         passes: Callable[[], bool],
     ) -> bool:
-        """Try what names and shapes leave open. A guess stays if more tensors agree with it.
+        """Try the other pairings that names and shapes allow, and return whether one `passes`.
 
-        `compare_modules` is given the baseline's trace if that is known.
+        A guess is built upon if more tensors agree under it. The last try is the contender's own
+        weights. `compare_modules` is given the baseline's trace if that is known.
         """
-        hints, best, tried = self._hints, compare_modules(()), 0
+        hints = self._hints
+        best = compare_modules(())
         guesses = [] if self._keeps_values else _guesses(best, hints)
-        while guesses and (tried := tried + 1) <= _MOST_GUESSES:
-            self._rematch(guess := guesses.pop(0))
+        for _ in range(_MAX_GUESSES):
+            if not guesses:
+                break
+            guess = guesses.pop(0)
+            self._rematch(guess)
             seen = compare_modules(best.theirs.calls)
             improved = seen.agreeing > best.agreeing
             # Quantiles do not show the order of the last module's outputs.
             if (improved or not seen.first.call) and passes():
                 return True
             if improved:
-                hints, best, guesses = guess, seen, _guesses(seen, guess)
+                hints = guess
+                best = seen
+                guesses = _guesses(seen, guess)
         self._rematch(hints)
         found = self._contender.trial.match
         if all(link.by_name for link in found.links) and not any(left_over(found)):
@@ -101,10 +121,15 @@ class Sharing:
         return False
 
 
-def _guesses(seen: ModuleComparison, hints: Hints) -> list[Hints]:
-    found, links = [], {link.own.weight: link for link in seen.match.links}
+def _guesses(seen: ModuleComparison, hints: MatchHints) -> list[MatchHints]:
+    """Return changes to the hints that may fix the first module that differs: reordering flattened
+    features, transposing a square matrix, swapping two layers, or ignoring names."""
+    found = []
+    links = {link.own.weight: link for link in seen.match.links}
     before = seen.theirs.calls[: seen.first.call]
-    for weight in (weight for weight in seen.suspects(reach=0) if not weight.shape[2:]):
+    for weight in seen.suspects(reach=0):
+        if len(weight.shape) > 2:
+            continue
         for outer in _image_axes(before, matrix_shape(weight)[1]):
             found.append(replace(hints, regrouped={**hints.regrouped, weight.name: outer}))
     near = seen.suspects(reach=3)
@@ -122,7 +147,8 @@ def _guesses(seen: ModuleComparison, hints: Hints) -> list[Hints]:
 
 
 def _image_axes(calls: Sequence[ModuleCall], features: int) -> set[int]:
-    """If the latest image has that many values: the outer part of it, in either layout."""
+    """Return the possible sizes of the outer axis, in either layout, of an image that was flattened
+    into `features` values. The guess comes from the latest images in `calls`."""
     values = [v for call in calls for v in floats([*call.inputs, *call.outputs]) if v.shape[2:]]
     last = next((v.shape[1:] for v in reversed(values) if prod(v.shape[1:]) == features), None)
     if last:
