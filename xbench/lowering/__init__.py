@@ -1,1 +1,1 @@
-"""From a graph and an adapter to the one call that is checked and timed."""
+"""Lowering turns a graph and an adapter into the one call that is checked and timed."""

@@ -1,7 +1,7 @@
-"""One function for all shapes of a `vary`, as a user would write it.
+"""Generate one function that serves all the shapes of a `vary`, as a user would write it.
 
-The functions of the single shapes differ only in sizes. Each such size is replaced by an
-expression that reads it from a tensor at hand.
+The functions for the single shapes differ only in literal sizes. Each such size is replaced by an
+expression that reads the size from a tensor in scope.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -13,15 +13,17 @@ from xbench.lowering.case import Case
 from xbench.lowering.codegen import CallSite, Code, Sizes
 
 # Other keywords, such as a padding, choose how a kernel computes, and must be plain numbers.
-_OF_SIZES = ("output_shape", "input_shapes", "stop")
+_SIZE_KEYWORDS = ("output_shape", "input_shapes", "stop")
 
 
 class _NoExpression(Exception):
+    """Raised when a size that varies cannot be computed from the shape of any tensor in scope."""
+
     pass
 
 
 def common_code(cases: Sequence[Case], generate: Callable[[Case, Sizes], Code]) -> Code | None:
-    """None if no one function fits all cases."""
+    """Return generated code that fits the shapes of all the cases, or None if there is none."""
     codes = [generate(case, {}) for case in cases]
     if len({len(code.sites) for code in codes}) > 1:
         return None
@@ -29,7 +31,7 @@ def common_code(cases: Sequence[Case], generate: Callable[[Case, Sizes], Code]) 
         sizes = {
             (number, key): _expression(values, sites)
             for number, sites in enumerate(zip(*(code.sites for code in codes), strict=True))
-            for key in _OF_SIZES
+            for key in _SIZE_KEYWORDS
             if len(set(values := [site.literals.get(key) for site in sites])) > 1
         }
     except _NoExpression:
@@ -39,6 +41,7 @@ def common_code(cases: Sequence[Case], generate: Callable[[Case, Sizes], Code]) 
 
 
 def _expression(values: Sequence[Any], sites: Sequence[CallSite]) -> str:
+    """Return source code that evaluates to `values[i]` at the call site `sites[i]`, for each i."""
     if len(set(values)) == 1:
         return repr(values[0])
     if all(isinstance(value, tuple) and len(value) == len(values[0]) for value in values):
@@ -46,14 +49,17 @@ def _expression(values: Sequence[Any], sites: Sequence[CallSite]) -> str:
         return f"({', '.join(parts)},)"
     if not all(isinstance(value, int) for value in values):
         raise _NoExpression
-    fits = [fit for text, sizes in _sizes_at_hand(sites) if (fit := _linear(values, text, sizes))]
+    fits = [
+        fit for text, sizes in _available_sizes(sites) if (fit := _linear_fit(values, text, sizes))
+    ]
     if not fits:
         raise _NoExpression
     return min(fits, key=lambda fit: fit[0])[1]
 
 
-def _sizes_at_hand(sites: Sequence[CallSite]) -> Iterator[tuple[str, list[int]]]:
-    """Each axis that changes, and each product of a tensor's axes that do."""
+def _available_sizes(sites: Sequence[CallSite]) -> Iterator[tuple[str, list[int]]]:
+    """Yield an expression, and its value in each shape, for every tensor axis that varies and for
+    every product of one tensor's varying axes."""
     for symbol, first in sites[0].shapes.items():
         shapes = [site.shapes.get(symbol, ()) for site in sites]
         if any(len(shape) != len(first) for shape in shapes):
@@ -65,8 +71,11 @@ def _sizes_at_hand(sites: Sequence[CallSite]) -> Iterator[tuple[str, list[int]]]
                 yield text, [prod(shape[axis] for axis in axes) for shape in shapes]
 
 
-def _linear(values: Sequence[int], text: str, sizes: Sequence[int]) -> tuple[int, str] | None:
-    """The values as a function of the sizes, after how far-fetched that function is."""
+def _linear_fit(values: Sequence[int], text: str, sizes: Sequence[int]) -> tuple[int, str] | None:
+    """Write `values` as a linear function of `sizes`, whose expression is `text`.
+
+    Return a rank (lower is simpler) and the new expression, or None if no such function fits.
+    """
     pairs = list(zip(values, sizes, strict=True))
     (value, size), (last_value, last_size) = min(pairs), max(pairs)
     if all(v == s for v, s in pairs):
@@ -76,5 +85,7 @@ def _linear(values: Sequence[int], text: str, sizes: Sequence[int]) -> tuple[int
     factor = (last_value - value) // (last_size - size or 1)
     rest = value - factor * size
     if all(v == factor * s + rest for v, s in pairs):
-        return 1 + bool(rest), f"{text} * {factor}" + f" + {rest}" * bool(rest)
+        if rest:
+            return 2, f"{text} * {factor} + {rest}"
+        return 1, f"{text} * {factor}"
     return None

@@ -1,4 +1,4 @@
-"""A framework's adapter, loaded, with the kernels that plugins add and its known gaps."""
+"""Load a framework's adapter and the kernels that plugins add, and apply its declared gaps."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -24,17 +24,21 @@ from xbench.plugin.variants import Variants, in_force
 
 @dataclass(frozen=True)
 class Backend:
+    """Holds a loaded framework: its adapter class, its kernel for each op, and its variants."""
+
     framework: Framework
     adapter_class: type[Adapter]
     kernels: dict[str, Function]
     variants: Variants
+    # The name of the variant that the target chose, by op or by `op@shape`.
     chosen: Mapping[str, str]
 
     @classmethod
     def load(
         cls, name: str, plugins: Plugins, chosen: Mapping[str, str] = MappingProxyType({})
     ) -> "Backend":
-        """This imports the framework. `chosen` are a target's variants."""
+        """Import the named framework and collect its kernels. `chosen` holds the kernel variants
+        that a target asks for."""
         framework = plugins.framework(name)
         if isinstance(framework.adapter, str):
             module, _, attribute = framework.adapter.partition(":")
@@ -44,8 +48,9 @@ class Backend:
         kernels = {op: k for op, k in adapter_class.kernels.items() if plugins.serves(k, op)}
         for plugin, added in plugins.ask("xbench_kernels", framework=framework.name):
             # A misspelt op would leave the original in place, to race against itself.
-            for op in added.keys() - (names := [*plugins.ops, *OTHER_KERNELS]):
-                raise InputError(f"{plugin}: {unknown('op', op, names)}")
+            names = [*plugins.ops, *OTHER_KERNELS]
+            if misspelt := added.keys() - names:
+                raise InputError(f"{plugin}: {unknown('op', next(iter(misspelt)), names)}")
             kernels |= added
         variants = plugins.variants(framework.name)
         for key, variant in chosen.items():
@@ -54,7 +59,7 @@ class Backend:
         return cls(framework, adapter_class, kernels, variants, chosen)
 
     def variant_kernels(self, graph: Graph) -> dict[str, Function]:
-        """By the name of each layer that has one."""
+        """Return the kernel of each layer for which the target chose a variant, by layer name."""
         return {
             node.name: resolve_name(v.kernel) if isinstance(v.kernel, str) else v.kernel
             for node, _, v in in_force(self.chosen, self.variants, graph)
@@ -62,7 +67,8 @@ class Backend:
 
     @contextmanager
     def known_refusals(self) -> Iterator[None]:
-        """Turn the errors that are declared as gaps into Unsupported."""
+        """Raise Unsupported in place of any error that matches one of the framework's known
+        gaps."""
         try:
             yield
         except Exception as error:
@@ -72,13 +78,14 @@ class Backend:
             raise
 
     def require_support(self, case: Case, settings: Settings) -> None:
-        """Raises Unsupported if it is known beforehand that this case cannot run."""
+        """Raise Unsupported if the case is known in advance not to run with these settings."""
         if settings.tf32 and Device(settings.device).is_host:
             raise Unsupported("TF32 exists only on GPUs")
         if case.optimizer == "adamw" and case.dtype == "float16":
             raise Unsupported("AdamW's epsilon is zero in float16; use mixed_float16")
         if case.dtype == "float64" and case.graph.quantized:
             raise Unsupported("quantized kernels give float32 at most; use that dtype")
+        # A gap for certain ops does not apply to a kernel that a plugin has replaced.
         own = self.adapter_class.kernels
         for node in case.graph.nodes:
             op = node.op.kernel_name

@@ -1,4 +1,4 @@
-"""One thing to measure, whichever target measures it."""
+"""Defines `Case`, which describes what a suite's row computes, whichever target runs it."""
 
 import hashlib
 import json
@@ -22,7 +22,10 @@ from xbench.ops.quantization import quantized_bytes
 
 @dataclass(frozen=True)
 class Case:
-    """A graph without nodes stands for feeding its inputs, and nothing more."""
+    """Describes what a row computes: a graph of layers, with its phase, dtype and values.
+
+    If the graph has no nodes, the row only feeds the graph's inputs to the device.
+    """
 
     graph: Graph
     phase: Phase
@@ -34,14 +37,15 @@ class Case:
     learning_rate: float = 1e-7
     # The .npy files that stand in for seeded values, by the name of an input or a weight.
     files: Mapping[str, str] = field(default_factory=dict)
+    # Which random values to use: the timed ones, others like them, or widely spread ones.
     draw: Draw = "usual"
-    # With `vary`, the engine's call is a pass over these graphs. `graph` is the one at `index`:
-    # the last, but for a check of an earlier one.
+    # With `vary`, one timed call runs each of these graphs. `graph` is the one at `index`, which
+    # is the last, except while an earlier shape is checked.
     varied: tuple[Graph, ...] = ()
     index: int = -1
 
     def __post_init__(self) -> None:
-        # A copy with another graph is a case of that graph alone. So is one whose shapes are equal.
+        # A case stops varying if a copy replaces its graph, or if all its graphs are equal.
         graph, varied = self.graph, self.varied
         if varied and (varied[self.index] != graph or all(other == graph for other in varied)):
             object.__setattr__(self, "varied", ())
@@ -49,12 +53,12 @@ class Case:
 
     @property
     def shapes(self) -> int:
-        """How many of the user's calls make one of the engine's."""
+        """The number of input shapes that one timed call runs, which is 1 without `vary`."""
         return len(self.varied) or 1
 
     @property
     def identity(self) -> str:
-        """Equal for cases that compute the same thing on the same values."""
+        """A string that is equal for cases that compute the same thing on the same values."""
         return " ".join([self.key, *self.files.values()])
 
     @property
@@ -63,33 +67,38 @@ class Case:
 
     @property
     def touches_all_bytes(self) -> bool:
-        """A view, or a lookup in a table, does not."""
-        nodes, inputs = self.graph.nodes, self.graph.inputs.values()
-        floats = all(tensor.kind == "float" for tensor in inputs)
+        """Whether this is a single layer that must move all the bytes of its tensors. A view or a
+        lookup in a table need not."""
+        nodes = self.graph.nodes
+        floats = all(tensor.kind == "float" for tensor in self.graph.inputs.values())
         return len(nodes) == 1 and not nodes[0].op.may_be_free and floats
 
     @property
     def at_each_shape(self) -> "list[Case]":
+        """One case for each shape of a `vary`, with `graph` set to that shape's graph. Each still
+        holds all the shapes, and the last is this case."""
         earlier = enumerate(self.varied[:-1])
         return [*(replace(self, graph=graph, index=index) for index, graph in earlier), self]
 
     @cached_property
     def apart(self) -> "list[Case]":
-        """Each shape as a case by itself."""
+        """A separate case without `vary` for each shape. The list is empty if no shape varies."""
         return [replace(self, graph=graph, varied=(), index=-1) for graph in self.varied]
 
     def with_graphs(self, change: Callable[[Graph], Graph]) -> "Case":
+        """Return a copy in which `change` is applied to the graph of every shape."""
         varied = tuple(map(change, self.varied))
         return replace(
             self, graph=varied[self.index] if varied else change(self.graph), varied=varied
         )
 
     def of_layer(self, position: int) -> "Case":
+        """Return the case that runs only the layer at this position in the graph."""
         return self.with_graphs(lambda graph: graph.alone(graph.nodes[position]))
 
     @property
     def variables(self) -> list[str]:
-        """The inputs and weights whose gradients this phase computes."""
+        """The names of the inputs and weights whose gradients this case's phase computes."""
         inputs = self.graph.differentiable_inputs if self.phase.has_input_gradients else []
         return inputs + (
             self.graph.differentiable_weights if self.phase.has_weight_gradients else []
@@ -97,8 +106,11 @@ class Case:
 
     @property
     def negated(self) -> bool:
-        """Backward keeps what forward saved, so all that can be new is the output gradient. Its
-        negative needs no new reference."""
+        """Whether new values are made by negating the output gradient.
+
+        A backward call reuses what forward saved, so only the output gradient can change. Negating
+        that gradient needs no new reference.
+        """
         return self.draw == "new" and not self.phase.runs_forward
 
     @property
@@ -115,16 +127,17 @@ class Case:
         macs = graph.macs if self.phase.runs_forward else 0
         if self.phase.has_gradients:
             for node in graph.nodes:
-                inputs = sum(graph.tensors[name].needs_gradient for name in node.inputs)
+                inputs = 0
+                if self.phase.has_input_gradients:
+                    inputs = sum(graph.tensors[name].needs_gradient for name in node.inputs)
                 trains = any(weight.trainable for weight in graph.node_weights(node).values())
                 weights = trains and self.phase.has_weight_gradients
-                inputs *= self.phase.has_input_gradients
                 macs += node.op.backward_macs(graph.input_shapes(node), inputs, weights)
         return 2 * macs
 
     @cached_property
     def bytes(self) -> int:
-        """The size of what the call takes and gives: the least that it could move."""
+        """The bytes that a call reads and returns, which is the least memory that it could move."""
         if self.varied:
             return sum(one.bytes for one in self.apart)
         graph = self.graph
@@ -137,14 +150,17 @@ class Case:
 
     @property
     def _weight_bytes(self) -> int:
-        graph, read = self.graph, dict[tuple[str, str | None], int]()
+        graph = self.graph
+        read: dict[tuple[str, str | None], int] = {}
         for node in graph.nodes:
             for local_name, weight in graph.node_weights(node).items():
                 size = prod(weight.shape)
-                if scheme := node.op.quantization_scheme if local_name == "weight" else None:
+                scheme = node.op.quantization_scheme if local_name == "weight" else None
+                if scheme:
                     held = quantized_bytes(weight.shape, scheme)
-                else:  # a lookup reads only the rows that it gives
-                    size = min(size, node.output.size) if isinstance(node.op, Embedding) else size
+                else:
+                    if isinstance(node.op, Embedding):  # A lookup reads only the rows it returns.
+                        size = min(size, node.output.size)
                     held = size * item_bytes(self.dtype)
                 key = node.weight_name(local_name), scheme
                 read[key] = max(read.get(key, 0), held)
@@ -156,16 +172,16 @@ class Case:
 
     @property
     def total_batch(self) -> int:
-        """In one of the engine's calls."""
+        """The batch size summed over all the shapes that one timed call runs."""
         return sum(graph.batch for graph in self.varied) or self.batch
 
     @cached_property
     def tokens(self) -> int:
-        """In one of the engine's calls: the ids of an input that an embedding looks up."""
+        """The number of input ids that an embedding looks up in one timed call, over all shapes."""
         return sum(graph.tokens for graph in self.varied or [self.graph])
 
     def on_target(self, target: str, dtype: str | None) -> "Case":
-        """As that target runs it, given the dtype that it asks for."""
+        """Return this case in the target's own dtype, if the target asks for one."""
         return replace(self, dtype=dtype) if dtype else self
 
     @property
@@ -187,7 +203,8 @@ class Case:
 
     @cached_property
     def key(self) -> str:
-        """Equal for cases that compute the same thing, whatever their layers are called."""
+        """A hash that is equal for cases that compute the same thing, whatever their layers'
+        names."""
         if self.varied:
             return _digest([self.index, *(one.key for one in self.apart)])
         graph = self.graph
@@ -196,7 +213,7 @@ class Case:
         def described(name: str) -> list[object]:
             tensor = graph.tensors[name]
             found = [tensor.shape, tensor.kind, tensor.order, tensor.channels, name in self.files]
-            return [*found, *(tensor.bounds if graph.nodes[1:] else ())]
+            return [*found, *(tensor.bounds if len(graph.nodes) > 1 else ())]
 
         nodes = [
             [
@@ -212,5 +229,5 @@ class Case:
         return _digest([list(map(described, graph.inputs)), nodes, variables, settings])
 
 
-def _digest(facts: list[object]) -> str:
-    return hashlib.sha256(json.dumps(facts).encode()).hexdigest()[:16]
+def _digest(description: list[object]) -> str:
+    return hashlib.sha256(json.dumps(description).encode()).hexdigest()[:16]

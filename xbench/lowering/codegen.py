@@ -1,7 +1,8 @@
-"""The one walk over a graph for targets: it writes a straight-line Python function.
+"""Write a graph as a straight-line Python function that calls an adapter's kernels.
 
 Such a function costs what hand-written code costs, every tracing compiler can follow it, and it
-can be printed. It holds no text of the user's: its names are numbered, its values are literals.
+can be printed. It holds no code from the user: its names are numbered, and its values are literals.
+This is the only walk over a graph that targets use.
 """
 
 import inspect
@@ -34,12 +35,12 @@ from xbench.ops.structure import Contiguous, Reshape, Transpose
 from xbench.plugin.adapter import Adapter, Function
 
 Kernels = Mapping[str, Function]
-NONE: Mapping[str, Any] = MappingProxyType({})
+EMPTY: Mapping[str, Any] = MappingProxyType({})
 
 
 @dataclass(frozen=True)
 class Slot:
-    """One tensor that the function takes."""
+    """Describes one tensor that a generated function takes, such as an input or a weight."""
 
     symbol: str
     kind: Literal["input", "weight", "constant", "key", "packed"]
@@ -47,25 +48,31 @@ class Slot:
     dtype: str
     placement: Placement
     constant: Array | None = None
-    # The layer whose weights are packed.
+    # For a packed slot, this is the layer whose weights it holds.
     node: Node | None = None
 
 
 @dataclass(frozen=True)
 class CallSite:
-    """One call of a kernel in the source."""
+    """Describes one call of a kernel in the source of a generated function."""
 
-    # The shapes of the tensors that are at hand there, by symbol, the kernel's operands first.
+    # The shapes of the tensors in scope, by symbol. The kernel's operands come first.
     shapes: dict[str, Shape]
+    # The plain values that the kernel gets, by keyword.
     literals: dict[str, Any]
 
 
-# Expressions to write in place of literals, by the number of a site and a keyword.
+# Expressions to write in place of literals, by the index of a call site and a keyword.
 Sizes = Mapping[tuple[int, str], str]
 
 
 @dataclass(frozen=True)
 class Code:
+    """Holds the source of a generated `network(variables, fixed, state)`, and its arguments' slots.
+
+    Gradients are wanted for `variables`, each call returns new `state`, and the rest is `fixed`.
+    """
+
     source: str
     # The functions that the source calls, by the names that it uses.
     kernels: dict[str, Function]
@@ -75,6 +82,7 @@ class Code:
     sites: list[CallSite]
 
     def function(self) -> Function:
+        """Compile the source, and return the Python function that it defines."""
         filename = f"<xbench program {hash(self.source):x}>"
         # Tracing compilers look up the source lines of what they trace.
         linecache.cache[filename] = (0, None, self.source.splitlines(keepends=True), filename)
@@ -96,10 +104,11 @@ def generate(
     case: Case,
     adapter: Adapter,
     kernels: Kernels,
-    variants: Kernels = NONE,
+    variants: Kernels = EMPTY,
     sizes: Sizes | None = None,
 ) -> Code:
-    """`kernels` are by op, and `variants` by the name of a layer."""
+    """Write the function that runs the case's graph. `kernels` are keyed by op, and `variants` by
+    layer name."""
     return _FunctionWriter(case, adapter, kernels, variants, sizes or {}).write()
 
 
@@ -108,16 +117,22 @@ def _as_tuple(symbols: list[str]) -> str:
 
 
 class _FunctionWriter:
+    """Walks a graph once, and writes the Python statements that call each layer's kernel."""
+
     def __init__(
         self, case: Case, adapter: Adapter, kernels: Kernels, variants: Kernels, sizes: Sizes
     ) -> None:
-        self._variants, self._sizes = variants, sizes
+        self._case = case
+        self._graph = case.graph
+        self._adapter = adapter
+        self._kernels = kernels
+        self._variants = variants
+        self._sizes = sizes
         self._sites: list[CallSite] = []
         self._input_shapes: dict[str, Shape] = {}
-        self._case, self._graph, self._adapter, self._kernels = case, case.graph, adapter, kernels
-        self._mixed = compute_dtype(case.dtype) != case.dtype
+        self._mixed_precision = compute_dtype(case.dtype) != case.dtype
         self._values = case.values
-        self._used: dict[str, Function] = {}
+        self._used_functions: dict[str, Function] = {}
         self._slots: dict[str, Slot] = {}
         self._state: list[Slot] = []
         self._symbols: dict[str, str] = {}
@@ -129,17 +144,17 @@ class _FunctionWriter:
             slot = self._slot("input", name, dtype, place_tensor(tensor, self._adapter))
             self._symbols[name] = slot.symbol
             self._input_shapes[slot.symbol] = slot.placement.shape(tensor.shape)
-        readers = Counter(name for node in graph.nodes for name in node.inputs)
+        readers_left = Counter(name for node in graph.nodes for name in node.inputs)
         strided_output, strided_gradients = self._may_give_views()
         body = [
-            [f"{self._symbols[name]} = {self._dense(self._symbols[name], tensor)}"]
+            [f"{self._symbols[name]} = {self._contiguous(self._symbols[name], tensor)}"]
             for name, tensor in graph.inputs.items()
             if strided_gradients and name in self._case.variables
         ]
-        body += [self._statement(node, readers) for node in graph.nodes]
+        body += [self._statement(node, readers_left) for node in graph.nodes]
         output = self._symbols[graph.nodes[-1].name]
         if strided_output and self._case.phase.runs_forward and graph.output.shape:
-            output = self._dense(output, graph.output)
+            output = self._contiguous(output, graph.output)
 
         variables = [self._slots[name] for name in self._case.variables]
         taken = {slot.symbol for slot in (*variables, *self._state)}
@@ -150,12 +165,19 @@ class _FunctionWriter:
         lines += [line for statement in body for line in statement]
         lines.append(f"return {output}, {symbols['state']}")
         source = "def network(variables, fixed, state):\n" + "".join(f"    {x}\n" for x in lines)
-        used = {**self._used, "size_of": self._adapter.size_of} if self._sizes else self._used
+        used = (
+            {**self._used_functions, "size_of": self._adapter.size_of}
+            if self._sizes
+            else self._used_functions
+        )
         return Code(source, used, variables, fixed, self._state, self._sites)
 
     def _may_give_views(self) -> tuple[bool, bool]:
-        """Whether the output, and the inputs' gradients, may lie otherwise than the next row takes
-        them. Then this row pays for the copy, as it does in a framework without strides."""
+        """Return whether the output, and whether the inputs' gradients, may be strided views.
+
+        The next layer's row takes contiguous tensors, so this row must then pay for the copy, as it
+        does in a framework without strides.
+        """
         if not (self._adapter.strided and {"reshape", "transpose"} <= self._kernels.keys()):
             return False, False
         graph = self._graph
@@ -170,8 +192,11 @@ class _FunctionWriter:
             leaves_layout or any(node.op.traits.strided_gradients for node in graph.nodes),
         )
 
-    def _dense(self, expression: str, tensor: Tensor) -> str:
-        """Flattening copies a strided tensor and no other, and does the same to its gradient."""
+    def _contiguous(self, expression: str, tensor: Tensor) -> str:
+        """Return an expression that makes the tensor contiguous, by flattening and reshaping it.
+
+        Flattening copies a tensor only if it is strided, and does the same to its gradient.
+        """
         rank = len(tensor.shape)
         last = place_tensor(tensor, self._adapter).channels_last_strides
         axes = channels_last_axes(rank) if last else tuple(range(rank))
@@ -179,7 +204,7 @@ class _FunctionWriter:
         held = Placement(axes).shape(tensor.shape)
         flat = (prod(held),)
         steps: list[tuple[Op, Shape, Shape]] = [(Reshape(shape=(1,)), held, flat)]
-        if Contiguous.name in self._kernels:  # evenly spaced values flatten without a copy
+        if Contiguous.name in self._kernels:  # Evenly spaced values flatten without a copy.
             steps.append((Contiguous(), flat, flat))
         steps.append((Reshape(shape=held[1:] or (1,)), flat, held))
         for op, old, new in steps:
@@ -200,7 +225,8 @@ class _FunctionWriter:
         array = within_range(array, dtype) if kind == "float" else array
         return self._slot("constant", name, dtype, Placement(tuple(range(array.ndim))), array)
 
-    def _statement(self, node: Node, readers: Counter[str]) -> list[str]:
+    def _statement(self, node: Node, readers_left: Counter[str]) -> list[str]:
+        """Return the lines of source that run one layer, and count its inputs as read."""
         graph = self._graph
         operands = [graph.tensors[name] for name in node.inputs]
         order = operand_order(node, operands)
@@ -208,14 +234,16 @@ class _FunctionWriter:
         held = [
             place_tensor(replace(t, order=order), self._adapter).shape(t.shape) for t in operands
         ]
-        op, shapes = node.op, graph.input_shapes(node)
+        op = node.op
+        shapes = graph.input_shapes(node)
         placement = Placement(tuple(range(len(shapes[0]) if shapes else 0)))
         if order == "image":
             placement = place_tensor(replace(operands[0], order=order), self._adapter)
         if op.traits.aligns_axes:
             for index, wanted in enumerate(aligned_shapes(held)):
                 if wanted != held[index]:
-                    reshape, old = Reshape(shape=wanted[1:]), [held[index]]
+                    reshape = Reshape(shape=wanted[1:])
+                    old = [held[index]]
                     arguments[index] = self._call(reshape, [arguments[index]], old, old, wanted, {})
             held, shapes = aligned_shapes(held), aligned_shapes(shapes)
         if steps := op.split_in_two(shapes):
@@ -230,10 +258,11 @@ class _FunctionWriter:
         if order == "image":
             op = op.on_axes(placement.axes)
         if node.output.order == "flat" and order == "image" and self._strided_channels_last:
-            shape, axes = held[0], channels_last_axes(len(held[0]))
+            shape = held[0]
+            axes = channels_last_axes(len(shape))
             arguments = [self._transposed(arguments[0], shape, axes)]
             held = [Placement(axes).shape(shape)]
-        if self._mixed and op.traits.loss_target:
+        if self._mixed_precision and op.traits.loss_target:
             arguments = [
                 self._cast(argument, "float32") if tensor.kind == "float" else argument
                 for argument, tensor in zip(arguments, operands, strict=True)
@@ -250,29 +279,32 @@ class _FunctionWriter:
         )
 
         # Free each activation after its last reader, as code that rebinds `x` does.
-        readers.subtract(node.inputs)
-        spent = [
+        readers_left.subtract(node.inputs)
+        unneeded = [
             self._symbols[name]
             for name in dict.fromkeys(node.inputs)
-            if not readers[name] and name not in graph.inputs
+            if not readers_left[name] and name not in graph.inputs
         ]
-        symbol = self._symbols[node.name] = spent[0] if spent else f"x{len(self._symbols)}"
+        symbol = self._symbols[node.name] = unneeded[0] if unneeded else f"x{len(self._symbols)}"
         lines = [f"{', '.join([symbol, *updated])} = {call}"]
-        if self._mixed and op.float32_weights:
+        if self._mixed_precision and op.float32_weights:
             lines.append(f"{symbol} = {self._cast(symbol, compute_dtype(self._case.dtype))}")
-        return lines + [f"del {name}" for name in spent[1:]]
+        return lines + [f"del {name}" for name in unneeded[1:]]
 
     @property
     def _strided_channels_last(self) -> bool:
         return self._adapter.strided and self._adapter.settings.layout == "channels_last"
 
     def _tensors(self, node: Node) -> tuple[dict[str, str], list[str]]:
-        """The node's own tensors by keyword, and the symbols that its kernel gives new values."""
-        graph, dtype = self._graph, self._case.dtype
+        """Return the expressions for a layer's weights, constants and random key, by keyword, and
+        the symbols of the state that its kernel updates."""
+        graph = self._graph
+        dtype = self._case.dtype
         wanted = inspect.signature(
             self._variants.get(node.name) or self._kernel(node.op.kernel_name)
         ).parameters
-        tensors, state = {}, []
+        tensors = {}
+        state = []
         for local_name, weight in graph.node_weights(node).items():
             if local_name == "weight" and node.op.quantization_scheme:
                 tensors[local_name] = self._packed(node).symbol
@@ -286,7 +318,8 @@ class _FunctionWriter:
             if slot.dtype != compute_dtype(dtype) and not node.op.float32_weights:
                 expression = self._cast(expression, compute_dtype(dtype))
             tensors[local_name] = expression
-            state += [slot] if weight.updated else []
+            if weight.updated:
+                state.append(slot)
         for name, array in node.op.constants(graph.input_shapes(node)).items():
             if name in wanted:
                 if not node.op.traits.typed_tables:
@@ -320,19 +353,24 @@ class _FunctionWriter:
         held: list[Shape],
         output_shape: Shape,
         tensors: dict[str, str],
-        kinds: Mapping[str, Any] = NONE,
+        kinds: Mapping[str, Any] = EMPTY,
         variant: Function | None = None,
     ) -> str:
-        """`shapes` are the inputs' as written; `held` and `output_shape` are as they lie."""
+        """Return the source of one kernel call, with only the keywords that the kernel takes.
+
+        `shapes` are the inputs' shapes with axes as written. `held` (the same shapes) and
+        `output_shape` have their axes in the order in which the target holds them.
+        """
         name = op.kernel_name
         kernel = variant or self._kernel(name)
         parameters = inspect.signature(kernel).parameters
         require_features(op, shapes, parameters)
-        if not name.isidentifier() or name in ("cast", "size_of"):  # the adapter's own
+        # The source uses the names `cast` and `size_of` for the adapter's own methods.
+        if not name.isidentifier() or name in ("cast", "size_of"):
             name = f"kernel{list(self._kernels).index(name)}"
         if variant:
             name += f"_variant{list(self._variants.values()).index(variant)}"
-        self._used[name] = kernel
+        self._used_functions[name] = kernel
         settings = self._adapter.settings
         literals = {
             "channels_last": settings.layout == "channels_last",
@@ -342,7 +380,7 @@ class _FunctionWriter:
             "key": None,
             **kinds,
             **op.arguments(shapes),
-            "bias": None,  # a tensor or None, never the attribute's true or false
+            "bias": None,  # A kernel gets a tensor or None, never the op's boolean attribute.
         }
         literals = {key: value for key, value in literals.items() if key in parameters}
         site = len(self._sites)
@@ -359,6 +397,7 @@ class _FunctionWriter:
         return f"{name}({', '.join([*arguments, *(f'{k}={v}' for k, v in keywords.items())])})"
 
     def _in_order(self, name: str, order: Order) -> str:
+        """Return an expression for the named tensor, transposed if needed to the given order."""
         tensor = self._graph.tensors[name]
         held = place_tensor(tensor, self._adapter)
         wanted = place_tensor(replace(tensor, order=order), self._adapter)
@@ -372,5 +411,5 @@ class _FunctionWriter:
         return self._call(Transpose(axes=axes), [expression], [shape], [shape], output_shape, {})
 
     def _cast(self, expression: str, dtype: str) -> str:
-        self._used["cast"] = self._adapter.cast
+        self._used_functions["cast"] = self._adapter.cast
         return f"cast({expression}, {dtype!r})"

@@ -1,4 +1,4 @@
-"""What kind of thing went wrong, for code that must tell without reading the message."""
+"""Classifies failures, so that code can tell them apart without reading their messages."""
 
 from enum import StrEnum
 
@@ -6,6 +6,8 @@ from xbench.errors import Unsupported
 
 
 class Fault(StrEnum):
+    """Names the kind of thing that went wrong in a call, such as a wrong shape or dtype."""
+
     SHAPE = "shape"
     DTYPE = "dtype"
     DEVICE = "device"
@@ -17,4 +19,6 @@ class Fault(StrEnum):
 
 
 class NoKernel(Unsupported):
+    """Raised when an adapter has no kernel for an op that a case uses."""
+
     fault = Fault.NO_KERNEL

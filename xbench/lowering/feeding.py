@@ -1,4 +1,4 @@
-"""Bring inputs from the host on every call."""
+"""Move a case's inputs from host arrays to the device on every call, as its `feed` asks."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -20,13 +20,18 @@ _ALIGNMENT = 64
 
 @dataclass(frozen=True)
 class Feeder:
+    """Holds one input's host array, and the call that makes a tensor from that array."""
+
     host: Array
     placement: Placement
     call: Callable[[], Any]
 
 
 def make_feeders(case: Case, adapter: Adapter) -> dict[str, Feeder]:
-    feeders, on_host = {}, Device(adapter.settings.device).is_host
+    """Return a feeder for each input of the case, by the input's name. Raises Unsupported if the
+    device or the dtype rules out the case's way of feeding."""
+    feeders = {}
+    on_host = Device(adapter.settings.device).is_host
     for name, tensor in case.graph.inputs.items():
         dtype = input_dtype(case, name, adapter)
         if case.feed == "zero_copy" and not on_host:

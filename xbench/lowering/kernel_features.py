@@ -1,7 +1,7 @@
-"""The rarer features of ops, which a kernel opts in to by taking a keyword.
+"""Refuse a layer that uses a rare feature of its op, unless the kernel opts in with a keyword.
 
-An adapter can so begin with simple kernels. A layer that needs more is then `unsupported`, where a
-kernel that ignored the feature would compute something else.
+This lets an adapter begin with simple kernels. A layer that needs more is `unsupported`, because
+a kernel that ignored the feature would compute something else.
 """
 
 from collections.abc import Collection

@@ -1,4 +1,4 @@
-"""A quantized layer's weights, as an adapter gets them to pack."""
+"""Prepare a quantized layer's weights for an adapter to pack."""
 
 import numpy as np
 
@@ -9,6 +9,7 @@ from xbench.plugin.adapter import Quantized
 
 
 def quantized(slot: Slot, values: Values) -> Quantized:
+    """Quantize the weight of the slot's layer, and return the integers, scales and bias."""
     node, graph = slot.node, values.graph
     assert node
     op, shapes = node.op, graph.input_shapes(node)

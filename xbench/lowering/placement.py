@@ -14,16 +14,19 @@ def channels_last_axes(rank: int) -> Shape:
 
 
 def inverse(axes: Shape) -> Shape:
+    """Return the permutation of axes that undoes `axes`."""
     return tuple(map(axes.index, range(len(axes))))
 
 
 @dataclass(frozen=True)
 class Placement:
+    """Describes how a target lays a tensor out, and converts arrays to and from that layout."""
+
     # The target's axis i is axis axes[i] as written.
     axes: Shape
-    # The last axis holds a channels-last image with this many channels, flattened.
+    # If not 0, the last axis holds a flattened channels-last image with this many channels.
     flat_channels: int = 0
-    # Axis 1 is the innermost in memory.
+    # If true, axis 1 is the innermost in memory.
     channels_last_strides: bool = False
 
     def shape(self, written: Shape) -> Shape:
@@ -51,6 +54,7 @@ def _dense(array: Array) -> Array:
 
 
 def place_tensor(tensor: Tensor, adapter: Adapter) -> Placement:
+    """Return the layout in which the adapter holds an input or an activation."""
     unchanged = tuple(range(len(tensor.shape)))
     if tensor.order == "plain" or adapter.settings.layout != "channels_last":
         return Placement(unchanged)
@@ -62,6 +66,7 @@ def place_tensor(tensor: Tensor, adapter: Adapter) -> Placement:
 
 
 def place_weight(graph: Graph, node: Node, local_name: str, adapter: Adapter) -> Placement:
+    """Return the layout in which the adapter holds one of a layer's weights."""
     rank = len(graph.weights[node.weight_name(local_name)].shape)
     wanted = adapter.weight_axes(node.op.name, local_name)
     axes = wanted or tuple(range(rank))

@@ -1,4 +1,4 @@
-"""Put a case's tensors on the device, and make its call."""
+"""Put a case's tensors on the device, and build the call that is checked and timed."""
 
 from dataclasses import replace
 from functools import partial
@@ -8,7 +8,7 @@ from xbench.graph.dtypes import representable
 from xbench.graph.phase import Phase
 from xbench.graph.values import Draw, Values
 from xbench.lowering.case import Case
-from xbench.lowering.codegen import NONE, Kernels, Slot, generate, input_dtype, kind_dtype
+from xbench.lowering.codegen import EMPTY, Kernels, Slot, generate, input_dtype, kind_dtype
 from xbench.lowering.faults import Fault
 from xbench.lowering.feeding import make_feeders
 from xbench.lowering.packing import quantized
@@ -27,21 +27,22 @@ from xbench.ops.base import Array
 from xbench.plugin.adapter import Adapter, Function, Optimizer, Program
 
 _OUTPUT_GRADIENT = "the output's gradient"
-_MOST_QUEUED_BYTES = 2**30
+_MAX_QUEUED_BYTES = 2**30
 
 
 class Runnable(Work):
-    """A case on one adapter. Constructing it moves data."""
+    """Runs a case of one input shape on one adapter. The constructor moves the case's tensors to
+    the device."""
 
     def __init__(
-        self, case: Case, adapter: Adapter, kernels: Kernels, variants: Kernels = NONE
+        self, case: Case, adapter: Adapter, kernels: Kernels, variants: Kernels = EMPTY
     ) -> None:
         super().__init__(adapter)
         self.case = case
         adapter.begin(case.dtype)
         self._values = case.values
-        # Backward as it was first built, while another output gradient has its place.
-        self._usual: tuple[Program, Any, Call] | None = None
+        # This keeps the backward call as first built, while a check uses another output gradient.
+        self._original_backward: tuple[Program, Any, Call] | None = None
         self.feeders = {} if case.feed == "resident" else make_feeders(case, adapter)
         if not case.graph.nodes:
             return
@@ -64,12 +65,12 @@ class Runnable(Work):
 
     def calls_per_sync(self) -> int | None:
         case = self.case
-        if self.feeders:  # a copy would overlap with the call before it
+        if self.feeders:  # A queued copy would overlap with the call before it.
             return 1
         # A call may use up the weights and caches that the last one returned.
         if self.adapter.runs_in_order or case.optimizer != "none" or case.graph.caches:
             return super().calls_per_sync()
-        return max(_MOST_QUEUED_BYTES // case.bytes, 1)
+        return max(_MAX_QUEUED_BYTES // case.bytes, 1)
 
     def _prepare_backward(self) -> None:
         if not self.case.phase.runs_forward:
@@ -77,6 +78,7 @@ class Runnable(Work):
             self.prelude = self._record if self.adapter.single_use_record else None
 
     def _record(self) -> None:
+        """Run forward once, and keep what the backward call needs."""
         self._recorded_output, self._saved = self.adapter.record(self._program)
         self.adapter.sync((self._recorded_output,))
 
@@ -110,10 +112,10 @@ class Runnable(Work):
         return self.adapter.to_device(slot.placement.to_target(array), slot.dtype)
 
     def build(self) -> Call:
-        self._call = self._built()
+        self._call = self._build_call()
         return self._call
 
-    def _built(self) -> Call:
+    def _build_call(self) -> Call:
         case, adapter = self.case, self.adapter
         if not case.graph.nodes:
             calls = [feeder.call for feeder in self.feeders.values()]
@@ -123,10 +125,11 @@ class Runnable(Work):
             return lambda: adapter.backward(program, self._saved)()
         if not case.phase.runs_forward:
             return adapter.backward(program, self._saved)
-        self._arguments = [program.variables, program.fixed, program.state]
-        self._arguments += [program.output_gradient] if case.phase is Phase.STEP else []
+        self._arguments: list[Any] = [program.variables, program.fixed, program.state]
+        if case.phase is Phase.STEP:
+            self._arguments.append(program.output_gradient)
         self._function = self._compiled()
-        return self._bound()
+        return self._bind_arguments()
 
     def _compiled(self) -> Function:
         case, adapter, program = self.case, self.adapter, self._program
@@ -137,15 +140,16 @@ class Runnable(Work):
             return adapter.step(program)
         return adapter.train(program, Optimizer(case.optimizer, case.learning_rate))
 
-    def _bound(self) -> Call:
+    def _bind_arguments(self) -> Call:
         if not self._program.state and not self.feeders and self.case.optimizer == "none":
             return partial(self._function, *self._arguments)
-        return self._carrying(self._function, self._arguments)
+        return self._stateful_call(self._function, self._arguments)
 
     def refill(self, draw: Draw) -> Call:
-        values, adapter = replace(self.case, draw=draw).values, self.adapter
+        adapter = self.adapter
+        values = replace(self.case, draw=draw).values
         if not self.case.phase.runs_forward:
-            return self._backward_from(values)
+            return self._refill_backward(values)
         for name, feeder in self.feeders.items():
             feeder.host[...] = feeder.placement.to_target(values.input(name))
         if self.feeders:
@@ -158,22 +162,28 @@ class Runnable(Work):
                     new = adapter.overwrite(held[index], array, slot.dtype)
                     if slot.name in self.read_only:
                         self.read_only[slot.name] = new
-                    held[index] = new if group or new is held[index] else adapter.variable(new)
+                    is_new_variable = group == 0 and new is not held[index]
+                    held[index] = adapter.variable(new) if is_new_variable else new
             self._arguments[group] = tuple(held)
-        return self._bound()
+        return self._bind_arguments()
 
-    def _backward_from(self, values: Values) -> Call:
+    def _refill_backward(self, values: Values) -> Call:
+        """Return the backward call with the output gradient of `values`."""
         program = self._program
-        if values.negated or not self._usual:
+        if values.negated or not self._original_backward:
             array = self._output_placement.to_target(values.output_gradient())
             new = self.adapter.overwrite(program.output_gradient, array, values.output_dtype)
-            if new is not program.output_gradient:  # what was recorded may hold the old one
-                self._usual = self._usual or (program, self._saved, self._call)
+            if new is not program.output_gradient:  # The recording may hold the old gradient.
+                self._original_backward = self._original_backward or (
+                    program,
+                    self._saved,
+                    self._call,
+                )
                 self._program = replace(program, output_gradient=new)
                 self._record()
                 self.build()
-        else:  # a call that is built anew might compile inside the clock
-            self._program, self._saved, self._call = self._usual
+        else:  # A call that is built anew might compile while it is timed.
+            self._program, self._saved, self._call = self._original_backward
         self.read_only[_OUTPUT_GRADIENT] = self._program.output_gradient
         return self._call
 
@@ -191,8 +201,8 @@ class Runnable(Work):
             if (op.cache_weights or op.quantization_scheme) and self.adapter.copies(kernel)
         }
 
-    def _carrying(self, function: Function, arguments: list[Any]) -> Call:
-        """A call that feeds fresh inputs, and hands each call's new state on to the next."""
+    def _stateful_call(self, function: Function, arguments: list[Any]) -> Call:
+        """Return a call that feeds fresh inputs, and hands its new state on to the next call."""
         trains = self.case.optimizer != "none"
         fed = [
             (group, index, self.feeders[slot.name].call)
@@ -201,6 +211,7 @@ class Runnable(Work):
             if slot.name in self.feeders
         ]
 
+        # `arguments` holds the variables (group 0), the fixed tensors (1) and the state (2).
         def call() -> Any:
             for group, index, feed in fed:
                 tensor = feed() if group else self.adapter.variable(feed())
@@ -238,7 +249,8 @@ class Runnable(Work):
         gradients: tuple[Any, ...]
         state: tuple[Any, ...]
         if case.phase is Phase.FORWARD:
-            (output, state), gradients = results, ()
+            output, state = results
+            gradients = ()
         elif case.phase is Phase.STEP:
             output, gradients, state = results
         else:
@@ -256,7 +268,8 @@ class Runnable(Work):
             for slot, tensor in zip(self.code.state, state, strict=False)
             if slot.kind == "weight"
         ]
-        floats = (kind := graph.output.kind) == "float"
+        kind = graph.output.kind
+        floats = kind == "float"
         arrays = {
             OUTPUT: self._fetch(
                 OUTPUT,
@@ -274,6 +287,8 @@ class Runnable(Work):
     def _fetch(
         self, label: str, tensor: Any, placement: Placement, shape: tuple[int, ...], dtype: str
     ) -> Array:
+        """Copy a result to the host, with its axes in the written order. Raises WrongTensor if it
+        is missing or has the wrong shape, dtype or device."""
         adapter = self.adapter
         if tensor is None:
             raise WrongTensor(f"{label} is missing")

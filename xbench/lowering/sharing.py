@@ -1,4 +1,4 @@
-"""Prove that a feed shares or copies memory as its name says."""
+"""Check that an adapter's way of feeding inputs shares or copies memory as its name says."""
 
 import numpy as np
 
@@ -8,7 +8,8 @@ from xbench.lowering.work import WrongTensor
 
 
 def check_feed(runnable: Runnable) -> None:
-    """Change each host array after it was fed, and see whether the tensor follows."""
+    """Change each host array after it was fed, and raise WrongTensor unless the tensor reacts as
+    the case's `feed` promises."""
     adapter, feed = runnable.adapter, runnable.case.feed
     for name, feeder in runnable.feeders.items():
         original = feeder.host.copy()

@@ -1,1 +1,1 @@
-"""Commands that build on the engine. None imports another."""
+"""Holds the tools behind commands such as `tune` and `explain`. No tool imports another."""

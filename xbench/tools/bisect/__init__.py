@@ -1,1 +1,1 @@
-"""`xbench bisect`: find the commits or the releases at which speed changed."""
+"""`xbench bisect` finds the commits or the releases at which speed changed."""

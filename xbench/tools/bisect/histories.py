@@ -1,4 +1,4 @@
-"""What is bisected: the revisions, and how any few of them become the targets of one run."""
+"""List the commits or releases to bisect, and turn any few of them into the targets of a run."""
 
 import re
 from abc import ABC, abstractmethod
@@ -21,48 +21,56 @@ from xbench.workloads.code.revisions import Checkout, at_revision, repository_of
 from xbench.workloads.code.setup import race_of, set_up_race
 from xbench.workloads.suite.setup import set_up
 
-_HASH_LETTERS = 10
+_SHORT_HASH_LENGTH = 10
 _ONE_TARGET = "bisect follows one target through its history; give one, with --framework"
 
 
 class RevisionHistory(ABC):
+    """The base class for a sequence of commits or releases that can be timed against each other."""
+
     def __init__(self, source: str, options: Mapping[str, Any], folder: Path) -> None:
-        """`options` are for every run. `folder` takes the checkouts or the environments."""
-        self._source, self._options, self._folder = source, options, folder
+        """Keep the `options` for every run, and the `folder` for checkouts or environments."""
+        self._source = source
+        self._options = options
+        self._folder = folder
 
     @abstractmethod
     def between(self, first: str, last: str | None) -> list[str]:
-        """The revisions, oldest first, from what the user gave as --from and --to."""
+        """Return the revisions from the user's --from to --to, oldest first."""
 
     @abstractmethod
     def label(self, revision: str) -> str:
-        """The id of its target."""
+        """Return the id of the target that runs this revision."""
 
     @abstractmethod
-    def title(self, revision: str) -> str: ...
+    def title(self, revision: str) -> str:
+        """Return the text that names the revision in messages and reports."""
 
     @abstractmethod
     def set_up(
         self, revisions: Sequence[str], effort: Mapping[str, Any], pool: ServerPool | None
     ) -> Setup:
-        """A run with a target for each. Raises InputError if one cannot be loaded."""
+        """Set up a run with one target per revision. Raises InputError if one cannot be loaded."""
 
 
 def is_code(source: str) -> bool:
-    """Whether it is a SOURCE, with or without a target, and no suite."""
+    """Return whether the argument names code or an ONNX file (with or without `@target`), and not a
+    suite."""
     starts = [source[:at] for at, letter in enumerate(source) if letter == "@"]
     return any(is_onnx(text) or names_code(text) for text in (source, *starts))
 
 
 def _only_entry(source: str, options: Mapping[str, Any]) -> CodeEntry:
-    settled, _ = read_options(options)
-    entries = read_entries([source], Plugins(settled.plugin), settled.frameworks)
+    parsed, _ = read_options(options)
+    entries = read_entries([source], Plugins(parsed.plugin), parsed.frameworks)
     if len(entries) > 1:
         raise InputError(_ONE_TARGET)
     return entries[0]
 
 
 class Commits(RevisionHistory):
+    """Runs the user's code at commits of its git repository, each in its own checkout."""
+
     def __init__(self, source: str, options: Mapping[str, Any], folder: Path) -> None:
         super().__init__(source, options, folder)
         if not is_code(source):
@@ -79,7 +87,7 @@ class Commits(RevisionHistory):
         return self._repository.history(commit(first, "--from"), commit(last or "HEAD", "--to"))
 
     def label(self, revision: str) -> str:
-        return revision[:_HASH_LETTERS]
+        return revision[:_SHORT_HASH_LENGTH]
 
     def title(self, revision: str) -> str:
         return f"{self.label(revision)} ({self._repository.subject(revision)})"
@@ -99,11 +107,14 @@ class Commits(RevisionHistory):
 
 
 class Releases(RevisionHistory):
+    """Runs the user's code or a suite with releases of a package, each in its own environment."""
+
     def __init__(self, source: str, options: Mapping[str, Any], folder: Path, name: str) -> None:
         super().__init__(source, options, folder)
-        self._package, self._pythons = Package(name), dict[str, Path]()
+        self._package = Package(name)
+        self._pythons: dict[str, Path] = {}
         self._code: str | None = None
-        # Setting up here, as it is, refuses bad input before anything is downloaded.
+        # Setting up with the installed release refuses bad input before anything is downloaded.
         if is_code(source):
             entry = _only_entry(source, options)
             self._code = entry.source.name

@@ -1,4 +1,4 @@
-"""Read one race of two revisions: did the speed change, and do the outputs differ?"""
+"""Decide from a race of two revisions whether the speed changed and whether the outputs differ."""
 
 from math import log, log1p
 
@@ -11,7 +11,10 @@ from xbench.stats.intervals import Estimate
 
 
 def read_pair(document: Document, threshold: float) -> PairResult:
-    """The gate's rule, in both directions, on the rows that are no part of another."""
+    """Return whether two revisions differ in speed or in outputs, given the result of their race.
+
+    This applies the rule of `--fail-above` in both directions, to rows that are no part of another.
+    """
     comparison = compare_targets(ComparedRun("the race", document), RowFilter())
     ratios = [(change, change.ratio) for change in comparison.outermost if change.ratio]
     differs = _difference(comparison)
@@ -25,7 +28,7 @@ def read_pair(document: Document, threshold: float) -> PairResult:
     unclear = [pair for pair in ratios if not _is_same(pair[1], threshold)]
     change, ratio = max(changed or unclear or ratios, key=lambda pair: abs(log(pair[1].value)))
     return PairResult(
-        speed="changed" if changed else "unclear" if unclear else "same",
+        speed="changed" if changed else ("unclear" if unclear else "same"),
         row=_name(change, document),
         ratio=ratio.value,
         ratio_low=ratio.low,
@@ -40,6 +43,7 @@ def _has_changed(ratio: Estimate, threshold: float) -> bool:
 
 
 def _is_same(ratio: Estimate, threshold: float) -> bool:
+    """Return whether the ratio's interval rules out a change of twice the threshold, either way."""
     limit = 1 + 2 * threshold
     return bool(ratio.low and ratio.high and 1 / limit < ratio.low and ratio.high < limit)
 
@@ -51,9 +55,11 @@ def _name(change: RowChange, document: Document) -> str:
 
 
 def _difference(comparison: Comparison) -> str | None:
-    for change in comparison.of_kind("newly failing", "newly ok"):
-        return next(_problem(r) for r in (change.old, change.new) if r and r["status"] != "ok")
-    return None
+    """Describe the first row that passes in only one of the two revisions, or return None."""
+    change = next(iter(comparison.of_kind("newly failing", "newly ok")), None)
+    if change is None:
+        return None
+    return next(_problem(r) for r in (change.old, change.new) if r and r["status"] != "ok")
 
 
 def _problem(row: Row) -> str:

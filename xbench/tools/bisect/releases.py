@@ -1,4 +1,4 @@
-"""A package's releases, and an environment for each. uv finds them and installs them."""
+"""Use uv to list a package's releases, and to install each in an environment of its own."""
 
 import site
 import subprocess
@@ -18,7 +18,7 @@ _PLAIN_OUTPUT = ("--quiet", "--no-header", "--no-annotate")
 
 
 class UvError(InputError):
-    """A uv command failed."""
+    """Raised when a uv command exits with an error."""
 
 
 def _uv(*arguments: str, input: str = "") -> str:
@@ -40,8 +40,10 @@ def _pins(compiled: str) -> dict[str, str]:
 
 
 class Package:
+    """Lists the releases of one Python package, and makes an environment for any of them."""
+
     def __init__(self, text: str) -> None:
-        """`text` is a name, with any extras: `jax[cuda12]`."""
+        """Parse a package's name, which may have extras, as in `jax[cuda12]`."""
         try:
             requirement = Requirement(text)
         except InvalidRequirement:
@@ -51,7 +53,8 @@ class Package:
         self.name, self._with_extras = canonicalize_name(requirement.name), str(requirement)
 
     def releases(self, first: str, last: str | None) -> list[str]:
-        """Those that this Python can install, oldest first. `last` defaults to the installed."""
+        """Return the releases from `first` to `last` that this Python can install, oldest first.
+        `last` defaults to the installed release."""
         oldest = self._release(first, "--from")
         found = [self._release(last or self._installed(), "--to")]
         if Version(oldest) >= Version(found[0]):
@@ -89,9 +92,9 @@ class Package:
             raise
 
     def environment(self, release: str, folder: Path) -> Path:
-        """Make one with that release, and return its Python. Raises UvError.
+        """Make a virtual environment with the release, and return its Python. Raises UvError.
 
-        All other packages are this environment's own, unless the release needs another version.
+        Other packages come from the current environment, unless the release needs other versions.
         """
         venv.create(folder, symlinks=True)
         python, pins = folder / "bin" / "python", folder / "pins.txt"

@@ -1,4 +1,4 @@
-"""A whole bisection: search, save along the way, and end with one run of all that was tried."""
+"""Run a bisection: search, save after each race, and finally time all tried revisions together."""
 
 import shlex
 from collections.abc import Mapping, Sequence
@@ -23,33 +23,40 @@ from xbench.results.schema import MEASURED_FIELDS, Bisection, Document, PairResu
 from xbench.results.storage import new_result_path, read_document, require_writable, write_document
 from xbench.tools.bisect.histories import Commits, Releases, RevisionHistory
 from xbench.tools.bisect.pairs import read_pair
-from xbench.tools.bisect.search import BisectionSearch, Care, Unusable
+from xbench.tools.bisect.search import BisectionSearch, RaceKind, Unusable
 
 _DEFAULT_THRESHOLD = "10%"
 _OWN_OPTIONS = ("source", "from", "to", "package", "fail_above", "budget")
-_ROUGH_ROUNDS, _LAST_RUNS_ROUNDS = 6, 5
+_ROUGH_ROUNDS = 6
+_LAST_RUN_ROUNDS = 5
 # A careful race may take this many times as long as a rough one, and at least so many seconds.
-_CAREFUL_LENGTH, _LEAST_CAREFUL_SECONDS = 5, 20.0
-# About what a target's processes hold before they run anything.
+_CAREFUL_TIME_FACTOR = 5
+_MIN_CAREFUL_SECONDS = 20.0
+# A target's processes hold about this much memory before they run anything.
 _TARGET_BYTES = 2**29
-# What a failed row shares with one that was measured.
-_PLACE = (
+# A skipped revision's rows copy these fields from the rows that were measured.
+_ROW_IDENTITY_FIELDS = (
     *("benchmark", "scope", "layer", "op", "phase", "sweep", "batch", "dtype", "output_shape"),
     *("params", "flops", "bytes", "key"),
 )
 
 
 class Bisect:
-    """After `execute`, also one that was interrupted, `path` has what was done, if anything."""
+    """Runs or resumes one `xbench bisect` command.
+
+    After `execute`, even an interrupted one, the file at `path` holds any progress made.
+    """
 
     def __init__(self, given: Mapping[str, Any], listener: Listener) -> None:
-        """`given` has the command's arguments, by the names of their flags."""
+        """Validate `given`, which holds the command's arguments by the names of their flags."""
         request = {k: value for k, value in given.items() if not (value is None or value is False)}
-        output, resume = request.pop("output", None), request.pop("resume", None)
-        self._listener, self._start = listener, monotonic()
+        output = request.pop("output", None)
+        resume = request.pop("resume", None)
+        self._listener = listener
+        self._start = monotonic()
         self._verbose = request.pop("verbose", False)
-        # The latest race. It stands for the result until the search ends.
-        self._document = _reopened(resume, request) if resume else None
+        # Until the search ends, the latest race's document is saved as the result.
+        self._document = _read_for_resume(resume, request) if resume else None
         self._state = self._document["bisect"] if self._document else _new_state(request)
         if self._document:
             self._start -= self._document["wall_seconds"]
@@ -65,7 +72,8 @@ class Bisect:
             self._listener.say("This bisection is complete; there is nothing to resume.")
             return self._save(self._document)
         state = self._state
-        with chdir(state["folder"] or "."), scratch.folder() as folder, ServerPool() as self._pool:
+        with chdir(state["folder"] or "."), scratch.folder() as folder, ServerPool() as pool:
+            self._pool = pool
             self._history = history = _history(state["request"], self._verbose, folder)
             if not state["revisions"]:
                 request = state["request"]
@@ -82,25 +90,29 @@ class Bisect:
                 ) from None
             return self._save(self._last_run())
 
-    def _race(self, before: str, after: str, care: Care) -> PairResult:
-        state, label = self._state, self._history.label
-        key = f"{before} {after} {care}"
+    def _race(self, before: str, after: str, race_kind: RaceKind) -> PairResult:
+        """Race two revisions and save the outcome, or return the outcome that is already saved."""
+        state = self._state
+        label = self._history.label
+        key = f"{before} {after} {race_kind}"
         if key not in state["races"]:
-            doing = "Confirming" if care == "confirming" else "Racing"
+            doing = "Confirming" if race_kind == "confirming" else "Racing"
             self._listener.say(f"{doing} {label(after)} against {label(before)}")
             state["titles"] |= {one: self._history.title(one) for one in (before, after)}
-            document = self._run_pair(before, after, care)
-            if care == "rough":
+            document = self._run_pair(before, after, race_kind)
+            if race_kind == "rough":
                 self._rough_seconds = document["wall_seconds"]
             state["races"][key] = read_pair(document, state["threshold"])
             self._save({**document, "complete": False})
         return state["races"][key]
 
-    def _effort(self, care: Care) -> dict[str, Any]:
-        request, threshold = self._state["request"], self._state["threshold"]
-        if care == "rough" or "rounds" in request:
+    def _effort(self, race_kind: RaceKind) -> dict[str, Any]:
+        """Return the run options that set how long this kind of race measures."""
+        request = self._state["request"]
+        threshold = self._state["threshold"]
+        if race_kind == "rough" or "rounds" in request:
             return {"rounds": request.get("rounds", _ROUGH_ROUNDS)}
-        seconds = max(_CAREFUL_LENGTH * self._rough_seconds, _LEAST_CAREFUL_SECONDS)
+        seconds = max(_CAREFUL_TIME_FACTOR * self._rough_seconds, _MIN_CAREFUL_SECONDS)
         return {"interval": min(threshold, 0.5), "budget": request.get("budget", seconds)}
 
     def _run(
@@ -108,11 +120,11 @@ class Bisect:
     ) -> Document:
         return Run(self._history.set_up(revisions, effort, pool), self._listener).execute()
 
-    def _run_pair(self, before: str, after: str, care: Care) -> Document:
-        """Raises Unusable if either fails by itself."""
-        pool = None if care == "confirming" else self._pool
+    def _run_pair(self, before: str, after: str, race_kind: RaceKind) -> Document:
+        """Time two revisions against each other. Raises Unusable if either also fails alone."""
+        pool = None if race_kind == "confirming" else self._pool
         try:
-            document = self._run([before, after], self._effort(care), pool)
+            document = self._run([before, after], self._effort(race_kind), pool)
         except InputError:
             self._require_usable(before)
             self._require_usable(after)
@@ -133,8 +145,9 @@ class Bisect:
             raise Unusable(revision, f"{rows[0]['status']}: {rows[0]['message']}")
 
     def _last_run(self) -> Document:
-        """Ratios hold only within one run, so the result's rows come from a run of their own."""
-        state, warnings = self._state, []
+        """Time the tried revisions together for the result, as ratios hold only within one run."""
+        state = self._state
+        warnings = []
         tried = [one for one in state["revisions"] if one in state["titles"]]
         usable = [one for one in tried if one not in state["skipped"]]
         rows = self._document["rows"] if self._document else []
@@ -144,7 +157,7 @@ class Bisect:
             usable = [one for one in usable if one in {usable[0], usable[-1], *named}]
             warnings.append("All revisions would not fit in memory, so only some have rows.")
         self._listener.say(f"Timing {len(usable)} revisions together")
-        rounds = state["request"].get("rounds", _LAST_RUNS_ROUNDS)
+        rounds = state["request"].get("rounds", _LAST_RUN_ROUNDS)
         document = self._run(usable, {"rounds": rounds}, self._pool)
         document["warnings"] += warnings
         for revision, cause in state["skipped"].items():
@@ -164,7 +177,8 @@ class Bisect:
             if one["kind"] == "step"
         ]
         document["bisect"] = {**state, "folder": None} if document["complete"] else state
-        self._document, self.path = document, self.path or new_result_path("bisect")
+        self.path = self.path or new_result_path("bisect")
+        self._document = document
         write_document(document, self.path)
         self.saved = True
         return document
@@ -192,7 +206,7 @@ def _new_state(request: dict[str, Any]) -> Bisection:
     )
 
 
-def _reopened(file: str, request: Mapping[str, Any]) -> Document:
+def _read_for_resume(file: str, request: Mapping[str, Any]) -> Document:
     document = read_document(file)
     if "bisect" not in document:
         raise InputError(f"{file}: it is no bisection; finish it with xbench run --resume")
@@ -223,6 +237,7 @@ def _command_line(request: Mapping[str, Any]) -> str:
 
 
 def _add_failed_target(document: Document, label: str, commit: str | None, cause: str) -> None:
+    """Add a target for a skipped revision to the result, with rows that give the error."""
     first = document["targets"][0]
     target = deepcopy(first)
     target.update({"id": label, "revision": commit, "empty_call_seconds": {}, "libraries": {}})
@@ -230,6 +245,6 @@ def _add_failed_target(document: Document, label: str, commit: str | None, cause
     document["targets"].append(target)
     failed = {"target": label, "status": "error", "message": cause, "flags": [], "samples": []}
     for row in [row for row in document["rows"] if row["target"] == first["id"]]:
-        place = {name: value for name, value in row.items() if name in _PLACE}
+        place = {name: value for name, value in row.items() if name in _ROW_IDENTITY_FIELDS}
         empty = dict.fromkeys(name for name in MEASURED_FIELDS if name in Row.__required_keys__)
         document["rows"].append(cast(Row, empty | place | failed))

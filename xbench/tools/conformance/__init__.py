@@ -1,1 +1,1 @@
-"""One table of awkward cases that every adapter must pass."""
+"""`xbench adapter check` runs a table of awkward cases that every adapter must pass."""

@@ -1,4 +1,4 @@
-"""Check a target on the table of cases, in its own worker, as a run would."""
+"""Check a target on the conformance cases in cases.yaml, in its own worker, as a run would."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
@@ -51,13 +51,16 @@ def check_target(
                 lacking[str(record.message)] = next(
                     o for o in ops if o not in client.greeting["ops"]
                 )
-            passed += [row.case] if record.status == "ok" and row.scope == "layer" else []
+            if record.status == "ok" and row.scope == "layer":
+                passed.append(row.case)
         progress("sync")
         findings += check_waiting(client, passed)
     return Conformance(f"{client.target.id} {fleet.records[0]['version']}", findings, lacking)
 
 
 def _rows(setup: Setup) -> Iterator[PlannedRow]:
+    """Yield every distinct row in the target's dtype. If the target names none, yield them in
+    float32, and a few of them in the other dtypes too."""
     rows = _distinct(setup.workload.rows)
     named = setup.targets[0].dtype
     for dtype in [named] if named else DTYPES:

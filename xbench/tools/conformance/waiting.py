@@ -1,4 +1,4 @@
-"""The kit's check of `sync`, on cases that the adapter can run."""
+"""Check that an adapter's `sync` really waits for results, on cases that the adapter can run."""
 
 from collections.abc import Iterator, Sequence
 
@@ -11,7 +11,8 @@ from xbench.tools.conformance.outcome import ConformanceRow
 
 
 def check_waiting(client: Client, passed: Sequence[Case]) -> Iterator[ConformanceRow]:
-    """One finding for each phase of which the target has passed a case."""
+    """Check `sync` in forward and in backward, and yield an outcome for each of those phases in
+    which the target has passed a case."""
     for phase in (Phase.FORWARD, Phase.BACKWARD):
         usable = [
             case
@@ -38,7 +39,8 @@ def check_waiting(client: Client, passed: Sequence[Case]) -> Iterator[Conformanc
 
 
 def _growing(usable: Sequence[Case]) -> Iterator[Case]:
-    """A long product is best, as its output is quick to read."""
+    """Return ever larger cases to test `sync` on. A long matrix product is used if the adapter has
+    `dense`, as its output is quick to read."""
     has_dense = any(case.graph.nodes[0].op.name == "dense" for case in usable)
     busiest = max(usable, key=lambda case: (not case.graph.nodes[0].op.may_be_free, case.flops))
     return growing(busiest, calibration.long_product if has_dense else busiest.graph.with_batch)

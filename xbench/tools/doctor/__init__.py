@@ -1,1 +1,1 @@
-"""What is installed here, and whether this machine is fit to measure on."""
+"""`xbench doctor` reports what is installed, and whether this machine is fit to measure on."""

@@ -12,13 +12,15 @@ from xbench.plugin.framework import Framework
 from xbench.results.schema import TargetRecord
 from xbench.spec.targets import Target, default_device
 
-_SECONDS = 120.0
+_TIMEOUT_SECONDS = 120.0
 
 
 @dataclass(frozen=True)
 class Installed:
+    """Holds what one framework reported when it started, or the reason why it cannot run."""
+
     framework: Framework
-    # Either the first two, or why it cannot run.
+    # Either `record` and `ops` are set, or `problem` says why the framework cannot run.
     record: TargetRecord | None = None
     ops: Sequence[str] = ()
     problem: str | None = None
@@ -33,10 +35,11 @@ def _targets(plugins: Plugins, device: str | None) -> list[Target]:
 
 
 def take_inventory(plugins: Plugins, device: str | None = None) -> list[Installed]:
-    """Of the frameworks that declare this device; or of all, each on its default."""
+    """Start each framework that declares `device`, and return what it reports. Without a device,
+    start every framework on its default one."""
     frameworks = {n: f for n, f in plugins.suite_frameworks.items() if device in (None, *f.devices)}
     targets = _targets(plugins, device)
-    with scratch.folder() as folder, Fleet(plugins, folder, _SECONDS) as fleet:
+    with scratch.folder() as folder, Fleet(plugins, folder, _TIMEOUT_SECONDS) as fleet:
         fleet.start(targets)
         running = {
             record["id"]: Installed(frameworks[record["id"]], record, client.greeting["ops"])
@@ -50,18 +53,20 @@ def take_inventory(plugins: Plugins, device: str | None = None) -> list[Installe
 
 
 def accelerators(plugins: Plugins) -> Iterator[str]:
-    """A line for each device beside the CPU that a framework finds."""
+    """Yield a line of text for each device other than the CPU that a framework finds."""
     declared = (device for framework in plugins.frameworks.values() for device in framework.devices)
-    with scratch.folder() as folder, Fleet(plugins, folder, _SECONDS) as fleet:
+    with scratch.folder() as folder, Fleet(plugins, folder, _TIMEOUT_SECONDS) as fleet:
         for device in (device for device in dict.fromkeys(declared) if not Device(device).is_host):
             fleet.start(_targets(plugins, device))
             for framework, client in fleet.by_id.items():
                 name = client.description.get("device_name")
-                yield f"{device} for {framework}" + f": {name}" * bool(name)
+                line = f"{device} for {framework}"
+                yield f"{line}: {name}" if name else line
             fleet.release(list(fleet.by_id))
 
 
 def support(entry: Installed, op: str) -> str:
+    """Return "yes", "no" or "partly", for whether a framework supports the op."""
     if op not in entry.ops:
         return "no"
     return "partly" if any(op in gap.ops for gap in entry.framework.gaps) else "yes"

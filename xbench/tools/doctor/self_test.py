@@ -18,15 +18,20 @@ _LOAD_SECONDS = 1.0
 
 @dataclass(frozen=True)
 class SelfTest:
-    # The median half-width of the ratios; None if no row ran.
+    """Summarizes a run of one framework against itself, in which every true ratio is 1."""
+
+    # The median relative half-width of the ratios' intervals, or None if no row ran.
     resolution: float | None
+    # How many intervals there are, and how many of them contain the true ratio of 1.
     intervals: int
     holding_one: int
+    # Whether other programs loaded the machine during a row.
     disturbed: bool
     problems: list[str]
 
 
 def other_load() -> Load:
+    """Measure for a second how busy other programs keep the usable CPUs."""
     meter = LoadMeter(usable_cpus())
     sleep(_LOAD_SECONDS)
     return meter.read()

@@ -1,1 +1,1 @@
-"""xbench explain: measure why the rows that make a gap differ."""
+"""`xbench explain` measures why the rows that make up a gap in speed differ between targets."""

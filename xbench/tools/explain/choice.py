@@ -1,4 +1,4 @@
-"""Which rows of a result to explain, and against which target."""
+"""Choose which rows of a result to explain, and which target to compare each with."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -10,37 +10,45 @@ from xbench.graph.phase import Phase, without_overlap
 from xbench.results.row_filter import RowFilter
 from xbench.results.schema import Document, Row, without_sources
 
-_MOST_ROWS, _ENOUGH_SHARE = 3, 0.8
+# Rows are chosen until there are this many, or until they make this share of the gap.
+_MAX_ROWS = 3
+_ENOUGH_SHARE = 0.8
 
 
 @dataclass(frozen=True)
 class Question:
+    """Holds a row to explain, and the same row on the target that it is compared with."""
+
     row: Row
-    # None if there is no time to compare it with.
+    # The same row on the target to compare with, or None if there is no such time.
     other: Row | None
 
     @property
     def seconds(self) -> float:
-        """The gap, or else the row's time."""
-        return abs((self.row["seconds"] or 0) - ((self.other and self.other["seconds"]) or 0))
+        """The difference between the two rows' times, or the row's own time if it stands alone."""
+        other_seconds = self.other["seconds"] if self.other else None
+        return abs((self.row["seconds"] or 0) - (other_seconds or 0))
 
 
 def questions(document: Document, only: Sequence[str], layers: Sequence[str]) -> list[Question]:
+    """Return the rows to explain: all that `layers` names, or else those with the largest gaps."""
     wanted = RowFilter(only, layers).on([document])
     timed = [row for row in document["rows"] if row["status"] == "ok" and wanted(row)]
     # Code that compiles in each call has no time, and its user needs to know the line.
+    is_race = "race" in document["options"]
     recompiling = [
         Question(row, None)
-        for row in (document["rows"] if "race" in document["options"] else ())
-        if row["status"] == "error" and "recompiled" in row["flags"] and wanted(row)
+        for row in document["rows"]
+        if is_race and row["status"] == "error" and "recompiled" in row["flags"] and wanted(row)
     ]
-    if timed and not (timed := [row for row in timed if not row.get("shapes")]):
+    if timed and all(row.get("shapes") for row in timed):
         raise InputError(
             "an explanation is of one shape, and these rows have `vary`; run them with `sweep` in "
             "place of that"
         )
-    if "race" in document["options"]:
-        # Its lines cover the modules, and the code between them too.
+    timed = [row for row in timed if not row.get("shapes")]
+    if is_race:
+        # The whole model's lines cover its modules, and the code between them too.
         rows = [row for row in timed if row["scope"] == "network" and not layers] or timed
         groups = [[phase] for phase in reversed(Phase) if phase in {row["phase"] for row in rows}]
     else:
@@ -49,14 +57,17 @@ def questions(document: Document, only: Sequence[str], layers: Sequence[str]) ->
     found = [
         question
         for phases in groups
-        for question in _of_rows(document, [r for r in rows if r["phase"] in phases], bool(layers))
+        for question in _questions_for(
+            document, [r for r in rows if r["phase"] in phases], bool(layers)
+        )
     ]
-    if not (found := found + recompiling):
+    found += recompiling
+    if not found:
         raise InputError("no row there has a time to explain; choose another --layer, or run again")
     return found
 
 
-def _of_rows(document: Document, rows: Sequence[Row], everything: bool) -> list[Question]:
+def _questions_for(document: Document, rows: Sequence[Row], everything: bool) -> list[Question]:
     places = {_place(row, row["target"]): row for row in rows}
     found = []
     for target, other in _pairs(document):
@@ -72,7 +83,8 @@ def _place(row: Row, target: str | None) -> tuple[object, ...]:
 
 
 def _pairs(document: Document) -> Iterator[tuple[str, str | None]]:
-    """Each target with the baseline; a tuned one with the tuned baseline."""
+    """Yield each target's id with the id to compare it with: the baseline, or the tuned baseline
+    for a tuned target, or None if there is only one target."""
     baseline, *rivals = without_sources(document)["targets"]
     tuned = {t["tuning"]["of"]: t["id"] for t in rivals if "tuning" in t}.get(baseline["id"])
     if not rivals:
@@ -85,7 +97,8 @@ def _pairs(document: Document) -> Iterator[tuple[str, str | None]]:
 
 
 def _largest(asked: Sequence[Question], everything: bool) -> list[Question]:
-    """Equal layers count together, and the first stands for them."""
+    """Return the rows with the largest gaps, or all rows if `everything` is set. Equal layers count
+    together, and only the first of them is returned."""
     equal: dict[str, list[Question]] = defaultdict(list)
     for question in asked:
         equal[question.row["key"]].append(question)
@@ -93,6 +106,6 @@ def _largest(asked: Sequence[Question], everything: bool) -> list[Question]:
     chosen: list[str] = []
     for key in sorted(gaps, key=lambda key: -gaps[key]):
         enough = sum(gaps[k] for k in chosen) > _ENOUGH_SHARE * sum(gaps.values())
-        if everything or not (enough or len(chosen) == _MOST_ROWS):
+        if everything or not (enough or len(chosen) == _MAX_ROWS):
             chosen.append(key)
     return [equal[key][0] for key in chosen]

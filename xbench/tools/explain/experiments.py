@@ -1,4 +1,4 @@
-"""A row with one thing changed, on both sides."""
+"""List the experiments that explain a row. Each changes one thing, on both targets."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -12,14 +12,17 @@ from xbench.ops.base import ShapeError
 from xbench.spec.models import as_text
 from xbench.spec.targets import Target
 
-# A change of the layer may make it only this many times as large, as a smaller stride does.
-_MOST_GROWTH = 5
+# A changed attribute, such as a smaller stride, may make a layer at most this many times as large.
+_MAX_GROWTH = 5
 
 
 @dataclass(frozen=True)
 class Experiment:
+    """Describes a copy of a row with one change on both targets, such as one thread or another
+    dtype."""
+
     topic: str
-    # It ends a sentence such as "The ratio is 3 ...".
+    # This text ends a sentence such as "The ratio is 3 ...".
     condition: str
     case: Case
     targets: Sequence[Target]
@@ -41,8 +44,10 @@ def experiments(case: Case, targets: Sequence[Target]) -> Iterator[Experiment]:
         wider = "float64" if set(dtypes) == {"float32"} else "float32"
         alike = on_both(dtype=None) if any(target.dtype for target in targets) else targets
         yield Experiment("dtype", f"with both in {wider}", replace(case, dtype=wider), alike)
+    if len(graph.nodes) != 1:
+        return
     seen = {case.key}
-    for name, value, shown in _other_attributes(graph) if len(graph.nodes) == 1 else ():
+    for name, value, shown in _other_attributes(graph):
         other = _with_attribute(case, name, value)
         if other and other.key not in seen:
             seen.add(other.key)
@@ -50,23 +55,27 @@ def experiments(case: Case, targets: Sequence[Target]) -> Iterator[Experiment]:
 
 
 def _other_attributes(graph: Graph) -> Iterator[tuple[str, Any, str]]:
-    """Each switch flipped, and each other attribute as it is when a suite leaves it out."""
+    """Yield an attribute's name, another value and that value's text, for the graph's layer.
+    Booleans are flipped, padding is `valid` or `same`, and others get their defaults."""
     op = graph.nodes[0].op
     for name, field in type(op).model_fields.items():
-        value, plain = getattr(op, name), field.default
+        value = getattr(op, name)
+        default = field.default
         if name == "padding":
             yield from ((name, other, other) for other in ("valid", "same"))
         elif isinstance(value, bool):
             yield name, not value, as_text(not value)
-        elif isinstance(plain, tuple) and len(plain) == 1:
-            yield name, plain, str(plain[0])
-        elif isinstance(plain, int | str) or (plain == 0 and value):
-            yield name, plain, str(plain)
+        elif isinstance(default, tuple) and len(default) == 1:
+            yield name, default, str(default[0])
+        elif isinstance(default, int | str) or (default == 0 and value):
+            yield name, default, str(default)
 
 
 def _with_attribute(case: Case, name: str, value: Any) -> Case | None:
-    """None if the layer cannot be built so."""
-    graph, node = case.graph, case.graph.nodes[0]
+    """Return a one-layer case with an attribute changed, or None if that layer is invalid or no
+    longer comparable with the original."""
+    graph = case.graph
+    node = graph.nodes[0]
     shapes = graph.input_shapes(node)
     try:
         op = type(node.op).model_validate({**node.op.model_dump(), name: value}).resolve(shapes)
@@ -74,7 +83,7 @@ def _with_attribute(case: Case, name: str, value: Any) -> Case | None:
     except (ShapeError, ValidationError):
         return None
     other = replace(case, graph=Graph(graph.inputs, (replace(node, op=op, output=output),)))
-    grown = other.flops > _MOST_GROWTH * case.flops or other.bytes > _MOST_GROWTH * case.bytes
+    grown = other.flops > _MAX_GROWTH * case.flops or other.bytes > _MAX_GROWTH * case.bytes
     # Freezing a weight leaves work out, and says nothing of why that work is slow.
     frozen = (other.graph.weights.keys() - other.graph.trainable) & set(graph.trainable)
     idle = case.phase.has_gradients and not other.variables

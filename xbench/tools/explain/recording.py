@@ -1,4 +1,4 @@
-"""What the explanations of suites and of races both add to a result."""
+"""Add warnings and kernel times to a result, for the explanations of both suites and races."""
 
 from collections import defaultdict
 
@@ -15,9 +15,11 @@ def warn(document: Document, listener: Listener, warning: str) -> None:
         document["warnings"].append(warning)
 
 
-def warn_of_other_setting(document: Document, fleet: Fleet, listener: Listener) -> bool:
-    """Returns whether the machine or a framework is another than the one that the rows had."""
-    machine, warnings = describe_machine(), []
+def warn_if_environment_changed(document: Document, fleet: Fleet, listener: Listener) -> bool:
+    """Warn if the machine or a framework's version differs from the one that measured the rows, and
+    return whether any does."""
+    machine = describe_machine()
+    warnings = []
     if any(document["machine"].get(key) != machine[key] for key in IDENTITY):
         warnings.append("The explanations were measured on another machine than the rows.")
     for record in (record for record in document["targets"] if record["id"] in fleet.by_id):
@@ -31,7 +33,7 @@ def warn_of_other_setting(document: Document, fleet: Fleet, listener: Listener) 
 
 
 def kernel_totals(profile: Listed) -> list[Kernel]:
-    """By name, costliest first."""
+    """Sum a profile's time and calls by kernel name, and return the totals, costliest first."""
     totals: dict[str, list[float]] = defaultdict(lambda: [0.0, 0.0])
     for kernel in profile.kernels or ():
         totals[kernel.name][0] += kernel.seconds

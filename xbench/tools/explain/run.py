@@ -1,4 +1,4 @@
-"""Study a suite's largest gaps on this machine, and add what is found to its rows."""
+"""Study a suite's largest gaps on this machine, and add the findings to the result's rows."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -21,16 +21,21 @@ from xbench.results.schema import Document, Row, row_name
 from xbench.spec.targets import Target
 from xbench.tools.explain.choice import Question
 from xbench.tools.explain.findings import findings
-from xbench.tools.explain.recording import kernel_totals, warn, warn_of_other_setting
+from xbench.tools.explain.recording import kernel_totals, warn, warn_if_environment_changed
 from xbench.tools.explain.study import Student, Study
 from xbench.workloads.suite.plan import plan
 
 
 class Explainer:
-    """It writes into the document as it goes, so an interrupt keeps the rows that are done."""
+    """Measures the chosen rows of a suite's result again, and adds findings to them.
+
+    It writes into the document as it goes, so an interrupt keeps the rows that are done.
+    """
 
     def __init__(self, document: Document, asked: Sequence[Question], options: Options) -> None:
-        self._document, self._asked, self._options = document, asked, options
+        self._document = document
+        self._asked = asked
+        self._options = options
         rows = [row for question in asked for row in (question.row, question.other) if row]
         try:
             self._plugins = Plugins(options.plugin or document["options"]["files"]["plugin"])
@@ -59,7 +64,7 @@ class Explainer:
         with start_up(self._targets.values(), self._plugins, self._options, listener) as fleet:
             require_all(fleet.failures)
             trials = Trials(fleet)
-            warn_of_other_setting(self._document, fleet, listener)
+            warn_if_environment_changed(self._document, fleet, listener)
             if self._document["options"].get("data"):
                 seeded = "The rows had real data, and the explanations have seeded values."
                 warn(self._document, listener, seeded)
@@ -73,10 +78,10 @@ class Explainer:
                 seconds = {row["target"]: row["seconds"] or 0.0 for row in rows}
                 student = Student(trials, name, seconds, lambda text: listener.progress(text, None))
                 study = student.study(case, [self._targets[row["target"]] for row in rows])
-                self._keep(study, question, trials)
+                self._store(study, question, trials)
 
-    def _keep(self, study: Study, question: Question, trials: Trials) -> None:
-        """For equal layers too."""
+    def _store(self, study: Study, question: Question, trials: Trials) -> None:
+        """Write a study's kernels and findings into its rows, and into the rows of equal layers."""
         kernels = {
             t.id: kernel_totals(p) for t, p in zip(study.targets, study.profiles, strict=False) if p
         }

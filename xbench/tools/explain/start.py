@@ -1,4 +1,4 @@
-"""Choose the rows of a result to explain, and how."""
+"""Choose the rows of a result to explain, and the explainer that fits a suite or a race."""
 
 from collections.abc import Sequence
 
@@ -19,7 +19,8 @@ def explainer_for(
     options: Options,
     call: RaceCall,
 ) -> Explainer | RaceExplainer:
-    """`name` is what to call the result in errors, and `call` has a race's Python objects."""
+    """Return the explainer for a suite's or a race's result. `name` is what errors call the result,
+    and `call` holds a race's Python objects."""
     if "profile" in document["options"]:
         raise InputError(
             f"{name}: a profile has no code to run again; race the model, and explain that result"

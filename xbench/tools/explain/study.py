@@ -1,4 +1,4 @@
-"""All that is measured to explain one row. Both sides pass the check before a ratio counts."""
+"""Take the measurements that explain one row. Both sides pass the check before a ratio counts."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -20,20 +20,25 @@ from xbench.tools.explain.experiments import Experiment, experiments
 from xbench.tools.explain.ratios import Ratio
 from xbench.workloads.suite.checking import SuiteChecker
 
-_MOST_ROUNDS, _LEAST_ROUNDS = 10, 3
+_MIN_ROUNDS = 3
+_MAX_ROUNDS = 10
 # After its first round, each stage of a study gets about this long.
 _STAGE_SECONDS = 6.0
 # A slower layer is studied at a smaller batch, as long as that keeps a gap of this ratio.
-_QUICK_SECONDS, _KEPT_RATIO = 0.1, 2.0
-_MOST_PROFILES, _PROFILING_SECONDS = 7, 1.5
+_QUICK_SECONDS = 0.1
+_KEPT_RATIO = 2.0
+_MAX_PROFILES = 7
+_PROFILING_SECONDS = 1.5
 # A worker's speed differs from the next one's, and a busy spell can outlast all its profiles.
 # So a quick call that is this far from its row's time is profiled in a new worker.
-_UNLIKE_ITS_ROW, _MOST_RETRIES = log(1.1), 3
+_MAX_PROFILE_DRIFT = log(1.1)
+_MAX_RETRIES = 3
 
 
 @dataclass
 class Timing:
-    """One case on the study's targets, or on changed copies of them. The slower comes first."""
+    """Holds the measured times of one case on one or two targets. The target that is slower on the
+    original row comes first."""
 
     measured: Measurement[Case]
 
@@ -55,6 +60,7 @@ class Timing:
 
     @property
     def gap(self) -> float:
+        """The first target's time minus the last target's, in seconds."""
         return self.seconds[0] - self.seconds[-1]
 
     @property
@@ -64,17 +70,20 @@ class Timing:
 
 @dataclass
 class Study:
+    """Holds all the timings, profiles and experiments that were measured to explain one row."""
+
     targets: Sequence[Target]
     whole: Timing
-    # For each target, if its profiler gave any.
+    # The kernels of each target, or None if its profiler listed none.
     profiles: list[Listed | None] = field(default_factory=list)
-    # For each target: the seconds of each Python function, per call.
+    # Each target's seconds per call in each Python function.
     functions: list[dict[str, float]] = field(default_factory=list)
-    # At a smaller batch, and at a batch of one.
+    # These time the row at a smaller batch, and at a batch of one.
     small: Timing | None = None
     smallest: Timing | None = None
+    # These time the input's gradient and the weights' gradient separately.
     halves: dict[Phase, Timing] = field(default_factory=dict)
-    # What the experiments changed.
+    # The experiments' outcomes are compared with this timing of the unchanged case.
     reference: Timing | None = None
     outcomes: list[tuple[Experiment, Timing]] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)
@@ -85,6 +94,9 @@ class Study:
 
 
 class Student:
+    """Measures one row again to explain its time: it profiles the row, splits backward into its two
+    gradients, and runs experiments."""
+
     def __init__(
         self,
         trials: Trials,
@@ -92,7 +104,9 @@ class Student:
         row_seconds: Mapping[str, float],
         progress: Callable[[str], None],
     ) -> None:
-        self._trials, self._name, self._progress = trials, name, progress
+        self._trials = trials
+        self._name = name
+        self._progress = progress
         self._row_seconds = row_seconds
 
     def study(self, case: Case, targets: Sequence[Target]) -> Study:
@@ -104,16 +118,18 @@ class Student:
             targets = targets[::-1]
             whole.measured.records = dict(reversed(whole.measured.records.items()))
         study = Study(targets, whole)
-        study.profiles, study.functions = [None] * len(targets), [{} for _ in targets]
+        study.profiles = [None] * len(targets)
+        study.functions = [{} for _ in targets]
         for side in range(len(targets)):
             self._profile(study, side)
         if study.has_gap or len(targets) == 1:
-            reference = self._split(study, self._quicker(study))
+            reference = self._split_backward(study, self._at_smaller_batch(study))
             if study.has_gap:
                 self._experiment(study, reference)
-        for side in list(range(len(targets))) * _MOST_RETRIES:
-            profile, quick = study.profiles[side], whole.seconds[side] < 2 * _QUICK_SECONDS
-            if profile and quick and self._distance(targets[side], profile) > _UNLIKE_ITS_ROW:
+        for side in list(range(len(targets))) * _MAX_RETRIES:
+            profile = study.profiles[side]
+            quick = whole.seconds[side] < 2 * _QUICK_SECONDS
+            if profile and quick and self._distance(targets[side], profile) > _MAX_PROFILE_DRIFT:
                 self._profile(study, side)
         return study
 
@@ -121,30 +137,37 @@ class Student:
         return Timing(measurement(case, self._name, targets))
 
     def _repeat(self, timings: Sequence[Timing], undecided: Callable[[Timing], bool]) -> None:
-        """The first is timed for as long as any is."""
+        """Take rounds until no timing is `undecided`, or the time or the rounds run out. The first
+        timing is included for as long as any other is."""
         self._trials.take_round(
             [t.measured for t in timings if not t.ok], self._progress, SuiteChecker
         )
         deadline = monotonic() + _STAGE_SECONDS
-        for rounds in range(1, _MOST_ROUNDS):
+        for rounds in range(1, _MAX_ROUNDS):
             pending = [t for t in timings if t.ok and undecided(t)]
             quick = max(timings[0].seconds) < _QUICK_SECONDS * 2
-            if len(timings) == 1 and timings[0].ok and quick and rounds < _LEAST_ROUNDS:
+            if len(timings) == 1 and timings[0].ok and quick and rounds < _MIN_ROUNDS:
                 pending = list(timings)
-            late = monotonic() > deadline + _STAGE_SECONDS * (rounds <= _LEAST_ROUNDS)
+            extra_seconds = _STAGE_SECONDS if rounds <= _MIN_ROUNDS else 0.0
+            late = monotonic() > deadline + extra_seconds
             if not pending or late or not timings[0].ok:
                 return
             cases = dict.fromkeys(t.measured for t in (timings[0], *pending))
             self._trials.take_round(list(cases), self._progress, SuiteChecker)
 
     def _distance(self, target: Target, profile: Listed) -> float:
+        """Return how far a profiled call's time is from the row's time, as an absolute log
+        ratio."""
         return abs(log(profile.seconds / self._row_seconds[target.id]))
 
     def _profile(self, study: Study, side: int) -> None:
-        """Of all profiled calls, the one that took most nearly the row's time stands for it."""
-        target, seconds = study.targets[side], study.whole.seconds[side]
+        """Profile one target's call several times, and keep the profile nearest to the row's
+        time."""
+        target = study.targets[side]
+        seconds = study.whole.seconds[side]
         self._progress(f"{self._name}: kernels of {target.id}")
-        client, found = self._trials.fleet.by_id[target.id], [study.profiles[side]]
+        client = self._trials.fleet.by_id[target.id]
+        found = [study.profiles[side]]
         try:
             client.ask(Build(case=study.whole.measured.case_for(target).encode()))
             client.ask(Call())
@@ -152,7 +175,7 @@ class Student:
                 client.ask(WarmUp())
                 functions = client.ask(ProfileHost(file=devnull)).profile["functions"]
                 study.functions[side] = {f["name"]: f["own_seconds"] for f in functions}
-            repeats = max(1, min(int(_PROFILING_SECONDS / seconds), _MOST_PROFILES))
+            repeats = max(1, min(int(_PROFILING_SECONDS / seconds), _MAX_PROFILES))
             found += [client.ask(ListKernels(seconds=seconds)) for _ in range(repeats)]
         except Failure as failure:
             study.problems.append(f"The profiler of {target.id} failed: {failure}")
@@ -162,6 +185,7 @@ class Student:
         study.profiles[side] = min(listed, key=partial(self._distance, target), default=None)
 
     def _at_batch(self, study: Study, batch: int) -> Timing | None:
+        """Time the row at a smaller batch, or return None if it cannot run at that batch."""
         case = study.whole.case
         graph = case.graph.with_batch(batch)
         try:
@@ -175,7 +199,9 @@ class Student:
         self._repeat([timing], lambda t: False)
         return timing if timing.ok else None
 
-    def _quicker(self, study: Study) -> Timing:
+    def _at_smaller_batch(self, study: Study) -> Timing:
+        """Return the timing to experiment on: a smaller batch's if the row is slow and keeps its
+        gap there, or else the row's own."""
         whole = study.whole
         if study.has_gap and None in study.profiles:
             study.smallest = self._at_batch(study, 1)
@@ -184,15 +210,14 @@ class Student:
             study.small = self._at_batch(study, max(2 ** int(log2(max(fitting, 1))), 2))
         return study.small if study.small and study.small.ratio.value > _KEPT_RATIO else whole
 
-    def _split(self, study: Study, timing: Timing) -> Timing:
-        """Returns the half of backward that has most of the gap, if one has."""
+    def _split_backward(self, study: Study, timing: Timing) -> Timing:
+        """Time the input's and the weights' gradients separately. Return the timing of the one that
+        has most of the gap, or else the given timing."""
         cases = [replace(timing.case, phase=phase) for phase in HALVES_OF_BACKWARD]
         if timing.case.phase is not Phase.BACKWARD or not all(case.variables for case in cases):
             return timing
         first, second = halves = [self._timing(case, study.targets) for case in cases]
-        self._repeat(
-            halves, lambda t: len(t.ratio.logs) < _LEAST_ROUNDS or _undecided(first, second)
-        )
+        self._repeat(halves, lambda t: len(t.ratio.logs) < _MIN_ROUNDS or _undecided(first, second))
         if not (first.ok and second.ok):
             return timing
         study.halves = dict(zip(HALVES_OF_BACKWARD, halves, strict=True))
@@ -205,7 +230,7 @@ class Student:
                 tried.append((experiment, self._timing(experiment.case, experiment.targets)))
 
         def undecided(timing: Timing) -> bool:
-            few = len(timing.ratio.logs) < _LEAST_ROUNDS and timing.ratio.may_differ_from(
+            few = len(timing.ratio.logs) < _MIN_ROUNDS and timing.ratio.may_differ_from(
                 reference.ratio
             )
             return few or _undecided(timing, reference)
@@ -223,6 +248,8 @@ def _undecided(one: Timing, other: Timing) -> bool:
 
 
 def worse_half(study: Study) -> Timing | None:
+    """Return the timing of the input's or the weights' gradient, if one of the two has both a
+    clearly larger ratio and a larger gap."""
     if not (study.halves and study.has_gap):
         return None
     better, worse = sorted(study.halves.values(), key=lambda half: half.ratio.value)

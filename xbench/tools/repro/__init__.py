@@ -1,1 +1,1 @@
-"""A standalone script for one row, derived from the code that measured it."""
+"""`xbench repro` writes a standalone script for one row, from the code that measured the row."""

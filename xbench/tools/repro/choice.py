@@ -1,4 +1,4 @@
-"""Find the one row that a script is wanted for."""
+"""Select the row of a result that `xbench repro` writes a script for."""
 
 from collections.abc import Iterable, Sequence
 
@@ -8,13 +8,16 @@ from xbench.plugin.discovery import Plugins
 from xbench.results.row_filter import RowFilter
 from xbench.results.schema import Document, Row, without_sources
 
-_MOST_LISTED = 8
+_MAX_LISTED = 8
 
 
 def chosen_row(
     document: Document, only: str | None, layer: str | None, phase: str | None, target: str | None
 ) -> Row:
-    """Without `layer`, the whole network's. Without `phase`, its step, or else forward."""
+    """Return the one row that the options select, or raise InputError.
+
+    `layer` defaults to the whole network, and `phase` to its step, or else to forward.
+    """
     target = _target(document, target)
     wanted = RowFilter(*([given] if given else [] for given in (only, layer, phase))).on([document])
     rows = [row for row in document["rows"] if row["target"] == target and wanted(row)]
@@ -35,11 +38,14 @@ def chosen_row(
 def chosen_rows(
     document: Document, only: str | None, layer: str | None, phase: str | None, target: str | None
 ) -> list[Row]:
-    """Of a race. Without `target`, there is one for each contender that can run the row."""
+    """Return the rows of a race that the options select. Without `target`, there is one row for
+    each contender that can run it."""
     if target:
         return [chosen_row(document, only, layer, phase, target)]
-    able = [row["target"] for row in document["rows"] if row["status"] != "unsupported"]
-    first = chosen_row(document, only, layer, phase, next(iter(able), document["targets"][0]["id"]))
+    supporting = [row["target"] for row in document["rows"] if row["status"] != "unsupported"]
+    first = chosen_row(
+        document, only, layer, phase, next(iter(supporting), document["targets"][0]["id"])
+    )
     place = ("benchmark", "layer", "phase")
     return [
         row
@@ -49,14 +55,16 @@ def chosen_rows(
 
 
 def _target(document: Document, given: str | None) -> str:
+    """Return the id of the one target that `given` names, by id, spec or framework."""
     targets = without_sources(document)["targets"]
     ids = [target["id"] for target in targets]
     if given is None:
         _require_one(ids, "targets", "--framework")
     if given is None or given in ids:
         return given or ids[0]
-    for target in (target for target in targets if target.get("spec") == given):
-        return target["id"]
+    for target in targets:
+        if target.get("spec") == given:
+            return target["id"]
     names = {given.casefold()}
     names |= {f.name for f in Plugins().frameworks.values() if given.casefold() in f.aliases}
     matching = [target["id"] for target in targets if target["framework"] in names]
@@ -69,5 +77,5 @@ def _target(document: Document, given: str | None) -> str:
 def _require_one(names: Iterable[str], kind: str, flag: str) -> None:
     found: Sequence[str] = list(dict.fromkeys(names))
     if len(found) > 1:
-        listed = ", ".join(found[:_MOST_LISTED]) + (", ..." if found[_MOST_LISTED:] else "")
+        listed = ", ".join(found[:_MAX_LISTED]) + (", ..." if len(found) > _MAX_LISTED else "")
         raise InputError(f"several {kind} fit ({listed}); choose one with {flag}")

@@ -1,4 +1,4 @@
-"""A class with only the members that a script calls."""
+"""Copy a class's source into a repro script, with only the members that the script needs."""
 
 import ast
 import sys
@@ -16,7 +16,8 @@ _PLAIN = (bool, int, str, type(None))
 
 
 def settled_attributes(instance: object) -> dict[str, Any]:
-    """The plain values that `__init__` gives an instance and nothing changes, as `self.name`."""
+    """Return the plain attributes that `__init__` sets once and no other method assigns, keyed by
+    their source text, `self.name`."""
     in_init: Counter[str] = Counter()
     anywhere: Counter[str] = Counter()
     for owner in type(instance).__mro__[:-1]:
@@ -27,7 +28,8 @@ def settled_attributes(instance: object) -> dict[str, Any]:
                 if isinstance(node, ast.Attribute) and not isinstance(node.ctx, ast.Load)
             ]
             anywhere.update(stored)
-            in_init.update(stored if "__init__" in bound_names([member]) else ())
+            if "__init__" in bound_names([member]):
+                in_init.update(stored)
     return {
         f"self.{name}": value
         for name, value in vars(instance).items()
@@ -38,9 +40,13 @@ def settled_attributes(instance: object) -> dict[str, Any]:
 def class_source(
     cls: type, wanted: Iterable[str], known: Mapping[str, Any], linker: Linker
 ) -> tuple[str, str]:
-    """Its name in the script, and its source. Bases are merged in, unless `super` is used."""
+    """Return a class's name in the script, and its source with what the `wanted` members need.
+
+    Branches that the `known` values rule out are removed. Base classes are merged into the class,
+    unless a member uses `super`.
+    """
     owners = cls.__mro__[:-1]
-    members = _needed(owners, wanted, known)
+    members = _needed_members(owners, wanted, known)
     uses_super = any(
         isinstance(node, ast.Name) and node.id == "super"
         for found in members
@@ -59,7 +65,8 @@ def class_source(
     for owner, body in reversed(layers):
         bases = f"({name})" if name else ""
         name = linker.fresh(owner.__name__)
-        mark = f"@{linker.require('from dataclasses import dataclass')}\n" * is_dataclass(owner)
+        decorator = linker.require("from dataclasses import dataclass")
+        mark = f"@{decorator}\n" if is_dataclass(owner) else ""
         node = ast.parse(f"{mark}class {name}{bases}: pass").body[0]
         assert isinstance(node, ast.ClassDef)
         node.body = body or node.body
@@ -67,43 +74,49 @@ def class_source(
     return name, "\n\n\n".join(texts)
 
 
-def _needed(
+def _needed_members(
     owners: tuple[type, ...], wanted: Iterable[str], known: Mapping[str, Any]
 ) -> list[dict[int, ast.stmt]]:
-    """For each class, its members that are needed, by their position."""
+    """Return, for each class in `owners`, the members that the script needs, by their position."""
     bodies = [_definition(owner).body for owner in owners]
     found: list[dict[int, ast.stmt]] = [{} for _ in owners]
-    every = {name for body in bodies for name in bound_names(body)}
+    all_members = {name for body in bodies for name in bound_names(body)}
     fields = getattr(owners[0], "__dataclass_fields__", ())
-    # A name, and the class at which the search for it starts.
+    # Each entry is a member's name, and the index of the class at which its lookup starts.
     pending = [(name, 0) for name in ("__init__", *wanted)]
     while pending:
         name, start = pending.pop()
         level = next((i for i in range(start, len(owners)) if name in bound_names(bodies[i])), None)
-        for index, member in enumerate(bodies[level] if level is not None else ()):
-            if level is not None and name in bound_names([member]) and index not in found[level]:
+        if level is None:
+            continue
+        for index, member in enumerate(bodies[level]):
+            if name in bound_names([member]) and index not in found[level]:
                 kept = trimmed(member if name in fields else unannotated(member), known)
                 found[level][index] = kept
-                pending += _uses(kept, level, every)
+                pending += _uses(kept, level, all_members)
     return found
 
 
-def _uses(member: ast.stmt, level: int, every: set[str]) -> Iterator[tuple[str, int]]:
-    selves = 0
+def _uses(member: ast.stmt, level: int, all_members: set[str]) -> Iterator[tuple[str, int]]:
+    """Yield each name that a member may look up on its class, with the index of the class at which
+    that lookup starts."""
+    bare_self_uses = 0
     for node in ast.walk(member):
         if isinstance(node, ast.Attribute):
             holder = ast.unparse(node.value)
-            selves -= holder == "self"
+            if holder == "self":
+                bare_self_uses -= 1
             if holder in ("self", "cls", "type(self)"):
                 yield node.attr, 0
             elif holder == "super()":
                 yield node.attr, level + 1
         elif isinstance(node, ast.Name):
-            selves += node.id == "self"
+            if node.id == "self":
+                bare_self_uses += 1
             if not isinstance(member, ast.FunctionDef):  # as in `train = step`
                 yield node.id, level
-    if selves:  # it is handed to other code, which may call anything
-        yield from ((name, 0) for name in every - {"kernels"})
+    if bare_self_uses:  # `self` is handed to other code, which may call any member.
+        yield from ((name, 0) for name in all_members - {"kernels"})
 
 
 def _definition(cls: type) -> ast.ClassDef:

@@ -1,7 +1,7 @@
-"""The function that makes a case's call: what `Runnable` does, written out for one case.
+"""Write the function of a repro script that makes a case's tensors and returns the call to time.
 
-`Runnable` itself would bring graphs and seeded values into the script. A test holds the two to
-equal results, for every op.
+It does what `Runnable` does in a run, written out for one case, because `Runnable` itself would
+bring graphs and seeded values into the script. A test checks that the two agree for every op.
 """
 
 from collections.abc import Iterator
@@ -21,7 +21,7 @@ from xbench.tools.repro.tensors import (
     slot_array,
 )
 
-# The names that it binds, which no copied code may have.
+# The written function binds these names, so no copied code may have them.
 LOCALS = (
     *("variables", "fixed", "state", "output_gradient"),
     *("program", "function", "call", "feeds", "record"),
@@ -43,18 +43,26 @@ def records_each_call(case: Case, adapter: Adapter) -> bool:
 
 
 def namespace(values: dict[str, object]) -> str:
-    """A stand-in for one of xbench's plain records."""
+    """Return the source of a SimpleNamespace, which stands in for an xbench dataclass in a
+    script."""
     return f"SimpleNamespace({', '.join(f'{key}={value!r}' for key, value in values.items())})"
 
 
 class Driver:
-    """`code` is None for a case that only feeds. `network` is its function's name."""
+    """Writes the function of a repro script that makes one case's tensors and returns its call.
+
+    `code` is the generated network, or None if the case only feeds inputs. `network` is the name
+    that the generated function has in the script.
+    """
 
     def __init__(
         self, case: Case, code: Code | None, network: str, adapter: Adapter, linker: Linker
     ) -> None:
-        self._case, self._code, self._network = case, code, network
-        self._adapter, self._linker = adapter, linker
+        self._case = case
+        self._code = code
+        self._network = network
+        self._adapter = adapter
+        self._linker = linker
         self._fed = [] if case.feed == "resident" else list(case.graph.inputs)
 
     def source(self, name: str) -> str:
@@ -68,7 +76,8 @@ class Driver:
     def _feeds(self) -> Iterator[str]:
         if not self._fed:
             return
-        case, aligned = self._case, self._linker.name(feeding, feeding._aligned.__name__)
+        case = self._case
+        aligned = self._linker.name(feeding, feeding._aligned.__name__)
         yield "feeds = ("
         for name in self._fed:
             dtype = input_dtype(case, name, self._adapter)
@@ -87,7 +96,8 @@ class Driver:
             yield f"{group} = (" if slots else f"{group} = ()"
             for slot in slots:
                 yield f"    {self._tensor(slot, code)},  # {slot.symbol}: {slot.name!r}"
-            yield from [")"] if slots else []
+            if slots:
+                yield ")"
         if code.variables:
             yield "variables = tuple(map(adapter.variable, variables))"
         yield "adapter.sync((variables, fixed, state))"
@@ -103,7 +113,8 @@ class Driver:
         return f"adapter.constant({tensor})" if constant else tensor
 
     def _call(self, code: Code) -> Iterator[str]:
-        case, arguments = self._case, "variables, fixed, state"
+        case = self._case
+        arguments = "variables, fixed, state"
         if case.phase is Phase.FORWARD:
             compile = "compile_in_place" if case.graph.caches else "compile"
             yield f"function = adapter.{compile}({self._network}, {arguments})"
@@ -126,12 +137,12 @@ class Driver:
         elif case.phase is Phase.STEP:
             yield "function = adapter.step(program)"
         if code.state or self._fed or case.optimizer != "none":
-            yield from self._carrying(code, arguments)
+            yield from self._stateful_call(code, arguments)
         else:
             partial = self._linker.require("from functools import partial")
             yield f"return {partial}(function, {arguments})"
 
-    def _carrying(self, code: Code, arguments: str) -> Iterator[str]:
+    def _stateful_call(self, code: Code, arguments: str) -> Iterator[str]:
         yield from ("", "def call():", "    nonlocal variables, fixed, state")
         for group, slots in (("variables", code.variables), ("fixed", code.fixed)):
             for index, slot in enumerate(slots):

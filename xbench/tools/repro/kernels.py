@@ -1,4 +1,4 @@
-"""Where a kernel's source is: in the adapter's package, or in a plugin."""
+"""Find a kernel's source, in the adapter's package or in a plugin, and name it in a script."""
 
 import ast
 import sys
@@ -15,7 +15,7 @@ _HOOK = "xbench_kernels"
 
 
 def kernel_plugins(plugins: Plugins, framework: str) -> dict[str, ModuleType]:
-    """By op, the plugin whose kernel is in force."""
+    """Return the plugin module that supplies the kernel, for each op whose kernel is a plugin's."""
     files = {
         vars(m).get("__file__"): m for m in list(sys.modules.values()) if type(m) is ModuleType
     }
@@ -30,7 +30,8 @@ def kernel_plugins(plugins: Plugins, framework: str) -> dict[str, ModuleType]:
 def kernel_expression(
     op: str, backend: Backend, plugin: ModuleType | None, linker: Linker
 ) -> str | None:
-    """The kernel in the script. None if only the adapter's table of kernels leads to it."""
+    """Return the expression by which a script refers to an op's kernel, or None if the kernel can
+    be reached only through the adapter's table of kernels."""
     kernel = backend.kernels[op]
     if plugin is None:
         home = sys.modules.get(getattr(kernel, "__module__", ""))
@@ -42,7 +43,7 @@ def kernel_expression(
     name = _name_in(plugin, kernel)
     if name and _only_chooses(plugin):
         return linker.name(plugin, name)
-    # A closure, or a kernel that the hook sets up: the script asks the hook, as xbench does.
+    # For a closure, or a kernel that the hook sets up, the script calls the hook as xbench does.
     takes_framework = getattr(plugin, _HOOK).__code__.co_argcount
     argument = repr(backend.framework.name) if takes_framework else ""
     return f"{linker.name(plugin, _HOOK)}({argument})[{op!r}]"
@@ -61,6 +62,8 @@ def _name_in(module: ModuleType, kernel: object) -> str | None:
 
 
 def _only_chooses(plugin: ModuleType) -> bool:
+    """Return whether the plugin's kernel hook makes no call or assignment, so that a script can
+    name the kernel without running the hook."""
     hook = statements_by_name(plugin)[_HOOK][0]
     return isinstance(hook, ast.FunctionDef) and not any(
         isinstance(node, ast.Call | ast.Global | ast.Assign | ast.AugAssign)

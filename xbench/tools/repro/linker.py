@@ -17,54 +17,62 @@ from xbench.tools.repro.trimming import trimmed, unannotated
 
 
 def _as_def(statement: ast.stmt) -> ast.stmt:
-    """A kernel of one line reads as the others do."""
+    """Turn `name = lambda ...` into a `def`, so that a one-line kernel reads like the others."""
     match statement:
         case ast.Assign(targets=[ast.Name(id=name)], value=ast.Lambda(args=args, body=body)):
             return ast.parse(f"def {name}({ast.unparse(args)}): return {ast.unparse(body)}").body[0]
     return statement
 
 
-def _home(value: object, name: str) -> ModuleType | None:
-    """The module that defines a function which another has gathered under the same name."""
+def _defining_module(value: object, name: str) -> ModuleType | None:
+    """Return the module that defines a re-exported function, if it has the same name there."""
     home = sys.modules.get(getattr(value, "__module__", ""))
     return home if home and vars(home).get(name) is value else None
 
 
 class Linker:
+    """Collects the definitions and imports that a repro script needs, and gives each a unique
+    name."""
+
     def __init__(
         self, copied: Collection[str], imported: Collection[str], reserved: Iterable[str]
     ) -> None:
-        """Packages in `copied` are copied, as is code that is neither installed nor `imported`."""
-        self._copied, self._imported = copied, imported
+        """Copy the packages in `copied`, and any code that is neither installed nor in `imported`.
+        No copied definition gets a `reserved` name."""
+        self._copied = copied
+        self._imported = imported
         self._taken = {*dir(builtins), *reserved}
         self._meanings: dict[tuple[ModuleType, str], Meaning] = {}
         self._import_names: dict[tuple[str, str], str] = {}
-        # Each import statement, and the package that it needs.
+        # This maps each import statement to the package that it needs.
         self._imports: dict[str, str] = {}
-        # By module and by line, to keep the order in which they ran.
+        # Copied statements are kept by module and position, to keep the order in which they ran.
         self._definitions: dict[ModuleType, dict[int, str]] = defaultdict(dict)
         self._uses: dict[ModuleType, list[ModuleType]] = defaultdict(list)
         self._second_names: dict[str, str] = {}
         self._aliases: list[str] = []
 
     def fresh(self, name: str) -> str:
+        """Reserve and return `name`, with a number appended if the script already uses it."""
         names = (name if n == 1 else f"{name}_{n}" for n in count(1))
         chosen = next(candidate for candidate in names if candidate not in self._taken)
         self._taken.add(chosen)
         return chosen
 
     def second_name(self, name: str) -> str:
-        """For use where a local of the same name hides it."""
+        """Return an alias for a global, to use where a local of the same name hides the global."""
         if name not in self._second_names:
             self._second_names[name] = self.fresh(f"original_{name}")
             self._aliases.append(f"{self._second_names[name]} = {name}")
         return self._second_names[name]
 
     def name(self, module: ModuleType, name: str) -> str:
-        """What the script calls a module's member."""
+        """Add a module's member to the script, and return the name that it has there."""
         return str(self.meaning(module, name))
 
     def meaning(self, module: ModuleType, name: str) -> Meaning:
+        """Copy or import a module's global, and return its name in the script. If the global is
+        itself a copied module, return that module."""
         if (module, name) in self._meanings:
             return self._meanings[module, name]
         statements = statements_by_name(module).get(name, [])
@@ -80,13 +88,17 @@ class Linker:
             for node in imports:
                 for alias in (a for a in node.names if imported_name(a) == name):
                     meaning = self.copied(module, node, alias) or self._import(node, alias)
-            # Of what touches an imported name, only settings count, not each function it decorates.
+            # Copy statements that configure an imported name, but not the functions it decorates.
             others = [s for s in others if not isinstance(s, ast.FunctionDef)]
         elif statements:
             meaning = self.fresh(name)
         elif name.startswith("__"):
             return name
-        elif (home := _home(value, name)) and home is not module and self.copies(home.__name__):
+        elif (
+            (home := _defining_module(value, name))
+            and home is not module
+            and self.copies(home.__name__)
+        ):
             self._uses[module].append(home)
             meaning = self.meaning(home, name)
         else:
@@ -99,12 +111,13 @@ class Linker:
     def _define(self, module: ModuleType, statement: ast.stmt) -> None:
         place = statement.lineno * 1000 + statement.col_offset
         if place not in self._definitions[module]:
-            self._definitions[module][place] = ""  # it may use itself
+            self._definitions[module][place] = ""  # The statement may refer to itself.
             node = Renamer(module, self).visit(_as_def(trimmed(unannotated(statement))))
             self._definitions[module][place] = ast.unparse(ast.fix_missing_locations(node))
 
     def copied(self, module: ModuleType, node: Import, alias: ast.alias) -> Meaning | None:
-        """What an import stands for, if that is copied; None if the script imports it too."""
+        """Return the name or module that an import stands for if its code is copied, or None if the
+        script keeps the import."""
         source = alias.name
         if isinstance(node, ast.ImportFrom):
             source = resolve_name("." * node.level + (node.module or ""), module.__package__)
@@ -119,6 +132,7 @@ class Linker:
         return origin if isinstance(node, ast.Import) else self.meaning(origin, alias.name)
 
     def copies(self, module: str) -> bool:
+        """Return whether the named module's code is copied into the script, instead of imported."""
         package = module.partition(".")[0]
         if package in self._imported or package in sys.stdlib_module_names:
             return False
@@ -151,17 +165,20 @@ class Linker:
 
     @property
     def packages(self) -> list[str]:
-        """Those that must be installed."""
+        """The names of the packages that must be installed for the script to run."""
         return sorted(set(self._imports.values()) - sys.stdlib_module_names)
 
     def imports(self) -> str:
-        groups: tuple[list[str], list[str]] = ([], [])
+        standard: list[str] = []
+        third_party: list[str] = []
         for line in sorted(self._imports, key=lambda line: (line.startswith("from"), line)):
-            groups[self._imports[line] not in sys.stdlib_module_names].append(line)
-        return "\n\n".join("\n".join(group) for group in groups if group)
+            group = standard if self._imports[line] in sys.stdlib_module_names else third_party
+            group.append(line)
+        return "\n\n".join("\n".join(group) for group in (standard, third_party) if group)
 
     def take_definitions(self) -> list[str]:
-        """Those found since the last call, each module's after those of the modules it uses."""
+        """Return the source of the definitions copied since the last call. A module's definitions
+        come after those of the modules that it uses."""
         seen: set[ModuleType] = set()
 
         def after_its_uses(module: ModuleType) -> Iterator[str]:

@@ -1,4 +1,4 @@
-"""A module's source, by the names that its top-level statements define or change."""
+"""Index a module's top-level statements by the names that they define or change."""
 
 import ast
 from collections import defaultdict
@@ -27,7 +27,8 @@ def statements_by_name(module: ModuleType) -> dict[str, list[ast.stmt]]:
 
 
 def _changed(statement: ast.stmt) -> set[str]:
-    """As by `f.defvjp(...)`, `TABLE[key] = ...` or `@f.defjvp`, which bind no name of theirs."""
+    """Return the names that a statement may modify without binding them, as `f.defvjp(...)`,
+    `TABLE[key] = ...` and `@f.defjvp` do."""
     effects: list[ast.expr] = []
     for node in in_scope([statement]):
         if isinstance(node, ast.Expr):

@@ -1,4 +1,4 @@
-"""The comment at the top of a script: what was measured, and with what."""
+"""Write the comment at the top of a repro script: what was measured, and with which versions."""
 
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -23,7 +23,8 @@ def versions(target: TargetRecord, machine: Mapping[str, Any]) -> str:
 
 
 def comment(notes: Iterable[str]) -> str:
-    """A line for each note. Nothing in a note can end its line."""
+    """Return one comment line for each note. Unprintable characters are escaped, so that no note
+    can end its line."""
     return "\n".join(
         "# " + "".join(c if c.isprintable() else repr(c)[1:-1] for c in note) for note in notes
     )

@@ -49,13 +49,14 @@ def arguments():
     return args, kwargs, variables
 
 args, kwargs, variables = arguments()"""
-_OWN_VALUES = "Each contender has its own weights, and inputs are random unless --args makes them."
-# Stands for the folder of the run's compile cache, which a script has no use for.
+_VALUES_NOTE = "Each contender has its own weights, and inputs are random unless --args makes them."
+# This stands in for the folder of the run's compile cache, which a script has no use for.
 _CACHE = "<cache>"
 
 
 def race_script(document: Document, name: str, rows: Sequence[Row]) -> str:
-    """`rows` are those of one benchmark and phase, one for each contender that is wanted."""
+    """Return a script that times a race's contenders. `rows` has one row for each contender to
+    include, all of one benchmark and phase."""
     if rows[0]["scope"] != "network":
         raise InputError(
             f"{name}: a script of a race times whole contenders, as a module's inputs come from "
@@ -83,32 +84,39 @@ def race_script(document: Document, name: str, rows: Sequence[Row]) -> str:
 
 
 class _ScriptWriter:
+    """Writes the source of a race's standalone script, with one function for each contender."""
+
     def __init__(self, document: Document, setup: Setup[CodeWorkload], row: Row) -> None:
-        self._document, self._setup, self._sweep = document, setup, row["sweep"]
+        self._document = document
+        self._setup = setup
+        self._sweep = row["sweep"]
         self._options = setup.workload.options
         self._entries = {e.target.id: e for e in setup.workload.entries if e.target}
         self._home = Path(document["options"]["race"]["folder"])
         self._listed: list[str] = []
 
     def contender(self, client: Client, trial: Trial) -> str:
-        """A function that loads it, and returns `run` and `arguments`."""
-        target, entry = client.target, self._entries[client.target.id]
+        """Return the source of a function that loads one contender and returns its `run` and
+        `arguments`. The contender is also added to the script's list."""
+        target = client.target
+        entry = self._entries[target.id]
         described = client.ask(
             DescribeCall(trial=trial, has_args_function=bool(self._options.args))
         )
-        function, effects = f"contender_{len(self._listed) + 1}", trial.effects
+        function = f"contender_{len(self._listed) + 1}"
+        effects = trial.effects
         framework = self._setup.plugins.framework(target.framework)
         own = target_variables(target, framework, settings_of(target, _CACHE, user_code=True))
         machine = self._document["machine"]
         variables = {**machine["environment"], **own, **machine["allocator"], **target.env}
-        facts = {
+        fields = {
             "name": target.id,
             "python": target.python,
             "threads": target.threads,
             "renews": bool(effects.overwritten or effects.consumed or effects.spoils_arguments),
             "variables": {key: value for key, value in variables.items() if _CACHE not in value},
         }
-        listed = "".join(f"        {key!r}: {value!r},\n" for key, value in facts.items())
+        listed = "".join(f"        {key!r}: {value!r},\n" for key, value in fields.items())
         self._listed.append(f"    {{\n        'prepare': {function},\n{listed}    }},\n")
         body = [
             described.script.start,
@@ -121,7 +129,9 @@ class _ScriptWriter:
         return f"def {function}():\n{indent(text, '    ')}"
 
     def _loading(self, entry: CodeEntry) -> Iterator[str]:
-        source, path = entry.source, _path_writer(entry)
+        """Yield the lines of source that import a contender's code and bind it to `model`."""
+        source = entry.source
+        path = _path_writer(entry)
         if entry.commit:
             yield f"copy_of_base = checkout({source.redirects[0].other!r}, {entry.commit!r})"
             yield f"os.makedirs({path(str(source.working_folder))}, exist_ok=True)"
@@ -176,14 +186,17 @@ class _ScriptWriter:
         used = [m for m in _STANDARD_MODULES if re.search(rf"(?<![\w.]){m}\.\w", body)]
         head = [
             f'{SCRIPT_OPENING} It needs your own code, and {" and ".join(frameworks)}."""',
-            comment([*notes, _OWN_VALUES]),
+            comment([*notes, _VALUES_NOTE]),
             "\n".join([*(f"import {module}" for module in used), _IMPORTS]),
         ]
         return "\n\n".join(head) + "\n\n\n" + body
 
 
 def _path_writer(entry: CodeEntry) -> Callable[[str], str]:
-    """The run's checkout of a revision will be gone, so paths in it lead to the script's own."""
+    """Return a function that writes a path as an expression for the script.
+
+    The run's checkout of a revision will be gone, so paths in it lead to the script's checkout.
+    """
     checkout = entry.source.redirects[0].own if entry.commit else None
 
     def expression(path: str) -> str:
@@ -195,7 +208,7 @@ def _path_writer(entry: CodeEntry) -> Callable[[str], str]:
 
 
 def _module_of(entry: CodeEntry) -> str | None:
-    """The name that it is imported by. None for a file outside any package."""
+    """Return the module name by which the code is imported, or None for a file in no package."""
     if not entry.file:
         return entry.source.where.rpartition(":")[0]
     root = package_root(entry.file)

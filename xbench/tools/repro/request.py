@@ -1,4 +1,4 @@
-"""Have a row's script written, in the target's own Python. This process imports no framework."""
+"""Write a row's script in a subprocess of the target's Python, so this one loads no framework."""
 
 import json
 import subprocess
@@ -9,11 +9,11 @@ from tempfile import TemporaryDirectory
 from xbench.errors import InputError
 from xbench.results.schema import Document, Row
 
-_LONGEST_SECONDS = 300
+_TIMEOUT_SECONDS = 300
 
 
 def script_for(document: Document, row: Row) -> tuple[str, list[str]]:
-    """The script, and the ways in which it differs from the run."""
+    """Return a row's repro script, and warnings about how the script differs from the run."""
     target = next(target for target in document["targets"] if target["id"] == row["target"])
     python = str(target["settings"].get("python") or sys.executable)
     with TemporaryDirectory(prefix="xbench-repro-") as folder:
@@ -25,7 +25,7 @@ def script_for(document: Document, row: Row) -> tuple[str, list[str]]:
                 [python, "-P", "-m", "xbench.tools.repro.writer", request, reply],
                 stdin=subprocess.DEVNULL,
                 capture_output=True,
-                timeout=_LONGEST_SECONDS,
+                timeout=_TIMEOUT_SECONDS,
             )
         except (OSError, ValueError, subprocess.TimeoutExpired) as error:
             raise InputError(
@@ -33,9 +33,9 @@ def script_for(document: Document, row: Row) -> tuple[str, list[str]]:
                 f"({getattr(error, 'strerror', None) or error}); restore it, or run again"
             ) from None
         if not reply.exists():
-            said = finished.stderr.decode(errors="replace").strip().rpartition("\n")[2]
+            last_error = finished.stderr.decode(errors="replace").strip().rpartition("\n")[2]
             raise InputError(
-                f"{python} wrote no script ({said or f'exit status {finished.returncode}'}); "
+                f"{python} wrote no script ({last_error or f'exit status {finished.returncode}'}); "
                 f"install this version of xbench and {target['framework']} there"
             )
         answer = json.loads(reply.read_text())

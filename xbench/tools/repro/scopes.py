@@ -17,10 +17,12 @@ _DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 
 
 class NotPortable(Exception):
-    """The code does something that a script without xbench cannot."""
+    """Raised when code cannot be copied into a script that runs without xbench."""
 
 
 class Resolver(Protocol):
+    """Tells the code that copies source what each global name or import is called in the script."""
+
     def meaning(self, module: ModuleType, name: str) -> Meaning: ...
 
     def copied(self, module: ModuleType, node: Import, alias: ast.alias) -> Meaning | None: ...
@@ -29,7 +31,8 @@ class Resolver(Protocol):
 
 
 def in_scope(nodes: Iterable[ast.AST]) -> Iterator[ast.AST]:
-    """Every node, but not the insides of those that have a scope of their own."""
+    """Yield the syntax nodes and their descendants, without entering nested functions, classes or
+    comprehensions."""
     for node in nodes:
         yield node
         if not isinstance(node, (*_DEFINITIONS, *_COMPREHENSIONS, ast.Lambda)):
@@ -41,6 +44,7 @@ def imported_name(alias: ast.alias) -> str:
 
 
 def bound_names(nodes: Iterable[ast.AST]) -> set[str]:
+    """Return the names that the syntax nodes bind in their own scope, except declared globals."""
     names, declared_global = set(), set()
     for node in in_scope(nodes):
         if isinstance(node, ast.Name) and not isinstance(node.ctx, ast.Load):
@@ -58,6 +62,9 @@ def bound_names(nodes: Iterable[ast.AST]) -> set[str]:
 
 @dataclass
 class _Scope:
+    """Holds the local names of one function, class or comprehension while its source is
+    rewritten."""
+
     names: set[str]
     is_class: bool = False
     # The names that an import of copied code would have bound.
@@ -65,10 +72,12 @@ class _Scope:
 
 
 class Renamer(ast.NodeTransformer):
-    """Rewrites top-level code of `module` for the script. `resolver` supplies what it uses."""
+    """Rewrites a module's top-level statements to use the names that their globals have in a repro
+    script. `resolver` supplies those names."""
 
     def __init__(self, module: ModuleType, resolver: Resolver) -> None:
-        self._module, self._resolver = module, resolver
+        self._module = module
+        self._resolver = resolver
         self._scopes: list[_Scope] = []
 
     @contextmanager
@@ -83,7 +92,8 @@ class Renamer(ast.NodeTransformer):
         return next((scope for scope in reversed(visible) if name in scope.names), None)
 
     def _meaning(self, node: ast.expr) -> Meaning | None:
-        """None for what stays as it is written."""
+        """Return the script's name or the copied module that an expression refers to, or None if
+        the expression stays as written."""
         if isinstance(node, ast.Attribute):
             base = self._meaning(node.value)
             if not isinstance(base, ModuleType):
@@ -118,7 +128,7 @@ class Renamer(ast.NodeTransformer):
             node.name = self._defined(node.name)
             node.decorator_list = [self.visit(decorator) for decorator in node.decorator_list]
             node.returns = node.returns and self.visit(node.returns)
-        # Defaults and annotations belong to the scope around it.
+        # Defaults and annotations belong to the scope around the function.
         self.generic_visit(node.args)
         parameters = [found for found in ast.iter_child_nodes(node.args) if type(found) is ast.arg]
         if isinstance(node, ast.Lambda):
@@ -137,7 +147,7 @@ class Renamer(ast.NodeTransformer):
         return node
 
     def members(self, body: list[ast.stmt]) -> list[ast.stmt]:
-        """The statements of a class."""
+        """Rename the globals in the statements of a class body."""
         renamed = []
         with self._inside([], is_class=True):
             for statement in body:
@@ -153,7 +163,9 @@ class Renamer(ast.NodeTransformer):
 
     def _comprehension(self, node: Any) -> ast.AST:
         first = node.generators[0]
-        source, first.iter = self.visit(first.iter), ast.Constant(None)
+        # The first iterable belongs to the scope around the comprehension.
+        source = self.visit(first.iter)
+        first.iter = ast.Constant(None)
         with self._inside(generator.target for generator in node.generators):
             self.generic_visit(node)
         first.iter = source
@@ -163,11 +175,13 @@ class Renamer(ast.NodeTransformer):
         return ast.Global([self._defined(name) for name in node.names])
 
     def _import(self, node: Import) -> ast.AST:
-        """One inside a function or a `try`. It stays, unless what it names is copied."""
+        """Rewrite an import inside a function or a `try`, dropping any names whose code is
+        copied."""
         kept = []
         for alias in node.names:
             name = imported_name(alias)
-            meaning, owner = self._resolver.copied(self._module, node, alias), self._owner(name)
+            meaning = self._resolver.copied(self._module, node, alias)
+            owner = self._owner(name)
             if meaning is None:
                 wanted = self._defined(name)
                 kept.append(alias if wanted == name else ast.alias(alias.name, wanted))

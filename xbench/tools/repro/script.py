@@ -1,4 +1,4 @@
-"""Put one case's script together, in a process that has loaded the framework."""
+"""Assemble the repro script for one case, in a process that has loaded the framework."""
 
 import ast
 import re
@@ -85,29 +85,37 @@ if __name__ == '__main__':
 
 @dataclass(frozen=True)
 class Circumstances:
+    """Holds what a repro script keeps of its run: notes, environment variables, CPUs and whether
+    the cache was flushed."""
+
     # Lines for the opening comment.
     notes: Sequence[str] = ()
     variables: Mapping[str, str] = field(default_factory=dict)
-    # In the order in which a run would take them.
+    # The usable CPUs, in the order in which a run would take them.
     cpus: Sequence[int] = ()
     cold_cache: bool = False
 
 
 def write_script(
-    case: Case, backend: Backend, adapter: Adapter, plugins: Plugins, around: Circumstances
+    case: Case, backend: Backend, adapter: Adapter, plugins: Plugins, context: Circumstances
 ) -> str:
-    """Raises Unsupported or NotPortable."""
+    """Return the source of a standalone script that times the case. Raises Unsupported or
+    NotPortable."""
     backend.require_support(case, adapter.settings)
     return _Script(backend, adapter, plugins, backend.variant_kernels(case.graph)).write(
-        case, around
+        case, context
     )
 
 
 class _Script:
+    """Assembles a repro script from copies of an adapter, its kernels and xbench's timing loop."""
+
     def __init__(
         self, backend: Backend, adapter: Adapter, plugins: Plugins, variants: Kernels
     ) -> None:
-        self._backend, self._adapter, self._variants = backend, adapter, variants
+        self._backend = backend
+        self._adapter = adapter
+        self._variants = variants
         self._plugins = kernel_plugins(plugins, backend.framework.name)
         modules = [cls.__module__ for cls in type(adapter).__mro__[:-1]]
         modules += [p.__name__ for p in self._plugins.values() if isinstance(p, ModuleType)]
@@ -120,42 +128,51 @@ class _Script:
         for statement in _OWN_IMPORTS:
             self._linker.require(statement)
         # Statements that name a kernel, and can run only once the adapter is there.
-        self._late: list[str] = []
+        self._kernel_assignments: list[str] = []
 
-    def write(self, case: Case, around: Circumstances) -> str:
-        linker, settings = self._linker, self._adapter.settings
+    def write(self, case: Case, context: Circumstances) -> str:
+        linker = self._linker
+        settings = self._adapter.settings
         calls = self._call(case, "build")
-        if around.cold_cache:
+        if context.cold_cache:
             calls += self._call(calibration.memory_sweep(), "build_flush")
-        adapter = self._adapter_source([*self._late, *calls])
+        adapter_class, adapter_instance = self._adapter_source([*self._kernel_assignments, *calls])
         needed = linker.take_definitions()
-        preludes = ["call.record()"] * driver.records_each_call(case, self._adapter)
-        preludes += ["adapter.sync(flush())"] * around.cold_cache
+        preludes = []
+        if driver.records_each_call(case, self._adapter):
+            preludes.append("call.record()")
+        if context.cold_cache:
+            preludes.append("adapter.sync(flush())")
         queued = self._adapter.runs_in_order and case.feed == "resident"
         known: dict[str, object] = {} if preludes else {"self.prelude": None}
-        known |= {} if queued else {"self.calls_per_sync": 1}
+        if not queued:
+            known["self.calls_per_sync"] = 1
         timer, timer_source = class_source(Timer, ("loop",), known, linker)
         main = _MAIN.format(
             timer=timer,
-            flush="    flush = build_flush()\n" * around.cold_cache,
+            flush="    flush = build_flush()\n" if context.cold_cache else "",
             prelude=f", prelude=lambda: ({', '.join(preludes)})" if preludes else "",
-            queued=", calls_per_sync=None" * queued,
+            queued=", calls_per_sync=None" if queued else "",
         )
         start = _START.format(
             opening=SCRIPT_OPENING,
             packages=" and ".join(linker.packages),
-            notes=comment(around.notes),
-            variables="".join(f"    {k!r}: {v!r},\n" for k, v in around.variables.items()),
-            cpus=list(around.cpus[: settings.threads]),
+            notes=comment(context.notes),
+            variables="".join(f"    {k!r}: {v!r},\n" for k, v in context.variables.items()),
+            cpus=list(context.cpus[: settings.threads]),
             threads=settings.threads,
         )
         imports = re.sub(r"^import (os|sys)\n", "", linker.imports(), flags=re.MULTILINE)
-        made = "\n".join([adapter[1], "rng = np.random.default_rng(0)", *self._late])
+        made = "\n".join(
+            [adapter_instance, "rng = np.random.default_rng(0)", *self._kernel_assignments]
+        )
         timing = [*linker.take_definitions(), timer_source, main]
-        blocks = [f"{start}\n\n{imports}", *needed, adapter[0], made, NORMAL, *calls, *timing]
+        blocks = [f"{start}\n\n{imports}", *needed, adapter_class, made, NORMAL, *calls, *timing]
         return _joined(blocks)
 
     def _call(self, case: Case, name: str) -> list[str]:
+        """Return the source of the case's network, if it has one, and of a function `name` that
+        builds the call to time."""
         adapter, linker = self._adapter, self._linker
         if not case.graph.nodes:
             return [Driver(case, None, "", adapter, linker).source(name)]
@@ -179,6 +196,7 @@ class _Script:
         return ast.unparse(function)
 
     def _kernel(self, used: str, kernel: object) -> str:
+        """Return the script's name for a kernel that the generated network calls as `used`."""
         kernels = self._backend.kernels
         ops = [op for op in (used, *kernels) if kernels.get(op) is kernel]
         if kernel in self._variants.values():
@@ -192,11 +210,12 @@ class _Script:
         if expression.isidentifier():
             return expression
         name = self._linker.fresh(used)
-        self._late.append(f"{name} = {expression}")
+        self._kernel_assignments.append(f"{name} = {expression}")
         return name
 
     def _adapter_source(self, users: Sequence[str]) -> tuple[str, str]:
-        """The class, with what `users` call, and the statement that makes the instance."""
+        """Return the source of the adapter's class, with only the members that the code in `users`
+        needs, and the statement that makes its instance."""
         wanted = {
             node.attr
             for node in ast.walk(ast.parse("\n".join(users)))
@@ -218,7 +237,7 @@ class _Script:
 
 
 def _joined(blocks: Sequence[str]) -> str:
-    """Two blank lines between blocks, and none between one-line assignments."""
+    """Join blocks of source with two blank lines, or with none between one-line statements."""
     text = blocks[0]
     for previous, block in pairwise(blocks):
         text += ("\n\n\n" if "\n" in previous + block else "\n") + block

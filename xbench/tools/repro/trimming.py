@@ -1,4 +1,4 @@
-"""Take out of a piece of source what one row's script does not need."""
+"""Remove annotations and dead branches from source that is copied into a repro script."""
 
 import ast
 from collections.abc import Mapping
@@ -6,18 +6,22 @@ from copy import deepcopy
 from typing import Any
 
 _UNKNOWN = object()
+_PLAIN_DECORATORS = ("staticmethod", "classmethod", "property", "contextmanager", "cache")
 
 
 def trimmed(statement: ast.stmt, known: Mapping[str, Any] | None = None) -> ast.stmt:
-    """A copy without annotations, and without the branches that `known` values rule out.
+    """Return a copy of a statement without annotations or the branches that `known` rules out.
 
-    `known` is by the text of an expression, such as `self.settings.mode`.
+    `known` maps the text of an expression, such as `self.settings.mode`, to its value.
     """
     result: ast.stmt = _Trimmer(known or {}).visit(deepcopy(statement))
     return result
 
 
 class _Trimmer(ast.NodeTransformer):
+    """Rewrites a syntax tree without annotations, unreachable statements, or branches whose
+    condition is known to be false."""
+
     def __init__(self, known: Mapping[str, Any]) -> None:
         self._known = known
 
@@ -41,6 +45,7 @@ class _Trimmer(ast.NodeTransformer):
         return self._known.get(ast.unparse(node), _UNKNOWN)
 
     def _truth(self, node: ast.expr) -> bool | None:
+        """Return whether a condition is true, or None if the known values do not decide it."""
         if not isinstance(node, ast.BoolOp):
             value = self._value(node)
             return None if value is _UNKNOWN else bool(value)
@@ -52,14 +57,17 @@ class _Trimmer(ast.NodeTransformer):
         return not deciding
 
     def visit_If(self, node: ast.If) -> Any:
-        truth = self._truth(node.test)
-        self.generic_visit(node)
-        return node if truth is None else node.body if truth else node.orelse
+        return self._taken_branch(node)
 
     def visit_IfExp(self, node: ast.IfExp) -> Any:
+        return self._taken_branch(node)
+
+    def _taken_branch(self, node: ast.If | ast.IfExp) -> Any:
         truth = self._truth(node.test)
         self.generic_visit(node)
-        return node if truth is None else node.body if truth else node.orelse
+        if truth is None:
+            return node
+        return node.body if truth else node.orelse
 
     def visit_FunctionDef(self, node: ast.FunctionDef) -> Any:
         node.decorator_list = [d for d in node.decorator_list if "hookimpl" not in ast.unparse(d)]
@@ -78,12 +86,10 @@ class _Trimmer(ast.NodeTransformer):
         for name in blocks:
             block = getattr(node, name)
             if isinstance(block, list):
+                # Drop the statements after a `return` or a `raise`.
                 ends = (i for i, s in enumerate(block) if isinstance(s, ast.Return | ast.Raise))
                 block[:] = block[: next(ends, len(block)) + 1] or [ast.Pass()]
         return node
-
-
-_PLAIN_DECORATORS = ("staticmethod", "classmethod", "property", "contextmanager", "cache")
 
 
 def unannotated(statement: ast.stmt) -> ast.stmt:

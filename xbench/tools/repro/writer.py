@@ -1,4 +1,4 @@
-"""The process that writes a script: it rebuilds the row's case and target as the run had them."""
+"""The subprocess that writes a repro script, after rebuilding the row's case and target."""
 
 import json
 import os
@@ -29,15 +29,18 @@ from xbench.workloads.suite.plan import plan
 
 
 @dataclass(frozen=True)
-class _Run:
+class _RestoredRun:
+    """Holds the target, plugins, case and environment variables with which a row was measured."""
+
     target: Target
     plugins: Plugins
     case: Case
     variables: dict[str, str]
 
 
-def _restored(document: Document, row: Row, cache: str) -> _Run:
-    record, options = document["targets"][0], document["options"]
+def _restore_run(document: Document, row: Row, cache: str) -> _RestoredRun:
+    record = document["targets"][0]
+    options = document["options"]
     target = TypeAdapter(Target).validate_python({**record["settings"], **record, "dtype": None})
     plugins = Plugins([*options["files"]["plugin"], *filter(None, [target.plugin])])
     stored = next(b for b in document["suite"]["benchmarks"] if b["name"] == row["benchmark"])
@@ -64,11 +67,12 @@ def _restored(document: Document, row: Row, cache: str) -> _Run:
     # The allocator's settings are the run's, not those of this process.
     variables = {**machine["environment"], **own, **machine["allocator"], **target.env}
     variables = TypeAdapter(dict[str, str]).validate_python(variables)
-    return _Run(target, plugins, replace(case, dtype=row["dtype"]), variables)
+    return _RestoredRun(target, plugins, replace(case, dtype=row["dtype"]), variables)
 
 
 def _notes(document: Document, row: Row) -> Iterator[str]:
-    target, machine = document["targets"][0], document["machine"]
+    target = document["targets"][0]
+    machine = document["machine"]
     part = "the whole network" if row["layer"] is None else repr(row["layer"])
     yield f"Row: {part} of {row['benchmark']!r}, {row['phase']}, on {row['target']!r}"
     yield measured(row)
@@ -76,6 +80,7 @@ def _notes(document: Document, row: Row) -> Iterator[str]:
 
 
 def _warnings(document: Document, installed: object) -> Iterator[str]:
+    """Yield a sentence for each way in which the script differs from the run: data or versions."""
     target = document["targets"][0]
     if document["options"].get("data"):
         yield "The run used real data; the script draws random values of the same shapes."
@@ -90,31 +95,32 @@ def _warnings(document: Document, installed: object) -> Iterator[str]:
 def _answer(document: Document, cache: str) -> dict[str, Any]:
     row = document["rows"][0]
     try:
-        run = _restored(document, row, cache)
+        run = _restore_run(document, row, cache)
     except InputError:
         raise
     except (KeyError, TypeError, ValueError, AttributeError):
         raise InputError("its suite or its targets are damaged; restore it, or run again") from None
     if cause := missing(run.plugins.framework(run.target.framework)):
         raise InputError(cause)
-    cpus = usable_cpus()  # loading a framework may pin this thread
+    cpus = usable_cpus()  # Read these first, as loading a framework may pin this thread.
     os.environ.update(run.variables)
     backend = Backend.load(run.target.framework, run.plugins, run.target.variants)
     adapter = backend.adapter_class(settings_of(run.target, cache))
     warnings = list(_warnings(document, adapter.describe().get("version")))
-    around = Circumstances(
+    context = Circumstances(
         notes=[*_notes(document, row), *warnings],
         # The cache only spared later rounds their compiling, and is gone with the run.
         variables={name: value for name, value in run.variables.items() if cache not in value},
         cpus=cpus,
         cold_cache=bool(document["options"].get("cold_cache")),
     )
-    script = write_script(run.case, backend, adapter, run.plugins, around)
+    script = write_script(run.case, backend, adapter, run.plugins, context)
     return {"script": script, "warnings": warnings}
 
 
 def main(request: Path, reply: Path) -> None:
-    """`request` is a result with one row and its target."""
+    """Read a result with one row and its target from `request`, and write the script or a refusal
+    to `reply` as JSON."""
     try:
         answer = _answer(json.loads(request.read_text()), str(request.parent))
     except InputError as error:
@@ -124,11 +130,11 @@ def main(request: Path, reply: Path) -> None:
     except NotPortable as error:
         fix = "write the kernel as a plain function that uses only names from its own file"
         answer = {"refusal": f"this row's code cannot be copied, as {error}; {fix}"}
-    except Exception as error:  # a framework's or a plugin's
+    except Exception as error:  # A framework or a plugin may raise anything.
         answer = {"refusal": f"the target does not load ({one_line(error)}); see `xbench list`"}
     reply.write_text(json.dumps(answer))
 
 
 if __name__ == "__main__":
     main(Path(sys.argv[1]), Path(sys.argv[2]))
-    os._exit(0)  # unloading a framework takes most of a second
+    os._exit(0)  # Unloading a framework would take most of a second.

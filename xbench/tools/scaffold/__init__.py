@@ -1,1 +1,1 @@
-"""The plugin that `xbench adapter new` writes."""
+"""`xbench adapter new` writes the package of a new adapter from a template."""

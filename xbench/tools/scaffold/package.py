@@ -1,4 +1,4 @@
-"""Fill the template in, under a name that is safe in TOML, in Python and in a target."""
+"""Write a new adapter's package, under a name that is safe in TOML, in Python and in a target."""
 
 import re
 from pathlib import Path
@@ -13,7 +13,8 @@ _TEMPLATE = Path(__file__).with_name("template")
 
 
 def write_package(given: str, output: str | None) -> tuple[str, Path]:
-    """The framework's name, and the package's folder. No file is overwritten."""
+    """Write a new adapter's package, and return the framework's name and the package's folder. No
+    file is overwritten."""
     name = given.lower().removeprefix("xbench-")
     if not re.fullmatch(r"[a-z][a-z0-9]*([-_][a-z0-9]+)*", name) or len(name) > 30:
         raise InputError(
@@ -23,7 +24,7 @@ def write_package(given: str, output: str | None) -> tuple[str, Path]:
     folder = Path(output or f"xbench-{name}")
     files = _files(name, folder)
     for file in files:
-        # The writer resolves it too, so missing/../README.md is README.md.
+        # Writing resolves the path too, so missing/../README.md would replace README.md.
         if file.is_symlink() or file.resolve().exists():
             raise InputError(f"{file}: this would overwrite it; choose another --output")
     # `dl` would give the package xbench's own name.

@@ -1,1 +1,1 @@
-"""xbench tune: search each target's options and variants, then measure the best afresh."""
+"""`xbench tune` searches each target's options and variants, then measures the best afresh."""

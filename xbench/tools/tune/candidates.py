@@ -1,4 +1,4 @@
-"""What can be changed about a target, and how a user would make that change."""
+"""List the settings that tuning may change on a target, and tell a user how to change them."""
 
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field, replace
@@ -19,32 +19,34 @@ Setting = tuple[str, Any]
 
 
 @dataclass(frozen=True, kw_only=True)
-class TunedCode:
-    """What decides which settings can matter to the code that is tuned."""
+class CodeTraits:
+    """Holds the properties of the tuned code that decide which settings can matter to it."""
 
     has_images: bool
     dtypes: Collection[str]
     trains: bool
-    # None where they are not known.
+    # The ops that the code uses, or None if they are not known.
     ops: Collection[str] | None = None
     varies: bool = False
-    # False for code that its author has compiled.
+    # This is false for code that its author has already compiled.
     has_modes: bool = True
 
 
 @dataclass(frozen=True)
-class Space:
-    """All that may be tried on one target."""
+class SearchSpace:
+    """Lists the settings and kernel variants that tuning may try on one target."""
 
-    stock: Target
+    # The target as the user gave it.
+    original: Target
     framework: Framework
-    traits: TunedCode
+    traits: CodeTraits
     lower_precision: bool
-    # Only a suite has these.
+    # Only a suite has variants and benchmarks.
     variants: Variants = field(default_factory=dict)
     benchmarks: Collection[Benchmark] = ()
 
     def changed(self, target: Target, *settings: Setting) -> Target:
+        """Return a copy of the target with the settings applied, under an id that names them."""
         for name, value in settings:
             if name in _FIELDS:
                 target = replace(target, **{name: value})
@@ -57,10 +59,11 @@ class Space:
 
     def _named(self, target: Target) -> Target:
         # Two targets of one run may lead to equal candidates.
-        return replace(target, id=f"{self.stock.id} as {target.spec(self.framework, 0)}")
+        return replace(target, id=f"{self.original.id} as {target.spec(self.framework, 0)}")
 
     def settings(self, target: Target) -> list[Setting]:
-        """Each is one change. An option that the user gave stays as it is."""
+        """Return each single setting that could be changed on the target. An option that the user
+        gave stays as it is."""
         now = {**vars(target), **target.options}
         return [
             (name, value)
@@ -79,7 +82,7 @@ class Space:
             wanted &= (
                 traits.ops is None or not option.ops or not set(option.ops).isdisjoint(traits.ops)
             )
-            if wanted and option is not QUANTIZE and option.name not in self.stock.options:
+            if wanted and option is not QUANTIZE and option.name not in self.original.options:
                 yield from ((option.name, value) for value in option.values[1:])
         if traits.has_modes:
             yield from (("mode", mode) for mode in self.framework.modes)
@@ -94,20 +97,22 @@ class Space:
                 yield "tf32", True
 
     def changed_settings(self, target: Target) -> dict[str, str]:
-        """From the stock target to this one, with the values as a target writes them."""
-        before = {**vars(self.stock), **self.stock.options}
+        """Return the settings in which a target differs from the untuned one, with values written
+        as in `--framework`."""
+        before = {**vars(self.original), **self.original.options}
         now = {**{name: getattr(target, name) for name in _FIELDS}, **target.options}
         return {name: str(as_text(v)) for name, v in now.items() if v != before.get(name)}
 
     def changes(self, target: Target) -> list[Change]:
-        """The same, and its variants too, each with what to do in one's own code."""
-        stock = self.stock
+        """Return the settings and variants in which a target differs from the untuned one, each
+        with advice on making that change in one's own code."""
+        original = self.original
         found: list[Change] = [
-            {"setting": written(setting), "text": self._advice(*setting)}
+            {"setting": setting_text(setting), "text": self._advice(*setting)}
             for setting in self.changed_settings(target).items()
         ]
         for key, name in target.variants.items():
-            if stock.variants.get(key) != name:
+            if original.variants.get(key) != name:
                 text = self.variants[key.partition("@")[0]][name].help
                 found.append(
                     {"setting": f"{key}={name}", "text": f"In {self._layers(key)}: {text}"}
@@ -118,7 +123,7 @@ class Space:
         advice = self.framework.advice
         helps = {option.name: option.help for option in self.framework.options}
         plain = f"Set {name} to {{value}}. {helps.get(name, '')}".strip()
-        text = advice.get(written((name, value))) or advice.get(name) or plain
+        text = advice.get(setting_text((name, value))) or advice.get(name) or plain
         return text.replace("{value}", str(as_text(value)))
 
     def _layers(self, key: str) -> str:
@@ -131,5 +136,6 @@ class Space:
         return first_names(names)
 
 
-def written(*settings: Setting) -> str:
+def setting_text(*settings: Setting) -> str:
+    """Return settings as they are written in `--framework`, such as `mode=compile:threads=1`."""
     return ":".join(f"{name}={as_text(value)}" for name, value in settings)

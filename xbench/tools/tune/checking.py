@@ -15,9 +15,13 @@ Checked = dict[tuple[str, str], Record]
 
 
 class SharedChecker(SuiteChecker):
+    """Checks a suite's layers, and shares each outcome among the targets that run the layer with
+    the same settings and variants."""
+
     def __init__(self, clients: Sequence[Client], plugins: Plugins, checked: Checked) -> None:
         super().__init__(clients)
-        self._plugins, self._layers = plugins, checked
+        self._plugins = plugins
+        self._layers = checked
 
     def _layer_key(self, target: Target, case: Case) -> tuple[str, str]:
         declared = self._plugins.variants(target.framework)

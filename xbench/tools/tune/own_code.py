@@ -1,4 +1,4 @@
-"""Tune the user's own code, by the settings that need no edit of it."""
+"""Tune the user's own code, using only settings that need no edit of that code."""
 
 import keyword
 from collections.abc import Collection, Generator, Sequence
@@ -18,8 +18,8 @@ from xbench.graph.phase import Phase
 from xbench.plugin.framework import Framework, Retuning
 from xbench.results.schema import Tuning
 from xbench.spec.targets import Target
-from xbench.tools.tune.candidates import Space, TunedCode
-from xbench.tools.tune.referee import Clock, Referee, WeightedCase
+from xbench.tools.tune.candidates import CodeTraits, SearchSpace
+from xbench.tools.tune.referee import Deadlines, Referee, WeightedCase
 from xbench.tools.tune.run import TuneRun
 from xbench.tools.tune.search import SettingsSearch
 from xbench.workloads.code.contender import Contender
@@ -30,41 +30,45 @@ from xbench.workloads.code.workload import CodeWorkload
 
 
 class RaceReferee(Referee):
-    """A candidate runs the same code as its contender, and is checked against that as written."""
+    """Times a contender's code under candidate settings, and checks a winner against the same code
+    as written."""
 
-    def __init__(self, stock: Target, trials: Trials, clock: Clock, workload: CodeWorkload) -> None:
-        super().__init__(stock, trials, clock)
+    def __init__(
+        self, original: Target, trials: Trials, deadlines: Deadlines, workload: CodeWorkload
+    ) -> None:
+        super().__init__(original, trials, deadlines)
         self._workload = workload
 
-    def _admit(self, parts: Sequence[WeightedCase], targets: Sequence[Target]) -> None:
+    def _prepare_targets(self, parts: Sequence[WeightedCase], targets: Sequence[Target]) -> None:
         for target in targets:
-            self._trials.fleet.share_code(target.id, like=self._stock.id)
+            self._trials.fleet.share_code(target.id, like=self._original.id)
         for part in parts:
             assert isinstance(part.case, CodeCase)
-            stock, trials = part.case.trials[self._stock.id], dict(part.case.trials)
+            original = part.case.trials[self._original.id]
+            trials = dict(part.case.trials)
             for target in targets:
                 dtypes = dict.fromkeys(("own_dtype", "dtype", "precision"), target.dtype)
                 trials[target.id] = (
-                    stock if target.dtype == self._stock.dtype else stock.but(**dtypes)
+                    original if target.dtype == self._original.dtype else original.but(**dtypes)
                 )
             part.case = replace(part.case, trials=trials)
 
     def _check(
         self, parts: Sequence[WeightedCase], target: Target
     ) -> Generator[None, None, Record | None]:
-        fleet, text = self._trials.fleet, f"{self._stock.id}: checking a candidate"
-        self._clock.tick(text, checking=True)
-        self._mine.add(self._stock.id)
-        fleet.start([self._stock])
+        fleet = self._trials.fleet
+        self._deadlines.tick(f"{self._original.id}: checking a candidate", checking=True)
+        self._started_ids.add(self._original.id)
+        fleet.start([self._original])
         fleet.lift_limit(target)
-        clients = [fleet.by_id[self._stock.id], fleet.by_id[target.id]]
+        clients = [fleet.by_id[self._original.id], fleet.by_id[target.id]]
         phases = list({part.case.phase for part in parts})
         options = self._workload.options.model_copy(update={"phase": phases, "match": []})
         plan, checker = replace(self._workload, options=options).prepare_on(
             clients, fleet, lambda _: None
         )
-        for item in _wholes(plan.rows):
-            m = measurement(item.case, str(item), [self._stock, target])
+        for item in _whole_rows(plan.rows):
+            m = measurement(item.case, str(item), [self._original, target])
             for name, failure in item.failures.items():
                 m.records[name].fail(failure)
             self._trials.take_round([m], lambda _: None, lambda clients: checker)
@@ -74,53 +78,63 @@ class RaceReferee(Referee):
         return None
 
 
-def _wholes(rows: Sequence[PlannedRow]) -> list[PlannedRow]:
-    """For each benchmark: its step, or else its forward pass."""
+def _whole_rows(rows: Sequence[PlannedRow]) -> list[PlannedRow]:
+    """Return one whole-model row for each benchmark: its step, or else its forward pass."""
     return list({item.benchmark.name: item for item in rows if item.scope == "network"}.values())
 
 
 class RaceSearch(SettingsSearch):
-    def __init__(self, space: Space, rows: Sequence[PlannedRow], referee: Referee) -> None:
+    """Searches for the fastest settings of one contender in a race."""
+
+    def __init__(self, space: SearchSpace, rows: Sequence[PlannedRow], referee: Referee) -> None:
         super().__init__(space, referee)
         self._rows = rows
 
     def _survey(self) -> Generator[None, None, None]:
-        stock = self.space.stock.id
-        for item in _wholes([item for item in self._rows if stock not in item.failures]):
-            if seconds := self._referee.glance(item.case, str(item)):
+        original = self.space.original.id
+        for item in _whole_rows([item for item in self._rows if original not in item.failures]):
+            if seconds := self._referee.rough_time(item.case, str(item)):
                 self._referee.longest_call = max(self._referee.longest_call, seconds)
-                self._wholes.append(WeightedCase(item.case, str(item), 1 / seconds))
+                self._whole_cases.append(WeightedCase(item.case, str(item), 1 / seconds))
             yield
-        self.has_gradients = all(part.case.phase is Phase.STEP for part in self._wholes)
+        self.has_gradients = all(part.case.phase is Phase.STEP for part in self._whole_cases)
 
 
 class RaceTuneRun(TuneRun):
+    """Runs `xbench tune` on the user's own code, and adds the lines to paste to the result."""
+
     _setup: Setup[CodeWorkload]
 
-    def _searches(self, trials: Trials, clock: Clock) -> list[SettingsSearch]:
-        setup, fleet = self._setup, trials.fleet
-        # The search needs only the calls. The final run holds the contenders against each other.
+    def _searches(self, trials: Trials, deadlines: Deadlines) -> list[SettingsSearch]:
+        setup = self._setup
+        fleet = trials.fleet
+        # The search needs only the calls. The final run checks the contenders against each other.
         options = setup.workload.options.model_copy(update={"unchecked": True})
         plan, checker = replace(setup.workload, options=options).prepare_on(
-            fleet.clients, fleet, lambda _: clock.progress("loading")
+            fleet.clients, fleet, lambda _: deadlines.progress("loading")
         )
         self._contenders = {one.id: one for one in checker.contenders}
         searches: list[SettingsSearch] = []
         for contender in checker.contenders:
             # Code that cannot be traced has been given an eager target by now.
-            stock = contender.client.target
+            original = contender.client.target
             # In a race, a target that names no layout gets its inputs as they are written.
-            framework = replace(setup.plugins.framework(stock.framework), layout="channels_first")
-            space = Space(stock, framework, _traits(contender, framework), self._lower_precision)
-            referee = RaceReferee(stock, trials, clock, setup.workload)
+            framework = replace(
+                setup.plugins.framework(original.framework), layout="channels_first"
+            )
+            space = SearchSpace(
+                original, framework, _traits(contender, framework), self._lower_precision
+            )
+            referee = RaceReferee(original, trials, deadlines, setup.workload)
             searches.append(RaceSearch(space, plan.rows, referee))
         return searches
 
     def _tuning(self, search: SettingsSearch) -> Tuning:
-        space, tuning = search.space, super()._tuning(search)
-        contender = self._contenders[space.stock.id]
+        space = search.space
+        tuning = super()._tuning(search)
+        contender = self._contenders[space.original.id]
         if tuning["kept"] and space.framework.program_lines:
-            entry = self._entry(space.stock.id)
+            entry = self._entry(space.original.id)
             is_model = bool(entry.identity.framework)
             retuning = Retuning(
                 changes=space.changed_settings(search.best),
@@ -137,28 +151,29 @@ class RaceTuneRun(TuneRun):
             e for e in self._setup.workload.entries if e.target and e.target.id == target_id
         )
 
-    def _final(
+    def _set_up_final_run(
         self, setup: Setup, searches: Sequence[SettingsSearch], seconds_left: float
     ) -> Setup:
         changes: dict[str, Any] = {}
         # Each phase would be compiled, and checked, by itself.
-        compiles = any(search.best.mode != search.space.stock.mode for search in searches)
+        compiles = any(search.best.mode != search.space.original.mode for search in searches)
         if compiles and all(search.has_gradients for search in searches):
             changes["phase"] = [Phase.STEP]
-        options, stock = setup.options.model_copy(update=changes), setup.workload
+        options = setup.options.model_copy(update=changes)
+        original = setup.workload
         tuned = [
             replace(entry, target=target, spec=setup.tunings[target.id]["spec"])
-            for entry, target in zip(stock.entries, setup.targets[len(searches) :], strict=True)
+            for entry, target in zip(original.entries, setup.targets[len(searches) :], strict=True)
         ]
-        digests, count = stock.record["digests"], len(tuned)
-        record = stock.record | {
-            "digests": [*digests[:count], *digests],
-            "specs": [*stock.record["specs"], *(entry.spec for entry in tuned)],
+        digests = original.record["digests"]
+        record = original.record | {
+            "digests": [*digests[: len(tuned)], *digests],
+            "specs": [*original.record["specs"], *(entry.spec for entry in tuned)],
         }
         return replace(
             setup,
             workload=replace(
-                stock, entries=[*stock.entries, *tuned], options=options, record=record
+                original, entries=[*original.entries, *tuned], options=options, record=record
             ),
             options=options,
             sources=[*setup.sources, *setup.sources],
@@ -175,8 +190,10 @@ def _images(contender: Contender) -> list[Operand]:
 
 
 def _ops_among(names: Collection[str], contender: Contender) -> set[str] | None:
-    """Those that are in the name of a kernel of its forward pass. None if that cannot be seen."""
-    client, kernels = contender.client, None
+    """Return the op names that occur in the name of a kernel that the contender runs, or None if
+    its kernels cannot be listed."""
+    client = contender.client
+    kernels = None
     # A compiler would take long, and rename the kernels.
     case = {"trial": contender.trial.but(eager=True).model_dump()}
     with suppress(Failure):
@@ -187,11 +204,11 @@ def _ops_among(names: Collection[str], contender: Contender) -> set[str] | None:
     return {name for name in names if any(name in kernel.name.lower() for kernel in kernels)}
 
 
-def _traits(contender: Contender, framework: Framework) -> TunedCode:
+def _traits(contender: Contender, framework: Framework) -> CodeTraits:
     ops = {op for option in framework.options for op in option.ops}
-    return TunedCode(
+    return CodeTraits(
         ops=_ops_among(ops, contender) if ops else None,
-        # Elsewhere another layout means other axes, and so an edit of the code.
+        # Without strides, another layout means other axes, and so an edit of the code.
         has_images=bool(_images(contender)) and contender.loaded.strided,
         dtypes={contender.trial.dtype},
         trains=contender.has_gradients,
@@ -209,7 +226,8 @@ def _function_name(entry: CodeEntry) -> str:
 
 
 def _argument_names(images: Sequence[Operand], entry: CodeEntry) -> list[str]:
-    """Each goes by its own name, or else by the next of the code's parameters."""
+    """Return a name for each image argument: its own if it has a usable one, or else that of the
+    code's next parameter."""
     spare = chain(entry.identity.parameters, (f"x{number}" for number in count(1)))
     named = (one.named or one.origin == "args" for one in images)
     return [

@@ -1,4 +1,4 @@
-"""Time candidates against the best so far, check a winner, and note why the others are out.
+"""Time tuning candidates against the best so far, check a winner, and note why the others lost.
 
 Candidates are timed unchecked, since most of them lose.
 """
@@ -17,25 +17,30 @@ from xbench.spec.targets import Target
 from xbench.stats.intervals import MARGIN
 from xbench.tools.tune.contest import Contest
 
-_LEAST_LIMIT_SECONDS, _CALLS_IN_A_LIMIT = 10.0, 10
-# In place of a setting, for a candidate that is no single change.
+# A candidate's timeout is at least this long, and allows at least this many of the longest call.
+_MIN_TIMEOUT_SECONDS = 10.0
+_MIN_CALLS_PER_TIMEOUT = 10
+# This labels a candidate that is not a change of one single setting.
 UNNAMED = ""
-NO_TIME = "the time ran out"
+TIME_RAN_OUT = "the time ran out"
 
 
 class OutOfTime(Exception):
+    """Raised when a tuning search has used up its share of the time budget."""
+
     pass
 
 
 @dataclass(frozen=True)
-class Clock:
-    """When timing must end, and when a winner's check must."""
+class Deadlines:
+    """Holds the times by which a tuning search, and then the check of a winner, must end."""
 
     search_ends: float
     checks_end: float
     progress: Callable[[str], None]
 
     def tick(self, text: str, checking: bool = False) -> None:
+        """Show `text` as progress, or raise OutOfTime if the deadline has passed."""
         if monotonic() > (self.checks_end if checking else self.search_ends):
             raise OutOfTime
         self.progress(text)
@@ -43,7 +48,8 @@ class Clock:
 
 @dataclass
 class WeightedCase:
-    """A case, and what a second of it weighs. All benchmarks weigh the same."""
+    """Holds a case to time, and the factor by which its seconds count in a candidate's total. The
+    factors make all benchmarks count equally."""
 
     case: Any
     name: str
@@ -51,29 +57,35 @@ class WeightedCase:
 
 
 class Referee:
-    def __init__(self, stock: Target, trials: Trials, clock: Clock) -> None:
-        self._stock, self._trials, self._clock = stock, trials, clock
-        # Why each was dropped, by its setting. Those that failed are not tried again.
+    """The base class that starts and times the tuning candidates of one target, and checks
+    winners."""
+
+    def __init__(self, original: Target, trials: Trials, deadlines: Deadlines) -> None:
+        self._original = original
+        self._trials = trials
+        self._deadlines = deadlines
+        # These say why each candidate lost or failed, by its setting. Failed ones are not retried.
         self.dropped: dict[str, str] = {}
         self.failed: dict[str, str] = {}
         self.longest_call = 0.0
-        self._mine = {stock.id}
+        self._started_ids = {original.id}
 
-    def glance(self, case: TimedCase, name: str) -> float | None:
-        """A rough time of the target as written, before any contest. None if it fails."""
-        self._clock.tick(f"{self._stock.id}: {name}")
-        return self._trials.glance(measurement(case, name, [self._stock])).get(self._stock.id)
+    def rough_time(self, case: TimedCase, name: str) -> float | None:
+        """Return the rough time of a case on the untuned target, or None if the case fails."""
+        self._deadlines.tick(f"{self._original.id}: {name}")
+        return self._trials.glance(measurement(case, name, [self._original])).get(self._original.id)
 
-    def _unfailed(self, rivals: Mapping[str, Target]) -> dict[str, Target]:
+    def _without_failed(self, rivals: Mapping[str, Target]) -> dict[str, Target]:
         return {k: rival for k, rival in rivals.items() if k == UNNAMED or k not in self.failed}
 
     def checked_winner(
-        self, parts: Sequence[WeightedCase], holder: Target, rivals: Mapping[str, Target]
+        self, parts: Sequence[WeightedCase], incumbent: Target, rivals: Mapping[str, Target]
     ) -> Generator[None, None, tuple[Target, Contest] | None]:
-        """`rivals` are by their settings."""
-        rivals = self._unfailed(rivals)
+        """Return the fastest rival that beats the incumbent and passes the check, with its contest,
+        or None. `rivals` are keyed by the text of their settings."""
+        rivals = self._without_failed(rivals)
         while rivals:
-            contest = yield from self.contest(parts, holder, rivals)
+            contest = yield from self.contest(parts, incumbent, rivals)
             label = next((k for k, rival in rivals.items() if rival.id == contest.winner), None)
             if label is None:
                 break
@@ -91,22 +103,24 @@ class Referee:
         return None
 
     def contest(
-        self, parts: Sequence[WeightedCase], holder: Target, rivals: Mapping[str, Target]
+        self, parts: Sequence[WeightedCase], incumbent: Target, rivals: Mapping[str, Target]
     ) -> Generator[None, None, Contest]:
-        if not (rivals := self._unfailed(rivals)):
-            return Contest(holder.id)
-        labels, targets = {rival.id: k for k, rival in rivals.items()}, [holder, *rivals.values()]
-        self._clock.tick(f"{self._stock.id}: starting candidates")
-        self._admit(parts, targets)
+        """Time the rivals against the incumbent, unchecked, until the contest is decided."""
+        if not (rivals := self._without_failed(rivals)):
+            return Contest(incumbent.id)
+        labels = {rival.id: label for label, rival in rivals.items()}
+        targets = [incumbent, *rivals.values()]
+        self._deadlines.tick(f"{self._original.id}: starting candidates")
+        self._prepare_targets(parts, targets)
         failures = {name: _reason(f.status, str(f)) for name, f in self._start(targets).items()}
-        contest = Contest(holder.id, running=[t.id for t in targets if t.id not in failures])
+        contest = Contest(incumbent.id, running=[t.id for t in targets if t.id not in failures])
         cases = [measurement(part.case, part.name, targets) for part in parts]
 
-        def weighed(seconds: Sequence[float]) -> float:
+        def weighted_sum(seconds: Sequence[float]) -> float:
             return sum(part.weight * taken for part, taken in zip(parts, seconds, strict=True))
 
         def drop_failed() -> None:
-            """At once, or one that hangs would hang on every case."""
+            """Drop failed candidates at once, or one that hangs would hang on every case."""
             for m in cases:
                 for name, record in m.records.items():
                     if record.status != "ok":
@@ -115,7 +129,9 @@ class Referee:
                 m.records = {n: m.records[n] for n in contest.running if n not in failures}
 
         def before_case(name: str) -> None:
-            self._clock.tick(f"{self._stock.id}: {len(contest.running)} candidates on {name}")
+            self._deadlines.tick(
+                f"{self._original.id}: {len(contest.running)} candidates on {name}"
+            )
             drop_failed()
 
         try:
@@ -126,7 +142,7 @@ class Referee:
                 yield
             drop_failed()
             contest.screen(
-                {name: weighed([one[name] for one in rough]) for name in cases[0].records}
+                {name: weighted_sum([one[name] for one in rough]) for name in cases[0].records}
             )
             while contest.running:
                 drop_failed()
@@ -135,18 +151,18 @@ class Referee:
                 times = {
                     n: [median(m.records[n].samples[-1]) for m in cases] for n in cases[0].records
                 }
-                contest.add_round({name: weighed(own) for name, own in times.items()})
+                contest.add_round({name: weighted_sum(own) for name, own in times.items()})
                 yield
         finally:
             for name, label in labels.items():
                 if name in failures:
                     self.failed[label] = failures[name]
                 elif not (name in contest.running and label in self.dropped):
-                    self.dropped[label] = _loss(contest, name)
+                    self.dropped[label] = _reason_for_loss(contest, name)
         return contest
 
-    def _admit(self, parts: Sequence[WeightedCase], targets: Sequence[Target]) -> None:
-        """Get ready for these targets to run the parts, before they are started."""
+    def _prepare_targets(self, parts: Sequence[WeightedCase], targets: Sequence[Target]) -> None:
+        """Prepare for the targets to run the given cases, before the targets are started."""
 
     def _check(
         self, parts: Sequence[WeightedCase], target: Target
@@ -155,19 +171,21 @@ class Referee:
         raise NotImplementedError
 
     def _start(self, targets: Sequence[Target]) -> dict[str, Failure]:
-        """The first is the holder."""
+        """Start the targets in place of the previous ones, and return any failures by id. The first
+        target is the best so far, and keeps the run's usual timeout."""
         self.release()
-        self._mine.update(target.id for target in targets)
+        self._started_ids.update(target.id for target in targets)
         # One candidate that hangs must leave time for the others.
-        half = (self._clock.search_ends - monotonic()) / 2
-        limit = max(half, _LEAST_LIMIT_SECONDS, _CALLS_IN_A_LIMIT * self.longest_call)
+        half = (self._deadlines.search_ends - monotonic()) / 2
+        limit = max(half, _MIN_TIMEOUT_SECONDS, _MIN_CALLS_PER_TIMEOUT * self.longest_call)
         failures = self._trials.fleet.start(targets, round(limit))
         self._trials.fleet.lift_limit(targets[0])
         return failures
 
     def release(self) -> None:
-        self._trials.fleet.release(sorted(self._mine))
-        self._mine.clear()
+        """Release the worker processes of the targets that are being timed for this search."""
+        self._trials.fleet.release(sorted(self._started_ids))
+        self._started_ids.clear()
 
 
 def _reason(status: str, message: str | None) -> str:
@@ -176,10 +194,10 @@ def _reason(status: str, message: str | None) -> str:
     return f"{status}: {message}"
 
 
-def _loss(contest: Contest, name: str) -> str:
-    """Without a figure, as its times were not checked."""
-    if name in contest.running or contest.holder not in contest.rough:
-        return NO_TIME if contest.running else "the target itself fails here"
+def _reason_for_loss(contest: Contest, name: str) -> str:
+    """Say why a candidate did not win. The text has no figure, as its times were not checked."""
+    if name in contest.running or contest.incumbent not in contest.rough:
+        return TIME_RAN_OUT if contest.running else "the target itself fails here"
     if contest.winner and contest.ratio(name) < 1 - MARGIN:
         return "another candidate was faster"
     return "slower" if contest.ratio(name) > 1 + MARGIN else "no clear gain"

@@ -1,4 +1,4 @@
-"""Search for every target in turn, then run each as written and tuned."""
+"""Search the settings of every target, then time each target both as written and tuned."""
 
 import re
 from collections.abc import Callable, Sequence
@@ -15,51 +15,61 @@ from xbench.engine.workload import Plan
 from xbench.errors import InputError
 from xbench.host.machine import default_threads
 from xbench.results.schema import Document, TargetRecord, Tuning
-from xbench.tools.tune.referee import Clock, OutOfTime
+from xbench.tools.tune.referee import Deadlines, OutOfTime
 from xbench.tools.tune.search import SettingsSearch
 
 DEFAULT_BUDGET = 300.0
-# As shares of the budget. The rest is for the final run.
-_SEARCH_SHARE, _CHECKS_SHARE, _FINAL_SHARE = 0.55, 0.65, 0.9
+# The search, a winner's check and the final run should end by these shares of the budget.
+_SEARCH_SHARE = 0.55
+_CHECKS_SHARE = 0.65
+_FINAL_SHARE = 0.9
 # A short search need not be followed by a long run.
 ENOUGH_FINAL_SECONDS = 30.0
 
 
 class TuneRun(Run):
-    """The search only proposes. Every figure comes from the final run, in new processes."""
+    """The base class of a run that first searches for each target's fastest settings.
+
+    The search only proposes settings. Every figure comes from the final run, in new processes.
+    """
 
     def __init__(
         self, setup: Setup, listener: Listener, always_save: bool, lower_precision: bool
     ) -> None:
         ids = {target.id for target in setup.targets}
-        for name in sorted(ids & {f"{name}-tuned" for name in ids}):
+        if clashes := ids & {f"{name}-tuned" for name in ids}:
+            name = min(clashes)
             raise InputError(f"the label {name!r} is needed for a tuned target; choose another")
         command = re.sub(r"^xbench \w+", "xbench tune", setup.command)
-        setup = replace(setup, command=command + " --lower-precision" * lower_precision)
+        if lower_precision:
+            command += " --lower-precision"
+        setup = replace(setup, command=command)
         super().__init__(setup, listener, always_save)
         self._lower_precision = lower_precision
         self._budget = setup.options.budget or DEFAULT_BUDGET
 
-    def _searches(self, trials: Trials, clock: Clock) -> list[SettingsSearch]:
-        """One for each target."""
+    def _searches(self, trials: Trials, deadlines: Deadlines) -> list[SettingsSearch]:
+        """Return one search for each target."""
         raise NotImplementedError
 
-    def _final(
+    def _set_up_final_run(
         self, setup: Setup, searches: Sequence[SettingsSearch], seconds_left: float
     ) -> Setup:
-        """Give a setup that has the tuned targets the workload of the final run."""
+        """Return the setup, which already has the tuned targets, with the final run's workload."""
         raise NotImplementedError
 
     def _carry_out(self) -> Document:
         with self._started() as fleet:
-            records, start, budget = fleet.records, fleet.created, self._budget
+            records = fleet.records
+            start = fleet.created
+            budget = self._budget
             self._setup = self._with_started_targets(records, fleet.failures)
-            clock = Clock(
+            deadlines = Deadlines(
                 start + _SEARCH_SHARE * budget,
                 start + _CHECKS_SHARE * budget,
                 lambda text: self._listener.progress(text, max(start + budget - monotonic(), 0)),
             )
-            searches = self._searches(Trials(fleet), clock)
+            searches = self._searches(Trials(fleet), deadlines)
 
             def save_best() -> Setup:
                 setup = self._with_tuned_targets(searches, monotonic() - start)
@@ -67,7 +77,7 @@ class TuneRun(Run):
                 return setup
 
             try:
-                _take_turns(searches, save_best)
+                _interleave_searches(searches, save_best)
             finally:
                 self._setup = save_best()
         return super()._carry_out()
@@ -75,7 +85,7 @@ class TuneRun(Run):
     def _tuning(self, search: SettingsSearch) -> Tuning:
         space = search.space
         return {
-            "of": space.stock.id,
+            "of": space.original.id,
             "spec": search.best.spec(space.framework, default_threads()),
             "kept": space.changes(search.best),
             "dropped": search.dropped,
@@ -83,7 +93,7 @@ class TuneRun(Run):
         }
 
     def _with_tuned_targets(self, searches: Sequence[SettingsSearch], spent: float) -> Setup:
-        tuned = [replace(one.best, id=f"{one.space.stock.id}-tuned") for one in searches]
+        tuned = [replace(one.best, id=f"{one.space.original.id}-tuned") for one in searches]
         left = min(_FINAL_SHARE * self._budget - spent, max(spent, ENOUGH_FINAL_SECONDS))
         setup = replace(
             self._setup,
@@ -92,30 +102,37 @@ class TuneRun(Run):
             options=self._setup.options.model_copy(update={"budget": round(max(left, 1.0), 1)}),
             all_installed=False,
         )
-        return self._final(setup, searches, self._budget - spent)
+        return self._set_up_final_run(setup, searches, self._budget - spent)
 
     def _save_unmeasured(self, setup: Setup, records: Sequence[TargetRecord], start: float) -> None:
-        """If the search is stopped or killed, this holds the best so far, for `--resume`."""
+        """Save the best settings so far without times, so that `--resume` can measure them if the
+        search is stopped or killed."""
         tuned = [
-            target_record(target, {"version": stock["version"]})
-            for target, stock in zip(setup.targets[len(records) :], records, strict=True)
+            target_record(target, {"version": original["version"]})
+            for target, original in zip(setup.targets[len(records) :], records, strict=True)
         ]
         plan = Plan(setup.workload.known_benchmarks(), [])
         self._save_first(Checkpoint(setup, plan, [*records, *tuned], start).document(False))
 
 
-def _take_turns(searches: Sequence[SettingsSearch], save_best: Callable[[], object]) -> None:
-    """The next step goes to the search that has had the least time. Late stages wait."""
+def _interleave_searches(
+    searches: Sequence[SettingsSearch], save_best: Callable[[], object]
+) -> None:
+    """Run the searches step by step, always advancing the one that has had the least time.
+
+    A search in its last stage waits for the others. `save_best` is called after each gain.
+    """
     steps = {search: search.steps() for search in searches}
     spent = dict.fromkeys(searches, 0.0)
     try:
         save_best()
         while spent:
-            search, begun = min(spent, key=lambda one: (one.late, spent[one])), monotonic()
+            search = min(spent, key=lambda one: (one.in_last_stage, spent[one]))
+            started = monotonic()
             best = search.best
             try:
                 next(steps[search])
-                spent[search] += monotonic() - begun
+                spent[search] += monotonic() - started
             except (StopIteration, OutOfTime):
                 del spent[search]
             if search.best != best:

@@ -1,4 +1,4 @@
-"""Choose the search that fits a workload."""
+"""Choose the kind of tuning run that fits a workload: a suite's or a race's."""
 
 from xbench.engine.setup import Setup
 from xbench.engine.startup import Listener
@@ -8,11 +8,11 @@ from xbench.tools.tune.own_code import RaceTuneRun
 from xbench.tools.tune.run import TuneRun
 from xbench.workloads.code.workload import CodeWorkload
 
-_NOT_FOR_A_SEARCH = ("against", "ray", "resume", "unchecked", "fail_above", "quick", "rounds")
+_REFUSED_OPTIONS = ("against", "ray", "resume", "unchecked", "fail_above", "quick", "rounds")
 
 
 def tune_run(setup: Setup, listener: Listener, always_save: bool, lower_precision: bool) -> TuneRun:
-    for name in _NOT_FOR_A_SEARCH:
+    for name in _REFUSED_OPTIONS:
         if getattr(setup.options, name, None):
             setup.resources.close()
             raise InputError(f"`tune` does not take --{name.replace('_', '-')}; drop it")

@@ -13,17 +13,20 @@ from xbench.workloads.code.lines.messages import LineCost
 # every round. Then their operands differ, in size or in layout.
 _CLEARLY_SLOWER = 1.5
 # A line is named if it has this share of the gap, and this share of the faster side's time.
-_LEAST_OF_THE_GAP, _LEAST_OF_A_CALL = 0.1, 0.03
+_MIN_SHARE_OF_GAP = 0.1
+_MIN_SHARE_OF_CALL = 0.03
 
 
 @dataclass
 class LineDifference:
+    """Holds a source line of the slower contender, and how much of the gap that line causes."""
+
     line: LineCost
-    # The same line in the faster contender, if that has it.
+    # The same line in the faster contender, if there is one.
     counterpart: LineCost | None
-    # How much more time it takes. Without a counterpart, this is the least that it can be.
+    # The extra time that the line takes. Without a counterpart, this is a lower bound.
     seconds: float = 0.0
-    # Some of that is in lines that it calls more often than the faster contender does.
+    # Whether some extra time is in code that the line calls more often than the faster side does.
     through_callees: bool = False
 
 
@@ -43,7 +46,10 @@ _KEYS: tuple[Callable[[LineCost], Hashable], ...] = (
 
 
 def counterparts(slow: ContenderProfile, fast: ContenderProfile) -> dict[Location, LineCost]:
-    """For the slower contender's lines. Between two revisions, line numbers do not match."""
+    """Map the slower contender's source lines to the matching lines of the faster one.
+
+    Line numbers differ between revisions, so lines are also matched by their text or kernels.
+    """
     found: dict[Location, LineCost] = {}
     free = dict(fast.lines)
     for key_of in _KEYS:
@@ -61,10 +67,11 @@ def counterparts(slow: ContenderProfile, fast: ContenderProfile) -> dict[Locatio
 
 
 def differences(slow: ContenderProfile, fast: ContenderProfile) -> list[LineDifference]:
-    """The largest first."""
-    paired, found = counterparts(slow, fast), dict[Location, LineDifference]()
+    """Return the slower contender's lines that cause a notable share of the gap, largest first."""
+    paired = counterparts(slow, fast)
+    found: dict[Location, LineDifference] = {}
     matched = {line.frame[:2] for line in paired.values()}
-    # Any line that only the slower side has may stand in the place of all of these.
+    # A line that only the slower side has may replace all lines that only the faster side has.
     replaced = sum(line.seconds for place, line in fast.lines.items() if place not in matched)
     for location, line in slow.lines.items():
         other = paired.get(location)
@@ -80,7 +87,9 @@ def differences(slow: ContenderProfile, fast: ContenderProfile) -> list[LineDiff
             # A kernel that has to share the cores with a new one only seems to be slower.
             difference.seconds -= max(line.overlapped_seconds - other.overlapped_seconds, 0.0)
         difference.through_callees |= caller is not None
-    least = max(_LEAST_OF_THE_GAP * (slow.seconds - fast.seconds), _LEAST_OF_A_CALL * fast.seconds)
+    least = max(
+        _MIN_SHARE_OF_GAP * (slow.seconds - fast.seconds), _MIN_SHARE_OF_CALL * fast.seconds
+    )
     large = [difference for difference in found.values() if difference.seconds >= least]
     return sorted(large, key=lambda difference: -difference.seconds)
 
@@ -88,6 +97,8 @@ def differences(slow: ContenderProfile, fast: ContenderProfile) -> list[LineDiff
 def _does_more(
     line: LineCost, other: LineCost, slow: ContenderProfile, fast: ContenderProfile
 ) -> bool:
+    """Return whether a line runs more often than its counterpart, runs other kernels, or is clearly
+    slower in every round."""
     if line.runs > other.runs or _kernel_counts(line) != _kernel_counts(other):
         return True
     least = min(slow.shares[line.frame[:2]]) * slow.seconds
@@ -97,11 +108,13 @@ def _does_more(
 def _blamed_caller(
     line: LineCost, slow: ContenderProfile, paired: dict[Location, LineCost]
 ) -> LineCost | None:
-    """If a line's function is merely called more often, the fault lies with a caller."""
+    """Return the calling line to blame if this line's function is merely called more often than in
+    the faster contender, or else None."""
     blamed = None
     for frame in reversed(line.callers):
         callee = blamed or line
-        other, caller = paired.get(callee.frame[:2]), slow.line_of(frame)
+        other = paired.get(callee.frame[:2])
+        caller = slow.line_of(frame)
         if not (caller and other and callee.function_calls > other.function_calls):
             break
         blamed = caller
@@ -111,7 +124,8 @@ def _blamed_caller(
 def _new_fused_line(
     line: LineCost, slow: ContenderProfile, paired: dict[Location, LineCost]
 ) -> LineCost | None:
-    """If a compiler has merely fused a line with a new one, the fault lies with the new one."""
+    """Return the new line to blame if a compiler has merely fused this line with a line that the
+    faster contender lacks, or else None."""
     other = paired.get(line.frame[:2])
     if (
         not (other and line.fused_with)

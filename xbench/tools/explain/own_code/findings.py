@@ -1,4 +1,4 @@
-"""Put profiles by lines into words. Each sentence rests on a time or a count."""
+"""Describe contenders' line profiles in sentences, each of which rests on a time or a count."""
 
 from collections.abc import Iterator, Sequence
 from math import inf
@@ -12,13 +12,15 @@ from xbench.tools.explain.own_code.differences import LineDifference, difference
 from xbench.tools.explain.own_code.profiles import ContenderProfile
 from xbench.workloads.code.lines.messages import LineCost, Tally
 
-_MOST_CAUSES, _MOST_FACTS = 3, 4
+_MAX_CAUSES = 3
+_MAX_FACTS = 4
 # A line is in a loop if it runs this often for each call of its function.
 _LOOP_RUNS = 8
-# Copies and loops are worth a word if they take this share of their line, or of a call.
-_OF_A_LINE, _OF_A_CALL = 0.25, 0.05
-_LEAST_SHARE_IN_LINES = 0.8
-_DEEDS = {
+# Copies and loops are mentioned if they take this share of their line, or of a call.
+_MIN_SHARE_OF_LINE = 0.25
+_MIN_SHARE_OF_CALL = 0.05
+_MIN_SHARE_IN_LINES = 0.8
+_SLOW_PATTERNS = {
     "wait": "waits for a value on the host",
     "copy": "copies memory",
     "cast": "converts to another dtype",
@@ -27,8 +29,10 @@ _DEEDS = {
 
 
 class Narrator:
+    """Writes the findings that name the slow source lines of a race's contenders."""
+
     def __init__(self, folder: str) -> None:
-        """Paths are written as seen from `folder`."""
+        """Keep the folder that paths in findings are written relative to."""
         self._folder = folder
 
     def _place(self, side: ContenderProfile, frame: Frame) -> str:
@@ -46,8 +50,8 @@ class Narrator:
         }
 
     def causes(self, slow: ContenderProfile, fast: ContenderProfile) -> list[Finding]:
-        """For two contenders between which there is a clear gap."""
-        found = differences(slow, fast)[:_MOST_CAUSES]
+        """Return findings that name the lines behind a clear gap between two contenders."""
+        found = differences(slow, fast)[:_MAX_CAUSES]
         if not found:
             text = f"No single line of {slow.target} accounts for the gap; compare the lines below."
             return [{"topic": "spread", "text": text, "cause": False}]
@@ -72,31 +76,33 @@ class Narrator:
             sentences.append(
                 f"{line.backward_seconds / line.seconds:.0%} of its time is in backward"
             )
-        deeds = [deed for _, deed in _deeds(line, _OF_A_LINE * line.seconds)]
-        if deeds:
-            sentences.append(f"It {_listed(deeds)}")
+        patterns = [phrase for _, phrase in _slow_patterns(line, _MIN_SHARE_OF_LINE * line.seconds)]
+        if patterns:
+            sentences.append(f"It {_listed(patterns)}")
         if line.fused_with:
             others = first_names([self._place(slow, frame) for frame in line.fused_with])
             sentences.append(f"The compiler fused it with {others}, and their time is shared out")
         return ". ".join(sentences) + "."
 
     def compiles(self, side: ContenderProfile) -> Iterator[Finding]:
-        """For code that has failed, as it compiles again in its calls."""
+        """Yield findings for a contender that failed because its calls keep recompiling, and mark
+        the lines that compile as the cause."""
         for line in side.lines.values():
-            for topic, deed in _deeds(line, least_seconds=inf):
-                yield self._finding(topic, side, line, f"{deed}.", cause="compile" in topic)
+            for topic, phrase in _slow_patterns(line, min_seconds=inf):
+                yield self._finding(topic, side, line, f"{phrase}.", cause="compile" in topic)
 
     def facts(self, side: ContenderProfile, named: Sequence[Finding]) -> Iterator[Finding]:
-        """What counting shows about one contender, apart from the lines already `named`."""
+        """Yield findings on one contender's loops, waits, copies and compilations, leaving out the
+        lines already `named`."""
         known = {(finding.get("file"), finding.get("line")) for finding in named}
         found = []
         for line in side.lines.values():
-            deeds = list(_deeds(line, _OF_A_CALL * side.seconds))
-            if deeds and (side.users_path(line.frame.file), line.frame.line) not in known:
-                text = f"in {side.target} {_listed([deed for _, deed in deeds])}."
-                found.append(self._finding(deeds[0][0], side, line, text))
-        yield from found[:_MOST_FACTS]
-        if side.share_in_lines < _LEAST_SHARE_IN_LINES:
+            patterns = list(_slow_patterns(line, _MIN_SHARE_OF_CALL * side.seconds))
+            if patterns and (side.users_path(line.frame.file), line.frame.line) not in known:
+                text = f"in {side.target} {_listed([phrase for _, phrase in patterns])}."
+                found.append(self._finding(patterns[0][0], side, line, text))
+        yield from found[:_MAX_FACTS]
+        if side.share_in_lines < _MIN_SHARE_IN_LINES:
             text = (
                 f"{1 - side.share_in_lines:.0%} of a call in {side.target} belongs to no line: it "
                 "is the framework's dispatch, or kernels whose source it does not record."
@@ -104,18 +110,19 @@ class Narrator:
             yield {"topic": "outside", "text": text, "cause": False}
 
 
-def _deeds(line: LineCost, least_seconds: float) -> Iterator[tuple[str, str]]:
-    """What the line does that is a known way to lose time: a topic, and words for it."""
+def _slow_patterns(line: LineCost, min_seconds: float) -> Iterator[tuple[str, str]]:
+    """Yield a topic and a phrase for each known way in which the line loses time. Loops, copies and
+    casts count only if they take `min_seconds`."""
     ops = sum(tally.calls for tally in line.kernels.values())
     is_loop = line.runs >= _LOOP_RUNS * max(line.function_calls, 1) and ops >= _LOOP_RUNS
-    if is_loop and line.seconds >= least_seconds:
+    if is_loop and line.seconds >= min_seconds:
         yield "loop", "runs its ops inside a Python loop"
-    for kind, deed in _DEEDS.items():
+    for kind, phrase in _SLOW_PATTERNS.items():
         tally = line.kinds.get(kind, Tally())
         # A wait also stops the host from queueing work, and tracing is mostly Python's time.
-        if tally.calls and (kind in ("wait", "compile") or tally.seconds >= least_seconds):
+        if tally.calls and (kind in ("wait", "compile") or tally.seconds >= min_seconds):
             took = f" ({duration(tally.seconds)})" if kind in ("copy", "cast") else ""
-            yield kind, f"{deed} {_times(tally.calls)} a call{took}"
+            yield kind, f"{phrase} {_times(tally.calls)} a call{took}"
     if reasons := line.reasons.get("graph break"):
         yield "graph_break", f"breaks the compiler's graph ({reasons[0]})"
     if reasons := line.reasons.get("recompile"):
@@ -127,4 +134,4 @@ def _times(count: float) -> str:
 
 
 def _listed(texts: Sequence[str]) -> str:
-    return f"{', '.join(texts[:-1])} and {texts[-1]}" if texts[1:] else texts[0]
+    return f"{', '.join(texts[:-1])} and {texts[-1]}" if len(texts) > 1 else texts[0]

@@ -1,4 +1,4 @@
-"""One contender's profile by lines, over several workers."""
+"""Combine the line profiles that several workers took of one contender."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -10,23 +10,27 @@ from xbench.results.schema import Kernel, SourceLine
 from xbench.workloads.code.lines.ledger import Location, scale
 from xbench.workloads.code.lines.messages import LineCost, LineProfile, Tally
 
-# A row keeps so many of its lines, and a line so many of its kernels and of those fused with it.
-_MOST_LINES, _MOST_KERNELS, _MOST_FUSED = 200, 8, 5
+# These limit the lines stored for a row, and the kernels and fused lines stored for a line.
+_MAX_LINES = 200
+_MAX_KERNELS = 8
+_MAX_FUSED = 5
 
 
 @dataclass(frozen=True)
 class ContenderProfile:
+    """Holds one contender's time by source line, combined over several rounds of profiling."""
+
     target: str
-    # One for each round.
+    # There is one profile for each round.
     rounds: Sequence[LineProfile]
     # The time of a call. Each line gets its share of it.
     seconds: float
-    # Given a file that a worker read, it returns where the user knows that file to be.
+    # This maps the path of a file that a worker read to the path that the user knows.
     users_path: Callable[[str], str] = str
 
     @cached_property
     def shares(self) -> dict[Location, list[float]]:
-        """Each line's share of a call, in each round."""
+        """The share of a call's time that each source line took, in each round."""
         found: dict[Location, list[float]] = {}
         for number, profile in enumerate(self.rounds):
             for line in profile.lines:
@@ -36,7 +40,8 @@ class ContenderProfile:
 
     @cached_property
     def lines(self) -> dict[Location, LineCost]:
-        """Costliest first. A line has its median share, and the details of the nearest round."""
+        """The cost of each source line, costliest first. A line gets its median share of the call,
+        and the details of the round nearest to that median."""
         found: dict[Location, LineCost] = {}
         by_round = [{line.frame[:2]: line for line in one.lines} for one in self.rounds]
         for location, shares in self.shares.items():
@@ -52,11 +57,12 @@ class ContenderProfile:
         return sum(line.seconds for line in self.lines.values()) / self.seconds
 
     def stored(self) -> list[SourceLine]:
+        """Return the costliest lines in the form in which a result stores them."""
         timed = [line for line in self.lines.values() if line.seconds]
-        return [self._stored_line(line) for line in timed[:_MOST_LINES]]
+        return [self._stored_line(line) for line in timed[:_MAX_LINES]]
 
     def kernels(self) -> list[Kernel]:
-        """Of the whole call, from the round that was disturbed least."""
+        """Return the kernels of the whole call, from the fastest and so least disturbed round."""
         profile = min(self.rounds, key=lambda one: one.seconds)
         profiled = max(profile.profiled_seconds, sum(k.seconds for k in profile.kernels.values()))
         return _kernels(profile.kernels, self.seconds / (profiled or 1))
@@ -70,10 +76,10 @@ class ContenderProfile:
             "calls": line.runs or None,
             "function": line.frame.function,
             "text": line.text,
-            "kernels": _kernels(line.kernels)[:_MOST_KERNELS],
+            "kernels": _kernels(line.kernels)[:_MAX_KERNELS],
             "fused_with": [
                 {"file": self.users_path(other.file), "line": other.line}
-                for other in line.fused_with[:_MOST_FUSED]
+                for other in line.fused_with[:_MAX_FUSED]
             ],
         }
 
@@ -82,7 +88,7 @@ class ContenderProfile:
 
 
 def only_backward(profile: LineProfile) -> LineProfile:
-    """Of a step's profile: the part that is its backward pass."""
+    """Return the part of a training step's line profile that belongs to its backward pass."""
     lines = [line.model_copy(deep=True) for line in profile.lines]
     for line in lines:
         backward = line.backward_seconds

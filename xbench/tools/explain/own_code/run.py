@@ -1,4 +1,4 @@
-"""Profile a race's rows by source line, and add what is found to them."""
+"""Profile a race's rows by source line, and add the findings to those rows."""
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -22,20 +22,26 @@ from xbench.stats.rounds import paired_logs
 from xbench.tools.explain.choice import Question
 from xbench.tools.explain.own_code.findings import Narrator
 from xbench.tools.explain.own_code.profiles import ContenderProfile, only_backward
-from xbench.tools.explain.recording import kernel_totals, warn_of_other_setting
+from xbench.tools.explain.recording import kernel_totals, warn_if_environment_changed
 from xbench.workloads.code.lines.messages import LineProfile, ProfileLines
 from xbench.workloads.code.planning import CodeCase
 from xbench.workloads.code.reopening import RaceCall, stored_race
 
-_ROUNDS, _LEAST_ROUNDS, _ENOUGH_SECONDS = 3, 2, 12.0
+_MAX_ROUNDS = 3
+# Profiling stops early once it has had this many rounds and this much time.
+_MIN_ROUNDS = 2
+_ENOUGH_SECONDS = 12.0
 # Without a verdict, a gap must be this large, and be there in every round.
-_LEAST_GAP = log(1.1)
+_MIN_GAP = log(1.1)
 # A call that is this many times as fast or as slow as its row is no longer what the row timed.
-_UNLIKE_ITS_ROW = 2.5
+_MAX_DRIFT = 2.5
 
 
 class RaceExplainer:
-    """It writes into the document as it goes, so an interrupt keeps the rows that are done."""
+    """Profiles the contenders of a race's result by source line, and adds findings to its rows.
+
+    It writes into the document as it goes, so an interrupt keeps the rows that are done.
+    """
 
     def __init__(
         self,
@@ -45,14 +51,15 @@ class RaceExplainer:
         options: Options,
         call: RaceCall,
     ) -> None:
-        self._document, self._asked = document, asked
+        self._document = document
+        self._asked = asked
         has_modules = any(question.row["scope"] != "network" for question in asked)
         changes = options.model_dump(include={"timeout", "verbose"}) | {"output": None}
         if not has_modules:
             changes |= {"layers": False, "layer": []}
         self._setup = stored_race(document, name, call, "explain", changes)
         self._narrator = Narrator(document["options"]["race"]["folder"])
-        # By a row's id, since several contenders are held against one baseline.
+        # Profiles are kept by `id(row)`, since several contenders are compared with one baseline.
         self._rounds: dict[int, list[LineProfile]] = {}
 
     def execute(self, listener: Listener) -> None:
@@ -67,7 +74,7 @@ class RaceExplainer:
         ):
             require_all(fleet.failures)
             # The same code has passed its check already, unless a framework has changed.
-            if not warn_of_other_setting(self._document, fleet, listener):
+            if not warn_if_environment_changed(self._document, fleet, listener):
                 options = workload.options.model_copy(update={"unchecked": True})
                 workload = replace(workload, options=options)
             plan, _ = workload.prepare(fleet, lambda text: listener.progress("loading", None))
@@ -79,7 +86,7 @@ class RaceExplainer:
                 try:
                     self._explain(question, item, fleet)
                 except Failure as failure:
-                    row["findings"] = [_fact("problem", f"It cannot be profiled now: {failure}")]
+                    row["findings"] = [_finding("problem", f"It cannot be profiled now: {failure}")]
 
     def _for_profiling(self, target: Target) -> Target:
         needed = self._setup.plugins.framework(target.framework).profiling_environment
@@ -89,11 +96,12 @@ class RaceExplainer:
         rows = [row for row in (question.row, question.other) if row]
         if not item:
             raise Failure("error", "the code no longer has such a row")
-        for failure in (item.failures[r["target"]] for r in rows if r["target"] in item.failures):
-            raise failure
+        for row in rows:
+            if row["target"] in item.failures:
+                raise item.failures[row["target"]]
         self._profile([row for row in rows if id(row) not in self._rounds], item.case, fleet)
         if not question.row["seconds"]:
-            # It has no valid time to share out, so only what can be counted is said.
+            # The row has no valid time to share among lines, so only counts are reported.
             side = self._side(question.row, self._rounds[id(question.row)][0].seconds)
             question.row["findings"] = list(self._narrator.compiles(side))
             return
@@ -101,23 +109,27 @@ class RaceExplainer:
         for row, side in zip(rows, sides, strict=True):
             row["lines"] = side.stored()
             row["kernels"] = side.kernels() or row.get("kernels")
-        found = self._compared(rows, sides) if question.other else []
-        has_cause, slowest = any(one["cause"] for one in found), max(sides, key=lambda s: s.seconds)
+        found = self._compare(rows, sides) if question.other else []
+        has_cause = any(one["cause"] for one in found)
+        slowest = max(sides, key=lambda side: side.seconds)
         for row, side in zip(rows, sides, strict=True):
             if side.lines and (side is slowest or not has_cause):
                 found += self._narrator.facts(side, found)
-            found += _no_longer_alike(row, self._rounds[id(row)])
+            found += _drift_findings(row, self._rounds[id(row)])
         time = " and ".join(f"{duration(side.seconds)} in {side.target}" for side in sides)
-        question.row["findings"] = found or [_fact("time", f"A call takes {time}.")]
+        question.row["findings"] = found or [_finding("time", f"A call takes {time}.")]
 
     def _profile(self, rows: Sequence[Row], case: CodeCase, fleet: Fleet) -> None:
-        """The contenders alternate, and each round has fresh workers."""
-        start, found = monotonic(), {id(row): list[LineProfile]() for row in rows}
-        for number in range(_ROUNDS):
-            if number >= _LEAST_ROUNDS and monotonic() > start + _ENOUGH_SECONDS:
+        """Profile the rows by source line. The contenders alternate, with fresh workers each
+        round."""
+        start = monotonic()
+        found: dict[int, list[LineProfile]] = {id(row): [] for row in rows}
+        for number in range(_MAX_ROUNDS):
+            if number >= _MIN_ROUNDS and monotonic() > start + _ENOUGH_SECONDS:
                 break
             for row in rows:
-                client, trial = fleet.by_id[row["target"]], case.trials[row["target"]]
+                client = fleet.by_id[row["target"]]
+                trial = case.trials[row["target"]]
                 # A gradient finds its line by the forward op, which must be in the same profile.
                 is_backward = not trial.phase.runs_forward
                 trial = trial.but(phase=Phase.STEP) if is_backward else trial
@@ -125,7 +137,7 @@ class RaceExplainer:
                 profile = client.ask(ProfileLines(case={"trial": trial.model_dump()}))
                 found[id(row)].append(only_backward(profile) if is_backward else profile)
                 if number == 0 and not (is_backward or profile.kernels):
-                    with suppress(Failure):  # The lines stand without them.
+                    with suppress(Failure):  # The lines are useful without the kernels.
                         listed = client.ask(ListKernels(seconds=profile.seconds))
                         row["kernels"] = kernel_totals(listed) or None
                 client.end_worker()
@@ -135,7 +147,8 @@ class RaceExplainer:
         return ContenderProfile(row["target"], self._rounds[id(row)], seconds, self._path_of(row))
 
     def _path_of(self, row: Row) -> Callable[[str], str]:
-        """A revision's checkout will be gone, so its files go by their places in the repository."""
+        """Return a function that maps a file in a revision's checkout, which will be gone, to the
+        file's path in the repository."""
         entries = self._setup.workload.entries
         entry = next(e for e in entries if e.target and e.target.id == row["target"])
 
@@ -147,42 +160,48 @@ class RaceExplainer:
 
         return users_path
 
-    def _compared(self, rows: Sequence[Row], sides: Sequence[ContenderProfile]) -> list[Finding]:
+    def _compare(self, rows: Sequence[Row], sides: Sequence[ContenderProfile]) -> list[Finding]:
+        """Return the causes of the gap between two rows, or a finding that there is no clear gap or
+        that the ratio has moved since the race."""
         now = [[[one.seconds] for one in self._rounds[id(row)]] for row in rows]
-        fresh, stored = paired_logs(*now), paired_logs(rows[0]["samples"], rows[1]["samples"])
+        fresh = paired_logs(*now)
+        stored = paired_logs(rows[0]["samples"], rows[1]["samples"])
         has_verdict = rows[0]["verdict"] in ("slower", "faster")
-        then, today = fmean(stored), log(min(now[0])[0] / min(now[1])[0])
-        is_reversed = has_verdict and abs(then) > _LEAST_GAP and then * today <= 0
-        if is_reversed or abs(then - today) > log(_UNLIKE_ITS_ROW):
+        then = fmean(stored)
+        today = log(min(now[0])[0] / min(now[1])[0])
+        is_reversed = has_verdict and abs(then) > _MIN_GAP and then * today <= 0
+        if is_reversed or abs(then - today) > log(_MAX_DRIFT):
             text = (
                 f"The ratio was {exp(then):.2g} and is {exp(today):.2g} now, so no cause is named. "
                 "Stop other programs, and race the code again."
             )
-            return [_fact("problem", text)]
+            return [_finding("problem", text)]
         if has_verdict:
             is_gap = True
         else:
-            # The row leaves it open, so the fresh rounds decide, each side by its least disturbed.
+            # The row has no verdict, so the fresh rounds decide, using each side's fastest time.
             sides = [self._side(r, min(times)[0]) for r, times in zip(rows, now, strict=True)]
             gaps = [*fresh, then, today]
-            is_gap = min(gaps) > _LEAST_GAP or max(gaps) < -_LEAST_GAP
+            is_gap = min(gaps) > _MIN_GAP or max(gaps) < -_MIN_GAP
         slow, fast = sorted(sides, key=lambda side: -side.seconds)
         if not is_gap:
             text = f"There is no clear gap between {sides[0].target} and {sides[1].target}."
-            return [_fact("time", text)]
+            return [_finding("time", text)]
         return self._narrator.causes(slow, fast) if slow.lines else []
 
 
-def _no_longer_alike(row: Row, rounds: Sequence[LineProfile]) -> list[Finding]:
-    then, now = row["seconds"] or 0.0, min(profile.seconds for profile in rounds)
-    if 1 / _UNLIKE_ITS_ROW < now / then < _UNLIKE_ITS_ROW or not Phase(row["phase"]).runs_forward:
+def _drift_findings(row: Row, rounds: Sequence[LineProfile]) -> list[Finding]:
+    """Return a warning if a call now takes far more or far less time than its row records."""
+    then = row["seconds"] or 0.0
+    now = min(profile.seconds for profile in rounds)
+    if 1 / _MAX_DRIFT < now / then < _MAX_DRIFT or not Phase(row["phase"]).runs_forward:
         return []
     text = (
         f"A call in {row['target']} now takes {duration(now)}, and its row has {duration(then)}. "
         "The lines have their present shares of the row's time; race it again."
     )
-    return [_fact("problem", text)]
+    return [_finding("problem", text)]
 
 
-def _fact(topic: str, text: str) -> Finding:
+def _finding(topic: str, text: str) -> Finding:
     return {"topic": topic, "text": text, "cause": False}
