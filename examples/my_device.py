@@ -16,30 +16,39 @@ from xbench.plugin import Adapter, DeviceState, Framework, Settings, Unsupported
 
 XBENCH_API = 1
 
-KERNEL_SECONDS, SYNC_SECONDS, FLOPS_PER_SECOND, WATTS = 2e-4, 3e-4, 1e10, 50.0
+KERNEL_SECONDS = 2e-4
+SYNC_SECONDS = 3e-4
+FLOPS_PER_SECOND = 1e10
+WATTS = 50.0
 _DEVICES = 2
 
 
 @dataclass
 class Chip:
+    """A simulated accelerator, which keeps track of how long its queued kernels would take."""
+
     name: str = ""
     slowdown: float = 1.0
-    # When its queue will be empty, and how long it has worked in all.
+    # When the queue will be empty, and how long the chip has worked in all.
     idle_at: float = 0.0
     busy_seconds: float = 0.0
 
     def launch(self, values: Any, flops: int = 0) -> "Tensor":
+        """Queue a kernel that produces `values`, and return its tensor without waiting."""
         seconds = (KERNEL_SECONDS + flops / FLOPS_PER_SECOND) * self.slowdown
         self.idle_at = max(self.idle_at, perf_counter()) + seconds
         self.busy_seconds += seconds
         return Tensor(values, self.name)
 
     def wait(self) -> None:
+        """Sleep until the queue is empty, and then for the cost of a sync."""
         sleep(max(self.idle_at - perf_counter(), 0) + SYNC_SECONDS)
 
 
 @dataclass
 class Tensor:
+    """A NumPy array, with the name of the simulated device that holds it."""
+
     values: Any
     device: str
 
@@ -57,6 +66,8 @@ def relu(x: Tensor) -> Tensor:
 
 
 class SimAdapter(Adapter):
+    """An adapter that runs two ops, forward only, on the simulated chip."""
+
     kernels = {"dense": dense, "relu": relu}
     runs_in_order = True
 

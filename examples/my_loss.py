@@ -14,6 +14,8 @@ XBENCH_API = 1
 
 
 class MeanAbsoluteError(Loss):
+    """The mean absolute difference between a prediction and its target."""
+
     name = "mae"
 
     def forward(self, inputs: Any, weights: Any) -> Any:

@@ -14,6 +14,8 @@ XBENCH_API = 1
 
 
 class Elu(Op):
+    """The exponential linear unit: x if x is positive, and otherwise alpha * (exp(x) - 1)."""
+
     name = "elu"
     layout = "any"
     elementwise = True
@@ -34,7 +36,7 @@ def xbench_ops() -> list[type[Op]]:
 
 @hookimpl
 def xbench_kernels(framework: str) -> dict[str, Callable[..., Any]]:
-    # Only a framework's own worker asks for its kernels, so it is imported here.
+    # Only a framework's own worker asks for its kernels, so the framework is imported here.
     if framework == "torch":
         import torch
 

@@ -1,4 +1,9 @@
-"""Describe a network once; check it and time it, layer by layer, in any framework."""
+"""Check and time deep-learning code, layer by layer, in several frameworks.
+
+`run` measures a suite of layers and networks, and `race` compares your own functions or models.
+Both return a `Result`, which `explain` and `tune` can study further. `profile` times the modules of
+a model inside your own training loop.
+"""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
@@ -24,18 +29,21 @@ __all__ = [
     "run",
     "tune",
 ]
-_HOMES = ("xbench.errors", "xbench.spec.models", "xbench.tools.profiler.profile", "xbench.api")
+# The modules that define the names above, in the order in which they are searched.
+_MODULES = ("xbench.errors", "xbench.spec.models", "xbench.tools.profiler.profile", "xbench.api")
 
 
 def __getattr__(name: str) -> Any:
-    # Loaded on first use, so that `xbench --help` and workers start quickly.
+    # Names are imported on first use, so that `xbench --help` and workers start quickly.
     if name == "__version__":
         from importlib.metadata import version
 
         return version("xbench-dl")
-    for home in _HOMES if name in __all__ else ():
-        if hasattr(module := import_module(home), name):
-            return getattr(module, name)
+    if name in __all__:
+        for module_name in _MODULES:
+            module = import_module(module_name)
+            if hasattr(module, name):
+                return getattr(module, name)
     raise AttributeError(f"module 'xbench' has no attribute {name!r}")
 
 

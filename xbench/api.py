@@ -1,4 +1,4 @@
-"""The public Python API."""
+"""The public Python API: the functions that measure, and the `Result` that they return."""
 
 import sys
 from collections.abc import Sequence
@@ -11,7 +11,7 @@ from typing import Any
 from xbench.engine.options import Options
 from xbench.engine.startup import Listener
 from xbench.errors import InputError, brief, unknown
-from xbench.launch import run_for, settle, settle_race, settle_tuning, tunable_race
+from xbench.launch import prepare_race_tuning, run_for, settle, settle_race, settle_tuning
 from xbench.plugin.discovery import Plugins
 from xbench.report.comparison import comparison_verdict
 from xbench.report.comparison_text import Wording, gate_of
@@ -34,22 +34,41 @@ _EXPLAIN_OPTIONS = ("output", "plugin", "timeout", "verbose")
 
 
 class Result:
-    """What a run measured. It prints as the table, and `result[key]` reads the file's keys."""
+    """The measurements of one run or race. Printing a result shows its table.
+
+    `run`, `race`, `explain`, `tune` and `load_result` each return one. `result[key]` reads any
+    top-level key of the result file, such as "machine" or "options".
+
+    Example:
+        >>> import xbench
+        >>> double = lambda x: x * 2
+        >>> result = xbench.race({"double": double}, frameworks="numpy", input=[16], quick=True)
+        >>> [(row["target"], row["phase"], row["status"]) for row in result.rows]
+        [('double@numpy', 'forward', 'ok')]
+        >>> result["complete"]
+        True
+        >>> result.save("double.json")
+    """
 
     def __init__(self, document: Document, call: RaceCall | None = None) -> None:
-        """`call` has the Python objects of a race, which `explain` and `tune` need again."""
-        self._document, self._call = document, call or RaceCall()
+        self._document = document
+        # The Python objects that a race was given, which `explain` and `tune` need again.
+        self._call = call or RaceCall()
 
     @property
     def rows(self) -> list[Row]:
+        """The measurements, as one dict for each layer or network, phase and target. The keys
+        include `benchmark`, `layer`, `phase`, `target`, `status` and `seconds`."""
         return self._document["rows"]
 
     @property
     def targets(self) -> list[TargetRecord]:
+        """One dict for each target, with its `id`, `framework`, `version` and `settings`."""
         return self._document["targets"]
 
     @property
     def warnings(self) -> list[str]:
+        """The warnings that the run recorded, as sentences."""
         return self._document["warnings"]
 
     @cached_property
@@ -62,24 +81,34 @@ class Result:
 
     @property
     def passed(self) -> bool | None:
-        """Whether it passes `fail_above`. None if the gate cannot judge, or there is no gate."""
+        """Whether the result passes the gate that `fail_above` set. The value is None if there is
+        no gate, or if the gate cannot judge."""
         return {"passed": True, "failed": False}.get(self._gate.outcome) if self._gate else None
 
     @property
     def reason(self) -> str:
-        """Why `passed` is what it is."""
+        """A text that says why the gate passed, failed or could not judge."""
         return self._gate.reason() if self._gate else "There is no gate; give fail_above."
 
     def __getitem__(self, key: str) -> Any:
         return dict(self._document)[key]
 
     def save(self, path: str | PathLike[str]) -> None:
+        """Write the result as a JSON file, which `load_result` and `xbench report` read.
+
+        Args:
+            path: The file to write. It may replace only an earlier result or an empty file.
+
+        Raises:
+            InputError: `path` holds another kind of file, or cannot be written.
+        """
         require_replaceable(path, Kind.RESULT, option="path")
         write_document(self._document, Path(path))
 
     def __repr__(self) -> str:
         (shown,) = for_reading([self._document])
-        table, wording = render_table(View(shown), Style()), gate_of(shown)
+        table = render_table(View(shown), Style())
+        wording = gate_of(shown)
         verdict = [comparison_verdict(wording, DEFAULT_WIDTH)] if wording else []
         return "\n".join(text.plain for text in (table, *verdict))
 
@@ -89,38 +118,140 @@ class Result:
         return render_notebook(for_reading([self._document])[0])
 
     def to_pandas(self) -> Any:
-        """The rows as a DataFrame. Needs pandas."""
+        """Return a copy of the rows as a pandas DataFrame.
+
+        Raises:
+            ImportError: pandas is not installed.
+        """
         from xbench.report.page.notebook import data_frame
 
         return data_frame(self._document)
 
 
 def run(suite: Any = (), frameworks: str | Sequence[str] | None = None, **options: Any) -> Result:
-    """Check and time a suite. The options are those of `xbench run`, with _ for -.
+    """Check and time the layers and networks of a suite, as `xbench run` does.
 
-    `suite` is a path, a bundled name, a one-off convolution, a Suite, a Network, a Layer, a torch
-    module (with `input`), or a list of these. Nothing is saved unless `output` is given.
-    Raises InputError for bad input; a row that fails has its `status` set, and raises nothing.
+    Each option is the flag of the same name, with `_` for `-`. None stands for an option that is
+    not given. Notes go to standard error, and warnings to `Result.warnings`.
+
+    Args:
+        suite: What to measure: a suite's path, the name of a bundled suite, a one-off convolution
+            such as "i3x128,k96x11", a `Suite`, a `Network`, a `Layer`, an ONNX file, a torch module
+            (with `input`), or a list of these.
+        frameworks: The targets, as "torch,jax" or ["torch", "torch:compile"]. The first is the
+            baseline. The default is the suite's `targets`, or else the installed frameworks.
+
+    Keyword Args:
+        output: The file to save the result in. Without it, nothing is saved.
+        only: The benchmarks to measure, by name, glob or number.
+        layer: The layers or groups to measure, by name, glob or number. Whole networks are then
+            left out.
+        phase: Any of "forward", "backward", "step", "backward_input" and "backward_weights". The
+            default is the first three.
+        whole: Groups of layers to also time as one call.
+        batch: The batch size, in place of the suite's.
+        dtype: The dtype, in place of the suite's, such as "bfloat16" or "mixed_float16".
+        inference: If true, run as if the suite said `train: false`.
+        device: The device, such as "cuda:1". The default is the suite's, or else the CPU.
+        threads: The number of threads of each target. The default is one per core.
+        input: The shapes of a model's inputs, without the batch, such as "3,224,224".
+        constant: Fixed values for inputs of an ONNX file that give a shape or axes, as "axes=1,2".
+        data: A file with a real batch: .npz, .npy or a CIFAR-10 binary batch.
+        rounds: The exact number of rounds. It cannot go with `interval` or `budget`.
+        quick: If true, take one short round, with no confidence intervals. It cannot go with
+            `rounds`, `interval` or `budget`.
+        interval: The half-width of confidence interval to aim for, such as "5%".
+        budget: The seconds allowed for the whole run. The first rounds are always taken.
+        timeout: The seconds after which a worker counts as hung. The default is 600.
+        fail_above: A limit on slowdowns against the baseline, such as "10%" or "10%,memory=25%".
+            `Result.passed` has the outcome.
+        latency: A number of single calls to time as well, for p50, p90 and p99.
+        calls: The number of calls in the total that includes set-up. The default is 1000.
+        cold_cache: If true, flush the device's caches before every call.
+        host_profile: If true, add a separate pass under cProfile.
+        plugin: Plugin files to load.
+        resume: The result file of an interrupted run, to finish.
+        ray: The address of a Ray cluster to spread the benchmarks over. "local" starts one.
+        title: The heading of the report.
+        verbose: If true, show what the workers print.
+
+    Returns:
+        The `Result`. A row that fails raises nothing; its `status` and `message` say what happened.
+
+    Raises:
+        InputError: The suite, a target or an option is not valid.
+
+    Example:
+        >>> import xbench
+        >>> layer = xbench.Layer(op="dense", input=[8], units=4)
+        >>> result = xbench.run(layer, "torch", phase="forward", quick=True)
+        >>> [(row["op"], row["phase"], row["status"]) for row in result.rows]
+        [('dense', 'forward', 'ok')]
     """
-    input, constant = options.pop("input", None), options.pop("constant", None)
-    settled = Options.read({"frameworks": frameworks, **options})
-    sources = [_source(item) for item in (suite if isinstance(suite, list | tuple) else [suite])]
-    return Result(
-        run_for(settle(sources, input, constant, settled, _say), Listener(say=_say)).execute()
+    input = options.pop("input", None)
+    constant = options.pop("constant", None)
+    parsed = Options.read({"frameworks": frameworks, **options})
+    items = suite if isinstance(suite, list | tuple) else [suite]
+    setup = settle(
+        [_suite_source(item) for item in items], input, constant, parsed, _print_to_stderr
     )
+    return Result(run_for(setup, Listener(say=_print_to_stderr)).execute())
 
 
 def race(contenders: Any = (), **options: Any) -> Result:
-    """Check and time the user's own code. The options are those of `xbench race`, with _ for -.
+    """Check that your own functions or models agree, and time them, as `xbench race` does.
 
-    `contenders` maps names to functions, models or SOURCE texts, or is a list of them. Each may be
-    a pair with its target, such as `(function, "jax")`. The first is the baseline.
+    A race takes the options below, and those of `run` except `only`, `whole` and `constant`. Arrays
+    among the arguments are converted to each contender's framework.
 
-    They are called with `args` and `kwargs`, whose arrays become each framework's own. `args` may
-    also be a function that returns them. Or `input` and `tensor` give shapes or arrays, or lists
-    and mappings of them. `sweep` maps names to lists of values, and `compare_by` is a function.
+    Args:
+        contenders: A list of contenders, or a dict from names to contenders. The first is the
+            baseline. Each is a function, a model or a text such as "mine.py:old", or a pair of one
+            and its target, such as `(function, "jax")`.
+
+    Keyword Args:
+        frameworks: The targets on which to run each contender that names none. `framework` means
+            the same.
+        args: A tuple of real arguments, or a function that returns the arguments.
+        kwargs: A dict of keyword arguments.
+        arg: Further keyword arguments, as a dict of literals or as "NAME=VALUE" texts.
+        input: The shapes of random arguments, without the batch. Arrays, whose values are used, and
+            nested lists and dicts work too. It cannot go with `args`.
+        tensor: Like `input`, for arguments that have no batch, such as weights.
+        batch: The batch size of `input`. The default is 8, or that of the data.
+        data: An .npz file with real values for the inputs, by name.
+        sweep: A dict from names to lists of values, each of which gets a benchmark. A name is a
+            parameter of the `args` function, "batch", or a keyword argument.
+        against: A git revision. The one contender is raced against itself at that revision.
+        layers: If true, also time each module of a model.
+        layer: The only modules to time, by name.
+        concurrency: Numbers of simultaneous callers, each of which gets a benchmark.
+        tolerance: The relative L2 error to allow, such as "2%", for a rewrite that differs on
+            purpose.
+        outputs: The only outputs to compare, by key or index.
+        compare_by: A function `same(expected, got)` that decides whether two outputs agree.
+        in_place: The arguments that contenders may overwrite, by name or index.
+        match: A dict from a contender's names of weights or modules to the baseline's.
+        unchecked: If true, skip the check. Every report then says so.
+
+    Returns:
+        The `Result`. A contender that differs from the baseline raises nothing; its rows have the
+        status "mismatch", and no time.
+
+    Raises:
+        InputError: A contender cannot be loaded, the arguments do not fit it, or an option is not
+            valid.
+
+    Example:
+        >>> import numpy as np
+        >>> import xbench
+        >>> contenders = {"power": lambda x: x**2, "product": lambda x: x * x}
+        >>> x = np.linspace(-1, 1, 100)
+        >>> result = xbench.race(contenders, frameworks="numpy", args=(x,), quick=True)
+        >>> [(row["target"], row["status"]) for row in result.rows]
+        [('power@numpy', 'ok'), ('product@numpy', 'ok')]
     """
-    document = run_for(settle_race(contenders, options), Listener(say=_say)).execute()
+    document = run_for(settle_race(contenders, options), Listener(say=_print_to_stderr)).execute()
     return Result(document, RaceCall(contenders, options))
 
 
@@ -130,24 +261,52 @@ def explain(
     only: str | Sequence[str] = (),
     **options: Any,
 ) -> Result:
-    """Find what makes a result's rows slow, as `xbench explain` does, and return a copy with that.
+    """Measure a result's rows again to find what makes them slow, as `xbench explain` does.
 
-    `result` is what `race` or `run` returned, or the path of a saved result. The rows of your own
-    code get `lines`, and rows of both kinds get `findings` and `kernels`. The other options are
-    `output`, `plugin`, `timeout` and `verbose`. Raises InputError if the code has changed since.
+    This runs the code, plugins and interpreters that the result names, so explain only your own
+    results.
+
+    Args:
+        result: What `race` or `run` returned, or the path of a saved result.
+        layer: The layers or modules to explain. By default, xbench picks the rows that make most of
+            the difference from the baseline, or with one target the costliest.
+        only: The benchmarks to pick rows from.
+
+    Keyword Args:
+        output: The file to save the explained result in. Without it, nothing is saved.
+        plugin: Plugin files to load.
+        timeout: The seconds after which a worker counts as hung. The default is 600.
+        verbose: If true, show what the workers print.
+
+    Returns:
+        A copy of the result, in which the explained rows have `findings` and `kernels`. The rows of
+        a race also have `lines`, the time by source line.
+
+    Raises:
+        InputError: The code has changed since the race, the result is a profile or a race's
+            bisection, or an option is not valid.
+
+    Example:
+        >>> import numpy as np
+        >>> import xbench
+        >>> result = xbench.race([np.linalg.norm], frameworks="numpy", input=[64], quick=True)
+        >>> explained = xbench.explain(result)
+        >>> "lines" in explained.rows[0]
+        True
     """
     from xbench.tools.explain.start import explainer_for
 
-    for name in options.keys() - _EXPLAIN_OPTIONS:
-        raise InputError(unknown("option", name, _EXPLAIN_OPTIONS))
-    settled = Options.read({"layer": layer, "only": only, **options})
-    name, result = _named(result)
-    document, path = deepcopy(result._document), settled.output
-    require_replaceable(path, Kind.RESULT, [*settled.plugin, *recorded_inputs(document)])
+    if unexpected := options.keys() - _EXPLAIN_OPTIONS:
+        raise InputError(unknown("option", next(iter(unexpected)), _EXPLAIN_OPTIONS))
+    parsed = Options.read({"layer": layer, "only": only, **options})
+    name, result = _named_result(result)
+    document = deepcopy(result._document)
+    path = parsed.output
+    require_replaceable(path, Kind.RESULT, [*parsed.plugin, *recorded_inputs(document)])
     if path:
         require_writable(Path(path))
-    explainer = explainer_for(document, name, settled.only, settled.layer, settled, result._call)
-    explainer.execute(Listener(say=_say))
+    explainer = explainer_for(document, name, parsed.only, parsed.layer, parsed, result._call)
+    explainer.execute(Listener(say=_print_to_stderr))
     if path:
         write_document(document, Path(path))
     return Result(document, result._call)
@@ -159,25 +318,53 @@ def tune(
     lower_precision: bool = False,
     **options: Any,
 ) -> Result:
-    """Search for faster settings, as `xbench tune` does, and time the best against the start.
+    """Search for faster settings, and time the best against the original, as `xbench tune` does.
 
-    `subject` is what `race` takes as contenders, the result of a race, or what `run` takes as a
-    suite. The options are `budget` in seconds, and those of `race` or `run`. Each tuned target has
-    its `tuning`, whose `program` holds the lines to paste into your own code.
+    The search takes the options of `race` or `run`, except `against`, `fail_above`, `quick`, `ray`,
+    `resume`, `rounds` and `unchecked`. With the result of a race, it takes only the four options
+    below.
+
+    Args:
+        subject: Contenders as `race` takes them, the result of a race, or a suite as `run` takes
+            it.
+        frameworks: The targets to tune, as in `run`.
+        lower_precision: If true, also try bfloat16, TF32 and options such as `fast_math`.
+
+    Keyword Args:
+        budget: The seconds allowed for the search and the final run. The default is 300.
+        output: The file to save the result in. Without it, nothing is saved.
+        timeout: The seconds after which a worker counts as hung. The default is 600.
+        verbose: If true, show what the workers print.
+
+    Returns:
+        A `Result` that has each target as it was given and as it was tuned. A tuned target has the
+        key `tuning`, whose `program` holds the lines to paste into your own code.
+
+    Raises:
+        InputError: The subject cannot be tuned, or an option is not valid.
+
+    Example:
+        >>> import xbench
+        >>> result = xbench.tune({"double": lambda x: x * 2}, "numpy", input=[16], budget=1)
+        >>> [target["id"] for target in result.targets]
+        ['double@numpy', 'double@numpy-tuned']
     """
     from xbench.tools.tune.start import tune_run
 
     options = {"frameworks": frameworks or options.pop("framework", None), **options}
     if isinstance(subject, Result):
-        setup, call = tunable_race(subject._document, "the result", subject._call, options)
+        setup, call = prepare_race_tuning(subject._document, "the result", subject._call, options)
     else:
-        many = isinstance(subject, list | tuple)
-        given = [_source(item) for item in subject] if many else _source(subject)
-        setup, call = settle_tuning(given, options, _say)
-    return Result(tune_run(setup, Listener(say=_say), False, lower_precision).execute(), call)
+        is_list = isinstance(subject, list | tuple)
+        given = [_suite_source(item) for item in subject] if is_list else _suite_source(subject)
+        setup, call = settle_tuning(given, options, _print_to_stderr)
+    return Result(
+        tune_run(setup, Listener(say=_print_to_stderr), False, lower_precision).execute(), call
+    )
 
 
-def _named(result: Result | str | PathLike[str]) -> tuple[str, Result]:
+def _named_result(result: Result | str | PathLike[str]) -> tuple[str, Result]:
+    """Return what to call the result in error messages, and the result, loaded if it is a path."""
     if isinstance(result, Result):
         return "the result", result
     if not isinstance(result, str | PathLike):
@@ -185,29 +372,84 @@ def _named(result: Result | str | PathLike[str]) -> tuple[str, Result]:
     return str(result), load_result(result)
 
 
-def _say(text: str) -> None:
+def _print_to_stderr(text: str) -> None:
     print(text, file=sys.stderr)
 
 
-def _source(item: Any) -> Any:
+def _suite_source(item: Any) -> Any:
+    """Wrap a lone layer or network in a suite, and turn a path-like object into a Path."""
     if isinstance(item, Network | Layer):
         return Suite(name=item.name or "suite", benchmarks=[item])
     return Path(item) if isinstance(item, PathLike) else item
 
 
 def load_suite(source: str | PathLike[str], plugin: Sequence[str | PathLike[str]] = ()) -> Suite:
-    """Read and validate a suite. `plugin` names files that add ops which it uses."""
+    """Read and validate a suite, without running it.
+
+    Args:
+        source: A YAML file, the name of a bundled suite, or a one-off convolution.
+        plugin: Plugin files that add ops which the suite uses.
+
+    Returns:
+        The `Suite`, which `run` accepts.
+
+    Raises:
+        InputError: The suite is missing or not valid. The message names the place and the fix.
+
+    Example:
+        >>> import xbench
+        >>> suite = xbench.load_suite("cifar10")
+        >>> suite.name, len(suite.benchmarks)
+        ('cifar10', 1)
+    """
     suite = read_suite(source if isinstance(source, str) else Path(source))
     resolve(suite, Plugins(Options.read({"plugin": plugin}).plugin).ops)
     return suite
 
 
 def load_result(path: str | PathLike[str]) -> Result:
+    """Read a result file that a command or `Result.save` wrote.
+
+    Args:
+        path: The JSON file.
+
+    Returns:
+        The `Result`.
+
+    Raises:
+        InputError: The file cannot be read, or is not a result.
+
+    Example:
+        >>> import xbench
+        >>> double = lambda x: x * 2
+        >>> xbench.race([double], frameworks="numpy", input=[16], quick=True).save("double.json")
+        >>> xbench.load_result("double.json").rows[0]["status"]
+        'ok'
+    """
     return Result(read_document(Path(path)))
 
 
 def check_adapter(
     target: str, only: str | Sequence[str] = (), plugin: Sequence[str | PathLike[str]] = ()
 ) -> Conformance:
-    """Run the conformance kit, as `xbench adapter check` does. See `passed` and `rows`."""
+    """Run the cases that every adapter must pass, as `xbench adapter check` does.
+
+    Args:
+        target: One framework or target, such as "jax" or "jax:eager".
+        only: The cases to run, by name or glob. The default is all of them.
+        plugin: Plugin files to load, for an adapter that has no package.
+
+    Returns:
+        An object that prints as the command's report. Its `passed` is true if some case ran and
+        none failed. Its `rows` has a dict for each check, with the keys `case`, `op`, `phase`,
+        `dtype`, `status`, `message` and `fix`.
+
+    Raises:
+        InputError: The target is unknown or names several targets, or `only` matches no case.
+
+    Example:
+        >>> import xbench
+        >>> xbench.check_adapter("torch", only="tanh").passed
+        True
+    """
     return check_target(target, Options.read({"only": only, "plugin": plugin}))

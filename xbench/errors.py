@@ -1,4 +1,4 @@
-"""The errors for bad input and for what a framework cannot do, and wording that they share."""
+"""The errors for bad input and for what a framework cannot do, and helpers that word them."""
 
 from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
@@ -7,34 +7,58 @@ _MOST_CHOICES_LISTED = 12
 
 
 class InputError(ValueError):
-    """A mistake in a suite, a file or an option. The message names the place and the fix."""
+    """The error for a mistake in a suite, a file or an option.
+
+    Its message names the place and the fix. It is a subclass of ValueError.
+
+    Example:
+        >>> import xbench
+        >>> xbench.load_suite("cifar1")
+        Traceback (most recent call last):
+        xbench.errors.InputError: ...did you mean 'cifar10'?...
+    """
 
 
 class OtherFramework(InputError):
-    """A model was given a target on which it cannot run as it is written."""
+    """The error for a model that cannot run, as it is written, on the target that it was given."""
 
 
 class Unsupported(Exception):
-    """The framework cannot do this. The message says why, and the row shows it."""
+    """The error that an adapter or a kernel raises for something that its framework cannot do.
+
+    The row then has the status "unsupported", which is not a failure, and shows the message as the
+    reason.
+
+    Example:
+        >>> from xbench.plugin import Unsupported
+        >>> def to_device(array, dtype):
+        ...     if dtype == "bfloat16":
+        ...         raise Unsupported("NumPy has no bfloat16")
+        ...     return array.astype(dtype)
+        >>> to_device(None, "bfloat16")
+        Traceback (most recent call last):
+        xbench.errors.Unsupported: NumPy has no bfloat16
+    """
 
 
 def brief(value: object, width: int = 60) -> str:
-    """A value as it is quoted in a message: escaped, and cut if it is long."""
+    """Return a value's repr for use in a message, cut to `width` characters."""
     text = repr(value)
     return text if len(text) <= width else text[: width - 3] + "..."
 
 
 def first_names(names: Sequence[str], most: int = 3) -> str:
+    """Join the first `most` names and count the rest, as in "a, b, c and 2 more"."""
     more = f" and {len(names) - most} more" if len(names) > most else ""
     return ", ".join(names[:most]) + more
 
 
 def unknown(kind: str, name: object, choices: Iterable[str]) -> str:
-    """Say that `name` is not among `choices`, and what was probably meant."""
+    """Return a message that `name` is unknown, with the nearest of `choices` or a list of them."""
     by_folded = {choice.casefold(): choice for choice in choices}
     problem = f"unknown {kind} {brief(name)}"
     typed = str(name)[:100].casefold()
-    # Swapped letters are likelier than one too many.
+    # Prefer a choice with the same letters: swapping two is a likelier typo than adding one.
     close = sorted(get_close_matches(typed, by_folded), key=lambda c: sorted(c) != sorted(typed))
     if close:
         return f"{problem}; did you mean {by_folded[close[0]]!r}?"
@@ -46,13 +70,16 @@ def unknown(kind: str, name: object, choices: Iterable[str]) -> str:
 
 
 def unknown_device(kind: object, choices: Iterable[str], what: str = "device") -> str:
-    """Without a guess: the nearest names to `gpu` are `xpu`, `tpu` and `cpu`."""
+    """Return a message that a device is unknown, with a list of the choices.
+
+    The message suggests no nearest name, since the nearest to `gpu` are `xpu`, `tpu` and `cpu`.
+    """
     return f"unknown {what} {brief(kind)}; choose from {', '.join(choices)}"
 
 
 def one_line(error: BaseException, width: int = 400) -> str:
-    """An exception from someone else's code, as one line."""
+    """Return an exception's type and message as one line, with its middle cut if it is long."""
     text = " ".join(str(error).split())
     line = f"{type(error).__name__}: {text}" if text else type(error).__name__
-    # A long one often has a stack trace in the middle, and the cause at its end.
+    # A long message often has a stack trace in the middle, and the cause at its end.
     return line if len(line) <= width else f"{line[: width // 3]} ... {line[-2 * width // 3 :]}"

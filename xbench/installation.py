@@ -1,4 +1,4 @@
-"""Where installed packages came from, and the commands that install what is missing."""
+"""Finds where installed packages came from, and writes the commands that install others."""
 
 import json
 import shlex
@@ -10,32 +10,39 @@ from urllib.parse import unquote, urlsplit
 
 
 def pip_install(*packages: str, python: str = sys.executable) -> str:
-    """It names the interpreter, as a bare `pip` may be another environment's."""
+    """Return the shell command that installs the packages for an interpreter.
+
+    The command names the interpreter, since a bare `pip` may belong to another environment.
+    """
     return shlex.join([python, "-m", "pip", "install", *packages])
 
 
 def install_command(python: str, *others: str) -> str:
-    """For this very xbench, and `others`. It names no index, where `xbench` is another project."""
-    return pip_install(_origin(), *others, python=python)
+    """Return the shell command that installs this copy of xbench, and `others`, for `python`.
+
+    The command gives xbench by path or URL, since the `xbench` on PyPI is another project.
+    """
+    return pip_install(_xbench_requirement(), *others, python=python)
 
 
 def folders_installed_from(parent: Path) -> list[Path]:
-    """The projects within `parent` that have been installed here."""
-    urls = (_noted_origin(one).get("url", "") for one in distributions())
+    """Return the project folders within `parent` that are installed in this environment."""
+    urls = (_direct_url(package).get("url", "") for package in distributions())
     folders = (Path(unquote(urlsplit(url).path)) for url in urls if url.startswith("file:"))
     return sorted(
         {f.resolve() for f in folders if f.is_dir() and f.resolve().is_relative_to(parent)}
     )
 
 
-def _noted_origin(package: Distribution) -> Any:
-    """pip notes where a package came from, if that was a path or a URL."""
+def _direct_url(package: Distribution) -> Any:
+    """Return pip's record of the path or URL that a package came from, or an empty dict."""
     return json.loads(package.read_text("direct_url.json") or "{}")
 
 
-def _origin() -> str:
-    noted = _noted_origin(distribution("xbench-dl"))
-    url: str = noted.get("url", "PATH_OR_GIT_URL_OF_XBENCH")
-    if source := noted.get("vcs_info"):
+def _xbench_requirement() -> str:
+    """Return the path or URL that xbench was installed from, or a placeholder if none is known."""
+    record = _direct_url(distribution("xbench-dl"))
+    url: str = record.get("url", "PATH_OR_GIT_URL_OF_XBENCH")
+    if source := record.get("vcs_info"):
         return f"{source['vcs']}+{url}@{source['commit_id']}"
     return unquote(urlsplit(url).path) if url.startswith("file:") else url

@@ -1,4 +1,4 @@
-"""Losses. Each takes a prediction and a target, and gives the mean over all items."""
+"""The loss ops. Each takes a prediction and a target, and returns the mean over all items."""
 
 from collections.abc import Callable
 from typing import Any, ClassVar
@@ -26,7 +26,22 @@ from xbench.ops.shared import from_table
 
 
 class Loss(Op):
-    """An op that `loss:` can name. It takes a prediction and a target, and gives one number."""
+    """The base class of the ops that a network's `loss` can name.
+
+    A loss takes a prediction and a target, and returns one number. A subclass sets `name` and
+    defines `forward`, as for any `Op`.
+
+    Example:
+        >>> import numpy as np
+        >>> from xbench.plugin import Loss
+        >>> class MeanAbsoluteError(Loss):
+        ...     name = "mae"
+        ...
+        ...     def forward(self, inputs, weights):
+        ...         return np.abs(inputs[0] - inputs[1]).mean()
+        >>> float(MeanAbsoluteError().forward([np.array([1.0, 4.0]), np.zeros(2)], {}))
+        2.5
+    """
 
     arity = (2, 2)
 
@@ -36,9 +51,11 @@ class Loss(Op):
 
     @classmethod
     def target_shape(cls, prediction: Shape) -> Shape:
+        """Return the target's shape for a prediction's shape. By default the two are the same."""
         return prediction
 
     def output_shape(self, shapes: Shapes) -> Shape:
+        """Return the shape of a scalar. Raise ShapeError if the target has the wrong shape."""
         expected = self.target_shape(shapes[0])
         if shapes[1] != expected:
             raise ShapeError(f"the target is {describe(shapes[1])}; make it {describe(expected)}")
@@ -87,8 +104,8 @@ class NllLoss(SoftmaxCrossEntropy):
         return [dx, None], {}
 
 
-class ByValue(Loss):
-    """The mean of a function of each value x and its target t, of the same shape."""
+class ElementwiseLoss(Loss):
+    """A loss that is the mean of an elementwise function of the prediction x and the target t."""
 
     layout = "any"
     function: ClassVar[Callable[..., Any]]
@@ -109,8 +126,9 @@ class ByValue(Loss):
 def _loss(
     name: str, doc: str, function: Any, slopes: Any, attributes: Any = None, **members: Any
 ) -> type[Op]:
+    """Define an elementwise loss from its function and its derivatives by x and by t."""
     members |= {"function": function, "slopes_of": slopes}
-    return from_table(ByValue, name, doc, attributes or {}, **members)
+    return from_table(ElementwiseLoss, name, doc, attributes or {}, **members)
 
 
 def _huber(x: Array, t: Array, delta: float) -> Any:
@@ -119,6 +137,7 @@ def _huber(x: Array, t: Array, delta: float) -> Any:
 
 
 def _of_difference(slope: Array) -> tuple[Array, Array]:
+    """Return the derivatives by x and by t of a function of x - t that has this slope."""
     return slope, -slope
 
 
@@ -142,7 +161,8 @@ BY_VALUE = (
           lambda x, t: -t * np.log(x) - (1 - t) * np.log1p(-x),
           lambda x, t: ((x - t) / (x * (1 - x)), np.log1p(-x) - np.log(x)),
           domains=(_PROBABILITY, _PROBABILITY)),
-    _loss("binary_cross_entropy_with_logits", "The same, from logits.",
+    _loss("binary_cross_entropy_with_logits",
+          "Cross-entropy of logits, against targets from 0 to 1.",
           lambda x, t: np.logaddexp(0, x) - x * t, lambda x, t: (sigmoid(x) - t, -x),
           domains=(None, _PROBABILITY)),
     _loss("kl_div", "The mean of t * (log(t) - x), for log-probabilities x and probabilities t.",

@@ -1,4 +1,4 @@
-"""Find plugins, and ask them what they offer. One that is broken never stops the others."""
+"""Finds plugins and asks what they offer. A broken installed plugin never stops the others."""
 
 import re
 import sys
@@ -26,11 +26,12 @@ _INSERTED_OPS = ("dense", "relu", "tanh", "pad", "reshape", "transpose")
 
 
 class Plugins:
-    """The installed plugins, and those in `files`."""
+    """The installed plugins and those in `files`, with the frameworks, ops and variants they
+    offer."""
 
     def __init__(self, files: Iterable[str | Path] = ()) -> None:
         self.files = [str(Path(file).resolve()) for file in files]
-        # Plugin name -> why it could not be used.
+        # Why each broken plugin could not be used, by the plugin's name.
         self.broken: dict[str, str] = {}
         self._manager = pluggy.PluginManager("xbench")
         self._manager.add_hookspecs(hooks)
@@ -72,7 +73,8 @@ class Plugins:
             raise InputError(f"{file}: this plugin has no hook; mark one with @hookimpl")
 
     def ask(self, hook: str, **arguments: Any) -> Iterator[tuple[str, Any]]:
-        """Each plugin's name and answer, the installed ones first."""
+        """Call a hook of each plugin, the installed ones first, and yield the plugin's name with
+        each answer that is not None."""
         for implementation in getattr(self._manager.hook, hook).get_hookimpls():
             name = implementation.plugin_name
             try:
@@ -84,20 +86,23 @@ class Plugins:
                     yield name, answer
 
     def _fail(self, name: str, cause: str) -> None:
+        """Raise InputError for a plugin file that the user named, or note an installed plugin as
+        broken."""
         if name in self.files:
             raise InputError(f"{name}: {cause}") from None
         self.broken[name] = cause
 
     def offered(self, hook: str, fits: Callable[[Any], bool], taken: Iterable[str] = ()) -> Any:
-        """By name, the things that plugins list in answer to `hook`."""
+        """Return the items that plugins list in answer to `hook`, by name. Each item must pass
+        `fits`, and have a name that is not `taken`."""
         found: dict[str, Any] = {}
         for plugin, answer in self.ask(hook):
             for item in answer if isinstance(answer, Iterable) else [answer]:
                 if not fits(item):
                     self._fail(plugin, f"{hook} returned {item!r}; see docs/plugins.md")
-                elif item.name in found and _gives_way(found[item.name]):
+                elif item.name in found and _is_replaceable(found[item.name]):
                     found[item.name] = item
-                elif item.name in found and _gives_way(item):
+                elif item.name in found and _is_replaceable(item):
                     continue
                 elif item.name in found or item.name in taken:
                     self._fail(plugin, f"the name {item.name!r} is taken; choose another")
@@ -107,28 +112,32 @@ class Plugins:
 
     @cached_property
     def frameworks(self) -> dict[str, Framework]:
+        """The frameworks by name, with the highest priority first."""
         found = self.offered("xbench_frameworks", lambda item: isinstance(item, Framework))
         return dict(sorted(found.items(), key=lambda item: -item[1].priority))
 
     @property
     def suite_frameworks(self) -> dict[str, Framework]:
+        """The frameworks that have kernels and so can run suites, by name."""
         return {name: one for name, one in self.frameworks.items() if one.runs_suites}
 
     def runtime_for(self, file: str) -> Framework | None:
-        """The framework that runs files with this ending, if there is one."""
+        """Return the run-time that runs files with this file's ending, or None."""
         suffix = Path(file).suffix.lower()
         runtimes = (one for one in self.frameworks.values() if one.runtime)
         return next((one for one in runtimes if one.runtime and one.runtime.suffix == suffix), None)
 
     @cached_property
     def ops(self) -> dict[str, type[Op]]:
+        """The built-in ops and those of plugins, by name."""
+
         def is_op(item: Any) -> bool:
             return isinstance(item, type) and issubclass(item, Op) and hasattr(item, "name")
 
         return {**BUILTIN_OPS, **self.offered("xbench_ops", is_op, _INSERTED_OPS)}
 
     def variants(self, framework: str) -> dict[str, dict[str, Variant]]:
-        """By op, and then by name."""
+        """Return the variants of a framework's kernels, by op name and then by variant name."""
         found: dict[str, dict[str, Variant]] = {}
         for plugin, answer in self.ask("xbench_variants", framework=framework):
             for item in answer if isinstance(answer, Iterable) else [answer]:
@@ -143,7 +152,8 @@ class Plugins:
         return found
 
     def serves(self, kernel: object, op: str) -> bool:
-        """xbench's own kernels are for its own ops, and not for a plugin's of the same name."""
+        """Return whether a kernel may compute the named op. xbench's own kernels may not compute a
+        plugin's op that replaces a built-in one."""
         if op not in BUILTIN_OPS or self.ops[op] is BUILTIN_OPS[op]:
             return True
         module = kernel if isinstance(kernel, str) else getattr(kernel, "__module__", "")
@@ -151,6 +161,8 @@ class Plugins:
         return module.partition(".")[0] not in bundled
 
     def framework(self, name: str) -> Framework:
+        """Return the framework with this name or alias, in any case. Raise InputError if none has
+        it."""
         known = {
             alias.casefold(): framework
             for framework in self.frameworks.values()
@@ -163,23 +175,26 @@ class Plugins:
         raise InputError(unknown("framework", name, known))
 
 
-def _gives_way(item: object) -> bool:
+def _is_replaceable(item: object) -> bool:
+    """Return whether another plugin's item of the same name may replace this one, as it may a
+    framework without kernels."""
     return isinstance(item, Framework) and not item.runs_suites
 
 
 def packages_of(framework: Framework) -> tuple[str, ...]:
+    """Return what to give `pip install` to get a framework."""
     return framework.packages or framework.requires
 
 
 def missing(framework: Framework) -> str | None:
-    """Why it cannot run in this environment, with the fix; None if it can."""
+    """Return a message with the install command if a framework is not installed, or else None."""
     if all(map(find_spec, framework.requires)):
         return None
     return f"{framework.name} is not installed; run: {pip_install(*packages_of(framework))}"
 
 
 def missing_for(converter: Converter) -> str | None:
-    """Why it cannot run in this environment, with the fix; None if it can."""
+    """Return a message with the install command if a converter lacks a module, or else None."""
     lacking = [name for name in converter.requires if not find_spec(name)]
     if not lacking:
         return None

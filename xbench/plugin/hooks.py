@@ -19,53 +19,72 @@ _hookspec = pluggy.HookspecMarker("xbench")
 
 @dataclass(frozen=True, kw_only=True)
 class ReportFormat:
+    """A new format for `xbench report`, which the hook `xbench_report_formats` offers.
+
+    Attributes:
+        name: The value of `--format` that picks this format.
+        render: A function that takes the contents of each result file, and returns the report as
+            text or bytes.
+        suffixes: The endings of output files that imply this format, such as ".tex".
+
+    Example:
+        >>> from xbench.plugin import ReportFormat
+        >>> def count_rows(results):
+        ...     return f"{sum(len(result['rows']) for result in results)} rows"
+        >>> ReportFormat(name="count", render=count_rows).render([{"rows": [{}, {}]}])
+        '2 rows'
+    """
+
     name: str
-    # Given the contents of each result file, it returns the report.
     render: Callable[[Sequence[Any]], str | bytes]
-    # The endings of output files that imply this format, such as ".tex".
     suffixes: tuple[str, ...] = ()
 
 
 @_hookspec
 def xbench_frameworks() -> Iterable[Framework] | None:
-    """Frameworks to offer as targets."""
+    """Return the frameworks that the plugin offers as targets."""
 
 
 @_hookspec
 def xbench_ops() -> Iterable[type[Op]] | None:
-    """New ops, each with its reference."""
+    """Return the plugin's ops: subclasses of `Op`, each with its float64 reference."""
 
 
 @_hookspec
 def xbench_kernels(framework: str) -> Mapping[str, Callable[..., Any]] | None:
-    """Kernels to add to that framework's adapter, or to use in place of its own."""
+    """Return kernels, by op name, to add to the named framework's adapter or to replace its own."""
 
 
 @_hookspec
 def xbench_variants(framework: str) -> Iterable[Variant] | None:
-    """Other ways to write that framework's kernels, for targets to choose and `tune` to try."""
+    """Return other ways to write the named framework's kernels, which a target can choose and
+    `xbench tune` tries."""
 
 
 @_hookspec
 def xbench_report_formats() -> Iterable[ReportFormat] | None:
-    """New values for `xbench report --format`."""
+    """Return new formats for `xbench report --format`."""
 
 
 @_hookspec
 def xbench_probe(model: Any) -> Probe | None:
-    """How `xbench.profile` is to watch this model; None if it is another framework's."""
+    """Return the `Probe` with which `xbench.profile` watches the model, or None if the model
+    belongs to another framework."""
 
 
 @_hookspec
 def xbench_exporter(model: object) -> Callable[[Export], None] | None:
-    """If `model` is this framework's: a function that records it, for `xbench import`."""
+    """Return a function that records the model in an `Export` for `xbench import`, or None if the
+    model belongs to another framework."""
 
 
 @_hookspec
 def xbench_model(model: object) -> Model | None:
-    """How `xbench race` is to call this model; None if it is another framework's."""
+    """Return the `Model` through which a race calls the model, or None if the model belongs to
+    another framework."""
 
 
 @_hookspec
 def xbench_array(value: object) -> HostArray | None:
-    """This array among a race's arguments or results; None if it is another framework's."""
+    """Return one of a race's arguments or results as a `HostArray`, or None if the value is not an
+    array of the plugin's framework."""

@@ -1,4 +1,4 @@
-"""What an inference run-time adds to a framework: a file format, and converters that write it."""
+"""The records and base class with which a plugin adds an inference run-time."""
 
 import keyword
 import re
@@ -15,41 +15,81 @@ from xbench.plugin.model import Model, Use
 
 @dataclass(frozen=True, kw_only=True)
 class Conversion:
-    """One model to export or to quantize. A converter gets it in the model's own worker."""
+    """A request to export or quantize one model. A converter gets it in the model's own worker.
 
-    # It takes `inputs` by position and returns a tuple of tensors. For torch it is a Module in
-    # inference mode, for other frameworks a function, and for a model file its Path.
+    Attributes:
+        model: The model, which takes `inputs` by position and returns a tuple of tensors. For torch
+            it is a Module in inference mode, for other frameworks a function, and for a model file
+            its Path.
+        inputs: Example inputs, as tensors of the model's framework. The file needs to take only
+            these shapes.
+        output: The file to write. Its folder is empty, and whatever is left there counts as the
+            model's size.
+        float_file: For a quantizer, the exported file in floating point.
+        calibration: For a quantizer, batches of inputs to calibrate on.
+
+    Example:
+        >>> import pickle
+        >>> from pathlib import Path
+        >>> from xbench.plugin import Conversion
+        >>> def export(conversion):
+        ...     conversion.output.write_bytes(pickle.dumps(conversion.model))
+        >>> export(Conversion(model=divmod, inputs=(7, 2), output=Path("model.pkl")))
+        >>> Path("model.pkl").exists()
+        True
+    """
+
     model: Any
-    # Examples, as tensors of the model's framework. The file needs to take only these shapes.
     inputs: tuple[Any, ...]
-    # The file to write. Its folder is empty, and whatever is left there counts as the model's size.
     output: Path
-    # Only for a quantizer: the file in floating point, and batches of inputs to calibrate on.
     float_file: Path | None = None
     calibration: Sequence[tuple[Array, ...]] = ()
 
 
 @dataclass(frozen=True)
 class Converter:
-    """A function that takes a `Conversion` and writes its output. If it raises, the target's rows
-    are `unsupported`, with that error as the reason."""
+    """An exporter or a quantizer: a function that takes a `Conversion` and writes its `output`.
 
-    # As "module:function", so that only workers import it.
+    If the function raises, the target's rows are "unsupported", with that error as the reason.
+
+    Attributes:
+        function: The function as "module:function", so that only workers import it.
+        requires: The top-level modules that must be installed.
+        packages: What to give `pip install`, if that differs from `requires`.
+
+    Example:
+        >>> from xbench.plugin import Converter
+        >>> Converter("my_runtime.export:from_torch", requires=("torch",)).requires
+        ('torch',)
+    """
+
     function: str
-    # The top-level modules that it needs, and what to give `pip install`, if not those names.
     requires: tuple[str, ...] = ()
     packages: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, kw_only=True)
 class Runtime:
-    """Marks a framework as one that runs model files, to which other models can be exported."""
+    """The part of a `Framework` that makes it a run-time, which runs exported model files.
 
-    # The ending of its files, such as ".onnx". Its `xbench_model` hook gets such a file as a Path.
+    Attributes:
+        suffix: The ending of the run-time's files, such as ".onnx". The hook `xbench_model` gets
+            such a file as a Path.
+        exporters: The converters that write such a file, by the name of the framework that the
+            model comes from.
+        quantizer: The converter for the setting `quantize=int8`. The framework must also list
+            `QUANTIZE` among its options.
+
+    Example:
+        >>> from xbench.plugin import Converter, Framework, Runtime
+        >>> runtime = Runtime(suffix=".mine", exporters={"torch": Converter("mine:from_torch")})
+        >>> mine = Framework(name="mine", adapter="mine:Mine", runtime=runtime, runs_suites=False)
+        >>> list(mine.runtime.exporters)
+        ['torch']
+    """
+
     suffix: str
-    # By the name of the framework that the model comes from.
     exporters: Mapping[str, Converter]
-    # For the setting `quantize=int8`. The framework must also list `QUANTIZE` among its options.
     quantizer: Converter | None = None
 
 
@@ -60,9 +100,25 @@ def parameter_name(name: str) -> str:
 
 
 class ModelFile(Model):
-    """A run-time's file, whose Path is `code`. It keeps its own weights, as it does when deployed.
+    """A model that is a run-time's file, and keeps its own weights as it does when deployed.
 
-    A subclass sets `framework`, and defines `inputs` and `bind`.
+    `self.code` is the file's Path. A subclass sets `framework`, and defines `inputs` and `bind`.
+
+    Example:
+        >>> from pathlib import Path
+        >>> from xbench.plugin import Bound, ModelFile
+        >>> class MyFile(ModelFile):
+        ...     framework = "mine"
+        ...
+        ...     def inputs(self):
+        ...         return [("input.1", [None, 4], "float32")]
+        ...
+        ...     def bind(self, adapter, values, use):
+        ...         self.require_inference(use)
+        ...         return Bound(self.by_position(lambda tensors: [tensors[0] * 2]))
+        >>> import inspect
+        >>> inspect.signature(MyFile(Path("model.mine")).signature())
+        <Signature (input_1)>
     """
 
     training = False
@@ -70,6 +126,8 @@ class ModelFile(Model):
     flat_outputs = True
 
     def signature(self) -> Callable[..., Any]:
+        """Return a function with one parameter for each input of the file."""
+
         def model() -> None: ...
 
         parameters = [Parameter(name, Parameter.POSITIONAL_OR_KEYWORD) for name in self._names()]
@@ -77,6 +135,7 @@ class ModelFile(Model):
         return model
 
     def _names(self) -> list[str]:
+        """Return a distinct Python identifier for each input of the file."""
         names: list[str] = []
         for name, _, _ in self.inputs():
             text = parameter_name(name)
@@ -84,7 +143,7 @@ class ModelFile(Model):
         return names
 
     def files(self) -> Sequence[Path]:
-        """Return this file, and any beside it that hold its weights."""
+        """Return the model's file, and any files beside it that hold its weights."""
         return [self.code]
 
     def require_inference(self, use: Use) -> None:

@@ -10,18 +10,19 @@ from xbench.plugin.settings import Settings
 
 
 class TensorIO:
-    """Moves arrays between NumPy and one framework. It is the base class of `Adapter`."""
+    """The methods of an adapter that move arrays between NumPy and its framework."""
 
     def __init__(self, settings: Settings) -> None:
-        """Put the settings in force. Raise Unsupported if the device is not there."""
+        """Put the target's settings in force. Raise Unsupported if the device is not there."""
         self.settings = settings
 
     def to_device(self, array: Array, dtype: str) -> Any:
-        """A tensor that holds a copy of `array`."""
+        """Return a tensor of `dtype` on the target's device, which holds a copy of `array`."""
         raise NotImplementedError
 
     def overwrite(self, tensor: Any, array: Array, dtype: str) -> Any:
-        """A tensor that holds `array`: this very one, if the framework's tensors can be written."""
+        """Write `array` into `tensor` and return that, or return a new tensor if the framework's
+        tensors cannot be written."""
         new = self.to_device(array, dtype)
         if isinstance(tensor, np.ndarray) and tensor.flags.writeable:
             tensor[...] = new
@@ -29,39 +30,43 @@ class TensorIO:
         return new
 
     def to_host(self, tensor: Any) -> Array:
-        """The tensor's values; bfloat16 as float32."""
+        """Return a tensor's values as a NumPy array. Return bfloat16 values as float32."""
         raise NotImplementedError
 
     def shares_memory(self, first: Any, second: Any) -> bool:
-        """Whether one tensor is a view of the other."""
+        """Return whether one tensor is a view of the other."""
         return np.may_share_memory(self.to_host(first), self.to_host(second))
 
     def dtype_of(self, tensor: Any) -> str:
+        """Return the name of a tensor's dtype, such as "float32"."""
         return str(self.to_host(tensor).dtype)
 
     def device_of(self, tensor: Any) -> str:
-        """Where it really is: one of the framework's devices, with or without an index."""
+        """Return the device that a tensor is really on, such as "cpu", "cuda" or "cuda:1"."""
         return "cpu"
 
     def cast(self, tensor: Any, dtype: str) -> Any:
-        """The tensor in another dtype, differentiably. The mixed dtypes need it."""
+        """Convert a tensor to another dtype, differentiably. The mixed dtypes need this method."""
         raise Unsupported("the adapter has no `cast`, which mixed dtypes need")
 
     def random_key(self, seed: int) -> Any:
-        """State for kernels that take `key`. Such a kernel returns `(output, next_key)`."""
+        """Return the random state for kernels that take `key`, or None if they need none. A kernel
+        that gets a key returns `(output, next_key)`."""
         return None
 
     def variable(self, tensor: Any) -> Any:
-        """Mark a tensor as one whose gradient is wanted."""
+        """Return the tensor, marked as one whose gradient is wanted."""
         return tensor
 
     def constant(self, tensor: Any) -> Any:
-        """Mark a weight or a table that no call changes. An inference engine may pack it."""
+        """Return a weight or a table, marked as one that no call changes. An inference engine may
+        pack such a tensor."""
         return tensor
 
     def weight(self, tensor: Any) -> Any:
-        """Mark a variable or a constant as a weight, which stays in place from call to call."""
+        """Return a variable or a constant, marked as a weight that stays in place between calls."""
         return tensor
 
     def sync(self, outputs: Any) -> None:
-        """Return when all `outputs` (nested tuples of tensors) are computed. Copy nothing."""
+        """Wait until all `outputs`, which are nested tuples of tensors, are computed. Copy
+        nothing."""

@@ -1,5 +1,8 @@
-"""The pytest fixture `race`. Every pytest run imports this file, so it imports nothing else of
-xbench's until a test asks for the fixture."""
+"""The pytest plugin that provides the fixture `race`.
+
+Every pytest run imports this file, so it imports the rest of xbench only when a test uses the
+fixture.
+"""
 
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
@@ -26,6 +29,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 @pytest.fixture(scope="session")
 def _xbench_pool() -> "Iterator[ServerPool]":
+    """Keep the targets' server processes alive from one race to the next."""
     from xbench.engine.workers.pool import ServerPool
 
     with ServerPool() as pool:
@@ -41,6 +45,7 @@ def race(request: pytest.FixtureRequest, _xbench_pool: "ServerPool") -> "Race":
 
 
 def pytest_collection_finish(session: pytest.Session) -> None:
+    """Under pytest-xdist, make each test that races run alone."""
     is_xdist_worker = hasattr(session.config, "workerinput")
     if is_xdist_worker and any(map(uses_race, session.items)):
         from xbench.pytest_plugin.alone import RacesRunAlone
@@ -54,6 +59,7 @@ def uses_race(item: pytest.Item) -> bool:
 
 @pytest.hookimpl(hookwrapper=True)
 def pytest_runtest_makereport(item: pytest.Item) -> Any:
+    """Move a test's lines of the summary table onto its report."""
     report = (yield).get_result()
     # pytest-xdist carries a report's attributes to the process that prints.
     if lines := item.stash.get(_LINES, None):
@@ -62,6 +68,7 @@ def pytest_runtest_makereport(item: pytest.Item) -> Any:
 
 
 def pytest_terminal_summary(terminalreporter: Any) -> None:
+    """Print the table of all races, if there were any."""
     reports = (report for listed in terminalreporter.stats.values() for report in listed)
     if lines := [line for report in reports for line in getattr(report, "xbench_lines", ())]:
         from xbench.pytest_plugin.summary import print_summary

@@ -1,4 +1,4 @@
-"""Under pytest-xdist, no other test runs beside one that races."""
+"""Keeps other tests from running beside a race under pytest-xdist."""
 
 import fcntl
 from collections.abc import Callable, Iterator
@@ -8,9 +8,12 @@ import pytest
 
 
 class RacesRunAlone:
+    """A pytest plugin that holds a file lock around each test: an exclusive one for a test that
+    races, and a shared one for any other."""
+
     def __init__(self, config: pytest.Config, uses_race: Callable[[pytest.Item], bool]) -> None:
         self._uses_race = uses_race
-        # xdist gives each worker a folder within one that is this session's.
+        # xdist gives each worker a folder inside the session's folder, where the locks go.
         own_folder = getattr(config.option, "basetemp", None)
         self._folder = Path(own_folder).parent if own_folder else None
 
@@ -20,7 +23,7 @@ class RacesRunAlone:
             yield
             return
         with (self._folder / "xbench-running.lock").open("a") as running:
-            # A race that waits holds the queue, or other tests would keep going ahead of it.
+            # A waiting race holds the queue's lock, so that other tests cannot keep overtaking it.
             with (self._folder / "xbench-queue.lock").open("a") as queue:
                 fcntl.flock(queue, fcntl.LOCK_EX)
                 fcntl.flock(running, fcntl.LOCK_EX if self._uses_race(item) else fcntl.LOCK_SH)

@@ -1,4 +1,4 @@
-"""What the fixture `race` does when a test calls it."""
+"""The object that the pytest fixture `race` gives to a test."""
 
 import re
 import sys
@@ -25,13 +25,20 @@ _LONGEST_NAME = 150
 
 
 class Race:
+    """A callable that runs a race for one test, and fails the test if a row or the gate fails.
+
+    Each race appends its lines of the session's summary table to `lines`.
+    """
+
     def __init__(self, test: pytest.Item, pool: ServerPool, lines: list[dict[str, str]]) -> None:
-        """Each race adds its own to `lines`."""
-        self._test, self._pool, self._lines = test, pool, lines
+        self._test = test
+        self._pool = pool
+        self._lines = lines
         self._calls = 0
 
     def __call__(self, *contenders: Any, **options: Any) -> Result:
-        """Take the contenders one by one, or as one list or dict, and `xbench.race`'s options."""
+        """Run a race and return its result. Give the contenders one by one, or as one list or dict,
+        with the options of `xbench.race`."""
         __tracebackhide__ = True
         self._calls += 1
         is_collection = len(contenders) == 1 and isinstance(contenders[0], Mapping | list)
@@ -58,11 +65,14 @@ class Race:
 
     @property
     def _name(self) -> str:
-        """That of the test, with a number for each race after its first."""
+        """The race's name: the test's id, with a number for each race after the test's first."""
         return self._test.nodeid + (f" #{self._calls}" if self._calls > 1 else "")
 
     def _output(self) -> Path | None:
-        config, test = self._test.config, self._name
+        """Return the file for this race's result under `--xbench-output`, or None without that
+        flag."""
+        config = self._test.config
+        test = self._name
         if not (folder := config.getoption("xbench_output")):
             return None
         # The checksum keeps apart tests whose names differ only in what a file's name cannot hold.
@@ -72,13 +82,15 @@ class Race:
 
 
 def _is_lone(contenders: Any, options: Mapping[str, Any]) -> bool:
+    """Return whether the race has only one contender on one target."""
     frameworks = options.get("frameworks") or options.get("framework") or ""
     listed = frameworks if isinstance(frameworks, str) else ",".join(frameworks)
     return len(contenders) == 1 and "," not in listed
 
 
 def _failed_row(document: Document) -> str | None:
-    """A contender with no checked row has failed too, as nothing was shown of it."""
+    """Describe the first failed row, or return None. A contender without any `ok` row fails too,
+    since nothing about it was checked."""
     passing = {row["target"] for row in document["rows"] if row["status"] == "ok"}
     for row in document["rows"]:
         if row["status"] in FAILED or row["target"] not in passing:
@@ -87,5 +99,6 @@ def _failed_row(document: Document) -> str | None:
 
 
 def _failed_gate(result: Result) -> str | None:
+    """Return the reason if the result has a gate that failed or could not judge, or else None."""
     has_gate = result["options"].get("fail_above") is not None
     return result.reason if has_gate and not result.passed else None

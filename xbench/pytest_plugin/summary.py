@@ -19,7 +19,8 @@ _NUMBERS = ("baseline", "time", "ratio")
 
 
 def summary_lines(test: str, document: Document) -> list[dict[str, str]]:
-    """A line for each whole call of each contender, and for each module that is slower."""
+    """Return a race's lines of the summary table: one for each whole call of each contender, and
+    one for each module that is slower."""
     if len(document["targets"]) > 1:
         changes = list(compare_targets(ComparedRun(test, document), RowFilter()).changes)
     else:
@@ -48,6 +49,7 @@ def _name(row: Row) -> str:
 
 
 def _time(row: Row | None) -> str:
+    """Return a row's time as text, or its status if it has no time."""
     if row is None:
         return ""
     time = row_estimate(row, "seconds")
@@ -55,6 +57,7 @@ def _time(row: Row | None) -> str:
 
 
 def print_summary(reporter: Any, lines: Sequence[dict[str, str]]) -> None:
+    """Print the table of races in a section of pytest's terminal report."""
     lines = sorted(lines, key=lambda line: line["test"])
     files = {line["test"].partition("::")[0] for line in lines}
     if len(files) == 1:
@@ -64,7 +67,7 @@ def print_summary(reporter: Any, lines: Sequence[dict[str, str]]) -> None:
         for name in _COLUMNS
         if any(line[name] for line in lines)
     ]
-    # A test's name is worth more than lines that fit the terminal.
+    # The table may be wider than the terminal, so that no test's name is cut.
     needed = sum(max(map(len, [column.title, *column.texts])) + 2 for column in columns)
     reporter.section("xbench")
     for text in laid_out(Grid("", columns), max(shutil.get_terminal_size().columns, needed)):

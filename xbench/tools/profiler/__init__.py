@@ -1,1 +1,1 @@
-"""Time a model of the user's, module by module, inside the user's own loop."""
+"""The profiler, which times each module of a model inside the user's own loop."""

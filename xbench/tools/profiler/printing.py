@@ -1,4 +1,4 @@
-"""A profile as a tree for the terminal."""
+"""Renders a profile as a tree of modules for the terminal."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
@@ -17,27 +17,31 @@ NEVER_CALLED = (
     "No call of the model was seen. Call the model itself inside the `with` block, on the same "
     "thread; a compiled copy or a compiled training step runs without calling its modules."
 )
-# In a narrow terminal.
-_FIRST_TO_GO = ("type", "own", "per sample", "total")
-_TENTH_OR_MORE = r"\b\d{2,3}\.\d%"
+# A narrow terminal drops these columns, in this order.
+_OPTIONAL_COLUMNS = ("type", "own", "per sample", "total")
+# Shares of 10% or more are highlighted.
+_LARGE_SHARE = r"\b\d{2,3}\.\d%"
 
 
 def render_profile(timeline: Timeline, width: int, depth: int | None) -> Text:
+    """Return the module tree down to `depth` with its notes, or the reason why there is none."""
     rows = rows_of(timeline)
     if timeline.refusal or not any(row["calls"] for row in rows):
         return Text("\n").join(wrapped(timeline.refusal or NEVER_CALLED, width, "yellow"))
     grid = _grid([row for row in rows if depth is None or row["depth"] <= depth])
-    for title in _FIRST_TO_GO:
+    for title in _OPTIONAL_COLUMNS:
         if not fits(grid, width, squeezed=False):
             grid = replace(grid, columns=[c for c in grid.columns if c.title != title])
     tree = Text("\n").join(laid_out(grid, width))
-    tree.highlight_regex(_TENTH_OR_MORE, "red")
+    tree.highlight_regex(_LARGE_SHARE, "red")
     lines = [line for note in _notes(timeline, rows) for line in wrapped(note, width, "dim")]
-    lines += wrapped(_split(timeline, total_seconds(rows[0])), width, "bold")
+    lines += wrapped(_time_split(timeline, total_seconds(rows[0])), width, "bold")
     return Text("\n").join([tree, Text(), *lines])
 
 
 def _grid(rows: Sequence[ProfileRow]) -> Grid:
+    """Return the table of modules, without the columns that would be empty."""
+
     def times(title: str, seconds: Callable[[ProfileRow], float | None]) -> Column:
         return Column("", title, [duration(s) if (s := seconds(row)) else "" for row in rows])
 
@@ -62,6 +66,7 @@ def _grid(rows: Sequence[ProfileRow]) -> Grid:
 
 
 def _notes(timeline: Timeline, rows: Sequence[ProfileRow]) -> Iterator[str]:
+    """Yield the sentences that are printed under the table."""
     over = f", {timeline.samples:,} samples in all" if timeline.samples else ""
     yield f"Times are sums over all calls{over}. Own time leaves out the children's."
     if timeline.samples is None:
@@ -72,7 +77,9 @@ def _notes(timeline: Timeline, rows: Sequence[ProfileRow]) -> Iterator[str]:
         yield f"Calls on other threads are left out: {timeline.calls_on_other_threads:,}."
 
 
-def _split(timeline: Timeline, model: float) -> str:
+def _time_split(timeline: Timeline, model: float) -> str:
+    """Return the last line, which splits the block's time into the model, other parts and the
+    rest."""
     whole = timeline.seconds
     parts = {"model": model, **{part: timeline.parts.get(part) for part in get_args(Part)}}
     parts["the rest"] = max(whole - model - sum(timeline.parts.values()), 0.0)

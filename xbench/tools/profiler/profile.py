@@ -1,4 +1,4 @@
-"""`xbench.profile`, and the object that it returns."""
+"""The function `xbench.profile`, and the `Profile` that it returns."""
 
 import os
 import shutil
@@ -33,11 +33,33 @@ def profile(
     batch: int | None = None,
     depth: int | None = None,
 ) -> "Profile":
-    """Time each module of `model` during a `with` block.
+    """Time each module of a model, forward and backward, during a `with` block.
 
-    `trace` names a file for a Chrome/Perfetto trace, written when the block ends. `batch` is the
-    number of samples in a call, where that is not the first axis of the model's first tensor.
-    `depth` is the deepest level of modules that is printed.
+    Run one step before the block, because a first call builds layers and prepares kernels. The
+    model is left as it was found.
+
+    Args:
+        model: A torch module, a Flax NNX model or a Keras model on TensorFlow. It must run eagerly.
+        trace: A file for a Chrome/Perfetto trace, which is written when the block ends.
+        batch: The number of samples in a call, if that is not the first axis of the model's first
+            tensor.
+        depth: The deepest level of modules to print. The default is all levels.
+
+    Returns:
+        A `Profile`, to be used as a context manager, once.
+
+    Raises:
+        InputError: The model cannot be profiled, as when it is compiled, or an argument is not
+            valid.
+
+    Example:
+        >>> import torch
+        >>> import xbench
+        >>> model = torch.nn.Sequential(torch.nn.Linear(8, 4), torch.nn.ReLU())
+        >>> with xbench.profile(model) as profile:
+        ...     model(torch.ones(2, 8)).sum().backward()
+        >>> [(row["type"], row["calls"]) for row in profile.rows]
+        [('Sequential', 1), ('Linear', 1), ('ReLU', 1)]
     """
     if batch is not None and (type(batch) is not int or batch < 1):
         raise InputError(f"batch={brief(batch)} is no batch size; give a whole number above 0")
@@ -45,8 +67,8 @@ def profile(
     if trace is not None and not isinstance(trace, str | PathLike):
         raise InputError(f"trace={brief(trace)} is no path; give one such as 'trace.json'")
     probe = _probe_for(model)
-    _require_fit(probe)
-    # Absolute, since the loop may change folders.
+    _require_profilable(probe)
+    # The path is made absolute, since the loop may change the working directory.
     path = None if trace is None else Path(trace).absolute()
     if path:
         require_replaceable(path, Kind.OTHER, option="`trace`")
@@ -55,18 +77,33 @@ def profile(
 
 
 class Profile:
-    """What `xbench.profile` gathers. It prints as the module tree."""
+    """The times that `xbench.profile` gathers. Printing a profile shows the tree of modules.
+
+    Example:
+        >>> import torch
+        >>> import xbench
+        >>> model = torch.nn.Linear(8, 4)
+        >>> with xbench.profile(model) as profile:
+        ...     for x in profile.data([torch.ones(2, 8)] * 3):
+        ...         model(x).sum().backward()
+        >>> profile.data_seconds + profile.model_seconds < profile.total_seconds
+        True
+        >>> profile.save("profile.json")
+    """
 
     def __init__(
         self, probe: Probe, timeline: Timeline, trace: Path | None = None, depth: int | None = None
     ) -> None:
-        self._probe, self._timeline, self._trace, self._depth = probe, timeline, trace, depth
+        self._probe = probe
+        self._timeline = timeline
+        self._trace = trace
+        self._depth = depth
         self._undo: ExitStack | None = None
 
     def __enter__(self) -> Self:
         if self._undo:
             raise InputError("a profile runs once; call xbench.profile again for another")
-        _require_fit(self._probe)
+        _require_profilable(self._probe)
         with ExitStack() as undo:
             undo.enter_context(self._probe.attached(self._timeline))
             self._timeline.start()
@@ -79,21 +116,31 @@ class Profile:
             self._undo.close()
         # A framework may have wrapped the refusal in an error of its own, or swallowed it.
         if isinstance(error, Exception | None):
-            self._require_sound()
+            self._raise_if_refused()
         if self._trace and not self._timeline.refusal:
             # The block itself may have saved something there.
             require_replaceable(self._trace, Kind.OTHER, option="`trace`")
             write_atomically(self._trace, render_trace(self._timeline), "`trace`")
-        if error is None and not any(place.calls for place in self._timeline.tree.root.walk()):
+        if error is None and not any(node.calls for node in self._timeline.tree.root.walk()):
             warnings.warn(NEVER_CALLED, stacklevel=2)
 
     def data(self, batches: Iterable[Batch]) -> Iterator[Batch]:
-        """The items of `batches`. The time spent waiting for them counts as data time."""
+        """Iterate over batches, and count the time spent waiting for each as data time.
+
+        Args:
+            batches: What the loop runs over, such as a data loader.
+
+        Returns:
+            An iterator over the same items.
+
+        Raises:
+            InputError: `batches` is not iterable.
+        """
         if not isinstance(batches, Iterable) and not hasattr(batches, "__getitem__"):
             raise InputError(f"{brief(batches)} has no batches; give what the loop runs over")
-        return self._awaited(batches)
+        return self._timed_batches(batches)
 
-    def _awaited(self, batches: Iterable[Batch]) -> Iterator[Batch]:
+    def _timed_batches(self, batches: Iterable[Batch]) -> Iterator[Batch]:
         span = self._timeline.enter_part("data")
         try:
             for item in batches:
@@ -105,41 +152,62 @@ class Profile:
 
     @property
     def rows(self) -> list[ProfileRow]:
-        """One for each module, the model first."""
-        self._require_sound()
+        """One dict for each module, with the model first and each module ahead of its children.
+
+        The keys are `layer` (the path), `name`, `type`, `depth`, `calls`, `params`, `output_shape`,
+        `forward_total_seconds`, `backward_total_seconds`, `forward_own_seconds`,
+        `backward_own_seconds`, `share` and `seconds_per_sample`. Times are sums over all calls, and
+        own times leave out the children's.
+
+        Raises:
+            InputError: The profile was refused during the block, as its times would be wrong.
+        """
+        self._raise_if_refused()
         return rows_of(self._timeline)
 
     @property
     def model_seconds(self) -> float:
+        """The seconds spent in the model, forward and backward, over all calls."""
         return total_seconds(self.rows[0])
 
     @property
     def data_seconds(self) -> float | None:
-        """The wait for batches. None unless the loop ran over `data`, or a torch DataLoader."""
+        """The seconds spent waiting for batches, or None unless the loop ran over `data` or a torch
+        DataLoader."""
         return self._timeline.parts.get("data")
 
     @property
     def loss_seconds(self) -> float | None:
-        """From the model's return to its first gradient. None if no gradient was taken."""
+        """The seconds from the model's return to its first gradient, summed over all steps, or None
+        if no gradient was taken."""
         return self._timeline.parts.get("loss")
 
     @property
     def clipping_seconds(self) -> float | None:
-        """None if no gradient was clipped by the framework's own functions."""
+        """The seconds in the framework's own functions that clip gradients, or None if none ran."""
         return self._timeline.parts.get("clipping")
 
     @property
     def optimizer_seconds(self) -> float | None:
-        """Its updates, and clearing the gradients. None if no optimizer ran."""
+        """The seconds in the optimizer's updates and in clearing gradients, or None if no optimizer
+        ran."""
         return self._timeline.parts.get("optimizer")
 
     @property
     def total_seconds(self) -> float:
-        """The whole `with` block."""
+        """The seconds that the whole `with` block took."""
         return self._timeline.seconds
 
     def print(self, color: bool | None = None, depth: int | None = None) -> None:
-        """Print the tree; by default in colour on a terminal, unless NO_COLOR is set."""
+        """Print the tree of modules with their times.
+
+        Args:
+            color: Whether to use colour. By default a terminal gets colour, unless NO_COLOR is set.
+            depth: The deepest level of modules to print. The default is what `profile` was given.
+
+        Raises:
+            InputError: `depth` is not a whole number of 0 or more.
+        """
         _require_depth(depth)
         if color is None and os.environ.get("NO_COLOR"):
             color = False
@@ -153,7 +221,15 @@ class Profile:
         return self._text().plain
 
     def save(self, path: str | PathLike[str]) -> None:
-        """Write a result, for `xbench report`."""
+        """Write the profile as a result file, which `xbench report` reads.
+
+        Args:
+            path: The file to write. It may replace only an earlier result or an empty file.
+
+        Raises:
+            InputError: No call of the model was seen, or `path` holds another kind of file or
+                cannot be written.
+        """
         if not self.rows[0]["calls"]:
             raise InputError(f"{path}: there is nothing to save. {NEVER_CALLED}")
         require_replaceable(path, Kind.RESULT, option="path")
@@ -163,12 +239,13 @@ class Profile:
         depth = self._depth if depth is None else depth
         return render_profile(self._timeline, shutil.get_terminal_size().columns, depth)
 
-    def _require_sound(self) -> None:
+    def _raise_if_refused(self) -> None:
         if self._timeline.refusal:
             raise InputError(self._timeline.refusal) from None
 
 
 def _probe_for(model: Any) -> Probe:
+    """Return the first probe that a plugin offers for the model, or raise InputError."""
     plugins = Plugins()
     for name, probe in plugins.ask("xbench_probe", model=model):
         if isinstance(probe, Probe):
@@ -181,7 +258,7 @@ def _probe_for(model: Any) -> Probe:
     )
 
 
-def _require_fit(probe: Probe) -> None:
+def _require_profilable(probe: Probe) -> None:
     if obstacle := probe.obstacle():
         raise InputError(obstacle)
 

@@ -1,4 +1,4 @@
-"""A profile as a result, which every report can show."""
+"""Converts a profile to a result, so that every report format can show it."""
 
 import hashlib
 import sys
@@ -14,60 +14,83 @@ from xbench.tools.profiler.timeline import Timeline
 from xbench.tools.profiler.tree import ModuleNode
 
 _OWN = "(own)"
-_ONE_PASS = "This is a profile of one loop. Its times are means over the model's calls, unchecked."
+_UNCHECKED_WARNING = (
+    "This is a profile of one loop. Its times are means over the model's calls, unchecked."
+)
 
 
 def _layers(
-    place: ModuleNode, path: tuple[str, ...]
+    node: ModuleNode, path: tuple[str, ...]
 ) -> Iterator[tuple[tuple[str, ...], ModuleNode]]:
-    """A module with children gets a layer for its own time, so that the layers add up."""
-    for child in place.children.values():
+    """Yield the path and node of each module that has time of its own, children first.
+
+    The own time of a module with children becomes a layer named "(own)", so that the layers add up.
+    """
+    for child in node.children.values():
         yield from _layers(child, (*path, child.name.replace("/", "_")))
-    if place.forward or place.backward:
-        has_parts = any(part.calls for child in place.children.values() for part in child.walk())
-        yield ((*path, _OWN) if has_parts or not path else path), place
+    if node.forward or node.backward:
+        has_parts = any(part.calls for child in node.children.values() for part in child.walk())
+        yield ((*path, _OWN) if has_parts or not path else path), node
 
 
 def as_result(timeline: Timeline) -> Document:
-    root, probe = timeline.tree.root, timeline.probe
+    """Return a profile as a result, whose times are means over the model's calls."""
+    root = timeline.tree.root
+    probe = timeline.probe
     framework = probe.framework or type(root.module).__module__.partition(".")[0]
-    batch, params = (
-        max((timeline.samples or 0) // root.calls, 1),
-        probe.parameters(root.module) or 0,
-    )
+    batch = max((timeline.samples or 0) // root.calls, 1)
+    params = probe.parameters(root.module) or 0
 
     def row(layer: LayerRecord | None, phase: Phase, seconds: float) -> Row:
-        name, seconds = layer and layer["name"], seconds / root.calls
+        name = layer["name"] if layer else None
+        seconds /= root.calls
         shape = layer["output_shape"] if layer else root.shape or []
         known: dict[str, Any] = {
-            **{"benchmark": root.name, "scope": "layer" if layer else "network", "layer": name},
-            **{"op": layer and layer["op"], "phase": phase.value, "target": framework},
-            **{"status": "ok", "sweep": {}, "batch": batch, "dtype": "", "output_shape": shape},
-            **{"params": layer["params"] if layer else params, "flops": 0, "bytes": 0, "flags": []},
-            **{"seconds": seconds, "seconds_per_sample": seconds / batch, "samples": [[seconds]]},
+            "benchmark": root.name,
+            "scope": "layer" if layer else "network",
+            "layer": name,
+            "op": layer["op"] if layer else None,
+            "phase": phase.value,
+            "target": framework,
+            "status": "ok",
+            "sweep": {},
+            "batch": batch,
+            "dtype": "",
+            "output_shape": shape,
+            "params": layer["params"] if layer else params,
+            "flops": 0,
+            "bytes": 0,
+            "flags": [],
+            "seconds": seconds,
+            "seconds_per_sample": seconds / batch,
+            "samples": [[seconds]],
             "key": hashlib.sha256(repr([root.name, name, shape, phase]).encode()).hexdigest()[:16],
         }
         return cast(Row, dict.fromkeys(Row.__required_keys__) | known)
 
-    found, layers, rows = list(_layers(root, ())), [], []
-    for path, place in found:
-        inside = sum(probe.parameters(child.module) or 0 for child in place.children.values())
-        own = (probe.parameters(place.module) or 0) - inside * (path[-1] == _OWN)
+    found = list(_layers(root, ()))
+    layers = []
+    rows = []
+    for path, node in found:
+        inside = sum(probe.parameters(child.module) or 0 for child in node.children.values())
+        own = probe.parameters(node.module) or 0
+        if path[-1] == _OWN:
+            own -= inside
         layer: LayerRecord = {
             "name": "/".join(path),
-            "op": type(place.module).__name__,
-            "output_shape": place.shape or [],
+            "op": type(node.module).__name__,
+            "output_shape": node.shape or [],
             "params": max(own, 0),
             "macs": 0,
         }
         layers.append(layer)
-        times = {Phase.FORWARD: place.forward, Phase.BACKWARD: place.backward}
+        times = {Phase.FORWARD: node.forward, Phase.BACKWARD: node.backward}
         rows += [row(layer, phase, seconds) for phase, seconds in times.items() if seconds]
-    forward, backward = (
-        sum(getattr(p, name) for _, p in found) for name in ("forward", "backward")
-    )
+    forward = sum(node.forward for _, node in found)
+    backward = sum(node.backward for _, node in found)
     rows.append(row(None, Phase.FORWARD, forward))
-    rows += [row(None, Phase.STEP, forward + backward)] if backward else []
+    if backward:
+        rows.append(row(None, Phase.STEP, forward + backward))
     return {
         "format": FORMAT,
         "version": VERSION,
@@ -97,7 +120,7 @@ def as_result(timeline: Timeline) -> Document:
                 }
             ],
         },
-        "warnings": [_ONE_PASS],
+        "warnings": [_UNCHECKED_WARNING],
         "targets": [
             {
                 "id": framework,

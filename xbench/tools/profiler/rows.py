@@ -1,4 +1,4 @@
-"""A timeline's sums as plain rows."""
+"""Turns the times that a profile gathered into one plain dict for each module."""
 
 from typing import TypedDict
 
@@ -7,6 +7,9 @@ from xbench.tools.profiler.tree import ModuleNode
 
 
 class ProfileRow(TypedDict):
+    """One module's calls and times in a profile. Total times include the module's children, and own
+    times leave them out."""
+
     layer: str
     name: str
     type: str
@@ -31,9 +34,9 @@ def own_seconds(row: ProfileRow) -> float:
 
 
 def rows_of(timeline: Timeline) -> list[ProfileRow]:
-    """The model first, and each module ahead of its children."""
+    """Return a row for each module, with the model first and each module ahead of its children."""
     rows = [
-        _row(place, timeline.probe.parameters(place.module)) for place in timeline.tree.root.walk()
+        _row(node, timeline.probe.parameters(node.module)) for node in timeline.tree.root.walk()
     ]
     whole = total_seconds(rows[0])
     for row in rows:
@@ -44,19 +47,19 @@ def rows_of(timeline: Timeline) -> list[ProfileRow]:
     return rows
 
 
-def _row(place: ModuleNode, params: int | None) -> ProfileRow:
+def _row(node: ModuleNode, params: int | None) -> ProfileRow:
     return {
-        "layer": place.path,
-        "name": place.name,
-        "type": type(place.module).__name__,
-        "depth": len(place.lineage) - 1,
-        "calls": place.calls,
+        "layer": node.path,
+        "name": node.name,
+        "type": type(node.module).__name__,
+        "depth": len(node.lineage) - 1,
+        "calls": node.calls,
         "params": params,
-        "output_shape": place.shape,
-        "forward_total_seconds": sum(part.forward for part in place.walk()),
-        "backward_total_seconds": sum(part.backward for part in place.walk()),
-        "forward_own_seconds": place.forward,
-        "backward_own_seconds": place.backward,
+        "output_shape": node.shape,
+        "forward_total_seconds": sum(part.forward for part in node.walk()),
+        "backward_total_seconds": sum(part.backward for part in node.walk()),
+        "forward_own_seconds": node.forward,
+        "backward_own_seconds": node.backward,
         "share": None,
         "seconds_per_sample": None,
     }

@@ -1,4 +1,4 @@
-"""A timeline in Chrome's trace event format, which Perfetto also reads."""
+"""Writes a profile's spans in Chrome's trace event format, which Perfetto also reads."""
 
 import json
 from typing import Any
@@ -14,13 +14,14 @@ def render_trace(timeline: Timeline) -> bytes:
 
 
 def _event(span: Span, origin: float) -> dict[str, Any]:
+    """Return a span as a trace event, with its times in microseconds since `origin`."""
     # Both ends are rounded alike, so that neighbours never overlap.
     start, end = (round((moment - origin) * 1e9) for moment in (span.start, span.end))
-    details = {"type": type(span.place.module).__name__} if span.place else {}
+    details = {"type": type(span.node.module).__name__} if span.node else {}
     if span.op:
         details["op"] = span.op
     return {
-        "name": (span.place.path or span.place.name) if span.place else span.phase,
+        "name": (span.node.path or span.node.name) if span.node else span.phase,
         "cat": span.phase,
         "ph": "X",
         "ts": start / 1e3,
