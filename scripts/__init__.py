@@ -1,0 +1,1 @@
+"""The scripts that write the documentation pages which are derived from the code."""
