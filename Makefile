@@ -52,20 +52,12 @@ $(INSTALLED): pyproject.toml constraints.txt | $(BIN)/python
 	$(COMPILE)
 	touch $(RUNNABLE) $@
 
-# The examples under reports/. They take about 25 minutes on two cores.
+# The examples under reports/, and the README's picture of one. They take about 8 minutes on two cores.
 EXAMPLES := reports/examples
-OLD_JAX := /tmp/xbench-old-jax
 reports: $(INSTALLED)
 	$(BIN)/xbench run cifar10 --framework torch,jax,tensorflow --output $(EXAMPLES)/cifar10.json
-	$(BIN)/xbench run resnet50 --batch 8 --framework torch,jax --output $(EXAMPLES)/resnet50.json
 	$(BIN)/xbench run transformer_block --framework torch,jax --output $(EXAMPLES)/transformer_block.json
-	$(BIN)/xbench run feed --only alone,classifier --framework torch,jax --output $(EXAMPLES)/feed.json
-	$(BIN)/xbench run resnet18 --inference --batch 8 --framework torch,jax,tensorflow,onnxruntime --output $(EXAMPLES)/inference.json
-	$(BIN)/xbench run llm_serving --framework torch,jax,onnxruntime --latency 300 --output $(EXAMPLES)/llm_serving.json
 	$(BIN)/python -m benchmarks.runtimes.exports reports all resnet18
 	sed 's|$(CURDIR)|.|g' reports/resnet18.json > $(EXAMPLES)/runtimes.json
-	$(PYTHON) -m venv $(OLD_JAX) && $(OLD_JAX)/bin/python -m pip install --quiet . "jax==0.7.2"
-	$(BIN)/xbench run cifar10 --framework jax:python=$(OLD_JAX):label=jax-0.7,jax:label=jax-0.10 --rounds 10 --output $(EXAMPLES)/jax_releases.json
-	$(BIN)/xbench bisect cifar10 --framework jax --layer pool1 --phase forward --package jax --from 0.7.0 --to 0.10.2 --output $(EXAMPLES)/jax_bisect.json
 	for result in $(EXAMPLES)/*.json; do $(BIN)/xbench report $$result --output $${result%.json}.html || exit; done
-	$(BIN)/xbench report $(EXAMPLES)/cifar10.json --chart times --output $(EXAMPLES)/cifar10.png
+	chromium --headless --no-sandbox --hide-scrollbars --window-size=1280,720 --screenshot=docs/report.png $(EXAMPLES)/cifar10.html

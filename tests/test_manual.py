@@ -16,8 +16,12 @@ from benchmarks.projects import commit, git
 from tests.support import DATA, PAGES, ROOT, other_environment, shell, written
 from xbench.cli import app
 
-TUTORIAL = ROOT / "docs" / "adapters.md"
-GATING = ROOT / "docs" / "gating.md"
+TUTORIAL = ROOT / "docs" / "write-an-adapter.md"
+GATING = ROOT / "docs" / "gate-a-change.md"
+JOBS = [
+    ROOT / link
+    for link in re.findall(r"^\| \[.*?\]\((.*?)\)", (ROOT / "README.md").read_text(), re.M)
+]
 FINISHED = ROOT / "examples" / "xbench-mlx"
 # On a line of its own, or alone in a table's cell. A synopsis has "...".
 COMMAND = re.compile(
@@ -100,7 +104,6 @@ def desk(tmp_path):
         shutil.copy(DATA / "result-v1.json", tmp_path / f"{name}.json")
     written(tmp_path, "benchmarks: [{op: dense, input: [8], units: 4}]")
     written(tmp_path, MODELS, "my_models.py")
-    written(tmp_path, blocks(ROOT / "docs" / "racing.md", "python")[0], "mine.py")
     x, y = (helper.make_tensor_value_info(name, TensorProto.FLOAT, ["n", 4]) for name in "xy")
     weight = numpy_helper.from_array(np.eye(4, dtype=np.float32), "w")
     graph = helper.make_graph(
@@ -158,10 +161,10 @@ def test_commands_have_valid_arguments(page):
 
 @pytest.mark.slow
 def test_the_pytest_example_runs_both_races(desk):
-    example = blocks(GATING, "python")[1].replace("fail_above=", "quick=True, fail_above=")
+    example = blocks(GATING, "python")[0].replace("fail_above=", "quick=True, fail_above=")
     written(desk, example, "test_speed.py")
-    said = shell("pytest test_speed.py --xbench-against main", desk, desk / "env").stdout
-    assert re.search(r"^test_rewrite +forward +new .* cannot judge$", said, re.M), said
+    said = shell("python -m pytest test_speed.py --xbench-against main", desk, desk / "env").stdout
+    assert re.search(r"^test_rewrite +forward +by_topk .* cannot judge$", said, re.M), said
     assert re.search(r"^test_model +step +change .* cannot judge$", said, re.M)
 
 
@@ -180,6 +183,12 @@ def test_the_workflow_fails_a_slow_pull_request_and_posts_its_table(desk):
         finished = shell(runner + step["run"], desk / "job", desk / "env")
         assert finished.returncode == 3, finished.stderr
     assert "| **race forward" in (desk / "summary.md").read_text()
+
+
+@pytest.mark.parametrize("page", JOBS, ids=lambda page: page.name)
+def test_a_job_starts_with_a_command_and_its_output(page):
+    opening = r"# .*\n\n(( {4}.*\n)+|```sh\n[^`]+```\n)\n```\n[^`]*\d [mµ]?s\b"
+    assert re.match(opening, page.read_text())
 
 
 def test_make_run_installs_only_torch_and_jax(tmp_path):

@@ -11,7 +11,13 @@ from typing import Any
 from xbench.engine.options import Options
 from xbench.engine.startup import Listener
 from xbench.errors import InputError, brief, unknown
-from xbench.launch import prepare_race_tuning, run_for, settle, settle_race, settle_tuning
+from xbench.launch import (
+    create_run,
+    prepare_race,
+    prepare_race_tuning,
+    prepare_suites,
+    prepare_tuning,
+)
 from xbench.plugin.discovery import Plugins
 from xbench.report.comparison import comparison_verdict
 from xbench.report.comparison_text import Wording, gate_of
@@ -192,10 +198,10 @@ def run(suite: Any = (), frameworks: str | Sequence[str] | None = None, **option
     constant = options.pop("constant", None)
     parsed = Options.read({"frameworks": frameworks, **options})
     items = suite if isinstance(suite, list | tuple) else [suite]
-    setup = settle(
+    setup = prepare_suites(
         [_suite_source(item) for item in items], input, constant, parsed, _print_to_stderr
     )
-    return Result(run_for(setup, Listener(say=_print_to_stderr)).execute())
+    return Result(create_run(setup, Listener(say=_print_to_stderr)).execute())
 
 
 def race(contenders: Any = (), **options: Any) -> Result:
@@ -251,7 +257,9 @@ def race(contenders: Any = (), **options: Any) -> Result:
         >>> [(row["target"], row["status"]) for row in result.rows]
         [('power@numpy', 'ok'), ('product@numpy', 'ok')]
     """
-    document = run_for(settle_race(contenders, options), Listener(say=_print_to_stderr)).execute()
+    document = create_run(
+        prepare_race(contenders, options), Listener(say=_print_to_stderr)
+    ).execute()
     return Result(document, RaceCall(contenders, options))
 
 
@@ -357,7 +365,7 @@ def tune(
     else:
         is_list = isinstance(subject, list | tuple)
         given = [_suite_source(item) for item in subject] if is_list else _suite_source(subject)
-        setup, call = settle_tuning(given, options, _print_to_stderr)
+        setup, call = prepare_tuning(given, options, _print_to_stderr)
     return Result(
         tune_run(setup, Listener(say=_print_to_stderr), False, lower_precision).execute(), call
     )

@@ -47,6 +47,11 @@ def brief(value: object, width: int = 60) -> str:
     return text if len(text) <= width else text[: width - 3] + "..."
 
 
+def all_names(names: Sequence[str]) -> str:
+    """Join names as in "a, b and c"."""
+    return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
+
+
 def first_names(names: Sequence[str], most: int = 3) -> str:
     """Join the first `most` names and count the rest, as in "a, b, c and 2 more"."""
     more = f" and {len(names) - most} more" if len(names) > most else ""

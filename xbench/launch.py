@@ -25,7 +25,7 @@ from xbench.workloads.suite.setup import set_up
 _TUNING_OPTIONS = {"budget", "output", "timeout", "verbose"}
 
 
-def settle(
+def prepare_suites(
     given: Sequence[Any],
     input: Any,
     constant: Any,
@@ -42,7 +42,7 @@ def settle(
     # suite, not the model's file.
     require_replaceable(options.output, Kind.RESULT, [*given, *options.plugin, options.data])
     if options.resume and "race" in read_document(options.resume)["options"]:
-        return settle_race(given, options.model_dump(exclude_defaults=True))
+        return prepare_race(given, options.model_dump(exclude_defaults=True))
     sources, batch, models = with_models_imported(given, input, constant, options.batch, say)
     as_typed = options
     options = options.model_copy(update={"batch": batch} if batch != options.batch else {})
@@ -65,14 +65,14 @@ def _flag_words(flag: str, given: Any) -> list[Any]:
     return [word for value in values for word in (flag, value)]
 
 
-def settle_race(contenders: Any, keywords: Mapping[str, Any]) -> Setup:
+def prepare_race(contenders: Any, keywords: Mapping[str, Any]) -> Setup:
     """Return the setup of a new race, or of the interrupted one that the keyword `resume` names."""
     if keywords.get("resume"):
         return resumed_race(RaceCall(contenders, keywords))
     return set_up_race(contenders, keywords)
 
 
-def settle_tuning(
+def prepare_tuning(
     given: Any, keywords: Mapping[str, Any], say: Callable[[str], None]
 ) -> tuple[Setup, RaceCall]:
     """Return the setup for tuning suites, the user's own code, or a race's result file.
@@ -98,7 +98,7 @@ def settle_tuning(
     input = keywords.pop("input", None)
     constant = keywords.pop("constant", None)
     options = Options.read(keywords)
-    return settle(items, input, constant, options, say, times_models=False), RaceCall()
+    return prepare_suites(items, input, constant, options, say, times_models=False), RaceCall()
 
 
 def prepare_race_tuning(
@@ -119,7 +119,7 @@ def prepare_race_tuning(
     return race_to_tune(document, name, call, search_options), call
 
 
-def run_for(setup: Setup, listener: Listener, always_save: bool = False) -> Run:
+def create_run(setup: Setup, listener: Listener, always_save: bool = False) -> Run:
     """Return the run that measures a setup: on a Ray cluster with `--ray`, or else locally."""
     if not setup.options.ray:
         return Run(setup, listener, always_save)

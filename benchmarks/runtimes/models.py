@@ -71,7 +71,7 @@ def paragraphs() -> dict[str, Any]:
     """Lines of xbench's manual, as the encoder's tokens."""
     from transformers import AutoTokenizer
 
-    pages = sorted(Path(__file__).parents[2].glob("docs/*.md"))
+    pages = sorted(Path(__file__).parents[2].glob("docs/**/*.md"))
     lines = [line for page in pages for line in page.read_text().splitlines() if len(line) > 120]
     tokens = AutoTokenizer.from_pretrained(_ENCODER)(
         lines[:_SAMPLES], padding="max_length", truncation=True, max_length=_TOKENS

@@ -11,7 +11,7 @@ from xbench.ops import BUILTIN_OPS
 from xbench.spec.resolve import resolve
 from xbench.spec.targets import Target
 from xbench.tools.conformance.kit import CASES
-from xbench.workloads.suite.checking import _is_coarse
+from xbench.workloads.suite.checking import _has_tf32_limits
 
 
 @pytest.mark.parametrize(
@@ -44,4 +44,4 @@ def test_they_match_the_reference(target, only, phase):
 def test_only_a_large_winograd_convolution_gets_wider_limits(layer, device, coarse):
     suite = xbench.Suite(benchmarks=[xbench.Layer(input=[2, 8, 8], **layer)])
     case = Case(resolve(suite, BUILTIN_OPS)[0][0].graph, Phase.FORWARD)
-    assert _is_coarse(Side(Target("t", "t", "eager", device, 1), Record(), case)) == coarse
+    assert _has_tf32_limits(Side(Target("t", "t", "eager", device, 1), Record(), case)) == coarse

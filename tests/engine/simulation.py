@@ -8,7 +8,7 @@ from random import Random
 
 from xbench.engine import calibration
 from xbench.engine.effort import Effort
-from xbench.engine.records import Measurement, Record, RowToFill
+from xbench.engine.records import Measurement, Record, RowRole
 from xbench.engine.scheduler import Allowance, Scheduler
 from xbench.engine.workers.messages import SingleCalls, Timed, WarmUp
 from xbench.engine.workers.timing import Timer
@@ -49,9 +49,9 @@ class Simulation:
                 str(i),
                 {"a": Record(), "b": Record()},
                 [
-                    RowToFill("net", "net", False, True)
+                    RowRole("net", "net", False, True)
                     if network
-                    else RowToFill(str(i), str(i), True, False, True)
+                    else RowRole(str(i), str(i), True, False, True)
                 ],
             )
             for i in range(len(cases))

@@ -68,7 +68,7 @@ def test_gvisors_zeros_are_not_a_busy_machine(monkeypatch):
     clock = iter([0.0, 10.0])
     monkeypatch.setattr("xbench.host.load.perf_counter", lambda: next(clock))
     load = LoadMeter([0, 1]).read()
-    assert load.seconds == 10 and not (load.busy or load.robbed)
+    assert load.seconds == 10 and not (load.busy or load.has_steal)
 
 
 def test_a_worker_is_spawned_within_its_virtual_environment(tmp_path):

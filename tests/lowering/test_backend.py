@@ -67,9 +67,9 @@ def test_a_plugins_kernel_closes_the_gap_of_its_op():
 def test_a_gap_with_an_error_applies_only_once_that_error_is_raised():
     limited = backend(Gap(reason="not in this build", error="no .* primitive"))
     assert refusal(limited) is None
-    with pytest.raises(Unsupported, match="not in this build"), limited.known_refusals():
+    with pytest.raises(Unsupported, match="not in this build"), limited.gaps_as_unsupported():
         raise RuntimeError("found no tanh primitive")
-    with pytest.raises(RuntimeError, match="out of memory"), limited.known_refusals():
+    with pytest.raises(RuntimeError, match="out of memory"), limited.gaps_as_unsupported():
         raise RuntimeError("out of memory")
 
 

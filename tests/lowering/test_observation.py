@@ -2,14 +2,14 @@ import numpy as np
 import pytest
 
 from tests.lowering.building import KERNELS, layer_case, toy
-from xbench.lowering.observation import Untouched, observe
+from xbench.lowering.observation import ReadOnlyGuard, observe
 from xbench.lowering.runnable import Runnable
 from xbench.lowering.work import WrongTensor
 
 
 def call_once_and_check(kernels):
     runnable = Runnable(layer_case(op="tanh", input=[5]), toy(), kernels)
-    guard = Untouched(runnable)
+    guard = ReadOnlyGuard(runnable)
     observe(runnable)
     guard.require(1)
 

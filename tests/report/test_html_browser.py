@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from functools import cache
 
 import pytest
-from playwright.sync_api import sync_playwright
+from playwright.sync_api import expect, sync_playwright
 
 from tests.report import variants
 from xbench.report.page.render import render_page
@@ -22,6 +22,7 @@ RESULTS = {
         variants.later(variants.swept({1: (1, 2), 8: (2, 2), 64: (8, 4)}), day) for day in (1, 2)
     ],
 }
+PAGES = {**RESULTS, "many": lambda: [variants.many_networks(40)]}
 LABELS = "#layers table >> nth=0 >> tbody tr:visible > th"
 # Each text that meets another, or leaves its chart.
 CROWDED = """() => [...document.querySelectorAll("figure svg")].flatMap((svg) => {
@@ -62,11 +63,11 @@ def opened(tmp_path_factory):
     @cache
     def address(name):
         path = folder / f"{name}.html"
-        path.write_text(render_page(RESULTS[name](), Style()), encoding="utf-8")
+        path.write_text(render_page(PAGES[name](), Style()), encoding="utf-8")
         return path.as_uri()
 
     @contextmanager
-    def open_page(name, width=1200, **settings):
+    def open_page(name, width=1200, loads=1, **settings):
         page = browser.new_page(viewport={"width": width, "height": 800}, offline=True, **settings)
         events, requests = [], []
         page.on("console", lambda message: events.append(message.text))
@@ -77,7 +78,7 @@ def opened(tmp_path_factory):
         page.evaluate("Promise.all(tables.values()).then(() => null)")
         yield page
         page.close()
-        assert (events, set(requests)) == ([], {address(name)})
+        assert (events, requests) == ([], [address(name)] * loads)
 
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=chromium)
@@ -170,13 +171,27 @@ def test_a_flat_list_sorts_across_groups_and_all_fold_at_once(opened):
 
 
 def test_the_filter_agrees_with_the_table_after_back(opened):
-    with opened("stored") as page:
+    with opened("stored", loads=2) as page:
         page.fill("#layers input", "pool")
         assert len(labels(page)) == 3
         page.goto("about:blank")
         page.go_back()
         assert page.input_value("#layers input") == "pool"
         assert labels(page) == ["pool1", "pool2", "pool3"]
+
+
+@pytest.mark.slow
+def test_a_large_page_fits_each_table_as_it_comes_into_view(opened):
+    with opened("many", width=390) as page:
+        last = page.locator("#layers table").last
+        assert not last.evaluate("table => table.checkVisibility({contentVisibilityAuto: true})")
+        last.scroll_into_view_if_needed()
+        expect(last).to_have_class("grouped stacked")
+        assert last.bounding_box()["width"] <= 390
+        page.fill("#layers input", "pool")
+        expect(page.locator("#layers output")).to_have_text(f"{40 * 3} found")
+        page.fill("#layers input", "")
+        expect(last.locator("tbody tr")).to_have_count(15)
 
 
 def test_percentiles_from_few_calls_sort_by_value(opened):

@@ -77,6 +77,14 @@ def deep():
     )
 
 
+def many_networks(count):
+    document = stored()
+    (network,), names = document["suite"]["benchmarks"], [f"net{i}" for i in range(count)]
+    document["suite"]["benchmarks"] = [{**network, "name": name, "family": name} for name in names]
+    document["rows"] = [{**row, "benchmark": name} for name in names for row in document["rows"]]
+    return document
+
+
 def hostile():
     document = with_paths([(name,) for name in HOSTILE])
     names = {"torch": "_$a$<b>", "jax": "</style>図"}

@@ -119,6 +119,7 @@ def test_the_shipped_schema_is_current_and_accepts_every_suite():
         {"op": "dense", "units": 0},
         {"op": "relu", "units": 3},
         {"op": "relu", "batch": 3},
+        {"op": "batch_norm", "momentum": 2},
     ):
         assert not validator.is_valid({"benchmarks": [{"input": [4], "layers": [layer]}]})
     assert validator.is_valid({"benchmarks": [{"op": "dense", "sweep": {"units": [1, 2]}}]})

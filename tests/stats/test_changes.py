@@ -7,10 +7,10 @@ import pytest
 from scipy import stats
 
 from xbench.stats.changes import joint_confidence, separate_change
-from xbench.stats.drift import LEAST_UNSEEN, Drift, drift_between
+from xbench.stats.drift import MIN_UNSEEN_DRIFT, Drift, drift_between
 from xbench.stats.intervals import MOST_LASTING_BIAS, estimate, rounds_needed
 from xbench.stats.rounds import robust_logs
-from xbench.stats.variance import Variance, lent_by, of_rounds, sample_variance
+from xbench.stats.variance import Variance, of_rounds, pooled_prior, sample_variance
 
 PAIRS = 200
 # From round to round, about as in tests/data/result-v1.json.
@@ -27,7 +27,7 @@ def variances(*runs, pilot=None, priors=(None, None)):
 def simulated_run(random, noises, rounds, speed, adaptive=False, outliers=False):
     """Each row's logs and the probe, on a machine whose log time is `speed` above its usual."""
     # The probe does not see this, but all rows share it.
-    bias = random.normal(0, LEAST_UNSEEN / 2**0.5)
+    bias = random.normal(0, MIN_UNSEEN_DRIFT / 2**0.5)
     shared = random.normal(0, 0.02, 20 + rounds)
     rows = []
     for noise in noises:
@@ -54,7 +54,7 @@ def failing_share(rows, rounds, drift, slowdown=1.0, allowing=True, correcting=T
         old, old_probe = simulated_run(random, noises, rounds, 0.0, **how)
         new, new_probe = simulated_run(random, noises, rounds, drift(random), **how)
         found = drift_between(old_probe, new_probe) if allowing else STEADY
-        known = {"pilot": pilot, "priors": (lent_by(old), lent_by(new))}
+        known = {"pilot": pilot, "priors": (pooled_prior(old), pooled_prior(new))}
         ratios = (
             separate_change(
                 a, np.add(b, log(slowdown)), variances(a, b, **known), found, 0.0, confidence

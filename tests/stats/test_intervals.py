@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from xbench.engine.effort import Want, affordable
+from xbench.engine.effort import RoundDemand, affordable
 from xbench.stats.intervals import (
     Estimate,
     estimate,
@@ -15,7 +15,7 @@ from xbench.stats.intervals import (
     with_slow_spells,
 )
 from xbench.stats.rounds import paired_logs, robust_logs, round_logs, seconds_of
-from xbench.stats.variance import Variance, lent_by, of_rounds, sample_variance
+from xbench.stats.variance import Variance, of_rounds, pooled_prior, sample_variance
 
 LOGS = st.lists(st.floats(-3, 3), min_size=2, max_size=20)
 
@@ -171,7 +171,9 @@ def test_verdicts(ratio, expected):
 @given(st.lists(st.tuples(st.integers(0, 50), st.floats(0.01, 10))), st.floats(-5, 500))
 def test_extra_rounds_stay_within_the_budget(cases, seconds):
     wanted, costs = [want for want, _ in cases], [cost for _, cost in cases]
-    wants = {i: Want(2, 2 + want, cost, Variance(0.01, 4)) for i, (want, cost) in enumerate(cases)}
+    wants = {
+        i: RoundDemand(2, 2 + want, cost, Variance(0.01, 4)) for i, (want, cost) in enumerate(cases)
+    }
     granted = [goal - 2 for goal in affordable(wants, seconds).values()]
     assert all(0 <= given <= want for given, want in zip(granted, wanted, strict=True))
     assert np.dot(granted, costs) <= max(seconds, 0) + 1e-6
@@ -186,7 +188,7 @@ def test_intervals_hold_when_rows_lend_each_other_their_variance(rounds, unliken
     for _ in range(100):
         noises = 0.08 * np.exp(random.normal(0, unlikeness, (30, 1)))
         rows = (noises * random.standard_normal((30, rounds))).tolist()
-        prior = lent_by(rows)
+        prior = pooled_prior(rows)
         held += [found.low <= 1 <= found.high for found in (estimate(r, prior=prior) for r in rows)]
     assert np.mean(held) > 0.94
 
@@ -195,11 +197,11 @@ def test_two_rounds_among_many_rows_give_a_useful_interval():
     rows = np.random.default_rng(0).normal(0, 0.05, (30, 2)).tolist()
     alone, lent = (
         np.median([estimate(logs, prior=prior).half_width for logs in rows])
-        for prior in (None, lent_by(rows))
+        for prior in (None, pooled_prior(rows))
     )
     assert lent < min(0.12, alone / 2)
 
 
 def test_a_row_far_noisier_than_the_others_keeps_its_own_variance():
     rows = np.random.default_rng(0).normal(0, 0.01, (30, 3)).tolist()
-    assert of_rounds([0.5, -0.5, 0], prior=lent_by(rows)).value == 0.25
+    assert of_rounds([0.5, -0.5, 0], prior=pooled_prior(rows)).value == 0.25

@@ -14,7 +14,7 @@ from xbench.lowering.case import Case
 from xbench.ops import BUILTIN_OPS
 from xbench.ops.base import Op
 from xbench.spec.resolve import resolve
-from xbench.verify.oracle import Seen
+from xbench.verify.oracle import PassedCall
 from xbench.verify.tolerance import rms
 from xbench.workloads.suite.checks import exact
 from xbench.workloads.suite.checks.choice import check_for, second_draw
@@ -116,10 +116,10 @@ def test_when_targets_disagree_the_reference_blames_the_wrong_one_even_if_most_a
 def test_a_network_must_follow_its_inputs_and_repeat_itself():
     case = case_of(SMALL, "step")
     usual, new = summary(case), summary(replace(case, draw="new"))
-    check, passed = check_for(case).on("new"), {"usual": Seen(1, usual)}
+    check, passed = check_for(case).on("new"), {"usual": PassedCall(1, usual)}
     assert check.judge_later(new, 2, passed, False).failure is None
     assert "earlier inputs" in check.judge_later(usual, 1, passed, False).failure
-    passed["new"] = Seen(2, new)
+    passed["new"] = PassedCall(2, new)
     assert check.judge_later(new, 3, passed, False).failure is None
     doubled = {label: 2 * size for label, size in new.items()}
     assert "at first" in check.judge_later(doubled, 3, passed, False).failure

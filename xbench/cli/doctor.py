@@ -49,7 +49,7 @@ def doctor(
     cores = max(load.other_seconds, 0) / load.seconds
     stolen = f"the host takes {load.stolen_seconds / load.seconds:.1f} cores for other machines"
     load_texts = [f"other programs keep {cores:.1f} cores busy"]
-    if load.robbed:
+    if load.has_steal:
         load_texts.append(stolen)
     tell("Load", *load_texts)
     inventory = take_inventory(plugins)

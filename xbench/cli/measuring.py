@@ -94,7 +94,7 @@ def measure(
     `new_run` creates the run, for a command that needs another kind than the usual one.
     """
     from xbench.cli.progress import showing_progress
-    from xbench.launch import run_for
+    from xbench.launch import create_run
     from xbench.report.names import for_reading
     from xbench.report.sections import Style
     from xbench.report.table import render_table
@@ -108,7 +108,7 @@ def measure(
             if new_run:
                 running = new_run(setup, listener)
             else:
-                running = run_for(setup, listener, always_save=True)
+                running = create_run(setup, listener, always_save=True)
             (document,) = for_reading([running.execute()])
     except KeyboardInterrupt:
         if running and running.document:

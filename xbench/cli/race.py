@@ -137,6 +137,6 @@ def race(
     """Check and time your own functions or models against each other."""
     given = {key: value for key, value in locals().items() if key not in _STYLE_OPTIONS}
 
-    from xbench.launch import settle_race
+    from xbench.launch import prepare_race
 
-    measuring.measure(settle_race(sources or [], given), depth, by, details)
+    measuring.measure(prepare_race(sources or [], given), depth, by, details)

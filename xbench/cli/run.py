@@ -52,7 +52,7 @@ def run(
     given = {key: value for key, value in locals().items() if key not in _STYLE_OPTIONS}
 
     from xbench.engine.options import Options
-    from xbench.launch import settle
+    from xbench.launch import prepare_suites
 
-    setup = settle(suites or [], input, constant, Options.read(given), shared.say)
+    setup = prepare_suites(suites or [], input, constant, Options.read(given), shared.say)
     measuring.measure(setup, depth, by, details)

@@ -56,9 +56,9 @@ def tune(
     """Search for the fastest settings of a suite or of your own code, and confirm the gain."""
     given = {key: value for key, value in locals().items() if key not in _OWN_OPTIONS}
 
-    from xbench.launch import settle_tuning
+    from xbench.launch import prepare_tuning
     from xbench.tools.tune.start import tune_run
 
-    setup, _ = settle_tuning(subjects or [], given, shared.say)
+    setup, _ = prepare_tuning(subjects or [], given, shared.say)
     new_run = partial(tune_run, always_save=True, lower_precision=lower_precision)
     measuring.measure(setup, depth, by, False, new_run)

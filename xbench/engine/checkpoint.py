@@ -10,7 +10,7 @@ from time import monotonic
 from typing import Any, cast
 
 from xbench.engine.cases import PlannedRow
-from xbench.engine.records import Findings, Job, Measurement, Record, RowToFill
+from xbench.engine.records import Findings, Job, Measurement, Record, RowRole
 from xbench.engine.rows import build_rows, restore
 from xbench.engine.scheduler import Allowance
 from xbench.engine.setup import Setup
@@ -176,7 +176,7 @@ def _dtypes(plan: Plan, target: Target) -> str:
     return ", ".join(dict.fromkeys(found))
 
 
-def _use(item: PlannedRow) -> RowToFill:
+def _use(item: PlannedRow) -> RowRole:
     """Return the role that a planned row plays in its benchmark."""
     benchmark = item.benchmark
     is_part = item.scope == "layer" and benchmark.is_network
@@ -184,4 +184,4 @@ def _use(item: PlannedRow) -> RowToFill:
     beside_step = benchmark.train and item.case.phase is Phase.FORWARD
     is_main = not benchmark.is_network or (item.scope == "network" and not beside_step)
     is_whole = not benchmark.is_network or item.scope == "network"
-    return RowToFill(benchmark.name, benchmark.family, is_main, is_part, is_whole)
+    return RowRole(benchmark.name, benchmark.family, is_main, is_part, is_whole)

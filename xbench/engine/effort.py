@@ -13,7 +13,7 @@ from statistics import median
 from xbench.engine.records import Measurement
 from xbench.stats.intervals import half_width, rounds_needed
 from xbench.stats.rounds import paired_logs, robust_logs
-from xbench.stats.variance import Variance, lent_by, of_rounds
+from xbench.stats.variance import Variance, of_rounds, pooled_prior
 
 LEAST_ROUNDS = 3
 # Two rounds make a useful interval only if there are enough cases to pool their variance.
@@ -169,7 +169,7 @@ def variances(
             series[f"{base} alone"][m] = robust_logs(first)
     found: dict[Measurement, Variance] = {}
     for rows in series.values():
-        prior = lent_by(rows.values())
+        prior = pooled_prior(rows.values())
         for m, logs in rows.items():
             if len(logs) < 2:
                 continue
@@ -179,7 +179,7 @@ def variances(
 
 
 @dataclass(frozen=True)
-class Want:
+class RoundDemand:
     """A case's claim on more rounds: how many it has and wants, their cost, and its noise."""
 
     current_rounds: int
@@ -203,7 +203,7 @@ class Want:
 
 def wants(
     measurements: Sequence[Measurement], effort: Effort, most: int | None = None
-) -> dict[Measurement, Want]:
+) -> dict[Measurement, RoundDemand]:
     """Return each case's claim on more rounds: up to `most` in all or, without that, up to the
     number that the variance of its pilot rounds calls for."""
     share_of = time_shares(measurements)
@@ -213,12 +213,12 @@ def wants(
         needed = most or rounds_needed(variance, effort.aim(share_of[m]), m.effective_servers)
         shown = sum(_WEIGHT_OF_BEING_SHOWN / rows[use.benchmark] for use in m.uses)
         weight = _MAIN_ROW_WEIGHT if m.is_main else share_of[m] + shown
-        found[m] = Want(m.rounds, min(needed, MOST_ROUNDS), cost(m), variance, weight)
+        found[m] = RoundDemand(m.rounds, min(needed, MOST_ROUNDS), cost(m), variance, weight)
     return found
 
 
 def affordable(
-    wanted: Mapping[Measurement, Want], seconds: float, round_overhead: float = 0.0
+    wanted: Mapping[Measurement, RoundDemand], seconds: float, round_overhead: float = 0.0
 ) -> dict[Measurement, int]:
     """Share out `seconds` among the cases, and return the rounds that each is to end with. Each
     next round goes to the case that gains most from it."""

@@ -9,7 +9,7 @@ from xbench.engine.checking import Checker
 from xbench.engine.records import Findings, Side, live
 from xbench.engine.workers import messages as m
 from xbench.engine.workers.client import Client, Failure, ask_together, start_workers
-from xbench.engine.workers.timing import DEAR_SECONDS
+from xbench.engine.workers.timing import SLOW_CALL_SECONDS
 from xbench.host.load import Load, LoadMeter
 from xbench.host.machine import available_bytes, usable_cpus
 from xbench.host.probe import drift_probe
@@ -127,9 +127,9 @@ class WorkerExecutor:
     def _measure_memory(self, sides: Sequence[Side]) -> None:
         for side in live(sides):
             # A slow program that was compiled ahead keeps the reading of its first call.
-            if side.first and side.first.seconds > DEAR_SECONDS and not self._gates_memory:
+            if side.first and side.first.seconds > SLOW_CALL_SECONDS and not self._gates_memory:
                 continue
-            with side.failing_alone():
+            with side.catching_failure():
                 side.record.readings["peak_bytes"] = self._peak_bytes(side)
 
     def _peak_bytes(self, side: Side) -> float | None:
@@ -149,10 +149,12 @@ class WorkerExecutor:
         """Build a case that has already passed its check, and call it once on each target."""
         together = self._checker.together
         built = together({side: m.Build(case=side.case.encode()) for side in sides})
-        calls = {side: m.Call(keep=(side.record.seconds or 0) > DEAR_SECONDS) for side in built}
+        calls = {
+            side: m.Call(keep=(side.record.seconds or 0) > SLOW_CALL_SECONDS) for side in built
+        }
         # A slow first call may serve as a sample, so it needs the machine to itself.
         alone = [side for side in built if built[side].ready and calls[side].keep]
         together({side: call for side, call in calls.items() if side not in alone})
         for side in alone:
-            with side.failing_alone():
+            with side.catching_failure():
                 side.first = self._clients[side.target.id].ask(calls[side]).usage

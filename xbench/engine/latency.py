@@ -47,11 +47,11 @@ def _unfinished(sides: Sequence[Side], goal: int) -> list[Side]:
 def _alternate(executor: Executor, sides: Sequence[Side], goal: int) -> None:
     """Warm up each target, then alternate between them until each has timed `goal` calls."""
     for side in live(sides):
-        with side.failing_alone():
+        with side.catching_failure():
             executor.time(side, WarmUp())
     while waiting := _unfinished(sides, goal):
         for side in waiting:
-            with side.failing_alone():
+            with side.catching_failure():
                 _time_stretch(executor, side, goal)
 
 

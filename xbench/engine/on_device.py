@@ -31,7 +31,7 @@ def time_on_devices(
             sides = m.sides(targets)
             with executor.built(sides, check=not m.checked):
                 for side in live(sides):
-                    with side.failing_alone():
+                    with side.catching_failure():
                         _measure(executor, side, energy=m.is_whole)
             m.checked = True
 

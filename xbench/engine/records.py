@@ -19,7 +19,7 @@ from xbench.results.schema import Status
 from xbench.spec.targets import Target
 from xbench.stats.rounds import seconds_of
 from xbench.stats.samples import split
-from xbench.verify.oracle import Seen
+from xbench.verify.oracle import PassedCall
 
 THROTTLED = "throttled"
 BURSTS = "bursts"
@@ -47,7 +47,7 @@ class Record:
     fault: Fault | None = None
     details: str | None = None
     # The results that have passed the check.
-    passed: dict[Draw, Seen] = field(default_factory=dict)
+    passed: dict[Draw, PassedCall] = field(default_factory=dict)
     # Metrics such as peak memory, by the name of the row's field that each fills.
     readings: dict[str, float | None] = field(default_factory=dict)
     # For each round: the samples that count towards the time, and the others.
@@ -163,7 +163,7 @@ class Record:
 
 
 @dataclass(frozen=True)
-class RowToFill:
+class RowRole:
     """The role that a row plays in its benchmark, which decides how long its case is measured."""
 
     benchmark: str
@@ -185,7 +185,7 @@ class Measurement(Generic[CaseT]):
     name: str
     # The record of each target, by its id.
     records: dict[str, Record]
-    uses: list[RowToFill] = field(default_factory=list)
+    uses: list[RowRole] = field(default_factory=list)
     checked: bool = False
     # The seconds that each round took, except the round that included the check.
     costs: list[float] = field(default_factory=list)
@@ -260,7 +260,7 @@ class Side(Generic[CaseT]):
     first: Usage | None = None
 
     @contextmanager
-    def failing_alone(self) -> Iterator[None]:
+    def catching_failure(self) -> Iterator[None]:
         """Catch a Failure and store it in this target's record, so that other targets go on."""
         try:
             yield

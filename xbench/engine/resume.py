@@ -62,7 +62,7 @@ def stored_setup(
     document: Document, file: str, options_type: type[Given], workload_keys: Sequence[str]
 ) -> tuple[Setup, Given]:
     """Rebuild the setup of the run that wrote a result, without its workload, and its options."""
-    with undamaged(file):
+    with refusing_damage(file):
         stored = dict(document["options"])
         targets = [Target(**target) for target in stored.pop("targets")]
         files = stored.pop("files")
@@ -82,7 +82,7 @@ def stored_setup(
 
 
 @contextmanager
-def undamaged(file: str | None) -> Iterator[None]:
+def refusing_damage(file: str | None) -> Iterator[None]:
     """Turn errors from reading a result's stored options or suite into an InputError."""
     try:
         yield

@@ -15,7 +15,12 @@ from typing import Protocol
 from xbench.engine.records import THROTTLED, BurstLoop, Side
 from xbench.engine.workers.client import Failure
 from xbench.engine.workers.messages import Loop, Request, Timed, WarmUp
-from xbench.engine.workers.timing import BLOCK_SECONDS, DEAR_SECONDS, WARM_UP_ATTEMPTS, block_calls
+from xbench.engine.workers.timing import (
+    BLOCK_SECONDS,
+    SLOW_CALL_SECONDS,
+    WARM_UP_ATTEMPTS,
+    block_calls,
+)
 from xbench.host.load import Load
 from xbench.spec.targets import Target
 from xbench.stats import samples as stats
@@ -184,7 +189,11 @@ class Sampler:
         first, record = self.side.first, self.side.record
         known_seconds = record.seconds
         # A slow first call is too costly to discard, so it is a sample if earlier rounds agree.
-        if first and known_seconds and DEAR_SECONDS < first.seconds < stats.CLOSE * known_seconds:
+        if (
+            first
+            and known_seconds
+            and SLOW_CALL_SECONDS < first.seconds < stats.CLOSE * known_seconds
+        ):
             self.blocks = [TimedBlock(1, first.seconds)]
             record.usage += first
         elif known_seconds and known_seconds > LONG_SECONDS and record.usual_faults < inf:
@@ -317,5 +326,5 @@ def _each(samplers: Sequence[Sampler], step: Callable[[Sampler], None]) -> None:
     """Apply a step to each sampler. A target that fails drops out, and the others go on."""
     for sampler in samplers:
         if sampler.side.record.status == "ok":
-            with sampler.side.failing_alone():
+            with sampler.side.catching_failure():
                 step(sampler)

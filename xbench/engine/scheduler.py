@@ -17,7 +17,7 @@ from xbench.engine.effort import (
     MOST_ROUNDS,
     PILOT_ROUNDS,
     Effort,
-    Want,
+    RoundDemand,
 )
 from xbench.engine.records import Job, Measurement
 from xbench.engine.sampler import Executor, Sampler, alternate
@@ -140,14 +140,14 @@ class Scheduler:
             needed = rounds_needed(noise[m], threshold, 1.0, at_look(confidence, m.retests + 1))
             # One stray round can make `needed` hundreds, so it is capped at twice those so far.
             fresh = max(min(needed, 2 * m.rounds), 2 * (m.rounds - start), PILOT_ROUNDS)
-            wanted[m] = Want(
+            wanted[m] = RoundDemand(
                 m.rounds, start + min(fresh, MOST_RETEST_ROUNDS), efforts.cost(m), noise[m]
             )
         goals = self._affordable(wanted)
         # Each retest widens the interval, and only a few more rounds would not make up for that.
         return {m: goal for m, goal in goals.items() if goal >= m.rounds + PILOT_ROUNDS}
 
-    def _affordable(self, wanted: Mapping[Measurement, Want]) -> dict[Measurement, int]:
+    def _affordable(self, wanted: Mapping[Measurement, RoundDemand]) -> dict[Measurement, int]:
         return efforts.affordable(wanted, self._time_left, self._round_overhead)
 
     def _missing_rounds(self, m: Measurement) -> int:

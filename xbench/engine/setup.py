@@ -76,7 +76,7 @@ class Setup(Generic[WorkloadT]):
         return replace(self.options.effort, main_row_rounds=PILOT_ROUNDS if self.tunings else 0)
 
 
-def require_rivals(options: Options, targets: int, example: str = "") -> None:
+def require_two_targets(options: Options, targets: int, example: str = "") -> None:
     """Refuse `--fail-above` if there are not two targets to compare."""
     if options.fail_above is not None and targets < 2:
         raise InputError(

@@ -7,7 +7,7 @@ from xbench.engine.cases import TimedCase
 from xbench.engine.checking import Checker
 from xbench.engine.effort import Effort
 from xbench.engine.executor import WorkerExecutor
-from xbench.engine.records import Findings, Measurement, Record, RowToFill, Side, live
+from xbench.engine.records import Findings, Measurement, Record, RowRole, Side, live
 from xbench.engine.scheduler import Allowance, Scheduler
 from xbench.engine.workers.client import Client
 from xbench.engine.workers.fleet import Fleet
@@ -48,7 +48,7 @@ class Trials:
         checker.together({side: Call() for side in built if not built[side].ready})
         found = {}
         for side in live(sides):
-            with side.failing_alone():
+            with side.catching_failure():
                 client = self.fleet.by_id[side.target.id]
                 times = [client.ask(Call()).usage.seconds]
                 while len(times) < _GLANCED_CALLS and sum(times) < _GLANCE_SECONDS:
@@ -77,5 +77,5 @@ class Trials:
 
 def measurement(case: TimedCase, name: str, targets: Iterable[Target]) -> Measurement:
     """Return an empty measurement of a case on these targets, to be sampled like a main row."""
-    use = RowToFill(name, name, is_main=True, is_part=False)
+    use = RowRole(name, name, is_main=True, is_part=False)
     return Measurement(case, name, {target.id: Record() for target in targets}, [use])

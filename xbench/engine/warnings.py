@@ -67,7 +67,7 @@ def flag(measurement: Measurement, target: Target, empty_calls: Mapping[str, flo
         "float16": target.device.is_host and case.dtype in ("float16", "mixed_float16"),
     }
     if busy:  # a resumed row keeps the flags that it had
-        found["load"], found["steal"] = measurement.load.busy, measurement.load.robbed
+        found["load"], found["steal"] = measurement.load.busy, measurement.load.has_steal
         found["stall"] = 2 * len(record.stalls) > len(record.samples)
         found["page_faults"] = _faulting(record, busy)
         found["threads"] = usage.seconds > 0.1 and busy / usage.seconds > 1.2 * target.threads + 0.2

@@ -43,7 +43,7 @@ class Load:
         return self._too_much(self.other_seconds)
 
     @property
-    def robbed(self) -> bool:
+    def has_steal(self) -> bool:
         """Whether a virtual machine's host stole enough CPU time to disturb the measurement."""
         return self._too_much(self.stolen_seconds)
 

@@ -66,7 +66,7 @@ class Backend:
         }
 
     @contextmanager
-    def known_refusals(self) -> Iterator[None]:
+    def gaps_as_unsupported(self) -> Iterator[None]:
         """Raise Unsupported in place of any error that matches one of the framework's known
         gaps."""
         try:

@@ -30,7 +30,7 @@ def checksum(arrays: Iterable[Array]) -> int:
     return total
 
 
-class Untouched:
+class ReadOnlyGuard:
     """Checks, by comparing checksums, that calls do not write to their inputs and weights."""
 
     def __init__(self, runnable: Work) -> None:

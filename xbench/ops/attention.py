@@ -203,7 +203,7 @@ class Attention(Op):
         ]
         return [dq, dk, dv, *dmask], {}
 
-    def from_rounded_scores(self, inputs: Arrays, weights: Weights) -> Array:
+    def rounded_score_error(self, inputs: Arrays, weights: Weights) -> Array:
         """Estimate the output's error if each score is rounded before the softmax.
 
         The result is a standard deviation, in units of the dtype's relative rounding error.
@@ -216,7 +216,7 @@ class Attention(Op):
         variance = moved @ np.square(v) - 2 * output * (moved @ v) + np.square(output) * total
         return np.sqrt(self._merged(np.maximum(variance, 0)))
 
-    def uncancelled(self, dy: Array, inputs: Arrays) -> list[Array]:
+    def gradient_rounding_error(self, dy: Array, inputs: Arrays) -> list[Array]:
         """Estimate the error of the gradients of q, k and v, if each inner sum is rounded.
 
         The results are standard deviations, in units of the dtype's relative rounding error.

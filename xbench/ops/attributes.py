@@ -67,6 +67,7 @@ Extended = Annotated[
     WithJsonSchema({"type": ["number", "string"]}),
 ]
 Positive = Annotated[float, Field(gt=0), BeforeValidator(_not_boolean)]
+Fraction = Annotated[float, Field(ge=0, le=1), BeforeValidator(_not_boolean)]
 Rate = Annotated[float, Field(ge=0, lt=1), BeforeValidator(_not_boolean)]
 
 _AXES = Field(min_length=1, max_length=MOST_AXES)

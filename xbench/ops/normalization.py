@@ -1,12 +1,11 @@
 """Normalization layers."""
 
 from math import prod
-from typing import Annotated, Any, ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
-from pydantic import Field
 
-from xbench.ops.attributes import Count, Integers, Positive, Real
+from xbench.ops.attributes import Count, Fraction, Integers, Positive
 from xbench.ops.base import (
     Array,
     Arrays,
@@ -193,7 +192,7 @@ class BatchNorm(OverChannels):
 
     name = "batch_norm"
 
-    momentum: Annotated[Real, Field(ge=0, le=1)] = 0.1
+    momentum: Fraction = 0.1
     frozen: bool = False
 
     def resolve(self, shapes: Shapes) -> Self:

@@ -85,7 +85,7 @@ class Quantizable(Weighted):
         weight = _dequantized_weight(weights["weight"], self.quantization_scheme, x.dtype)
         return self.in_float([x], {**weights, "weight": weight})
 
-    def from_ties(self, x: Array, weights: Weights) -> Array:
+    def tie_rounding_error(self, x: Array, weights: Weights) -> Array:
         """Estimate how far the output may move, if inputs halfway between two quantization levels
         can round either way."""
         steps, scale, _ = _in_steps(x)

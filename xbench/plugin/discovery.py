@@ -99,7 +99,7 @@ class Plugins:
         for plugin, answer in self.ask(hook):
             for item in answer if isinstance(answer, Iterable) else [answer]:
                 if not fits(item):
-                    self._fail(plugin, f"{hook} returned {item!r}; see docs/plugins.md")
+                    self._fail(plugin, f"{hook} returned {item!r}; see docs/reference/plugins.md")
                 elif item.name in found and _is_replaceable(found[item.name]):
                     found[item.name] = item
                 elif item.name in found and _is_replaceable(item):
@@ -142,7 +142,9 @@ class Plugins:
         for plugin, answer in self.ask("xbench_variants", framework=framework):
             for item in answer if isinstance(answer, Iterable) else [answer]:
                 if not isinstance(item, Variant) or not re.fullmatch(r"[\w.-]+", item.name):
-                    self._fail(plugin, f"xbench_variants returned {item!r}; see docs/plugins.md")
+                    self._fail(
+                        plugin, f"xbench_variants returned {item!r}; see docs/reference/plugins.md"
+                    )
                     continue
                 for op in item.ops:
                     if op not in self.ops:

@@ -15,7 +15,7 @@ from xbench.api import Result
 from xbench.engine.startup import Listener
 from xbench.engine.workers.pool import ServerPool
 from xbench.errors import InputError
-from xbench.launch import run_for, settle_race
+from xbench.launch import create_run, prepare_race
 from xbench.pytest_plugin.summary import summary_lines
 from xbench.results.schema import FAILED, Document, row_name
 from xbench.workloads.code.reopening import RaceCall
@@ -50,11 +50,11 @@ class Race:
                 pytest.skip("there is nothing to race it against; give --xbench-against REV")
         try:
             if options.get("resume"):
-                setup = settle_race(given, options)
+                setup = prepare_race(given, options)
             else:
                 setup = set_up_race(given, options, self._pool, [self._test.path.resolve()])
             setup = replace(setup, name=self._name)
-            document = run_for(setup, Listener(say=partial(print, file=sys.stderr))).execute()
+            document = create_run(setup, Listener(say=partial(print, file=sys.stderr))).execute()
         except InputError as error:
             raise pytest.fail.Exception(f"xbench: {error}", pytrace=False) from None
         self._lines += summary_lines(self._name, document)

@@ -2,8 +2,8 @@
 
 from collections import Counter
 
-from xbench.errors import first_names
-from xbench.report.choice import is_lowered
+from xbench.errors import all_names, first_names
+from xbench.report.choice import is_lower_precision
 from xbench.results.schema import BY_CUSTOM, BY_TOLERANCE, UNCHECKED, Document
 
 _NOUNS = {
@@ -24,7 +24,7 @@ def agreement_sentences(document: Document) -> list[str]:
         row
         for row in document["rows"]
         if row["ratio"] and row["check"] != UNCHECKED and row["scope"] == "network"
-        if row["phase"] in compared[row["benchmark"]] and not is_lowered(row)
+        if row["phase"] in compared[row["benchmark"]] and not is_lower_precision(row)
     ]
     if not passed:
         return []
@@ -42,7 +42,7 @@ def agreement_sentences(document: Document) -> list[str]:
             things.append(f"{count} {plural if count > 1 else singular}")
     if not things:
         return []
-    listed = f"{', '.join(things[:-1])} and {things[-1]}" if len(things) > 1 else things[0]
+    listed = all_names(things)
     error = max(row["check_error"] or 0.0 for row in passed)
     closely = f"within {error:.2g} (relative L2 error)" if error else "exactly"
     if passed[0]["check"] == BY_CUSTOM:

@@ -8,7 +8,7 @@ from xbench.errors import first_names
 from xbench.graph.phase import Phase
 from xbench.report.agreement import agreement_sentences
 from xbench.report.bisection import bisect_answers
-from xbench.report.choice import choice_answers, is_lowered, is_only_choice
+from xbench.report.choice import choice_answers, is_lower_precision, is_only_choice
 from xbench.report.numbers import duration, is_uninformative, ratio_bounds, ratio_value
 from xbench.report.sources import translation_warnings
 from xbench.report.view import BenchmarkView, Cell, Line, View
@@ -41,7 +41,7 @@ def unchecked_warning(rows: Iterable[Row]) -> list[str]:
 def _answers(view: View) -> list[str]:
     """Return the sentences about speed, with tuned and untuned targets described separately."""
     rows = view.document["rows"]
-    if is_only_choice(view) and (len(view.rivals) > 1 or any(map(is_lowered, rows))):
+    if is_only_choice(view) and (len(view.rivals) > 1 or any(map(is_lower_precision, rows))):
         # A long sweep is described by its first and last points.
         many = len(view.benchmarks) > _MAX_ANSWERS
         chosen = [view.benchmarks[0], view.benchmarks[-1]] if many else view.benchmarks
@@ -236,12 +236,13 @@ def context(view: View) -> str:
     first = view.targets[view.baseline]["settings"]
     differing = view.differences()
     versions = dict.fromkeys(f"{t['framework']} {t['version']}" for t in view.targets.values())
+    threads = "{} thread" if first.get("threads") == 1 else "{} threads"
     shared = [
         text.format(first[key])
-        for key, text in (("threads", "{} thread(s)"), ("dtype", "{}"), ("layout", "{}"))
+        for key, text in (("threads", threads), ("dtype", "{}"), ("layout", "{}"))
         if key in first and key not in differing
     ]
     device = first.get("device_name") or view.document["machine"].get("cpu", "")
     cold = ["cold caches"] if view.document["options"].get("cold_cache") else []
     text = f"{', '.join(versions)} on {device}; {', '.join([*shared, *cold])}"
-    return text.replace("1 thread(s)", "1 thread").replace("(s)", "s").rstrip("; ")
+    return text.rstrip("; ")

@@ -39,7 +39,7 @@ def is_only_choice(view: View) -> bool:
     return is_all and is_choice(view)
 
 
-def is_lowered(row: Row) -> bool:
+def is_lower_precision(row: Row) -> bool:
     """Return whether the row ran in a lower precision, by quantization or by a run-time's
     choice."""
     return row.get("quantization_error") is not None or row.get("precision_error") is not None
@@ -93,7 +93,7 @@ def choice_answers(view: View, benchmark: BenchmarkView) -> Iterator[str]:
     """Yield a sentence that names the fastest target. If that one gives up precision, yield another
     that names the fastest in full precision."""
     timed = [row for row in forward_rows(benchmark) if row["seconds"]]
-    exact = [row for row in timed if not is_lowered(row)]
+    exact = [row for row in timed if not is_lower_precision(row)]
     if timed:
         start = f"{_point(benchmark, 'With ')}, the" if benchmark.record["sweep"] else "The"
         yield f"{start} fastest is {_described(view, timed)}"
@@ -115,7 +115,7 @@ def _described(view: View, rows: Sequence[Row]) -> str:
         spread = f"{bounds[0]} to {bounds[1]}" if bounds else "from one round"
         text += f", {ratio_value(speed)} times as fast as {view.title(view.baseline)} ({spread})"
     text += "."
-    if is_lowered(best):
+    if is_lower_precision(best):
         text += (
             f" In {best.get('precision')}, its output is off by {error_text(error_of(best) or 0)}"
         )

@@ -9,7 +9,7 @@ from xbench.report.source_lines import lines_grid
 from xbench.report.view import View
 from xbench.results.schema import Kernel, Row, row_name
 
-PASTE = "To get this in your own program, paste:"
+PASTE_PROMPT = "To get this in your own program, paste:"
 _MAX_KERNELS = 4
 # A kernel with less than this share of its row's kernel time is not named.
 _MIN_SHARE = 0.02

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Sequence
 
 from xbench.report.content import content_of
-from xbench.report.explanations import PASTE
+from xbench.report.explanations import PASTE_PROMPT
 from xbench.report.grid import REPEAT_MARK, Grid, section_grid
 from xbench.report.numbers import printable
 from xbench.report.sections import Style
@@ -75,7 +75,7 @@ def render_markdown(view: View, style: Style) -> str:
         lines += [f"**{escaped(passage.title)}**", "", *(f"- {escaped(p)}" for p in passage.points)]
         lines += ["", escaped(passage.command), ""] if passage.command else [""]
         if passage.program:
-            lines += [PASTE, "", *(f"    {printable(line)}" for line in passage.program), ""]
+            lines += [PASTE_PROMPT, "", *(f"    {printable(line)}" for line in passage.program), ""]
         for grid in passage.grids:
             lines += [*markdown_grid(grid), ""]
     timings = [section_grid(view, s, list(view.targets), s.phases, True) for s in content.sections]

@@ -8,7 +8,7 @@ from rich.text import Text
 
 from xbench.report.choice import choice_grids, is_only_choice
 from xbench.report.content import content_of
-from xbench.report.explanations import PASTE, Passage
+from xbench.report.explanations import PASTE_PROMPT, Passage
 from xbench.report.grid import Grid, section_grid
 from xbench.report.numbers import printable
 from xbench.report.sections import Section, Style, sections
@@ -68,7 +68,10 @@ def _passages(passages: Iterable[Passage], width: int) -> Iterator[list[Text]]:
         command = [Text(f"    {printable(passage.command)}")] if passage.command else []
         yield [*wrapped(passage.title, width, "bold"), *chain(*points), *command]
         if passage.program:
-            yield [Text(PASTE), *(Text(f"    {printable(line)}") for line in passage.program)]
+            yield [
+                Text(PASTE_PROMPT),
+                *(Text(f"    {printable(line)}") for line in passage.program),
+            ]
         yield from (list(laid_out(grid, width)) for grid in passage.grids)
 
 

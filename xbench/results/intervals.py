@@ -9,7 +9,7 @@ from xbench.host.quiet import full_speed_limit
 from xbench.results.schema import Row
 from xbench.stats.intervals import CONFIDENCE, Estimate, estimate, estimate_sum, with_slow_spells
 from xbench.stats.rounds import paired_logs, robust_logs
-from xbench.stats.variance import Variance, lent_by, of_rounds
+from xbench.stats.variance import Variance, of_rounds, pooled_prior
 
 
 class Intervals:
@@ -31,9 +31,9 @@ class Intervals:
         if that is given."""
         rows = _distinct(self._timed.get(target, {}))
         if baseline is None:
-            return lent_by(robust_logs(row["samples"]) for row in rows.values())
+            return pooled_prior(robust_logs(row["samples"]) for row in rows.values())
         bases = self._timed.get(baseline, {})
-        return lent_by(
+        return pooled_prior(
             paired_logs(row["samples"], bases[place]["samples"])
             for place, row in rows.items()
             if place in bases

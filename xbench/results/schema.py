@@ -88,7 +88,7 @@ def _rate(row: Mapping[str, Any]) -> float:
 class Row(TypedDict):
     """The measurement of one layer, group or network, in one phase, on one target.
 
-    docs/results.md describes every field.
+    docs/reference/results.md describes every field.
     """
 
     benchmark: str
@@ -424,7 +424,7 @@ class Bisection(TypedDict):
 
 @_allow_extra_keys
 class Document(TypedDict):
-    """The whole content of a result file. docs/results.md describes every key."""
+    """The whole content of a result file. docs/reference/results.md describes every key."""
 
     format: str
     version: int

@@ -15,7 +15,7 @@ Probe = Mapping[str, Sequence[float]]
 
 # Whatever the probe says, two runs are taken to differ by this much (a standard deviation):
 # each has its own servers, and a neighbour's use of the caches slows a row more than the probe.
-LEAST_UNSEEN = 0.03
+MIN_UNSEEN_DRIFT = 0.03
 _ARITHMETIC = "compute"
 
 
@@ -64,7 +64,9 @@ def drift_between(old: Probe, new: Probe) -> Drift | None:
     steadiest = min(seen, key=lambda piece: variances[piece].value)
     common, error = seen[steadiest], variances[steadiest]
     shifts = {p: common + _beyond_noise(seen[p] - common, variances[p]) for p in seen}
-    return Drift(shifts, error if error.value > LEAST_UNSEEN**2 else Variance(LEAST_UNSEEN**2))
+    return Drift(
+        shifts, error if error.value > MIN_UNSEEN_DRIFT**2 else Variance(MIN_UNSEEN_DRIFT**2)
+    )
 
 
 def _beyond_noise(shift: float, variance: Variance) -> float:

@@ -76,7 +76,7 @@ def of_weighted_rounds(terms: Sequence[tuple[float, Sequence[float]]]) -> tuple[
     return Variance(fsum(errors**2) * rounds, freedom), rounds
 
 
-def lent_by(rows: Iterable[Sequence[float]]) -> Variance | None:
+def pooled_prior(rows: Iterable[Sequence[float]]) -> Variance | None:
     """Return a prior for any one row's variance, from the rounds of all rows; None if they are few.
 
     This is Smyth's (2004) moderated variance, fitted by moments. The more the rows differ, the

@@ -16,7 +16,7 @@ Observation = Mapping[str, Array]
 
 
 @dataclass(frozen=True)
-class Seen:
+class PassedCall:
     """The record of a call that passed its check, against which later calls are compared."""
 
     checksum: int
@@ -49,6 +49,10 @@ class Oracle(ABC):
     def operand_size(self, label: str) -> float:
         """Return the magnitude of the terms that may have cancelled to give the tensor `label`."""
         return 0.0
+
+
+class IllConditioned(str):
+    """The message that a result cannot be judged, because rounding alone could change all of it."""
 
 
 @dataclass
@@ -114,7 +118,7 @@ def _compare_floats(
         return wrong
     least_size = max(limit.least_size, oracle.operand_size(label))
     if relative_error(actual, expected, least_size) > MAX_EXPLAINABLE_ERROR:
-        found.doubt = (
+        found.doubt = IllConditioned(
             f"too ill-conditioned to check: rounding in {compute_dtype(oracle.dtype)} can change "
             f"all of {label}; use a wider dtype"
         )

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from xbench.tools.bisect.search import BisectionSearch, Unusable
+from xbench.tools.bisect.search import BisectionSearch, UnusableRevision
 
 
 class History:
@@ -22,7 +22,7 @@ class History:
     def race(self, before, after, care):
         before, after = int(before), int(after)
         for commit in {before, after}.intersection(self.broken):
-            raise Unusable(str(commit), "it does not import")
+            raise UnusableRevision(str(commit), "it does not import")
         self.races.add((before, after, care))
         if any(before < commit <= after for commit in self.new_outputs):
             return {"speed": None, "ratio": None, "differs": "mismatch"}
@@ -58,7 +58,7 @@ def test_a_step_at_a_commit_that_does_not_import_is_a_range():
 
 
 def test_an_end_that_does_not_import_cannot_be_skipped():
-    with pytest.raises(Unusable):
+    with pytest.raises(UnusableRevision):
         History(8, {}, broken={7}).findings()
 
 

@@ -18,7 +18,7 @@ from xbench.spec.targets import Target
 from xbench.tools.explain.experiments import experiments
 from xbench.tools.explain.findings import findings
 from xbench.tools.explain.ratios import Ratio
-from xbench.tools.explain.study import Student, Study, Timing
+from xbench.tools.explain.study import Study, StudyRunner, Timing
 
 TARGETS = [Target(name, "toy", "eager", "cpu", 2) for name in ("slow", "fast")]
 PEAKS = {"cpu": {"flops_per_second": 1e11, "bytes_per_second": 1e10}}
@@ -139,6 +139,6 @@ def test_the_profile_is_of_the_worker_most_like_the_row(workers, listed, left):
 
     client = SimpleNamespace(ask=ask, end_worker=lambda: speeds.pop(0))
     trials = SimpleNamespace(fleet=SimpleNamespace(by_id={"slow": client}), take_round=take_round)
-    made = Student(trials, "", {"slow": row}, print).study(CASE, TARGETS[:1])
+    made = StudyRunner(trials, "", {"slow": row}, print).study(CASE, TARGETS[:1])
     assert made.profiles[0].kernels == [taking(row * listed)]
     assert len(speeds) == left

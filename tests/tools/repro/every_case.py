@@ -21,7 +21,7 @@ from xbench.lowering.backend import Backend
 from xbench.lowering.runnable import Runnable
 from xbench.plugin import Adapter, Settings, Unsupported
 from xbench.plugin.discovery import Plugins
-from xbench.tools.repro.script import Circumstances, write_script
+from xbench.tools.repro.script import ScriptContext, write_script
 from xbench.workloads.suite.plan import plan
 from xbench.workloads.suite.setup import chosen_benchmarks, read_suites
 
@@ -114,7 +114,7 @@ def main(framework, mode, dtype, only, folder):
         case = replace(row.case, dtype=dtype, learning_rate=0.01)
         path = Path(folder, f"script{number}.py")
         try:
-            path.write_text(write_script(case, backend, adapter, plugins, Circumstances()))
+            path.write_text(write_script(case, backend, adapter, plugins, ScriptContext()))
             script = runpy.run_path(str(path))["main"].__globals__
             call = compare_with_xbench(script, case, backend, adapter)
             script["build"] = lambda call=call: call

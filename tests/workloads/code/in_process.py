@@ -153,7 +153,7 @@ def _check_row(row, clients, checker, calls):
     checker.before_timing(sides)
     for client, side in zip(clients, sides, strict=True):
         if side.record.status == "ok":
-            with side.failing_alone():
+            with side.catching_failure():
                 client.ask(messages.Loop(blocks=1, calls=calls))
     checker.after_timing(sides)
     checker.after_release(sides, first_round=True)

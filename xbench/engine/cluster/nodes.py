@@ -165,7 +165,7 @@ def _cause(error: Any) -> str:
     """Return a short reason for a task's failure, to follow a node's name in a message."""
     if isinstance(error, NodeDiedError | TaskUnschedulableError):
         return "it is down"
-    if "No module named 'xbench" in str(error):
+    if "No module named 'xbench" in str(error):  # Ray passes on only the text of this error.
         return f"it lacks this xbench; there, run: {install_command('python')}"
     cause = getattr(error, "cause", None) or error
     return str(cause) if isinstance(cause, InputError) else one_line(cause, 200)

@@ -22,7 +22,7 @@ from xbench.engine.workers.concurrency import ConcurrentTimer
 from xbench.engine.workers.host_profile import profile_calls
 from xbench.engine.workers.kernels import list_kernels
 from xbench.engine.workers.memory import host_peak_bytes, release_free_memory
-from xbench.engine.workers.timing import BLOCK_SECONDS, DEAR_SECONDS, Timer, wait_and_read
+from xbench.engine.workers.timing import BLOCK_SECONDS, SLOW_CALL_SECONDS, Timer, wait_and_read
 from xbench.engine.workers.usage import Usage, resident_bytes
 from xbench.errors import InputError, Unsupported, one_line
 from xbench.graph.codec import Json, Ops
@@ -31,7 +31,7 @@ from xbench.graph.values import Draw
 from xbench.lowering.backend import Backend
 from xbench.lowering.case import Case
 from xbench.lowering.faults import Fault, NoKernel
-from xbench.lowering.observation import Untouched, checksum, finished, observe, prepare
+from xbench.lowering.observation import ReadOnlyGuard, checksum, finished, observe, prepare
 from xbench.lowering.runnable import Runnable
 from xbench.lowering.sharing import check_feed
 from xbench.lowering.varying import Varying
@@ -61,7 +61,7 @@ def serve(channel: Channel, backend: Backend, new_session: Callable[[], "Session
             return
         try:
             session = session or new_session()
-            with backend.known_refusals():
+            with backend.gaps_as_unsupported():
                 reply = session.answer(request)
         except Exception as error:
             reply = _failed(error, session.described if session else one_line)
@@ -104,7 +104,7 @@ class Session:
         # An untimed case with `vary` stays built, as it is asked for one shape after another.
         self._side: tuple[Json, Work] | None = None
         self._flush: Callable[[], Any] | None = None
-        self._untouched: Untouched | None = None
+        self._untouched: ReadOnlyGuard | None = None
         self._draw: Draw = "usual"
         self._single_calls = 0
         # The latest results and their draw, if calls are too long to make another for the check.
@@ -182,7 +182,7 @@ class Session:
         for part in work.parts if isinstance(work, Varying) else [work]:
             if request.checked and isinstance(part, Runnable):
                 check_feed(part)
-        self._untouched = Untouched(work) if request.checked else None
+        self._untouched = ReadOnlyGuard(work) if request.checked else None
         start = perf_counter()
         self._compilations = self._adapter.compilations()
         call = work.build()
@@ -227,7 +227,7 @@ class Session:
             readings["peak_bytes"] = self._peak_bytes(once)
         else:
             once()
-        if request.keep and usage.seconds > DEAR_SECONDS / 2:
+        if request.keep and usage.seconds > SLOW_CALL_SECONDS / 2:
             self._kept.append((results, self._draw))
         reply = m.Called(
             usage=usage,
@@ -271,7 +271,7 @@ class Session:
         self._timer.call = self._runnable.refill(request.draw)
         self._draw = request.draw
         if self._untouched:
-            self._untouched = Untouched(self._runnable)
+            self._untouched = ReadOnlyGuard(self._runnable)
         return m.Done()
 
     @answer.register
@@ -359,7 +359,7 @@ class Session:
         with self._keeping_results():
             blocks = measure()
         after = Usage.now(self._timer.calls)
-        if blocks[-1].per_call < DEAR_SECONDS / 2:
+        if blocks[-1].per_call < SLOW_CALL_SECONDS / 2:
             self._kept.clear()
         return m.Timed(
             blocks=blocks,

@@ -14,7 +14,7 @@ from xbench.stats.samples import LONG_SECONDS, TimedBlock
 
 WARM_UP_SECONDS = 0.003
 # A call this long is not made again only to warm up, or to watch its memory.
-DEAR_SECONDS = 0.1
+SLOW_CALL_SECONDS = 0.1
 # Shorter calls are timed in blocks of this length, so that reading the clock costs them nothing.
 BLOCK_SECONDS = 0.0001
 _LONGEST_WARM_UP_SECONDS = 0.15
@@ -40,7 +40,7 @@ def block_calls(seconds_per_call: float, block_seconds: float = BLOCK_SECONDS) -
 
 
 @contextmanager
-def without_collection() -> Iterator[None]:
+def gc_disabled() -> Iterator[None]:
     """Turn Python's garbage collector off, as it would charge one call for the garbage of
     thousands."""
     was_enabled = gc.isenabled()
@@ -73,7 +73,7 @@ class Timer:
 
     def loop(self, blocks: int, calls: int) -> list[float]:
         """Time `blocks` blocks of `calls` calls each, and return the seconds of each block."""
-        with without_collection():
+        with gc_disabled():
             return [self._block(calls) for _ in range(blocks)]
 
     def single_calls(self, calls: int, untimed: int) -> list[float]:

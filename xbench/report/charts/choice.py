@@ -1,4 +1,4 @@
-"""Run-times: speed against error."""
+"""Charts the speed of each run-time against the error of its output."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -6,7 +6,7 @@ from dataclasses import replace
 from xbench.report.charts.canvas import COLOURS, Area, Chart, target_keys
 from xbench.report.charts.frames import PLANE_HEIGHT, plane_axes
 from xbench.report.charts.scales import ERROR, FLOPS
-from xbench.report.choice import error_of, forward_rows, is_choice, is_lowered
+from xbench.report.choice import error_of, forward_rows, is_choice, is_lower_precision
 from xbench.report.view import View
 from xbench.results.schema import Row
 from xbench.stats.intervals import Estimate
@@ -40,7 +40,7 @@ def _chart(view: View, title: str, rows: Sequence[Row]) -> Chart:
             colour=COLOURS[
                 frameworks.index(view.targets[row["target"]]["framework"]) % len(COLOURS)
             ],
-            hollow=is_lowered(row),
+            hollow=is_lower_precision(row),
         )
         for row in rows
     ]

@@ -22,7 +22,8 @@ def gap_charts(view: View, benchmark: BenchmarkView) -> Iterator[Chart]:
     unfinished = "" if view.document["complete"] else " Rows not yet measured have no bar."
     for rival in view.rivals:
         gap = find_gap(benchmark, view.baseline, rival, _MAX_BARS)
-        if not gap:
+        # A chart of one layer alone would only repeat that layer's row.
+        if not gap or (len(gap.by_layer) == 1 and gap.unexplained is None):
             continue
         pair = f"{view.title(rival)} minus {view.title(view.baseline)}"
         sides = [
@@ -40,8 +41,9 @@ def _caption(gap: TimeGap) -> str:
         return f"{text} There is no valid time of the whole network to set against them."
     text += " “Not in the layers” is the rest: fusion, overhead, any optimizer, and noise."
     if gap.left_out:
-        text += f" It includes {gap.left_out} layer(s) without a valid time in both targets."
-    return text.replace(" 1 layer(s)", " 1 layer").replace("(s)", "s")
+        layers = "1 layer" if gap.left_out == 1 else f"{gap.left_out} layers"
+        text += f" It includes {layers} without a valid time in both targets."
+    return text
 
 
 def _signed(seconds: float) -> str:

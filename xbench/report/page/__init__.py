@@ -1,1 +1,1 @@
-"""A result as HTML: one self-contained page, or a table in a notebook."""
+"""The HTML report: one offline page for a result."""

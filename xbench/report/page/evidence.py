@@ -1,4 +1,4 @@
-"""The tables that let a reader check a result: samples, checks, machine and settings."""
+"""Builds the tables that let a reader verify a result: samples, checks, machine and settings."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -31,7 +31,8 @@ def _check(row: Row) -> str:
 
 
 def _distinct(rows: Sequence[Row]) -> list[tuple[Row, int]]:
-    """Equal layers were timed once. Return the first row of each, and how many there are."""
+    """Return the first row of each set of equal layers, which were timed once, and the set's
+    size."""
     groups: dict[object, list[Row]] = {}
     for row in rows:
         groups.setdefault((row["key"], row["target"], row["seconds"], row["message"]), []).append(
@@ -118,7 +119,7 @@ def checks_table(view: View) -> Table:
 
 
 def cost_tables(view: View) -> tuple[Table | None, Table | None]:
-    """Memory and compile time: of the headline rows, and of all."""
+    """Return two tables of memory and compile time: for each benchmark's main rows, and for all."""
 
     def table(rows: Sequence[Row]) -> Table | None:
         timed = [row for row in rows if row["status"] == "ok"]
@@ -145,7 +146,8 @@ def _flat(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, st
 
 
 def settings_tables(view: View) -> list[Table]:
-    """Those that differ between the targets, and those that they share."""
+    """Return a table of the settings that differ between targets, and one of the shared
+    settings."""
     own = [
         {
             "target": target.get("full_id", target["id"]),

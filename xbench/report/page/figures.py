@@ -1,4 +1,4 @@
-"""A chart as SVG inside a page, where it takes the page's colours."""
+"""Draws charts as inline SVG, in the colours of the page's light or dark theme."""
 
 import re
 from xml.etree import ElementTree
@@ -25,7 +25,7 @@ _XLINK = "{http://www.w3.org/1999/xlink}href"
 
 
 class Figures:
-    """The charts of one page. They share style rules, which halves their size."""
+    """Draws the charts of one page. The charts share style rules, which halves their size."""
 
     def __init__(self) -> None:
         self._classes: dict[str, str] = {}
@@ -53,6 +53,7 @@ class Figures:
         return Markup(ElementTree.tostring(root, encoding="unicode"))
 
     def _tidy(self, element: Element) -> None:
+        """Shorten an SVG element, and move its inline style into a shared CSS class."""
         element.tag, element.tail = element.tag.rpartition("}")[2], None
         if element.tag != "text":
             element.text = None
@@ -70,7 +71,7 @@ class Figures:
                 attributes["class"] = self._classes.setdefault(style, f"s{len(self._classes)}")
 
     def style_sheet(self) -> Markup:
-        """Of the charts drawn so far."""
+        """Return the CSS rules that the charts drawn so far need."""
         return Markup("\n".join(f".{n}{{{_themed(style)}}}" for style, n in self._classes.items()))
 
 

@@ -1,4 +1,4 @@
-"""A result in a notebook: its table as HTML, and its rows as a DataFrame."""
+"""Shows a result in a notebook, as an HTML table or as a DataFrame."""
 
 from copy import deepcopy
 from typing import Any

@@ -1,4 +1,4 @@
-"""One self-contained page for a result, with the history if there are several."""
+"""Renders a result as one self-contained HTML page."""
 
 from base64 import b64encode
 from collections.abc import Sequence
@@ -22,6 +22,8 @@ from xbench.report.view import View
 from xbench.results.schema import Document
 
 _MOST_HISTORY_CHARTS = 200
+# With more rows than this in its tables of layers, a page lays out only what is near the screen.
+_LARGE_PAGE_ROWS = 500
 
 
 def _asset(name: str) -> Markup:
@@ -29,6 +31,7 @@ def _asset(name: str) -> Markup:
 
 
 def render_page(documents: Sequence[Document], style: Style) -> str:
+    """Return the page for the newest result. Several results add charts of their history."""
     history = find_history(documents) if len(documents) > 1 else None
     view = View(history.runs[-1] if history else documents[0])
     selection, figures = ChartSelection(view), Figures()
@@ -53,6 +56,7 @@ def render_page(documents: Sequence[Document], style: Style) -> str:
         "samples": of_kind("samples"),
     }
     content = content_of(view, style)
+    tables = list(layer_tables(view, style)) if content.sections else []
     script = _asset("page.js")
     return template("page.html").render(
         document=view.document,
@@ -63,7 +67,8 @@ def render_page(documents: Sequence[Document], style: Style) -> str:
         runs=evidence.runs_table(history.runs) if history else None,
         pictures=pictures,
         notes=selection.notes,
-        layer_tables=list(layer_tables(view, style)) if content.sections else [],
+        layer_tables=tables,
+        is_large=sum(len(table.first_rows) for table in tables) > _LARGE_PAGE_ROWS,
         devices=device_grids(view, everything=True),
         cost_tables=evidence.cost_tables(view) if content.sections else (None, None),
         checks=evidence.checks_table(view),

@@ -1,4 +1,4 @@
-"""Grids as tables that a page can sort, filter and fold."""
+"""Turns the report's tables into HTML tables that a reader can sort, filter and fold."""
 
 import re
 from collections import Counter
@@ -32,32 +32,38 @@ _TONES: dict[str, str] = {
 
 
 class TableEntry(NamedTuple):
+    """One cell of an HTML table."""
+
     text: str
-    # What it is sorted by, if it is a number.
+    # The number that the cell is sorted by; empty for text.
     value: str
     classes: str
 
 
 @dataclass(frozen=True)
 class TableRow:
+    """One row of an HTML table, which may be a group of further rows."""
+
     label: str
     entries: Sequence[TableEntry]
     depth: int = 0
     strong: bool = False
-    # None unless it is a group.
+    # Whether the group starts folded. None for a row that is no group.
     folded: bool | None = None
-    # Its whole path, and its op. The filter looks in these.
+    # The filter searches the layer's whole path and its op.
     name: str = ""
     op: str = ""
-    # The name of an earlier row that it was timed with.
+    # The name of an earlier, equal layer, with which this one was timed.
     repeats: str = ""
-    # Lines that it shows on request.
+    # Lines of text that show when the reader opens the row.
     more: Sequence[str] = ()
     passages: Sequence[Passage] = ()
 
 
 @dataclass(frozen=True)
 class Table:
+    """An HTML table: its headings, its sortable rows and the sums below them."""
+
     grid: Grid
     body: Sequence[TableRow]
     # Sums, which stay below whatever the order.
@@ -69,7 +75,7 @@ class Table:
 
     @property
     def first_rows(self) -> list[TableRow]:
-        """Those that show before anything is unfolded, also where scripts do not run."""
+        """The rows that show before any group is unfolded, also in a browser without scripts."""
         found, hidden_below = [], inf
         for row in self.body:
             if row.depth <= hidden_below:
@@ -83,13 +89,13 @@ class Table:
 
     @property
     def groups(self) -> list[tuple[str, int]]:
-        """Each heading over several columns, with their number."""
+        """Each heading that spans several columns, with the number of those columns."""
         names = [column.group for column in self.grid.columns]
         return [(name, len(list(same))) for name, same in groupby(names)] if any(names) else []
 
 
 def _value(text: str) -> float | None:
-    """The number that a cell starts with, in its base unit."""
+    """Return the number that a cell's text starts with, in its base unit, such as seconds."""
     number = _NUMBER.match(text)
     if not number:
         return None
@@ -107,7 +113,7 @@ def _entry(column: Column, index: int) -> TableEntry:
 
 
 def _with_one_heading_line(grid: Grid) -> Grid:
-    """Unless a heading spans columns, two lines are only the terminal's way to save width."""
+    """Join each column's two heading lines into one, unless a heading spans several columns."""
     groups = [column.group for column in grid.columns if column.group]
     if len(set(groups)) < len(groups):
         return grid
@@ -133,6 +139,7 @@ def table_of(grid: Grid) -> Table:
 
 
 def _open_depth(lines: Sequence[Line]) -> int:
+    """Return how many levels of groups can start unfolded without making the table too long."""
     counts, depth = Counter(line.depth for line in lines), 1
     while depth in counts and sum(counts[d] for d in range(depth + 1)) <= _MOST_OPEN_LINES:
         depth += 1
@@ -145,7 +152,7 @@ def _op(line: Line) -> str:
 
 
 def layer_tables(view: View, style: Style) -> Iterator[Table]:
-    """They hold every layer; `style.depth` says only which groups start folded."""
+    """Yield tables that hold every layer. `style.depth` only decides which groups start folded."""
     explained = {id(row): passage for row, passage in explanations(view)}
 
     def passages(line: Line) -> list[Passage]:

@@ -1,4 +1,4 @@
-"""The templates, set up so that whatever a result holds comes out as plain text."""
+"""Loads the HTML templates, set up so that text from a result is never read as markup."""
 
 import gzip
 from base64 import b64encode
@@ -8,7 +8,7 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 from markupsafe import Markup
 
-from xbench.report.explanations import PASTE
+from xbench.report.explanations import PASTE_PROMPT
 from xbench.report.numbers import printable
 from xbench.report.page.tables import MOST_SHOWN_ROWS, table_of
 
@@ -31,6 +31,6 @@ def template(name: str) -> Template:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.globals.update(paste=PASTE, table_of=table_of, most_rows=MOST_SHOWN_ROWS)
+    environment.globals.update(paste=PASTE_PROMPT, table_of=table_of, most_rows=MOST_SHOWN_ROWS)
     environment.filters["compressed"] = _compressed
     return environment.get_template(name)

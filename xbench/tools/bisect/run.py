@@ -9,7 +9,7 @@ from time import monotonic
 from typing import Any, cast
 
 from xbench.engine.options import Options
-from xbench.engine.resume import require_same_setting, undamaged
+from xbench.engine.resume import refusing_damage, require_same_setting
 from xbench.engine.run import Run
 from xbench.engine.setup import as_flags
 from xbench.engine.startup import Listener
@@ -23,7 +23,7 @@ from xbench.results.schema import MEASURED_FIELDS, Bisection, Document, PairResu
 from xbench.results.storage import new_result_path, read_document, require_writable, write_document
 from xbench.tools.bisect.histories import Commits, Releases, RevisionHistory
 from xbench.tools.bisect.pairs import read_pair
-from xbench.tools.bisect.search import BisectionSearch, RaceKind, Unusable
+from xbench.tools.bisect.search import BisectionSearch, RaceKind, UnusableRevision
 
 _DEFAULT_THRESHOLD = "10%"
 _OWN_OPTIONS = ("source", "from", "to", "package", "fail_above", "budget")
@@ -83,7 +83,7 @@ class Bisect:
             )
             try:
                 state["findings"] = search.run()
-            except Unusable as unusable:
+            except UnusableRevision as unusable:
                 option = "--from" if unusable.revision == state["revisions"][0] else "--to"
                 raise InputError(
                     f"{option} {history.title(unusable.revision)} cannot be used: {unusable.cause}"
@@ -121,7 +121,7 @@ class Bisect:
         return Run(self._history.set_up(revisions, effort, pool), self._listener).execute()
 
     def _run_pair(self, before: str, after: str, race_kind: RaceKind) -> Document:
-        """Time two revisions against each other. Raises Unusable if either also fails alone."""
+        """Time two revisions against each other. Raises UnusableRevision if either also fails alone."""
         pool = None if race_kind == "confirming" else self._pool
         try:
             document = self._run([before, after], self._effort(race_kind), pool)
@@ -140,9 +140,9 @@ class Bisect:
         try:
             rows = self._run([revision], {"rounds": 1}, self._pool)["rows"]
         except InputError as error:
-            raise Unusable(revision, str(error)) from None
+            raise UnusableRevision(revision, str(error)) from None
         if not any(row["status"] == "ok" for row in rows):
-            raise Unusable(revision, f"{rows[0]['status']}: {rows[0]['message']}")
+            raise UnusableRevision(revision, f"{rows[0]['status']}: {rows[0]['message']}")
 
     def _last_run(self) -> Document:
         """Time the tried revisions together for the result, as ratios hold only within one run."""
@@ -216,7 +216,7 @@ def _read_for_resume(file: str, request: Mapping[str, Any]) -> Document:
     for name, value in request.items():
         if state["request"].get(name) != value:
             raise InputError(f"{file}: it was begun with another {name}; give --resume alone")
-    with undamaged(file):
+    with refusing_damage(file):
         _new_state(state["request"])
     if not (document["complete"] or Path(state["folder"] or ".").is_dir()):
         raise InputError(f"{file}: it was begun in {state['folder']}, which is gone; begin anew")

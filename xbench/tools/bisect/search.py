@@ -13,7 +13,7 @@ RaceKind = Literal["rough", "careful", "confirming"]
 _INITIAL_SPLITS = 2
 
 
-class Unusable(Exception):
+class UnusableRevision(Exception):
     """Raised when a commit or a release does not import or does not run."""
 
     def __init__(self, revision: str, cause: str) -> None:
@@ -34,7 +34,7 @@ class BisectionSearch:
     skipped: dict[str, str]
 
     def run(self) -> list[BisectFinding]:
-        """Return the changes found, oldest first. Raises Unusable if the first or the last revision
+        """Return the changes found, oldest first. Raises UnusableRevision if the first or the last revision
         cannot run."""
         first, last = 0, len(self.revisions) - 1
         while True:
@@ -42,7 +42,7 @@ class BisectionSearch:
                 self._compare(first, last, "rough")
                 steps = self._search_range(first, last, _INITIAL_SPLITS)
                 return self._with_gradual_changes(steps)
-            except Unusable as unusable:
+            except UnusableRevision as unusable:
                 if unusable.revision in (self.revisions[first], self.revisions[last]):
                     raise
                 self.skipped[unusable.revision] = unusable.cause

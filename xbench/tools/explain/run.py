@@ -22,7 +22,7 @@ from xbench.spec.targets import Target
 from xbench.tools.explain.choice import Question
 from xbench.tools.explain.findings import findings
 from xbench.tools.explain.recording import kernel_totals, warn, warn_if_environment_changed
-from xbench.tools.explain.study import Student, Study
+from xbench.tools.explain.study import Study, StudyRunner
 from xbench.workloads.suite.plan import plan
 
 
@@ -76,7 +76,9 @@ class Explainer:
                 rows = [row for row in (question.row, question.other) if row]
                 name = row_name(question.row, with_benchmark=True)
                 seconds = {row["target"]: row["seconds"] or 0.0 for row in rows}
-                student = Student(trials, name, seconds, lambda text: listener.progress(text, None))
+                student = StudyRunner(
+                    trials, name, seconds, lambda text: listener.progress(text, None)
+                )
                 study = student.study(case, [self._targets[row["target"]] for row in rows])
                 self._store(study, question, trials)
 

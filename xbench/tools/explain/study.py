@@ -93,7 +93,7 @@ class Study:
         return len(self.targets) > 1 and self.whole.ok and self.whole.ratio.is_gap
 
 
-class Student:
+class StudyRunner:
     """Measures one row again to explain its time: it profiles the row, splits backward into its two
     gradients, and runs experiments."""
 

@@ -65,8 +65,9 @@ def class_source(
     for owner, body in reversed(layers):
         bases = f"({name})" if name else ""
         name = linker.fresh(owner.__name__)
-        decorator = linker.require("from dataclasses import dataclass")
-        mark = f"@{decorator}\n" if is_dataclass(owner) else ""
+        mark = ""
+        if is_dataclass(owner):
+            mark = f"@{linker.require('from dataclasses import dataclass')}\n"
         node = ast.parse(f"{mark}class {name}{bases}: pass").body[0]
         assert isinstance(node, ast.ClassDef)
         node.body = body or node.body

@@ -12,7 +12,7 @@ from xbench.engine.startup import Listener, start_up
 from xbench.engine.workers.client import Client, Failure
 from xbench.engine.workers.environment import settings_of, target_variables
 from xbench.engine.workers.fleet import require_all
-from xbench.errors import InputError
+from xbench.errors import InputError, all_names
 from xbench.results.overwriting import SCRIPT_OPENING
 from xbench.results.schema import Document, Row
 from xbench.spec.user_code import package_root
@@ -185,7 +185,7 @@ class _ScriptWriter:
         body = "\n\n\n".join([*contenders, f"CONTENDERS = [\n{''.join(self._listed)}]\n{driver}"])
         used = [m for m in _STANDARD_MODULES if re.search(rf"(?<![\w.]){m}\.\w", body)]
         head = [
-            f'{SCRIPT_OPENING} It needs your own code, and {" and ".join(frameworks)}."""',
+            f'{SCRIPT_OPENING} It needs your own code, and {all_names(list(frameworks))}."""',
             comment([*notes, _VALUES_NOTE]),
             "\n".join([*(f"import {module}" for module in used), _IMPORTS]),
         ]

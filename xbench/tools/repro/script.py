@@ -9,6 +9,7 @@ from types import ModuleType
 
 from xbench.engine import calibration
 from xbench.engine.workers.timing import Timer
+from xbench.errors import all_names
 from xbench.lowering.backend import Backend
 from xbench.lowering.case import Case
 from xbench.lowering.codegen import Code, Kernels, generate
@@ -84,7 +85,7 @@ if __name__ == '__main__':
 
 
 @dataclass(frozen=True)
-class Circumstances:
+class ScriptContext:
     """Holds what a repro script keeps of its run: notes, environment variables, CPUs and whether
     the cache was flushed."""
 
@@ -97,7 +98,7 @@ class Circumstances:
 
 
 def write_script(
-    case: Case, backend: Backend, adapter: Adapter, plugins: Plugins, context: Circumstances
+    case: Case, backend: Backend, adapter: Adapter, plugins: Plugins, context: ScriptContext
 ) -> str:
     """Return the source of a standalone script that times the case. Raises Unsupported or
     NotPortable."""
@@ -130,7 +131,7 @@ class _Script:
         # Statements that name a kernel, and can run only once the adapter is there.
         self._kernel_assignments: list[str] = []
 
-    def write(self, case: Case, context: Circumstances) -> str:
+    def write(self, case: Case, context: ScriptContext) -> str:
         linker = self._linker
         settings = self._adapter.settings
         calls = self._call(case, "build")
@@ -156,7 +157,7 @@ class _Script:
         )
         start = _START.format(
             opening=SCRIPT_OPENING,
-            packages=" and ".join(linker.packages),
+            packages=all_names(list(linker.packages)),
             notes=comment(context.notes),
             variables="".join(f"    {k!r}: {v!r},\n" for k, v in context.variables.items()),
             cpus=list(context.cpus[: settings.threads]),

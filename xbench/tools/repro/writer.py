@@ -24,7 +24,7 @@ from xbench.results.schema import Document, Row
 from xbench.spec.targets import Target
 from xbench.tools.repro.notes import measured, versions
 from xbench.tools.repro.scopes import NotPortable
-from xbench.tools.repro.script import Circumstances, write_script
+from xbench.tools.repro.script import ScriptContext, write_script
 from xbench.workloads.suite.plan import plan
 
 
@@ -107,7 +107,7 @@ def _answer(document: Document, cache: str) -> dict[str, Any]:
     backend = Backend.load(run.target.framework, run.plugins, run.target.variants)
     adapter = backend.adapter_class(settings_of(run.target, cache))
     warnings = list(_warnings(document, adapter.describe().get("version")))
-    context = Circumstances(
+    context = ScriptContext(
         notes=[*_notes(document, row), *warnings],
         # The cache only spared later rounds their compiling, and is gone with the run.
         variables={name: value for name, value in run.variables.items() if cache not in value},

@@ -23,7 +23,7 @@ from xbench.workloads.code.weights.matching import WeightSet
 from xbench.workloads.code.weights.ported import CommonWeights
 
 
-class Dropped(Exception):
+class ContenderFailed(Exception):
     """Raised when a contender's worker fails during a check. The error names the contender, which
     may be the baseline and not the one that was being checked."""
 
@@ -57,7 +57,7 @@ class Contender:
     ported: CommonWeights | None = None
     # The first ported weight that name and shape matching would give other values, which points to
     # a mistake in the port.
-    first_moved: str | None = None
+    first_suspect_weight: str | None = None
     # The baseline's state arrays for which this contender has no counterpart.
     lacks_state: list[str] = field(default_factory=list)
     # Whether it has passed the check on other weights or in a wider dtype, before any timed call.
@@ -130,7 +130,7 @@ class Contender:
             reply = self.client.ask(SideRun(case={"trial": trial.model_dump()}, calls=1))
         except Failure as failure:
             if not trial.tentative:
-                raise Dropped(self, failure) from None
+                raise ContenderFailed(self, failure) from None
             self.recover()
             raise Unsupported(str(failure)) from None
         return Results.unpacked(take_arrays(reply.arrays))
@@ -146,14 +146,16 @@ class Contender:
         try:
             return self.client.ask(Trace(trial=trial, activate=activate or []))
         except Failure as failure:
-            raise Dropped(self, failure) from None
+            raise ContenderFailed(self, failure) from None
 
     def widest(self, trial: Trial | None = None, **changes: Any) -> Trial:
         """Return a trial that runs eagerly in the widest dtype that the contender supports."""
         return (trial or self.trial).but(eager=True, precision=self.precision, **changes)
 
 
-def able(contenders: Sequence[Contender], phase: Phase = Phase.FORWARD) -> list[Contender]:
+def working_contenders(
+    contenders: Sequence[Contender], phase: Phase = Phase.FORWARD
+) -> list[Contender]:
     """Return the contenders that have not failed in `phase`. The first is the check's baseline."""
     return [contender for contender in contenders if not contender.failure(phase)]
 

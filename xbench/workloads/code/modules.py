@@ -10,7 +10,7 @@ from xbench.graph.phase import Phase
 from xbench.ops.base import Shape
 from xbench.verify.tolerance import tolerance
 from xbench.workloads.code.check.diagnosis import agree, floats
-from xbench.workloads.code.contender import Contender, Dropped, able
+from xbench.workloads.code.contender import Contender, ContenderFailed, working_contenders
 from xbench.workloads.code.trial import ModuleCall
 
 
@@ -118,12 +118,14 @@ def paired_modules(contenders: Sequence[Contender], checked: bool) -> list[Modul
     """Return the modules to time: all those of the first contender, paired with their counterparts,
     and the unpaired innermost modules of the others. Unless `checked`, equal paths also pair."""
     modules: list[Module] = []
-    limit = 4 * max((tolerance(one.precision) for one in able(contenders)), default=0.0)
+    limit = 4 * max(
+        (tolerance(one.precision) for one in working_contenders(contenders)), default=0.0
+    )
     limit = max(limit, 4 * tolerance("float32"))
-    for contender in able(contenders):
+    for contender in working_contenders(contenders):
         try:
             uses = _uses(contender)
-        except Dropped as dropped:
+        except ContenderFailed as dropped:
             contender.fail(Phase.FORWARD, dropped.failure)
             continue
         free = list(uses)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from xbench.engine.resume import reopened, stored_setup, undamaged
+from xbench.engine.resume import refusing_damage, reopened, stored_setup
 from xbench.engine.setup import Setup
 from xbench.errors import InputError
 from xbench.results.schema import Document
@@ -125,7 +125,7 @@ def _set_up_again(
     assert earlier.previous
     race = earlier.previous["options"]["race"]
     refusal = f"{name}: {problem}"
-    with undamaged(name):
+    with refusing_damage(name):
         folder, digests, specs = race["folder"], race["digests"], list(race["specs"])
     fix = "restore that, or start a new race"
     if change := first_change(race.get("files", {})):

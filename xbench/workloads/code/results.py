@@ -54,11 +54,11 @@ class _Attributes(dict[str, Any]):
         return self[name] if name in self else super().__getattribute__(name)
 
 
-def rebuilt(node: ResultNode, value_of: Callable[[ResultNode], Any]) -> Any:
+def rebuild_result(node: ResultNode, value_of: Callable[[ResultNode], Any]) -> Any:
     """Build the nested value that `node` describes, calling `value_of` for each leaf in order."""
     if node.is_leaf:
         return value_of(node)
-    items = {key: rebuilt(item, value_of) for key, item in node.items.items()}
+    items = {key: rebuild_result(item, value_of) for key, item in node.items.items()}
     if node.kind == "named tuple":
         return namedtuple("Result", items, rename=True)(*items.values())
     if node.kind in ("list", "tuple"):

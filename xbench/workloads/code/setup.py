@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from xbench.engine.setup import Setup, command_line, require_cpus, require_rivals
+from xbench.engine.setup import Setup, command_line, require_cpus, require_two_targets
 from xbench.engine.workers.pool import ServerPool
 from xbench.host import scratch
 from xbench.plugin.discovery import Plugins
@@ -80,7 +80,7 @@ def race_of(
     sources = [entry.source.where or None for entry in entries]
     read = [*sources, options.args, options.compare_by, options.data, *plugins.files]
     require_replaceable(options.output, Kind.RESULT, read)
-    require_rivals(options, len(entries))
+    require_two_targets(options, len(entries))
     points_of(given.sweep)
     if (options.input or options.tensor) and "batch" not in given.sweep:
         from_shapes(given.inputs, given.tensors, options.data, options.batch)

@@ -12,7 +12,7 @@ from xbench.graph.dtypes import DTYPES
 from xbench.graph.phase import Phase
 from xbench.lowering.faults import Fault
 from xbench.plugin.framework import EAGER
-from xbench.workloads.code.contender import Contender, able
+from xbench.workloads.code.contender import Contender, working_contenders
 from xbench.workloads.code.id_ranges import with_id_limits
 from xbench.workloads.code.trial import Loaded, LoadModel, Survey, Surveyed, Trace, Trial
 from xbench.workloads.code.weights.matching import identity_match
@@ -72,7 +72,7 @@ class Surveyor:
     def _settle_modes(self, inference: bool) -> None:
         """Choose training or inference mode for each contender. A model that holds modes of its own
         keeps them, and any other follows the first model that does."""
-        loaded = [contender.loaded for contender in able(self.contenders)]
+        loaded = [contender.loaded for contender in working_contenders(self.contenders)]
         only_infers = any(not (one.training or one.holds_modes) for one in loaded)
         usual = next((one.training for one in loaded if one.holds_modes), True)
         for contender in self.contenders:
@@ -85,15 +85,15 @@ class Surveyor:
         self._survey_forward()
         _refuse_bad_input(self.contenders)
         self._trace_models()
-        if lead := next(iter(able(self.contenders)), None):
-            arguments = with_id_limits(lead, able(self.contenders))
+        if lead := next(iter(working_contenders(self.contenders)), None):
+            arguments = with_id_limits(lead, working_contenders(self.contenders))
             if arguments != lead.trial.arguments:
                 for contender in self.contenders:
                     contender.change(arguments=arguments)
                 self._survey_forward()
 
     def _survey_forward(self) -> None:
-        waiting = able(self.contenders)
+        waiting = working_contenders(self.contenders)
         replies = ask_together({c.client: Survey(trial=c.trial.but(eager=True)) for c in waiting})
         for contender in waiting:
             reply = replies[contender.client]
@@ -124,7 +124,11 @@ class Surveyor:
         self._warnings.append(f"{contender.id} runs on {framework}:{EAGER}: {cause}.")
 
     def _trace_models(self) -> None:
-        models = [contender for contender in able(self.contenders) if contender.weights.described]
+        models = [
+            contender
+            for contender in working_contenders(self.contenders)
+            if contender.weights.described
+        ]
         replies = ask_together({c.client: Trace(trial=c.trial) for c in models})
         for contender in models:
             reply = replies[contender.client]
@@ -136,7 +140,7 @@ class Surveyor:
 
     def call_step(self) -> bool:
         """Try a training step of each contender, and return whether the race has step rows."""
-        contenders = able(self.contenders)
+        contenders = working_contenders(self.contenders)
         errors = []
         if not contenders:
             return _has_variables(self.contenders[0])

@@ -15,7 +15,7 @@ from xbench.workloads.code.results import FrozenModel, ResultNode
 # in a norm. "reordered" values are the usual ones in another order; they need not be valid, so code
 # is compared only with itself on them.
 Draw = Literal["usual", "new", "wide", "small", "reordered"]
-SMALL = 1 / 8
+SMALL_SCALE = 1 / 8
 
 
 class Operand(FrozenModel):

@@ -20,7 +20,7 @@ from xbench.workloads.code.check.counterparts import pair_outputs
 from xbench.workloads.code.check.proof import Proof
 from xbench.workloads.code.check.rules import Rules
 from xbench.workloads.code.check.timed import RaceChecker
-from xbench.workloads.code.contender import Contender, able
+from xbench.workloads.code.contender import Contender, working_contenders
 from xbench.workloads.code.entries import CodeEntry
 from xbench.workloads.code.loading import find_code
 from xbench.workloads.code.modules import paired_modules
@@ -166,7 +166,7 @@ class CodeWorkload(Workload):
         surveyor = Surveyor(as_written, trial, fixed_modes, warnings)
         surveyor.load(self.dtype, benchmark.arguments.dtype, inference)
         surveyor.call_forward()
-        if contenders := able(surveyor.contenders):
+        if contenders := working_contenders(surveyor.contenders):
             require_known(options.names, contenders)
             pair_outputs(contenders, rules)
         train = not inference and surveyor.call_step()

@@ -17,12 +17,12 @@ from xbench.engine.workers import messages as m
 from xbench.engine.workers.arrays import take_arrays
 from xbench.engine.workers.client import Client, Failure
 from xbench.engine.workers.memory import release_free_memory
-from xbench.engine.workers.timing import DEAR_SECONDS
+from xbench.engine.workers.timing import SLOW_CALL_SECONDS
 from xbench.errors import Unsupported, one_line
 from xbench.graph.values import Draw
 from xbench.lowering.case import Case
 from xbench.spec.targets import Target
-from xbench.verify.oracle import Observation, Seen
+from xbench.verify.oracle import Observation, PassedCall
 from xbench.verify.tolerance import Outcome, tolerance
 from xbench.workloads.suite.checks.base import Check
 from xbench.workloads.suite.checks.choice import (
@@ -161,7 +161,7 @@ class SuiteChecker(Checker):
         for side, reply in replies.items():
             with self._recording_errors(side):
                 outcome = checks.of(cases[side]).judge(
-                    [take_arrays(reply.arrays)], _is_coarse(side)
+                    [take_arrays(reply.arrays)], _has_tf32_limits(side)
                 )
                 if outcome.failure:
                     raise self._failure(side, outcome, 1, "wide")
@@ -170,7 +170,7 @@ class SuiteChecker(Checker):
     def _recording_errors(self, side: Side[Case]) -> Iterator[None]:
         """Turn any error in checking one target, including the reference's, into its row's
         failure."""
-        with side.failing_alone():
+        with side.catching_failure():
             try:
                 yield
             except Unsupported as reason:
@@ -211,7 +211,7 @@ class SuiteChecker(Checker):
         """Make a case's first calls, and check them. With `vary` they are the first pass over the
         shapes: each shape has its own check, and `last` is that of the last shape."""
         client, record = self._clients[side.target.id], side.record
-        tf32 = _is_coarse(side)
+        tf32 = _has_tf32_limits(side)
         shapes = side.case.at_each_shape
         first = self._first_call(side, built, _shown(last))
         seconds = record.readings["first_call_seconds"] or 0.0
@@ -233,7 +233,9 @@ class SuiteChecker(Checker):
         record.check_error = max(errors, default=None)
         if tf32 and not side.target.tf32 and max(errors, default=0) > tolerance("float32"):
             record.flags.add("coarse")
-        record.passed = {"usual": Seen(first.checksum, observed[0] if check.summarized else {})}
+        record.passed = {
+            "usual": PassedCall(first.checksum, observed[0] if check.summarized else {})
+        }
         if side.case.varied:
             record.readings.setdefault("first_pass_seconds", seconds)
             record.readings.setdefault("compilations", first.compilations)
@@ -265,7 +267,7 @@ class SuiteChecker(Checker):
         client = self._clients[side.target.id]
         draw = second_draw(side.case)
         client.ask(m.Refill(draw=draw))
-        is_slow = side.first and side.first.seconds > DEAR_SECONDS
+        is_slow = side.first and side.first.seconds > SLOW_CALL_SECONDS
         if is_slow and draw == "new" and not side.case.files:
             return  # The timed calls get these values, and the last of them is checked.
         show = _shown(checks.of(side.case))
@@ -279,18 +281,20 @@ class SuiteChecker(Checker):
         self._judge_later(side, checks.of(side.case, reply.draw), reply, side.record.passed)
 
     def _judge_later(
-        self, side: Side[Case], check: Check, reply: m.Called, passed: dict[Draw, Seen]
+        self, side: Side[Case], check: Check, reply: m.Called, passed: dict[Draw, PassedCall]
     ) -> None:
         """Check a call after the first. Raise Failure if it is wrong, or else add it to
         `passed`."""
         observed = take_arrays(reply.arrays)
-        outcome = check.judge_later(observed, reply.checksum, passed, _is_coarse(side))
+        outcome = check.judge_later(observed, reply.checksum, passed, _has_tf32_limits(side))
         # Wide inputs may be more than a dtype can take, and the usual ones have passed.
         if outcome.failure or (outcome.doubt and reply.draw != "wide"):
             raise self._failure(
                 side, _with_shape_in_message(outcome, check.case), reply.number, reply.draw
             )
-        passed.setdefault(reply.draw, Seen(reply.checksum, observed if check.summarized else {}))
+        passed.setdefault(
+            reply.draw, PassedCall(reply.checksum, observed if check.summarized else {})
+        )
 
     def _record_outcome(self, side: Side[Case], outcome: Outcome, call: int | None = None) -> None:
         """Store a check's outcome in the row's record, and raise Failure unless the check
@@ -302,7 +306,7 @@ class SuiteChecker(Checker):
             raise self._failure(side, outcome, call)
 
 
-def _is_coarse(side: Side[Case]) -> bool:
+def _has_tf32_limits(side: Side[Case]) -> bool:
     """Return whether a row is checked with TF32's looser limits.
 
     Besides TF32 targets, this covers a float32 5×5 convolution on an accelerator: an autotuner may

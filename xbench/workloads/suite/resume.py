@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any, cast
 
 from xbench.engine.options import Options
-from xbench.engine.resume import reopened, undamaged
+from xbench.engine.resume import refusing_damage, reopened
 from xbench.engine.setup import Setup
 from xbench.errors import InputError
 from xbench.graph.benchmark import Benchmark
@@ -24,7 +24,7 @@ def resumed(
     options that belong to another workload."""
     setup, options = reopened(given, other_keys)
     file, document, plugins = str(given.resume), cast(Document, setup.previous), setup.plugins
-    with undamaged(file):
+    with refusing_damage(file):
         benchmarks = [
             decode_benchmark(cast(dict[str, Any], benchmark), plugins.ops)
             for benchmark in document["suite"]["benchmarks"]

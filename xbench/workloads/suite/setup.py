@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from xbench.engine.options import Options
-from xbench.engine.setup import Setup, command_line, require_cpus, require_rivals
+from xbench.engine.setup import Setup, command_line, require_cpus, require_two_targets
 from xbench.errors import InputError, unknown_device
 from xbench.graph.benchmark import Benchmark
 from xbench.graph.device import Device
@@ -58,7 +58,7 @@ def set_up(sources: Sequence[Source], options: Options) -> Setup[SuiteWorkload]:
                 f"target {target.id!r}: a suite's layers say themselves whether they are "
                 "quantized; set `quantize` there, or give the model to `xbench race`"
             )
-    require_rivals(options, len(targets), ", as in --framework torch,torch:compile")
+    require_two_targets(options, len(targets), ", as in --framework torch,torch:compile")
     if here:
         require_cpus(targets)
         require_room(benchmarks, targets)

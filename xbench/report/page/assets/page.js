@@ -5,8 +5,7 @@ const VERDICTS = ["slower", "faster", "unclear", "mismatch", "unsupported", "err
 // By <table>: a promise of its Table.
 const tables = new Map();
 // A large page lays out only the tables and charts that are near the screen.
-const isLarge = document.querySelectorAll("td").length > 8000;
-document.documentElement.classList.toggle("large", isLarge);
+const isLarge = document.documentElement.classList.contains("large");
 
 function labelOf(row) {
   return (row.cells[0].querySelector("summary") ?? row.cells[0]).textContent;
@@ -95,6 +94,12 @@ class Table {
   }
 
   filter(words, flat) {
+    // A table without groups or hidden rows is complete as it was loaded.
+    const isPlain = this.most === Infinity && this.roots.length === this.nodes.length;
+    if (isPlain && !words.length && !this.words.length && flat === this.flat) {
+      fit(this.element);
+      return this.nodes.length;
+    }
     if (words.join() !== this.words.join()) {
       for (const node of this.nodes) node.foldedInFilter = false;
     }

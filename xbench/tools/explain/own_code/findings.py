@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from math import inf
 
-from xbench.errors import first_names
+from xbench.errors import all_names, first_names
 from xbench.plugin.source_lines import Frame
 from xbench.report.numbers import duration
 from xbench.report.source_lines import short_path
@@ -78,7 +78,7 @@ class Narrator:
             )
         patterns = [phrase for _, phrase in _slow_patterns(line, _MIN_SHARE_OF_LINE * line.seconds)]
         if patterns:
-            sentences.append(f"It {_listed(patterns)}")
+            sentences.append(f"It {all_names(patterns)}")
         if line.fused_with:
             others = first_names([self._place(slow, frame) for frame in line.fused_with])
             sentences.append(f"The compiler fused it with {others}, and their time is shared out")
@@ -99,7 +99,7 @@ class Narrator:
         for line in side.lines.values():
             patterns = list(_slow_patterns(line, _MIN_SHARE_OF_CALL * side.seconds))
             if patterns and (side.users_path(line.frame.file), line.frame.line) not in known:
-                text = f"in {side.target} {_listed([phrase for _, phrase in patterns])}."
+                text = f"in {side.target} {all_names([phrase for _, phrase in patterns])}."
                 found.append(self._finding(patterns[0][0], side, line, text))
         yield from found[:_MAX_FACTS]
         if side.share_in_lines < _MIN_SHARE_IN_LINES:
@@ -131,7 +131,3 @@ def _slow_patterns(line: LineCost, min_seconds: float) -> Iterator[tuple[str, st
 
 def _times(count: float) -> str:
     return "once" if round(count) <= 1 else f"{count:,.0f} times"
-
-
-def _listed(texts: Sequence[str]) -> str:
-    return f"{', '.join(texts[:-1])} and {texts[-1]}" if len(texts) > 1 else texts[0]

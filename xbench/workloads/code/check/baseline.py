@@ -18,7 +18,7 @@ from xbench.graph.dtypes import compute_dtype, item_bytes, largest, rounding
 from xbench.lowering.work import OUTPUT
 from xbench.ops.base import Array
 from xbench.verify.deviation import Limit
-from xbench.verify.oracle import Observation, Oracle, OracleComparison, compare
+from xbench.verify.oracle import IllConditioned, Observation, Oracle, OracleComparison, compare
 from xbench.verify.tolerance import SUM_NOISE, ZERO, Outcome, rms, tolerance, wide
 from xbench.workloads.code.check.pairing import pair_results
 from xbench.workloads.code.check.rules import Rules, user_says_same
@@ -146,7 +146,7 @@ class BaselineOracle:
             if verdict.wrong or verdict.comparison.doubt:
                 verdict = self._compare(self.widest, observed, rules, tf32, strict, with_noise=True)
         found = verdict.comparison
-        if self.trial.draw == "wide" or (proven and "ill-conditioned" in (found.doubt or "")):
+        if self.trial.draw == "wide" or (proven and isinstance(found.doubt, IllConditioned)):
             found.doubt = None
         if rules.same:
             self._ask_user(rules.same, observed, found)

@@ -13,7 +13,7 @@ from xbench.workloads.code.check import hints
 from xbench.workloads.code.check.baseline import Verdict
 from xbench.workloads.code.check.diagnosis import ModuleComparison, path_text
 from xbench.workloads.code.check.judge import Judge
-from xbench.workloads.code.contender import Contender, Dropped
+from xbench.workloads.code.contender import Contender, ContenderFailed
 from xbench.workloads.code.results import is_gradient, is_output
 from xbench.workloads.code.trial import Draw
 from xbench.workloads.code.weights.matching import is_square, owner
@@ -70,7 +70,7 @@ class MismatchExplainer:
             return None
         errors = []
         for phase in self._phases:
-            with suppress(Dropped, Unsupported):
+            with suppress(ContenderFailed, Unsupported):
                 found = self._judge.as_timed(self._contender, self._baseline, "usual", phase)
                 for label in found.wrong.keys() - found.comparison.errors.keys():
                     expected, actual = found.pairs.get(label, (np.zeros(0), np.ones(1)))
@@ -100,7 +100,9 @@ class MismatchExplainer:
         contender, baseline = self._contender, self._baseline
         if contender.ported:
             moved = (
-                f"; check how {contender.first_moved} was copied" if contender.first_moved else ""
+                f"; check how {contender.first_suspect_weight} was copied"
+                if contender.first_suspect_weight
+                else ""
             )
             return f"It holds the values of {baseline.id}'s weights, so they ran as they are{moved}"
         if not contender.shares_weights:

@@ -15,7 +15,7 @@ import numpy as np
 from xbench.plugin.model import ModelWeight
 from xbench.verify.tolerance import relative_error
 from xbench.workloads.code.trial import Match, ModuleCall, Rows, Value
-from xbench.workloads.code.weights.matching import left_over, owner
+from xbench.workloads.code.weights.matching import owner, unmatched_weights
 
 
 def agree(first: Value, second: Value, share: float) -> bool:
@@ -214,7 +214,7 @@ class ModuleComparison:
 
     def missing_weight(self) -> str | None:
         """Name the first weights of either model that have no partner, if there are any."""
-        theirs, ours = left_over(self.match)
+        theirs, ours = unmatched_weights(self.match)
         lacks = [f"the baseline's {w.name} {list(w.shape)} has no partner" for w in theirs[:2]]
         adds = [f"its {w.name} {list(w.shape)} has no partner" for w in ours[:2]]
         return f"{', and '.join(lacks + adds)}; --match can pair weights" if lacks or adds else None

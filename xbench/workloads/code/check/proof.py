@@ -20,10 +20,10 @@ from xbench.workloads.code.check.counterparts import pair_state
 from xbench.workloads.code.check.judge import Judge, is_random, results_differ, widest_precision
 from xbench.workloads.code.check.pairing import paired_outputs
 from xbench.workloads.code.check.rules import Rules
-from xbench.workloads.code.contender import Contender, Dropped, able
+from xbench.workloads.code.contender import Contender, ContenderFailed, working_contenders
 from xbench.workloads.code.results import Results, is_output
 from xbench.workloads.code.trial import Draw
-from xbench.workloads.code.weights.sharing import Sharing
+from xbench.workloads.code.weights.sharing import WeightSharing
 
 # Ways to take the randomness out of a call, the gentlest first.
 _DETERMINISTIC_MODES: tuple[dict[str, bool], ...] = (
@@ -38,7 +38,7 @@ def _recording_failure(phase: Phase) -> Iterator[None]:
     """Record a contender's failure in `phase` if the block raises Dropped, and carry on."""
     try:
         yield
-    except Dropped as dropped:
+    except ContenderFailed as dropped:
         dropped.contender.fail(phase, dropped.failure)
 
 
@@ -56,14 +56,16 @@ class Proof:
         self.compared: dict[str, dict[str, int]] = {}
         self._gradients = False
         # The other contenders get their weights from this one.
-        self._weight_source, *others = able(contenders) or contenders[:1]
-        self._sharing = {other: Sharing(other, self._weight_source, names) for other in others}
+        self._weight_source, *others = working_contenders(contenders) or contenders[:1]
+        self._sharing = {
+            other: WeightSharing(other, self._weight_source, names) for other in others
+        }
         for sharing in self._sharing.values():
             sharing.settle()
         self._pair_state()
 
     def _pair_state(self) -> None:
-        if able(self.contenders):
+        if working_contenders(self.contenders):
             pair_state([self._weight_source, *self._sharing])
 
     def run(self, gradients: bool) -> None:
@@ -71,16 +73,18 @@ class Proof:
         recorded on the contenders."""
         self._gradients = gradients
         self._turn_off_randomness()
-        for contender in able(self.contenders):
+        for contender in working_contenders(self.contenders):
             with _recording_failure(Phase.FORWARD):
                 contender.precision = widest_precision(contender, **self.judge.without_randomness)
         phases = (Phase.FORWARD, Phase.STEP) if gradients else (Phase.FORWARD,)
         for phase in phases:
             done: set[Contender] = set()
             # If the baseline drops out, the next takes its place.
-            while waiting := [c for c in able(self.contenders, phase) if c not in done]:
+            while waiting := [
+                c for c in working_contenders(self.contenders, phase) if c not in done
+            ]:
                 with _recording_failure(phase):
-                    self._prove(waiting[0], able(self.contenders, phase)[0], phase)
+                    self._prove(waiting[0], working_contenders(self.contenders, phase)[0], phase)
                     done.add(waiting[0])
             self.judge.forget()
 
@@ -88,7 +92,7 @@ class Proof:
         """Add a contender that runs an exported model. If `checked`, compare its unquantized file
         with the model that it was exported from."""
         self.contenders = [*self.contenders, contender]
-        if not (checked and contender.source and able([contender])):
+        if not (checked and contender.source and working_contenders([contender])):
             return
         with _recording_failure(Phase.FORWARD):
             _, verdict = self._worst_forward(contender, contender.source)
@@ -115,10 +119,10 @@ class Proof:
     def _turn_off_randomness(self) -> None:
         """Find the gentlest mode that makes a random baseline and the other random contenders
         deterministic. Code that stays random in every mode becomes unsupported."""
-        still_random = self._random_contenders(able(self.contenders))
+        still_random = self._random_contenders(working_contenders(self.contenders))
         for contender in still_random:
             contender.random = True
-        if not any(contender.random for contender in able(self.contenders)[:1]):
+        if not any(contender.random for contender in working_contenders(self.contenders)[:1]):
             return
         for changes in _DETERMINISTIC_MODES:
             self.judge.without_randomness = changes
@@ -126,7 +130,7 @@ class Proof:
                 return
         name = still_random[0].id
         message = f"{name} draws random numbers that cannot be turned off; {_UNCHECKED_HINT}"
-        contenders = able(self.contenders)
+        contenders = working_contenders(self.contenders)
         # A random baseline leaves nothing to compare any contender with.
         uncheckable = contenders if contenders[0] in still_random else still_random
         for contender in uncheckable:

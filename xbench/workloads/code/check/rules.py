@@ -11,7 +11,7 @@ import numpy as np
 from xbench.errors import InputError, brief
 from xbench.results.schema import BY_BASELINE, BY_CUSTOM, BY_TOLERANCE
 from xbench.spec.user_code import located
-from xbench.workloads.code.results import ResultNode, Results, rebuilt
+from xbench.workloads.code.results import ResultNode, Results, rebuild_result
 
 
 @dataclass(frozen=True)
@@ -79,4 +79,4 @@ def as_python(node: ResultNode, results: Results) -> Any:
             return ast.literal_eval(leaf.text)
         return leaf.text
 
-    return rebuilt(node, value_of)
+    return rebuild_result(node, value_of)

@@ -16,7 +16,7 @@ from xbench.engine.workers.arrays import take_arrays
 from xbench.engine.workers.client import Client
 from xbench.graph.values import Draw
 from xbench.results.schema import UNCHECKED
-from xbench.verify.oracle import Seen
+from xbench.verify.oracle import PassedCall
 from xbench.verify.tolerance import Outcome
 from xbench.workloads.code.check import hints, randomness
 from xbench.workloads.code.check.baseline import BaselineOracle
@@ -24,7 +24,7 @@ from xbench.workloads.code.check.counterparts import rules_between
 from xbench.workloads.code.check.judge import is_random, reference_for
 from xbench.workloads.code.check.proof import Proof
 from xbench.workloads.code.check.rules import Rules
-from xbench.workloads.code.contender import Contender, Dropped
+from xbench.workloads.code.contender import Contender, ContenderFailed
 from xbench.workloads.code.planning import CodeCase
 from xbench.workloads.code.results import Results
 from xbench.workloads.code.runtimes.accuracy import LARGEST_ERROR
@@ -120,7 +120,7 @@ class RaceChecker(Checker):
             # Code that compiles itself has done so for the proof, and its first call must be cold.
             may_compile = contender.loaded.compiled or contender.loaded.by_reference
             is_warm = not _trial(side).call and (may_compile or contender.trial.effects.consumed)
-            with side.failing_alone():
+            with side.catching_failure():
                 with contender.client.with_empty_cache() if is_warm else nullcontext():
                     built = self._build(side, self._checked)
                     first = self._first_call(side, built, "arrays" if self._checked else None)
@@ -173,10 +173,10 @@ class RaceChecker(Checker):
                     baseline.client.end_worker()
                     fresh.add(baseline)
                 try:
-                    with side.failing_alone():
+                    with side.catching_failure():
                         self._judge(side, baseline, first_round)
                     break
-                except Dropped as dropped:
+                except ContenderFailed as dropped:
                     dropped.contender.fail(side.case.phase, dropped.failure)
                     for other in ordered:
                         affected = self._contender(other)
@@ -213,7 +213,7 @@ class RaceChecker(Checker):
                 failed = self._failure(side, outcome, call.reply.number, draw)
                 failed.args = (hints.with_hint(str(failed), hint),)
                 raise failed
-            record.passed.setdefault(draw, Seen(call.reply.checksum, {}))
+            record.passed.setdefault(draw, PassedCall(call.reply.checksum, {}))
 
     def _compare(
         self, side: Side, baseline: Contender, reference: BaselineOracle, observed: Results

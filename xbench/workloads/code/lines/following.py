@@ -59,7 +59,7 @@ class SourceFilter:
         self._layers = _folders_of(profiler.layer_packages)
         self._ours = _folders_of(name for name in sys.modules if name.split("_")[0] == "xbench")
 
-    def is_frameworks(self, file: str) -> bool:
+    def is_framework_file(self, file: str) -> bool:
         return file.startswith(self._frameworks)
 
     def _role(self, file: str, function: str) -> Role | None:
@@ -67,7 +67,7 @@ class SourceFilter:
         generated code. Return None if its lines are not to be followed."""
         if file.startswith((*self._ours, *_WRITTEN_BY_LIBRARIES)):
             return None
-        if self.is_frameworks(file):
+        if self.is_framework_file(file):
             is_layer = function in _MODEL_FUNCTIONS and file.startswith(self._layers)
             return "layer" if is_layer else None
         if not is_installed(file) and self.generated_lines(file):

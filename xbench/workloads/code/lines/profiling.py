@@ -7,7 +7,7 @@ from statistics import fmean
 from time import perf_counter
 from typing import Any, NamedTuple
 
-from xbench.engine.workers.timing import Timer, without_collection
+from xbench.engine.workers.timing import Timer, gc_disabled
 from xbench.plugin.source_lines import Frame, LineProfiler
 from xbench.workloads.code.lines.following import (
     SourceFilter,
@@ -72,7 +72,7 @@ def profile_lines(
                 end = perf_counter()
             calls.append(_ProfiledCall(start, end, events))
 
-    with without_collection():
+    with gc_disabled():
         activities = list(profiler.record(make_calls))
     ledger = Ledger(kept)
     for start, end, events in sorted(calls, key=lambda call: call.end - call.start)[:kept]:

@@ -7,7 +7,7 @@ from xbench.engine.workers.fleet import Fleet
 from xbench.graph.phase import Phase
 from xbench.spec.targets import is_quantized
 from xbench.workloads.code.check.proof import Proof
-from xbench.workloads.code.contender import Contender, able
+from xbench.workloads.code.contender import Contender, working_contenders
 from xbench.workloads.code.runtimes.accuracy import Batches
 from xbench.workloads.code.runtimes.exporting import Exporter
 from xbench.workloads.code.runtimes.messages import Footprint, MeasureFootprint
@@ -43,14 +43,14 @@ def add_runtimes(
             contender.fail(Phase.FORWARD, failure)
         progress(f"checking {contender.id}")
         proof.add_export(contender, checked)
-    for contender in able(proof.contenders):
+    for contender in working_contenders(proof.contenders):
         if contender.hidden or not contender.runs_file:
             continue
         try:
             _settle_precision(contender, batches, checked)
         except Failure as failure:
             contender.fail(Phase.FORWARD, failure)
-    quantized = [one for one in able(exported) if is_quantized(one.client.target)]
+    quantized = [one for one in working_contenders(exported) if is_quantized(one.client.target)]
     for contender in quantized:
         contender.row_fields["calibration"] = batches.origin
     if quantized and batches.origin == "random":
@@ -104,7 +104,7 @@ def _settle_precision(contender: Contender, batches: Batches, checked: bool) -> 
 
 def add_footprints(contenders: Sequence[Contender], callers: int) -> None:
     """Record each contender's memory use and file size, measured in a fresh worker."""
-    waiting = able(contenders)
+    waiting = working_contenders(contenders)
     for contender in waiting:
         contender.client.end_worker()
     requests = {c.client: MeasureFootprint(trial=c.trial.but(callers=callers)) for c in waiting}

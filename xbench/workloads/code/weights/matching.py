@@ -337,7 +337,7 @@ def identity_match(weights: Weights) -> Match:
     return Match(own=weights, baseline=weights, links=links)
 
 
-def left_over(found: Match) -> tuple[list[ModelWeight], list[ModelWeight]]:
+def unmatched_weights(found: Match) -> tuple[list[ModelWeight], list[ModelWeight]]:
     """Return the trainable weights that have no partner: the baseline's, and the contender's."""
     theirs = {rows.weight for link in found.links for rows in link.sources}
     ours = {link.own.weight for link in found.links}

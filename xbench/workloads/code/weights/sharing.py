@@ -13,8 +13,8 @@ from xbench.workloads.code.weights.matching import (
     TRANSPOSED,
     MatchHints,
     is_square,
-    left_over,
     match,
+    unmatched_weights,
 )
 from xbench.workloads.code.weights.ported import common_weights, first_replaced, is_coincidence
 from xbench.workloads.code.weights.values import matrix_shape
@@ -41,7 +41,7 @@ def require_known(names: Mapping[str, str], contenders: Sequence[Contender]) -> 
                 )
 
 
-class Sharing:
+class WeightSharing:
     """The search for a match that gives one contender the baseline's weights."""
 
     def __init__(self, contender: Contender, owner: Contender, names: Mapping[str, str]) -> None:
@@ -65,7 +65,7 @@ class Sharing:
         if not moved and contender.shares_weights:
             self._keeps_values = not is_coincidence(theirs, contender.weights)
         elif not is_coincidence(theirs, contender.weights):
-            contender.first_moved = moved
+            contender.first_suspect_weight = moved
             self._run_on_own()
 
     def _rematch(self, hints: MatchHints) -> None:
@@ -109,7 +109,7 @@ class Sharing:
                 guesses = _guesses(seen, guess)
         self._rematch(hints)
         found = self._contender.trial.match
-        if all(link.by_name for link in found.links) and not any(left_over(found)):
+        if all(link.by_name for link in found.links) and not any(unmatched_weights(found)):
             return False
         # The user may have given it the right weights, in a form that cannot be matched.
         self._run_on_own()

@@ -12,7 +12,7 @@ from xbench.graph.values import normal
 from xbench.ops.base import Array
 from xbench.plugin.model import ModelWeight
 from xbench.workloads.code.rounding import rounded, value_hashes
-from xbench.workloads.code.trial import SMALL, Link, Trial, Weights
+from xbench.workloads.code.trial import SMALL_SCALE, Link, Trial, Weights
 
 _VECTOR_NAMES = {
     "mean": ("running_mean", "moving_mean", "mean"),
@@ -84,7 +84,7 @@ class WeightValues:
         asks."""
         weight = weights.described[name]
         role = role_of(weight)
-        small = SMALL if self._trial.draw == "small" else 1.0
+        small = SMALL_SCALE if self._trial.draw == "small" else 1.0
         seeded = redrawn and role != "other"
         if not seeded:
             array = np.load(weights.files[name])
@@ -125,11 +125,11 @@ class WeightValues:
         trial = self._trial
         match = self._match
         if not trial.by_value:
-            return self.as_baselines(own)
+            return self.in_baseline_layout(own)
         # Ported weights lie in an arrangement that only the user knows. Their values say which is
         # which, so gradients are summed into buckets that those values pick.
         named, weights = (
-            (self.as_baselines(own), match.baseline) if self._links else (own, match.own)
+            (self.in_baseline_layout(own), match.baseline) if self._links else (own, match.own)
         )
         sums = np.zeros(2**_BUCKET_BITS)
         for name in sorted(named.keys() & trial.by_value):
@@ -137,7 +137,7 @@ class WeightValues:
             sums += np.bincount(buckets.ravel(), named[name].ravel(), len(sums))
         return {"the ported weights": sums}
 
-    def as_baselines(self, gradients: Mapping[str, Array]) -> dict[str, Array]:
+    def in_baseline_layout(self, gradients: Mapping[str, Array]) -> dict[str, Array]:
         """Convert arrays that are shaped like the contender's weights to the baseline's names and
         layouts. An array whose weight has no link is left out."""
         match = self._match

@@ -23,7 +23,7 @@ from xbench.workloads.code.dtypes import kind_of, real_dtype, with_real_dtype
 from xbench.workloads.code.nesting import mapped
 from xbench.workloads.code.pickling import unpickled
 from xbench.workloads.code.rounding import rounded
-from xbench.workloads.code.trial import SMALL, Draw, Operand, SavedArguments, Trial
+from xbench.workloads.code.trial import SMALL_SCALE, Draw, Operand, SavedArguments, Trial
 
 
 class FilledArguments(NamedTuple):
@@ -226,7 +226,7 @@ def _seeded(operand: Operand, draw: Draw, dtype: str) -> Array:
     if draw == "wide":
         most = largest("float32" if dtype == "float64" else dtype)
         return np.asarray((values + WIDE_SHIFT) * (log(most) / OVERFLOW_AT))
-    return np.asarray(values * SMALL) if draw == "small" else values
+    return np.asarray(values * SMALL_SCALE) if draw == "small" else values
 
 
 def _padding_mask(shape: tuple[int, ...], generator: np.random.RandomState) -> Array:

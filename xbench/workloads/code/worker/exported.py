@@ -8,7 +8,7 @@ from xbench.errors import Unsupported
 from xbench.plugin.model import Model
 from xbench.workloads.code.dtypes import kind_of
 from xbench.workloads.code.nesting import arrays_in
-from xbench.workloads.code.results import ResultNode, rebuilt
+from xbench.workloads.code.results import ResultNode, rebuild_result
 from xbench.workloads.code.trial import ExportedFiles
 from xbench.workloads.code.worker.drawing import DrawnArguments, FilledArguments
 
@@ -54,4 +54,4 @@ def nested_like_source(output: Any, files: ExportedFiles) -> Any:
             return ast.literal_eval(files.numbers[leaf.name])
         return _Text(leaf.text)
 
-    return rebuilt(files.output, value_of)
+    return rebuild_result(files.output, value_of)

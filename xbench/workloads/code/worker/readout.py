@@ -80,7 +80,7 @@ class Readout:
         described = self._trial.match.own.described.get(own)
         if leaf.values is None or not described or described.shape != leaf.shape:
             return leaf
-        laid_out = self._weights.as_baselines({own: leaf.values})
+        laid_out = self._weights.in_baseline_layout({own: leaf.values})
         return replace(leaf, values=laid_out.get(self._trial.state[own], leaf.values))
 
     def gradients(self, gradients: Iterable[Any], weights: Iterable[str]) -> dict[str, Array]:

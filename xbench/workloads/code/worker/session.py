@@ -124,7 +124,7 @@ class RaceSession(Session):
             tracer = self._traced(request.trial, capture=False, activate=request.activate)
             # A framework's own files are left out, since its version identifies them.
             source = SourceFilter(self._adapter.line_profiler())
-            files = [file for file in tracer.files if not source.is_frameworks(file)]
+            files = [file for file in tracer.files if not source.is_framework_file(file)]
             return Traced(calls=tracer.calls, activated=tracer.activated, files=sorted(files))
         if isinstance(request, m.Recheck):
             self._kept.clear()  # The check needs the state as it was at first.

@@ -6,7 +6,7 @@ from typing import Self
 
 from xbench.graph.values import Draw
 from xbench.lowering.case import Case
-from xbench.verify.oracle import Observation, Seen
+from xbench.verify.oracle import Observation, PassedCall
 from xbench.verify.tolerance import Outcome
 
 # Build another case on the same target, call it that many times, and return the last result.
@@ -49,7 +49,7 @@ class Check:
         raise NotImplementedError
 
     def judge_later(
-        self, observed: Observation, checksum: int, passed: Mapping[Draw, Seen], tf32: bool
+        self, observed: Observation, checksum: int, passed: Mapping[Draw, PassedCall], tf32: bool
     ) -> Outcome:
         """Check the results of a later call, given the earlier calls that have `passed`."""
         return self.judge([observed], tf32)

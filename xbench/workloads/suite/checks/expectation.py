@@ -165,7 +165,7 @@ class Expectation(Oracle):
             return {local: widened(values.weight(name)) for local, name in names.items()}
 
         if isinstance(op, Quantizable) and op.quantization_scheme == "int8":
-            return op.from_ties(x, weights()) / rounding(case.dtype)
+            return op.tie_rounding_error(x, weights()) / rounding(case.dtype)
         if op.traits.standardizes:
             scale, mean = op.traits.standardizes(op, x, weights())
             if of_input:
@@ -184,7 +184,7 @@ class Expectation(Oracle):
         if isinstance(op, Attention) and case.draw == "wide" and item_bytes(case.dtype) == 2:
             # TensorFlow's products give the scores in 16 bits.
             inputs = [widened(values.input(name)) for name in node.inputs]
-            return op.from_rounded_scores(inputs, weights())
+            return op.rounded_score_error(inputs, weights())
         if op.traits.image_weight and of_input:
             # TensorFlow adds up a strided convolution's terms in the dtype itself.
             terms = case.graph.macs / x.size
@@ -212,7 +212,7 @@ class Expectation(Oracle):
         if item_bytes(self.case.dtype) == 2 or not isinstance(node.op, Attention):
             return {}
         inputs = [widened(values.input(name)) for name in node.inputs]
-        spreads = node.op.uncancelled(widened(values.output_gradient()), inputs)
+        spreads = node.op.gradient_rounding_error(widened(values.output_gradient()), inputs)
         summed = hypot(1, SUM_NOISE * sqrt(inputs[0].shape[-1] / node.op.heads))
         found: dict[str, Array] = {}
         for name, spread in zip((node.inputs * 3)[:3], spreads, strict=True):

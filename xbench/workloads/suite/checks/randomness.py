@@ -116,7 +116,9 @@ class RandomOpCheck(Check):
             scale = float(np.sum(actual * expected)) / size**2 if size else 1.0
             noise = relative_error(actual, expected) / sqrt(rows)
             if abs(scale - 1) > _SIGMAS * noise + tolerance(self.case.dtype, tf32):
-                return Outcome(_NAME, failure=f"{label} is on average {scale:.3g} times too large")
+                return Outcome(
+                    _NAME, failure=f"{label} is on average {scale:.3g} times its true size"
+                )
         decisive = len(observed) > 1 and rows >= 10 * _ENOUGH_DIFFERENCES
         if decisive and np.array_equal(observed[0][OUTPUT], observed[1][OUTPUT]):
             return Outcome(_NAME, failure="output has the same mask on every call")

@@ -19,7 +19,7 @@ from xbench.graph.values import Draw
 from xbench.lowering.case import Case
 from xbench.lowering.work import OUTPUT, gradient_label
 from xbench.verify.deviation import Limit
-from xbench.verify.oracle import Observation, Seen
+from xbench.verify.oracle import Observation, PassedCall
 from xbench.verify.tolerance import ZERO, Outcome, relative_error, rms
 from xbench.workloads.suite.checks.base import Check, SideRun
 from xbench.workloads.suite.checks.expectation import Expectation
@@ -110,7 +110,7 @@ class WiringCheck(Check):
         return Outcome(_NAME)
 
     def judge_later(
-        self, observed: Observation, checksum: int, passed: Mapping[Draw, Seen], tf32: bool
+        self, observed: Observation, checksum: int, passed: Mapping[Draw, PassedCall], tf32: bool
     ) -> Outcome:
         case = self.case
         outcome = self.judge([observed], tf32)
