@@ -121,7 +121,8 @@ class Bisect:
         return Run(self._history.set_up(revisions, effort, pool), self._listener).execute()
 
     def _run_pair(self, before: str, after: str, race_kind: RaceKind) -> Document:
-        """Time two revisions against each other. Raises UnusableRevision if either also fails alone."""
+        """Time two revisions against each other. Raises UnusableRevision if either also fails
+        alone."""
         pool = None if race_kind == "confirming" else self._pool
         try:
             document = self._run([before, after], self._effort(race_kind), pool)

@@ -34,8 +34,8 @@ class BisectionSearch:
     skipped: dict[str, str]
 
     def run(self) -> list[BisectFinding]:
-        """Return the changes found, oldest first. Raises UnusableRevision if the first or the last revision
-        cannot run."""
+        """Return the changes found, oldest first. Raises UnusableRevision if the first or the last
+        revision cannot run."""
         first, last = 0, len(self.revisions) - 1
         while True:
             try:
