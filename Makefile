@@ -12,14 +12,14 @@ COMPILE := $(BIN)/python -m compileall -qq -j0 .venv/lib xbench adapters || true
 run: $(RUNNABLE)
 	$(BIN)/xbench run suites/cifar10.yaml --framework torch,jax
 
-# One more than CI has cores, as many tests wait for other processes.
-PYTEST := $(BIN)/pytest -n 3 --dist worksteal
+PYTEST := $(BIN)/pytest --dist worksteal
 
 test: $(INSTALLED)
-	$(PYTEST) -m "not slow and not gpu"
+	$(PYTEST) -n 2 -m "not slow and not gpu"
 
+# One more process than CI has cores, as many slow tests wait for other processes.
 test-full: $(INSTALLED)
-	$(PYTEST) -m slow
+	$(PYTEST) -n 3 -m slow
 
 # It adds only the test tools, so the GPU builds in .venv stay as they are.
 test-gpu: | $(BIN)/python
@@ -60,4 +60,4 @@ reports: $(INSTALLED)
 	$(BIN)/python -m benchmarks.runtimes.exports reports all resnet18
 	sed 's|$(CURDIR)|.|g' reports/resnet18.json > $(EXAMPLES)/runtimes.json
 	for result in $(EXAMPLES)/*.json; do $(BIN)/xbench report $$result --output $${result%.json}.html || exit; done
-	chromium --headless --no-sandbox --hide-scrollbars --window-size=1280,720 --screenshot=docs/report.png $(EXAMPLES)/cifar10.html
+	chromium --headless --no-sandbox --hide-scrollbars --window-size=1280,790 --screenshot=docs/report.png $(EXAMPLES)/cifar10.html

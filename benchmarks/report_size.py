@@ -25,6 +25,7 @@ STORED = Path(__file__).parents[1] / "tests" / "data" / "result-v1.json"
 ROWS = 5000
 MOST_SECONDS = 15.0
 MOST_BYTES = 500_000
+MOST_BROWSER_SECONDS = 1.0
 
 Json = dict[str, Any]
 
@@ -79,7 +80,7 @@ def in_a_browser(page: Path) -> tuple[float, float]:
         return opened - start, perf_counter() - opened
 
 
-def build(name: str, grow: Callable[[Json], None], folder: Path) -> tuple[float, int]:
+def build(name: str, grow: Callable[[Json], None], folder: Path) -> tuple[float, int, float]:
     result = json.loads(STORED.read_bytes())
     grow(result)
     source, page = folder / "result.json", folder / "report.html"
@@ -88,21 +89,27 @@ def build(name: str, grow: Callable[[Json], None], folder: Path) -> tuple[float,
     seconds, size = seconds_of(*XBENCH, "report", source, "--output", page), page.stat().st_size
     times = f"{seconds:7.1f} s ({sum(os.times()[2:4]) - before:4.1f} s of CPU)"
     print(f"{name:18}{len(result['rows']):6,} rows{times}{size / 1e6:8.2f} MB", flush=True)
-    print("    opens in {:.2f} s, and sorts in {:.2f} s".format(*in_a_browser(page)))
-    return seconds, size
+    opening, sorting = in_a_browser(page)
+    print(f"    opens in {opening:.2f} s, and sorts in {sorting:.2f} s")
+    return seconds, size, opening + sorting
 
 
 def main() -> int:
     with TemporaryDirectory() as folder:
-        _, size = build("CIFAR-10", lambda result: None, Path(folder))
-        slowest = max(
-            build(grow.__name__.replace("_", " "), grow, Path(folder))[0]
+        _, size, _ = build("CIFAR-10", lambda result: None, Path(folder))
+        large = [
+            build(grow.__name__.replace("_", " "), grow, Path(folder))
             for grow in (many_networks, one_deep_network, long_sweeps)
-        )
-    small, quick = size < MOST_BYTES, slowest < MOST_SECONDS
-    print(f"CIFAR-10 under {MOST_BYTES / 1e6} MB: {'yes' if small else 'NO'}")
-    print(f"{ROWS:,} rows under {MOST_SECONDS:.0f} s: {'yes' if quick else 'NO'}")
-    return 0 if small and quick else 1
+        ]
+    building, _, browsing = map(max, zip(*large, strict=True))
+    limits = {
+        f"CIFAR-10 under {MOST_BYTES / 1e6} MB": size < MOST_BYTES,
+        f"{ROWS:,} rows build in {MOST_SECONDS:.0f} s": building < MOST_SECONDS,
+        f"and open and sort in {MOST_BROWSER_SECONDS:.0f} s": browsing < MOST_BROWSER_SECONDS,
+    }
+    for limit, holds in limits.items():
+        print(f"{limit}: {'yes' if holds else 'NO'}")
+    return 0 if all(limits.values()) else 1
 
 
 if __name__ == "__main__":

@@ -3,12 +3,12 @@
 import torch
 
 
-def at_once(x: torch.Tensor) -> torch.Tensor:
+def vectorized(x: torch.Tensor) -> torch.Tensor:
     x = x - x.mean(-1, keepdim=True)
     return x / x.norm(dim=-1, keepdim=True)
 
 
-def in_a_loop(x: torch.Tensor) -> torch.Tensor:
+def looped(x: torch.Tensor) -> torch.Tensor:
     x = x - x.mean(-1, keepdim=True)
     tokens = [token / token.norm(dim=-1, keepdim=True) for token in x.unbind(1)]
     return torch.stack(tokens, 1)

@@ -53,6 +53,7 @@ def add_and_dropout(x: torch.Tensor) -> torch.Tensor:
     return x + 1
 
 
+@pytest.mark.slow
 def test_only_torchs_own_dropout_is_turned_off():
     x = torch.ones(1, 4, 8)
     with _WithoutDropout():
@@ -61,6 +62,7 @@ def test_only_torchs_own_dropout_is_turned_off():
             assert torch.equal(drop(x), x)
 
 
+@pytest.mark.slow
 def test_compiled_weights_are_static_for_cuda_graphs():
     TorchAdapter.preload(settings := Settings("compile", threads=torch.get_num_threads()))
     weight = TorchAdapter.weight(SimpleNamespace(settings=settings), torch.ones(2))

@@ -36,7 +36,7 @@ TARGETS = {
     "tensorflow:compile": FEW,
     "onnxruntime": [],
 }
-QUICK = ("torch", "jax:dtype=float64", "tensorflow:dtype=float16")
+QUICK = ("torch:dtype=mixed_float16", "jax:dtype=float64", "tensorflow:dtype=float16")
 PINNED = {"fed[feed=pinned]"}
 FEED_GAPS = {*PINNED, "fed[feed=in_place]"}
 TORCH_16_BITS = {*PINNED, "local_response_norm", "local_response_norm narrow"}

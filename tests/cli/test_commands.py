@@ -107,6 +107,7 @@ def test_groups_split_gradients_feeds_and_sweeps(tmp_path):
         assert phrase in table
 
 
+@pytest.mark.slow
 def test_cold_caches_are_recorded(tmp_path):
     suite = written(tmp_path, TOY_SUITE)
     table, _ = run(
@@ -154,6 +155,7 @@ def test_show_and_bad_input_load_no_framework(tmp_path):
     assert_refused(xbench_command("run", bad), "suite.yaml:6", "'second'", "did you mean 'tanh'")
 
 
+@pytest.mark.slow
 def test_the_format_of_a_report_follows_its_suffix(tmp_path):
     result = shutil.copy(DATA / "result-v1.json", tmp_path)
     for name, start in (("r.csv", "benchmark,scope"), ("r.md", "**A step"), ("r.txt", "torch 2")):
@@ -202,6 +204,7 @@ def test_a_terminal_gets_a_progress_bar_below_the_table_so_far(tmp_path):
     assert "toy eager" in shown[: shown.rindex(" left")]
 
 
+@pytest.mark.slow
 def test_a_log_gets_the_first_ratio_and_ctrl_c_keeps_the_table(tmp_path):
     options = ["--plugin", TOY, "--framework", "toy,toy", "--rounds", "100"]
     command = [*XBENCH, "run", written(tmp_path, TOY_SUITE), *options]

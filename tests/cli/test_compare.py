@@ -111,6 +111,7 @@ def break_rows(document, status, **fields):
         row.update(status=status, message="it broke", seconds=None, samples=[])
 
 
+@pytest.mark.slow
 def test_a_real_result_is_too_noisy_to_pass_even_against_itself():
     finished = xbench_command("compare", REAL, REAL, *GATE)
     assert finished.returncode == 4, finished.stderr

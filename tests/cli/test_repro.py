@@ -118,6 +118,7 @@ def test_a_whole_network_runs_with_its_plugin_and_settings_and_names_stay_text(r
     assert "<script>" not in ast.unparse(ast.parse(text))
 
 
+@pytest.mark.slow
 def test_a_group_gets_its_own_row(result):
     finished = xbench_command("repro", result, "--layer", "block", "--phase", "backward")
     assert finished.returncode == 0, finished.stderr
@@ -183,6 +184,7 @@ def setting(**changes):
     return lambda document: document["targets"][0]["settings"].update(changes)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("edit", "phrase"),
     [
@@ -200,5 +202,6 @@ def test_a_result_that_cannot_be_followed_is_refused(tmp_path, edit, phrase):
     assert not (tmp_path / "x.py").exists()
 
 
+@pytest.mark.slow
 def test_the_result_is_not_overwritten(result):
     assert_refused(xbench_command("repro", result, "--output", result), "overwrite")

@@ -58,6 +58,7 @@ def test_a_run_that_cannot_rule_out_a_slowdown_says_what_would(tmp_path, monkeyp
     assert "rounds would settle that: run again with a larger --budget" in result.reason
 
 
+@pytest.mark.slow
 def test_a_call_that_needs_far_more_memory_fails_a_gate_on_memory():
     def wasteful(x):
         return np.tile(x, (40, 1)).mean(0)

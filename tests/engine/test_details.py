@@ -35,6 +35,7 @@ def test_the_row_and_a_log_beside_the_result_say_where_it_failed(fault, phrases,
     assert "in misbehave" not in said
 
 
+@pytest.mark.slow
 def test_verbose_shows_what_workers_print_and_their_tracebacks(tmp_path):
     said, _ = failing_run(tmp_path, "raise", "--verbose")
     assert "[bad] about to fail" in said

@@ -28,6 +28,7 @@ from tests.support import (
 from xbench import InputError, Layer
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("fault", "status", "message"),
     [
@@ -54,6 +55,7 @@ def test_a_fault_costs_its_row_alone(fault, status, message, tmp_path):
     assert not [command for command in commands if "xbench.engine.workers.server" in command]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("variable", ["FAULT=chatter", "TOY_SPAWNS=1"])
 def test_a_framework_may_print_or_be_unsafe_to_fork(variable, tmp_path):
     rows = xbench.run(
@@ -126,6 +128,7 @@ def test_an_interrupt_saves_what_is_done_and_resume_finishes_it(stuck, number):
     assert after.rows[0]["samples"][:1] == before.rows[0]["samples"]
 
 
+@pytest.mark.slow
 def test_resume_goes_on_with_the_time_that_was_left(stuck):
     stuck.stop(signal.SIGINT)
     stuck.go_on()
@@ -137,6 +140,7 @@ def test_resume_goes_on_with_the_time_that_was_left(stuck):
     assert [len(row["samples"]) for row in after.rows] == [3] * 6
 
 
+@pytest.mark.slow
 def test_resume_refuses_another_suite_version_or_machine(stuck, monkeypatch):
     stuck.stop(signal.SIGINT)
     saved = stuck.result.read_text()
@@ -182,6 +186,7 @@ def test_a_second_run_waits_for_the_first(stuck):
     assert (measured, second.returncode, stuck.process.wait(60)) == (False, 0, 0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("output", [".", "suite.yaml/r.json", "/proc/r.json"])
 def test_an_unwritable_output_fails_before_measuring(output, tmp_path):
     suite, target = written(tmp_path, TOY_SUITE), f"toy:env.FAULT=wait:env.SIGNS={tmp_path}"
@@ -199,6 +204,7 @@ def test_the_output_may_not_overwrite_an_input(tmp_path):
     assert suite.read_text() == TOY_SUITE
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("content", ["# My notes\n", '{"format": "other"}', "xbench-result"])
 def test_the_output_may_not_overwrite_a_file_that_is_no_result(content, tmp_path):
     suite, notes = written(tmp_path, TOY_SUITE), written(tmp_path, content, "notes.md")
@@ -211,6 +217,7 @@ def test_the_output_may_not_overwrite_a_file_that_is_no_result(content, tmp_path
     assert notes.read_text() == content
 
 
+@pytest.mark.slow
 def test_a_result_is_replaced_by_a_result_and_never_by_a_report(tmp_path):
     earlier = Path(shutil.copy(DATA / "result-v1.json", tmp_path))
     arguments = ["--format", "table", "--output", earlier]
@@ -219,6 +226,7 @@ def test_a_result_is_replaced_by_a_result_and_never_by_a_report(tmp_path):
     assert len(xbench.load_result(earlier).rows) == 3
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "arguments",
     [
@@ -251,6 +259,7 @@ def test_a_scratch_folder_without_room_is_named_and_costs_only_the_rows_that_nee
     assert re.search("scratch folder .* cannot be written .* TMPDIR", rows[1]["message"])
 
 
+@pytest.mark.slow
 def test_other_load_is_noticed(tmp_path):
     spin = [
         sys.executable,
@@ -267,6 +276,7 @@ def test_other_load_is_noticed(tmp_path):
     assert any("Other load" in warning for warning in result.warnings)
 
 
+@pytest.mark.slow
 def test_samples_outlive_an_output_that_goes_away(stuck):
     stuck.result.unlink()
     stuck.result.mkdir()

@@ -53,6 +53,7 @@ def test_totals_include_set_up_and_meet_at_the_break_even():
     assert "equal_total_calls" not in unclear
 
 
+@pytest.mark.slow
 def test_single_calls_reach_the_table_the_page_and_compare(tmp_path):
     layers, sweep = ["relu", "tanh"], {"batch": [1, 4]}
     suite = xbench.Network(name="n", input=[8], train=False, layers=layers, sweep=sweep)
@@ -70,6 +71,7 @@ def test_single_calls_reach_the_table_the_page_and_compare(tmp_path):
     assert "p99" in xbench_command("compare", saved, saved).stdout
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("option", ["--latency", "--calls"])
 def test_no_calls_are_refused(option):
     assert_refused(xbench_command("run", "cifar10", option, "0"), option)

@@ -19,6 +19,7 @@ def run(folder, *environments):
     return xbench.run(written(folder, TOY_SUITE), targets, plugin=plugin, rounds=2)
 
 
+@pytest.mark.slow
 def test_two_versions_of_a_framework_that_this_environment_lacks(tmp_path):
     for name, version in (("old", "1.0"), ("new", "2.0")):
         written(other_environment(tmp_path / name), f"V = {version!r}", "toy_runtime.py")

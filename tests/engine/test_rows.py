@@ -37,6 +37,7 @@ def test_compiling_never_pays_off_without_a_clear_gain(compiled):
     assert compiled_row([0.003] * 3, compiled)["break_even_calls"] is None
 
 
+@pytest.mark.slow
 def test_a_rows_key_does_not_depend_on_where_its_dtype_was_set():
     layer = xbench.Layer(name="it", op="relu", input=[4], train=False)
     plain, by_target = xbench.run(layer, "toy,toy:dtype=float64", plugin=TOY, quick=True).rows

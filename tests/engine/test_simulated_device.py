@@ -12,6 +12,7 @@ SIM, SUITE = ROOT / "examples" / "my_device.py", ROOT / "examples" / "my_device.
 FAULTY = PLUGINS / "faulty_device.py"
 
 
+@pytest.mark.slow
 def test_it_runs_on_the_device_that_is_named_and_reads_its_timer(tmp_path):
     result = xbench.run(SUITE, "sim:device=sim:1", plugin=SIM, quick=True)
     assert result.targets[0]["settings"]["device"] == "sim:1"
@@ -59,6 +60,7 @@ def test_doctor_tries_each_device_and_imports_the_framework_once(tmp_path, monke
     assert imports.read_text() == "imported\n"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("arguments", "phrases"),
     [

@@ -71,6 +71,7 @@ def test_gvisors_zeros_are_not_a_busy_machine(monkeypatch):
     assert load.seconds == 10 and not (load.busy or load.has_steal)
 
 
+@pytest.mark.slow
 def test_a_worker_is_spawned_within_its_virtual_environment(tmp_path):
     """On macOS, an environment's Python starts the one outside, and names itself in a variable."""
     other_environment(env := tmp_path / "env")
@@ -99,6 +100,7 @@ def xbench_kernels(framework):
 """
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux pins threads")
 def test_a_kernels_own_threads_may_use_every_core(tmp_path):
     target = f"torch:plugin={written(tmp_path, OWN_THREADS, 'threads.py')}"

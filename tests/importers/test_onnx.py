@@ -169,6 +169,7 @@ def test_the_newest_opset(saved):
     assert ops_of(import_source(path)) == ["dense", "relu"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("last", "domain"), [("Det", ""), ("Secret", "acme")])
 def test_every_untranslatable_op_is_listed_at_once(saved, tmp_path, last, domain):
     nodes = [

@@ -188,6 +188,7 @@ def test_several_inputs_and_outputs():
     assert "2 outputs" in imported.notes[0]
 
 
+@pytest.mark.slow
 def test_names_stay_text_and_still_find_their_layers():
     names = ["input", "loss", "no", "a: {b} #c", "1e3", "naïve/x"]
     inner = Forward(lambda self, x, y: self.get_submodule("no")(x) + y, no=nn.Tanh())
@@ -287,6 +288,7 @@ def test_a_model_that_mixes_its_samples_is_one_sample(function):
     assert "cannot be kept apart" in imported.notes[0]
 
 
+@pytest.mark.slow
 def test_run_gives_such_a_model_its_batch_once():
     model = Forward(lambda _, x: x.softmax(0))
     rows = xbench.run(model, "torch", input=(4,), batch=3, quick=True, inference=True).rows
@@ -376,6 +378,7 @@ def test_torchs_layers_and_losses():
     }
 
 
+@pytest.mark.slow
 def test_run_takes_a_module_and_leaves_it_as_it_was():
     model = nn.Sequential(nn.Linear(4, 3), nn.BatchNorm1d(3), nn.Dropout(0.2))
     before = copy.deepcopy(model.state_dict())

@@ -64,6 +64,7 @@ def test_a_network_trains_on_changing_shapes(tmp_path):
     assert find_row(rows, target="jax")["compilations"] == 3
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("vary", "phrases"),
     [

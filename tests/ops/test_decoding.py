@@ -67,6 +67,7 @@ def test_a_quantized_weight_is_within_half_a_step(scheme, seed, size):
     assert (np.abs(integers * steps - weight) <= 0.5001 * steps).all()
 
 
+@pytest.mark.slow
 def test_a_stale_cache_a_wrong_offset_and_a_wrong_scale_are_caught(tmp_path):
     plugin = PLUGINS / "wrong_serving.py"
     wrong = [
@@ -94,6 +95,7 @@ def test_a_quantized_decoder_runs_everywhere_and_says_what_it_could_not_avoid():
         assert 0 < row["quantization_error"] < 0.1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("layer", "phrases"),
     [

@@ -118,6 +118,7 @@ def test_a_packaged_plugin_adds_an_op_and_a_format(tmp_path):
     assert [(row["op"], row["status"]) for row in rows] == [("power", "ok")] * 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("old", "new", "cause"),
     [

@@ -69,6 +69,7 @@ def test_a_mistake_is_refused(text, phrase):
         target(text)
 
 
+@pytest.mark.slow
 def test_a_suite_gives_options_as_keys(tmp_path):
     text = "targets: [{framework: torch, onednn: false}]\nbenchmarks: [{op: relu, input: [2]}]"
     assert target("", [read_suite(written(tmp_path, text))]).options == {"onednn": "false"}

@@ -168,6 +168,7 @@ def test_a_character_without_a_font_is_spelled_out(monkeypatch):
     assert lettering.drawable("я層", own_fonts=True) == "я層"
 
 
+@pytest.mark.slow
 def test_the_suffix_chooses_the_picture_format(tmp_path):
     output = tmp_path / "gap.PNG"
     finished = xbench_command("report", variants.STORED, "--chart", "gap", "--output", output)
@@ -177,6 +178,7 @@ def test_the_suffix_chooses_the_picture_format(tmp_path):
         assert (0xD5, 0x5E, 0x00) in {c for _, c in picture.convert("RGB").getcolors(2**24)}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("arguments", "phrase"),
     [
@@ -194,3 +196,11 @@ def test_text_formats_do_not_import_matplotlib():
     imports = subprocess.run(command, capture_output=True, text=True, check=True).stderr
     assert "xbench.report.formats" in imports
     assert not re.search(r"\| +matplotlib", imports)
+
+
+def test_one_layer_alone_gets_no_chart_of_its_gap():
+    document = variants.stored()
+    assert "gap" in {chart.kind for chart in ChartSelection(View(document)).charts()}
+    document["rows"] = [row for row in document["rows"] if row["layer"] == "pool1"]
+    kinds = {chart.kind for chart in ChartSelection(View(document)).charts()}
+    assert "times" in kinds and "gap" not in kinds

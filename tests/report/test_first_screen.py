@@ -62,6 +62,14 @@ def test_a_warning_leads_only_if_it_bears_on_the_answer():
     assert content(document).warnings == [warning]
 
 
+@pytest.mark.parametrize(("threads", "words"), [(1, "1 thread,"), (11, "11 threads,")])
+def test_the_number_of_threads_has_its_plural(threads, words):
+    document = variants.stored()
+    for target in document["targets"]:
+        target["settings"]["threads"] = threads
+    assert f"; {words}" in content_of(View(document), Style()).context
+
+
 def test_a_training_run_has_no_section_on_serving_or_start_up():
     document = variants.stored()
     variants.find(document, None, "step", "jax")["first_result_seconds"] = 5.0
@@ -112,6 +120,7 @@ def test_names_are_short_and_still_apart(ids, names):
     assert list(short_names(ids).values()) == (names or ids)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("format", ["table", "markdown", "html"])
 def test_a_title_heads_the_report_as_text(format):
     finished = xbench_command("report", variants.STORED, "--format", format, "--title", "A <b> c")

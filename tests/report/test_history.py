@@ -82,6 +82,7 @@ def test_results_with_no_row_in_common_are_refused(tmp_path):
     assert not output.exists()
 
 
+@pytest.mark.slow
 def test_an_empty_folder_and_a_truncated_file_in_one_are_refused(tmp_path):
     assert_refused(xbench_command("report", tmp_path), "holds no .json file")
     (tmp_path / "cut.json").write_bytes(variants.STORED.read_bytes()[:5000])

@@ -153,6 +153,7 @@ def test_groups_fold_and_the_filter_looks_into_them(opened):
         assert labels(page) == ["stage0", "bottleneck1"]
 
 
+@pytest.mark.slow
 def test_a_flat_list_sorts_across_groups_and_all_fold_at_once(opened):
     with opened("long") as page:
         page.get_by_role("button", name="Unfold all").click()
@@ -203,6 +204,7 @@ def test_percentiles_from_few_calls_sort_by_value(opened):
         assert shown == ["~1.2 s", "~12 ms", "~900 µs"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", RESULTS)
 def test_no_labels_overlap_and_nothing_is_wider_than_a_phone(opened, name):
     with opened(name) as page:
@@ -213,6 +215,7 @@ def test_no_labels_overlap_and_nothing_is_wider_than_a_phone(opened, name):
         assert page.evaluate("document.documentElement.scrollWidth") == 375
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", RESULTS)
 def test_nothing_overflows_or_is_too_small(opened, name):
     with opened(name, width=390) as page:

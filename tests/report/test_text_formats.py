@@ -118,6 +118,7 @@ def test_a_bound_is_not_rounded_onto_one(ratio, text):
     assert ratio_text(Estimate(*ratio)) == text
 
 
+@pytest.mark.slow
 def test_the_answer_for_a_network_that_is_only_fed_is_its_feed():
     fed = xbench.Network(name="it", input=[4], layers=["identity"], feed="new", train=False)
     assert "Feeding it takes" in str(xbench.run(fed, "toy", plugin=TOY, quick=True))

@@ -157,6 +157,7 @@ def project(tmp_path_factory):
     return folder
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("command", "output", "phrase"),
     [
@@ -191,6 +192,7 @@ def test_each_command_refuses(command, output, phrase, project):
     assert contents(project) == before
 
 
+@pytest.mark.slow
 def test_import_replaces_its_own_suite_though_a_long_name_wraps_the_comment(tmp_path):
     model = save_onnx(tmp_path / f"{'long' * 30}.onnx")
     for batch in (2, 3):
@@ -201,6 +203,7 @@ def test_import_replaces_its_own_suite_though_a_long_name_wraps_the_comment(tmp_
         assert xbench.load_suite(tmp_path / "m.yaml").batch == batch
 
 
+@pytest.mark.slow
 def test_repro_replaces_its_own_script(project, tmp_path):
     script = tmp_path / "row.py"
     for layer in ("first", "second"):

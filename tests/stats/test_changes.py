@@ -69,6 +69,7 @@ def wandering(spread):
     return lambda random: random.normal(0, spread)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("rows", "rounds", "drift", "how"),
     [
@@ -89,6 +90,7 @@ def test_without_the_allowance_drift_is_a_false_alarm():
     assert failing_share(10, 10, wandering(0.10), allowing=False) > 0.15
 
 
+@pytest.mark.slow
 def test_without_the_correction_many_rows_are_a_false_alarm():
     assert failing_share(200, 5, wandering(0.0), correcting=False) > 0.15
 

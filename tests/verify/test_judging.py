@@ -130,6 +130,7 @@ def without_backward(name):
     return {**BUILTIN_OPS, name: bare}
 
 
+@pytest.mark.slow
 @given(DTYPES, st.data())
 @pytest.mark.parametrize(
     "layer",

@@ -241,6 +241,7 @@ def test_a_local_cluster_stays_on_loopback_and_ends_with_its_run(tmp_path):
     assert len(profiles) == 3
 
 
+@pytest.mark.slow
 def test_a_wrong_address_is_refused_at_once():
     with socket.socket() as unused:  # bound and not listening, so that it is nobody else's
         unused.bind(("127.0.0.1", 0))
@@ -251,6 +252,7 @@ def test_a_wrong_address_is_refused_at_once():
     assert_refused(finished, "is not an address")
 
 
+@pytest.mark.slow
 def test_a_local_run_does_not_import_ray_and_an_imported_ray_is_not_called_local(tmp_path):
     program = f"""
 import sys, xbench

@@ -34,6 +34,7 @@ def failures(found):
     return {(row["case"], row["phase"]): row["fix"] for row in failed}
 
 
+@pytest.mark.slow
 @needs_mlx
 @pytest.mark.parametrize("only", ["dense", "conv2d"])
 def test_a_lazy_framework_that_is_never_made_to_compute(only):
@@ -127,6 +128,7 @@ def test_a_single_use_record_is_made_anew_for_every_timed_call(tmp_path):
     assert subprocess.check_output([sys.executable, script], text=True).endswith(" ms per call\n")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [

@@ -53,6 +53,7 @@ def test_it_takes_the_rows_that_make_most_of_the_gap(folder):
     assert {q.row["layer"] for q in questions(document, [], ["first,third"])} == {"first", "third"}
 
 
+@pytest.mark.slow
 def test_bad_input(folder):
     def explain(*arguments):
         return xbench_command("explain", *arguments, cwd=folder)

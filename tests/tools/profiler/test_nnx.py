@@ -67,6 +67,7 @@ def test_the_tree_folds(profile, capsys):
     assert ("body" in printed, "layers" in printed, "params" in printed) == (True, False, True)
 
 
+@pytest.mark.slow
 def test_a_saved_profile_is_a_result(profile, tmp_path):
     profile.save(file := tmp_path / "profile.json")
     seconds = {(r["layer"], r["phase"]): r["seconds"] for r in xbench.load_result(file).rows}

@@ -258,6 +258,7 @@ def test_copies_made_in_the_block_are_plain():
     assert [row["calls"] for row in profile.rows] == [1, 1, 1]
 
 
+@pytest.mark.slow
 def test_memory_does_not_grow_without_a_trace(tmp_path):
     def growth(trace):
         model, held = residual(), []

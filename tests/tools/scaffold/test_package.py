@@ -31,6 +31,7 @@ def test_the_package_installs_and_passes_its_own_tests(tmp_path):
     assert subprocess.run(lint, cwd=tmp_path).returncode == 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "name", ["", "2fast", "a b", 'x"; import os', "../up", "a--b", "é", "a:b", "a\n"]
 )
@@ -44,6 +45,7 @@ def test_a_name_that_is_taken(name, tmp_path):
     assert_refused(xbench_command("adapter", "new", name, cwd=tmp_path), "is taken")
 
 
+@pytest.mark.slow
 def test_nothing_is_overwritten(tmp_path):
     mine = written(tmp_path, "mine", "pyproject.toml")
     assert_refused(xbench_command("adapter", "new", "x", "--output", tmp_path), "overwrite")

@@ -116,12 +116,14 @@ def test_ctrl_c_keeps_the_best_so_far_and_resume_measures_it(tmp_path):
     assert document["complete"] and "relu@8=clipped" in document["targets"][1]["spec"]
 
 
+@pytest.mark.slow
 def test_a_budget_too_small_for_a_search_still_gives_a_result(tmp_path):
     printed, document = tuned(tmp_path, "--budget", "0.01")
     assert "a larger --budget" in printed
     assert not document["targets"][1]["tuning"]["kept"] and document["complete"]
 
 
+@pytest.mark.slow
 def test_bad_input(tmp_path):
     written(tmp_path, SUITE)
     taken = "tunable,tunable:label=tunable-tuned"

@@ -44,6 +44,7 @@ ARRAYS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ARRAYS)
 def test_an_array_keeps_its_values_and_dtype_in_every_framework(name):
     given = ARRAYS[name]
@@ -56,6 +57,7 @@ def test_an_array_keeps_its_values_and_dtype_in_every_framework(name):
     assert checked(contenders, args=(given,)).problems == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "view", [lambda x: x.T, lambda x: x[::2, 1::3], lambda x: x[:1].expand(4, 9)]
 )
@@ -70,6 +72,7 @@ def test_strides_are_kept(view):
     assert checked(contenders, args=(given,)).problems == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("layout", [torch.sparse_coo, torch.sparse_csr])
 def test_sparse_arrays_become_each_frameworks_own(layout):
     sparse = rand(8, 8).relu().to_sparse(layout=layout)
@@ -97,6 +100,7 @@ def test_other_values_pass_as_they_are_at_any_depth():
     assert list(found.statuses.values()) == ["ok", "ok", "mismatch"]
 
 
+@pytest.mark.slow
 def test_the_arrays_choose_the_target_and_a_key_stays_a_key():
     def noisy(key, x):
         return x + jax.random.normal(key, x.shape, jnp.float32)
@@ -110,6 +114,7 @@ def test_the_arrays_choose_the_target_and_a_key_stays_a_key():
         checked([noisy, (noisy, "torch")], args=(jax.random.key(3), jnp.ones(5)))
 
 
+@pytest.mark.slow
 def test_a_step_takes_the_gradients_that_are_asked_for():
     def product(x, w):
         return x @ w
@@ -127,6 +132,7 @@ def test_a_step_takes_the_gradients_that_are_asked_for():
     assert checked(contenders, args=(x.numpy(), w.numpy())).statuses["new"] == "ok mismatch"
 
 
+@pytest.mark.slow
 def test_complex_gradients_agree_between_torch_and_jax():
     contenders = {
         "torch": lambda z: torch.fft.fft(z * z),
@@ -160,6 +166,7 @@ def test_data_keeps_its_integers(tmp_path):
     assert checked(contenders, data=tmp_path / "a.npz").problems == []
 
 
+@pytest.mark.slow
 def test_a_model_gets_stored_images_as_floating_point_with_their_values(tmp_path):
     class Brightest(nn.Module):
         def forward(self, x):
@@ -169,6 +176,7 @@ def test_a_model_gets_stored_images_as_floating_point_with_their_values(tmp_path
     assert checked([Brightest(), lambda x: (200, True)], data=tmp_path / "a.npy").problems == []
 
 
+@pytest.mark.slow
 def test_a_function_gives_fresh_arguments_for_each_point():
     def make(n):
         return {"x": torch.randn(n), "ids": torch.randint(n, (3,))}
@@ -187,6 +195,7 @@ def test_a_function_gives_fresh_arguments_for_each_point():
     ]
 
 
+@pytest.mark.slow
 def test_the_batch_can_be_swept_over_frameworks():
     found = checked(
         [lambda x: x * 2], input=(3,), sweep="batch=1,5", framework="torch,numpy", inference=True
@@ -195,11 +204,13 @@ def test_the_batch_can_be_swept_over_frameworks():
     assert [one["batch"] for one in found.benchmarks] == [1, 5]
 
 
+@pytest.mark.slow
 def test_a_dtype_that_is_asked_for_is_also_the_default():
     contenders = {"a": lambda x: x @ torch.ones(3), "b": lambda x: x.sum(-1)}
     assert checked(contenders, input=(3,), dtype="float64").problems == []
 
 
+@pytest.mark.slow
 def test_ids_span_their_range():
     def ordered(ids):
         return ids.sort(-1).values
@@ -224,6 +235,7 @@ def test_the_largest_id_is_found(limit, likely):
     assert largest_accepted(lambda tried: tried <= limit, 40000, likely) == limit
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mask", ["mask=16:int64", "16:int64", "mask=16:bool", "mask=16"])
 def test_a_mask_holds_both_values_in_every_sample(mask):
     def has_both(x, mask):

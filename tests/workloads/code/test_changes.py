@@ -14,6 +14,7 @@ from xbench.workloads.code.worker.state import Snapshot
 X = torch.randn(4, 6, generator=torch.Generator().manual_seed(0))
 
 
+@pytest.mark.slow
 def test_overwriting_an_argument_needs_leave():
     contenders = {
         "pure": lambda x: x * 2,
@@ -38,6 +39,7 @@ def test_each_timed_call_gets_the_given_values():
     assert checked([doubles, doubles], calls=50, args=(X,)).problems == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("options", [{}, {"in_place": "cache"}])
 def test_what_the_baseline_only_writes_is_a_result(options):
     def writes(at):
@@ -92,6 +94,7 @@ def doubles_within(batch):
     batch["x"] = batch["x"] * 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("function", "argument"),
     [
@@ -140,6 +143,7 @@ def trainer(rate=1e-3, momentum=0.9, clears=True, returns_loss=True):
     return build
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("returns_loss", [True, False])
 def test_an_optimizer_step_inside_is_compared(returns_loss):
     changes = {
@@ -173,6 +177,7 @@ def test_state_that_a_contender_forgets_to_move_is_a_mismatch():
     assert list(found.statuses.values()) == ["ok ok", "ok ok", "mismatch mismatch"]
 
 
+@pytest.mark.slow
 def test_a_model_and_its_optimizer_can_be_arguments():
     def step(model, optimizer, x, scale=1.0):
         optimizer.zero_grad()
@@ -185,6 +190,7 @@ def test_a_model_and_its_optimizer_can_be_arguments():
     assert list(found.statuses.values()) == ["ok", "ok", "mismatch"]
 
 
+@pytest.mark.slow
 def test_gradients_inside_may_be_taken_either_way():
     def backward(x):
         x.sin().sum().backward()
@@ -212,6 +218,7 @@ def test_a_skipped_backward_pass_is_a_mismatch():
     assert checked(contenders, args=(X.clone().requires_grad_(),)).statuses["lazy"] == "mismatch"
 
 
+@pytest.mark.slow
 def test_caches_and_scratch_buffers_are_the_contenders_own_business():
     def build():
         scratch, tables = torch.empty(4, 6), {}
@@ -235,6 +242,7 @@ def test_a_generator_of_its_own_gives_the_same_numbers_to_both():
     assert checked([build, build], args=(X,)).problems == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("update", [lambda c, r: c.at[0].set(r), lambda c, r: c * 2 + r])
 def test_donated_and_static_arguments_are_kept(update):
     def with_mode(cache, row, mode):

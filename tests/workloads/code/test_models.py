@@ -88,6 +88,7 @@ def test_two_models_share_the_baselines_weights_and_mistakes_are_placed():
     assert "in backward is 0 (Linear). Likely cause: a missing gradient" in found["frozen"]
 
 
+@pytest.mark.slow
 def test_the_real_weights_are_used():
     model = nn.Linear(4, 4)
     weight, bias = model.weight.detach(), model.bias.detach()

@@ -23,6 +23,7 @@ class Found:
     count: int
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("right", "wrong", "message"),
     [
@@ -65,6 +66,7 @@ def test_values_whose_squares_overflow_get_no_false_pass():
     assert (statuses["same"], statuses["twice"] == "ok") == ("ok", False)
 
 
+@pytest.mark.slow
 def test_sequences_pair_in_order_and_keys_by_name():
     contenders = {
         "dict": lambda x: {"low": x.min(), "high": x.max()},
@@ -76,6 +78,7 @@ def test_sequences_pair_in_order_and_keys_by_name():
     assert checked(contenders, args=(X,)).problems == []
 
 
+@pytest.mark.slow
 def test_a_size_may_follow_the_data_in_a_step_too():
     contenders = {
         "torch": lambda x: x[x > 0],
@@ -89,6 +92,7 @@ def test_a_size_may_follow_the_data_in_a_step_too():
     assert "run it on jax:eager" in found.message("compiled")
 
 
+@pytest.mark.slow
 def test_a_lower_precision_passes_with_the_tolerance_that_is_named():
     def narrow(x):
         return x.bfloat16().softmax(-1).to(x.dtype)
@@ -118,6 +122,7 @@ def vectors(x):
     return torch.linalg.eigh(x @ x.mT).eigenvectors
 
 
+@pytest.mark.slow
 def test_signs_are_named_and_the_users_comparison_decides():
     def same(expected, got):
         assert isinstance(got, np.ndarray)
@@ -146,6 +151,7 @@ def test_a_faulty_comparison_is_refused(same, phrase):
         checked([torch.exp, torch.exp], args=(X,), compare_by=same)
 
 
+@pytest.mark.slow
 def test_ties_are_named_and_the_values_alone_can_be_compared():
     def last_first(x):
         values, indices = x.flip(-1).sort(descending=True, stable=True)
@@ -206,6 +212,7 @@ ENDINGS = [lambda x: x, lambda x: None, lambda x: {"x": [x], "n": x.numel()}, la
 DTYPES = [torch.float32, torch.float64, torch.bfloat16, torch.float16, torch.int64, torch.uint8]
 
 
+@pytest.mark.slow
 @settings(max_examples=40)
 @given(
     st.lists(st.sampled_from(STEPS), max_size=3),
@@ -235,11 +242,13 @@ def test_code_that_is_not_random_is_never_a_mismatch_against_itself(
     assert how == "seeded" or found.problems == []
 
 
+@pytest.mark.slow
 def test_a_result_that_is_all_rounding_is_no_mismatch():
     found = checked([lambda x: (x * 3.1 + 1) - 1 - x * 3.1] * 2, input=(64,), framework="jax")
     assert "mismatch" not in " ".join(found.statuses.values())
 
 
+@pytest.mark.slow
 def test_numpy_has_forward_rows_only():
     contenders = {"numpy": np.tanh, "jax": (jnp.tanh, "jax")}
     assert checked(contenders, args=(X.numpy(),)).statuses == {

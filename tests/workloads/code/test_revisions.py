@@ -144,6 +144,7 @@ def test_the_base_reads_its_own_tracked_files_and_the_shared_untracked_ones(repo
     assert_each_ran_its_own(race(repo, "model.py:run@numpy", "--against", "HEAD"))
 
 
+@pytest.mark.slow
 def test_the_base_does_not_find_a_module_that_the_change_adds(repo):
     code = f"""import sys; sys.path.insert(0, {str(repo)!r})
 try:

@@ -27,6 +27,7 @@ class Attention(nn.Module):
         return scores.softmax(-1) @ v
 
 
+@pytest.mark.slow
 def test_each_side_keeps_its_own_buffers():
     contenders = {
         "causal": Attention(torch.full((3, 3), -1e4).triu(1)),
@@ -59,6 +60,7 @@ class Packed(nn.Module):
         return (hidden.detach() if self.stops else hidden) @ self.weights[0] + self.biases[:4]
 
 
+@pytest.mark.slow
 def test_ported_weights_run_as_they_are():
     source = mlp()
     turned, swapped, forgetful = (copy.deepcopy(source) for _ in range(3))
@@ -81,6 +83,7 @@ def test_ported_weights_run_as_they_are():
     assert "check how 0.weight was copied" in found.message("turned")
 
 
+@pytest.mark.slow
 def test_a_port_that_builds_its_source_in_another_framework_is_recognized():
     def port(turn):
         def build():
@@ -96,6 +99,7 @@ def test_a_port_that_builds_its_source_in_another_framework_is_recognized():
     assert list(found.statuses.values()) == ["ok", "ok", "mismatch"]
 
 
+@pytest.mark.slow
 def test_a_scripted_model_takes_the_baselines_weights():
     contenders = {"old": mlp(), "scripted": lambda: torch.jit.script(mlp())}
     assert checked(contenders, input=(4,)).problems == []
@@ -128,6 +132,7 @@ class Averaged(nn.Module):
         return y
 
 
+@pytest.mark.slow
 def test_buffers_that_a_call_changes_are_compared():
     contenders = {
         "old": Averaged(0.1),
@@ -146,6 +151,7 @@ def norms():
     return nn.Sequential(nn.Linear(4, 4), nn.BatchNorm1d(4), nn.Dropout(0.5), nn.BatchNorm1d(4))
 
 
+@pytest.mark.slow
 def test_each_module_keeps_its_mode():
     partly = norms()
     partly[1].eval()
@@ -180,6 +186,7 @@ def test_running_statistics_agree_but_for_the_frameworks_variance():
     assert list(found.statuses.values()) == ["ok ok"] * 2 + ["mismatch mismatch"] * 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("reentrant", [False, True])
 def test_dropout_stays_off_when_a_checkpoint_runs_again(reentrant):
     class Checkpointed(nn.Sequential):

@@ -22,6 +22,7 @@ def run(tmp_path, monkeypatch):
     return wholes_and_compilations
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("target", "settings", "programs"),
     [

@@ -31,6 +31,7 @@ def test_each_layer_gets_its_real_activations(tmp_path):
     np.testing.assert_array_equal(np.load(files["relu_1"]), np.maximum(X[:4] - 100.0, 0))
 
 
+@pytest.mark.slow
 def test_real_data_with_its_ties_passes_the_check(tmp_path):
     np.savez(tmp_path / "a.npz", x=X // 64 - 2.0, y=Y)
     network = NETWORK.model_copy(update={"input_grad": True})

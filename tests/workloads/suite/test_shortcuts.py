@@ -18,6 +18,7 @@ def wrong(fault):
     return f"torch:plugin={PLUGINS / 'shortcuts.py'}:env.FAULT={fault}:label=wrong"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("fault", "layer", "phase", "message"),
     [
@@ -99,6 +100,7 @@ def xbench_frameworks():
 """
 
 
+@pytest.mark.slow
 def test_a_long_call_is_checked_on_new_values_while_it_is_timed(tmp_path):
     (plugin := tmp_path / "slow.py").write_text(SLOW_NETWORKS)
     network = Network(name="it", input=[8], layers=["relu", "tanh"], train=False)

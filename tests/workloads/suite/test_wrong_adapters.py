@@ -94,6 +94,7 @@ def test_a_wrong_baseline_gives_nobody_a_ratio():
     assert [(row["status"], row["ratio"]) for row in rows] == [("mismatch", None), ("ok", None)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("feed", "lie"), [("new", "shares the array's"), ("zero_copy", "copies")])
 def test_a_feed_must_share_or_copy_as_it_says(feed, lie):
     layer = Layer(name="it", op="relu", input=[8], feed=feed, train=False)

@@ -63,6 +63,7 @@ def in_a_download_cache(folder, shape):
     return snapshot / "model.onnx"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("shape", "batch"), [([-1, 64], 3), ([5, "batch", 64], 3)])
 def test_such_a_file_races_and_imports(shape, batch, tmp_path):
     file = in_a_download_cache(tmp_path, shape)
