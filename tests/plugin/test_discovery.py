@@ -151,6 +151,7 @@ def test_a_plugin_cannot_replace_an_op_that_xbench_inserts_itself(name, tmp_path
         _ = Plugins([plugin]).ops
 
 
+@pytest.mark.slow
 def test_a_plugins_attributes_may_have_everyday_names(tmp_path):
     attributes = dict.fromkeys(("domain", "scheme", "kinds", "caches", "inference_only"), 3)
     fields = "".join(f"    {name}: int = 1\n" for name in attributes)
