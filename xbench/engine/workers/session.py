@@ -350,8 +350,8 @@ class Session:
         return None if self._on_host else self._adapter.device_state()
 
     def _metered(self, measure: Callable[[], list[TimedBlock]]) -> m.Timed:
-        """Run `measure`, and return its blocks with the usage, recompilation and device state
-        meanwhile."""
+        """Run `measure`, which times groups of calls. Return those times together with the CPU and
+        memory used, the device's state, and whether the framework compiled meanwhile."""
         state = self._device_state()
         self._runnable.take_readings()
         compilations = self._adapter.compilations()

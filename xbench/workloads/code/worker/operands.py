@@ -79,7 +79,8 @@ class Operands:
         self._rebuild_arguments()
 
     def continue_with(self, drawn: DrawnArguments, keep: Collection[str]) -> None:
-        """Load other values for a further call. Containers and the arrays named in `keep` stay."""
+        """Write the values of `drawn` into the argument tensors, for the next call of a sequence.
+        The arrays named in `keep` are left as the last call changed them."""
         if not drawn.fits(self.drawn):
             drawn = self.drawn
         before = list(self.tensors)
