@@ -57,7 +57,11 @@ def quantize(job: Conversion) -> None:
             quantization.quant_pre_process(whole, prepared, skip_symbolic_shape=True)
         if ops.isdisjoint({"Conv", "ConvTranspose"}) and not ops.isdisjoint({"MatMul", "LSTM"}):
             quantization.quantize_dynamic(
-                prepared, job.output, per_channel=True, use_external_data_format=is_large
+                prepared,
+                job.output,
+                per_channel=True,
+                reduce_range=job.int8_can_overflow,
+                use_external_data_format=is_large,
             )
             return
         stored = {tensor.name for tensor in graph.initializer}
@@ -67,6 +71,7 @@ def quantize(job: Conversion) -> None:
             job.output,
             _CalibrationBatches(dict(zip(names, batch, strict=True)) for batch in job.calibration),
             per_channel=True,
+            reduce_range=job.int8_can_overflow,
             # With signed activations, x86 leaves every op before a residual branch in floating
             # point.
             activation_type=quantization.QuantType.QUInt8,

@@ -70,10 +70,12 @@ def quantize(job: Conversion) -> None:
     model = openvino.Core().read_model(job.float_file)
     ops = {node.get_type_name() for node in model.get_ops()}
     has_attention = "ScaledDotProductAttention" in ops or {"Softmax", "MVN"} <= ops
+    overflow_fix = nncf.OverflowFix.ENABLE if job.int8_can_overflow else None
     quantized = nncf.quantize(
         model,
         nncf.Dataset([list(batch) for batch in job.calibration]),
         subset_size=len(job.calibration),
         model_type=nncf.ModelType.TRANSFORMER if has_attention else None,
+        advanced_parameters=nncf.AdvancedQuantizationParameters(overflow_fix=overflow_fix),
     )
     openvino.save_model(quantized, job.output, compress_to_fp16=False)

@@ -62,6 +62,21 @@ def test_processors_without_a_name_are_told_apart(on, name, cores):
     assert machine.describe_machine()["cpu"].endswith(cores)
 
 
+@pytest.mark.parametrize(
+    ("architecture", "flags", "overflows"),
+    [
+        ("x86_64", "avx2 avx512f", True),
+        ("x86_64", "avx2 avx512f avx512_vnni", False),
+        ("x86_64", "avx2 avx_vnni", False),
+        ("aarch64", "asimd", False),
+    ],
+)
+def test_int8_overflows_only_on_x86_without_vnni(architecture, flags, overflows, monkeypatch):
+    monkeypatch.setattr(machine.platform, "machine", lambda: architecture)
+    monkeypatch.setattr(machine, "read", lambda path: f"flags\t\t: {flags}")
+    assert machine.int8_can_overflow() is overflows
+
+
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux has these files")
 def test_gvisors_zeros_are_not_a_busy_machine(monkeypatch):
     monkeypatch.setattr(psutil, "PROCFS_PATH", str(MACHINES / "gvisor" / "proc"))

@@ -63,6 +63,12 @@ IDENTITY = ("cpu", "cpus", "memory_gib", "architecture", "system")
 _NAME_FIELDS = ("model name", "Model Name", "cpu", "uarch")
 
 
+def int8_can_overflow() -> bool:
+    """Return whether this is an x86 CPU without VNNI, which adds products of bytes in 16 bits."""
+    is_x86 = platform.machine().lower() in ("x86_64", "amd64")
+    return is_x86 and {"avx512_vnni", "avx_vnni"}.isdisjoint(read("/proc/cpuinfo").split())
+
+
 @contextmanager
 def keeping_cpus() -> Iterator[None]:
     """Restore this thread's CPU affinity on exit. Loading OpenMP, for one, can pin the thread to

@@ -27,6 +27,8 @@ class Conversion:
             model's size.
         float_file: For a quantizer, the exported file in floating point.
         calibration: For a quantizer, batches of inputs to calibrate on.
+        int8_can_overflow: True on an x86 CPU without VNNI, where weights that use all 8 bits can
+            overflow the sums in an int8 kernel.
 
     Example:
         >>> import pickle
@@ -44,6 +46,7 @@ class Conversion:
     output: Path
     float_file: Path | None = None
     calibration: Sequence[tuple[Array, ...]] = ()
+    int8_can_overflow: bool = False
 
 
 @dataclass(frozen=True)

@@ -92,7 +92,7 @@ def test_a_right_export_passes_and_a_wrong_one_fails_also_in_int8(runtime, model
     ]
     assert (quantized["check"], quantized["calibration"]) == ("tolerance", "random")
     assert quantized["precision"].startswith("int8")
-    assert 1e-3 < quantized["quantization_error"] < 0.2 and quantized["top1_agreement"] > 0.7
+    assert 1e-3 < quantized["quantization_error"] < 0.06 and quantized["top1_agreement"] > 0.7
     assert any("random inputs" in warning for warning in result.warnings)
     assert "The fastest is" in str(result)
 

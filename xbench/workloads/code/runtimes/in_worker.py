@@ -19,6 +19,7 @@ from xbench.engine.workers.memory import host_peak_bytes, release_free_memory
 from xbench.engine.workers.usage import resident_bytes
 from xbench.errors import Unsupported, one_line
 from xbench.graph.device import Device
+from xbench.host.machine import int8_can_overflow
 from xbench.lowering.observation import finished
 from xbench.ops.base import Array
 from xbench.plugin.runtime import Conversion, ModelFile
@@ -58,6 +59,7 @@ def convert(request: m.Convert, call: CodeCall, scratch: Path) -> m.Converted:
         output=Path(request.output),
         float_file=float_file,
         calibration=[_host_inputs(call, number) for number in request.batches],
+        int8_can_overflow=int8_can_overflow(),
     )
     start = perf_counter()
     try:
