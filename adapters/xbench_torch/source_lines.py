@@ -31,15 +31,15 @@ _KERNEL_COMMENT = re.compile(r"# \[Provenance debug handles\] (\S+):(\d+)")
 
 
 @dataclass
-class _Op:
+class _ProfiledOp:
     """A time range in torch's profile, linked to the ranges around it and directly within it."""
 
     name: str
     start: float
     end: float
     event: Any
-    parent: "_Op | None" = None
-    children: list["_Op"] = field(default_factory=list)
+    parent: "_ProfiledOp | None" = None
+    children: list["_ProfiledOp"] = field(default_factory=list)
 
     @property
     def middle(self) -> float:
@@ -116,11 +116,11 @@ def _stack(traceback: str) -> tuple[Frame, ...]:
     return tuple(Frame(file, int(n), name) for file, n, name in _TRACEBACK_LINE.findall(traceback))
 
 
-def _nest_events(events: Iterable[Any], seconds: Callable[[int], float]) -> list[_Op]:
+def _nest_events(events: Iterable[Any], seconds: Callable[[int], float]) -> list[_ProfiledOp]:
     """Return the events as ops in order of start, each linked to its parent and its children."""
-    ops = [_Op(e.name(), seconds(e.start_ns()), seconds(e.end_ns()), e) for e in events]
+    ops = [_ProfiledOp(e.name(), seconds(e.start_ns()), seconds(e.end_ns()), e) for e in events]
     ops.sort(key=lambda op: (op.start, -op.end))
-    running: dict[int, list[_Op]] = defaultdict(list)
+    running: dict[int, list[_ProfiledOp]] = defaultdict(list)
     for op in ops:
         stack = running[op.event.start_thread_id()]
         while stack and stack[-1].end <= op.start:
@@ -132,10 +132,10 @@ def _nest_events(events: Iterable[Any], seconds: Callable[[int], float]) -> list
     return ops
 
 
-def _regions(ops: Sequence[_Op]) -> Iterator[Activity]:
+def _regions(ops: Sequence[_ProfiledOp]) -> Iterator[Activity]:
     """Yield the time ranges of compilations and of ops' gradients. A gradient is linked to its
     forward op by the sequence number that autograd gives both."""
-    forward_ops: dict[tuple[int, int], _Op] = {}
+    forward_ops: dict[tuple[int, int], _ProfiledOp] = {}
     for op in ops:
         number, forward_thread = op.event.sequence_nr(), op.event.fwd_thread_id()
         if op.name.startswith(_GRADIENT):
@@ -149,7 +149,7 @@ def _regions(ops: Sequence[_Op]) -> Iterator[Activity]:
             forward_ops[op.event.start_thread_id(), number] = op
 
 
-def _kind_of(op: _Op) -> Any:
+def _kind_of(op: _ProfiledOp) -> Any:
     """Classify an op as a "kernel", a "copy", a "cast" or a "wait"."""
     if op.name not in _COPIES:
         return "wait" if op.name in _WAITS else "kernel"
@@ -163,7 +163,7 @@ def _kind_of(op: _Op) -> Any:
     return "cast" if "aten::_to_copy" in callers else "copy"
 
 
-def _own_work(op: _Op) -> Iterator[Activity]:
+def _own_work(op: _ProfiledOp) -> Iterator[Activity]:
     """Yield the stretches of an op's time that lie outside the ops that it calls."""
     kind = _kind_of(op)
     start = op.start
@@ -174,7 +174,7 @@ def _own_work(op: _Op) -> Iterator[Activity]:
 
 
 def _device_kernels(
-    events: Iterable[Any], ops: Sequence[_Op], seconds: Callable[[int], float]
+    events: Iterable[Any], ops: Sequence[_ProfiledOp], seconds: Callable[[int], float]
 ) -> Iterator[Activity]:
     """Yield each kernel that ran on the accelerator, linked to the op that launched it."""
     launchers = {

@@ -40,7 +40,7 @@ class ImportedModel:
 
 
 @dataclass(frozen=True)
-class _Source:
+class _SourceModel:
     """An imported model, with the target and the workload that time the model itself."""
 
     model: ImportedModel
@@ -104,7 +104,7 @@ class WorkloadWithSources(Workload):
     """
 
     suite: SuiteWorkload
-    sources: Sequence[_Source]
+    sources: Sequence[_SourceModel]
 
     def case_ids(self) -> Mapping[str, Collection[str]]:
         return self.suite.case_ids()
@@ -157,7 +157,9 @@ class WorkloadWithSources(Workload):
         raise NotImplementedError
 
 
-def _joined(row: PlannedRow, source: _Source, by_phase: Mapping[Phase, PlannedRow]) -> PlannedRow:
+def _joined(
+    row: PlannedRow, source: _SourceModel, by_phase: Mapping[Phase, PlannedRow]
+) -> PlannedRow:
     """Add the source's target to a row, if the row is for the whole network of that model."""
     own, name = by_phase.get(row.case.phase), source.target.id
     if not own or row.scope != "network" or row.benchmark.name != source.model.benchmark:
@@ -182,7 +184,7 @@ def with_sources(setup: Setup[SuiteWorkload], models: Sequence[ImportedModel]) -
     network_rows = {
         row.benchmark.name: row for row in setup.workload.rows if row.scope == "network"
     }
-    sources, warnings = list[_Source](), list(setup.warnings)
+    sources, warnings = list[_SourceModel](), list(setup.warnings)
     for model in models:
         if model.benchmark not in network_rows:
             continue
@@ -196,7 +198,7 @@ def with_sources(setup: Setup[SuiteWorkload], models: Sequence[ImportedModel]) -
         except InputError as error:
             warnings.append(_untimed(model, error))
         else:
-            sources.append(_Source(model, race.targets[0], race.workload))
+            sources.append(_SourceModel(model, race.targets[0], race.workload))
     if not sources:
         return replace(setup, warnings=warnings)
     return replace(

@@ -75,7 +75,7 @@ def default_device(framework: Framework) -> Device:
 
 
 @dataclass(frozen=True)
-class _Request:
+class _RequestedTarget:
     """A target as the user wrote it, with its location for errors."""
 
     spec: TargetSpec
@@ -170,7 +170,9 @@ def unfit_option(framework: Framework, target: Target) -> str | None:
     return None
 
 
-def _own_settings(request: _Request, framework: Framework, plugins: Plugins) -> dict[str, Any]:
+def _own_settings(
+    request: _RequestedTarget, framework: Framework, plugins: Plugins
+) -> dict[str, Any]:
     """Sort a target's framework-specific keys into options and kernel variants."""
     found: dict[str, dict[str, str]] = {"options": {}, "variants": {}}
     given = request.spec.model_extra or {}
@@ -195,7 +197,7 @@ def _own_settings(request: _Request, framework: Framework, plugins: Plugins) -> 
     return found
 
 
-def _declared(suite: Suite) -> list[_Request]:
+def _declared(suite: Suite) -> list[_RequestedTarget]:
     """Return the targets that a suite lists under `targets`."""
     place, targets = place_of(suite).at("targets"), suite.targets or []
     if not isinstance(targets, dict | list):
@@ -210,7 +212,9 @@ def _declared(suite: Suite) -> list[_Request]:
         else:
             raise at.error(f"{brief(given)} is not a target; write torch:compile, or a mapping")
         spec.label = spec.label or (key if isinstance(key, str) else None)
-        requests.append(_Request(spec, at, Path(place.file).parent if place.document else Path()))
+        requests.append(
+            _RequestedTarget(spec, at, Path(place.file).parent if place.document else Path())
+        )
     return requests
 
 
@@ -221,7 +225,7 @@ def _nested_env(keys: dict[str, Any]) -> dict[str, Any]:
     return {"env": dotted, **others} if dotted and "env" not in keys else keys
 
 
-def _parsed(text: str, place: Place) -> _Request:
+def _parsed(text: str, place: Place) -> _RequestedTarget:
     """Parse a target's text, such as `torch:compile:device=cuda:1`."""
     # A colon that only digits follow belongs to a device's index, as in cuda:1.
     framework, *parts = (part.strip() for part in re.split(r":(?!\d+\s*(?::|$))", text))
@@ -233,10 +237,10 @@ def _parsed(text: str, place: Place) -> _Request:
         if key in keys:
             raise place.error(f"{key} is given twice; keep one")
         keys[key] = value
-    return _Request(place.validate(TargetSpec, _nested_env(keys)), place)
+    return _RequestedTarget(place.validate(TargetSpec, _nested_env(keys)), place)
 
 
-def _settings(request: _Request, plugins: Plugins, here: bool) -> dict[str, Any]:
+def _settings(request: _RequestedTarget, plugins: Plugins, here: bool) -> dict[str, Any]:
     """Validate a requested target, and return the fields of its Target."""
     spec, place = request.spec, request.place
     if spec.plugin and not (request.folder / spec.plugin).expanduser().is_file():
@@ -278,7 +282,7 @@ def _settings(request: _Request, plugins: Plugins, here: bool) -> dict[str, Any]
     }
 
 
-def _interpreter(written: str, request: _Request, framework: Framework) -> str:
+def _interpreter(written: str, request: _RequestedTarget, framework: Framework) -> str:
     """Return the path of the Python interpreter that a target's `python` setting names."""
     # The path is not resolved, since a virtual environment's python links to one outside it.
     path = (request.folder / Path(written).expanduser()).absolute()

@@ -45,13 +45,20 @@ def is_users(file: str, module: str) -> bool:
 def located(error: BaseException) -> str:
     """Format an error on one line, with the innermost line of user code that led to it."""
     if isinstance(error, SyntaxError) and error.filename:
-        return f"{error.filename}:{error.lineno}: {type(error).__name__}: {error.msg}"
+        return f"{users_line(error)}{type(error).__name__}: {error.msg}"
+    return users_line(error) + one_line(error)
+
+
+def users_line(error: BaseException) -> str:
+    """Return "FILE:LINE: " for the innermost line of user code that led to an error, or ""."""
+    if isinstance(error, SyntaxError) and error.filename:
+        return f"{error.filename}:{error.lineno}: "
     places = [
         f"{frame.f_code.co_filename}:{line}: "
         for frame, line in walk_tb(error.__traceback__)
         if is_users(frame.f_code.co_filename, frame.f_globals.get("__name__", ""))
     ]
-    return "".join(places[-1:]) + one_line(error)
+    return places[-1] if places else ""
 
 
 def named_code(source: str) -> Any:

@@ -33,7 +33,7 @@ class TraceOmissions:
 
 
 @dataclass(eq=False)
-class _Cast:
+class _SeenCast:
     """One change of dtype in a model, and what kinds of op then ran in the new dtype."""
 
     description: str
@@ -59,7 +59,7 @@ class _OmissionFinder(TorchFunctionMode):  # type: ignore[misc]
         self._dtype = dtype
         # Each tensor that is computed from the sources, with the cast that it comes from, if any.
         self._computed = WeakIdKeyDictionary(dict.fromkeys(sources))
-        self.casts: list[_Cast] = []
+        self.casts: list[_SeenCast] = []
         self.in_training: list[str] = []
 
     def __torch_function__(
@@ -80,18 +80,18 @@ class _OmissionFinder(TorchFunctionMode):  # type: ignore[misc]
                 self._computed[tensor] = self._cast_behind(tensor, name, read)
         return result
 
-    def _cast_behind(self, tensor: Tensor, name: str, read: Sequence[Tensor]) -> _Cast | None:
+    def _cast_behind(self, tensor: Tensor, name: str, read: Sequence[Tensor]) -> _SeenCast | None:
         """Return the cast that gave `tensor` its dtype, if any. The op `name` made the tensor from
         the tensors in `read`."""
         has_floats = any(x.is_floating_point() for x in read)
         if tensor.dtype == self._dtype or not (tensor.is_floating_point() and has_floats):
             return None
-        casts: list[_Cast] = [cast for x in read if (cast := self._computed[x])]
+        casts: list[_SeenCast] = [cast for x in read if (cast := self._computed[x])]
         if not casts:
             if all(x.dtype != self._dtype for x in read):
                 return None  # It was made from integers, as a mask is.
             dtype = str(tensor.dtype).removeprefix("torch.")
-            casts = [_Cast(f"a cast to {dtype}{_source_location()}")]
+            casts = [_SeenCast(f"a cast to {dtype}{_source_location()}")]
             self.casts += casts
         for cast in casts:
             is_float32 = tensor.dtype == torch.float32 and self._dtype.itemsize == 2

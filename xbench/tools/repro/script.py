@@ -103,12 +103,12 @@ def write_script(
     """Return the source of a standalone script that times the case. Raises Unsupported or
     NotPortable."""
     backend.require_support(case, adapter.settings)
-    return _Script(backend, adapter, plugins, backend.variant_kernels(case.graph)).write(
+    return _RowScript(backend, adapter, plugins, backend.variant_kernels(case.graph)).write(
         case, context
     )
 
 
-class _Script:
+class _RowScript:
     """Assembles a repro script from copies of an adapter, its kernels and xbench's timing loop."""
 
     def __init__(

@@ -43,7 +43,7 @@ def _place_text(theirs: ModuleCall, ours: ModuleCall, detail: str = "") -> str:
     return text
 
 
-class _Trace:
+class _TracedModules:
     """The module calls of one forward pass, indexed so that a tensor can be found by its values."""
 
     def __init__(self, calls: Sequence[ModuleCall], share: float) -> None:
@@ -81,7 +81,7 @@ class ModuleComparison:
     def __init__(
         self, baseline: Sequence[ModuleCall], own: Sequence[ModuleCall], match: Match, share: float
     ) -> None:
-        self.theirs, self.ours = _Trace(baseline, share), _Trace(own, share)
+        self.theirs, self.ours = _TracedModules(baseline, share), _TracedModules(own, share)
         self.match, self._share = match, share
 
     @cached_property
@@ -152,7 +152,7 @@ class ModuleComparison:
         values = (v for call in self.theirs.calls for v in floats([*call.inputs, *call.outputs]))
         return sum(map(self.ours.has, values))
 
-    def _producer(self, trace: _Trace, index: int) -> ModuleCall | None:
+    def _producer(self, trace: _TracedModules, index: int) -> ModuleCall | None:
         """Return the leaf module without weights that made the differing tensor, if one did."""
         call = trace.calls[index]
         wrong = floats(call.inputs if self.first.in_inputs else call.outputs)

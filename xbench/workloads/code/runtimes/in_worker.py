@@ -17,14 +17,14 @@ import numpy as np
 from xbench.engine.workers.arrays import save_arrays
 from xbench.engine.workers.memory import host_peak_bytes, release_free_memory
 from xbench.engine.workers.usage import resident_bytes
-from xbench.errors import Unsupported, one_line
+from xbench.errors import Unsupported
 from xbench.graph.device import Device
 from xbench.host.machine import int8_can_overflow
 from xbench.lowering.observation import finished
 from xbench.ops.base import Array
 from xbench.plugin.runtime import Conversion, ModelFile
 from xbench.plugin.source_lines import Frame
-from xbench.spec.user_code import located
+from xbench.spec.user_code import users_line
 from xbench.workloads.code.lines.following import SourceFilter
 from xbench.workloads.code.nesting import arrays_in, is_number, leaves
 from xbench.workloads.code.results import is_output
@@ -116,7 +116,7 @@ def _error_message(error: BaseException, job: Conversion, call: CodeCall) -> str
         with suppress(Exception):  # The model may be what cannot be traced.
             stacks = call.adapter.op_stacks(job.model, job.inputs)
     named = [(found.start(), op) for op in stacks if (found := _mention(op, text))]
-    place = located(chain[-1]).removesuffix(one_line(chain[-1]))
+    place = users_line(chain[-1])
     if place or not named:
         return f"{place}{reason}"
     op = min(named)[1]
