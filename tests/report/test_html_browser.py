@@ -184,7 +184,7 @@ def test_the_filter_agrees_with_the_table_after_back(opened):
 @pytest.mark.slow
 def test_a_large_page_fits_each_table_as_it_comes_into_view(opened):
     with opened("many", width=390) as page:
-        last = page.locator("#layers table").last
+        last = page.locator("#layers table:has(tfoot)").last
         assert not last.evaluate("table => table.checkVisibility({contentVisibilityAuto: true})")
         last.scroll_into_view_if_needed()
         expect(last).to_have_class("grouped stacked")
