@@ -5,8 +5,8 @@ from hypothesis import settings
 
 # Tests run side by side, where thread pools that spin would stall each other.
 os.environ.update(OMP_WAIT_POLICY="passive", OPENBLAS_NUM_THREADS="1")
-# Some tests import OpenVINO themselves, outside xbench.
-os.environ["OPENVINO_TELEMETRY_OPTOUT"] = "1"
+# Some tests import the run-times themselves, outside xbench.
+os.environ.update(OPENVINO_TELEMETRY_OPTOUT="1", ORT_DISABLE_TELEMETRY="1")
 # Or torch.compile first builds a trial program for each of the processor's instruction sets.
 os.environ["TORCHINDUCTOR_VEC_ISA_OK"] = "1"
 

@@ -139,7 +139,7 @@ def test_a_layer_of_a_saved_result_is_short_and_this_process_loads_no_framework(
     text = script.read_text()
     assert "normal((128, 2048))" in text
     assert "'PJRT_NPROC': '2'" in text
-    assert len(text.splitlines()) < 250
+    assert len(text.splitlines()) < 250 and ">>>" not in text
     for unused in ("conv", "vjp", "feeder", "tensorfloat32", "CACHE_DIR", "xbench-repro"):
         assert unused not in text
     assert run_alone(script) == []

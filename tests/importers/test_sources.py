@@ -1,7 +1,7 @@
 import pytest
 
 import xbench
-from tests.support import assert_refused, xbench_command
+from tests.support import assert_refused, written, xbench_command
 
 MODELS = """
 def raises():
@@ -72,3 +72,12 @@ def test_run_imports_a_function_in_one_step(folder):
     assert finished.returncode == 0, finished.stderr
     rows = xbench.load_result(folder / "r.json").rows
     assert {(row["status"], row["batch"]) for row in rows} == {("ok", 3)}
+
+
+def test_an_import_turns_usage_reports_off(tmp_path):
+    names = ("ORT_DISABLE_TELEMETRY", "OPENVINO_TELEMETRY_OPTOUT")
+    source = f"import os\ndef build():\n    raise ValueError([os.environ[n] for n in {names}])\n"
+    written(tmp_path, source, "model.py")
+    arguments = ("import", "model.py:build", "--input", "4")
+    finished = xbench_command(*arguments, cwd=tmp_path, env=dict.fromkeys(names, ""))
+    assert_refused(finished, "['1', '1']")

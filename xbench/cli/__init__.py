@@ -1,6 +1,7 @@
 """The command line. Commands import their work when they run, so that --help is quick."""
 
 import errno
+import os
 import signal
 import sys
 from typing import Annotated
@@ -24,6 +25,7 @@ from xbench.cli import (
 )
 from xbench.cli.shared import BAD_INPUT, INTERRUPTED, discard, print_data, say
 from xbench.errors import InputError
+from xbench.host.telemetry import NO_TELEMETRY
 
 _DISK_FULL_ERRNOS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
@@ -68,6 +70,8 @@ def _root(
 
 def main() -> None:
     """Run the command line, and turn bad input, a full disk and Ctrl-C into exit statuses."""
+    # Importing a model runs ONNX Runtime, or the user's code, in this very process.
+    os.environ.update(NO_TELEMETRY)
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):
             stream.reconfigure(errors="replace")

@@ -104,7 +104,8 @@ def main(framework, mode, dtype, only, folder):
     # With a cache, a script does not compile again what xbench's own call just has.
     layout = plugins.framework(framework).layout
     settings = Settings(mode, layout=layout, cache=str(Path(folder, "cache")))
-    os.environ.update(plugins.framework(framework).environment(settings))
+    if environment := plugins.framework(framework).environment:
+        os.environ.update(environment(settings))
     backend = Backend.load(framework, plugins)
     adapter = backend.adapter_class(settings)
     report = {"ran": [], "unsupported": [], "faults": {}}

@@ -2,6 +2,7 @@
 
 import os
 
+from xbench.host.telemetry import NO_TELEMETRY
 from xbench.plugin.framework import Framework
 from xbench.plugin.settings import Settings
 from xbench.spec.targets import Target
@@ -15,8 +16,6 @@ ALLOCATOR = {
     # NumPy asks for huge pages, which then speed up whichever tensor next gets that memory.
     "NUMPY_MADVISE_HUGEPAGE": "0",
 }
-# These libraries would send usage data. Any process may import them, through the user's code.
-NO_TELEMETRY = {"OPENVINO_TELEMETRY_OPTOUT": "1", "ORT_DISABLE_TELEMETRY": "1"}
 _THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
 
 

@@ -80,6 +80,12 @@ class _Trimmer(ast.NodeTransformer):
             node.body = list(map(unannotated, node.body))
         return self.generic_visit(node)
 
+    def visit_Expr(self, node: ast.Expr) -> ast.AST:
+        # A docstring keeps its first paragraph. The rest, such as an example, is about xbench.
+        if isinstance(node.value, ast.Constant) and isinstance(node.value.value, str):
+            node.value.value = node.value.value.split("\n\n")[0]
+        return self.generic_visit(node)
+
     def generic_visit(self, node: ast.AST) -> ast.AST:
         blocks = [name for name in ("body", "finalbody") if getattr(node, name, None)]
         super().generic_visit(node)

@@ -13,10 +13,11 @@ from threading import Lock
 from typing import Any, NoReturn
 
 from xbench.engine.workers.channel import Channel
-from xbench.engine.workers.environment import NO_TELEMETRY, settings_of, target_variables
+from xbench.engine.workers.environment import settings_of, target_variables
 from xbench.engine.workers.forking import die_with_parent, import_for_children
 from xbench.engine.workers.pool import ServerPool
 from xbench.errors import InputError
+from xbench.host.telemetry import NO_TELEMETRY
 from xbench.plugin.discovery import Plugins
 from xbench.spec.targets import Target
 from xbench.workloads.code.inspection import Identify, MakeArguments
