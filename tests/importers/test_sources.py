@@ -78,6 +78,6 @@ def test_an_import_turns_usage_reports_off(tmp_path):
     names = ("ORT_DISABLE_TELEMETRY", "OPENVINO_TELEMETRY_OPTOUT")
     source = f"import os\ndef build():\n    raise ValueError([os.environ[n] for n in {names}])\n"
     written(tmp_path, source, "model.py")
-    arguments = ("import", "model.py:build", "--input", "4")
+    arguments = ("import", "model.py:build", "--input", "4", "--output", "model.yaml")
     finished = xbench_command(*arguments, cwd=tmp_path, env=dict.fromkeys(names, ""))
     assert_refused(finished, "['1', '1']")
