@@ -193,6 +193,19 @@ def test_intervals_hold_when_rows_lend_each_other_their_variance(rounds, unliken
     assert np.mean(held) > 0.94
 
 
+@pytest.mark.parametrize("rounds", [3, 4])
+def test_intervals_hold_when_a_row_has_not_met_its_slow_rounds_yet(rounds):
+    """As in JAX, where a row is steady in most workers and far slower in some."""
+    random, held = np.random.default_rng(0), []
+    for _ in range(100):
+        slowdowns = random.uniform(0.1, 0.6, (30, 1))
+        is_slow = random.random((30, rounds)) < 0.2
+        rows = (slowdowns * (is_slow - 0.2) + random.normal(0, 0.02, (30, rounds))).tolist()
+        prior = pooled_prior(rows)
+        held += [found.low <= 1 <= found.high for found in (estimate(r, prior=prior) for r in rows)]
+    assert np.mean(held) > 0.94
+
+
 def test_two_rounds_among_many_rows_give_a_useful_interval():
     rows = np.random.default_rng(0).normal(0, 0.05, (30, 2)).tolist()
     alone, lent = (

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from math import exp, fsum, log, sqrt
-from statistics import fmean, harmonic_mean, variance
+from math import exp, fsum, lgamma, sqrt
+from statistics import fmean, harmonic_mean
 
 import numpy as np
 
@@ -11,10 +11,8 @@ import numpy as np
 _INFINITE_FREEDOM = 1e6
 # Variances are pooled only among at least this many rows.
 _FEWEST_LENDERS = 6
-# Pooling adds at most these degrees of freedom, as rows differ more in their tails than a fit to
-# their middle shows.
-_MOST_PRIOR_FREEDOM = 4.0
-_SMALLEST_VARIANCE = 1e-10
+# Pooling adds only these degrees of freedom, however many rows there are, as their noise differs.
+_PRIOR_FREEDOM = 3.0
 
 
 @dataclass(frozen=True)
@@ -79,23 +77,20 @@ def of_weighted_rounds(terms: Sequence[tuple[float, Sequence[float]]]) -> tuple[
 def pooled_prior(rows: Iterable[Sequence[float]]) -> Variance | None:
     """Return a prior for any one row's variance, from the rounds of all rows; None if they are few.
 
-    This is Smyth's (2004) moderated variance, fitted by moments. The more the rows differ, the
-    fewer degrees of freedom it has.
+    It comes from the rows' mean standard deviation. A median or a geometric mean would be too low
+    where some workers are slow, as many rows have not met such a worker yet. A mean of the
+    variances would let one disturbed row widen all the others.
     """
     found = [sample_variance(logs) for logs in rows if len(logs) > 1]
     if len(found) < _FEWEST_LENDERS:
         return None
-    from scipy.special import digamma, polygamma  # slow to import
+    return Variance(fmean(map(_unbiased_deviation, found)) ** 2, _PRIOR_FREEDOM)
 
-    def bias(freedom: float) -> float:
-        """Return the bias of the log of a sample variance with these degrees of freedom."""
-        return float(digamma(freedom / 2)) - log(freedom / 2)
 
-    logs = [log(max(one.value, _SMALLEST_VARIANCE)) - bias(one.freedom) for one in found]
-    beyond_chance = variance(logs) - fmean(polygamma(1, [one.freedom / 2 for one in found]))
-    candidates = np.geomspace(_MOST_PRIOR_FREEDOM, 0.01, 100)
-    freedom = float(np.interp(beyond_chance, polygamma(1, candidates / 2), candidates))
-    return Variance(exp(fmean(logs) + bias(freedom)), freedom)
+def _unbiased_deviation(sample: Variance) -> float:
+    """Return the standard deviation, corrected for reading too low when it rests on few values."""
+    half = sample.freedom / 2
+    return sqrt(sample.value * half) * exp(lgamma(half) - lgamma(half + 0.5))
 
 
 def summed(parts: Sequence[Variance]) -> Variance:
