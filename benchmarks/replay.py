@@ -26,7 +26,7 @@ _SWITCHES: dict[str, AbstractContextManager[Any]] = {
     _ALL_SAMPLES: nullcontext(),
     "without the rule for outliers": patch.object(rounds, "OUTLIER", inf),
     "without pooling": patch.object(variance, "_FEWEST_LENDERS", inf),
-    "without slow spells": patch.object(intervals, "MOST_SLOW_SPELL_BIAS", 0),
+    "without slow spells": patch.object(intervals, "SLOW_SPELL_SHARE", 0),
     "without lasting bias": patch.object(intervals, "MOST_LASTING_BIAS", 0),
 }
 

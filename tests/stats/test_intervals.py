@@ -129,10 +129,10 @@ def test_sums_hold_when_rows_have_different_numbers_of_rounds():
     assert np.mean(held) > 0.94
 
 
-@given(st.floats(-5, 5), st.floats(0, 1))
-def test_slow_spells_widen_a_ratio_but_never_alone_make_it_unclear(centre, share):
+@given(st.floats(-5, 5), st.floats(0, 1), st.none() | st.builds(Variance, st.floats(0, 9)))
+def test_slow_spells_widen_a_ratio_but_never_alone_make_it_unclear(centre, share, prior):
     exact = Estimate.from_logs(centre, 0.0)
-    found = with_slow_spells(exact, share, 0.999)
+    found = with_slow_spells(exact, share, 0.999, prior)
     assert found.low <= exact.low <= exact.high <= found.high * (1 + 1e-12)
     assert abs(np.log(found.high) - centre) <= 0.9 * abs(centre) + 1e-12
 
@@ -142,6 +142,13 @@ def test_slow_spells_widen_unlike_code_by_their_share_and_leave_equal_code():
     assert with_slow_spells(equal, 1.0, 0.95).half_width == pytest.approx(equal.half_width)
     assert with_slow_spells(unlike, 0.0, 0.95) == unlike
     assert with_slow_spells(unlike, 0.5, 0.95).half_width == pytest.approx(0.162, abs=0.001)
+
+
+def test_noisy_rows_widen_unlike_code_on_a_machine_that_seems_at_full_speed():
+    equal, unlike = (Estimate.from_logs(centre, 0.0) for centre in (0.0, 2.0))
+    noisy = Variance(0.2**2)
+    assert with_slow_spells(equal, 0.0, 0.95, noisy) == equal
+    assert with_slow_spells(unlike, 0.0, 0.95, noisy).half_width == pytest.approx(0.103, abs=0.001)
 
 
 def test_sums_hold_when_rows_share_their_process_bias():

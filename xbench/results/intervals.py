@@ -68,7 +68,7 @@ class Intervals:
             own, base = (side[0]["samples"][from_round:] for side in (rows, baseline))
             pilot = None if from_round else rows[0]["pilot_rounds"]
             ratio = estimate(paired_logs(own, base), pilot, confidence, prior, servers)
-        return with_slow_spells(ratio, self._slow_share(rows, from_round), confidence)
+        return with_slow_spells(ratio, self._slow_share(rows, from_round), confidence, prior)
 
     def _slow_share(self, rows: Sequence[Row], from_round: int) -> float:
         """Return the share of rounds in which the machine was below full speed, with each row

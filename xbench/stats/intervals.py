@@ -19,8 +19,8 @@ MARGIN = 0.05
 MOST_LASTING_BIAS = 0.015
 # The bias that a slow spell of the machine adds to a log ratio is taken to have this standard
 # deviation, or this share of the log ratio if that is less.
-MOST_SLOW_SPELL_BIAS = 0.15
-_SLOW_SPELL_SHARE = 0.25
+_MOST_SLOW_SPELL_BIAS = 0.15
+SLOW_SPELL_SHARE = 0.25
 _WIDEST_LOG = 50.0
 
 
@@ -87,14 +87,22 @@ def estimate(
     return Estimate.from_logs(centre, half_width(variance, len(logs), servers, confidence))
 
 
-def with_slow_spells(ratio: Estimate, slow_share: float, confidence: float) -> Estimate:
+def with_slow_spells(
+    ratio: Estimate, slow_share: float, confidence: float, prior: Variance | None = None
+) -> Estimate:
     """Widen a ratio's interval for the `slow_share` of its rounds that ran on a slowed machine. A
     slow spell slows different code differently, but equal code alike, so a ratio of 1 is not
-    widened."""
-    if ratio.high is None or not slow_share:
+    widened.
+
+    `slow_share` misses a spell in which only memory, or waking a thread, is slow. Such spells also
+    make rows noisy, so a share of the `prior`, the noise of a typical row, is allowed for them.
+    """
+    if ratio.high is None or not (slow_share or prior):
         return ratio
     centre = log(ratio.value)
-    bias = slow_share * min(_SLOW_SPELL_SHARE * abs(centre), MOST_SLOW_SPELL_BIAS)
+    bias = slow_share * min(SLOW_SPELL_SHARE * abs(centre), _MOST_SLOW_SPELL_BIAS)
+    if prior:
+        bias = max(bias, SLOW_SPELL_SHARE * min(abs(centre), sqrt(prior.value)))
     allowance = NormalDist().inv_cdf((1 + confidence) / 2) * bias
     return Estimate.from_logs(centre, hypot(log(ratio.high) - centre, allowance))
 
