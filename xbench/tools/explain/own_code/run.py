@@ -15,7 +15,7 @@ from xbench.engine.workers.client import Failure
 from xbench.engine.workers.fleet import Fleet, require_all
 from xbench.engine.workers.messages import ListKernels
 from xbench.graph.phase import Phase
-from xbench.report.numbers import duration
+from xbench.report.numbers import duration, rounded
 from xbench.results.schema import Document, Finding, Row, row_name
 from xbench.spec.targets import Target
 from xbench.stats.rounds import paired_logs
@@ -35,6 +35,8 @@ _ENOUGH_SECONDS = 12.0
 _MIN_GAP = log(1.1)
 # A call that is this many times as fast or as slow as its row is no longer what the row timed.
 _MAX_DRIFT = 2.5
+# Beyond this ratio, the gap is nearly all of the slower call, whatever the faster one takes.
+_LARGE_GAP = log(10)
 
 
 class RaceExplainer:
@@ -170,10 +172,10 @@ class RaceExplainer:
         then = fmean(stored)
         today = log(min(now[0])[0] / min(now[1])[0])
         is_reversed = has_verdict and abs(then) > _MIN_GAP and then * today <= 0
-        if is_reversed or abs(then - today) > log(_MAX_DRIFT):
+        if is_reversed or has_moved(then, today):
             text = (
-                f"The ratio was {exp(then):.2g} and is {exp(today):.2g} now, so no cause is named. "
-                "Stop other programs, and race the code again."
+                f"The ratio was {rounded(exp(then), 2)} and is {rounded(exp(today), 2)} now, so no "
+                "cause is named. Stop other programs, and race the code again."
             )
             return [_finding("problem", text)]
         if has_verdict:
@@ -188,6 +190,13 @@ class RaceExplainer:
             text = f"There is no clear gap between {sides[0].target} and {sides[1].target}."
             return [_finding("time", text)]
         return self._narrator.causes(slow, fast) if slow.lines else []
+
+
+def has_moved(then: float, today: float) -> bool:
+    """Return whether a log ratio has changed so much that today's lines may not explain its gap."""
+    if min(then, today) > _LARGE_GAP or max(then, today) < -_LARGE_GAP:
+        return False
+    return abs(then - today) > log(_MAX_DRIFT)
 
 
 def _drift_findings(row: Row, rounds: Sequence[LineProfile]) -> list[Finding]:
